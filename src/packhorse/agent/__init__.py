@@ -1,0 +1,1 @@
+"""Private. The agent: gives the supervisor a clock, a disk, drivers and a link to the master."""

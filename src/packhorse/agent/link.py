@@ -1,0 +1,134 @@
+"""Keeps one connection to the master: orders come down, reports and logs go up."""
+
+import asyncio
+import itertools
+import logging
+import random
+import ssl
+from collections.abc import Sequence
+
+import msgspec
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from packhorse.agent.enrolment import enrol
+from packhorse.agent.runner import Runner
+from packhorse.agent.state import AgentState, Identity
+from packhorse.files import SetupError
+from packhorse.model.machine import MachineSpec
+from packhorse.model.order import Desired
+from packhorse.supervisor.supervisor import StaleOrderError
+from packhorse.wire import link as wire
+from packhorse.wire.tokens import JoinToken, pinned_context
+
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.2, 3.0
+_POLLS_MISSED = 3
+_FIRST_WORD_S = 30.0
+
+log = logging.getLogger(__name__)
+
+
+def dial(url: str, credential: str, context: ssl.SSLContext) -> connect:
+    return connect(
+        url.replace("https://", "wss://", 1) + wire.LINK_PATH,
+        ssl=context,
+        additional_headers={"Authorization": f"Bearer {credential}"},
+        proxy=None,
+        compression=None,
+        ping_interval=None,  # the master polls
+        max_size=wire.MAX_MESSAGE_BYTES,
+        close_timeout=1,
+    )
+
+
+class Link:
+    def __init__(
+        self,
+        machine: MachineSpec,
+        runner: Runner,
+        state: AgentState,
+        identity: Identity,
+        token: JoinToken | None,
+    ) -> None:
+        self._machine, self._runner, self._state, self._identity, self._token = (
+            machine,
+            runner,
+            state,
+            identity,
+            token,
+        )
+        self._context = pinned_context(identity.authority_der)
+        self._retry_s, self._complaint = _FIRST_RETRY_S, ""
+
+    async def serve(self, urls: Sequence[str]) -> None:
+        for url in itertools.cycle(urls):
+            try:
+                await self._enrol(url)
+                async with dial(url, self._identity.credential, self._context) as connection:
+                    await self._converse(url, connection)
+            except (OSError, WebSocketException, StaleOrderError, msgspec.DecodeError) as error:
+                self._weigh(url, error)
+            await asyncio.sleep(self._retry_s * random.uniform(0.5, 1.5))
+            self._retry_s = min(self._retry_s * 2, _LONGEST_RETRY_S)
+
+    async def _enrol(self, url: str) -> None:
+        if self._token and not self._identity.enrolled:
+            await asyncio.to_thread(enrol, url, self._token, self._identity)
+            self._identity = msgspec.structs.replace(self._identity, enrolled=True)
+            self._state.save_identity(self._identity)
+
+    def _weigh(self, url: str, error: Exception) -> None:
+        """Give up on what trying again cannot mend, and mention the rest once."""
+        complaint = str(error) or "it has gone quiet"
+        if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+            raise SetupError(
+                f"the master no longer accepts this machine's credential; another agent has joined as "
+                f"{self._machine.name}. Stop its tasks with --stop-tasks, and join with a new --dir"
+            )
+        if isinstance(error, ssl.SSLCertVerificationError):
+            complaint = f"its certificate is not from the cell that the join token names ({error.verify_message})"
+            if not self._identity.enrolled:
+                raise SetupError(f"{url}: {complaint}; check --join and --token-file")
+        if complaint != self._complaint:
+            log.warning("no link to the master at %s: %s. Tasks keep running; trying again.", url, complaint)
+        self._complaint = complaint
+
+    async def _converse(self, url: str, connection: ClientConnection) -> None:
+        reports = self._runner.supervisor.take_reports(everything=True)
+        await connection.send(wire.encode(wire.Hello(self._machine, reports)))
+        reporting = asyncio.create_task(self._report(connection))
+        patience_s = _FIRST_WORD_S
+        try:
+            while True:
+                async with asyncio.timeout(patience_s):
+                    message = wire.from_master.decode(await connection.recv(decode=False))
+                match message:
+                    case Desired():
+                        self._runner.obey(message)
+                        if message.whole:
+                            log.info("%s is in the cell at %s", self._machine.name, url)
+                            self._retry_s, self._complaint = _FIRST_RETRY_S, ""
+                    case wire.Poll():
+                        patience_s = max(_POLLS_MISSED * message.interval_s, 5.0)
+                        self._runner.news.set()
+                    case wire.ReadLog():
+                        await connection.send(wire.encode(self._log_chunk(message)))
+                    case wire.Goodbye():
+                        raise SetupError(message.reason)
+        finally:
+            reporting.cancel()
+            await asyncio.gather(reporting, return_exceptions=True)
+
+    async def _report(self, connection: ClientConnection) -> None:
+        """Reports lost with a connection need no retry: the next hello says everything."""
+        while await self._runner.news.wait():
+            self._runner.news.clear()
+            await connection.send(wire.encode(wire.Status(self._runner.supervisor.take_reports())))
+
+    def _log_chunk(self, asked: wire.ReadLog) -> wire.LogChunk:
+        try:
+            limit = min(asked.limit, wire.MAX_LOG_CHUNK_BYTES)
+            return wire.LogChunk(asked.request, *self._runner.read_log(asked.assignment, asked.offset, limit))
+        except OSError as error:
+            gone = isinstance(error, FileNotFoundError)
+            return wire.LogChunk(asked.request, error="it is no longer kept" if gone else str(error))

@@ -1,0 +1,98 @@
+"""What an agent keeps on disk: its identity, its duties, and the logs of those that have ended."""
+
+import contextlib
+import logging
+import shutil
+import time
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from packhorse.files import SetupError, write_private
+from packhorse.model.quantities import GIB
+from packhorse.supervisor.duty import Duty
+
+FORMAT = 1
+KEEP_LOGS_S = 7 * 86_400
+KEEP_LOGS_BYTES = GIB
+KEEP_LOGS_COUNT = 5000
+
+_DUTY = "duty.json"
+_T = TypeVar("_T")
+
+log = logging.getLogger(__name__)
+
+
+class Identity(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    machine: str
+    credential: str
+    authority_der: bytes
+    enrolled: bool = False
+
+
+class AgentState:
+    def __init__(self, home: Path) -> None:
+        self.home, self.records = home, home / "tasks"
+        self.records.mkdir(0o700, exist_ok=True)
+
+    def identity(self) -> Identity | None:
+        path = self.home / "identity.json"
+        if not path.exists():
+            return None
+        identity = _read(path, Identity)
+        if identity is None:
+            raise SetupError(f"{path} is damaged; delete it, and the agent will join the cell again")
+        if identity.format > FORMAT:
+            raise SetupError(f"{self.home} was written by a newer Packhorse; upgrade this one")
+        return identity
+
+    def save_identity(self, identity: Identity) -> None:
+        write_private(self.home / "identity.json", msgspec.json.encode(identity))
+
+    def fence(self) -> tuple[int, int]:
+        return _read(self.home / "fence.json", tuple[int, int]) or (0, 0)
+
+    def save_fence(self, fence: tuple[int, int], *, durable: bool) -> None:
+        _write(self.home / "fence.json", fence, durable=durable)
+
+    def directory(self, assignment_id: int) -> Path:
+        return self.records / str(assignment_id)
+
+    def duties(self) -> list[Duty]:
+        """One that a power cut left unreadable is skipped: its process is gone, and the master sends it again."""
+        return [duty for path in self.records.glob(f"*/{_DUTY}") if (duty := _read(path, Duty))]
+
+    def save(self, duty: Duty) -> None:
+        _write(self.directory(duty.id) / _DUTY, duty, durable=False)
+
+    def forget(self, duty: Duty) -> None:
+        (self.directory(duty.id) / _DUTY).unlink(missing_ok=True)
+
+    def prune_logs(self, in_use: set[int]) -> None:
+        """Delete the oldest logs of forgotten assignments, down to the limits on age, count and size."""
+        ended = [path for path in self.records.iterdir() if path.name.isdigit() and int(path.name) not in in_use]
+        size = 0
+        for count, path in enumerate(sorted(ended, key=lambda path: path.stat().st_mtime, reverse=True)):
+            with contextlib.suppress(FileNotFoundError):
+                size += sum(each.stat().st_size for each in path.iterdir())
+            too_old = time.time() - path.stat().st_mtime > KEEP_LOGS_S
+            if (too_old or size > KEEP_LOGS_BYTES or count >= KEEP_LOGS_COUNT) and not (path / _DUTY).exists():
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def _read(path: Path, kind: type[_T]) -> _T | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _write(path: Path, value: object, *, durable: bool) -> None:
+    """A full disk must not stop the agent from minding, and above all from stopping, its tasks."""
+    try:
+        path.parent.mkdir(0o700, exist_ok=True)
+        write_private(path, msgspec.json.encode(value), durable=durable)
+    except OSError as error:
+        log.error("cannot save %s: %s", path, error.strerror)

@@ -1,0 +1,93 @@
+"""Measures the machine, and keeps back a share of it for the system."""
+
+import contextlib
+import os
+import platform
+import shutil
+import socket
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+
+from packhorse.drivers.cgroups import Group
+from packhorse.model.machine import MachineSpec
+from packhorse.model.quantities import GIB, MIB
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_ASSUMED_MBIT = 1000  # virtual interfaces often report no speed
+
+
+def survey(name: str, work_root: Path, cgroup: Group | None) -> MachineSpec:
+    cpu_milli, memory_bytes = _cores() * 1000, psutil.virtual_memory().total
+    if cgroup:
+        cpu_milli, memory_bytes = min(cpu_milli, _cpu_quota(cgroup)), min(memory_bytes, _memory_limit(cgroup))
+    memory_bytes -= min(max(256 * MIB, memory_bytes // 20), 8 * GIB, memory_bytes // 2)
+    disk_bytes = shutil.disk_usage(work_root).free * 9 // 10
+    gpus, gpu_model, gpu_memory_bytes = _gpus()
+    return MachineSpec(
+        name=name,
+        cpu_milli=cpu_milli - min(max(100, cpu_milli // 50), cpu_milli // 2),
+        memory_bytes=memory_bytes - memory_bytes % MIB,
+        disk_bytes=disk_bytes - disk_bytes % (GIB if disk_bytes > 10 * GIB else MIB),
+        network_bps=(max((each.speed for each in psutil.net_if_stats().values()), default=0) or _ASSUMED_MBIT) * 10**6,
+        gpus=gpus,
+        gpu_model=gpu_model,
+        gpu_memory_bytes=gpu_memory_bytes,
+        arch=_ARCHITECTURES.get(platform.machine(), platform.machine()),
+        os=platform.system().lower(),
+    )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _numbers(group: Group, controller: str, *names: str) -> list[list[int]]:
+    """The named files' numbers in the group and in each group above it, where they set a limit."""
+    found, start = [], Path(group.paths[controller])
+    for directory in (start, *start.parents):
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            numbers = [int(word) for name in names for word in (directory / name).read_text().split()]
+            if min(numbers) > 0:
+                found.append(numbers)
+    return found
+
+
+def _cpu_quota(group: Group) -> int:
+    names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if group.version == 1 else ("cpu.max",)
+    return min((quota * 1000 // period for quota, period in _numbers(group, "cpu", *names)), default=2**62)
+
+
+def _memory_limit(group: Group) -> int:
+    name = "memory.limit_in_bytes" if group.version == 1 else "memory.max"
+    return min((limit for (limit,) in _numbers(group, "memory", name)), default=2**62)
+
+
+def _gpus() -> tuple[int, str, int]:
+    """The count, the model and the memory of each. Mixed devices all count as the smallest."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return 0, "", 0
+    try:
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        devices = [(pynvml.nvmlDeviceGetMemoryInfo(each).total, pynvml.nvmlDeviceGetName(each)) for each in handles]
+    except pynvml.NVMLError:
+        return 0, "", 0
+    finally:
+        pynvml.nvmlShutdown()
+    memory_bytes, model = min(devices, default=(0, ""))
+    return len(devices), model.removeprefix("NVIDIA ").removeprefix("Tesla "), memory_bytes
+
+
+def address_towards(url: str) -> str:
+    """This machine's address on the way to the master. Connecting a UDP socket sends nothing."""
+    with contextlib.suppress(OSError):
+        family, kind, _, _, address = socket.getaddrinfo(urlsplit(url).hostname, 1, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)
+            return str(probe.getsockname()[0])
+    return socket.gethostname()

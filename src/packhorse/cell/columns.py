@@ -1,0 +1,112 @@
+"""The machines as NumPy columns, one row each, kept in step with the records."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packhorse.cell.attributes import Attribute
+from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need
+from packhorse.model.attempt import Assignment
+from packhorse.model.machine import Machine, MachineState
+
+Ints = NDArray[np.int64]
+Rows = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+_T = TypeVar("_T")
+_MAX_DERIVED = 256
+
+
+class Columns:
+    """Arrays are longer than `len(machines)`, to grow cheaply; the rows beyond are zero."""
+
+    def __init__(self) -> None:
+        self.machines: list[Machine] = []
+        self.capacity: Ints = np.zeros((0, len(Dimension)), np.int64)
+        self.free: Ints = np.zeros((0, len(Dimension)), np.int64)
+        self.gpus: Ints = np.zeros(0, np.int64)
+        self.gpu_free: Ints = np.zeros((0, 0), np.int64)  # by device; one that is not there has nothing free
+        self.ready: Mask = np.zeros(0, np.bool_)
+        self.last_assignment: Ints = np.zeros(0, np.int64)
+        self.ports_taken: list[set[int]] = []
+        self.port_users: dict[int, set[int]] = {}  # port: rows
+        self._attributes: list[dict[str, str]] = []
+        self._derived: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.machines)
+
+    def put(self, machine: Machine) -> None:
+        """Add or replace a machine. If its spec changes, release what it holds first and take it again after."""
+        row, spec = machine.number, machine.spec
+        if row == len(self.machines):
+            self.machines.append(machine)
+            self.ports_taken.append(set())
+            self._attributes.append({})
+        elif self.machines[row].spec == spec:
+            self._set_state(machine)
+            return
+        self._make_room(row + 1, spec.gpus)
+        amounts = (spec.cpu_milli, spec.memory_bytes, spec.disk_bytes, spec.network_bps, len(spec.port_range))
+        self.capacity[row] = self.free[row] = amounts
+        self.gpus[row] = spec.gpus
+        self.gpu_free[row] = 0
+        self.gpu_free[row, : spec.gpus] = WHOLE_DEVICE
+        self._attributes[row] = spec.attributes()
+        self._derived.clear()
+        self._set_state(machine)
+
+    def _set_state(self, machine: Machine) -> None:
+        self.machines[machine.number] = machine
+        self.ready[machine.number] = machine.state is MachineState.READY
+
+    def take(self, row: int, assignment: Assignment, need: Need) -> None:
+        self._count(row, assignment, need, -1)
+        self.last_assignment[row] = max(assignment.id, self.last_assignment[row])
+        for port in assignment.ports:
+            self.ports_taken[row].add(port)
+            self.port_users.setdefault(port, set()).add(row)
+
+    def release(self, row: int, assignment: Assignment, need: Need) -> None:
+        self._count(row, assignment, need, +1)
+        for port in assignment.ports:
+            self.ports_taken[row].remove(port)
+            self.port_users[port].remove(row)
+
+    def _count(self, row: int, assignment: Assignment, need: Need, sign: int) -> None:
+        spec, free = self.machines[row].spec, self.free[row]
+        for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
+            if amount:
+                free[dimension] += sign * amount
+        if assignment.ports:  # a fixed port inside the dynamic range uses up the range too
+            free[Dimension.PORTS] += sign * sum(port in spec.port_range for port in assignment.ports)
+        for device in assignment.gpus:
+            if device < spec.gpus:
+                self.gpu_free[row, device] += sign * need.share_of(spec.gpu_memory_bytes)
+
+    def attribute(self, key: str) -> Attribute:
+        return self.derived(("attribute", key), lambda: Attribute.of(row.get(key) for row in self._attributes))
+
+    def derived(self, key: Hashable, compute: Callable[[], _T]) -> _T:
+        """Remember something computed from machine specs alone, until one of them changes."""
+        if key not in self._derived:
+            value = compute()
+            if len(self._derived) >= _MAX_DERIVED:
+                del self._derived[next(iter(self._derived))]
+            self._derived[key] = value
+        found: _T = self._derived[key]
+        return found
+
+    def _make_room(self, rows: int, devices: int) -> None:
+        if devices > self.gpu_free.shape[1]:
+            self.gpu_free = np.pad(self.gpu_free, ((0, 0), (0, devices - self.gpu_free.shape[1])))
+        if rows > len(self.ready):
+            for name, column in vars(self).items():
+                if isinstance(column, np.ndarray):
+                    setattr(
+                        self,
+                        name,
+                        np.concatenate((column, np.zeros((rows, *column.shape[1:]), column.dtype))),
+                    )

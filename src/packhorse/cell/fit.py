@@ -1,0 +1,112 @@
+"""The one definition of "fits", shared by the filters and the verifier."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from packhorse.cell.columns import Columns, Ints, Mask, Rows
+from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need
+
+_NAMES = [dimension.name.lower() for dimension in Dimension]
+
+
+class Machines(Struct):
+    """A copy of some rows of the columns, as one kind of task sees them. Safe to try placements on."""
+
+    rows: Rows
+    capacity: Ints  # (machines, Dimension)
+    free: Ints
+    gpus: Ints
+    gpu_free: Ints  # (machines, devices), in millionths of a device
+    share: Ints  # what the task would take of each of its devices
+    last_assignment: Ints
+
+    @classmethod
+    def of(cls, columns: Columns, rows: Rows, need: Need) -> "Machines":
+        return cls(
+            rows,
+            columns.capacity.take(rows, 0),
+            columns.free.take(rows, 0),
+            columns.gpus.take(rows),
+            columns.gpu_free.take(rows, 0),
+            _shares(columns, rows, need),
+            columns.last_assignment.take(rows),
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, part: slice | Rows) -> "Machines":
+        if isinstance(part, slice):
+            return Machines(*[getattr(self, name)[part] for name in self.__struct_fields__])
+        return Machines(*[getattr(self, name).take(part, 0) for name in self.__struct_fields__])
+
+
+def _shares(columns: Columns, rows: Rows, need: Need) -> Ints:
+    if not need.device_memory_bytes:
+        return np.full(len(rows), need.device_share)
+
+    def on_each_machine() -> Ints:
+        return np.array([need.share_of(machine.spec.gpu_memory_bytes) for machine in columns.machines], np.int64)
+
+    return columns.derived(("share", need.device_share, need.device_memory_bytes), on_each_machine).take(rows)
+
+
+class Bound(NamedTuple):
+    """How many more such tasks one resource or rule lets each machine take."""
+
+    name: str
+    room: Ints | Mask  # a mask admits any number of tasks, or none
+    detail: str = ""
+    needs: int | None = None
+    offered: Ints | None = None
+
+
+def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[Bound]:
+    """One bound for each resource that the task needs. It fits where all have room."""
+    for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
+        if amount:
+            free = machines.free[:, dimension]
+            yield Bound(_NAMES[dimension], free // amount, needs=amount, offered=free)
+    if need.devices:
+        yield _devices(machines, need)
+    for port in need.host_ports:
+        unused = np.isin(machines.rows, list(columns.port_users.get(port, ())), invert=True)
+        yield Bound("host_port", unused.astype(np.int64), str(port))
+    if wanted := need.amounts[Dimension.PORTS]:
+        free = machines.free[:, Dimension.PORTS] - _fixed_ports_in_range(columns, machines.rows, need)
+        yield Bound("ports", free // wanted, needs=wanted, offered=free)
+
+
+def _devices(machines: Machines, need: Need) -> Bound:
+    if need.device_share == WHOLE_DEVICE:
+        idle = (machines.gpu_free >= machines.share[:, None]).sum(axis=1)
+        return Bound("gpu", idle // need.devices, needs=need.devices * WHOLE_DEVICE, offered=idle * WHOLE_DEVICE)
+    shares = np.maximum(machines.gpu_free // machines.share[:, None], 0).sum(axis=1)
+    if need.device_memory_bytes:
+        return Bound("gpu_memory", shares, needs=need.device_memory_bytes)
+    return Bound("gpu", shares, needs=need.device_share, offered=machines.gpu_free.max(axis=1, initial=0))
+
+
+def _fixed_ports_in_range(columns: Columns, rows: Rows, need: Need) -> Ints | int:
+    def on_each_machine() -> Ints:
+        ranges = (machine.spec.port_range for machine in columns.machines)
+        return np.array([sum(port in each for port in need.host_ports) for each in ranges], np.int64)
+
+    return columns.derived(("fixed ports", need.host_ports), on_each_machine).take(rows) if need.host_ports else 0
+
+
+def emptied(machines: Machines) -> Machines:
+    """The same machines with all their amounts and devices free."""
+    present = np.arange(machines.gpu_free.shape[1]) < machines.gpus[:, None]
+    return Machines(
+        machines.rows,
+        machines.capacity,
+        machines.capacity,
+        machines.gpus,
+        present * np.int64(WHOLE_DEVICE),
+        machines.share,
+        machines.last_assignment,
+    )

@@ -1,0 +1,1 @@
+"""Private. The command line, one module for each group of commands."""

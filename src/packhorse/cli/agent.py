@@ -1,0 +1,91 @@
+"""`agent`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from packhorse.agent.main import AgentOptions, run_agent, stop_tasks
+from packhorse.cli import joining, options
+from packhorse.cli.output import start_logging
+from packhorse.formats.scalars import WORD
+from packhorse.model.machine import BUILT_IN_ATTRIBUTES, MAX_GPUS, MAX_LABELS
+from packhorse.model.names import LABEL_NAME, MACHINE_NAME
+from packhorse.wire.tokens import JoinToken
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError("write KEY=VALUE, such as disk=ssd")
+    if key in BUILT_IN_ATTRIBUTES:
+        raise ValueError(f"{key} is built in, and cannot be a label; see --help for the option that sets it")
+    return LABEL_NAME.check(key), WORD.parse(value)
+
+
+def _ports(text: str) -> tuple[int, int]:
+    first, _, last = text.partition("-")
+    if not (first.isdecimal() and last.isdecimal() and 1 <= int(first) <= int(last) <= 65_535):
+        raise ValueError("write FIRST-LAST, such as 20000-31999")
+    return int(first), int(last)
+
+
+_WORD = options.Parsed("name", WORD.parse)
+
+
+@click.command()
+@click.option("--dir", "directory", required=True, type=options.DIRECTORY, help="Holds its credential and the logs.")
+@click.option("--join", "urls", type=joining.URLS, help="The master, as https://HOST:PORT.")
+@click.option("--token-file", "token", type=joining.TOKEN_FILE, help="The master's join-token. Needed the first time.")
+@click.option("--name", type=options.Parsed("name", MACHINE_NAME.check), help="[default: the host's name]")
+@click.option("--region", type=_WORD)
+@click.option("--zone", type=_WORD)
+@click.option("--rack", type=_WORD)
+@click.option("--label", "labels", multiple=True, type=options.Parsed("key=value", _label), help="May be repeated.")
+@click.option("--cpu", "cpu_milli", type=options.CORES, help="What tasks may use. [default: measured, less a share]")
+@click.option("--memory", "memory_bytes", type=options.SIZE, help="Likewise.")
+@click.option("--disk", "disk_bytes", type=options.SIZE, help="Likewise.")
+@click.option("--network", "network_bps", type=options.RATE, help="[default: the fastest interface's speed]")
+@click.option("--gpus", type=click.IntRange(0, MAX_GPUS), metavar="N", help="[default: as NVML counts them]")
+@click.option("--gpu-model", type=_WORD)
+@click.option("--gpu-memory", "gpu_memory_bytes", type=options.SIZE, help="Of each device.")
+@click.option("--ports", type=options.Parsed("first-last", _ports), help="For tasks. [default: 20000-31999]")
+@click.option("--address", type=_WORD, help="Where others reach its tasks. [default: the one facing the master]")
+@click.option("--task-user", metavar="USER", help="Run all tasks as this user. [default: one for each namespace]")
+@click.option("--task-path", metavar="PATH", help="The PATH that tasks get. [default: the system's directories]")
+@click.option("--stop-tasks", "stopping", is_flag=True, help="Only stop the tasks that an earlier agent left running.")
+def agent(
+    directory: Path,
+    urls: list[str] | None,
+    token: JoinToken | None,
+    name: str | None,
+    labels: tuple[tuple[str, str], ...],
+    ports: tuple[int, int] | None,
+    task_user: str | None,
+    task_path: str | None,
+    stopping: bool,
+    **facts: Any,
+) -> None:
+    """Run tasks on this machine. Stopping the agent leaves them running."""
+    start_logging()
+    if stopping:
+        stop_tasks(directory, longest_grace_s=float("inf"))
+        return
+    if not urls:
+        raise click.UsageError("say which master to join, with --join https://HOST:PORT")
+    if len(labels) > MAX_LABELS:
+        raise click.UsageError(f"a machine has at most {MAX_LABELS} labels")
+    declared = {key: value for key, value in facts.items() if value is not None} | {"labels": dict(labels)}
+    if ports:
+        declared |= {"first_port": ports[0], "last_port": ports[1]}
+    run_agent(
+        AgentOptions(
+            directory=directory,
+            urls=urls,
+            token=token,
+            name=name,
+            task_user=task_user,
+            task_path=task_path,
+            declared=declared,
+        )
+    )

@@ -1,0 +1,118 @@
+"""`dev`."""
+
+import contextlib
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+
+from packhorse.cli import options
+from packhorse.cli.dev_cell import DevCell
+from packhorse.cli.machines import show_machines
+from packhorse.cli.output import say, show
+from packhorse.cli.status import show_job
+from packhorse.client import Client, JobStatus, WaitTimeoutError, check_files
+from packhorse.files import SetupError
+from packhorse.wire.settings import state_directory
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PATIENCE_S = 15.0
+
+
+@click.command()
+@click.argument("job_files", nargs=-1, type=click.Path())
+@click.option(
+    "--machines",
+    type=click.IntRange(1, 100),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="Agents to run.",
+)
+@click.option(
+    "--dir",
+    "directory",
+    type=options.DIRECTORY,
+    help="Holds the cell. [default: ~/.local/state/packhorse/dev]",
+)
+@click.option("--temporary", is_flag=True, help="Use a new directory, and delete it afterwards.")
+@click.option("--port", type=click.IntRange(0, 65_535), metavar="PORT", help="[default: 7420, or any if that is taken]")
+def dev(job_files: tuple[str, ...], machines: int, directory: Path | None, temporary: bool, port: int | None) -> None:
+    """Run a master and agents on this computer, with the jobs in JOB_FILES, until Ctrl-C."""
+    if temporary and directory:
+        raise click.UsageError("give --dir or --temporary, not both")
+    check_files(*job_files)
+    for number in _SIGNALS:
+        signal.signal(number, _interrupt_once)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        if temporary:
+            directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="packhorse-dev-")), "cell")
+        say("Starting a cell...")
+        cell = stack.enter_context(DevCell((directory or state_directory() / "dev").resolve()).running(machines, port))
+        _introduce(cell, job_files)
+        _stay(cell)
+    say("\nThe cell has stopped, and so have its tasks.")
+
+
+def _interrupt_once(*_: object) -> None:
+    for number in _SIGNALS:  # a second Ctrl-C must not cut the clean-up short
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _introduce(dev_cell: DevCell, job_files: tuple[str, ...]) -> None:
+    with Client.from_file(dev_cell.settings_file) as cell:
+        changes, deadline_s = (
+            cell.submit_files(*job_files) if job_files else [],
+            time.monotonic() + _PATIENCE_S,
+        )
+        for each in changes:
+            with contextlib.suppress(WaitTimeoutError):
+                cell.wait(each.name, namespace=each.namespace, timeout_s=deadline_s - time.monotonic())
+        say("The cell is up. Each agent offers this whole computer, so together they promise more than it has.\n")
+        show_machines(cell.machines())
+        jobs = [cell.status(each.name, namespace=each.namespace) for each in changes]
+    for job in jobs:
+        show()
+        show_job(job)
+    say("\nIn another terminal, try:")
+    for command in _things_to_try(jobs):
+        say(f"  {command}")
+    say(f"Scripts can set PACKHORSE_CONFIG={dev_cell.settings_file}\nCtrl-C stops everything.")
+
+
+def _things_to_try(jobs: list[JobStatus]) -> list[str]:
+    program = (
+        "packhorse" if shutil.which("packhorse") else shlex.quote(str(Path(sys.executable).with_name("packhorse")))
+    )
+    commands = [f"{program} status"]
+    for job in jobs[:3]:
+        where = "" if job.namespace == "default" else f" -n {job.namespace}"
+        if job.kind == "service" and job.tasks:
+            task = job.tasks[0]
+            commands += [f"curl http://{task.address}:{task.ports['http']}"] if "http" in task.ports else []
+            commands += [
+                f"{program} why {job.name}/{task.index}{where}",
+                f"{program} scale {job.name} 5{where}",
+            ]
+        else:
+            commands += [f"{program} logs {job.name}{where}"]
+    return commands if jobs else [f"{program} run JOB_FILE", *commands]
+
+
+def _stay(cell: DevCell) -> None:
+    mourned: set[str] = set()
+    while True:
+        time.sleep(0.2)
+        for name, child in cell.children.items():
+            if name not in mourned and child.poll() is not None:
+                time.sleep(0.2)  # Ctrl-C reaches the children too, and may have reached them first
+                if name == "master":
+                    raise SetupError(f"the master has ended; see {cell.log_file(name)}")
+                mourned.add(name)
+                say(f"The agent {name} has ended; see {cell.log_file(name)}")

@@ -1,0 +1,119 @@
+"""A master and agents as child processes of this one."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from packhorse.agent.main import stop_tasks
+from packhorse.cli.master import DEFAULT_PORT
+from packhorse.client import Client, PackhorseError
+from packhorse.drivers.process import DEFAULT_PATH
+from packhorse.files import SetupError, claim_directory
+from packhorse.model.machine import MachineSpec
+from packhorse.wire.settings import ClientSettings, dev_cell_link
+
+_READY_WITHIN_S = 120.0
+_GRACE_S = 3.0
+
+
+class DevCell:
+    def __init__(self, home: Path) -> None:
+        self.home, self.settings_file = home, home / "client.toml"
+        self.children: dict[str, subprocess.Popen[bytes]] = {}
+
+    @contextlib.contextmanager
+    def running(self, machines: int, port: int | None) -> Iterator["DevCell"]:
+        """On the way out, for any reason, nothing is left running."""
+        with claim_directory(self.home, "dev", mode=0o711):
+            self.settings_file.unlink(missing_ok=True)
+            try:
+                self._start(machines, port)
+                yield self
+            finally:
+                self._stop()
+
+    def _start(self, machines: int, port: int | None) -> None:
+        master = self.home / "master"
+        written = master / "client.toml"
+        earlier = written.stat().st_ino if written.exists() else None
+        self._spawn("master", "master", "--listen", f"127.0.0.1:{_usual_port() if port is None else port}")
+        self._await(lambda: written.exists() and written.stat().st_ino != earlier)
+        settings = ClientSettings.parse(written.read_text())
+        ports = MachineSpec(name="", cpu_milli=0, memory_bytes=0).port_range
+        # Tasks get the Python that runs this cell, if the system has none.
+        path = f"{DEFAULT_PATH}:{Path(os.path.realpath(sys.executable)).parent}"
+        for number in range(machines):
+            own = ports[number * len(ports) // machines : (number + 1) * len(ports) // machines]
+            self._spawn(
+                f"m{number + 1}",
+                *(
+                    "agent",
+                    "--join",
+                    settings.url,
+                    "--token-file",
+                    str(master / "join-token"),
+                    "--name",
+                    f"m{number + 1}",
+                ),
+                *("--zone", "ab"[number % 2], "--ports", f"{own[0]}-{own[-1]}", "--task-path", path),
+            )
+        with Client.from_file(written) as cell:
+            self._await(lambda: self._all_joined(cell))
+        with contextlib.suppress(OSError):  # without the link, PACKHORSE_CONFIG still finds the cell
+            dev_cell_link().parent.mkdir(parents=True, exist_ok=True)
+            dev_cell_link().unlink(missing_ok=True)
+            dev_cell_link().symlink_to(self.settings_file)
+        settings.save(self.settings_file)
+
+    def _all_joined(self, cell: Client) -> bool:
+        with contextlib.suppress(PackhorseError):
+            connected = {machine.name for machine in cell.machines() if machine.connected}
+            return connected >= self.children.keys() - {"master"}
+        return False
+
+    def log_file(self, name: str) -> Path:
+        return self.home / f"{name}.log"
+
+    def _spawn(self, name: str, *arguments: str) -> None:
+        with self.log_file(name).open("wb") as log:
+            command = [sys.executable, "-P", "-m", "packhorse", *arguments, "--dir", str(self.home / name)]
+            self.children[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def _await(self, condition: Callable[[], bool]) -> None:
+        deadline_s = time.monotonic() + _READY_WITHIN_S
+        while not condition():
+            for name, child in self.children.items():
+                if child.poll() is not None:
+                    last_words = self.log_file(name).read_text(errors="replace").strip().rpartition("\n")[2]
+                    raise SetupError(f"{name} did not start: {last_words.removeprefix('packhorse: ')}")
+            if time.monotonic() > deadline_s:
+                raise SetupError(f"the cell did not become ready; its logs are in {self.home}")
+            time.sleep(0.05)
+
+    def _stop(self) -> None:
+        with contextlib.suppress(OSError):
+            if dev_cell_link().readlink() == self.settings_file:
+                dev_cell_link().unlink()
+        for child in self.children.values():
+            child.terminate()
+        for child in self.children.values():
+            try:
+                child.wait(5)
+            except subprocess.TimeoutExpired:
+                child.kill()
+                child.wait()
+        for identity in sorted(self.home.glob("*/identity.json")):
+            with contextlib.suppress(SetupError):  # an agent that somebody else started is theirs to stop
+                stop_tasks(identity.parent, _GRACE_S)
+
+
+def _usual_port() -> int:
+    """The default port, or any if that one is taken."""
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", DEFAULT_PORT)):
+        return DEFAULT_PORT
+    return 0

@@ -1,0 +1,130 @@
+"""`run`, `scale`, `stop` and `remove`."""
+
+import sys
+import time
+
+import click
+
+from packhorse.cli import options
+from packhorse.cli.output import progress, say, show, show_json
+from packhorse.client import Client, JobChange, JobSummary, SettingsError, check_files
+from packhorse.model.job import DEFAULT_NAMESPACE, MAX_REPLICAS, JobKey
+
+_job = click.argument("job", shell_complete=options.complete_job)
+_timeout = click.option("--timeout", type=options.DURATION, help="Give up waiting after this long, such as 5m.")
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=options.FILE)
+@click.option("--wait", is_flag=True, help="Until services are healthy and batch jobs have ended.")
+@_timeout
+@click.option("--again", is_flag=True, help="Run the jobs afresh even if they have not changed.")
+@click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@options.as_json
+def run(
+    files: tuple[str, ...],
+    wait: bool,
+    timeout: float | None,
+    again: bool,
+    namespace: str | None,
+    as_json: bool,
+) -> None:
+    """Submit or update each job in FILES: all of them, or none. `-` is standard input."""
+    try:
+        cell = Client.from_environment()
+    except SettingsError:
+        check_files(*files)  # a wrong file is the more useful news
+        raise
+    with cell:
+        changes = cell.submit_files(*files, namespace=namespace, again=again)
+        _report(changes, as_json)
+        if (wait or timeout is not None) and not wait_for(cell, changes, timeout):
+            sys.exit(1)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # so that -1 is refused as a number
+@_job
+@click.argument("replicas", type=click.IntRange(0, MAX_REPLICAS))
+@click.option("--wait", is_flag=True, help="Until the job is healthy at its new size.")
+@_timeout
+@options.namespace
+@options.as_json
+def scale(job: str, replicas: int, wait: bool, timeout: float | None, namespace: str, as_json: bool) -> None:
+    """Change the number of JOB's tasks. Those that stay are not restarted."""
+    with Client.from_environment() as cell:
+        _finish(cell, cell.scale(job, replicas, namespace=namespace), wait, timeout, as_json)
+
+
+@click.command()
+@_job
+@click.option("--wait", is_flag=True, help="Until every task has ended.")
+@_timeout
+@options.namespace
+@options.as_json
+def stop(job: str, wait: bool, timeout: float | None, namespace: str, as_json: bool) -> None:
+    """Stop JOB: SIGTERM, its grace period, then SIGKILL. Its status and logs remain."""
+    with Client.from_environment() as cell:
+        _finish(cell, cell.stop(job, namespace=namespace), wait, timeout, as_json)
+
+
+@click.command()
+@_job
+@options.namespace
+@options.as_json
+def remove(job: str, namespace: str, as_json: bool) -> None:
+    """Forget JOB, which must have ended or been stopped."""
+    with Client.from_environment() as cell:
+        _finish(cell, cell.remove(job, namespace=namespace), False, None, as_json)
+
+
+def _finish(cell: Client, change: JobChange, wait: bool, timeout_s: float | None, as_json: bool) -> None:
+    if as_json:
+        show_json(change)
+    else:
+        _report([change], as_json=False)
+    if (wait or timeout_s is not None) and not wait_for(cell, [change], timeout_s):
+        sys.exit(1)
+
+
+def _report(changes: list[JobChange], as_json: bool) -> None:
+    if as_json:
+        show_json(changes)
+        return
+    for each in changes:
+        show(f"{JobKey(each.namespace, each.name)}: {each.change} (version {each.version})")
+
+
+def tally(job: JobSummary) -> str:
+    return ", ".join(f"{number:,} {state}" for state, number in job.counts.items()) or "no tasks"
+
+
+def wait_for(cell: Client, changes: list[JobChange], timeout_s: float | None) -> bool:
+    """Show progress until each job has settled, and return whether all went well."""
+    started_s, all_well = time.monotonic(), True
+    for change in changes:
+        left_s = None if timeout_s is None else timeout_s - (time.monotonic() - started_s)
+        job = _watch(cell, JobKey(change.namespace, change.name), left_s)
+        cut_short = job.state == "stopped" and change.change != "stopped"
+        all_well &= not job.failed and not cut_short
+        outcome = "keeps failing" if job.failed and job.state != "failed" else job.state
+        say(f"{JobKey(job.namespace, job.name)}: {outcome} ({tally(job)})")
+        if job.failed:
+            where = "" if job.namespace == DEFAULT_NAMESPACE else f" -n {job.namespace}"
+            say(f"  {job.note}\n  See its output with: packhorse logs {job.name}{where}")
+    return all_well
+
+
+def _watch(cell: Client, key: JobKey, timeout_s: float | None) -> JobSummary:
+    said, said_at_s = "", time.monotonic()
+
+    def report(job: JobSummary) -> None:
+        nonlocal said, said_at_s
+        line = f"{key}: {job.state} ({tally(job)})" + (f"; {job.note}" if job.note else "")
+        ended = sum(job.counts.get(state, 0) for state in ("succeeded", "failed", "stopped"))
+        draw(line, ended if job.kind == "batch" else job.healthy + ended, sum(job.counts.values()))
+        if not sys.stderr.isatty() and not job.settled and line != said and time.monotonic() - said_at_s > 1:
+            said, said_at_s = line, time.monotonic()
+            say(line)
+
+    with progress() as draw:
+        return cell.wait(key.name, namespace=key.namespace, timeout_s=timeout_s, on_progress=report)

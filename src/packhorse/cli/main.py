@@ -1,0 +1,83 @@
+"""The `packhorse` command. A command's module is imported only when it runs, so that help is instant."""
+
+import importlib
+import os
+import sys
+
+import click
+from click.shell_completion import CompletionItem
+
+from packhorse import __version__
+
+# section: {command: (module, summary)}
+COMMANDS = {
+    "Jobs": {
+        "run": ("jobs", "Submit or update the jobs in files."),
+        "check": ("check", "Validate job files, and print them with defaults filled in."),
+        "status": ("status", "Show the jobs, or one job's tasks."),
+        "logs": ("logs", "Print the output of a job's tasks."),
+        "why": ("why", "Explain why a task is where it is, or why it waits."),
+        "scale": ("jobs", "Change the number of a job's tasks."),
+        "stop": ("jobs", "Stop a job's tasks."),
+        "remove": ("jobs", "Forget a job that has ended."),
+    },
+    "The cell": {
+        "dev": ("dev", "Run a whole cell on this computer until Ctrl-C."),
+        "master": ("master", "Run a cell's master."),
+        "agent": ("agent", "Run tasks on this machine."),
+        "machines": ("machines", "Show the machines and what is free on them."),
+    },
+    "Tools": {
+        "sim": ("sim", "Run the scheduler on machines that do not exist."),
+        "completion": ("completion", "Print the script for shell completion."),
+    },
+}
+_ALL = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_ALL)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _ALL:
+            if not ctx.resilient_parsing and not cmd_name.startswith("-"):
+                from packhorse.model.names import did_you_mean
+
+                ctx.fail(f"there is no command {cmd_name!r}; {did_you_mean(cmd_name, _ALL)}".rstrip("; "))
+            return None
+        command: click.Command = getattr(importlib.import_module(f"packhorse.cli.{_ALL[cmd_name][0]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:10}", summary) for name, (_, summary) in section.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = [
+            CompletionItem(name, help=summary) for name, (_, summary) in _ALL.items() if name.startswith(incomplete)
+        ]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def packhorse() -> None:
+    """Packhorse runs services, batch work and GPU jobs on a pool of machines.
+
+    New here? Start a cell with `packhorse dev`, then `packhorse run FILE`.
+    """
+
+
+def main() -> None:
+    # NumPy's maths library would start a thread for each core, and nothing here multiplies matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        packhorse(prog_name="packhorse")
+    except Exception as error:
+        if os.environ.get("PACKHORSE_DEBUG"):
+            raise
+        from packhorse.cli.failures import report
+
+        sys.exit(report(error))

@@ -1,0 +1,75 @@
+"""`master`."""
+
+from pathlib import Path
+
+import click
+
+from packhorse.cli import options
+from packhorse.cli.output import start_logging
+from packhorse.model.quantities import format_duration
+from packhorse.model.settings import Settings
+
+DEFAULT_PORT = 7420
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not colon or "/" in host or not port.isdecimal() or int(port) > 65_535:
+        raise ValueError(f"write HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}")
+    return host.strip("[]") or "0.0.0.0", int(port)
+
+
+def _database(text: str) -> Path:
+    if not text.startswith("sqlite:///") or text.removeprefix("sqlite:///") in ("", ":memory:"):
+        raise ValueError("this version keeps its state in SQLite; write sqlite:////path/to/cell.db")
+    return Path(text.removeprefix("sqlite:///")).resolve()
+
+
+_ADDRESS = options.Parsed("host:port", _address)
+
+
+@click.command()
+@click.option("--dir", "directory", required=True, type=options.DIRECTORY, help="Holds the cell's state and keys.")
+@click.option("--listen", type=_ADDRESS, default=f"127.0.0.1:{DEFAULT_PORT}", show_default=True, help="Serve TLS here.")
+@click.option("--advertise", multiple=True, metavar="HOST", help="A name or address that clients reach it by.")
+@click.option("--http", "plain", type=_ADDRESS, help="Also serve plain HTTP, on loopback only.")
+@click.option("--database", type=options.Parsed("url", _database), help="[default: cell.db in --dir]")
+@click.option(
+    "--policy",
+    type=options.POLICY,
+    default=Settings().policy,
+    show_default=True,
+    help="For jobs that name none.",
+)
+@click.option(
+    "--lost-after",
+    type=options.DURATION,
+    default=format_duration(Settings().lost_after_s),
+    show_default=True,
+    help="How long a machine may be silent before its tasks are placed elsewhere.",
+)
+def master(
+    directory: Path,
+    listen: tuple[str, int],
+    advertise: tuple[str, ...],
+    plain: tuple[str, int] | None,
+    database: Path | None,
+    policy: str,
+    lost_after: float,
+) -> None:
+    """Run a cell's master. When it is ready, client.toml and join-token are in its directory."""
+    if lost_after < 3:
+        raise click.BadParameter("the least is 3s", param_hint="--lost-after")
+    from packhorse.master.main import Address, MasterOptions, run_master
+
+    start_logging()
+    run_master(
+        MasterOptions(
+            directory=directory,
+            listen=Address(*listen),
+            plain=Address(*plain) if plain else None,
+            advertise=advertise,
+            database=database,
+            settings=Settings(policy=policy, lost_after_s=lost_after),
+        )
+    )

@@ -1,0 +1,62 @@
+"""Options and argument types that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from packhorse.model import quantities
+from packhorse.model.job import DEFAULT_NAMESPACE
+from packhorse.model.names import did_you_mean
+from packhorse.plugins import Policies
+
+
+class Parsed(click.ParamType[Any]):
+    """A value read by a function that raises ValueError with a message for the user."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _policy(name: str) -> str:
+    if name not in Policies():
+        raise ValueError(f"the policies are {', '.join(Policies())}; {did_you_mean(name, Policies())}".rstrip("; "))
+    return name
+
+
+def _job_and_task(text: str) -> tuple[str, int | None]:
+    name, slash, task = text.partition("/")
+    if slash and not (task.isascii() and task.isdigit() and len(task) < 7):
+        raise ValueError(f"write JOB or JOB/TASK, such as {name}/0; -n picks the namespace")
+    return name, int(task) if slash else None
+
+
+CORES = Parsed("cores", quantities.parse_cpu)
+SIZE = Parsed("size", quantities.parse_size)
+RATE = Parsed("rate", quantities.parse_bandwidth)
+DURATION = Parsed("duration", quantities.parse_duration)
+POLICY = Parsed("policy", _policy)
+JOB_AND_TASK = Parsed("job[/task]", _job_and_task)
+DIRECTORY = click.Path(file_okay=False, path_type=Path)
+FILE = click.Path(allow_dash=True, readable=False)  # the reader has the better messages
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+namespace = click.option("-n", "--namespace", default=DEFAULT_NAMESPACE, help="The job's namespace.", metavar="NAME")
+
+
+def complete_job(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    from packhorse.client import Client, PackhorseError
+
+    try:
+        with Client.from_environment() as cell:
+            jobs = cell.jobs(namespace=ctx.params.get("namespace") or DEFAULT_NAMESPACE)
+    except PackhorseError:
+        return []
+    return [job.name for job in jobs if job.name.startswith(incomplete)]

@@ -1,0 +1,78 @@
+"""Results go to standard output, and messages to standard error."""
+
+import contextlib
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import click
+import msgspec
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_COLOURS = {
+    **dict.fromkeys(("running", "ready", "succeeded"), "green"),
+    **dict.fromkeys(("pending", "starting", "stopping", "updating", "unreachable"), "yellow"),
+    **dict.fromkeys(("failed", "lost"), "red"),
+}
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def show(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def show_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line a row and nothing cut short, so that it serves `grep` too. Empty columns are left out."""
+    cells = [["" if cell is None else printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
+    widths = {
+        at: max(map(len, column)) for at, column in enumerate(zip(headings, *cells, strict=True)) if any(column[1:])
+    }
+    lines = [
+        click.style("  ".join(headings[at].upper().ljust(width) for at, width in widths.items()).rstrip(), bold=True)
+    ]
+    for row in cells:
+        padded = {at: row[at].ljust(width) for at, width in widths.items()}
+        styled = (
+            click.style(text, fg=_COLOURS.get(row[at])) if headings[at] == "state" else text
+            for at, text in padded.items()
+        )
+        lines.append("  ".join(styled).rstrip())
+    click.echo("\n".join(lines))
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a function of (label, done, total). It draws a bar on a terminal, and nothing elsewhere."""
+    if not sys.stderr.isatty():
+        yield lambda label, done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (
+        BarColumn(20),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        bar = bars.add_task("")
+        yield lambda label, done, total: bars.update(bar, description=printable(label), completed=done, total=total)
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("packhorse").setLevel(logging.INFO)

@@ -1,0 +1,74 @@
+"""`status`."""
+
+import click
+
+from packhorse.cli import options
+from packhorse.cli.jobs import tally
+from packhorse.cli.output import say, show, show_json, show_table
+from packhorse.client import Client, JobStatus, JobSummary, TaskStatus
+from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
+
+
+@click.command()
+@click.argument("job", required=False, shell_complete=options.complete_job)
+@click.option("-n", "--namespace", metavar="NAME", help="The job's namespace, or the only one to list.")
+@options.as_json
+def status(job: str | None, namespace: str | None, as_json: bool) -> None:
+    """Show every job, or the tasks of JOB."""
+    with Client.from_environment() as cell:
+        found = cell.status(job, namespace=namespace or DEFAULT_NAMESPACE) if job else cell.jobs(namespace=namespace)
+    if as_json:
+        show_json(found)
+    elif isinstance(found, list):
+        _show_jobs(found)
+    else:
+        show_job(found)
+
+
+def _show_jobs(jobs: list[JobSummary]) -> None:
+    if not jobs:
+        say("There are no jobs. Submit one with `packhorse run FILE`.")
+        return
+    mixed = any(job.namespace != DEFAULT_NAMESPACE for job in jobs)
+    show_table(
+        ("namespace", "job", "kind", "version", "state", "tasks", "note"),
+        ((job.namespace * mixed, job.name, job.kind, job.version, job.state, tally(job), job.note) for job in jobs),
+    )
+
+
+def show_job(job: JobStatus) -> None:
+    show(f"{JobKey(job.namespace, job.name)}: {job.kind}, version {job.version}, {job.state} ({tally(job)})")
+    if job.tasks:
+        mixed = any(task.version not in (None, job.version) for task in job.tasks)
+        headings = (
+            "task",
+            "state",
+            "version",
+            "attempt",
+            "machine",
+            "ports",
+            "gpus",
+            "pid",
+            "exit",
+            "reason",
+        )
+        show_table(headings, (_row(task, with_version=mixed) for task in job.tasks))
+    elif job.note:
+        show(job.note)
+
+
+def _row(task: TaskStatus, *, with_version: bool) -> tuple[object, ...]:
+    ports = " ".join(f"{name}={task.address}:{port}" for name, port in task.ports.items() if task.pid)
+    version, gpus = task.version if with_version else None, ",".join(map(str, task.gpus))
+    return (
+        task.index,
+        task.state,
+        version,
+        task.attempt or None,
+        task.machine,
+        ports,
+        gpus,
+        task.pid,
+        task.exit_code,
+        task.reason,
+    )

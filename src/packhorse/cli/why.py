@@ -1,0 +1,76 @@
+"""`why`."""
+
+from itertools import groupby
+
+import click
+
+from packhorse.cli import options
+from packhorse.cli.output import show, show_json
+from packhorse.client import Client, DecisionRecord, FunnelStep, TaskStory
+
+
+@click.command()
+@click.argument("target", metavar="JOB[/TASK]", type=options.JOB_AND_TASK, shell_complete=options.complete_job)
+@options.namespace
+@options.as_json
+def why(target: tuple[str, int | None], namespace: str, as_json: bool) -> None:
+    """Explain why a task is pending, why it is where it is, and why it left where it was."""
+    name, task = target
+    with Client.from_environment() as cell:
+        answer = cell.why(name, task, namespace=namespace)
+    if as_json:
+        show_json(answer)
+        return
+    if task is None:
+        show(answer.summary)
+    for _, group in groupby(answer.tasks, key=_plight):
+        first, *alike = group
+        if task is None:
+            show()
+        _show_story(first, in_full=task is not None)
+        if alike:
+            show(f"The same holds for {', '.join(f'{name}/{story.index}' for story in alike)}.")
+    if answer.tasks_left_out:
+        show(f"\n{answer.tasks_left_out:,} more tasks are not shown. Ask about one with `packhorse why {name}/TASK`.")
+
+
+def _plight(story: TaskStory) -> object:
+    """Tasks that wait for the same reason are told of once."""
+    return story.filters if story.state == "pending" and story.filters else story.index
+
+
+def _show_story(story: TaskStory, *, in_full: bool) -> None:
+    show(story.summary)
+    _show_filters(story.filters, "  ")
+    for suggestion in story.suggestions:
+        show(suggestion)
+    if in_full:
+        show("\nDecisions:" if story.decisions else "\nNo decision has been made yet.")
+    latest_placement = next((each for each in reversed(story.decisions) if each.outcome == "placed"), None)
+    for decision in story.decisions:
+        if (
+            in_full
+            or (decision is latest_placement and not story.filters)
+            or (decision is story.decisions[-1] and not story.filters)
+        ):
+            reason = f"pending: {decision.reason}" if decision.outcome == "pending" else decision.reason
+            show(f"  {decision.at.astimezone():%Y-%m-%d %H:%M:%S}  {reason}")
+            if decision is latest_placement:
+                _show_choice(decision)
+
+
+def _show_filters(filters: list[FunnelStep], indent: str) -> None:
+    width = max((len(f"{step.removed:,}") for step in filters), default=0)
+    for step in filters:
+        show(f"{indent}{step.removed:>{width},}  {step.reason}")
+
+
+def _show_choice(decision: DecisionRecord) -> None:
+    _show_filters(decision.filters, "      ruled out ")
+    width = max((len(each.machine) for each in decision.candidates), default=0)
+    for place, each in enumerate(decision.candidates):
+        parts = ", ".join(f"{name} {value:.4g}" for name, value in each.parts.items() if value or len(each.parts) == 1)
+        show(
+            f"      {'runner-up' if place else 'chosen':9} {each.machine:{width}}  cost {each.score:.4g}"
+            + (f" ({parts})" if parts else "")
+        )

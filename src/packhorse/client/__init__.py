@@ -1,0 +1,60 @@
+"""The Python SDK. The names here are public; the modules below are private.
+
+with Client.from_environment() as cell:
+    cell.submit({"name": "hello", "kind": "batch", "command": "echo hello"})
+    print(cell.wait("hello").state, b"".join(cell.logs("hello")))
+"""
+
+from packhorse.client._client import Client
+from packhorse.client._errors import (
+    InvalidJobError,
+    NotFoundError,
+    PackhorseError,
+    RefusedError,
+    SettingsError,
+    UnavailableError,
+    WaitTimeoutError,
+)
+from packhorse.client._files import check_files
+from packhorse.client._logs import LogCursor
+from packhorse.wire.api import (
+    Amounts,
+    Candidate,
+    CellInfo,
+    DecisionRecord,
+    Explanation,
+    FunnelStep,
+    JobChange,
+    JobStatus,
+    JobSummary,
+    LogPage,
+    MachineStatus,
+    TaskStatus,
+    TaskStory,
+)
+
+__all__ = [
+    "Amounts",
+    "Candidate",
+    "CellInfo",
+    "Client",
+    "DecisionRecord",
+    "Explanation",
+    "FunnelStep",
+    "InvalidJobError",
+    "JobChange",
+    "JobStatus",
+    "JobSummary",
+    "LogCursor",
+    "LogPage",
+    "MachineStatus",
+    "NotFoundError",
+    "PackhorseError",
+    "RefusedError",
+    "SettingsError",
+    "TaskStatus",
+    "TaskStory",
+    "UnavailableError",
+    "WaitTimeoutError",
+    "check_files",
+]

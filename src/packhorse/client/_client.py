@@ -1,0 +1,153 @@
+"""The client."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from packhorse.client._errors import InvalidJobError, NotFoundError, UnavailableError, WaitTimeoutError
+from packhorse.client._files import read_files
+from packhorse.client._logs import LogCursor
+from packhorse.client._settings import find_settings, load_settings
+from packhorse.client._transport import Transport
+from packhorse.model.job import DEFAULT_NAMESPACE
+from packhorse.model.names import JOB_NAME
+from packhorse.plugins import Policies
+from packhorse.wire import api
+
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.02, 0.5
+_OUTAGE_S = 30.0
+
+
+class Client:
+    """A connection to one cell. Methods raise subclasses of PackhorseError, and nothing else."""
+
+    def __init__(self, url: str, token: str, ca_file: str | None = None, *, timeout_s: float = 60.0) -> None:
+        self._transport = Transport(url, token, ca_file, timeout_s)
+        self._call = self._transport.call
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        """The cell that a `client.toml` names."""
+        settings = load_settings(Path(path))
+        return cls(settings.url, settings.token, settings.ca_file)
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        """The cell that `PACKHORSE_CONFIG` names, or else the one that `packhorse dev` is running."""
+        return cls.from_file(find_settings())
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def cell(self) -> api.CellInfo:
+        return self._call("GET", "/v1/cell", api.CellInfo)
+
+    def machines(self) -> list[api.MachineStatus]:
+        return self._call("GET", "/v1/machines", list[api.MachineStatus])
+
+    def submit(self, *jobs: Mapping[str, Any], again: bool = False) -> list[api.JobChange]:
+        """Create or update jobs, given as a job file has them. `again` reruns those that have not changed."""
+        return self._call(
+            "POST", "/v1/jobs", list[api.JobChange], api.SubmitRequest([dict(each) for each in jobs], again)
+        )
+
+    def submit_files(
+        self, *paths: str | Path, namespace: str | None = None, again: bool = False
+    ) -> list[api.JobChange]:
+        """Submit every job in these files, or none. `namespace` is for the jobs that name none."""
+        try:
+            jobs = read_files(paths, Policies())
+        except InvalidJobError as error:
+            if any(each.field != "policy" for each in error.problems) or "-" in paths:
+                raise
+            jobs = read_files(paths, self.cell().policies)  # the master may have plug-ins that this machine lacks
+        return self.submit(
+            *(job.document | {"namespace": job.document.get("namespace") or namespace} for job in jobs),
+            again=again,
+        )
+
+    def jobs(self, *, namespace: str | None = None) -> list[api.JobSummary]:
+        """The jobs of one namespace, or of all."""
+        return self._call("GET", "/v1/jobs", list[api.JobSummary], namespace=namespace)
+
+    def status(self, name: str, *, namespace: str = DEFAULT_NAMESPACE) -> api.JobStatus:
+        return self._call("GET", _path(namespace, name), api.JobStatus)
+
+    def summary(self, name: str, *, namespace: str = DEFAULT_NAMESPACE) -> api.JobSummary:
+        return self._call("GET", _path(namespace, name) + "/summary", api.JobSummary)
+
+    def scale(self, name: str, replicas: int, *, namespace: str = DEFAULT_NAMESPACE) -> api.JobChange:
+        return self._call("POST", _path(namespace, name) + "/scale", api.JobChange, api.ScaleRequest(replicas))
+
+    def stop(self, name: str, *, namespace: str = DEFAULT_NAMESPACE) -> api.JobChange:
+        return self._call("POST", _path(namespace, name) + "/stop", api.JobChange)
+
+    def remove(self, name: str, *, namespace: str = DEFAULT_NAMESPACE) -> api.JobChange:
+        """Forget a job that has ended."""
+        return self._call("DELETE", _path(namespace, name), api.JobChange)
+
+    def why(self, name: str, task: int | None = None, *, namespace: str = DEFAULT_NAMESPACE) -> api.Explanation:
+        return self._call("GET", _path(namespace, name) + "/why", api.Explanation, task=task)
+
+    def wait(
+        self,
+        name: str,
+        *,
+        namespace: str = DEFAULT_NAMESPACE,
+        timeout_s: float | None = None,
+        on_progress: Callable[[api.JobSummary], None] | None = None,
+    ) -> api.JobSummary:
+        """Until the job is `settled`. A master that is away for less than 30 s is waited for."""
+        started_s = heard_s = time.monotonic()
+        pause_s, note = _FIRST_POLL_S, "the master is not answering"
+        while True:
+            try:
+                summary, heard_s = self.summary(name, namespace=namespace), time.monotonic()
+            except UnavailableError:
+                if time.monotonic() - heard_s > _OUTAGE_S:
+                    raise
+            else:
+                if on_progress:
+                    on_progress(summary)
+                if summary.settled:
+                    return summary
+                note = f"it is {summary.state}" + (f"; {summary.note}" if summary.note else "")
+            if timeout_s is not None and time.monotonic() - started_s >= timeout_s:
+                raise WaitTimeoutError(f"gave up waiting for {name}: {note}")
+            time.sleep(pause_s)
+            pause_s = min(pause_s * 1.3, _LONGEST_POLL_S)
+
+    def log_cursor(
+        self, name: str, task: int = 0, *, namespace: str = DEFAULT_NAMESPACE, last_bytes: int | None = None
+    ) -> LogCursor:
+        """A place in a task's output: at the start of what is kept, or `last_bytes` before its end."""
+        path = f"{_path(namespace, name)}/tasks/{task}/logs"
+        return LogCursor(
+            lambda assignment, offset: self._call("GET", path, api.LogPage, assignment=assignment, offset=offset),
+            -last_bytes if last_bytes else 0,
+        )
+
+    def logs(
+        self, name: str, task: int = 0, *, namespace: str = DEFAULT_NAMESPACE, follow: bool = False
+    ) -> Iterator[bytes]:
+        """A task's output and errors, as it wrote them. With `follow`, until it ends."""
+        cursor = self.log_cursor(name, task, namespace=namespace)
+        yield from cursor.read()
+        while follow and not cursor.ended:
+            time.sleep(_LONGEST_POLL_S / 2)
+            yield from cursor.read()
+
+
+def _path(namespace: str, name: str) -> str:
+    for each in (namespace, name):
+        if not JOB_NAME.allows(each):
+            hint = "; give the job's name, not its file" if each.endswith((".yaml", ".yml", ".json")) else ""
+            raise NotFoundError(f"there is no job or namespace named {each[:70]!r}{hint}")
+    return f"/v1/jobs/{namespace}/{name}"

@@ -1,0 +1,37 @@
+"""What the SDK raises. Each message is fit to show a user."""
+
+from collections.abc import Iterable
+
+from packhorse.formats.problems import InvalidInputError, Problem
+
+
+class PackhorseError(Exception):
+    pass
+
+
+class SettingsError(PackhorseError):
+    """No cell is named, or the file that names it is wrong."""
+
+
+class UnavailableError(PackhorseError):
+    """The master did not answer. A change may or may not have been made, and is safe to ask for again."""
+
+
+class RefusedError(PackhorseError):
+    """The master said no, and changed nothing."""
+
+
+class NotFoundError(RefusedError):
+    pass
+
+
+class InvalidJobError(RefusedError):
+    """Each of `problems` has a `file`, `line`, `field` and `message`."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        super().__init__(str(InvalidInputError(self.problems)))
+
+
+class WaitTimeoutError(PackhorseError):
+    pass

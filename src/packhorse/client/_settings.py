@@ -1,0 +1,38 @@
+"""Finds the cell to talk to."""
+
+import os
+from pathlib import Path
+
+from msgspec import structs
+
+from packhorse.client._errors import SettingsError
+from packhorse.formats.problems import InvalidInputError
+from packhorse.formats.text import read_text
+from packhorse.wire.settings import ClientSettings, dev_cell_link
+
+CONFIG_VARIABLE = "PACKHORSE_CONFIG"
+
+
+def find_settings() -> Path:
+    if named := os.environ.get(CONFIG_VARIABLE):
+        return Path(named).expanduser()
+    if dev_cell_link().exists():
+        return dev_cell_link().resolve()
+    raise SettingsError(f"no cell found: start one with `packhorse dev`, or set {CONFIG_VARIABLE} to a client.toml")
+
+
+def load_settings(path: Path) -> ClientSettings:
+    try:
+        settings = ClientSettings.parse(read_text(path, 65_536))
+    except InvalidInputError as error:
+        raise SettingsError(f"{path}: {error}; it should be a copy of the master's client.toml") from None
+    except ValueError as error:
+        raise SettingsError(f"{path}: {error}; it needs url, token and ca_file") from None
+    if settings.ca_file is None:
+        return settings
+    ca_file = path.parent / Path(settings.ca_file).expanduser()
+    # A client.toml copied from the master still names the master's directory.
+    beside = path.parent / ca_file.name
+    return structs.replace(
+        settings, ca_file=str(ca_file if os.access(ca_file, os.R_OK) or not beside.exists() else beside)
+    )

@@ -1,0 +1,1 @@
+"""Private. Event in, changes out: everything the master decides. Pure."""

@@ -1,0 +1,84 @@
+"""Collects what each machine must be told once the current changes are durable."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from packhorse.cell.cell import Cell
+from packhorse.model.attempt import Assignment, Phase
+from packhorse.model.job import JobKey, JobSpec
+from packhorse.model.order import Desired, Order, Slot, Template
+
+
+class _News(Struct):
+    whole: bool = False
+    run: list[int] = []
+    stop: list[int] = []
+    forget: list[int] = []
+
+
+class Dispatch:
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+        self._news: defaultdict[str, _News] = defaultdict(_News)
+
+    def __bool__(self) -> bool:
+        return bool(self._news)
+
+    def run(self, assignment: Assignment) -> None:
+        self._news[assignment.machine].run.append(assignment.id)
+
+    def stop(self, assignment: Assignment) -> None:
+        self._news[assignment.machine].stop.append(assignment.id)
+
+    def forget(self, machine: str, assignment_id: int) -> None:
+        self._news[machine].forget.append(assignment_id)
+
+    def send_whole(self, machine: str) -> None:
+        self._news[machine].whole = True
+
+    def take(self) -> dict[str, Desired]:
+        templates: dict[tuple[JobKey, int], Template] = {}
+        messages = {machine: self._desired(machine, news, templates) for machine, news in self._news.items()}
+        self._news.clear()
+        return messages
+
+    def _desired(self, machine: str, news: _News, templates: dict[tuple[JobKey, int], Template]) -> Desired:
+        residents, counters = self._cell.residents[machine], self._cell.counters
+        orders: dict[tuple[JobKey, int], Order] = {}
+        for assignment in residents.values() if news.whole else map(residents.get, news.run):
+            if assignment is None or assignment.stop:
+                continue
+            key = assignment.job, assignment.version
+            if key not in orders:
+                if key not in templates:
+                    templates[key] = _template(self._cell.jobs[assignment.job].specs[key[1]], key[1])
+                orders[key] = Order(templates[key], [])
+            orders[key].slots.append(_slot(assignment))
+        stop = [each.id for each in residents.values() if each.stop] if news.whole else news.stop
+        return Desired(news.whole, counters.epoch, counters.revision, list(orders.values()), stop, news.forget)
+
+
+def _slot(assignment: Assignment) -> Slot:
+    # An agent that knows the assignment ignores this number. One that has lost its state must not reuse one.
+    progress = assignment.progress
+    attempt = progress.attempt + (progress.phase is not Phase.STARTING)
+    return Slot(assignment.id, assignment.task, assignment.gpus, assignment.ports, attempt, progress.failures)
+
+
+def _template(spec: JobSpec, version: int) -> Template:
+    return Template(
+        job=spec.key,
+        version=version,
+        kind=spec.kind,
+        replicas=spec.replicas,
+        image=spec.image,
+        command=spec.command,
+        env=spec.env,
+        resources=spec.resources,
+        limits=spec.limits,
+        port_names=tuple(sorted(spec.ports)),
+        retries=spec.retries,
+        max_runtime_s=spec.max_runtime_s,
+        stop_grace_s=spec.stop_grace_s,
+    )

@@ -1,0 +1,17 @@
+"""Takes in what a machine says about its assignments."""
+
+from packhorse.control.journal import Journal
+from packhorse.model.attempt import End, Phase
+from packhorse.model.order import Report
+
+
+def take_reports(journal: Journal, machine: str, reports: list[Report]) -> None:
+    """A machine speaks only for what is on it. Anything else it runs, it is told to stop by omission."""
+    residents = journal.cell.residents[machine]
+    for report in reports:
+        assignment = residents.get(report.id)
+        if assignment and report.progress.follows(assignment.progress):
+            never_arrived = report.progress.attempt < assignment.progress.attempt
+            journal.advance(assignment, assignment.progress.ended(End.STOPPED) if never_arrived else report.progress)
+        if report.progress.phase is Phase.ENDED:
+            journal.dispatch.forget(machine, report.id)

@@ -1,0 +1,31 @@
+"""Reads the logs that the keeper writes."""
+
+from pathlib import Path
+
+from packhorse.drivers.keeper import LOG_PREFIX, segment_offsets
+
+
+def read_log(directory: Path, offset: int, limit: int) -> tuple[int, bytes]:
+    """Up to `limit` bytes, and where they start. A negative offset counts from the end.
+
+    They start later than asked if rotation has deleted what was there.
+    """
+    while True:
+        try:
+            return _read(directory, offset, limit)
+        except FileNotFoundError:
+            if not directory.is_dir():
+                raise
+            # A segment was rotated away between the listing and the read.
+
+
+def _read(directory: Path, offset: int, limit: int) -> tuple[int, bytes]:
+    starts = segment_offsets(str(directory))
+    if not starts:
+        return 0, b""
+    end = starts[-1] + (directory / f"{LOG_PREFIX}{starts[-1]}").stat().st_size
+    offset = min(max(end + offset if offset < 0 else offset, starts[0]), end)
+    start = max(each for each in starts if each <= offset)
+    with (directory / f"{LOG_PREFIX}{start}").open("rb") as segment:
+        segment.seek(offset - start)
+        return offset, segment.read(limit)

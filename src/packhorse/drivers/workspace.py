@@ -1,0 +1,49 @@
+"""The private work directories of process tasks."""
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+from packhorse.drivers.users import User
+
+_ELSEWHERE = "/var/tmp"
+
+
+class Workspace:
+    """`home/work`, or a link by that name to a place that tasks can reach if they cannot reach `home`."""
+
+    def __init__(self, home: Path, *, other_users: bool) -> None:
+        link = home / "work"
+        if link.is_symlink() and not _is_ours(link):  # a reboot may have cleared it, and anyone could remake it
+            link.unlink()
+        if not link.exists():
+            if other_users and not all(each.stat().st_mode & stat.S_IXOTH for each in (home, *home.parents)):
+                link.symlink_to(tempfile.mkdtemp(prefix="packhorse-work-", dir=_ELSEWHERE))
+            else:
+                link.mkdir()
+            link.chmod(0o711)
+        self.root = link.resolve()
+
+    def prepare(self, assignment_id: int, user: User) -> Path:
+        """An assignment's attempts share one directory, so a retry can pick up where the last left off."""
+        path = self.root / str(assignment_id)
+        if not path.exists():
+            path.mkdir(0o700)
+            os.chown(path, user.uid, user.gid)
+        return path
+
+    def discard(self, assignment_id: int) -> None:
+        shutil.rmtree(self.root / str(assignment_id), ignore_errors=True)
+
+    def close(self) -> None:
+        """Leave nothing behind if no task needs it."""
+        with contextlib.suppress(OSError):
+            self.root.rmdir()
+
+
+def _is_ours(link: Path) -> bool:
+    target = link.readlink()
+    return target.is_dir() and target.lstat().st_uid == os.geteuid()

@@ -1,0 +1,56 @@
+"""Private. The directories and files that masters and agents keep."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class SetupError(Exception):
+    """A master or agent cannot start or go on. The message says what to do."""
+
+
+def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replace a file in one step, readable by its owner alone. If `durable`, it outlives a power cut too."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        Path(draft).replace(path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
+    if durable:
+        directory = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)
+
+
+@contextmanager
+def claim_directory(path: Path, role: str, mode: int = 0o700) -> Iterator[None]:
+    """Create the directory if need be, and keep a second process of the same role out of it."""
+    try:
+        if not path.is_dir():
+            path.mkdir(parents=True)
+            path.chmod(mode)
+        lock = os.open(path / f"{role}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise SetupError(f"cannot use {path}: {error.strerror}; choose another --dir") from error
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(lock, 20).decode(errors="replace")
+            raise SetupError(f"another {role} (process {holder}) is using {path}; choose another --dir") from None
+        os.ftruncate(lock, 0)
+        os.write(lock, str(os.getpid()).encode())
+        yield
+    finally:
+        os.close(lock)

@@ -1,0 +1,1 @@
+"""Private. The files that users write: jobs, scenarios and traces."""

@@ -1,0 +1,158 @@
+"""The job file, field by field, with its defaults and the rules that span fields."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from packhorse.formats import scalars
+from packhorse.formats.scalars import BANDWIDTH, CPU, DURATION, GPU, SIZE, TEXT, WORD, at_least, whole_number
+from packhorse.formats.shapes import Field, ListOf, MapOf, Record, TextOr
+from packhorse.formats.tree import Node
+from packhorse.model.job import MAX_REPLICAS, JobSpec, Kind, Limits, Port, Resources, Update, port_variable
+from packhorse.model.names import JOB_NAME, PORT_NAME, VARIABLE_NAME
+from packhorse.model.quantities import KIB, MIB, format_size
+
+MAX_JOB_BYTES = 256 * KIB
+
+_Findings = Iterator[tuple[str, str]]
+_MEMORY = at_least(SIZE, MIB)
+_PORT_NUMBER = whole_number(1, 65_535)
+
+
+def _review_resources(values: dict[str, Any], given: Mapping[str, Node]) -> _Findings:
+    if values.get("gpu_models") and not {"gpu", "gpu_memory"} & given.keys():
+        yield "gpu_model", "say how much GPU the task needs too, such as gpu: 1"
+
+
+def _review_update(values: dict[str, Any], given: Mapping[str, Node]) -> _Findings:
+    if values.get("max_surge") == values.get("max_unavailable") == 0:
+        yield "max_surge", "with no surge and none unavailable, no update could proceed; allow one of them"
+
+
+# These two are read as dicts, since their defaults depend on what the other states.
+_RESOURCES = Record(
+    dict,
+    {
+        "cpu": Field(at_least(CPU, 1), "Cores.", "cpu_milli"),
+        "memory": Field(_MEMORY, "Memory. If stated, also the limit, unless `limits` gives one.", "memory_bytes"),
+        "disk": Field(SIZE, "Scratch space.", "disk_bytes"),
+        "network": Field(BANDWIDTH, "Bandwidth.", "network_bps"),
+        "gpu": Field(GPU, "Part of one device, or a number of whole devices.", "gpu_milli"),
+        "gpu_memory": Field(SIZE, "Memory on each device. Alone, it asks for that part of one.", "gpu_memory_bytes"),
+        "gpu_model": Field(ListOf(WORD, 32, or_one=True), "The GPU models that will do.", "gpu_models"),
+    },
+    review=_review_resources,
+    hints={
+        "requests": "put cpu and memory directly under `resources`",
+        "limits": "`limits` goes beside `resources`",
+    },
+)
+_LIMITS = Record(
+    dict,
+    {
+        "cpu": Field(
+            scalars.or_unlimited(at_least(CPU, 10)),
+            "The most cores it may use.",
+            "cpu_milli",
+            write_none=True,
+        ),
+        "memory": Field(scalars.or_unlimited(_MEMORY), "Beyond this it is killed.", "memory_bytes", write_none=True),
+        "processes": Field(whole_number(1, 4_000_000), "The most processes and threads at once."),
+    },
+)
+_PORT = Record(
+    Port,
+    {
+        "host": Field(_PORT_NUMBER, "A fixed port on the machine. Without it, any free one."),
+        "to": Field(_PORT_NUMBER, "The port inside the container."),
+    },
+)
+_UPDATE = Record(
+    Update,
+    {
+        "max_surge": Field(whole_number(0, MAX_REPLICAS), "How many new tasks may start beside old ones."),
+        "max_unavailable": Field(whole_number(0, MAX_REPLICAS), "How many tasks may be down at once."),
+    },
+    review=_review_update,
+    hints=dict.fromkeys(("canary", "auto_revert", "deadline"), "this version of Packhorse cannot do that; remove it"),
+)
+_NOT_SUPPORTED = "priority sizing health constraints spread gang stateful purchase scheduler"
+_HINTS = dict.fromkeys(_NOT_SUPPORTED.split(), "this version of Packhorse cannot do that; remove it") | {
+    theirs: f"unknown field; did you mean `{ours}`?"
+    for theirs, ours in {
+        "count": "replicas",
+        "environment": "env",
+        "cmd": "command",
+        "args": "command",
+        "type": "kind",
+    }.items()
+}
+
+
+def job_shape(policies: Collection[str]) -> Record:
+    fields = {
+        "name": Field(scalars.name(JOB_NAME), "Unique in its namespace.", required=True),
+        "namespace": Field(scalars.name(JOB_NAME), "Whose job it is."),
+        "kind": Field(scalars.one_of([kind.value for kind in Kind], Kind), "service, batch or system."),
+        "replicas": Field(whole_number(0, MAX_REPLICAS), "How many tasks. A system job has one on each machine."),
+        "image": Field(WORD, "A container image. Without it, the command runs as a process."),
+        "command": Field(TextOr(TEXT, ListOf(TEXT, 4096)), "A program and its arguments, or a line for the shell."),
+        "env": Field(MapOf(scalars.name(VARIABLE_NAME), TEXT, 1000, "{MODE: live}"), "Environment variables."),
+        "resources": Field(_RESOURCES, "What each task is given room for."),
+        "limits": Field(_LIMITS, "What the kernel stops each task from exceeding."),
+        "ports": Field(MapOf(scalars.name(PORT_NAME), _PORT, 64, "{http: {}}"), "Ports, seen as PORT_<NAME>."),
+        "policy": Field(scalars.one_of(policies), "How machines are scored. Without it, the cell's policy."),
+        "retries": Field(whole_number(0, 10_000), "How often a failed batch task is tried again."),
+        "max_runtime": Field(at_least(DURATION, 0.001), "An attempt that runs longer fails.", "max_runtime_s"),
+        "update": Field(_UPDATE, "How fast a new version replaces the old."),
+        "stop_grace": Field(DURATION, "The time between SIGTERM and SIGKILL.", "stop_grace_s"),
+    }
+    return Record(_build, fields, review=_review, hints=_HINTS)
+
+
+def _build(resources: dict[str, Any] | None = None, limits: dict[str, Any] | None = None, **values: Any) -> JobSpec:
+    resources, limits = dict(resources or {}), dict(limits or {})
+    if "memory_bytes" in resources:
+        limits.setdefault("memory_bytes", resources["memory_bytes"])
+    for amount in ("cpu_milli", "memory_bytes"):  # a default request never exceeds a stated limit
+        if limits.get(amount):
+            resources.setdefault(amount, min(limits[amount], getattr(Resources(), amount)))
+    if values.get("kind") is Kind.BATCH:
+        values.setdefault("retries", 0)
+    return JobSpec(resources=Resources(**resources), limits=Limits(**limits), **values)
+
+
+def _review(values: dict[str, Any], given: Mapping[str, Node]) -> _Findings:
+    kind, command = values.get("kind", None if "kind" in given else Kind.SERVICE), values.get("command")
+    if not {"command", "image"} & given.keys():
+        yield "command", "a job needs a command or an image"
+    elif command is not None and not "".join(command[:1] if isinstance(command, tuple) else command).strip():
+        yield "command", "this is empty; name a program to run"
+    if kind is Kind.SYSTEM and values.get("replicas", 1) != 1:
+        yield "replicas", "a system job runs once on each eligible machine; remove this"
+    if kind not in (None, Kind.BATCH) and "retries" in given:
+        yield "retries", f"a {kind} job is restarted for ever; remove this, or add kind: batch"
+    for name, amount in (("cpu", "cpu_milli"), ("memory", "memory_bytes")):
+        limit = values.get("limits", {}).get(amount)
+        if limit and limit < values.get("resources", {}).get(amount, 0):
+            yield f"limits.{name}", f"this is less than the request; raise it, or lower resources.{name}"
+    yield from _review_ports(values.get("ports", {}), in_container="image" in given)
+    if len(msgspec.json.encode(values)) > MAX_JOB_BYTES:
+        yield "", f"the job is over the limit of {format_size(MAX_JOB_BYTES)}; move large values into files"
+
+
+def _review_ports(ports: dict[str, Port], *, in_container: bool) -> _Findings:
+    owners: dict[object, str] = {}
+    for name, port in ports.items():
+        for claim in filter(None, (port_variable(name), port.host)):
+            if owners.setdefault(claim, name) != name:
+                yield (
+                    f"ports.{name}",
+                    f"{claim} is already taken by the port {owners[claim]}; change one of them",
+                )
+        if port.to and not in_container:
+            yield (
+                f"ports.{name}.to",
+                f"only a container has ports of its own; listen on ${port_variable(name)}",
+            )

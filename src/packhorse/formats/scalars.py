@@ -1,0 +1,98 @@
+"""The shapes of single values."""
+
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+from packhorse.formats.shapes import Scalar
+from packhorse.model import quantities
+from packhorse.model.names import NameRule, did_you_mean
+
+MAX_TEXT_BYTES = 65_536
+UNLIMITED = "unlimited"
+
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("this holds a NUL character, which no process can be given; remove it")
+    if len(text.encode()) > MAX_TEXT_BYTES:
+        raise ValueError(f"this is longer than the limit of {MAX_TEXT_BYTES:,} bytes")
+    return text
+
+
+def _word(text: str) -> str:
+    if not text.strip() or len(text) > 253 or not text.isprintable():
+        raise ValueError("write 1 to 253 printable characters")
+    return text.strip()
+
+
+def _number(milli: int) -> float:
+    return milli / 1000 if milli % 1000 else milli // 1000
+
+
+def _truth(text: str) -> bool:
+    if text.strip().lower() not in _TRUTHS:
+        raise ValueError(f"expected true or false, but found {text[:40]!r}")
+    return _TRUTHS[text.strip().lower()]
+
+
+TEXT = Scalar(_text, str, 'text ("" for none)', {"type": ["string", "number", "boolean"]})
+WORD = Scalar(_word, str, "a name")
+BOOLEAN = Scalar(_truth, bool, "true or false", {"type": "boolean"})
+CPU = Scalar(quantities.parse_cpu, _number, "cores, such as 0.5 or 500m")
+GPU = Scalar(quantities.parse_gpu, _number, "devices, such as 0.5 or 2")
+SIZE = Scalar(quantities.parse_size, quantities.format_size, "a size such as 256Mi")
+BANDWIDTH = Scalar(quantities.parse_bandwidth, quantities.format_bandwidth, "a rate such as 100Mbit")
+DURATION = Scalar(quantities.parse_duration, quantities.format_duration, "a duration such as 30s")
+
+
+def whole_number(least: int, most: int) -> Scalar:
+    def parse(text: str) -> int:
+        match = re.fullmatch(r"([+-]?[0-9]{1,20})(\.0{0,2})?", text.strip().replace("_", ""))
+        if not match or not least <= int(match[1]) <= most:
+            raise ValueError(f"expected a whole number from {least:,} to {most:,}, but found {text[:40]}")
+        return int(match[1])
+
+    return Scalar(parse, int, "a whole number", {"type": "integer", "minimum": least, "maximum": most})
+
+
+def one_of(choices: Collection[str], build: Callable[[str], Any] = str) -> Scalar:
+    """`choices` is consulted only when needed, so it can be slow to list."""
+
+    def parse(text: str) -> Any:
+        for spelling in (text.strip(), text.strip().lower()):
+            if spelling in choices:
+                return build(spelling)
+        raise ValueError(
+            f"{text[:40]!r} is not one of {', '.join(choices)}; {did_you_mean(text, choices)}".rstrip("; ")
+        )
+
+    return Scalar(parse, str, "a word", {"type": "string"})
+
+
+def name(rule: NameRule) -> Scalar:
+    return Scalar(
+        lambda text: rule.check(text.strip()),
+        str,
+        "a name",
+        {"type": "string", "pattern": f"^{rule.pattern}$"},
+    )
+
+
+def at_least(shape: Scalar, least: float) -> Scalar:
+    def parse(text: str) -> Any:
+        if (value := shape.parse(text)) < least:
+            raise ValueError(f"{text} is too little; the least is {shape.spell(least)}")
+        return value
+
+    return Scalar(parse, shape.spell, shape.example, shape.json_schema)
+
+
+def or_unlimited(shape: Scalar) -> Scalar:
+    return Scalar(
+        lambda text: None if text.strip().lower() in (UNLIMITED, "none") else shape.parse(text),
+        lambda value: UNLIMITED if value is None else shape.spell(value),
+        f"{shape.example}, or {UNLIMITED}",
+    )

@@ -1,0 +1,85 @@
+"""Lists of machines and tasks, with the columns of Alibaba's GPU cluster trace."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from packhorse.formats.problems import InvalidInputError, Problem, invalid
+from packhorse.formats.table import Column, read_table, whole_number
+from packhorse.model.job import Resources
+from packhorse.model.machine import MAX_GPUS, MachineSpec
+from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI
+
+_AMOUNTS = {"cpu_milli": Column(whole_number(10**9)), "memory_mib": Column(whole_number(2**36))}
+_MACHINES = {
+    "sn": Column(str, aliases=("name",)),
+    **_AMOUNTS,
+    "gpu": Column(whole_number(MAX_GPUS), 0, aliases=("gpus",)),
+    "model": Column(str, "", aliases=("gpu_model",)),
+}
+_TASKS = {
+    "name": Column(str, aliases=("sn",)),
+    **_AMOUNTS,
+    "num_gpu": Column(whole_number(10**6), -1, aliases=("gpus", "gpu")),
+    "gpu_milli": Column(whole_number(WHOLE_GPU_MILLI), -1),
+    "gpu_spec": Column(str, ""),
+}
+
+
+class TraceTask(NamedTuple):
+    name: str
+    resources: Resources
+
+
+@contextmanager
+def _naming(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInputError as error:
+        raise error.in_file(str(path)) from None
+
+
+def read_machines(path: str | Path) -> list[MachineSpec]:
+    with _naming(path):
+        rows, lines = read_table(path, _MACHINES), dict[str, int]()
+        if not rows:
+            raise invalid("there are no machines below the header")
+        if repeats := [row for row in rows if lines.setdefault(row.values["sn"], row.line) != row.line]:
+            raise InvalidInputError(
+                Problem(f"{values['sn']} is already on line {lines[values['sn']]}; rename one", line, "sn")
+                for line, values in repeats
+            )
+    return [
+        MachineSpec(
+            name=values["sn"],
+            cpu_milli=values["cpu_milli"],
+            memory_bytes=values["memory_mib"] * MIB,
+            gpus=values["gpu"],
+            gpu_model=values["model"],
+        )
+        for _, values in rows
+    ]
+
+
+def read_tasks(path: str | Path) -> list[TraceTask]:
+    tasks, problems = [], []
+    with _naming(path):
+        for line, values in read_table(path, _TASKS):
+            # Either GPU column may be left out: devices are then whole, or a share is of one device.
+            devices, share = values["num_gpu"], values["gpu_milli"]
+            devices, share = (
+                devices if devices >= 0 else int(share > 0),
+                share if share >= 0 else WHOLE_GPU_MILLI,
+            )
+            if devices and (not share or (devices > 1 and share < WHOLE_GPU_MILLI)):
+                message = f"a task takes part of one device or whole devices, not {share}/1000 of {devices}"
+                problems.append(Problem(message, line, "gpu_milli"))
+            models = tuple(sorted({each.strip() for each in values["gpu_spec"].split("|")} - {""}))
+            resources = Resources(
+                values["cpu_milli"], values["memory_mib"] * MIB, gpu_milli=devices * share, gpu_models=models
+            )
+            tasks.append(TraceTask(values["name"], resources))
+        if problems:
+            raise InvalidInputError(problems)
+    return tasks

@@ -1,0 +1,118 @@
+"""The cell's own certificate authority, and the certificate that the master serves."""
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import psutil
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from packhorse.files import SetupError, write_private
+
+_AUTHORITY_LIFE = timedelta(days=20 * 365)
+_SERVER_LIFE = timedelta(days=825)  # the longest that macOS accepts; each start issues a new one
+_CLOCK_SLACK = timedelta(days=2)
+_USAGES = (
+    "digital_signature content_commitment key_encipherment data_encipherment key_agreement key_cert_sign "
+    "crl_sign encipher_only decipher_only"
+)
+
+
+class Authority:
+    def __init__(self, directory: Path) -> None:
+        self._directory, self.certificate_file = directory, directory / "ca.pem"
+        private = directory / "ca-key.pem"  # holds the certificate too, so that one write makes both
+        if not private.exists():
+            write_private(private, _new_authority())
+        try:
+            key = load_pem_private_key(private.read_bytes(), None)
+            self._certificate = x509.load_pem_x509_certificate(private.read_bytes())
+        except ValueError:
+            key = None
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise SetupError(f"{private} is damaged; restore it, or delete it and have every agent join anew")
+        self._key = key
+        write_private(self.certificate_file, self._certificate.public_bytes(Encoding.PEM))
+
+    @property
+    def der(self) -> bytes:
+        return self._certificate.public_bytes(Encoding.DER)
+
+    def issue(self, names: Iterable[str]) -> Path:
+        """Write a key and a certificate for these names and this host's own, and return the file."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        hosts = [_general_name(name) for name in dict.fromkeys([*names, *_own_names()])]
+        certificate = (
+            _builder(_name("Packhorse master"), self._certificate.subject, key, _SERVER_LIFE)
+            .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(_usage("digital_signature"), critical=True)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+        path = self._directory / "server.pem"
+        write_private(path, _pem(key, certificate), durable=False)
+        return path
+
+
+def _new_authority() -> bytes:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = _name(f"Packhorse cell {x509.random_serial_number() % 2**32:08x}")
+    builder = (
+        _builder(name, name, key, _AUTHORITY_LIFE)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(_usage("key_cert_sign", "crl_sign"), critical=True)
+    )
+    return _pem(key, builder.sign(key, hashes.SHA256()))
+
+
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, life: timedelta
+) -> x509.CertificateBuilder:
+    start = datetime.now(UTC) - _CLOCK_SLACK
+    builder = x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
+    builder = builder.not_valid_before(start).not_valid_after(start + life)
+    return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+
+
+def _name(text: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+
+def _usage(*allowed: str) -> x509.KeyUsage:
+    return x509.KeyUsage(**{usage: usage in allowed for usage in _USAGES.split()})
+
+
+def _pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> bytes:
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate.public_bytes(Encoding.PEM)
+
+
+def _general_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        pass
+    try:
+        return x509.DNSName(host.encode("idna").decode())
+    except ValueError:
+        raise SetupError(f"{host!r} is not a host name or address") from None
+
+
+def _own_names() -> list[str]:
+    interfaces = (each for addresses in psutil.net_if_addrs().values() for each in addresses)
+    addresses = [
+        each.address.partition("%")[0] for each in interfaces if each.family in (socket.AF_INET, socket.AF_INET6)
+    ]
+    return ["localhost", "127.0.0.1", "::1", socket.gethostname(), *addresses]

@@ -1,0 +1,76 @@
+"""The master's Prometheus metrics."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
+from packhorse.model.change import Batch
+from packhorse.model.decision import Decision
+from packhorse.model.machine import MachineState
+
+_SECONDS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.25, 1, 5)
+_UNITS = {
+    "cpu_cores": (Dimension.CPU, 1000),
+    "memory_bytes": (Dimension.MEMORY, 1),
+    "disk_bytes": (Dimension.DISK, 1),
+}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.step_seconds = Histogram(
+            "packhorse_step_seconds",
+            "Time to reconcile and schedule one slice.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.commit_seconds = Histogram(
+            "packhorse_commit_seconds", "Time to make one batch durable.", buckets=_SECONDS, registry=registry
+        )
+        self.reloads = Counter("packhorse_reloads", "Times the cell was reloaded after a failure.", registry=registry)
+        self._decisions = Counter("packhorse_decisions", "Decisions committed.", ["outcome"], registry=registry)
+
+    def count(self, batch: Batch) -> None:
+        for outcome, number in Tally(each.outcome for each in batch.changes if type(each) is Decision).items():
+            self._decisions.labels(outcome.value).inc(number)
+
+    def render(self, cell: Cell) -> bytes:
+        return generate_latest(self._registry) + generate_latest(_CellGauges(cell))
+
+
+class _CellGauges(Collector):
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    def collect(self) -> Iterator[Metric]:
+        cell, columns = self._cell, self._cell.columns
+        states = Tally(machine.state for machine in columns.machines)
+        yield _gauge("machines", "Machines by state.", "state", {state.value: states[state] for state in MachineState})
+        tasks = {
+            "pending": sum(len(job.waiting) for job in cell.jobs.values()),
+            "placed": sum(map(len, cell.residents.values())),
+        }
+        yield _gauge("tasks", "Tasks that wait for room, and that hold it.", "state", tasks)
+        yield GaugeMetricFamily("packhorse_jobs", "Jobs in the cell.", len(cell.jobs))
+        yield GaugeMetricFamily("packhorse_revision", "Commits since the cell was made.", cell.counters.revision)
+        for name, column, gpus in (
+            ("capacity", columns.capacity, columns.gpus[columns.ready].sum()),
+            ("free", columns.free, columns.gpu_free[columns.ready].sum() / WHOLE_DEVICE),
+        ):
+            totals = column[columns.ready].sum(axis=0, dtype=float)
+            amounts = {unit: totals[dimension] / scale for unit, (dimension, scale) in _UNITS.items()} | {"gpus": gpus}
+            yield _gauge(name, f"The {name} resources of ready machines.", "resource", amounts)
+
+
+def _gauge(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"packhorse_{name}", about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], float(value))
+    return family

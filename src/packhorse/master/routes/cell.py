@@ -1,0 +1,60 @@
+"""The cell as a whole: its health, its metrics and the description of this API."""
+
+from typing import Any
+
+import msgspec
+from litestar import Request, Response, Router, get
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from packhorse import __version__
+from packhorse.formats.job_shape import job_shape
+from packhorse.master.gate import HEALTH_PATH
+from packhorse.master.leader import Leader
+from packhorse.wire import api
+
+
+@get(HEALTH_PATH, security=[{}])
+async def health(leader: Leader) -> dict[str, str]:
+    """200 while the master can serve, and 503 while it cannot. The only route that needs no token."""
+    return await leader.ask(lambda _: {"status": "ok"})
+
+
+@get("/metrics")
+async def metrics(leader: Leader) -> Response[bytes]:
+    """Metrics, for Prometheus."""
+    return Response(await leader.ask(leader.metrics.render), headers={"content-type": CONTENT_TYPE_LATEST})
+
+
+@get("/v1/cell")
+async def cell_info(leader: Leader) -> api.CellInfo:
+    """The master's version and policies."""
+    return await leader.ask(
+        lambda cell: api.CellInfo(
+            version=__version__,
+            epoch=cell.counters.epoch,
+            revision=cell.counters.revision,
+            policy=leader.settings.policy,
+            policies=list(leader.policies),
+        )
+    )
+
+
+@get("/v1/openapi.json")
+async def openapi(request: Request[Any, Any, Any]) -> dict[str, Any]:
+    """This description."""
+    document: dict[str, Any] = msgspec.to_builtins(request.app.openapi_schema.to_schema())
+    schemas, job = document["components"]["schemas"], {"$ref": "#/components/schemas/Job"}
+    schemas["Job"] = job_shape(()).schema()
+    schemas["SubmitRequest"]["properties"]["jobs"] = {"type": "array", "items": job}
+    schemas["JobStatus"]["properties"]["spec"] = job
+    # Every error has one form, which is ours and not the framework's.
+    _, errors = msgspec.json.schema_components([api.ErrorReply], ref_template="#/components/schemas/{name}")
+    schemas |= errors
+    error = {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorReply"}}}
+    for operation in (each for path in document["paths"].values() for each in path.values()):
+        operation["responses"].pop("400", None)
+        operation["responses"]["default"] = {"description": "Refused or failed", "content": error}
+    return document
+
+
+router = Router("/", route_handlers=[health, metrics, cell_info, openapi])

@@ -1,0 +1,150 @@
+"""Submitting, changing and looking at jobs."""
+
+import asyncio
+from typing import Annotated, Literal
+
+from litestar import Router, delete, get, post
+from litestar.params import Parameter
+
+from packhorse.cell.cell import Cell
+from packhorse.formats.jobs import read_job_documents
+from packhorse.master import why
+from packhorse.master.leader import Leader
+from packhorse.master.links import Links, NoLogError
+from packhorse.master.status import JobView
+from packhorse.model import event as events
+from packhorse.model.attempt import Assignment, Phase
+from packhorse.model.job import MAX_REPLICAS, JobKey
+from packhorse.wire import api
+from packhorse.wire.link import MAX_LOG_CHUNK_BYTES
+
+_JOB = "/{namespace:str}/{name:str}"
+
+
+def _version(cell: Cell, key: JobKey) -> int:
+    return cell.jobs[key].job.version if key in cell.jobs else 0
+
+
+async def _change(
+    leader: Leader,
+    event: events.Event,
+    keys: list[JobKey],
+    called: Literal["stopped", "removed"] | None = None,
+) -> list[api.JobChange]:
+    def apply(cell: Cell) -> list[api.JobChange]:
+        earlier = [_version(cell, key) for key in keys]
+        leader.tell(event)
+        changes = []
+        for key, before in zip(keys, earlier, strict=True):
+            version = _version(cell, key) or before
+            change = called or ("unchanged" if version == before else "updated" if before else "created")
+            changes.append(api.JobChange(name=key.name, namespace=key.namespace, version=version, change=change))
+        return changes
+
+    return await leader.ask(apply)
+
+
+@post("/", status_code=200)
+async def submit(data: api.SubmitRequest, leader: Leader) -> list[api.JobChange]:
+    """Create or update jobs: all of them, or none. A job that is already so is left alone."""
+    specs = read_job_documents(data.jobs, leader.policies)
+    return await _change(leader, events.Submit(specs, data.again), [spec.key for spec in specs])
+
+
+@get("/")
+async def list_jobs(leader: Leader, namespace: str | None = None) -> list[api.JobSummary]:
+    """The jobs of one namespace, or of all."""
+    return await leader.ask(
+        lambda cell: [
+            JobView(cell, cell.jobs[key]).summary() for key in sorted(cell.jobs) if namespace in (None, key.namespace)
+        ]
+    )
+
+
+@get(_JOB)
+async def job_status(namespace: str, name: str, leader: Leader) -> api.JobStatus:
+    """A job, with every task."""
+    return await leader.ask(lambda cell: JobView(cell, cell.job(JobKey(namespace, name))).status())
+
+
+@get(_JOB + "/summary")
+async def job_summary(namespace: str, name: str, leader: Leader) -> api.JobSummary:
+    """A job, with its tasks counted."""
+    return await leader.ask(lambda cell: JobView(cell, cell.job(JobKey(namespace, name))).summary())
+
+
+@post(_JOB + "/scale", status_code=200)
+async def scale(namespace: str, name: str, data: api.ScaleRequest, leader: Leader) -> api.JobChange:
+    """Change the number of tasks, without restarting those that stay."""
+    key = JobKey(namespace, name)
+    return (await _change(leader, events.Scale(key, data.replicas), [key]))[0]
+
+
+@post(_JOB + "/stop", status_code=200)
+async def stop(namespace: str, name: str, leader: Leader) -> api.JobChange:
+    """Stop every task. The job stays on record, and submitting it starts it afresh."""
+    key = JobKey(namespace, name)
+    return (await _change(leader, events.Stop(key), [key], "stopped"))[0]
+
+
+@delete(_JOB, status_code=200)
+async def remove(namespace: str, name: str, leader: Leader) -> api.JobChange:
+    """Forget a job that has ended. Its decisions are kept."""
+    key = JobKey(namespace, name)
+    return (await _change(leader, events.Remove(key), [key], "removed"))[0]
+
+
+@get(_JOB + "/why")
+async def explain(namespace: str, name: str, leader: Leader, task: int | None = None) -> api.Explanation:
+    """Why tasks are where they are. Without `task`, up to ten, the troubled first."""
+    key = JobKey(namespace, name)
+    job, answer = await leader.ask(
+        lambda cell: (cell.job(key).job, why.explain_now(JobView(cell, cell.job(key)), task))
+    )
+    tasks = [story.index for story in answer.tasks]
+    decisions = await asyncio.to_thread(leader.store.decisions, job, tasks, why.DECISIONS_SHOWN)
+    for story in answer.tasks:
+        story.decisions.extend(map(why.decision_record, decisions[story.index]))
+    return answer
+
+
+@get(_JOB + "/tasks/{task:int}/logs")
+async def logs(
+    namespace: str,
+    name: str,
+    task: Annotated[int, Parameter(ge=0, le=10 * MAX_REPLICAS)],
+    leader: Leader,
+    links: Links,
+    assignment: int | None = None,
+    offset: Annotated[int, Parameter(ge=-(2**62), le=2**62)] = 0,
+    limit: Annotated[int, Parameter(ge=1, le=MAX_LOG_CHUNK_BYTES)] = MAX_LOG_CHUNK_BYTES,
+) -> api.LogPage:
+    """A page of a task's output. A negative `offset` counts from the end.
+
+    To follow, send back the `assignment` and the next offset. If the task has moved on, the reply is the
+    start of its newer assignment.
+    """
+
+    def find(cell: Cell) -> Assignment:
+        job = cell.job(JobKey(namespace, name))
+        if not (known := job.of_task(task)):
+            JobView(cell, job).require(task)
+            raise events.RefusedError(f"{name}/{task} has not started, so it has no log; see `packhorse why`")
+        return next((each for each in known if each.id == assignment), known[-1])
+
+    shown = await leader.ask(find)
+    try:
+        chunk = await links.read_log(shown.machine, shown.id, offset if assignment in (None, shown.id) else 0, limit)
+        if chunk.error and shown.progress.phase is not Phase.STARTING:
+            raise NoLogError(chunk.error)
+    except NoLogError as error:
+        raise events.RefusedError(f"cannot read the log of {name}/{task}: {error}") from None
+    return api.LogPage(
+        assignment=shown.id, machine=shown.machine, offset=chunk.offset, data=chunk.data, ended=not shown.live
+    )
+
+
+router = Router(
+    "/v1/jobs",
+    route_handlers=[submit, list_jobs, job_status, job_summary, scale, stop, remove, explain, logs],
+)

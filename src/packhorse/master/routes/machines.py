@@ -1,0 +1,66 @@
+"""Listing machines, and letting them join."""
+
+import re
+
+from litestar import Router, get, post
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.need import WHOLE_DEVICE
+from packhorse.formats.problems import invalid
+from packhorse.master.leader import Leader
+from packhorse.master.links import Links
+from packhorse.model.event import Enrol
+from packhorse.model.machine import Machine
+from packhorse.model.names import MACHINE_NAME
+from packhorse.model.quantities import WHOLE_GPU_MILLI
+from packhorse.wire import api
+from packhorse.wire.link import JOIN_PATH, JoinRequest
+
+
+def _amounts(row: list[int], gpu_milli: int) -> api.Amounts:
+    return api.Amounts(
+        cpu_milli=row[0], memory_bytes=row[1], disk_bytes=row[2], network_bps=row[3], gpu_milli=gpu_milli
+    )
+
+
+def _status(cell: Cell, machine: Machine, links: Links) -> api.MachineStatus:
+    spec, row, columns = machine.spec, machine.number, cell.columns
+    devices = [free * WHOLE_GPU_MILLI // WHOLE_DEVICE for free in columns.gpu_free[row, : spec.gpus].tolist()]
+    return api.MachineStatus(
+        name=spec.name,
+        state=machine.state.value,
+        connected=spec.name in links,
+        address=spec.address,
+        region=spec.region,
+        zone=spec.zone,
+        rack=spec.rack,
+        arch=spec.arch,
+        os=spec.os,
+        labels=spec.labels,
+        capacity=_amounts(columns.capacity[row].tolist(), spec.gpus * WHOLE_GPU_MILLI),
+        free=_amounts(columns.free[row].tolist(), sum(devices)),
+        gpu_model=spec.gpu_model,
+        gpu_free_milli=devices,
+        tasks=len(cell.residents[spec.name]),
+        limits_enforced=spec.limits_enforced,
+        warnings=list(spec.warnings),
+    )
+
+
+@get("/v1/machines")
+async def list_machines(leader: Leader, links: Links) -> list[api.MachineStatus]:
+    """Every machine, with what it has and what is free."""
+    return await leader.ask(lambda cell: [_status(cell, cell.machines[name], links) for name in sorted(cell.machines)])
+
+
+@post(JOIN_PATH, status_code=204)
+async def join(data: JoinRequest, leader: Leader) -> None:
+    """For agents, with the join token: register the hash of a credential for one machine."""
+    if not MACHINE_NAME.allows(data.machine):
+        raise invalid(f"a machine's name takes {MACHINE_NAME.wording}; choose one with --name")
+    if not re.fullmatch("[0-9a-f]{64}", data.credential_sha256):
+        raise invalid("credential_sha256 must be 64 lower-case hexadecimal digits")
+    await leader.ask(lambda _: leader.tell(Enrol(data.machine, data.credential_sha256)))
+
+
+router = Router("/", route_handlers=[list_machines, join])

@@ -1,0 +1,152 @@
+"""What the API shows of jobs and tasks."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from functools import cached_property
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.control.reconcile import wanted_tasks
+from packhorse.control.story import STOP_TEXT, exit_text
+from packhorse.formats.jobs import write_job
+from packhorse.model.attempt import Assignment, End, Phase
+from packhorse.model.decision import Funnel
+from packhorse.model.event import NotFoundError
+from packhorse.model.job import Kind
+from packhorse.model.machine import MachineState
+from packhorse.scheduler.engine import explain
+from packhorse.scheduler.reasons import funnel_text
+from packhorse.wire import api
+
+FAILING_STREAK = 3
+
+
+class JobView:
+    """One job at one moment."""
+
+    def __init__(self, cell: Cell, job: JobState) -> None:
+        self.cell, self.job = cell, job
+        if job.job.stopped:
+            self._wanted = set(job.by_task if job.spec.kind is Kind.SYSTEM else job.indexes())
+        else:
+            self._wanted = set(wanted_tasks(cell, job))
+        self._funnels: dict[int, Funnel] = {}
+
+    @cached_property
+    def states(self) -> dict[int, api.TaskState]:
+        """The tasks that the job should have, and those it still has."""
+        return {task: self._state(task) for task in sorted(self._wanted | {each.task for each in self.job.live()})}
+
+    def require(self, task: int) -> None:
+        if task not in self.states and not self.job.by_task.get(task):
+            known = f"its tasks run from {min(self.states)} to {max(self.states)}" if self.states else "it has none"
+            raise NotFoundError(f"{self.job.key} has no task {task}; {known}")
+
+    def assignment(self, task: int) -> Assignment | None:
+        """The one that stands for the task: the newest that is wanted, or else the newest."""
+        return max(self.job.of_task(task), key=lambda each: (each.active, each.live, each.id), default=None)
+
+    def _state(self, task: int) -> api.TaskState:
+        job, shown = self.job, self.assignment(task)
+        if shown and shown.live:
+            if shown.stop or shown.progress.phase is Phase.STOPPING:
+                return "stopping"
+            if self.cell.machines[shown.machine].state is MachineState.LOST:
+                return "pending"
+            return "running" if shown.progress.phase is Phase.RUNNING else "starting"
+        if shown and job.finished(task):
+            return "succeeded" if shown.result is End.SUCCEEDED else "failed"
+        return "pending" if task in self._wanted and not job.job.stopped else "stopped"
+
+    def funnel(self, task: int) -> Funnel | None:
+        """What stands in the way now, for a task that the scheduler has tried and not placed."""
+        if self.job.causes.get(task, "error") == "error":
+            return None
+        key = task if self.job.spec.kind is Kind.SYSTEM else -1  # other tasks are all alike
+        if key not in self._funnels:
+            self._funnels[key] = explain(self.cell, self.job, task)
+        return self._funnels[key]
+
+    def _waiting_text(self, task: int) -> str:
+        if funnel := self.funnel(task):
+            return funnel_text(funnel)
+        return "the scheduler failed on this job" if task in self.job.causes else "it is waiting for its turn"
+
+    def _reason(self, task: int, state: api.TaskState, shown: Assignment | None) -> str:
+        notes = []
+        if shown and shown.live and (machine := self.cell.machines[shown.machine]).state is not MachineState.READY:
+            notes.append(f"{machine.name} is {machine.state}")
+        if state == "pending" and not (notes and self.job.spec.kind is Kind.SYSTEM):
+            notes.append(self._waiting_text(task))
+        elif shown and shown.stop:
+            notes.append(STOP_TEXT[shown.stop])
+        elif task in self.job.causes:
+            notes.append(f"its new version is pending: {self._waiting_text(task)}")
+        elif shown and (last := shown.progress.last_exit) and state != "succeeded":
+            notes.append(f"attempt {last.attempt} {exit_text(last)}" + ("; restarting" if state == "starting" else ""))
+        return "; ".join(notes)
+
+    def task(self, task: int) -> api.TaskStatus:
+        state, shown = self._state(task), self.assignment(task)
+        reason = self._reason(task, state, shown)
+        if shown is None or state == "pending":
+            return api.TaskStatus(
+                index=task, state=state, attempt=shown.progress.attempt if shown else 0, reason=reason
+            )
+        progress = shown.progress
+        return api.TaskStatus(
+            index=task,
+            state=state,
+            attempt=progress.attempt,
+            machine=shown.machine,
+            address=self.cell.machines[shown.machine].spec.address,
+            ports=dict(zip(sorted(self.job.specs[shown.version].ports), shown.ports, strict=True)),
+            gpus=list(shown.gpus),
+            exit_code=progress.last_exit.code if progress.last_exit else None,
+            reason=reason,
+            healthy=progress.healthy,
+            failures=progress.failures,
+            pid=progress.pid,
+            version=shown.version,
+            assignment=shown.id,
+        )
+
+    def summary(self) -> api.JobSummary:
+        job, counts = self.job, Counter(self.states.values())
+        fresh = [each for each in job.live() if each.active and each.version in job.current]
+        healthy = {each.task for each in fresh if each.progress.healthy and self.states[each.task] == "running"}
+        failing = [each.task for each in fresh if each.progress.streak >= FAILING_STREAK and each.task not in healthy]
+        held_up = [task for task, state in self.states.items() if state in ("pending", "failed") or task in job.causes]
+        return api.JobSummary(
+            name=job.key.name,
+            namespace=job.key.namespace,
+            version=job.job.version,
+            kind=job.spec.kind.value,
+            state=self._overall(counts, len(healthy)),
+            counts={str(state): number for state, number in counts.items()},
+            healthy=len(healthy),
+            failing=len(failing),
+            note=next((f"task {task}: {self.task(task).reason}" for task in failing + held_up), self._empty_note()),
+            submitted_at=datetime.fromtimestamp(job.job.submitted_at, UTC),
+        )
+
+    def _empty_note(self) -> str:
+        homeless = self.job.spec.kind is Kind.SYSTEM and not self.states and not self.job.job.stopped
+        return f"no machine is eligible: {funnel_text(explain(self.cell, self.job, None))}" if homeless else ""
+
+    def _overall(self, counts: Counter[api.TaskState], healthy: int) -> api.JobState:
+        job, total = self.job, counts.total()
+        if job.job.stopped:
+            return "stopping" if any(job.live()) else "stopped"
+        if job.spec.kind is Kind.BATCH and counts["succeeded"] + counts["failed"] == total:
+            return "failed" if counts["failed"] else "succeeded"
+        if any(each.version not in job.current or each.stop for each in job.live()):
+            return "updating"
+        if counts["pending"] == total and (total or job.spec.kind is Kind.SYSTEM):
+            return "pending"
+        return "running" if healthy == total or job.spec.kind is Kind.BATCH else "starting"
+
+    def status(self) -> api.JobStatus:
+        summary = self.summary()
+        fields = {name: getattr(summary, name) for name in summary.__struct_fields__}
+        return api.JobStatus(**fields, tasks=[self.task(task) for task in self.states], spec=write_job(self.job.spec))

@@ -1,0 +1,1 @@
+"""Private. Plain typed values that every other package speaks in. Pure."""

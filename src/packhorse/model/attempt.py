@@ -1,0 +1,102 @@
+"""Assignments and their attempts.
+
+An assignment is a task's stay on one machine, and holds its room there. An attempt is one run within that
+stay. The master makes assignments; the agent starts attempts, so it can restart a task without the master.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct, structs
+
+from packhorse.model.job import JobKey
+
+
+class Phase(StrEnum):
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    ENDED = "ended"
+
+
+_PHASE_RANK = {phase: rank for rank, phase in enumerate(Phase)}
+
+
+class End(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    OOM = "oom"
+    STOPPED = "stopped"
+    LOST = "lost"
+
+
+class Exit(Struct, frozen=True, gc=False):
+    """How an attempt ended. Death by signal N is code 128 + N, as in a shell."""
+
+    attempt: int
+    end: End
+    code: int | None = None
+    detail: str = ""
+
+
+class Progress(Struct, frozen=True, gc=False):
+    """Where an assignment's latest attempt stands. ENDED means that no further attempt will follow."""
+
+    attempt: int = 1
+    phase: Phase = Phase.STARTING
+    healthy: bool = False
+    pid: int | None = None
+    failures: int = 0  # of the task, over all its assignments in this version
+    streak: int = 0  # failures in a row in this assignment, with no long run between
+    last_exit: Exit | None = None
+
+    def follows(self, other: "Progress") -> bool:
+        """Progress only advances, so a late or repeated report changes nothing."""
+        if other.phase is Phase.ENDED or self.phase is Phase.ENDED:
+            return other.phase is not Phase.ENDED
+        return self._rank() > other._rank()
+
+    def _rank(self) -> tuple[int, int, bool]:
+        return self.attempt, _PHASE_RANK[self.phase], self.healthy
+
+    def ended(self, end: End) -> "Progress":
+        """This progress, cut short without word from the process."""
+        return structs.replace(self, phase=Phase.ENDED, healthy=False, pid=None, last_exit=Exit(self.attempt, end))
+
+
+class StopCause(StrEnum):
+    """Why the master gave up an assignment."""
+
+    JOB_STOPPED = "job_stopped"
+    SCALED_DOWN = "scaled_down"
+    UPDATED = "updated"
+    MACHINE_LOST = "machine_lost"
+    MACHINE_UNFIT = "machine_unfit"
+
+
+class Assignment(Struct, frozen=True, gc=False):
+    id: int  # unique in the cell, and higher for a later one
+    job: JobKey
+    version: int
+    task: int
+    machine: str
+    gpus: tuple[int, ...]
+    ports: tuple[int, ...]  # in the order of the spec's port names, sorted
+    placed_at: float
+    progress: Progress
+    stop: StopCause | None = None
+
+    @property
+    def live(self) -> bool:
+        """Whether it still holds room."""
+        return self.progress.phase is not Phase.ENDED
+
+    @property
+    def active(self) -> bool:
+        """Whether it holds room and is meant to."""
+        return self.stop is None and self.progress.phase is not Phase.ENDED
+
+    @property
+    def result(self) -> End | None:
+        """How the task itself finished, if it did: being stopped or lost is no result."""
+        last = self.progress.last_exit
+        return None if self.live or last is None or last.end in (End.STOPPED, End.LOST) else last.end

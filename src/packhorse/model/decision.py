@@ -1,0 +1,88 @@
+"""Decisions: the immutable record of why a task is where it is. Reasons are data; words come later."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from packhorse.model.attempt import Exit, StopCause
+from packhorse.model.job import JobKey
+
+
+class Outcome(StrEnum):
+    PLACED = "placed"
+    PENDING = "pending"
+    RELEASED = "released"
+
+
+class Refusal(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One filter's part in a funnel. A machine counts under the first filter that removed it."""
+
+    filter: str
+    removed: int
+    detail: str = ""  # the rule, as the job file has it
+    needs: int | None = None  # for an amount: what the task needs, the most on offer, and where that is
+    most: int | None = None
+    on: str | None = None
+
+
+class Funnel(Struct, frozen=True, gc=False, omit_defaults=True):
+    """How the cell's machines were narrowed down to those that fit."""
+
+    machines: int
+    examined: int
+    refusals: tuple[Refusal, ...] = ()
+    hopeless: bool = False  # no machine would hold the task even if it were empty
+    error: str = ""  # the scheduler raised this instead of answering
+
+    @property
+    def cause(self) -> str:
+        """The filter that removed the last machines. Counts drift all the time; this seldom does."""
+        if self.error:
+            return "error"
+        if not self.refusals:
+            return "no_machines"
+        last = self.refusals[-1]
+        return f"{last.filter} {last.detail}".strip()
+
+
+class Ranked(Struct, frozen=True, gc=False, array_like=True):
+    """A machine's score, by part. Lower is better."""
+
+    machine: str
+    parts: list[float]
+
+
+class Grounds(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The facts behind a decision. Which are set depends on its outcome."""
+
+    funnel: Funnel | None = None
+    part_names: tuple[str, ...] = ()
+    ranking: tuple[Ranked, ...] = ()
+    left: str | None = None  # the machine that a released task left
+    stop: StopCause | None = None
+    exit: Exit | None = None
+
+
+class Decision(Struct, frozen=True, gc=False):
+    seq: int
+    id: str
+    at: float
+    revision: int
+    job: JobKey
+    version: int
+    task: int
+    outcome: Outcome
+    cause: str
+    grounds: Grounds
+    assignment: int | None = None
+    machine: str | None = None  # for PLACED only
+    scheduler: str | None = None
+    policy: str | None = None
+    feasible_count: int | None = None
+    score: float | None = None
+
+
+def decision_id(at: float, salt: int, seq: int) -> str:
+    """A UUIDv7: the millisecond, then 26 bits of the cell's random salt, then the sequence number."""
+    ms = int(at * 1000)
+    return f"{ms >> 16:08x}-{ms & 0xFFFF:04x}-7{salt & 0xFFF:03x}-{0x8000 | salt >> 12 & 0x3FFF:04x}-{seq:012x}"

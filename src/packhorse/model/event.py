@@ -1,0 +1,79 @@
+"""Events: everything that can happen to a cell, and the ways a request can be refused."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from packhorse.model.job import JobKey, JobSpec
+from packhorse.model.machine import MachineSpec
+from packhorse.model.order import Report
+
+
+class Now(NamedTuple):
+    """The wall clock only labels records. Every timeout runs on the monotonic one."""
+
+    wall_s: float
+    monotonic_s: float
+
+
+class Submit(Struct, frozen=True):
+    specs: list[JobSpec]
+    again: bool = False  # run them afresh even if nothing changed
+
+
+class Scale(Struct, frozen=True):
+    job: JobKey
+    replicas: int
+
+
+class Stop(Struct, frozen=True):
+    job: JobKey
+
+
+class Remove(Struct, frozen=True):
+    job: JobKey
+
+
+class Grant(Struct, frozen=True):
+    """A new token for a subject, in place of its old one."""
+
+    subject: str
+    digest: str
+
+
+class Enrol(Struct, frozen=True):
+    """An agent that holds the join token asks for its credential to be accepted."""
+
+    machine: str
+    digest: str
+
+
+class Connected(Struct, frozen=True):
+    spec: MachineSpec
+    reports: list[Report] = []
+
+
+class Heard(Struct, frozen=True):
+    """Any word from a machine, with or without news."""
+
+    machine: str
+    reports: list[Report] = []
+
+
+class Disconnected(Struct, frozen=True):
+    machine: str
+
+
+class Tick(Struct, frozen=True):
+    """Time has passed. Expected about once a second."""
+
+
+Event = Submit | Scale | Stop | Remove | Grant | Enrol | Connected | Heard | Disconnected | Tick
+
+
+class RefusedError(Exception):
+    """A request that was not carried out, not even in part. The message says what to do."""
+
+
+class NotFoundError(RefusedError):
+    pass

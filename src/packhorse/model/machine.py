@@ -1,0 +1,72 @@
+"""Machines: what an agent offers, and the cell's record of it."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+MAX_GPUS = 64
+MAX_LABELS = 100
+
+# Checked when a spec is decoded, so no agent can put a number in the columns that they cannot hold.
+_Amount = Annotated[int, Meta(ge=0, le=2**56)]
+_Port = Annotated[int, Meta(ge=1, le=65_535)]
+_Text = Annotated[str, Meta(max_length=253)]
+
+
+class Driver(StrEnum):
+    PROCESS = "process"
+    CONTAINER = "container"
+
+
+class MachineState(StrEnum):
+    READY = "ready"
+    UNREACHABLE = "unreachable"  # takes no new tasks; those it has are presumed to run
+    LOST = "lost"  # its tasks are placed elsewhere
+
+
+class MachineSpec(Struct, frozen=True, kw_only=True):
+    """A machine as its agent describes it. Amounts are what tasks may use."""
+
+    name: _Text
+    cpu_milli: _Amount
+    memory_bytes: _Amount
+    disk_bytes: _Amount = 0
+    network_bps: _Amount = 0
+    gpus: Annotated[int, Meta(ge=0, le=MAX_GPUS)] = 0
+    gpu_model: _Text = ""
+    gpu_memory_bytes: _Amount = 0  # of each device; 0 if unknown
+    first_port: _Port = 20_000  # the range that dynamic ports come from
+    last_port: _Port = 31_999
+    region: _Text = ""
+    zone: _Text = ""
+    rack: _Text = ""
+    arch: _Text = ""
+    os: _Text = ""
+    labels: Annotated[dict[_Text, _Text], Meta(max_length=MAX_LABELS)] = field(default_factory=dict)
+    address: _Text = ""
+    drivers: tuple[Driver, ...] = (Driver.PROCESS,)
+    limits_enforced: bool = True
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def port_range(self) -> range:
+        return range(self.first_port, self.last_port + 1)
+
+    def attributes(self) -> dict[str, str]:
+        """Everything a rule can ask about. What is empty is absent."""
+        built_in = {key: getattr(self, name) for key, name in BUILT_IN_ATTRIBUTES.items()}
+        return self.labels | {key: value for key, value in built_in.items() if value}
+
+
+BUILT_IN_ATTRIBUTES = {"machine": "name"} | {key: key for key in ("region", "zone", "rack", "arch", "os", "gpu_model")}
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    spec: MachineSpec
+    number: int  # in order of joining: its row in the columns, and the index of its system tasks
+    state: MachineState = MachineState.READY
+
+    @property
+    def name(self) -> str:
+        return self.spec.name

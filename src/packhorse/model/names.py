@@ -1,0 +1,43 @@
+"""What may serve as a name. Names end up in paths, URLs and DNS, so they are kept plain."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class NameRule(NamedTuple):
+    pattern: str
+    wording: str
+
+    def allows(self, text: str) -> bool:
+        return re.fullmatch(self.pattern, text) is not None
+
+    def check(self, text: str) -> str:
+        """Return `text`, or raise ValueError with the rule and the nearest name that keeps it."""
+        if self.allows(text):
+            return text
+        mended = (re.sub(r"[^a-z0-9]+", joint, text.lower()).strip(joint) for joint in "-_")
+        offer = next((f"; did you mean `{name}`?" for name in mended if self.allows(name)), "")
+        raise ValueError(f"{text[:70]!r} is not a valid name: use {self.wording}{offer}")
+
+
+JOB_NAME = NameRule(
+    r"[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?",
+    "up to 63 lower-case letters, digits, - and _, with a letter or digit at each end",
+)
+MACHINE_NAME = NameRule(
+    r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}", "letters, digits, ., - and _, starting with a letter or digit"
+)
+LABEL_NAME = NameRule(
+    r"[A-Za-z0-9][A-Za-z0-9./_-]{0,252}", "letters, digits, ., /, - and _, starting with a letter or digit"
+)
+PORT_NAME = NameRule(r"[A-Za-z][A-Za-z0-9_-]{0,31}", "up to 32 letters, digits, - and _, starting with a letter")
+VARIABLE_NAME = NameRule(r"[A-Za-z_][A-Za-z0-9_.-]{0,254}", "letters, digits and _, not starting with a digit")
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A question that offers the closest choice, or nothing if none is close."""
+    spelled = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:100].lower(), spelled, n=1, cutoff=0.7)
+    return f"did you mean `{spelled[close[0]]}`?" if close else ""

@@ -1,0 +1,56 @@
+"""What the master tells a machine to run, and what the machine reports back."""
+
+from msgspec import Struct
+
+from packhorse.model.attempt import Progress
+from packhorse.model.job import JobKey, Kind, Limits, Resources
+
+
+class Template(Struct, frozen=True, kw_only=True):
+    """The part of a job version that an agent needs."""
+
+    job: JobKey
+    version: int
+    kind: Kind
+    replicas: int
+    image: str | None
+    command: tuple[str, ...] | str
+    env: dict[str, str]
+    resources: Resources
+    limits: Limits
+    port_names: tuple[str, ...]
+    retries: int | None
+    max_runtime_s: float | None
+    stop_grace_s: float
+
+
+class Slot(Struct, frozen=True, gc=False):
+    """The part of an assignment that an agent needs."""
+
+    id: int
+    task: int
+    gpus: tuple[int, ...]
+    ports: tuple[int, ...]
+    attempt: int  # the number to start from
+    failures: int  # retries already spent
+
+
+class Order(Struct, frozen=True):
+    template: Template
+    slots: list[Slot]
+
+
+class Desired(Struct, tag="desired"):
+    """A machine's assignments. When `whole`, whatever is not named here is to be stopped."""
+
+    whole: bool
+    epoch: int
+    revision: int
+    run: list[Order] = []
+    stop: list[int] = []
+    forget: list[int] = []  # their end is on record, so the agent need not report it again
+
+
+class Report(Struct, frozen=True, gc=False):
+    id: int
+    progress: Progress

@@ -1,0 +1,27 @@
+"""Plans: what a scheduler proposes. Only the verifier turns one into assignments."""
+
+from msgspec import Struct
+
+from packhorse.model.decision import Funnel, Ranked
+from packhorse.model.job import JobKey
+
+
+class Placement(Struct, frozen=True, gc=False):
+    task: int
+    machine: str
+    gpus: tuple[int, ...] = ()
+    ports: tuple[int, ...] = ()
+    feasible_count: int = 0
+    ranking: tuple[Ranked, ...] = ()  # the winner, then the runners-up
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """Placements for waiting tasks of one job."""
+
+    job: JobKey
+    version: int
+    scheduler: str
+    policy: str
+    placements: list[Placement]
+    part_names: tuple[str, ...] = ()  # of the scores in each placement's ranking
+    funnel: Funnel | None = None  # how the machines were narrowed down, before the first placement

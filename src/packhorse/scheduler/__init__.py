@@ -1,0 +1,1 @@
+"""Private. Cell in, plan out: filter, score, pick. Pure."""

@@ -1,0 +1,94 @@
+"""Picking: hands out the tasks of one class among machines that were filtered and scored once."""
+
+import numpy as np
+
+from packhorse.cell.columns import Ints, Rows
+from packhorse.cell.fit import Machines
+from packhorse.model.decision import Ranked
+from packhorse.model.plan import Placement
+from packhorse.scheduler.devices import choose_devices
+from packhorse.scheduler.policy import Policy, Scores, Task
+from packhorse.scheduler.ports import choose_ports
+
+_RANKED = 3  # the winner and two runners-up go on record
+
+
+class Picker:
+    """Works on its own copy of the machines. A position is an index into that copy, not a row of the cell."""
+
+    def __init__(self, task: Task, policy: Policy, machines: Machines, room: Ints, scores: Scores) -> None:
+        self._task, self._policy, self._machines, self._room = task, policy, machines, room
+        self._parts, self._device = scores
+        self._total = self._parts.sum(axis=1)
+        if not np.isfinite(self._total).all():
+            raise ValueError("the policy gave a score that is not finite")
+        self._amounts = np.array(task.need.amounts)
+        self._open: Rows = np.arange(len(machines))  # positions with room left
+        self._ports: dict[int, set[int]] = {}
+        self._turn = task.cell.counters.assignment
+        self._stale: int | None = None  # rescored only if another task follows
+
+    def pick(self, index: int) -> Placement | None:
+        """Place task `index` on the best machine, if any has room."""
+        if not len(self._open):
+            return None
+        self._rescore()
+        best = self._best(self._open)
+        return self.place(index, best[0], best[1:])
+
+    def place(self, index: int, position: int, runners_up: list[int]) -> Placement:
+        self._turn += 1
+        records, rows = self._task.cell.columns.machines, self._machines.rows
+        ranking = tuple([Ranked(records[rows[at]].name, self._parts[at].tolist()) for at in (position, *runners_up)])
+        gpus, ports = self._take_devices(position), self._take_ports(position)
+        placement = Placement(index, ranking[0].machine, gpus, ports, len(self._open), ranking)
+        self._machines.free[position] -= self._amounts
+        self._machines.last_assignment[position] = self._turn
+        self._room[position] -= 1
+        if self._room[position]:
+            self._stale = position
+        else:
+            self._open = self._open[self._open != position]
+        return placement
+
+    def _best(self, contenders: Rows) -> list[int]:
+        costs, best = self._total.take(contenders), []
+        for _ in range(min(_RANKED, len(contenders))):
+            at = costs.argmin()
+            costs[at] = np.inf
+            best.append(int(contenders[at]))
+        return best
+
+    def _rescore(self) -> None:
+        if (position := self._stale) is not None:
+            parts, device = self._policy.score(self._machines[position : position + 1], self._task)
+            self._parts[position] = parts[0]
+            self._total[position] = sum(parts[0].tolist())
+            if self._device is not None and device is not None:
+                self._device[position] = device[0]
+            self._stale = None
+
+    def _take_devices(self, position: int) -> tuple[int, ...]:
+        need = self._task.need
+        if not need.devices:
+            return ()
+        free, share = self._machines.gpu_free[position], int(self._machines.share[position])
+        if self._device is not None and need.devices == 1:
+            chosen: tuple[int, ...] = (int(self._device[position]),)
+        else:
+            chosen = choose_devices(free.tolist(), need, share)
+        for device in chosen:
+            free[device] -= share
+        return chosen
+
+    def _take_ports(self, position: int) -> tuple[int, ...]:
+        spec, cell = self._task.spec, self._task.cell
+        if not spec.ports:
+            return ()
+        row = self._machines.rows[position]
+        if position not in self._ports:
+            self._ports[position] = set(cell.columns.ports_taken[row])
+        taken, port_range = self._ports[position], cell.columns.machines[row].spec.port_range
+        chosen = choose_ports(spec, port_range, taken, cell.counters.salt + self._turn)
+        taken.update(chosen)
+        return chosen

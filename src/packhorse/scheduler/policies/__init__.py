@@ -1,0 +1,1 @@
+"""The built-in placement policies, one to a module. `packhorse.plugins` names them."""

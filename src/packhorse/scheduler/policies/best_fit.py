@@ -1,0 +1,32 @@
+"""Best fit: the machine with the least left over, each resource measured against the largest machine's."""
+
+import numpy as np
+
+from packhorse.cell.fit import Machines
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
+from packhorse.scheduler.policy import Floats, Scores, Task
+
+
+class BestFit:
+    version = 1
+    parts = ("cpu", "memory", "disk", "network", "gpu")
+
+    def score(self, machines: Machines, task: Task) -> Scores:
+        # Columns line up with Dimension, and GPUs take the place of ports.
+        left = (machines.free - task.need.amounts).astype(np.float64)
+        left[:, Dimension.PORTS] = machines.gpu_free.sum(axis=1) - machines.share * task.need.devices
+        return Scores(left * _weights(task))
+
+
+def _weights(task: Task) -> Floats:
+    columns, amounts = task.cell.columns, task.need.amounts
+    # Disk and bandwidth that the task does not ask for say nothing about how well it fits.
+    counted = (True, True, amounts[Dimension.DISK] > 0, amounts[Dimension.NETWORK] > 0, True)
+
+    def compute() -> Floats:
+        largest = columns.capacity.max(axis=0)
+        largest[Dimension.PORTS] = columns.gpus.max() * WHOLE_DEVICE
+        weights: Floats = np.array(counted) / np.maximum(largest, 1)
+        return weights
+
+    return columns.derived(("best-fit", counted), compute)

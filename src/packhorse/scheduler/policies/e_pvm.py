@@ -1,0 +1,28 @@
+"""E-PVM (Amir et al., 2000): the least marginal cost, where a resource's price is exponential in its load.
+
+The base of the price is the number of machines, as in the paper. It levels load, and leaves every machine
+headroom at the cost of fragments.
+"""
+
+import numpy as np
+
+from packhorse.cell.fit import Machines
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
+from packhorse.scheduler.policy import Scores, Task
+
+
+class EPvm:
+    version = 1
+    parts = ("cpu", "memory", "disk", "network", "gpu")
+
+    def score(self, machines: Machines, task: Task) -> Scores:
+        # Columns line up with Dimension, and GPUs take the place of ports.
+        capacity, free = machines.capacity.copy(), machines.free.copy()
+        capacity[:, Dimension.PORTS] = machines.gpus * WHOLE_DEVICE
+        free[:, Dimension.PORTS] = machines.gpu_free.sum(axis=1)
+        added = np.tile(task.need.amounts, (len(machines), 1))
+        added[:, Dimension.PORTS] = machines.share * task.need.devices
+
+        base, size = float(max(len(task.cell.columns), 2)), np.maximum(capacity, 1)
+        load = np.minimum((capacity - free) / size, 1.0)
+        return Scores(base ** (load + added / size) - base**load)

@@ -1,0 +1,39 @@
+"""The contract between the engine and a placement policy."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Ints
+from packhorse.cell.fit import Machines
+from packhorse.cell.need import Need
+from packhorse.model.job import JobSpec
+
+Floats = NDArray[np.float64]
+
+
+class Task(NamedTuple):
+    """The task to be placed. `cell` is for reading only, and does not show the plan being made."""
+
+    spec: JobSpec
+    need: Need
+    cell: Cell
+
+
+class Scores(NamedTuple):
+    parts: Floats  # (machines, parts): finite costs. The machine with the lowest sum wins.
+    device: Ints | None = None  # for part of a GPU, the device to use; None takes the fullest that fits
+
+
+class Policy(Protocol):
+    version: int  # recorded with each decision; raise it when the scores change
+    parts: tuple[str, ...]  # names for the columns of `Scores.parts`, which `why` shows
+
+    def score(self, machines: Machines, task: Task) -> Scores:
+        """The cost of putting one such task on each machine. It fits on all of them.
+
+        A machine's score must not depend on which others are passed with it: after a placement, the engine
+        asks again about that one machine alone.
+        """

@@ -1,0 +1,110 @@
+"""The order in which jobs are tried, and the parking of those that cannot be placed.
+
+Jobs of one equivalence class share a lane. When the first finds no room, none of them will, so the whole
+lane is parked and costs nothing until a change could help it.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable
+from heapq import heappop, heappush
+
+import numpy as np
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.fit import Machines
+from packhorse.cell.job_state import JobState
+from packhorse.model.job import JobKey, Kind
+from packhorse.scheduler.filters import equivalence_class, narrow
+
+_Entry = tuple[tuple[int, ...], JobKey]
+
+
+def _rank(job: JobState) -> tuple[int, ...]:
+    """System jobs go first, or other work would fill a new machine before they land."""
+    return job.spec.kind is not Kind.SYSTEM, job.job.arrival
+
+
+class _Lane:
+    __slots__ = ("cause", "entries", "key", "untold")
+
+    def __init__(self, key: Hashable) -> None:
+        self.key = key
+        self.entries: list[_Entry] = []  # sorted
+        self.cause: str | None = None  # why it was last parked
+        self.untold: dict[JobKey, None] = {}  # jobs that have come or changed since
+
+
+class Queue:
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+        self._lanes: dict[Hashable, _Lane] = {}
+        self._parked: dict[Hashable, _Lane] = {}
+        self._jobs: dict[JobKey, tuple[_Entry, _Lane]] = {}
+        self._heads: list[_Entry] = []  # a heap with the first of each awake lane, among outdated entries
+
+    def add(self, job: JobState) -> None:
+        """Have the job tried, or tried again."""
+        self._join(job, equivalence_class(job))
+
+    def set_aside(self, job: JobState) -> None:
+        """Park a job that the scheduler failed on in a lane of its own, where it holds up no other."""
+        self._join(job, job.key)
+        self.park(job.key, "")
+
+    def _join(self, job: JobState, key: Hashable) -> None:
+        self.remove(job.key)
+        entry = _rank(job), job.key
+        lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(key))
+        insort(lane.entries, entry)
+        lane.untold[job.key] = None
+        self._jobs[job.key] = entry, lane
+        self._wake(lane)
+
+    def remove(self, key: JobKey) -> None:
+        if key not in self._jobs:
+            return
+        entry, lane = self._jobs.pop(key)
+        del lane.entries[bisect_left(lane.entries, entry)]
+        lane.untold.pop(key, None)
+        if not lane.entries:
+            del self._lanes[lane.key]
+            self._parked.pop(lane.key, None)
+        elif lane.key not in self._parked:
+            self._wake(lane)
+
+    def first(self) -> JobState | None:
+        while self._heads:
+            entry = self._heads[0]
+            _, lane = self._jobs.get(entry[1], (None, None))
+            if lane and lane.entries[0] == entry and lane.key not in self._parked:
+                return self._cell.jobs[entry[1]]
+            heappop(self._heads)
+        return None
+
+    def park(self, key: JobKey, cause: str) -> list[JobState]:
+        """Park the job's lane, and return the jobs in it to which `cause` may be news."""
+        lane = self._jobs[key][1]
+        news = {key: None} | lane.untold if cause == lane.cause else [each for _, each in lane.entries]
+        lane.cause, lane.untold = cause, {}
+        self._parked[lane.key] = lane
+        return [self._cell.jobs[each] for each in news]
+
+    def wake_all(self) -> None:
+        for lane in list(self._parked.values()):
+            self._wake(lane)
+
+    def wake_for(self, freed_rows: list[int]) -> None:
+        """Wake the lanes whose task now fits on one of these machines."""
+        if not self._parked:
+            return
+        cell, rows = self._cell, np.array(freed_rows, np.intp)
+        most_free = cell.columns.free.take(rows, 0).max(axis=0).clip(0).tolist()
+        for lane in list(self._parked.values()):
+            job = cell.jobs[lane.entries[0][1]]
+            worth_a_look = all(map(int.__le__, job.need.amounts, most_free))
+            if worth_a_look and narrow(cell, job, Machines.of(cell.columns, rows, job.need))[0].any():
+                self._wake(lane)
+
+    def _wake(self, lane: _Lane) -> None:
+        self._parked.pop(lane.key, None)
+        heappush(self._heads, lane.entries[0])

@@ -1,0 +1,67 @@
+"""Puts funnels into words. Nothing here runs until somebody asks."""
+
+from collections.abc import Callable
+
+from packhorse.cell.need import WHOLE_DEVICE
+from packhorse.model.decision import Funnel, Refusal
+from packhorse.model.quantities import format_bandwidth, format_size, format_thousandths, round_size_down
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _cores(milli: int) -> str:
+    return f"{format_thousandths(milli)} core{'' if milli == 1000 else 's'}"
+
+
+def _devices(millionths: int) -> str:
+    return format_thousandths(millionths * 1000 // WHOLE_DEVICE)
+
+
+_AMOUNTS: dict[str, tuple[str, Callable[[int], str]]] = {
+    "cpu": ("CPU", _cores),
+    "memory": ("memory", format_size),
+    "disk": ("disk", format_size),
+    "network": ("network bandwidth", format_bandwidth),
+    "gpu": ("GPU", _devices),
+    "gpu_memory": ("GPU memory on one device", format_size),
+    "ports": ("free ports", str),
+}
+_RULES = {
+    "ready": "not ready",
+    "driver": "no {} driver",
+    "gpu_model": "wrong GPU model (needs {})",
+    "host_port": "port {} is taken",
+}
+
+
+def refusal_text(refusal: Refusal) -> str:
+    if refusal.needs is None:
+        return _RULES.get(refusal.filter, f"refused by {refusal.filter} {{}}").format(refusal.detail).strip()
+    noun, spell = _AMOUNTS.get(refusal.filter, (refusal.detail, str))
+    facts = f"needs {spell(refusal.needs)}"
+    if refusal.most:
+        most = round_size_down(refusal.most) if spell is format_size else refusal.most
+        facts += f"; the most free is {spell(most)}, on {refusal.on}"
+    elif refusal.most == 0:
+        facts += "; none is free"
+    return f"not enough {noun} ({facts})"
+
+
+def headline(funnel: Funnel) -> str:
+    if funnel.error:
+        return f"the scheduler failed on this job: {funnel.error}"
+    if not funnel.machines:
+        return "the cell has no machines yet"
+    if sum(refusal.removed for refusal in funnel.refusals) < funnel.examined:
+        return "it is waiting for its turn"
+    if funnel.examined == 1:
+        return "its machine does not fit" if funnel.machines > 1 else "the only machine does not fit"
+    return f"none of {funnel.examined:,} machines fits"
+
+
+def funnel_text(funnel: Funnel) -> str:
+    """The whole funnel on one line."""
+    refusals = "; ".join(f"{refusal.removed:,} {refusal_text(refusal)}" for refusal in funnel.refusals)
+    return f"{headline(funnel)}: {refusals}" if refusals else headline(funnel)

@@ -1,0 +1,1 @@
+"""Private. The production control code, run without real machines."""

@@ -1,0 +1,85 @@
+"""Packing experiments: tasks arrive one by one, never leave, and are dropped if they fit nowhere."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
+from packhorse.control.controller import Controller
+from packhorse.model import event as events
+from packhorse.model.change import Counters, Snapshot
+from packhorse.model.decision import Decision
+from packhorse.model.job import JobSpec, Kind, Resources
+from packhorse.model.machine import MachineSpec
+from packhorse.model.settings import Settings
+from packhorse.scheduler.policy import Policy
+
+_NOW = events.Now(0.0, 0.0)
+
+
+class Spot(NamedTuple):
+    machine: str
+    gpus: tuple[int, ...]
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    policy: str
+    tasks: int
+    placed: int
+    dropped: int
+    machines: int
+    machines_used: int
+    allocated_percent: dict[str, float]  # for each resource that the cell has
+
+
+class SchedulerFailedError(Exception):
+    pass
+
+
+class Packing:
+    """Each task is a job of its own, and goes through admission, the queue and the verifier like any other."""
+
+    def __init__(
+        self, machines: Iterable[MachineSpec], settings: Settings, policies: Mapping[str, Policy], seed: int
+    ) -> None:
+        self._controller = Controller(Snapshot(counters=Counters(salt=seed)), settings, policies, _NOW)
+        self._arrived = 0
+        for machine in machines:
+            self._controller.handle(events.Connected(machine), _NOW)
+        self._controller.step(_NOW)
+
+    def place(self, resources: Resources) -> Spot | None:
+        controller = self._controller
+        self._arrived += 1
+        spec = JobSpec(name=f"task-{self._arrived}", kind=Kind.BATCH, retries=0, resources=resources)
+        controller.handle(events.Submit([spec]), _NOW)
+        changes = controller.step(_NOW).batch.changes
+        for assignment in controller.cell.jobs[spec.key].live():
+            return Spot(assignment.machine, assignment.gpus)
+        for change in changes:
+            if isinstance(change, Decision) and change.grounds.funnel and change.grounds.funnel.error:
+                raise SchedulerFailedError(change.grounds.funnel.error)
+        controller.handle(events.Stop(spec.key), _NOW)
+        controller.handle(events.Remove(spec.key), _NOW)
+        return None
+
+    def summary(self) -> Summary:
+        cell = self._controller.cell
+        capacity, free = (
+            cell.columns.capacity.sum(axis=0, dtype=float),
+            cell.columns.free.sum(axis=0, dtype=float),
+        )
+        totals = {each.name.lower(): (capacity[each], free[each]) for each in (Dimension.CPU, Dimension.MEMORY)}
+        totals["gpu"] = cell.columns.gpus.sum() * WHOLE_DEVICE, cell.columns.gpu_free.sum()
+        return Summary(
+            policy=self._controller.settings.policy,
+            tasks=self._arrived,
+            placed=len(cell.jobs),
+            dropped=self._arrived - len(cell.jobs),
+            machines=len(cell.machines),
+            machines_used=sum(map(bool, cell.residents.values())),
+            allocated_percent={
+                name: round(float(100 * (whole - left) / whole), 2) for name, (whole, left) in totals.items() if whole
+            },
+        )

@@ -1,0 +1,1 @@
+"""Private. The cell on disk. All SQL is here."""

@@ -1,0 +1,73 @@
+"""Decisions to and from rows, and the queries over them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from packhorse.model.decision import Decision, Grounds, Outcome
+from packhorse.model.job import Job, JobKey
+from packhorse.store.schema import decisions
+
+_encode = msgspec.json.Encoder().encode
+_grounds = msgspec.json.Decoder(Grounds)
+
+
+def to_row(decision: Decision) -> tuple[object, ...]:
+    seq, identity, at, revision, job, version, task, outcome, cause, grounds, *rest = msgspec.structs.astuple(decision)
+    return (
+        seq,
+        identity,
+        at,
+        revision,
+        *job,
+        version,
+        task,
+        str(outcome),
+        str(cause),
+        _encode(grounds).decode(),
+        *rest,
+    )
+
+
+def _from_row(row: Sequence[Any]) -> Decision:
+    seq, identity, at, revision, namespace, job, version, task, outcome, cause, grounds, *rest = row
+    key = JobKey(namespace, job)
+    return Decision(
+        seq,
+        identity,
+        at,
+        revision,
+        key,
+        version,
+        task,
+        Outcome(outcome),
+        cause,
+        _grounds.decode(grounds),
+        *rest,
+    )
+
+
+def _about(job: Job) -> ColumnElement[bool]:
+    columns = decisions.c
+    return (
+        (columns.namespace == job.key.namespace)
+        & (columns.job == job.key.name)
+        & (columns.revision >= job.created_revision)
+    )
+
+
+def latest_of_task(connection: Connection, job: Job, task: int, limit: int) -> list[Decision]:
+    """Oldest first."""
+    query = select(decisions).where(_about(job), decisions.c.task == task).order_by(decisions.c.seq.desc()).limit(limit)
+    return [_from_row(row) for row in connection.execute(query)][::-1]
+
+
+def pending_causes(connection: Connection, job: Job) -> dict[int, str]:
+    """For each task whose last decision left it pending, the cause."""
+    last = select(func.max(decisions.c.seq)).where(_about(job)).group_by(decisions.c.task)
+    query = select(decisions.c.task, decisions.c.cause).where(
+        decisions.c.seq.in_(last), decisions.c.outcome == Outcome.PENDING.value
+    )
+    return {row.task: row.cause for row in connection.execute(query)}

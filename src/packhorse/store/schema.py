@@ -1,0 +1,76 @@
+"""The tables as they are now. `migrations` builds them, and a test holds the two together.
+
+A state table has its key in columns and the record as JSON, since the master reads it only once, whole.
+Decisions are there to be queried, so they have real columns.
+"""
+
+from sqlalchemy import BigInteger, CheckConstraint, Column, Double, Index, Integer, MetaData, Table, Text
+
+metadata = MetaData()
+
+# SQLite stores rows in key order only for a key that is declared exactly INTEGER, which there has 64 bits.
+Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+cell = Table(
+    "cell",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("epoch", BigInteger, nullable=False),
+    Column("counters", Text, nullable=False),
+)
+credentials = Table(
+    "credentials",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("record", Text, nullable=False),
+)
+machines = Table(
+    "machines",
+    metadata,
+    Column("number", Serial, primary_key=True, autoincrement=False),
+    Column("record", Text, nullable=False),
+)
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("record", Text, nullable=False),
+)
+job_versions = Table(
+    "job_versions",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("spec", Text, nullable=False),
+)
+assignments = Table(
+    "assignments",
+    metadata,
+    Column("id", Serial, primary_key=True, autoincrement=False),
+    Column("record", Text, nullable=False),
+)
+decisions = Table(
+    "placement_decisions",
+    metadata,
+    Column("seq", Serial, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("namespace", Text, nullable=False),
+    Column("job", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("task", Integer, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("grounds", Text, nullable=False),
+    Column("assignment", BigInteger),
+    Column("machine", Text),
+    Column("scheduler", Text),
+    Column("policy", Text),
+    Column("feasible_count", Integer),
+    Column("score", Double),
+    CheckConstraint("(machine IS NOT NULL) = (outcome IN ('placed', 'migrated'))", name="machine_when_placed"),
+    Index("decisions_by_task", "namespace", "job", "task", "seq"),
+)

@@ -1,0 +1,146 @@
+"""Loads a cell, and commits its changes."""
+
+import secrets
+from collections import Counter, defaultdict
+from itertools import groupby
+from typing import TypeVar
+
+import msgspec
+from sqlalchemy import Connection, Engine, Table, delete, select, update
+
+from packhorse.model.attempt import Assignment
+from packhorse.model.change import (
+    AssignmentDropped,
+    Batch,
+    Change,
+    Counters,
+    Credential,
+    JobRemoved,
+    Snapshot,
+)
+from packhorse.model.decision import Decision
+from packhorse.model.job import Job, JobKey, JobSpec, Kind
+from packhorse.model.machine import Machine
+from packhorse.store import history, schema
+from packhorse.store.bulk import Row, write_rows
+from packhorse.store.database import StoreError, transaction
+
+_T = TypeVar("_T")
+_encode = msgspec.json.Encoder().encode
+_DELETE_AT_ONCE = 500
+
+
+class Store:
+    """Its methods block. Only one thread may write, and any may read."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def take_over(self) -> Snapshot:
+        """Raise the epoch, which shuts out every earlier writer, and read the cell."""
+        with transaction(self._engine) as connection:
+            stored = connection.scalar(select(schema.cell.c.counters))
+            counters = msgspec.json.decode(stored, type=Counters) if stored else Counters(salt=secrets.randbits(32))
+            counters.epoch += 1
+            write_rows(connection, schema.cell, [(1, counters.epoch, _json(counters))], replace=True)
+            snapshot = Snapshot(
+                counters=counters,
+                credentials=_records(connection, schema.credentials, Credential),
+                machines=_records(connection, schema.machines, Machine),
+                jobs=_records(connection, schema.jobs, Job),
+                assignments=_records(connection, schema.assignments, Assignment),
+            )
+            _add_earlier_specs(connection, snapshot)
+            _add_pending_causes(connection, snapshot)
+            return snapshot
+
+    def commit(self, batch: Batch) -> None:
+        with transaction(self._engine) as connection:
+            ours = update(schema.cell).where(schema.cell.c.epoch == batch.counters.epoch)
+            if not connection.execute(ours.values(counters=_json(batch.counters))).rowcount:
+                raise StoreError("another master has taken over the cell")
+            # A name can be removed and used again in one batch, so removals keep their place in the order.
+            for removing, changes in groupby(batch.changes, key=lambda change: type(change) is JobRemoved):
+                (_remove_jobs if removing else _put)(connection, list(changes))
+
+    def decisions(self, job: Job, tasks: list[int], limit: int) -> dict[int, list[Decision]]:
+        """The latest `limit` decisions about each of these tasks, oldest first."""
+        with transaction(self._engine) as connection:
+            return {task: history.latest_of_task(connection, job, task, limit) for task in tasks}
+
+
+def _json(value: object) -> str:
+    return _encode(value).decode()
+
+
+def _records(connection: Connection, table: Table, kind: type[_T]) -> list[_T]:
+    decode = msgspec.json.Decoder(kind).decode
+    return [decode(record) for record in connection.scalars(select(table.c.record).order_by(*table.primary_key))]
+
+
+def _add_earlier_specs(connection: Connection, snapshot: Snapshot) -> None:
+    in_use = {(each.job, each.version) for each in snapshot.assignments}
+    versions = schema.job_versions.c
+    for key, version in sorted(in_use - {(job.key, job.version) for job in snapshot.jobs}):
+        query = select(versions.spec).where(
+            versions.namespace == key.namespace, versions.name == key.name, versions.version == version
+        )
+        spec = msgspec.json.decode(connection.execute(query).scalar_one(), type=JobSpec)
+        snapshot.earlier_specs.setdefault(key, {})[version] = spec
+
+
+def _add_pending_causes(connection: Connection, snapshot: Snapshot) -> None:
+    """So that a new master does not record again what is already on record."""
+    settled = Counter((each.job, each.version) for each in snapshot.assignments if each.active or each.result)
+    for job in snapshot.jobs:
+        may_wait = job.spec.kind is not Kind.BATCH or settled[job.key, job.version] < job.spec.replicas
+        if may_wait and not job.stopped and (causes := history.pending_causes(connection, job)):
+            snapshot.pending_causes[job.key] = causes
+
+
+def _put(connection: Connection, changes: list[Change]) -> None:
+    rows: defaultdict[Table, dict[object, Row]] = defaultdict(dict)  # by key, so the last write wins
+    assignments: dict[int, Assignment] = {}
+    decisions: list[Row] = []
+    dropped: list[int] = []
+    for change in changes:
+        match change:
+            case Assignment():
+                assignments[change.id] = change
+            case Decision():
+                decisions.append(history.to_row(change))
+            case AssignmentDropped():
+                dropped.append(change.id)
+            case Job():
+                rows[schema.jobs][change.key] = *change.key, _json(change)
+                rows[schema.job_versions][change.key, change.version] = (
+                    *change.key,
+                    change.version,
+                    _json(change.spec),
+                )
+            case Machine():
+                rows[schema.machines][change.number] = change.number, _json(change)
+            case Credential():
+                rows[schema.credentials][change.subject] = change.subject, _json(change)
+    for table, keyed in rows.items():
+        write_rows(connection, table, list(keyed.values()), replace=True)
+    write_rows(
+        connection,
+        schema.assignments,
+        [(key, _json(each)) for key, each in assignments.items()],
+        replace=True,
+    )
+    write_rows(connection, schema.decisions, decisions, replace=False)
+    for start in range(0, len(dropped), _DELETE_AT_ONCE):
+        some = dropped[start : start + _DELETE_AT_ONCE]
+        connection.execute(delete(schema.assignments).where(schema.assignments.c.id.in_(some)))
+
+
+def _remove_jobs(connection: Connection, changes: list[Change]) -> None:
+    keys: list[JobKey] = [change.job for change in changes if isinstance(change, JobRemoved)]
+    for key in keys:
+        for table in (schema.jobs, schema.job_versions):
+            connection.execute(delete(table).where(table.c.namespace == key.namespace, table.c.name == key.name))

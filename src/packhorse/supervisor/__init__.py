@@ -1,0 +1,1 @@
+"""Private. The agent's decisions: assignments and observations in, actions out. Pure."""

@@ -1,0 +1,66 @@
+"""An assignment as the agent keeps it, what drivers observe about it, and what they are asked to do."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from packhorse.model.attempt import Progress
+from packhorse.model.order import Slot, Template
+
+
+class Duty(Struct, kw_only=True):
+    """Saved on every change. Times are on the monotonic clock, which outlives the agent but not a reboot."""
+
+    template: Template
+    slot: Slot
+    progress: Progress
+    launched: bool = False  # the driver has the current attempt
+    dismissed: bool = False  # the master wants no more of it
+    overran: bool = False  # it is being stopped for passing max_runtime
+    start_at_s: float = 0.0
+    started_s: float | None = None
+    kill_at_s: float | None = None
+
+    @property
+    def id(self) -> int:
+        return self.slot.id
+
+
+class Started(Struct, frozen=True):
+    id: int
+    attempt: int
+    pid: int | None
+
+
+class Exited(Struct, frozen=True):
+    """The attempt and everything it spawned are gone. `code` is None if nobody saw how it ended."""
+
+    id: int
+    attempt: int
+    code: int | None
+    out_of_memory: bool = False
+    detail: str = ""
+
+
+Observation = Started | Exited
+
+
+class Verb(Enum):
+    START = auto()  # or find again: a driver never starts one attempt twice
+    TERMINATE = auto()
+    KILL = auto()
+    CLEAN_UP = auto()  # the assignment is over; only its log is still wanted
+    FORGET = auto()
+
+
+class Action(NamedTuple):
+    verb: Verb
+    duty: Duty
+
+
+class Orders(Struct, frozen=True):
+    """The caller saves `changed` first, then carries out `actions`, then reports."""
+
+    changed: list[Duty]
+    actions: list[Action]

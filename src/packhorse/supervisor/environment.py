@@ -1,0 +1,53 @@
+"""The variables and arguments that an attempt starts with."""
+
+import re
+from collections.abc import Mapping
+
+from packhorse.model.job import port_variable
+from packhorse.supervisor.duty import Duty
+
+_REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
+
+
+def variables(duty: Duty, machine: str, base: Mapping[str, str]) -> dict[str, str]:
+    """The driver's `base`, then the job's own, then the facts of the placement, which nothing overrides."""
+    template, slot = duty.template, duty.slot
+    facts = {
+        "PACKHORSE_JOB": template.job.name,
+        "PACKHORSE_NAMESPACE": template.job.namespace,
+        "PACKHORSE_TASK": str(slot.task),
+        "PACKHORSE_REPLICAS": str(template.replicas),
+        "PACKHORSE_ATTEMPT": str(duty.progress.attempt),
+        "PACKHORSE_MACHINE": machine,
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, slot.gpus)),
+        **{port_variable(name): str(port) for name, port in zip(template.port_names, slot.ports, strict=True)},
+    }
+    if slot.gpus:
+        facts["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which the agent counted them
+    return {**base, **{name: _expand(value, facts) for name, value in template.env.items()}, **facts}
+
+
+def arguments(command: tuple[str, ...] | str, environment: Mapping[str, str]) -> list[str]:
+    if isinstance(command, str):
+        return ["/bin/sh", "-c", command]
+    script = _script_position(command)
+    return [word if at == script else _expand(word, environment) for at, word in enumerate(command)]
+
+
+def _script_position(command: tuple[str, ...]) -> int | None:
+    """A shell expands its own script. Doing it here would turn the value of a variable into code."""
+    shell = next((at for at, word in enumerate(command) if word.rpartition("/")[2] in _SHELLS), len(command))
+    flags = (at for at in range(shell + 1, len(command)) if re.fullmatch(r"-[a-z]*c[a-z]*", command[at]))
+    return next((at + 1 for at in flags), None)
+
+
+def _expand(text: str, known: Mapping[str, str]) -> str:
+    """`${NAME}` becomes its value and `$${NAME}` becomes `${NAME}`. An unknown name is left as it is."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[2] not in known:
+            return match[0]
+        return match[0][1:] if match[1] else known[match[2]]
+
+    return _REFERENCE.sub(value, text)

@@ -1,0 +1,44 @@
+"""What an exit means: how the attempt ended, whether another follows, and when."""
+
+from packhorse.model.attempt import End, Exit, Phase, Progress
+from packhorse.model.job import Kind
+from packhorse.model.quantities import format_duration, format_size
+from packhorse.supervisor.duty import Duty, Exited
+
+FIRST_PAUSE_S = 0.5
+LONGEST_PAUSE_S = 60.0
+_STEADY_S = 60.0  # a run this long wipes out the failures before it
+
+
+def pause_s(streak: int) -> float:
+    return float(min(FIRST_PAUSE_S * 2 ** min(streak - 1, 16), LONGEST_PAUSE_S)) if streak else 0.0
+
+
+def after_exit(duty: Duty, exited: Exited, now_s: float) -> Progress:
+    before, template = duty.progress, duty.template
+    last = _exit(duty, exited)
+    complete = last.end is End.SUCCEEDED and template.kind is Kind.BATCH
+    if complete or last.end is End.STOPPED:
+        return Progress(before.attempt, Phase.ENDED, failures=before.failures, last_exit=last)
+    # An attempt that vanished with a reboot is not the task's fault.
+    blamed = last.end is not End.LOST
+    steady = duty.started_s is not None and now_s - duty.started_s >= _STEADY_S
+    failures, streak = before.failures + blamed, (0 if steady else before.streak) + 1
+    if duty.dismissed or (template.retries is not None and failures > template.retries):
+        return Progress(before.attempt, Phase.ENDED, failures=failures, streak=streak, last_exit=last)
+    return Progress(before.attempt + 1, Phase.STARTING, failures=failures, streak=streak, last_exit=last)
+
+
+def _exit(duty: Duty, exited: Exited) -> Exit:
+    attempt, template = duty.progress.attempt, duty.template
+    if duty.overran:
+        limit = format_duration(template.max_runtime_s or 0)
+        return Exit(attempt, End.FAILED, exited.code, f"ran longer than its max_runtime of {limit}")
+    if duty.progress.phase is Phase.STOPPING:
+        return Exit(attempt, End.STOPPED, exited.code)
+    if exited.out_of_memory:
+        limit_bytes = template.limits.memory_bytes
+        detail = f"its limit is {format_size(limit_bytes)}" if limit_bytes else "the machine ran out"
+        return Exit(attempt, End.OOM, exited.code, detail)
+    end = End.LOST if exited.code is None else End.FAILED if exited.code else End.SUCCEEDED
+    return Exit(attempt, end, exited.code, exited.detail)

@@ -1,0 +1,168 @@
+"""Keeps one machine's attempts in line with its assignments, with or without a master."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import structs
+
+from packhorse.model.attempt import End, Phase, Progress
+from packhorse.model.job import Kind
+from packhorse.model.machine import MachineSpec
+from packhorse.model.order import Desired, Report
+from packhorse.supervisor.duty import Action, Duty, Exited, Observation, Orders, Started, Verb
+from packhorse.supervisor.restarts import LONGEST_PAUSE_S, after_exit, pause_s
+from packhorse.supervisor.room import fits_beside
+
+# A service counts as healthy once it has stayed up this long, so one that dies at once never does.
+SETTLING_S = 1.0
+
+_NEVER_ARRIVED = Progress(attempt=0).ended(End.STOPPED)
+
+
+class StaleOrderError(Exception):
+    """The order comes from a deposed master, or from before one that was already obeyed."""
+
+
+class Supervisor:
+    def __init__(
+        self,
+        machine: MachineSpec,
+        saved: Iterable[Duty] = (),
+        fence: tuple[int, int] = (0, 0),
+        now_s: float = 0.0,
+    ) -> None:
+        self.duties = {duty.id: duty for duty in sorted(saved, key=lambda duty: duty.id)}
+        self.fence = fence  # the highest (epoch, revision) obeyed
+        self._machine = machine
+        self._changed: dict[int, Duty] = {}
+        self._unreported: dict[int, Progress] = {}
+        self._actions = [Action(Verb.START, duty) for duty in self.duties.values() if duty.launched]
+        for duty in self.duties.values():  # a reboot sets the clock back
+            duty.start_at_s = min(duty.start_at_s, now_s + LONGEST_PAUSE_S)
+
+    def obey(self, desired: Desired, now_s: float) -> None:
+        if (desired.epoch, desired.revision) < self.fence:
+            raise StaleOrderError(f"it is at {desired.epoch, desired.revision}; this machine has seen {self.fence}")
+        self.fence = desired.epoch, desired.revision
+        for order in desired.run:
+            for slot in order.slots:
+                if slot.id not in self.duties:
+                    progress = Progress(slot.attempt, failures=slot.failures)
+                    self.duties[slot.id] = duty = Duty(template=order.template, slot=slot, progress=progress)
+                    self._changed[slot.id] = duty
+        unwanted = list(desired.stop)
+        if desired.whole:
+            wanted = {slot.id for order in desired.run for slot in order.slots}
+            unwanted += [each for each in self.duties if each not in wanted]
+        for each in unwanted:
+            if each in self.duties:
+                self.dismiss(self.duties[each], now_s)
+            else:
+                self._unreported[each] = _NEVER_ARRIVED
+        for each in desired.forget:
+            if each in self.duties and self.duties[each].progress.phase is Phase.ENDED:
+                self._changed.pop(each, None)
+                self._actions.append(Action(Verb.FORGET, self.duties.pop(each)))
+
+    def dismiss(self, duty: Duty, now_s: float) -> None:
+        if duty.dismissed or duty.progress.phase is Phase.ENDED:
+            return
+        duty.dismissed = True
+        self._changed[duty.id] = duty
+        if not duty.launched:
+            self._advance(duty, duty.progress.ended(End.STOPPED))
+        elif duty.progress.phase is not Phase.STOPPING:
+            self._begin_stopping(duty, now_s)
+
+    def observe(self, seen: Observation, now_s: float) -> None:
+        duty = self.duties.get(seen.id)
+        if duty is None or not duty.launched or duty.progress.attempt != seen.attempt:
+            return
+        match seen:
+            case Started() if duty.progress.phase is Phase.STARTING:
+                duty.started_s = now_s
+                healthy = duty.template.kind is Kind.BATCH
+                self._advance(duty, structs.replace(duty.progress, phase=Phase.RUNNING, pid=seen.pid, healthy=healthy))
+            case Started() if duty.progress.phase is Phase.STOPPING:
+                # It was dismissed while it started, or while the agent was away.
+                self._actions.append(Action(Verb.TERMINATE if duty.kill_at_s is not None else Verb.KILL, duty))
+            case Exited():
+                progress = after_exit(duty, seen, now_s)
+                duty.launched = duty.overran = False
+                duty.started_s = duty.kill_at_s = None
+                duty.start_at_s = now_s + pause_s(progress.streak)
+                self._advance(duty, progress)
+
+    def step(self, now_s: float) -> Orders:
+        """Do what is due, and hand over everything decided since the last step."""
+        launched = [duty for duty in self.duties.values() if duty.launched]
+        for duty in launched:
+            self._mind(duty, now_s)
+        for duty in self._waiting():
+            if duty.start_at_s <= now_s and fits_beside(duty, launched, self._machine):
+                duty.launched = True
+                launched.append(duty)
+                self._changed[duty.id] = duty
+                self._actions.append(Action(Verb.START, duty))
+        orders = Orders(list(self._changed.values()), self._actions)
+        self._changed, self._actions = {}, []
+        return orders
+
+    def next_step_s(self, now_s: float) -> float | None:
+        """When `step` will next have something to do, if nothing else happens first."""
+        times = [duty.start_at_s for duty in self._waiting()]
+        for duty in self.duties.values():
+            times += [each for each in (duty.kill_at_s, _healthy_at_s(duty), _overrun_at_s(duty)) if each is not None]
+        return min((each for each in times if each > now_s), default=None)
+
+    def take_reports(self, *, everything: bool = False) -> list[Report]:
+        if everything:
+            self._unreported |= {each: duty.progress for each, duty in self.duties.items()}
+        reports = [Report(each, progress) for each, progress in self._unreported.items()]
+        self._unreported.clear()
+        return reports
+
+    @property
+    def has_reports(self) -> bool:
+        return bool(self._unreported)
+
+    def _waiting(self) -> Iterator[Duty]:
+        return (each for each in self.duties.values() if not each.launched and each.progress.phase is Phase.STARTING)
+
+    def _mind(self, duty: Duty, now_s: float) -> None:
+        if _due(_healthy_at_s(duty), now_s):
+            self._advance(duty, structs.replace(duty.progress, healthy=True))
+        if _due(_overrun_at_s(duty), now_s):
+            duty.overran = True
+            self._begin_stopping(duty, now_s)
+        if _due(duty.kill_at_s, now_s):
+            duty.kill_at_s = None
+            self._changed[duty.id] = duty
+            self._actions.append(Action(Verb.KILL, duty))
+
+    def _begin_stopping(self, duty: Duty, now_s: float) -> None:
+        if duty.progress.phase is Phase.RUNNING:
+            self._actions.append(Action(Verb.TERMINATE, duty))
+        duty.kill_at_s = now_s + duty.template.stop_grace_s
+        self._advance(duty, structs.replace(duty.progress, phase=Phase.STOPPING, healthy=False))
+
+    def _advance(self, duty: Duty, progress: Progress) -> None:
+        duty.progress = self._unreported[duty.id] = progress
+        self._changed[duty.id] = duty
+        if progress.phase is Phase.ENDED:
+            self._actions.append(Action(Verb.CLEAN_UP, duty))
+
+
+def _due(at_s: float | None, now_s: float) -> bool:
+    return at_s is not None and at_s <= now_s
+
+
+def _healthy_at_s(duty: Duty) -> float | None:
+    if duty.progress.phase is not Phase.RUNNING or duty.progress.healthy or duty.started_s is None:
+        return None
+    return duty.started_s + SETTLING_S
+
+
+def _overrun_at_s(duty: Duty) -> float | None:
+    if duty.progress.phase is not Phase.RUNNING or duty.template.max_runtime_s is None or duty.started_s is None:
+        return None
+    return duty.started_s + duty.template.max_runtime_s

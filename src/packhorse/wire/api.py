@@ -1,0 +1,181 @@
+"""Requests and replies of the `/v1` API. `packhorse.client` re-exports the replies."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+MAX_BODY_BYTES = 4 * 2**20
+
+JobDocument = dict[str, Any]  # a job as a job file has it
+TaskState = Literal["pending", "starting", "running", "stopping", "succeeded", "failed", "stopped"]
+JobState = Literal["pending", "starting", "running", "updating", "stopping", "succeeded", "failed", "stopped"]
+
+
+class FieldProblem(Struct, frozen=True):
+    field: str
+    message: str
+
+
+class ErrorReply(Struct, frozen=True):
+    error: str
+    problems: list[FieldProblem] = []
+
+
+class CellInfo(Struct, frozen=True, kw_only=True):
+    version: str
+    epoch: int
+    revision: int
+    policy: str
+    policies: list[str]
+
+
+class SubmitRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    jobs: list[JobDocument]
+    again: bool = False
+
+
+class ScaleRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    replicas: int
+
+
+class JobChange(Struct, frozen=True, kw_only=True):
+    name: str
+    namespace: str
+    version: int
+    change: Literal["created", "updated", "unchanged", "stopped", "removed"]
+
+
+class TaskStatus(Struct, frozen=True, kw_only=True):
+    index: int
+    state: TaskState
+    attempt: int = 0
+    machine: str | None = None
+    address: str | None = None
+    ports: dict[str, int] = {}
+    gpus: list[int] = []
+    exit_code: int | None = None  # of the last attempt that ended
+    reason: str = ""
+    healthy: bool = False
+    failures: int = 0
+    pid: int | None = None
+    version: int | None = None
+    assignment: int | None = None
+
+
+class JobSummary(Struct, frozen=True, kw_only=True):
+    name: str
+    namespace: str
+    version: int
+    kind: str
+    state: JobState
+    counts: dict[str, int]  # tasks by state
+    healthy: int  # tasks that are up to date and have stayed up
+    failing: int  # tasks that keep failing as soon as they start
+    note: str  # what holds up the first task that is held up
+    submitted_at: datetime
+
+    @property
+    def failed(self) -> bool:
+        """A batch job has ended with a failed task, or another kind has a task that cannot stay up."""
+        return self.state == "failed" if self.kind == "batch" else self.failing > 0
+
+    @property
+    def settled(self) -> bool:
+        """There is nothing more to wait for: it has ended, is wholly healthy, or has failed."""
+        return (
+            self.failed or self.state in ("succeeded", "stopped") or (self.state == "running" and self.kind != "batch")
+        )
+
+
+class JobStatus(JobSummary, frozen=True, kw_only=True):
+    tasks: list[TaskStatus]
+    spec: JobDocument
+
+
+class Amounts(Struct, frozen=True, kw_only=True):
+    cpu_milli: int
+    memory_bytes: int
+    disk_bytes: int
+    network_bps: int
+    gpu_milli: int
+
+
+class MachineStatus(Struct, frozen=True, kw_only=True):
+    name: str
+    state: str
+    connected: bool  # after a restart, a master presumes machines ready until they have had time to connect
+    address: str
+    region: str
+    zone: str
+    rack: str
+    arch: str
+    os: str
+    labels: dict[str, str]
+    capacity: Amounts
+    free: Amounts
+    gpu_model: str
+    gpu_free_milli: list[int]  # by device
+    tasks: int
+    limits_enforced: bool
+    warnings: list[str]
+
+
+class FunnelStep(Struct, frozen=True, kw_only=True):
+    filter: str
+    removed: int
+    reason: str
+
+
+class Candidate(Struct, frozen=True, kw_only=True):
+    """Lower scores are better."""
+
+    machine: str
+    score: float
+    parts: dict[str, float]
+
+
+class DecisionRecord(Struct, frozen=True, kw_only=True):
+    id: str
+    at: datetime
+    namespace: str
+    job: str
+    version: int
+    task: int
+    outcome: str
+    reason: str
+    machine: str | None
+    feasible_count: int | None
+    score: float | None
+    scheduler: str | None
+    policy: str | None
+    filters: list[FunnelStep]
+    candidates: list[Candidate]  # the winner, then the runners-up
+
+
+class TaskStory(Struct, frozen=True, kw_only=True):
+    index: int
+    state: TaskState
+    machine: str | None
+    summary: str
+    filters: list[FunnelStep]  # for a waiting task: what stands in its way now
+    suggestions: list[str]
+    decisions: list[DecisionRecord]  # the latest, oldest first
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    name: str
+    namespace: str
+    summary: str
+    tasks: list[TaskStory]
+    tasks_left_out: int
+
+
+class LogPage(Struct, frozen=True, kw_only=True):
+    """`data` starts at `offset` in the output of one assignment: a task's stay on one machine."""
+
+    assignment: int
+    machine: str
+    offset: int
+    data: bytes
+    ended: bool  # once `data` is empty too, nothing more will come
