@@ -7,9 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from packhorse.cell.columns import Columns, Ints, Mask, Rows
-from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need
-
-_NAMES = [dimension.name.lower() for dimension in Dimension]
+from packhorse.cell.need import DIMENSION_NAMES, WHOLE_DEVICE, Dimension, Need
 
 
 class Machines(Struct):
@@ -69,7 +67,7 @@ def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[Bound]:
     for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
         if amount:
             free = machines.free[:, dimension]
-            yield Bound(_NAMES[dimension], free // amount, needs=amount, offered=free)
+            yield Bound(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
     if need.devices:
         yield _devices(machines, need)
     for port in need.host_ports:

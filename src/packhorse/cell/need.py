@@ -21,6 +21,9 @@ class Dimension(IntEnum):
     PORTS = 4  # of the dynamic range
 
 
+DIMENSION_NAMES = [dimension.name.lower() for dimension in Dimension]
+
+
 class Need(Struct, frozen=True, cache_hash=True):
     amounts: tuple[int, ...]  # by Dimension
     devices: int

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from packhorse.cell.cell import Cell
 from packhorse.model.attempt import Assignment, Phase
-from packhorse.model.job import JobKey, JobSpec
+from packhorse.model.job import JobKey
 from packhorse.model.order import Desired, Order, Slot, Template
 
 
@@ -52,7 +52,7 @@ class Dispatch:
             key = assignment.job, assignment.version
             if key not in orders:
                 if key not in templates:
-                    templates[key] = _template(self._cell.jobs[assignment.job].specs[key[1]], key[1])
+                    templates[key] = Template.of(self._cell.jobs[assignment.job].specs[key[1]], key[1])
                 orders[key] = Order(templates[key], [])
             orders[key].slots.append(_slot(assignment))
         stop = [each.id for each in residents.values() if each.stop] if news.whole else news.stop
@@ -64,21 +64,3 @@ def _slot(assignment: Assignment) -> Slot:
     progress = assignment.progress
     attempt = progress.attempt + (progress.phase is not Phase.STARTING)
     return Slot(assignment.id, assignment.task, assignment.gpus, assignment.ports, attempt, progress.failures)
-
-
-def _template(spec: JobSpec, version: int) -> Template:
-    return Template(
-        job=spec.key,
-        version=version,
-        kind=spec.kind,
-        replicas=spec.replicas,
-        image=spec.image,
-        command=spec.command,
-        env=spec.env,
-        resources=spec.resources,
-        limits=spec.limits,
-        port_names=tuple(sorted(spec.ports)),
-        retries=spec.retries,
-        max_runtime_s=spec.max_runtime_s,
-        stop_grace_s=spec.stop_grace_s,
-    )

@@ -47,10 +47,10 @@ def _place(journal: Journal, scheduler: engine.Engine, job: JobState, tasks: lis
 
 def _park(journal: Journal, queue: Queue, job: JobState) -> None:
     if job.spec.kind is Kind.SYSTEM:
-        queue.park(job.key, "")
+        queue.park(job.key, None)
         for task in job.waiting:
             journal.keep_waiting(job, [task], engine.explain(journal.cell, job, task), engine.NAME)
         return
     funnel = engine.explain(journal.cell, job, next(iter(job.waiting)))
-    for each in queue.park(job.key, funnel.cause):
+    for each in queue.park(job.key, funnel):
         journal.keep_waiting(each, list(each.waiting), funnel, engine.NAME)

@@ -26,6 +26,8 @@ def reconcile(cell: Cell, job: JobState) -> Steps:
     if not job.assignments:
         return Steps(place=wanted)
     review = _Review(cell, job)
+    # A machine that was asked to stop something, and then was lost, will never say that it has.
+    review.steps.stop += [(each, each.stop) for each in job.live() if each.stop and review.is_lost(each)]
     review.stop_all_but(set(wanted))
     for task in wanted:
         review.examine(task)
@@ -74,14 +76,14 @@ class _Review:
         for each in active:
             # One on a lost machine is kept until it is replaced: if the machine returns first, it is adopted.
             if each is not fresh and each is not serving and (fresh or each.version not in job.current):
-                lost = each.version in job.current and self._is_lost(each)
+                lost = each.version in job.current and self.is_lost(each)
                 self.steps.stop.append((each, StopCause.MACHINE_LOST if lost else StopCause.UPDATED))
         self.steps.in_transition |= serving is not None or len(live) > 1
         if fresh:
-            self._surging += any(each is not fresh and not self._is_lost(each) for each in live)
+            self._surging += any(each is not fresh and not self.is_lost(each) for each in live)
         elif serving:
             self._outdated.append(serving)
-        elif not job.finished(task) and (self._max_surge or all(map(self._is_lost, live))):
+        elif not job.finished(task) and (self._max_surge or all(map(self.is_lost, live))):
             self.steps.place.append(task)
 
     def roll(self) -> None:
@@ -101,12 +103,12 @@ class _Review:
             in_turn = stuck + self._outdated[len(surge) :]
             self.steps.stop += [(each, StopCause.UPDATED) for each in in_turn[: allowed - self._unavailable]]
 
-    def _is_lost(self, assignment: Assignment) -> bool:
+    def is_lost(self, assignment: Assignment) -> bool:
         return self._cell.machines[assignment.machine].state is MachineState.LOST
 
     def _is_fresh(self, assignment: Assignment) -> bool:
         irreplaceable = self._job.spec.kind is Kind.SYSTEM
-        return assignment.version in self._job.current and (irreplaceable or not self._is_lost(assignment))
+        return assignment.version in self._job.current and (irreplaceable or not self.is_lost(assignment))
 
     def _serves(self, assignment: Assignment) -> bool:
-        return assignment.progress.healthy and not self._is_lost(assignment)
+        return assignment.progress.healthy and not self.is_lost(assignment)

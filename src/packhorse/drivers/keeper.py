@@ -238,7 +238,7 @@ class Keeper:
             ):
                 signal.signal(number, signal.SIG_DFL)
             step = f"could not run {request['argv'][0]}"
-            os.execvpe(request["argv"][0], request["argv"], request["env"])
+            os.execve(_find(request["argv"][0], request["env"]["PATH"]), request["argv"], request["env"])
         except BaseException as error:
             os.write(
                 error_pipe,
@@ -272,6 +272,13 @@ class Keeper:
             self._tell(run.record)
 
 
+def _find(program: str, path: str) -> str:
+    for candidate in [program] if "/" in program else [f"{each or '.'}/{program}" for each in path.split(":")]:
+        if candidate == program or (os.access(candidate, os.X_OK) and not os.path.isdir(candidate)):
+            return candidate
+    raise LookupError(f"it is not on the task's PATH, {path}")
+
+
 def _no_new_privileges() -> Callable[[], object]:
     """A call after which set-user-id programs gain the process nothing."""
     if sys.platform != "linux":
@@ -282,8 +289,6 @@ def _no_new_privileges() -> Callable[[], object]:
 
 
 if __name__ == "__main__":
-    import warnings  # noqa: F401  # execvpe imports it, and a task's user may not be able to read the library
-
     _listener = socket.socket(fileno=int(sys.argv[1]))
     _listener.set_inheritable(False)
     Keeper(_listener).serve()

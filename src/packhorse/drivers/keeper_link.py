@@ -12,7 +12,7 @@ from typing import Literal
 
 import msgspec
 
-_SOCKET = "keeper.sock"
+_SOCKET, _LOG = "keeper.sock", "keeper.log"
 _SCRIPT = Path(__file__).with_name("keeper.py")
 
 log = logging.getLogger(__name__)
@@ -73,10 +73,10 @@ class KeeperLink:
                     self._send(request)
                 while True:
                     self._on_record(msgspec.json.decode(await reader.readuntil(), type=RunRecord))
-            log.warning("the keeper has gone; starting another. Its tasks go on, but their exit codes are lost.")
+            # It was killed, or its last task ended just as this agent connected. The next one takes over.
             await asyncio.sleep(0.2)
-            if self._child:
-                self._child.poll()
+            if self._child and self._child.poll():
+                log.warning("the keeper ended with status %s; see %s", self._child.returncode, self._directory / _LOG)
 
     def _connect(self) -> socket.socket:
         # A socket's path is limited to about 100 bytes, so it is named from inside its directory.
@@ -86,7 +86,7 @@ class KeeperLink:
                 return connection
             connection.close()
             Path(_SOCKET).unlink(missing_ok=True)
-            with socket.socket(socket.AF_UNIX) as listener, Path("keeper.log").open("ab") as errors:
+            with socket.socket(socket.AF_UNIX) as listener, Path(_LOG).open("ab") as errors:
                 listener.bind(_SOCKET)
                 listener.listen()
                 connection = socket.socket(socket.AF_UNIX)

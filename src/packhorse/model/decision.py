@@ -24,6 +24,10 @@ class Refusal(Struct, frozen=True, gc=False, omit_defaults=True):
     most: int | None = None
     on: str | None = None
 
+    @property
+    def cause(self) -> str:
+        return f"{self.filter} {self.detail}".strip()
+
 
 class Funnel(Struct, frozen=True, gc=False, omit_defaults=True):
     """How the cell's machines were narrowed down to those that fit."""
@@ -39,10 +43,7 @@ class Funnel(Struct, frozen=True, gc=False, omit_defaults=True):
         """The filter that removed the last machines. Counts drift all the time; this seldom does."""
         if self.error:
             return "error"
-        if not self.refusals:
-            return "no_machines"
-        last = self.refusals[-1]
-        return f"{last.filter} {last.detail}".strip()
+        return self.refusals[-1].cause if self.refusals else "no_machines"
 
 
 class Ranked(Struct, frozen=True, gc=False, array_like=True):

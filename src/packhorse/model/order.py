@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from packhorse.model.attempt import Progress
-from packhorse.model.job import JobKey, Kind, Limits, Resources
+from packhorse.model.job import JobKey, JobSpec, Kind, Limits, Resources
 
 
 class Template(Struct, frozen=True, kw_only=True):
@@ -22,6 +22,24 @@ class Template(Struct, frozen=True, kw_only=True):
     retries: int | None
     max_runtime_s: float | None
     stop_grace_s: float
+
+    @classmethod
+    def of(cls, spec: JobSpec, version: int) -> "Template":
+        return cls(
+            job=spec.key,
+            version=version,
+            kind=spec.kind,
+            replicas=spec.replicas,
+            image=spec.image,
+            command=spec.command,
+            env=spec.env,
+            resources=spec.resources,
+            limits=spec.limits,
+            port_names=tuple(sorted(spec.ports)),
+            retries=spec.retries,
+            max_runtime_s=spec.max_runtime_s,
+            stop_grace_s=spec.stop_grace_s,
+        )
 
 
 class Slot(Struct, frozen=True, gc=False):

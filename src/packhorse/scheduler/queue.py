@@ -7,12 +7,15 @@ lane is parked and costs nothing until a change could help it.
 from bisect import bisect_left, insort
 from collections.abc import Hashable
 from heapq import heappop, heappush
+from math import inf
 
 import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
+from packhorse.cell.need import DIMENSION_NAMES
+from packhorse.model.decision import Funnel
 from packhorse.model.job import JobKey, Kind
 from packhorse.scheduler.filters import equivalence_class, narrow
 
@@ -25,12 +28,12 @@ def _rank(job: JobState) -> tuple[int, ...]:
 
 
 class _Lane:
-    __slots__ = ("cause", "entries", "key", "untold")
+    __slots__ = ("entries", "funnel", "key", "untold")
 
     def __init__(self, key: Hashable) -> None:
         self.key = key
         self.entries: list[_Entry] = []  # sorted
-        self.cause: str | None = None  # why it was last parked
+        self.funnel: Funnel | None = None  # why it was last parked
         self.untold: dict[JobKey, None] = {}  # jobs that have come or changed since
 
 
@@ -49,7 +52,7 @@ class Queue:
     def set_aside(self, job: JobState) -> None:
         """Park a job that the scheduler failed on in a lane of its own, where it holds up no other."""
         self._join(job, job.key)
-        self.park(job.key, "")
+        self.park(job.key, None)
 
     def _join(self, job: JobState, key: Hashable) -> None:
         self.remove(job.key)
@@ -81,11 +84,12 @@ class Queue:
             heappop(self._heads)
         return None
 
-    def park(self, key: JobKey, cause: str) -> list[JobState]:
-        """Park the job's lane, and return the jobs in it to which `cause` may be news."""
+    def park(self, key: JobKey, funnel: Funnel | None) -> list[JobState]:
+        """Park the job's lane, and return the jobs in it to which its cause may be news."""
         lane = self._jobs[key][1]
-        news = {key: None} | lane.untold if cause == lane.cause else [each for _, each in lane.entries]
-        lane.cause, lane.untold = cause, {}
+        same_cause = funnel and lane.funnel and funnel.cause == lane.funnel.cause
+        news = {key: None} | lane.untold if same_cause else [each for _, each in lane.entries]
+        lane.funnel, lane.untold = funnel, {}
         self._parked[lane.key] = lane
         return [self._cell.jobs[each] for each in news]
 
@@ -94,15 +98,18 @@ class Queue:
             self._wake(lane)
 
     def wake_for(self, freed_rows: list[int]) -> None:
-        """Wake the lanes whose task now fits on one of these machines."""
+        """Wake the lanes whose task now fits on one of these machines, or fails there for a new reason."""
         if not self._parked:
             return
         cell, rows = self._cell, np.array(freed_rows, np.intp)
-        most_free = cell.columns.free.take(rows, 0).max(axis=0).clip(0).tolist()
+        most_free = dict(zip(DIMENSION_NAMES, cell.columns.free.take(rows, 0).max(axis=0).tolist(), strict=True))
         for lane in list(self._parked.values()):
+            known = lane.funnel.refusals if lane.funnel else ()
+            if known and most_free.get(known[-1].filter, inf) < (known[-1].needs or 0):
+                continue  # what it lacked, it still lacks
             job = cell.jobs[lane.entries[0][1]]
-            worth_a_look = all(map(int.__le__, job.need.amounts, most_free))
-            if worth_a_look and narrow(cell, job, Machines.of(cell.columns, rows, job.need))[0].any():
+            room, refusals = narrow(cell, job, Machines.of(cell.columns, rows, job.need))
+            if room.any() or refusals[-1].cause not in [each.cause for each in known]:
                 self._wake(lane)
 
     def _wake(self, lane: _Lane) -> None:

@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.rigs.real import RealCell
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_cell(monkeypatch, tmp_path):
+    monkeypatch.delenv("PACKHORSE_CONFIG", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def own_cell(tmp_path):
+    """A master and no agents, for a test that breaks things."""
+    with RealCell(tmp_path) as cell:
+        yield cell
+
+
+@pytest.fixture(scope="session")
+def cell(tmp_path_factory):
+    """A master and three agents, shared. Each test uses job names of its own."""
+    with RealCell(tmp_path_factory.mktemp("cell")) as cell:
+        cell.start_master()
+        cell.start_agents("m1", "m2", "m3")
+        yield cell

@@ -1,0 +1,42 @@
+import pytest
+
+from packhorse.control.verify import verify
+from packhorse.model import event as events
+from packhorse.model.plan import Placement, Plan
+from tests.rigs.desk import Desk, key, machine
+
+GOOD = Placement(0, "a", (0,), (20_000,))
+
+
+def verdict(*placements, version=1):
+    desk = Desk(machine("a", gpus=2), machine("b", gpus=2), machine("down", gpus=2))
+    desk.handle(events.Disconnected("down"))
+    desk.run(kind="batch", replicas=0, resources={"cpu": 2, "gpu": 0.6}, ports={"http": {}})
+    desk.job().waiting = dict.fromkeys(range(4))
+    plan = Plan(job=key("web"), version=version, scheduler="test", policy="", placements=list(placements))
+    return verify(desk.cell, plan)
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        ([Placement(1, "nowhere", (0,), (20_000,))], "no such machine"),
+        ([Placement(1, "down", (0,), (20_000,))], "not ready"),
+        ([Placement(0, "b", (0,), (20_000,))], "not waiting"),
+        ([Placement(9, "b", (0,), (20_000,))], "not waiting"),
+        ([Placement(n, "b", (n % 2,), (20_000 + n,)) for n in (1, 2, 3)], "room for 2 of these 3"),
+        ([Placement(n, "b", (0,), (20_000 + n,)) for n in (1, 2)], "GPU 0 has no room"),
+        ([Placement(1, "b", (-1,), (20_000,))], "GPU -1 has no room"),
+        ([Placement(1, "b", (), (20_000,))], "1 different devices"),
+        ([Placement(n, "b", (n - 1,), (20_000,)) for n in (1, 2)], "port 20000 is taken"),
+        ([Placement(1, "b", (0,), (22,))], "cannot serve"),
+    ],
+)
+def test_one_machines_placements_fail_together_and_spare_the_others(bad, reason):
+    result = verdict(GOOD, *bad)
+    assert result.accepted == [GOOD]
+    assert [(each.placement, reason in each.reason) for each in result.conflicts] == [(each, True) for each in bad]
+
+
+def test_a_plan_for_another_version_is_refused():
+    assert verdict(GOOD, version=2).accepted == []

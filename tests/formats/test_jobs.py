@@ -1,0 +1,136 @@
+import json
+
+import pytest
+
+from packhorse.formats.jobs import read_job_documents, read_job_files, write_job
+from packhorse.formats.problems import InvalidInputError
+from packhorse.model.quantities import MIB
+from packhorse.plugins import Policies
+
+CLEAN = """\
+name: web
+replicas: 2
+command: [serve, "${PORT_HTTP}"]
+env: {GREETING: "grüß 🐴", DEBUG: "true", VERSION: "1.10", ZIP: "007"}
+resources: {cpu: 0.5, memory: 512Mi}
+ports: {http: {}}
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        path = tmp_path / "job.yaml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return [job.spec for job in read_job_files([path], Policies())]
+
+    return read
+
+
+@pytest.fixture
+def problems(read):
+    def problems(content):
+        with pytest.raises(InvalidInputError) as caught:
+            read(content)
+        return [(each.line, each.field, each.message) for each in caught.value.problems]
+
+    return problems
+
+
+def test_defaults(read):
+    [spec] = read("name: web\ncommand: serve")
+    assert (spec.kind, spec.replicas, spec.retries) == ("service", 1, None)
+    assert (spec.resources.cpu_milli, spec.resources.memory_bytes) == (100, 128 * MIB)
+    assert (spec.limits.cpu_milli, spec.limits.memory_bytes) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("fields", "asked", "limit"),
+    [
+        ("resources: {memory: 64Mi}", 64, 64),
+        ("resources: {memory: 64Mi}\nlimits: {memory: 1Gi}", 64, 1024),
+        ("resources: {memory: 64Mi}\nlimits: {memory: unlimited}", 64, None),
+        ("limits: {memory: 32Mi}", 32, 32),
+    ],
+)
+def test_a_stated_memory_request_is_also_the_limit(read, fields, asked, limit):
+    [spec] = read(f"name: web\ncommand: serve\n{fields}")
+    assert (spec.resources.memory_bytes, spec.limits.memory_bytes) == (asked * MIB, limit and limit * MIB)
+    assert read_job_documents([write_job(spec)], Policies()) == [spec]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("512Mi", "512 MiB").replace("0.5", "500m"),
+        CLEAN.replace('"true"', "true").replace('"1.10"', "1.10").replace('"007"', "007"),
+        CLEAN.replace("ports: {http: {}}", "ports:\n  http:"),
+        f"---\n{CLEAN}---\n# nothing here\n",
+        CLEAN.replace("replicas: 2", "x-common: &common {replicas: 2, name: other}\n<<: *common"),
+    ],
+)
+def test_however_it_is_saved_it_is_the_same_job(read, saved):
+    assert read(saved) == read(CLEAN)
+
+
+def test_json_with_tabs_and_escapes_is_the_same_job(read):
+    [spec] = read(CLEAN)
+    assert spec.env["GREETING"] == "grüß 🐴"
+    assert read(json.dumps([write_job(spec)], indent="\t")) == [spec]
+
+
+def test_every_problem_is_told_at_once_with_its_place_and_fix(problems):
+    found = problems(
+        "name: My App\nreplcas: 3\ncommand: serve\nresources:\n  memory: 100m\n  cpu: lots\n"
+        "cpu: 1\nretries: 2\n---\nname: b\nkind: batsh\n"
+    )
+    assert [(line, field) for line, field, _ in found] == [
+        (1, "name"),
+        (2, "replcas"),
+        (5, "resources.memory"),
+        (6, "resources.cpu"),
+        (7, "cpu"),
+        (8, "retries"),
+        (10, "command"),
+        (11, "kind"),
+    ]
+    fixes = ["`my-app`", "`replicas`", "100Mi", "500m", "under `resources`", "kind: batch", "an image", "`batch`"]
+    assert all(fix in message for fix, (_, _, message) in zip(fixes, found, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "advice"),
+    [
+        ("", None, "no job here"),
+        ("just words", 1, "expected a mapping"),
+        ("name: a\ncommand: x\nname: b", 3, "already given on line 1"),
+        ("name: a\ncommand: x\n---\nname: a\ncommand: y", 4, "already defined"),
+        ("name: a\nenv:\n\tA: b", 3, "tab"),
+        ("name: a\ncommand: echo a: b", 2, "quotes"),
+        ("name: a\ncommand: !!python/object/apply:os.system [x]", 2, "tags"),
+        ("name: a\ncommand: x\nreplicas: 100001", 3, "100,000"),
+        ("name: a\ncommand: x\nreplicas: true", 3, "whole number"),
+        ('name: a\ncommand: "a\\0b"', 2, "NUL"),
+        ("name: a\ncommand: []", 2, "empty"),
+        ("name: a\ncommand: x\nenv: [A=b]", 3, "{MODE: live}"),
+        ("name: a\ncommand: x\nports: {a: {host: 80}, b: {host: 80}}", 3, "already taken"),
+        ("name: a\ncommand: x\nports: {a-b: {}, a_b: {}}", 3, "PORT_A_B"),
+        ("name: a\ncommand: x\nresources: {cpu: 2}\nlimits:\n  cpu: 1", 5, "less than the request"),
+        ("name: a\ncommand: x\npolicy: bestfit", 3, "`best-fit`"),
+        ("name: a\ncommand: café".encode("cp1252"), 2, "UTF-8"),
+        pytest.param("a: " + "[" * 5000, 1, "nested", id="deep"),
+        pytest.param("#" * (MIB + 1), None, "limit of 1Mi", id="large"),
+    ],
+)
+def test_a_bad_file_is_refused_with_advice(problems, content, line, advice):
+    assert [(at, advice in message) for at, _, message in problems(content)] == [(line, True)]
+
+
+def test_aliases_cannot_multiply_without_bound(problems):
+    levels = "\n".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12))
+    [(_, _, message)] = problems(f"x-0: &a0 [lol]\n{levels}")
+    assert "counting each alias" in message

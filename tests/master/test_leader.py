@@ -1,0 +1,70 @@
+import asyncio
+import threading
+
+import pytest
+
+from packhorse.master.leader import Leader, UnavailableError
+from packhorse.model import event as events
+from packhorse.model.settings import Settings
+from packhorse.plugins import Policies
+from packhorse.store.database import StoreError, open_sqlite
+from packhorse.store.store import Store
+from tests.rigs.desk import job_spec, key, machine
+
+
+class SlowDisk(Store):
+    """A real store whose commits wait for the test, and fail when it says so."""
+
+    def __init__(self, engine):
+        super().__init__(engine)
+        self.reached, self.go_on, self.full = threading.Event(), threading.Event(), False
+
+    def commit(self, batch):
+        self.reached.set()
+        self.go_on.wait(30)
+        if self.full:
+            raise StoreError("database or disk is full")
+        super().commit(batch)
+
+
+class Agents:
+    def __init__(self):
+        self.told, self.dropped = [], False
+
+    def deliver(self, messages):
+        self.told += messages.values()
+
+    def drop_all(self):
+        self.dropped = True
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_nothing_leaves_the_master_before_it_is_durable(tmp_path, full):
+    store, agents = SlowDisk(open_sqlite(tmp_path / "cell.db")), Agents()
+
+    async def story():
+        leader = Leader(store, Settings(), Policies())
+        leader.tell(events.Connected(machine("a")))
+        submitting = asyncio.create_task(leader.ask(lambda _: leader.tell(events.Submit([job_spec()]))))
+        serving = asyncio.create_task(leader.serve(agents))
+        await asyncio.to_thread(store.reached.wait)
+        reading = asyncio.create_task(leader.ask(lambda cell: list(cell.jobs)))
+        for _ in range(100):
+            await asyncio.sleep(0)
+        assert (submitting.done(), reading.done(), agents.told) == (False, False, [])
+
+        store.full = full
+        store.go_on.set()
+        answers = await asyncio.gather(submitting, reading, return_exceptions=True)
+        if full:
+            assert ([type(each) for each in answers], agents.told, agents.dropped) == ([UnavailableError] * 2, [], True)
+            while isinstance(
+                jobs := (await asyncio.gather(leader.ask(lambda cell: cell.jobs), return_exceptions=True))[0], Exception
+            ):
+                await asyncio.sleep(0.05)
+            assert jobs == {}
+        else:
+            assert (answers[1], len(agents.told[0].run)) == ([key("web")], 1)
+        serving.cancel()
+
+    asyncio.run(story())

@@ -1,0 +1,139 @@
+"""Real masters and agents, as child processes on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from packhorse.client import Client, PackhorseError
+from packhorse.drivers.process import DEFAULT_PATH
+
+PACKHORSE = [sys.executable, "-m", "packhorse"]
+TASK_PATH = f"{DEFAULT_PATH}:{os.path.dirname(os.path.realpath(sys.executable))}"  # noqa: PTH120
+
+
+def need(present, what):
+    """CI must run every test; a developer's machine may lack something."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" and os.geteuid() == 0 else pytest.skip)(f"needs {what}")
+
+
+def until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(PackhorseError):
+            if result := condition():
+                return result
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.03)
+
+
+def alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def packhorse(*arguments, env=None, **options):
+    command = [*PACKHORSE, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {}), **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class RealCell:
+    def __init__(self, directory):
+        self.directory, self.home = directory, directory / "master"
+        self.port = free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.processes, self.agents, self.client = {}, set(), None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for name in list(self.processes):
+            self.kill(name)
+        for name in self.agents:
+            packhorse("agent", "--dir", self.directory / name, "--stop-tasks")
+        if self.client:
+            self.client.close()
+
+    def spawn(self, name, *arguments, program=PACKHORSE, env=None):
+        with (self.directory / f"{name}.log").open("ab") as log:
+            command = [*program, *map(str, arguments)]
+            self.processes[name] = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}))
+
+    def log(self, name):
+        return (self.directory / f"{name}.log").read_text()
+
+    def kill(self, name):
+        process = self.processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def start_master(self, *arguments, **options):
+        self.spawn("master", "master", "--dir", self.home, "--listen", f"127.0.0.1:{self.port}", *arguments, **options)
+        until(lambda: (self.home / "client.toml").exists() or self.processes["master"].poll() is not None, 90)
+        self.client = self.client or Client.from_file(self.home / "client.toml")
+        until(self.client.cell, 90)
+
+    def agent_arguments(self, name, directory=None):
+        where = ("--dir", self.directory / (directory or name), "--token-file", self.home / "join-token")
+        return (
+            "agent",
+            *where,
+            "--join",
+            self.url,
+            "--name",
+            name,
+            "--task-path",
+            TASK_PATH,
+            "--cpu",
+            "8",
+            "--memory",
+            "8Gi",
+        )
+
+    def start_agents(self, *names, arguments=(), **options):
+        for name in names:
+            self.agents.add(name)
+            self.spawn(name, *self.agent_arguments(name), *arguments, env={"AGENT_SECRET": "hush"}, **options)
+        until(lambda: {each.name for each in self.client.machines() if each.connected} >= set(names), 60)
+
+    def cli(self, *arguments, **options):
+        return packhorse(*arguments, env={"PACKHORSE_CONFIG": str(self.home / "client.toml")}, **options)
+
+    def tasks(self, name, state="running", count=1, namespace="default"):
+        """The job's tasks, once `count` of them are in this state."""
+
+        def ready():
+            tasks = self.client.status(name, namespace=namespace).tasks
+            return sum(task.state == state for task in tasks) >= count and tasks
+
+        return until(ready)
+
+    def output(self, name, task=0, namespace="default"):
+        return b"".join(self.client.logs(name, task, namespace=namespace)).decode()
+
+    def run_batch(self, name, command, namespace="default", **fields):
+        """The one task's status and output, once it has ended."""
+        self.client.submit({"name": name, "namespace": namespace, "kind": "batch", "command": command} | fields)
+        self.client.wait(name, namespace=namespace, timeout_s=60)
+        return self.client.status(name, namespace=namespace).tasks[0], self.output(name, namespace=namespace)
+
+    def need_limits(self):
+        need(self.client.machines()[0].limits_enforced, "cgroups that this user may use")
+
+    def need_python(self):
+        path = DEFAULT_PATH if os.geteuid() == 0 else TASK_PATH
+        need(shutil.which("python3", path=path), "a python3 that tasks can run")

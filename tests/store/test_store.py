@@ -1,0 +1,97 @@
+import random
+import sqlite3
+from contextlib import closing, suppress
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from packhorse.model import event as events
+from packhorse.store import schema
+from packhorse.store.database import StoreError, open_sqlite
+from packhorse.store.store import Store
+from tests.rigs.desk import Desk, job_spec, key, machine
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "cell.db"
+
+
+@pytest.fixture
+def store(path):
+    with closing(Store(open_sqlite(path))) as store:
+        yield store
+
+
+def test_the_migrations_build_the_schema_with_full_durability(path):
+    with open_sqlite(path).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        assert [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")] == [
+            "wal",
+            2,
+        ]
+
+
+def picture(desk):
+    jobs = {name: (each.job, each.assignments, list(each.waiting)) for name, each in desk.cell.jobs.items()}
+    return jobs, desk.cell.machines, desk.cell.columns.free[: len(desk.cell.machines)].tolist()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_restart_at_any_moment_finds_the_same_cell_and_does_nothing(store, seed):
+    desk, rng = Desk(machine("a", gpus=1), machine("b"), store=store), random.Random(seed)
+    for _ in range(40):
+        name = rng.choice(["service", "batch", "system"])
+        fields = {"resources": {"cpu": rng.choice([1, 3, 9]), "gpu": rng.choice([0, 0, 0.5])}, "ports": {"http": {}}}
+        spec = job_spec(name, kind=name, replicas=1 if name == "system" else rng.randrange(5), **fields)
+        choices = [events.Submit([spec])] * 2 + [
+            events.Scale(key(name), 3),
+            events.Stop(key(name)),
+            events.Remove(key(name)),
+        ]
+        with suppress(events.RefusedError):
+            desk.handle(rng.choice(choices))
+        if rng.random() < 0.6:
+            desk.obey_once()
+        before, decisions = picture(desk), len(desk.decisions)
+        causes = {name: dict(each.causes) for name, each in desk.cell.jobs.items()}
+        desk.restart()
+        desk.settle()
+        assert picture(desk) == before
+        # Other jobs may have used up something else since, but no reason is put on record twice.
+        assert all(causes[each.job][each.task] != each.cause for each in desk.decisions[decisions:])
+
+
+def test_decisions_read_back_as_written_and_cannot_be_changed(store, path):
+    desk = Desk(machine("a", cpu=1000, memory_gib=40), store=store)
+    desk.run(kind="batch", replicas=341)
+    found = store.decisions(desk.job().job, list(range(341)), 5)
+    assert [each for task in found.values() for each in task] == desk.decisions
+    assert {each.outcome for each in desk.decisions} == {"placed", "pending"}
+    for statement in ("DELETE FROM placement_decisions", "UPDATE placement_decisions SET task = 1"):
+        with closing(sqlite3.connect(path)) as database, pytest.raises(sqlite3.IntegrityError, match="append-only"):
+            database.execute(statement)
+
+
+def test_a_name_used_again_does_not_inherit_decisions(store):
+    desk = Desk(store=store)
+    desk.run()
+    desk.handle(events.Stop(key("web")), events.Remove(key("web")), events.Submit([job_spec(command="other")]))
+    assert store.decisions(desk.job().job, [0], 5) == {0: desk.decisions[1:]}
+    assert [each.spec.command for each in store.take_over().jobs] == ["other"]
+
+
+def test_a_deposed_master_commits_nothing(store):
+    desk = Desk(store=store)
+    store.take_over()
+    with pytest.raises(StoreError, match="another master"):
+        desk.run()
+    assert store.take_over().jobs == []
+
+
+def test_a_database_from_a_newer_release_is_refused(store, path):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(StoreError, match="newer Packhorse"):
+        open_sqlite(path)

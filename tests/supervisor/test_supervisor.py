@@ -1,0 +1,120 @@
+import pytest
+
+from packhorse.model.order import Desired, Order, Slot, Template
+from packhorse.supervisor.duty import Duty, Exited, Started, Verb
+from packhorse.supervisor.environment import arguments, variables
+from packhorse.supervisor.supervisor import StaleOrderError, Supervisor
+from tests.rigs.desk import job_spec, machine
+
+
+def order(number=1, **fields):
+    spec = job_spec(**fields)
+    return Order(Template.of(spec, 1), [Slot(number, 0, (), tuple(range(5000, 5000 + len(spec.ports))), 1, 0)])
+
+
+class Story:
+    def __init__(self, **fields):
+        self.supervisor, self.now = Supervisor(machine("a")), 0.0
+        assert self.told(run=[order(**fields)]) == [Verb.START]
+        self.saw(Started(1, 1, pid=42))
+
+    def step(self):
+        return [action.verb for action in self.supervisor.step(self.now).actions]
+
+    def told(self, whole=False, **parts):
+        self.supervisor.obey(Desired(whole, 1, 1, **parts), self.now)
+        return self.step()
+
+    def saw(self, observation):
+        self.supervisor.observe(observation, self.now)
+        return self.step()
+
+    def sleep_until_needed(self):
+        self.now = self.supervisor.next_step_s(self.now)
+        return self.step()
+
+    @property
+    def progress(self):
+        return self.supervisor.duties[1].progress
+
+
+def test_a_service_is_restarted_after_ever_longer_pauses_until_it_stays_up():
+    story, pauses = Story(), []
+    for attempt in range(1, 11):
+        story.now += 100 * (attempt == 10)
+        story.saw(Exited(1, attempt, 0))
+        ended = story.now
+        assert story.sleep_until_needed() == [Verb.START]
+        pauses.append(story.now - ended)
+        story.saw(Started(1, attempt + 1, pid=42))
+    assert pauses == [0.5, 1, 2, 4, 8, 16, 32, 60, 60, 0.5]
+
+
+def test_a_batch_task_is_retried_and_then_fails_with_its_code():
+    story = Story(kind="batch", retries=1)
+    story.saw(Exited(1, 1, 3))
+    story.sleep_until_needed()
+    assert story.saw(Exited(1, 2, 4)) == [Verb.CLEAN_UP]
+    assert (story.progress.phase, story.progress.last_exit.end, story.progress.last_exit.code) == ("ended", "failed", 4)
+
+
+def test_a_reboot_costs_no_retry():
+    story = Story(kind="batch")
+    story.saw(Exited(1, 1, None))
+    assert (story.sleep_until_needed(), story.progress.failures) == ([Verb.START], 0)
+
+
+def test_stopping_is_sigterm_then_the_grace_then_sigkill():
+    story = Story(stop_grace="7s")
+    assert story.told(stop=[1]) == [Verb.TERMINATE]
+    assert (story.sleep_until_needed(), story.now) == ([Verb.KILL], 7)
+    assert story.saw(Exited(1, 1, 137)) == [Verb.CLEAN_UP]
+    assert story.progress.last_exit.end == "stopped"
+    assert story.told(forget=[1]) == [Verb.FORGET]
+
+
+def test_passing_max_runtime_is_a_failure_even_with_a_clean_exit():
+    story = Story(kind="batch", max_runtime="1m")
+    assert (story.sleep_until_needed(), story.now) == ([Verb.TERMINATE], 60)
+    story.saw(Exited(1, 1, 0))
+    assert (story.progress.last_exit.end, story.progress.last_exit.detail) == (
+        "failed",
+        "ran longer than its max_runtime of 1m",
+    )
+
+
+def test_a_repeated_order_starts_nothing_and_an_omission_stops():
+    story = Story()
+    assert story.told(whole=True, run=[order()]) == []
+    assert story.told(whole=True) == [Verb.TERMINATE]
+
+
+@pytest.mark.parametrize("fields", [{"resources": {"memory": "5Gi"}}, {"ports": {"http": {}}}])
+def test_nothing_starts_until_it_fits_beside_what_is_leaving(fields):
+    story = Story(**fields)
+    assert story.told(whole=True, run=[order(2, **fields)]) == [Verb.TERMINATE]
+    assert story.saw(Exited(1, 1, 143)) == [Verb.CLEAN_UP, Verb.START]
+
+
+def test_an_order_from_a_deposed_master_is_refused():
+    supervisor = Supervisor(machine("a"), fence=(2, 5))
+    with pytest.raises(StaleOrderError):
+        supervisor.obey(Desired(True, 1, 900, run=[order()]), 0)
+    assert not supervisor.duties
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (
+            ["serve", "-p=${PORT_HTTP}", "${URL}", "${NOPE}", "$${URL}"],
+            ["serve", "-p=5000", "x:5000; rm", "${NOPE}", "${URL}"],
+        ),
+        (["bash", "-ec", 'echo "${URL}"', "${URL}"], ["bash", "-ec", 'echo "${URL}"', "x:5000; rm"]),
+        ("echo ${URL}", ["/bin/sh", "-c", "echo ${URL}"]),
+    ],
+)
+def test_variables_are_expanded_in_arguments_but_never_into_a_script(command, expected):
+    given = order(command=command, ports={"http": {}}, env={"URL": "x:${PORT_HTTP}; rm"})
+    duty = Duty(template=given.template, slot=given.slots[0], progress=Story().progress)
+    assert arguments(given.template.command, variables(duty, "a", {})) == expected
