@@ -1,0 +1,1 @@
+"""Measurements of the real product, each run as `python -m benchmarks.NAME`."""

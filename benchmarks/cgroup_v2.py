@@ -1,0 +1,279 @@
+"""Boots a kernel that has only cgroups v2 under QEMU, and checks there that an agent enforces limits."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import traceback
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+import msgspec
+import psutil
+
+import packhorse
+from packhorse.agent.runner import Runner
+from packhorse.agent.state import AgentState
+from packhorse.drivers.cgroups import NoCgroupsError, claim_parent
+from packhorse.drivers.process import Host
+from packhorse.drivers.users import TaskUsers
+from packhorse.drivers.workspace import Workspace
+from packhorse.model.attempt import End, Exit, Phase
+from packhorse.model.job import JobKey, Kind, Limits, Resources
+from packhorse.model.machine import MachineSpec
+from packhorse.model.order import Desired, Order, Slot, Template
+from packhorse.model.quantities import GIB, MIB
+
+_QEMU = "qemu-system-x86_64"
+_PASSED = "every check passed"
+_INIT = """#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs tmp /tmp
+mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
+echo +cpu +memory +pids > /sys/fs/cgroup/cgroup.subtree_control
+/usr/bin/python3 -u -c 'import cgroup_v2; cgroup_v2.guest()'
+poweroff -f
+"""
+
+_ROOT = Path("/sys/fs/cgroup")
+_LEAF = "packhorse-agent"
+_USER = 1000
+
+
+def _expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise AssertionError(f"{what}: found {found!r}, wanted {wanted!r}")
+    print(f"  ok  {what}: {found}")
+
+
+async def _until(condition: Callable[[], object]) -> None:
+    async with asyncio.timeout(60):
+        while not condition():  # noqa: ASYNC110  # the kernel offers no event to wait on
+            await asyncio.sleep(0.05)
+
+
+class _Agent:
+    """All of an agent but its link to a master."""
+
+    def __init__(self, service: Path, earlier: Path | None = None) -> None:
+        """With `earlier`, it takes over the directory of the agent that ran in that group."""
+        self.home = home = Path(tempfile.gettempdir(), (earlier or service).name)
+        home.mkdir(exist_ok=True)
+        state, users, parent = AgentState(home), TaskUsers(), claim_parent()
+        _expect("the claimed group", (parent.version, parent.paths["pids"]), (2, str(service)))
+        host = Host("guest", state.records, Workspace(home, other_users=users.can_switch), users, parent)
+        self._services = {service, earlier or service}
+        self._runner = Runner(MachineSpec(name="guest", cpu_milli=8000, memory_bytes=GIB), state, host)
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        async with asyncio.TaskGroup() as tasks:
+            serving = tasks.create_task(self._runner.serve())
+            await asyncio.sleep(0)
+            yield
+            serving.cancel()
+
+    def start(self, number: int, script: str, limits: Limits) -> None:
+        template = Template(
+            job=JobKey("default", "check"),
+            version=1,
+            kind=Kind.BATCH,
+            replicas=1,
+            image=None,
+            command=script,
+            env={},
+            resources=Resources(cpu_milli=500),
+            limits=limits,
+            port_names=(),
+            retries=0,
+            max_runtime_s=None,
+            stop_grace_s=1.0,
+        )
+        slot = Slot(id=number, task=0, gpus=(), ports=(), attempt=1, failures=0)
+        self._runner.obey(Desired(whole=False, epoch=1, revision=1, run=[Order(template, [slot])]))
+
+    async def group(self, number: int) -> Path:
+        await _until(lambda: self._runner.supervisor.duties[number].progress.phase is Phase.RUNNING)
+        return self.groups()[0]
+
+    def groups(self) -> list[Path]:
+        return [each for service in self._services for each in service.glob("packhorse-*") if each.name != _LEAF]
+
+    async def exit(self, number: int, *, stop: bool = False) -> Exit:
+        if stop:
+            self._runner.obey(Desired(whole=False, epoch=1, revision=1, stop=[number]))
+        duty = self._runner.supervisor.duties[number]
+        await _until(lambda: duty.progress.phase is Phase.ENDED)
+        _expect("groups left behind", self.groups(), [])
+        return duty.progress.last_exit or Exit(0, End.LOST)
+
+
+def _counter(path: Path, name: str) -> int:
+    return int(dict(line.split() for line in path.read_text().splitlines())[name])
+
+
+async def _limits_hold(service: Path) -> None:
+    agent = _Agent(service)
+    async with agent.serving():
+        # The shell would outlive the process that overflows, if the kernel did not kill the whole group.
+        agent.start(1, "dd if=/dev/zero of=/dev/null bs=128M count=1; sleep 600", Limits(memory_bytes=32 * MIB))
+        last = await agent.exit(1)
+        _expect("128 MiB under a limit of 32", (last.end.value, last.code), ("oom", 137))
+        agent.start(2, "dd if=/dev/zero of=/dev/null bs=8M count=1", Limits(memory_bytes=32 * MIB))
+        _expect("8 MiB under a limit of 32", (await agent.exit(2)).end.value, "succeeded")
+
+        agent.start(3, "(for _ in $(seq 50); do setsid sleep 600 & done); exec sleep 600", Limits(processes=10))
+        group = await agent.group(3)
+        await _until(lambda: _counter(group / "pids.events", "max"))
+        _expect("most processes, of 50 tried under a limit of 10", int((group / "pids.peak").read_text()), 10)
+        _expect("a stop", (await agent.exit(3, stop=True)).end.value, "stopped")
+
+        agent.start(4, "while :; do :; done", Limits(cpu_milli=250))
+        group = await agent.group(4)
+        _expect("cpu.max", (group / "cpu.max").read_text().strip(), "25000 100000")
+        _expect("cpu.weight", (group / "cpu.weight").read_text().strip(), "50")
+        before_us = _counter(group / "cpu.stat", "usage_usec")
+        await asyncio.sleep(4)
+        cores = (_counter(group / "cpu.stat", "usage_usec") - before_us) / 4e6
+        _expect(f"a busy loop's {cores:.3f} cores are near its limit of 0.25", 0.15 < cores < 0.3, True)
+        await agent.exit(4, stop=True)
+
+
+async def _leaves_a_task(service: Path) -> None:
+    agent = _Agent(service)
+    script = f"until [ -e {agent.home}/go ]; do sleep 0.2; done; dd if=/dev/zero of=/dev/null bs=128M count=1"
+    async with agent.serving():
+        agent.start(5, script, Limits(memory_bytes=32 * MIB))
+        await agent.group(5)
+
+
+async def _takes_over(service: Path, earlier: Path) -> None:
+    agent = _Agent(service, earlier)
+    async with agent.serving():
+        _expect("groups still there", len(agent.groups()), 1)
+        (agent.home / "go").touch()
+        last = await agent.exit(5)
+        _expect("the earlier agent's task overflows", (last.end.value, last.attempt), ("oom", 1))
+        agent.start(6, "true", Limits())
+        last = await agent.exit(6)
+        _expect("a new task, from the earlier agent's keeper", last.detail or last.end.value, "succeeded")
+
+
+def _refused(group: Path, reason: str) -> None:
+    try:
+        outcome = str(claim_parent())
+    except NoCgroupsError as error:
+        outcome = str(error)
+    _expect(f"{outcome!r} says {reason!r}", reason in outcome, True)
+    _expect("groups made", [each for each in group.iterdir() if each.is_dir()], [])
+
+
+def _shared(group: Path) -> None:
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE):
+        _refused(group, "shares its cgroup")
+
+
+def _service(name: str, owner: int) -> Path:
+    """A group such as systemd makes for a unit with Delegate=yes."""
+    group = _ROOT / name
+    group.mkdir()
+    for each in ("", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"):
+        os.chown(group / each, owner, owner)
+    return group
+
+
+def _passes(title: str, group: Path, user: int, check: Callable[..., object], *arguments: object) -> bool:
+    """Run a check in a process of its own, which starts in this group as this user."""
+    print(title)
+    if (pid := os.fork()) == 0:
+        try:
+            (group / "cgroup.procs").write_text("0")
+            os.setgid(user)
+            os.setuid(user)
+            if asyncio.iscoroutine(work := check(*arguments)):
+                asyncio.run(work)
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def guest() -> None:
+    """The checks. They rearrange the machine's cgroups, so only the guest's init calls this."""
+    print(f"Linux {platform.release()}, Python {platform.python_version()}")
+    user, root, restarted = _service("user", _USER), _service("root", 0), _service("restarted", _USER)
+    shared, foreign = _service("shared", _USER), _service("foreign", 0)
+    old, new = _service("old", 0), _service("new", 0)
+    results = [
+        _passes("A user's agent in a delegated group", user, _USER, _limits_hold, user),
+        _passes("Root's agent in a group of its own", root, 0, _limits_hold, root),
+        _passes("Root's agent in the machine's root group", _ROOT, 0, _limits_hold, _ROOT),
+        _passes("A user's agent exits and leaves a task", restarted, _USER, _leaves_a_task, restarted),
+        # The kernel now admits no process to the group itself, since it hands controllers down.
+        _passes("The next starts in its leaf", restarted / _LEAF, _USER, _takes_over, restarted, restarted),
+        _passes("Root's agent exits and leaves a task", old, 0, _leaves_a_task, old),
+        _passes("The next starts in another group", new, 0, _takes_over, new, old),
+        _passes("A group shared with another process", shared, _USER, _shared, shared),
+        _passes("A group that is not delegated", foreign, _USER, _refused, foreign, "not delegated"),
+    ]
+    print(_PASSED if all(results) else "some checks failed")
+
+
+def _pack(root: Path, busybox: str) -> bytes:
+    """An initramfs with BusyBox, this Python, the code under test and this file."""
+    standard = Path(sysconfig.get_path("stdlib"))
+    library = root / "usr" / sys.platlibdir / standard.name
+    unwanted = ("site-packages", "test", "tests", "idlelib", "ensurepip", "config-*", "*.opt-?.pyc")
+    shutil.copytree(standard, library, ignore=shutil.ignore_patterns(*unwanted))
+    for package in (packhorse, msgspec, psutil):
+        shutil.copytree(package.__path__[0], library / package.__name__)
+    files = {"bin/busybox": busybox, "usr/bin/python3": sys.executable}
+    linked = subprocess.run(["ldd", *files.values(), *library.rglob("*.so")], capture_output=True, text=True).stdout
+    files |= {f"usr/lib/{name}": path for name, path in re.findall(r"^\t(\S+) => (/\S+)", linked, re.MULTILINE)}
+    files |= {loader[1:]: loader for loader in re.findall(r"^\t(/\S+)", linked, re.MULTILINE)}
+    for name, source in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, root / name)
+    shutil.copy(__file__, library)
+    for name in ("proc", "sys", "dev", "tmp"):
+        (root / name).mkdir()
+    (root / "init").write_text(_INIT)
+    (root / "init").chmod(0o755)
+    names = "\n".join(str(each.relative_to(root)) for each in sorted(root.rglob("*"))).encode()
+    cpio = [busybox, "cpio", "-o", "-H", "newc"]
+    return subprocess.run(cpio, input=names, cwd=root, capture_output=True, check=True).stdout
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cgroup_v2", description=__doc__)
+    parser.add_argument("kernel", type=Path, help="a vmlinuz for x86-64, 6.1 or later, such as Debian's cloud kernel")
+    kernel = parser.parse_args().kernel
+    if not kernel.is_file():
+        parser.error(f"there is no kernel at {kernel}")
+    if not (busybox := shutil.which("busybox")) or not shutil.which(_QEMU):
+        sys.exit(f"this needs busybox and {_QEMU}; install busybox-static and qemu-system-x86")
+    os.umask(0o022)
+    with tempfile.TemporaryDirectory(prefix="packhorse-guest-") as name:
+        image = Path(name, "initramfs")
+        image.write_bytes(_pack(Path(name, "root"), busybox))
+        command = ["timeout", "--foreground", "600", _QEMU, "-accel", "tcg", "-nic", "none", "-m", "1G", "-no-reboot"]
+        command += ["-display", "none", "-serial", "stdio", "-kernel", str(kernel), "-initrd", str(image)]
+        command += ["-append", "console=ttyS0 loglevel=1 panic=-1 cgroup_no_v1=all"]
+        passed = False
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, errors="replace") as qemu:
+            for line in qemu.stdout or ():
+                print(line, end="", flush=True)
+                passed |= line.strip() == _PASSED
+    sys.exit(0 if passed else 1)
+
+
+if __name__ == "__main__":
+    main()
