@@ -252,11 +252,17 @@ class Slurm:
         _output("scancel", f"--name={name}")
 
     def ended(self, name: str) -> bool:
-        return not _output("squeue", "--noheader", f"--name={name}")
+        if _output("squeue", "--noheader", f"--name={name}"):
+            return False
+        # Left as zombies, their CPU time would be rounded away one by one, and pass for other work.
+        return not psutil.wait_procs(self._steps(), timeout=0)[1]
 
     def supervisors(self) -> list[psutil.Process]:
-        # Each slurmstepd detaches itself, and so falls to the first process of the namespace: this one.
-        return [self.agent, *(each for each in psutil.Process().children() if each.name() == "slurmstepd")]
+        return [self.agent, *self._steps()]
+
+    def _steps(self) -> list[psutil.Process]:
+        """Each slurmstepd detaches itself, and so falls to the first process of the namespace: this one."""
+        return [each for each in psutil.Process().children() if each.name() == "slurmstepd"]
 
 
 _SLURM_PORT = 6817
