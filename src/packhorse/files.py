@@ -2,9 +2,10 @@
 
 import fcntl
 import os
+import resource
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -33,6 +34,14 @@ def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:
             os.close(directory)
 
 
+def allow_many_files() -> int:
+    """Raise the limit on open files as far as it goes, since each connection is one. Returns the limit."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most if most > 0 else 10_240, most))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
 @contextmanager
 def claim_directory(path: Path, role: str, mode: int = 0o700) -> Iterator[None]:
     """Create the directory if need be, and keep a second process of the same role out of it."""
@@ -48,7 +57,9 @@ def claim_directory(path: Path, role: str, mode: int = 0o700) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             holder = os.read(lock, 20).decode(errors="replace")
-            raise SetupError(f"another {role} (process {holder}) is using {path}; choose another --dir") from None
+            raise SetupError(
+                f"another {role} (process {holder}) is using {path}; stop it, or choose another --dir"
+            ) from None
         os.ftruncate(lock, 0)
         os.write(lock, str(os.getpid()).encode())
         yield

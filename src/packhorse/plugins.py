@@ -9,6 +9,8 @@ ENTRY_POINT_GROUP = "packhorse.policies"
 
 _BUILT_IN = {
     "round-robin": "packhorse.scheduler.policies.round_robin:RoundRobin",
+    "random": "packhorse.scheduler.policies.random:Random",
+    "hybrid": "packhorse.scheduler.policies.hybrid:Hybrid",
     "best-fit": "packhorse.scheduler.policies.best_fit:BestFit",
     "e-pvm": "packhorse.scheduler.policies.e_pvm:EPvm",
 }

@@ -20,7 +20,7 @@ from packhorse.drivers.cgroups import NoCgroupsError, claim_parent
 from packhorse.drivers.process import DEFAULT_PATH, Host
 from packhorse.drivers.users import TaskUsers
 from packhorse.drivers.workspace import Workspace
-from packhorse.files import claim_directory
+from packhorse.files import SetupError, claim_directory
 from packhorse.model.machine import MachineSpec
 from packhorse.wire.tokens import JoinToken
 
@@ -60,13 +60,17 @@ def run_agent(options: AgentOptions) -> None:
         asyncio.run(_until_first(runner.serve(), link.serve(options.urls), _signalled()))
 
 
-def stop_tasks(directory: Path, longest_grace_s: float) -> None:
-    """Stop whatever an agent that is not running has left running."""
+def stop_tasks(directory: Path, longest_grace_s: float) -> int:
+    """Stop whatever an agent that is not running has left running, and return how many tasks that was."""
+    if not (directory / "tasks").is_dir():
+        raise SetupError(f"{directory} is not an agent's directory")
     users = TaskUsers()
     with _home(directory, users) as (state, workspace):
         machine = MachineSpec(name="", cpu_milli=0, memory_bytes=0)
         runner = Runner(machine, state, Host("", state.records, workspace, users, cgroups=None))
+        running = sum(duty.launched for duty in runner.supervisor.duties.values())
         asyncio.run(_until_first(runner.stop_everything(longest_grace_s), runner.serve()))
+        return running
 
 
 @contextlib.contextmanager

@@ -64,6 +64,8 @@ class Runner:
     def _step(self) -> None:
         now_s = time.monotonic()
         orders = self.supervisor.step(now_s)
+        for duty in orders.new:
+            self._state.clear(duty)
         for duty in orders.changed:
             self._state.save(duty)
         for verb, duty in orders.actions:

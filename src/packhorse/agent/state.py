@@ -64,6 +64,10 @@ class AgentState:
         """One that a power cut left unreadable is skipped: its process is gone, and the master sends it again."""
         return [duty for path in self.records.glob(f"*/{_DUTY}") if (duty := _read(path, Duty))]
 
+    def clear(self, duty: Duty) -> None:
+        """A master that has gone back to an older database gives out ids again. What they once meant must go."""
+        shutil.rmtree(self.directory(duty.id), ignore_errors=True)
+
     def save(self, duty: Duty) -> None:
         _write(self.directory(duty.id) / _DUTY, duty, durable=False)
 

@@ -8,8 +8,9 @@ from packhorse.model.attempt import Assignment
 from packhorse.model.change import AssignmentDropped, Change, Credential, JobRemoved, Snapshot
 from packhorse.model.decision import Decision, Outcome
 from packhorse.model.event import NotFoundError
-from packhorse.model.job import Job, JobKey
+from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.machine import Machine
+from packhorse.model.mix import Mix
 from packhorse.model.names import did_you_mean
 
 
@@ -20,10 +21,13 @@ class Cell:
         self.machines: dict[str, Machine] = {}
         self.jobs: dict[JobKey, JobState] = {}
         self.residents: dict[str, dict[int, Assignment]] = {}  # each machine's live assignments
+        self.labelled: dict[JobKey, JobState] = {}  # the jobs that affinity can concern: a few, in a large cell
+        self.mix = snapshot.mix
+        self.healthy_tasks = 0
         self.credentials: dict[str, str] = {}  # subject: digest
         self.subjects: dict[str, str] = {}  # digest: subject
         for job in snapshot.jobs:
-            self.jobs[job.key] = JobState(job, snapshot.earlier_specs.get(job.key))
+            self._put_job(job, snapshot.earlier_specs.get(job.key))
         records: list[Change] = [*snapshot.credentials, *snapshot.machines, *snapshot.assignments]
         for record in records:
             self.apply(record)
@@ -37,6 +41,12 @@ class Cell:
             raise NotFoundError(f"there is no job {key}; {advice}")
         return self.jobs[key]
 
+    def machine(self, name: str) -> Machine:
+        if name not in self.machines:
+            advice = did_you_mean(name, self.machines) or "`packhorse machines` lists them."
+            raise NotFoundError(f"there is no machine {name}; {advice}")
+        return self.machines[name]
+
     def apply(self, change: Change) -> None:
         match change:
             case Assignment():
@@ -46,12 +56,13 @@ class Cell:
                     self.jobs[change.job].causes[change.task] = change.cause
             case AssignmentDropped():
                 self.jobs[change.job].drop(change.id)
-            case Job() if change.key in self.jobs:
-                self.jobs[change.key].put_job(change)
             case Job():
-                self.jobs[change.key] = JobState(change)
+                self._put_job(change)
             case JobRemoved():
                 del self.jobs[change.job]
+                self.labelled.pop(change.job, None)
+            case Mix():
+                self.mix = change
             case Machine():
                 self._put_machine(change)
             case Credential():
@@ -59,16 +70,26 @@ class Cell:
                 self.credentials[change.subject] = change.digest
                 self.subjects[change.digest] = change.subject
 
+    def _put_job(self, job: Job, earlier_specs: dict[int, JobSpec] | None = None) -> None:
+        if state := self.jobs.get(job.key):
+            state.put_job(job)
+        else:
+            state = self.jobs[job.key] = JobState(job, earlier_specs)
+        if any(spec.labels or spec.anti_affinity for spec in state.specs.values()):
+            self.labelled[job.key] = state
+
     def _put_assignment(self, assignment: Assignment) -> None:
         state = self.jobs[assignment.job]
-        before = state.put(assignment)
+        row = self.row(assignment)
+        before = state.put(assignment, row)
         residents = self.residents[assignment.machine]
+        self.healthy_tasks += assignment.progress.healthy - (before is not None and before.progress.healthy)
         if assignment.live:
             residents[assignment.id] = assignment
             if before is None:
-                self.columns.take(self.row(assignment), assignment, state.needs[assignment.version])
+                self.columns.take(row, assignment, state.needs[assignment.version])
         elif residents.pop(assignment.id, None):
-            self.columns.release(self.row(assignment), assignment, state.needs[assignment.version])
+            self.columns.release(row, assignment, state.needs[assignment.version])
 
     def _put_machine(self, machine: Machine) -> None:
         before = self.machines.get(machine.name)

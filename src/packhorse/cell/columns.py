@@ -1,12 +1,13 @@
 """The machines as NumPy columns, one row each, kept in step with the records."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packhorse.cell.attributes import Attribute
+from packhorse.cell.memo import Memo
 from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need
 from packhorse.model.attempt import Assignment
 from packhorse.model.machine import Machine, MachineState
@@ -14,9 +15,6 @@ from packhorse.model.machine import Machine, MachineState
 Ints = NDArray[np.int64]
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
-
-_T = TypeVar("_T")
-_MAX_DERIVED = 256
 
 
 class Columns:
@@ -28,12 +26,20 @@ class Columns:
         self.free: Ints = np.zeros((0, len(Dimension)), np.int64)
         self.gpus: Ints = np.zeros(0, np.int64)
         self.gpu_free: Ints = np.zeros((0, 0), np.int64)  # by device; one that is not there has nothing free
+        self.custom_free: dict[str, dict[int, int]] = {}  # name: row: amount; few machines have any
+        self.production_cpu: Ints = np.zeros(0, np.int64)
+        self.tasks_by_band = [0, 0]  # below production, and the rest
         self.ready: Mask = np.zeros(0, np.bool_)
+        self.draining: Mask = np.zeros(0, np.bool_)
+        self.lost: Mask = np.zeros(0, np.bool_)
+        self.stamp: Ints = np.zeros(0, np.int64)  # rises whenever anything about the row changes
         self.last_assignment: Ints = np.zeros(0, np.int64)
         self.ports_taken: list[set[int]] = []
         self.port_users: dict[int, set[int]] = {}  # port: rows
         self._attributes: list[dict[str, str]] = []
-        self._derived: dict[Hashable, Any] = {}
+        self._clock = 0
+        self.derived = Memo()  # of what depends on machines' specs and taints alone
+        self.derived_from_state = Memo()  # of what also depends on which are ready or draining
 
     def __len__(self) -> int:
         return len(self.machines)
@@ -46,6 +52,8 @@ class Columns:
             self.ports_taken.append(set())
             self._attributes.append({})
         elif self.machines[row].spec == spec:
+            if self.machines[row].taints != machine.taints:
+                self.derived.clear()
             self._set_state(machine)
             return
         self._make_room(row + 1, spec.gpus)
@@ -55,12 +63,23 @@ class Columns:
         self.gpu_free[row] = 0
         self.gpu_free[row, : spec.gpus] = WHOLE_DEVICE
         self._attributes[row] = spec.attributes()
-        self._derived.clear()
+        for amounts_by_row in self.custom_free.values():
+            amounts_by_row.pop(row, None)
+        for name, amount in spec.custom.items():
+            self.custom_free.setdefault(name, {})[row] = amount
+        self.derived.clear()
         self._set_state(machine)
 
     def _set_state(self, machine: Machine) -> None:
         self.machines[machine.number] = machine
         self.ready[machine.number] = machine.state is MachineState.READY
+        self.lost[machine.number] = machine.state is MachineState.LOST
+        self.draining[machine.number] = machine.draining
+        self.derived_from_state.clear()
+        self._touch(machine.number)
+
+    def _touch(self, row: int) -> None:
+        self.stamp[row] = self._clock = self._clock + 1
 
     def take(self, row: int, assignment: Assignment, need: Need) -> None:
         self._count(row, assignment, need, -1)
@@ -75,11 +94,27 @@ class Columns:
             self.ports_taken[row].remove(port)
             self.port_users[port].remove(row)
 
+    @contextmanager
+    def without(self, row: int, assignment: Assignment, need: Need) -> Iterator[None]:
+        """To see what would fit if an assignment left."""
+        self.release(row, assignment, need)
+        try:
+            yield
+        finally:
+            self.take(row, assignment, need)
+
     def _count(self, row: int, assignment: Assignment, need: Need, sign: int) -> None:
         spec, free = self.machines[row].spec, self.free[row]
         for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
             if amount:
                 free[dimension] += sign * amount
+        self._touch(row)
+        self.tasks_by_band[need.production] -= sign
+        if need.production:
+            self.production_cpu[row] -= sign * need.amounts[Dimension.CPU]
+        for name, amount in need.custom:
+            by_row = self.custom_free.setdefault(name, {})
+            by_row[row] = by_row.get(row, 0) + sign * amount
         if assignment.ports:  # a fixed port inside the dynamic range uses up the range too
             free[Dimension.PORTS] += sign * sum(port in spec.port_range for port in assignment.ports)
         for device in assignment.gpus:
@@ -88,16 +123,6 @@ class Columns:
 
     def attribute(self, key: str) -> Attribute:
         return self.derived(("attribute", key), lambda: Attribute.of(row.get(key) for row in self._attributes))
-
-    def derived(self, key: Hashable, compute: Callable[[], _T]) -> _T:
-        """Remember something computed from machine specs alone, until one of them changes."""
-        if key not in self._derived:
-            value = compute()
-            if len(self._derived) >= _MAX_DERIVED:
-                del self._derived[next(iter(self._derived))]
-            self._derived[key] = value
-        found: _T = self._derived[key]
-        return found
 
     def _make_room(self, rows: int, devices: int) -> None:
         if devices > self.gpu_free.shape[1]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from packhorse.cell.columns import Columns, Ints, Mask, Rows
 from packhorse.cell.need import DIMENSION_NAMES, WHOLE_DEVICE, Dimension, Need
@@ -19,6 +19,7 @@ class Machines(Struct):
     gpus: Ints
     gpu_free: Ints  # (machines, devices), in millionths of a device
     share: Ints  # what the task would take of each of its devices
+    production_cpu: Ints  # the part of the used CPU that production holds
     last_assignment: Ints
 
     @classmethod
@@ -30,6 +31,7 @@ class Machines(Struct):
             columns.gpus.take(rows),
             columns.gpu_free.take(rows, 0),
             _shares(columns, rows, need),
+            columns.production_cpu.take(rows),
             columns.last_assignment.take(rows),
         )
 
@@ -38,8 +40,8 @@ class Machines(Struct):
 
     def __getitem__(self, part: slice | Rows) -> "Machines":
         if isinstance(part, slice):
-            return Machines(*[getattr(self, name)[part] for name in self.__struct_fields__])
-        return Machines(*[getattr(self, name).take(part, 0) for name in self.__struct_fields__])
+            return Machines(*[column[part] for column in structs.astuple(self)])
+        return Machines(*[column.take(part, 0) for column in structs.astuple(self)])
 
 
 def _shares(columns: Columns, rows: Rows, need: Need) -> Ints:
@@ -62,15 +64,24 @@ class Bound(NamedTuple):
     offered: Ints | None = None
 
 
-def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[Bound]:
-    """One bound for each resource that the task needs. It fits where all have room."""
+def bounds(columns: Columns, machines: Machines, need: Need, *, empty: bool = False) -> Iterator[Bound]:
+    """One bound for each resource that the task needs. It fits where all have room.
+
+    With `empty`, the bounds are those that the machines would have with nothing on them.
+    """
+    if empty:
+        present = np.arange(machines.gpu_free.shape[1]) < machines.gpus[:, None]
+        machines = structs.replace(machines, free=machines.capacity, gpu_free=present * np.int64(WHOLE_DEVICE))
     for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
         if amount:
             free = machines.free[:, dimension]
             yield Bound(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
     if need.devices:
         yield _devices(machines, need)
-    for port in need.host_ports:
+    for name, amount in need.custom:
+        free = _custom(columns, machines.rows, name, empty=empty)
+        yield Bound("custom", free // amount, name, amount, free)
+    for port in () if empty else need.host_ports:
         unused = np.isin(machines.rows, list(columns.port_users.get(port, ())), invert=True)
         yield Bound("host_port", unused.astype(np.int64), str(port))
     if wanted := need.amounts[Dimension.PORTS]:
@@ -96,15 +107,29 @@ def _fixed_ports_in_range(columns: Columns, rows: Rows, need: Need) -> Ints | in
     return columns.derived(("fixed ports", need.host_ports), on_each_machine).take(rows) if need.host_ports else 0
 
 
-def emptied(machines: Machines) -> Machines:
-    """The same machines with all their amounts and devices free."""
-    present = np.arange(machines.gpu_free.shape[1]) < machines.gpus[:, None]
-    return Machines(
-        machines.rows,
-        machines.capacity,
-        machines.capacity,
-        machines.gpus,
-        present * np.int64(WHOLE_DEVICE),
-        machines.share,
-        machines.last_assignment,
+def _custom(columns: Columns, rows: Rows, name: str, *, empty: bool) -> Ints:
+    amounts, by_row = np.zeros(len(columns), np.int64), columns.custom_free.get(name, {})
+    amounts[list(by_row)] = (
+        [columns.machines[row].spec.custom.get(name, 0) for row in by_row] if empty else list(by_row.values())
     )
+    return amounts.take(rows)
+
+
+def fits_when_empty(columns: Columns, need: Need) -> Mask:
+    """For every machine. It is worked out once for each kind of hardware."""
+
+    def kinds() -> tuple[Rows, Rows]:
+        specs = [machine.spec for machine in columns.machines]
+        rest = [(each.gpus, each.gpu_memory_bytes, each.first_port, *each.custom.items()) for each in specs]
+        first_of_kind: dict[object, int] = {}
+        examples = [
+            first_of_kind.setdefault((*amounts, *others), row)
+            for row, (amounts, others) in enumerate(zip(columns.capacity.tolist(), rest, strict=False))
+        ]
+        return np.unique(np.array(examples, np.intp), return_inverse=True)
+
+    examples, kind_of_row = columns.derived("kinds", kinds)
+    fits = np.ones(len(examples), np.bool_)
+    for bound in bounds(columns, Machines.of(columns, examples, need), need, empty=True):
+        fits &= bound.room > 0
+    return fits.take(kind_of_row)

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from packhorse.model.job import JobSpec
+from packhorse.model.job import BANDS, JobSpec
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 
 # Devices are counted in millionths, so that a share given as an amount of memory loses next to nothing.
@@ -30,6 +30,8 @@ class Need(Struct, frozen=True, cache_hash=True):
     device_share: int  # of each device, before its memory is considered
     device_memory_bytes: int
     host_ports: tuple[int, ...]
+    custom: tuple[tuple[str, int], ...]
+    production: bool
 
     @classmethod
     def of(cls, spec: JobSpec) -> "Need":
@@ -42,6 +44,8 @@ class Need(Struct, frozen=True, cache_hash=True):
             min(asked.gpu_milli, WHOLE_GPU_MILLI) * (WHOLE_DEVICE // WHOLE_GPU_MILLI),
             asked.gpu_memory_bytes,
             host_ports,
+            asked.custom,
+            spec.priority >= BANDS["production"],
         )
 
     def share_of(self, device_memory_bytes: int) -> int:

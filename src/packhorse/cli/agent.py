@@ -7,10 +7,10 @@ import click
 
 from packhorse.agent.main import AgentOptions, run_agent, stop_tasks
 from packhorse.cli import joining, options
-from packhorse.cli.output import start_logging
-from packhorse.formats.scalars import WORD
+from packhorse.cli.output import say, start_logging
+from packhorse.formats.scalars import WORD, whole_number
 from packhorse.model.machine import BUILT_IN_ATTRIBUTES, MAX_GPUS, MAX_LABELS
-from packhorse.model.names import LABEL_NAME, MACHINE_NAME
+from packhorse.model.names import JOB_NAME, LABEL_NAME, MACHINE_NAME
 from packhorse.wire.tokens import JoinToken
 
 
@@ -21,6 +21,13 @@ def _label(text: str) -> tuple[str, str]:
     if key in BUILT_IN_ATTRIBUTES:
         raise ValueError(f"{key} is built in, and cannot be a label; see --help for the option that sets it")
     return LABEL_NAME.check(key), WORD.parse(value)
+
+
+def _resource(text: str) -> tuple[str, int]:
+    name, equals, count = text.partition("=")
+    if not equals:
+        raise ValueError("write NAME=COUNT, such as licence=4")
+    return LABEL_NAME.check(name), whole_number(0, 10**12).parse(count)
 
 
 def _ports(text: str) -> tuple[int, int]:
@@ -42,6 +49,11 @@ _WORD = options.Parsed("name", WORD.parse)
 @click.option("--zone", type=_WORD)
 @click.option("--rack", type=_WORD)
 @click.option("--label", "labels", multiple=True, type=options.Parsed("key=value", _label), help="May be repeated.")
+@click.option("--taint", "taints", multiple=True, type=options.TAINT, help="The effect is avoid, block or evict.")
+@click.option("--dedicated-to", type=options.Parsed("namespace", JOB_NAME.check), help="Run no other's tasks.")
+@click.option(
+    "--resource", "custom", multiple=True, type=options.Parsed("name=count", _resource), help="A counted one."
+)
 @click.option("--cpu", "cpu_milli", type=options.CORES, help="What tasks may use. [default: measured, less a share]")
 @click.option("--memory", "memory_bytes", type=options.SIZE, help="Likewise.")
 @click.option("--disk", "disk_bytes", type=options.SIZE, help="Likewise.")
@@ -60,6 +72,7 @@ def agent(
     token: JoinToken | None,
     name: str | None,
     labels: tuple[tuple[str, str], ...],
+    custom: tuple[tuple[str, int], ...],
     ports: tuple[int, int] | None,
     task_user: str | None,
     task_path: str | None,
@@ -69,13 +82,16 @@ def agent(
     """Run tasks on this machine. Stopping the agent leaves them running."""
     start_logging()
     if stopping:
-        stop_tasks(directory, longest_grace_s=float("inf"))
+        say(f"Tasks stopped: {stop_tasks(directory, longest_grace_s=float('inf'))}")
         return
     if not urls:
         raise click.UsageError("say which master to join, with --join https://HOST:PORT")
-    if len(labels) > MAX_LABELS:
-        raise click.UsageError(f"a machine has at most {MAX_LABELS} labels")
-    declared = {key: value for key, value in facts.items() if value is not None} | {"labels": dict(labels)}
+    if max(len(labels), len(custom), len(facts["taints"])) > MAX_LABELS:
+        raise click.UsageError(f"a machine has at most {MAX_LABELS} each of labels, taints and resources")
+    declared = {key: value for key, value in facts.items() if value is not None} | {
+        "labels": dict(labels),
+        "custom": dict(custom),
+    }
     if ports:
         declared |= {"first_port": ports[0], "last_port": ports[1]}
     run_agent(

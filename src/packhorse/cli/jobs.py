@@ -111,6 +111,8 @@ def wait_for(cell: Client, changes: list[JobChange], timeout_s: float | None) ->
         if job.failed:
             where = "" if job.namespace == DEFAULT_NAMESPACE else f" -n {job.namespace}"
             say(f"  {job.note}\n  See its output with: packhorse logs {job.name}{where}")
+            if change.change == "unchanged" and job.ended:
+                say("  That was an earlier run. To run it afresh, add --again.")
     return all_well
 
 

@@ -9,9 +9,10 @@ import msgspec
 
 from packhorse.cli import options
 from packhorse.cli.output import say
-from packhorse.client import Client, LogCursor, NotFoundError, RefusedError
+from packhorse.client import Client, LogCursor, NotFoundError, RefusedError, UnavailableError
 
 _POLL_S = 0.25
+_OUTAGE_S = 30.0
 _LONGEST_LINE_BYTES = 65_536
 _TAIL_LINE_BYTES = 2048  # --tail reads this far back for each line asked for
 
@@ -59,19 +60,28 @@ def logs(target: tuple[str, int | None], follow: bool, tail: int | None, namespa
     last_bytes = None if tail is None else max(tail * _TAIL_LINE_BYTES, _LONGEST_LINE_BYTES)
     printers: dict[int, _Printer] = {}
     with Client.from_environment() as cell:
-        while True:
+
+        def print_news() -> bool:
+            """Return whether more may come."""
             job = cell.status(name, namespace=namespace)
             tasks = [each.index for each in job.tasks] if only is None else [only]
-            last_time = not follow or job.state in ("succeeded", "failed", "stopped")
+            last_time = not follow or job.ended
             for task in tasks:
                 if task not in printers:
                     cursor = cell.log_cursor(name, task, namespace=namespace, last_bytes=last_bytes)
                     printers[task] = _Printer(cursor, name, task, labelled=len(tasks) > 1, as_json=as_json, tail=tail)
                 _print(printers[task], last_time=last_time)
             ended = all(each.state in ("succeeded", "failed") for each in job.tasks if each.index in tasks)
-            if last_time or (only is not None and ended and printers[only].cursor.ended):
-                break
+            return not (last_time or (only is not None and ended and printers[only].cursor.ended))
+
+        more, heard_s = print_news(), time.monotonic()
+        while more:
             time.sleep(_POLL_S)
+            try:
+                more, heard_s = print_news(), time.monotonic()
+            except UnavailableError:
+                if time.monotonic() - heard_s > _OUTAGE_S:
+                    raise
     if printers and all(printer.trouble for printer in printers.values()):
         sys.exit(1)
 

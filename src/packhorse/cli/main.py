@@ -1,6 +1,7 @@
 """The `packhorse` command. A command's module is imported only when it runs, so that help is instant."""
 
 import importlib
+import io
 import os
 import sys
 
@@ -26,6 +27,8 @@ COMMANDS = {
         "master": ("master", "Run a cell's master."),
         "agent": ("agent", "Run tasks on this machine."),
         "machines": ("machines", "Show the machines and what is free on them."),
+        "drain": ("machines", "Move services off machines, and give them nothing new."),
+        "taint": ("machines", "Keep jobs off a machine unless they tolerate it."),
     },
     "Tools": {
         "sim": ("sim", "Run the scheduler on machines that do not exist."),
@@ -73,6 +76,8 @@ def packhorse() -> None:
 def main() -> None:
     # NumPy's maths library would start a thread for each core, and nothing here multiplies matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         packhorse(prog_name="packhorse")
     except Exception as error:

@@ -7,6 +7,7 @@ import click
 from packhorse.cli import options
 from packhorse.cli.output import start_logging
 from packhorse.model.quantities import format_duration
+from packhorse.model.rules import Strategy
 from packhorse.model.settings import Settings
 
 DEFAULT_PORT = 7420
@@ -54,7 +55,7 @@ def master(
     advertise: tuple[str, ...],
     plain: tuple[str, int] | None,
     database: Path | None,
-    policy: str,
+    policy: str | tuple[Strategy, ...],
     lost_after: float,
 ) -> None:
     """Run a cell's master. When it is ready, client.toml and join-token are in its directory."""

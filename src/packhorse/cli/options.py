@@ -6,9 +6,11 @@ from typing import Any
 
 import click
 
+from packhorse.formats.placement_shapes import policy_shape
+from packhorse.formats.tree import from_data
 from packhorse.model import quantities
 from packhorse.model.job import DEFAULT_NAMESPACE
-from packhorse.model.names import did_you_mean
+from packhorse.model.taint import Taint
 from packhorse.plugins import Policies
 
 
@@ -25,10 +27,10 @@ class Parsed(click.ParamType[Any]):
             self.fail(str(error), param, ctx)
 
 
-def _policy(name: str) -> str:
-    if name not in Policies():
-        raise ValueError(f"the policies are {', '.join(Policies())}; {did_you_mean(name, Policies())}".rstrip("; "))
-    return name
+def _policy(text: str) -> Any:
+    """A name, or steps such as `spread:zone,binpack:memory`."""
+    steps = [{verb.strip(): what or "true"} for verb, _, what in (step.partition(":") for step in text.split(","))]
+    return policy_shape(Policies()).read(from_data(steps if ":" in text else text))
 
 
 def _job_and_task(text: str) -> tuple[str, int | None]:
@@ -43,6 +45,7 @@ SIZE = Parsed("size", quantities.parse_size)
 RATE = Parsed("rate", quantities.parse_bandwidth)
 DURATION = Parsed("duration", quantities.parse_duration)
 POLICY = Parsed("policy", _policy)
+TAINT = Parsed("key[=value][:effect]", Taint.parse)
 JOB_AND_TASK = Parsed("job[/task]", _job_and_task)
 DIRECTORY = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(allow_dash=True, readable=False)  # the reader has the better messages

@@ -1,16 +1,30 @@
 """`sim`."""
 
+import contextlib
 import csv
+import multiprocessing
+import os
+import signal
+import statistics
+from functools import partial
+from multiprocessing.pool import Pool
 from pathlib import Path
+from typing import Any
 
 import click
+from msgspec import structs
 
-from packhorse.cli import options
-from packhorse.cli.output import progress, show, show_json
-from packhorse.files import SetupError
+from packhorse.cli import joining, options
+from packhorse.cli.output import progress, say, show, show_json, show_table
+from packhorse.files import SetupError, allow_many_files
+from packhorse.formats.scenario import read_scenario
 from packhorse.formats.trace import read_machines, read_tasks
+from packhorse.model.machine import Driver, MachineSpec
+from packhorse.model.names import MACHINE_NAME
+from packhorse.model.quantities import TIB, format_duration
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
+from packhorse.wire.tokens import JoinToken
 
 _machines = click.option(
     "--machines", required=True, type=options.FILE, help="CSV: sn, cpu_milli, memory_mib[, gpu, model]"
@@ -36,7 +50,7 @@ def sim() -> None:
 @_seed
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="CSV: task, machine, gpus")
 @options.as_json
-def pack(machines: str, tasks: str, policy: str, seed: int, out: Path, as_json: bool) -> None:
+def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: bool) -> None:
     """Place tasks one by one, in file order. None leaves, and one that fits nowhere is dropped."""
     from packhorse.sim.pack import Packing, SchedulerFailedError
 
@@ -63,7 +77,7 @@ def pack(machines: str, tasks: str, policy: str, seed: int, out: Path, as_json: 
         show_json(summary)
         return
     show(
-        f"{policy} placed {summary.placed:,} of {summary.tasks:,} tasks "
+        f"{summary.policy} placed {summary.placed:,} of {summary.tasks:,} tasks "
         f"on {summary.machines_used:,} of {summary.machines:,} machines."
     )
     show("Allocated: " + ", ".join(f"{name} {percent}%" for name, percent in summary.allocated_percent.items()))
@@ -72,3 +86,149 @@ def pack(machines: str, tasks: str, policy: str, seed: int, out: Path, as_json: 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a name that starts like a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+
+
+@sim.command()
+@click.argument("scenario", type=options.FILE)
+@options.as_json
+def run(scenario: str, as_json: bool) -> None:
+    """Play SCENARIO on a virtual clock, with the real control code and supervisor."""
+    story = read_scenario(scenario, Policies())
+    from packhorse.sim import account
+    from packhorse.sim.invariants import BrokenInvariantError
+    from packhorse.sim.world import World
+
+    world = World(story, Policies())
+    try:
+        with progress() as draw:
+            world.run(lambda now_s: draw("minutes played", int(now_s // 60), int(story.until_s // 60)))
+    except BrokenInvariantError as error:
+        at = format_duration(world.clock.now_s)
+        raise SetupError(f"an invariant broke at {at}: {error}. Please report this, with the scenario.") from None
+    if as_json:
+        show_json(account.as_data(world))
+    else:
+        show("\n".join(account.as_text(world)))
+
+
+@sim.command()
+@_machines
+@_tasks
+@click.option(
+    "--policy",
+    "policies",
+    type=options.POLICY,
+    multiple=True,
+    default=("hybrid", "best-fit"),
+    show_default=True,
+    help="May be repeated.",
+)
+@click.option(
+    "--seeds", type=click.IntRange(1, 101), default=11, show_default=True, metavar="N", help="Trials of each."
+)
+@_seed
+@click.option("--without-gpus", is_flag=True, help="Count CPU and memory only.")
+@options.as_json
+def compact(
+    machines: str, tasks: str, policies: tuple[Any, ...], seeds: int, seed: int, without_gpus: bool, as_json: bool
+) -> None:
+    """Find the fewest machines that hold the tasks, with at most 0.2% pending, under each policy."""
+    cell, workload = read_machines(machines), [task.resources for task in read_tasks(tasks)]
+    if not workload:
+        raise click.BadParameter("there are no tasks below the header", param_hint="--tasks")
+    if without_gpus:
+        cell = [structs.replace(each, gpus=0, gpu_model="") for each in cell]
+        workload = [structs.replace(each, gpu_milli=0, gpu_models=()) for each in workload]
+    from packhorse.sim.compact import NeverFitsError, Trial, check_can_fit, fewest_machines
+    from packhorse.sim.pack import SchedulerFailedError
+
+    settings = [Settings(policy=policy) for policy in policies]
+    trials = [Trial(cell, workload, each, seed + number) for each in settings for number in range(seeds)]
+    counts: list[int] = []
+    try:
+        check_can_fit(cell, workload)
+        with progress() as draw, _workers(len(trials)) as pool:
+            draw("trials", 0, len(trials))
+            for found in pool.imap(fewest_machines, trials):
+                counts.append(found)
+                draw("trials", len(counts), len(trials))
+    except (NeverFitsError, SchedulerFailedError) as error:
+        raise SetupError(str(error)) from None
+    results = {each.policy_name: counts[at * seeds : (at + 1) * seeds] for at, each in enumerate(settings)}
+    _show_compaction(results, as_json)
+
+
+def _workers(most: int) -> Pool:
+    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # the parent ends them
+    return multiprocessing.get_context("spawn").Pool(min(most, os.cpu_count() or 1), ignore_ctrl_c)
+
+
+def _show_compaction(results: dict[str, list[int]], as_json: bool) -> None:
+    medians = {policy: statistics.median_low(counts) for policy, counts in results.items()}
+    baseline = "best-fit" if "best-fit" in medians else max(medians, key=medians.__getitem__)
+    saved = {policy: round(100 * (1 - median / medians[baseline]), 2) for policy, median in medians.items()}
+    if as_json:
+        show_json(
+            [
+                {
+                    "policy": policy,
+                    "machines": medians[policy],
+                    "trials": counts,
+                    "saved_percent": saved[policy],
+                    "baseline": baseline,
+                }
+                for policy, counts in results.items()
+            ]
+        )
+        return
+    show_table(
+        ("policy", "machines (median)", "range", f"fewer than {baseline}"),
+        (
+            (policy, medians[policy], f"{min(counts)}-{max(counts)}", f"{saved[policy]}%")
+            for policy, counts in results.items()
+        ),
+    )
+
+
+@sim.command()
+@click.option("--join", "urls", required=True, type=joining.URLS, help="The master, as https://HOST:PORT.")
+@click.option("--token-file", "token", required=True, type=joining.TOKEN_FILE, help="The master's join-token.")
+@click.option("--count", required=True, type=click.IntRange(1, 100_000), metavar="N")
+@click.option("--cpu", type=options.CORES, default="32", show_default=True)
+@click.option("--memory", type=options.SIZE, default="128Gi", show_default=True)
+@click.option("--zones", type=click.IntRange(1, 1000), default=3, show_default=True, metavar="K")
+@click.option(
+    "--prefix",
+    type=options.Parsed("name", MACHINE_NAME.check),
+    default="fake",
+    show_default=True,
+    help="Of their names.",
+)
+def agents(urls: list[str], token: JoinToken, count: int, cpu: int, memory: int, zones: int, prefix: str) -> None:
+    """Put fake machines on a real master until Ctrl-C. They report each task as running, and run nothing."""
+    import uvloop
+
+    from packhorse.sim.agents import Fleet
+
+    if allow_many_files() < count + 100:
+        raise SetupError(f"{count:,} machines need as many open files; raise `ulimit -Hn`, or use several fleets")
+    usual = MachineSpec(
+        name="",
+        cpu_milli=cpu,
+        memory_bytes=memory,
+        disk_bytes=TIB,
+        network_bps=10**10,
+        drivers=tuple(Driver),
+        limits_enforced=False,
+        warnings=("this machine is a fake, and runs nothing",),
+    )
+    machines = [structs.replace(usual, name=f"{prefix}-{number}", zone=f"z{number % zones}") for number in range(count)]
+
+    def announce(connected: int) -> None:
+        draw("connected", connected, count)
+        if connected == count:
+            say(f"All {count:,} are connected. Ctrl-C ends them.")
+
+    with contextlib.suppress(KeyboardInterrupt), progress() as draw:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        uvloop.run(Fleet(urls, token, announce).serve(machines))

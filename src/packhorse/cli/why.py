@@ -67,6 +67,8 @@ def _show_filters(filters: list[FunnelStep], indent: str) -> None:
 
 def _show_choice(decision: DecisionRecord) -> None:
     _show_filters(decision.filters, "      ruled out ")
+    for wish, left in decision.narrowed_by.items():
+        show(f"      {left:,} best for {wish}")
     width = max((len(each.machine) for each in decision.candidates), default=0)
     for place, each in enumerate(decision.candidates):
         parts = ", ".join(f"{name} {value:.4g}" for name, value in each.parts.items() if value or len(each.parts) == 1)

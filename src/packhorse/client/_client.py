@@ -1,22 +1,23 @@
 """The client."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from packhorse.client._errors import InvalidJobError, NotFoundError, UnavailableError, WaitTimeoutError
+from packhorse.client._errors import InvalidJobError, NotFoundError, RefusedError, UnavailableError, WaitTimeoutError
 from packhorse.client._files import read_files
 from packhorse.client._logs import LogCursor
 from packhorse.client._settings import find_settings, load_settings
 from packhorse.client._transport import Transport
+from packhorse.formats.problems import Problem
 from packhorse.model.job import DEFAULT_NAMESPACE
 from packhorse.model.names import JOB_NAME
 from packhorse.plugins import Policies
 from packhorse.wire import api
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.02, 0.5
-_OUTAGE_S = 30.0
+OUTAGE_S = 30.0
 
 
 class Client:
@@ -54,9 +55,9 @@ class Client:
 
     def submit(self, *jobs: Mapping[str, Any], again: bool = False) -> list[api.JobChange]:
         """Create or update jobs, given as a job file has them. `again` reruns those that have not changed."""
-        return self._call(
-            "POST", "/v1/jobs", list[api.JobChange], api.SubmitRequest([dict(each) for each in jobs], again)
-        )
+        if not all(isinstance(each, Mapping) for each in jobs):
+            raise InvalidJobError([Problem("give each job as a mapping, in an argument of its own: submit(*jobs)")])
+        return self._call("POST", "/v1/jobs", list[api.JobChange], api.SubmitRequest(list(map(dict, jobs)), again))
 
     def submit_files(
         self, *paths: str | Path, namespace: str | None = None, again: bool = False
@@ -111,7 +112,7 @@ class Client:
             try:
                 summary, heard_s = self.summary(name, namespace=namespace), time.monotonic()
             except UnavailableError:
-                if time.monotonic() - heard_s > _OUTAGE_S:
+                if time.monotonic() - heard_s > OUTAGE_S:
                     raise
             else:
                 if on_progress:
@@ -139,10 +140,36 @@ class Client:
     ) -> Iterator[bytes]:
         """A task's output and errors, as it wrote them. With `follow`, until it ends."""
         cursor = self.log_cursor(name, task, namespace=namespace)
-        yield from cursor.read()
-        while follow and not cursor.ended:
+        heard_s = time.monotonic()
+        while True:
+            try:
+                yield from cursor.read()
+                heard_s = time.monotonic()
+            except UnavailableError:
+                if not follow or time.monotonic() - heard_s > OUTAGE_S:
+                    raise
+            except RefusedError:  # it has not started, or its machine is away; for a missing job, `summary` raises too
+                if (
+                    not follow
+                    or self.summary(name, namespace=namespace).ended
+                    or task not in self._tasks(name, namespace)
+                ):
+                    raise
+            if not follow or cursor.ended:
+                return
             time.sleep(_LONGEST_POLL_S / 2)
-            yield from cursor.read()
+
+    def _tasks(self, name: str, namespace: str) -> list[int]:
+        return [each.index for each in self.status(name, namespace=namespace).tasks]
+
+    def drain(self, *machines: str, undo: bool = False) -> list[api.MachineStatus]:
+        """Give these machines no new task, and move their services' tasks away."""
+        return self._call("POST", "/v1/machines/drain", list[api.MachineStatus], api.DrainRequest(list(machines), undo))
+
+    def taint(self, machine: str, *add: str, remove: Iterable[str] = ()) -> api.MachineStatus:
+        """Add taints, written `KEY[=VALUE][:EFFECT]`, and remove others by key."""
+        request = api.TaintRequest(machine, list(add), list(remove))
+        return self._call("POST", "/v1/machines/taint", api.MachineStatus, request)
 
 
 def _path(namespace: str, name: str) -> str:

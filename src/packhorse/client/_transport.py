@@ -1,6 +1,7 @@
 """HTTP to the master, with every failure turned into one clear sentence."""
 
 import ipaddress
+import os
 import ssl
 from typing import Any, TypeVar
 
@@ -42,7 +43,10 @@ class Transport:
         self._http.close()
 
     def call(self, method: str, path: str, returns: type[_T], body: object = None, **query: Any) -> _T:
-        content = None if body is None else msgspec.json.encode(body)
+        try:
+            content = None if body is None else msgspec.json.encode(body, enc_hook=os.fspath)
+        except (TypeError, ValueError, RecursionError) as failure:
+            raise InvalidJobError([Problem(f"a job holds only text, numbers, lists and mappings: {failure}")]) from None
         if content and len(content) > MAX_BODY_BYTES:
             raise InvalidJobError(
                 [Problem(f"the request is over the limit of {format_size(MAX_BODY_BYTES)}; split it")]

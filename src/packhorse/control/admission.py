@@ -4,11 +4,13 @@ from collections.abc import Collection
 
 from msgspec import structs
 
+from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.journal import Journal
 from packhorse.model.change import AssignmentDropped, JobRemoved
 from packhorse.model.event import RefusedError, Remove, Scale, Stop, Submit
 from packhorse.model.job import MAX_REPLICAS, Job, JobSpec, Kind
+from packhorse.scheduler.spread import best_to_keep
 
 MAX_TASKS_PER_REQUEST = 1_000_000
 
@@ -18,7 +20,7 @@ def submit(journal: Journal, request: Submit, policies: Collection[str]) -> None
     if (tasks := sum(spec.replicas for spec in request.specs)) > MAX_TASKS_PER_REQUEST:
         raise RefusedError(f"{tasks:,} tasks in one request is over the limit of {MAX_TASKS_PER_REQUEST:,}")
     for spec in request.specs:
-        if spec.policy is not None and spec.policy not in policies:
+        if isinstance(spec.policy, str) and spec.policy not in policies:
             raise RefusedError(f"{spec.key}: this cell has no policy {spec.policy}; it has {', '.join(policies)}")
         if (known := jobs.get(spec.key)) and known.spec.kind is not spec.kind and not _at_rest(known):
             raise RefusedError(
@@ -27,9 +29,15 @@ def submit(journal: Journal, request: Submit, policies: Collection[str]) -> None
             )
     for spec in request.specs:
         known = jobs.get(spec.key)
-        afresh = known is None or request.again or known.job.stopped or known.spec.kind is not spec.kind
+        afresh = known is None or request.again or _starts_over(known, spec)
         if afresh or known is None or known.spec != spec:
             _put_version(journal, known, spec, afresh=afresh)
+
+
+def _starts_over(known: JobState, spec: JobSpec) -> bool:
+    """Batch tasks split their work by how many they are, so those of another split count for nothing."""
+    resized = spec.kind is Kind.BATCH and spec.replicas != known.spec.replicas
+    return resized or known.job.stopped or known.spec.kind is not spec.kind
 
 
 def scale(journal: Journal, request: Scale) -> None:
@@ -67,10 +75,19 @@ def _at_rest(job: JobState) -> bool:
     return job.job.stopped or (job.spec.kind is Kind.BATCH and all(map(job.finished, job.indexes())))
 
 
+def _skipped(cell: Cell, job: JobState, replicas: int) -> tuple[int, ...]:
+    """A service that shrinks keeps the tasks that leave the best spread. One that grows fills the gaps first."""
+    if replicas >= job.spec.replicas or job.spec.kind is not Kind.SERVICE:
+        return job.job.skipped[max(0, replicas - job.spec.replicas) :]
+    kept = set(best_to_keep(cell, job, replicas))
+    return tuple(index for index in range(max(kept, default=0)) if index not in kept)
+
+
 def _put_version(journal: Journal, known: JobState | None, spec: JobSpec, *, afresh: bool) -> None:
     counters = journal.cell.counters
     counters.arrival += 1
-    version = known.job.version + 1 if known else 1
+    version, going_on = known.job.version + 1 if known else 1, None if afresh else known
+    journal.arrivals.append((spec.resources, spec.replicas - (going_on.spec.replicas if going_on else 0)))
     journal.record(
         Job(
             spec=spec,
@@ -78,7 +95,9 @@ def _put_version(journal: Journal, known: JobState | None, spec: JobSpec, *, afr
             created_revision=known.job.created_revision if known else counters.revision + 1,
             submitted_at=journal.now.wall_s,
             arrival=counters.arrival,
-            run_since=version if afresh or known is None else known.job.run_since,
+            run_since=version if going_on is None else going_on.job.run_since,
+            skipped=() if going_on is None else _skipped(journal.cell, going_on, spec.replicas),
+            troubled=going_on.job.troubled if going_on and going_on.spec.runs_like(spec) else (),
         )
     )
     journal.revisit(spec.key)

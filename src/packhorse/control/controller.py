@@ -6,7 +6,7 @@ from typing import assert_never
 from msgspec import Struct, structs
 
 from packhorse.cell.cell import Cell
-from packhorse.control import admission
+from packhorse.control import admission, maintenance
 from packhorse.control.journal import Journal
 from packhorse.control.liveness import Liveness
 from packhorse.control.placing import place_slice
@@ -21,6 +21,7 @@ from packhorse.model.settings import Settings
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.queue import Queue
+from packhorse.scheduler.workload import Workload
 
 
 class Step(Struct, frozen=True):
@@ -39,6 +40,8 @@ class Controller:
         self._liveness = Liveness(self._journal, settings)
         self._queue = Queue(self.cell)
         self._engine = Engine(settings, policies)
+        self._workload = Workload(self.cell)
+        self._in_transition: dict[JobKey, None] = {}
 
     def handle(self, event: Event, now: Now) -> None:
         """Apply an event, or raise RefusedError and change nothing."""
@@ -67,6 +70,10 @@ class Controller:
                 admission.stop(journal, event)
             case events.Remove():
                 admission.remove(journal, event)
+            case events.Drain():
+                maintenance.drain(journal, event)
+            case events.Retaint():
+                maintenance.retaint(journal, event)
             case _:
                 assert_never(event)
 
@@ -87,6 +94,9 @@ class Controller:
         journal = self._journal
         journal.now = now
         self._settle()
+        if mix := self._workload.revise(journal.arrivals):
+            journal.record(mix)
+        journal.arrivals.clear()
         place_slice(journal, self._queue, self._engine)
         self._settle()
         changes, journal.changes = journal.changes, []
@@ -95,12 +105,11 @@ class Controller:
 
     def _settle(self) -> None:
         journal, queue = self._journal, self._queue
+        if journal.machines_changed or journal.freed_rows:
+            journal.unsettled |= self._in_transition
         if journal.machines_changed:
-            journal.machines_changed = False
             queue.wake_all()
-            for job in self.cell.jobs.values():
-                if job.spec.kind is Kind.SYSTEM or job.in_transition:
-                    journal.revisit(job.key)
+            journal.unsettled |= {key: None for key, job in self.cell.jobs.items() if job.spec.kind is Kind.SYSTEM}
         while journal.unsettled:
             keys, journal.unsettled = journal.unsettled, {}
             for key in keys:
@@ -108,14 +117,23 @@ class Controller:
         if journal.freed_rows:
             queue.wake_for(list(journal.freed_rows))
             journal.freed_rows.clear()
+        if journal.neighbours_changed:
+            queue.wake_for_neighbours()
+        journal.machines_changed = journal.neighbours_changed = False
 
     def _reconcile(self, key: JobKey) -> None:
         self._queue.remove(key)
+        self._in_transition.pop(key, None)
         if (job := self.cell.jobs.get(key)) is None:
             return
         steps = reconcile(self.cell, job)
         for assignment, cause in steps.stop:
             self._journal.stop(assignment, cause)
+        if steps.stop:
+            self._journal.revisit(key)
+            return
+        if steps.in_transition:
+            self._in_transition[key] = None
         job.waiting, job.in_transition = dict.fromkeys(steps.place), steps.in_transition
         job.causes = {task: cause for task, cause in job.causes.items() if task in job.waiting}
         if job.waiting:

@@ -63,4 +63,13 @@ def _slot(assignment: Assignment) -> Slot:
     # An agent that knows the assignment ignores this number. One that has lost its state must not reuse one.
     progress = assignment.progress
     attempt = progress.attempt + (progress.phase is not Phase.STARTING)
-    return Slot(assignment.id, assignment.task, assignment.gpus, assignment.ports, attempt, progress.failures)
+    return Slot(
+        assignment.id,
+        assignment.task,
+        assignment.gpus,
+        assignment.ports,
+        attempt,
+        progress.failures,
+        progress.streak,
+        progress.last_exit,
+    )

@@ -9,9 +9,10 @@ from packhorse.model.attempt import Assignment, End, Phase, Progress, StopCause
 from packhorse.model.change import AssignmentDropped, Change
 from packhorse.model.decision import Decision, Funnel, Grounds, Outcome, decision_id
 from packhorse.model.event import Now
-from packhorse.model.job import JobKey, Kind
-from packhorse.model.machine import MachineState
+from packhorse.model.job import JobKey, Kind, Resources
+from packhorse.model.machine import Machine, MachineState
 from packhorse.model.plan import Placement, Plan
+from packhorse.scheduler.filters import domain_rules
 
 
 class Journal:
@@ -21,8 +22,9 @@ class Journal:
         self.dispatch = Dispatch(cell)
         # Dicts serve as ordered sets.
         self.unsettled: dict[JobKey, None] = dict.fromkeys(cell.jobs)  # jobs to reconcile
+        self.arrivals: list[tuple[Resources, int]] = []  # how many more tasks ask for each request
         self.freed_rows: dict[int, None] = {}
-        self.machines_changed = False
+        self.machines_changed = self.neighbours_changed = False
 
     def record(self, change: Change) -> None:
         self.cell.apply(change)
@@ -30,6 +32,13 @@ class Journal:
 
     def revisit(self, key: JobKey) -> None:
         self.unsettled[key] = None
+
+    def put_machine(self, machine: Machine) -> None:
+        if self.cell.machines.get(machine.name) != machine:
+            self.record(machine)
+            self.machines_changed = True
+            for assignment in self.cell.residents[machine.name].values():
+                self.revisit(assignment.job)
 
     def assign(self, job: JobState, plan: Plan, placement: Placement) -> None:
         """Carry out a placement that the verifier has accepted."""
@@ -48,6 +57,7 @@ class Journal:
         )
         self.record(assignment)
         self.dispatch.run(assignment)
+        self.neighbours_changed |= job.key in self.cell.labelled
         seq, identity = self._next_decision()
         self.record(
             Decision(
@@ -60,7 +70,7 @@ class Journal:
                 placement.task,
                 Outcome.PLACED,
                 "",
-                Grounds(plan.funnel, plan.part_names, placement.ranking),
+                Grounds(plan.funnel, plan.part_names, placement.ranking, plan.ranked_by, placement.narrowed_to),
                 assignment.id,
                 placement.machine,
                 plan.scheduler,
@@ -87,7 +97,7 @@ class Journal:
 
     def stop(self, assignment: Assignment, cause: StopCause) -> None:
         """Ask for an assignment to end. On a lost machine nobody will answer, so it ends here."""
-        stopping = structs.replace(assignment, stop=cause)
+        stopping = structs.replace(assignment, stop=cause, last_failure=assignment.progress.last_exit)
         if self.cell.machines[assignment.machine].state is MachineState.LOST:
             self.advance(stopping, assignment.progress.ended(End.LOST))
         else:
@@ -104,6 +114,7 @@ class Journal:
 
     def _release(self, job: JobState, ended: Assignment) -> None:
         self.freed_rows[self.cell.row(ended)] = None
+        self.neighbours_changed |= job.key in self.cell.labelled
         last_exit = ended.progress.last_exit
         grounds = Grounds(left=ended.machine, stop=ended.stop, exit=last_exit)
         cause = ended.stop or (last_exit.end if last_exit else End.STOPPED)
@@ -113,7 +124,8 @@ class Journal:
             self.record(AssignmentDropped(job.key, ended.id))
         # A batch task that ran to its end needs nothing more, and reconciling costs a pass over the job.
         done = job.spec.kind is Kind.BATCH and ended.result and not ended.stop and ended.version in job.current
-        if not done:
+        # Unless its own tasks are what holds the rest back: then more than this machine may have opened up.
+        if not done or (job.waiting and domain_rules(self.cell, job)):
             self.revisit(job.key)
 
     def _decision(
@@ -132,6 +144,12 @@ _FIRST = Progress()
 
 
 def _continued(job: JobState, earlier: list[Assignment]) -> Progress:
-    """Attempt numbers go on rising wherever the task runs, and a move does not renew its retries."""
-    spent = (each.progress.failures for each in earlier if each.version in job.current)
-    return Progress(max(each.progress.attempt for each in earlier) + 1, failures=max(spent, default=0))
+    """Attempt numbers go on rising wherever the task runs, and a move renews neither retries nor patience."""
+    attempt, last = max(each.progress.attempt for each in earlier) + 1, earlier[-1]
+    if last.version not in job.current:
+        return Progress(attempt)
+    in_trouble = last.stop is StopCause.KEEPS_FAILING or not (last.stop or last.live)
+    streak, last_exit = (
+        (last.progress.streak, last.last_failure or last.progress.last_exit) if in_trouble else (0, None)
+    )
+    return Progress(attempt, failures=last.progress.failures, streak=streak, last_exit=last_exit)

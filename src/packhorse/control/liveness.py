@@ -43,7 +43,8 @@ class Liveness:
         machines = self._journal.cell.machines
         known = machines.get(spec.name)
         self._heard_s[spec.name] = self._awake_s
-        self._put(Machine(spec=spec, number=known.number if known else len(machines)))
+        returned = known and structs.replace(known, spec=spec, state=MachineState.READY)
+        self._journal.put_machine(returned or Machine(spec=spec, number=len(machines)))
         self._journal.dispatch.send_whole(spec.name)
 
     def heard(self, name: str) -> None:
@@ -70,12 +71,4 @@ class Liveness:
                 self._set_state(name, MachineState.UNREACHABLE)
 
     def _set_state(self, name: str, state: MachineState) -> None:
-        self._put(structs.replace(self._journal.cell.machines[name], state=state))
-
-    def _put(self, machine: Machine) -> None:
-        journal = self._journal
-        if journal.cell.machines.get(machine.name) != machine:
-            journal.record(machine)
-            journal.machines_changed = True
-            for assignment in journal.cell.residents[machine.name].values():
-                journal.revisit(assignment.job)
+        self._journal.put_machine(structs.replace(self._journal.cell.machines[name], state=state))

@@ -4,6 +4,8 @@ This is recomputed from the cell each time and keeps no memory, so an update res
 second update in the middle of one is no special case.
 """
 
+from itertools import islice
+
 import numpy as np
 from msgspec import Struct
 
@@ -12,7 +14,10 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.job import Kind
 from packhorse.model.machine import MachineState
-from packhorse.scheduler.filters import eligible, suitable
+from packhorse.model.taint import Effect
+from packhorse.scheduler.filters import all_rows
+from packhorse.scheduler.sampling import filter_rows
+from packhorse.scheduler.standing import eligible, may_stay
 
 
 class Steps(Struct):
@@ -25,10 +30,10 @@ def reconcile(cell: Cell, job: JobState) -> Steps:
     wanted = wanted_tasks(cell, job)
     if not job.assignments:
         return Steps(place=wanted)
+    # These come first, and the rest is worked out once they are on record.
+    if dismissals := _dismissals(cell, job, set(wanted)):
+        return Steps(stop=dismissals)
     review = _Review(cell, job)
-    # A machine that was asked to stop something, and then was lost, will never say that it has.
-    review.steps.stop += [(each, each.stop) for each in job.live() if each.stop and review.is_lost(each)]
-    review.stop_all_but(set(wanted))
     for task in wanted:
         review.examine(task)
     review.roll()
@@ -40,13 +45,28 @@ def wanted_tasks(cell: Cell, job: JobState) -> list[int]:
         return []
     if job.spec.kind is not Kind.SYSTEM:
         return job.indexes()
-    # A machine that is away gets no new task, but keeps the one it has.
-    wanted, still_suitable = eligible(cell, job), suitable(cell, job)
-    for assignment in job.live():
-        if assignment.task < len(wanted):
-            wanted[assignment.task] = still_suitable[assignment.task]
+    # A machine that is away, draining or tainted gets no new task, but keeps the one it has.
+    wanted = eligible(cell, job).copy()
+    for row in (cell.row(each) for each in job.live() if each.active):
+        wanted[row] = wanted[row] or may_stay(cell, job.spec, row)
     rows: list[int] = np.flatnonzero(wanted).tolist()
     return rows
+
+
+def _dismissals(cell: Cell, job: JobState, wanted: set[int]) -> list[tuple[Assignment, StopCause]]:
+    """What must stop whether or not anything can replace it."""
+    unwanted = StopCause.MACHINE_UNFIT if job.spec.kind is Kind.SYSTEM else StopCause.SCALED_DOWN
+    found = []
+    for each in job.live():
+        machine = cell.machines[each.machine]
+        if each.stop:
+            if machine.state is MachineState.LOST:  # it will never say that it has stopped
+                found.append((each, each.stop))
+        elif each.task not in wanted:
+            found.append((each, StopCause.JOB_STOPPED if job.job.stopped else unwanted))
+        elif any(t.effect is Effect.EVICT and not t.tolerated_by(job.spec.tolerations) for t in machine.all_taints):
+            found.append((each, StopCause.TAINTED))
+    return found
 
 
 class _Review:
@@ -54,61 +74,66 @@ class _Review:
         self._cell, self._job, self.steps = cell, job, Steps()
         # Two copies of a batch task, or of a system task on its one machine, would get in each other's way.
         self._max_surge = job.spec.update.max_surge if job.spec.kind is Kind.SERVICE else 0
-        self._outdated: list[Assignment] = []  # still serving, with no replacement yet
+        self._outdated: list[tuple[Assignment, StopCause]] = []  # still serving, with no replacement yet
         self._surging = self._unavailable = 0
-
-    def stop_all_but(self, wanted: set[int]) -> None:
-        if self._job.job.stopped:
-            cause = StopCause.JOB_STOPPED
-        else:
-            cause = StopCause.MACHINE_UNFIT if self._job.spec.kind is Kind.SYSTEM else StopCause.SCALED_DOWN
-        self.steps.stop += [(each, cause) for each in self._job.live() if each.active and each.task not in wanted]
 
     def examine(self, task: int) -> None:
         job = self._job
         live = [each for each in job.of_task(task) if each.live]
-        active = [each for each in live if each.active]
-        fresh = next((each for each in reversed(active) if self._is_fresh(each)), None)
+        active = [(each, self._fault(each)) for each in reversed(live) if each.active]
+        fresh = next((each for each, fault in active if not fault), None)
         serving = None
         if not (fresh and self._serves(fresh)) and job.spec.kind is not Kind.BATCH:
-            serving = next((each for each in reversed(active) if self._serves(each)), None)
+            serving = next((each for each, _ in active if self._serves(each)), None)
             self._unavailable += serving is None
-        for each in active:
+        for each, fault in active:
+            if each is serving and not fresh:
+                self._outdated.append((each, fault or StopCause.UPDATED))
             # One on a lost machine is kept until it is replaced: if the machine returns first, it is adopted.
-            if each is not fresh and each is not serving and (fresh or each.version not in job.current):
-                lost = each.version in job.current and self.is_lost(each)
-                self.steps.stop.append((each, StopCause.MACHINE_LOST if lost else StopCause.UPDATED))
+            elif each is not fresh and each is not serving and (fresh or fault is not StopCause.MACHINE_LOST):
+                self.steps.stop.append((each, fault or StopCause.UPDATED))
         self.steps.in_transition |= serving is not None or len(live) > 1
         if fresh:
-            self._surging += any(each is not fresh and not self.is_lost(each) for each in live)
-        elif serving:
-            self._outdated.append(serving)
-        elif not job.finished(task) and (self._max_surge or all(map(self.is_lost, live))):
+            self._surging += any(each is not fresh and not self._is_lost(each) for each in live)
+        elif not serving and not job.finished(task) and (self._max_surge or all(map(self._is_lost, live))):
             self.steps.place.append(task)
 
     def roll(self) -> None:
         """Replace outdated tasks: beside the old as far as the surge allows, then in their place."""
-        if not self._outdated:
-            return
-        surge = self._outdated[: max(0, self._max_surge - self._surging)]
-        self.steps.place += [each.task for each in surge]
-        stuck = [each for each in surge if each.task in self._job.causes]
+        surge = [each.task for each, _ in self._outdated[: max(0, self._max_surge - self._surging)]]
+        self.steps.place += surge
+        stuck = any(task in self._job.causes for task in surge)
         allowed = self._job.spec.update.max_unavailable
-        if allowed is None:
-            allowed = int(bool(stuck) or not self._max_surge)
-        elif not self._max_surge:
-            allowed = max(allowed, 1)
-        # Stopping a task for a version that no machine could hold would only lose it.
-        if allowed > self._unavailable and eligible(self._cell, self._job).any():
-            in_turn = stuck + self._outdated[len(surge) :]
-            self.steps.stop += [(each, StopCause.UPDATED) for each in in_turn[: allowed - self._unavailable]]
+        if not self._outdated or (allowed is None and self._max_surge and not stuck):
+            return
+        spare = (1 if allowed is None else max(allowed, not self._max_surge)) - self._unavailable
+        if spare <= 0:
+            return
+        # A task is stopped only for a replacement that will then fit; otherwise it would just be lost.
+        if (
+            self._job.spec.kind is not Kind.SYSTEM
+            and filter_rows(self._cell, self._job, all_rows(self._cell)).room.any()
+        ):
+            self.steps.stop += self._outdated[len(surge) :][:spare] if allowed is not None or not surge else []
+        else:
+            self.steps.stop += islice((each for each in self._outdated if self._makes_room(each[0])), spare)
 
-    def is_lost(self, assignment: Assignment) -> bool:
+    def _makes_room(self, old: Assignment) -> bool:
+        cell, row = self._cell, self._cell.row(old)
+        with cell.columns.without(row, old, self._job.needs[old.version]):
+            return bool(filter_rows(cell, self._job, np.array([row])).room[0])
+
+    def _fault(self, assignment: Assignment) -> StopCause | None:
+        """Why it should be replaced, if it should. A drain lets batch tasks finish."""
+        kind, machine = self._job.spec.kind, self._cell.machines[assignment.machine]
+        if assignment.version not in self._job.current:
+            return StopCause.UPDATED
+        if machine.state is MachineState.LOST and kind is not Kind.SYSTEM:
+            return StopCause.MACHINE_LOST
+        return StopCause.DRAINED if machine.draining and kind is Kind.SERVICE else None
+
+    def _is_lost(self, assignment: Assignment) -> bool:
         return self._cell.machines[assignment.machine].state is MachineState.LOST
 
-    def _is_fresh(self, assignment: Assignment) -> bool:
-        irreplaceable = self._job.spec.kind is Kind.SYSTEM
-        return assignment.version in self._job.current and (irreplaceable or not self.is_lost(assignment))
-
     def _serves(self, assignment: Assignment) -> bool:
-        return assignment.progress.healthy and not self.is_lost(assignment)
+        return assignment.progress.healthy and not self._is_lost(assignment)

@@ -6,10 +6,11 @@ from msgspec import Struct
 from packhorse.cell.cell import Cell
 from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
+from packhorse.model.decision import Refusal
 from packhorse.model.job import Kind
 from packhorse.model.machine import Machine
 from packhorse.model.plan import Placement, Plan
-from packhorse.scheduler.filters import narrow
+from packhorse.scheduler.filters import domain_rules, narrow
 from packhorse.scheduler.reasons import refusal_text
 
 
@@ -39,10 +40,23 @@ def verify(cell: Cell, plan: Plan) -> Verdict:
             faults[placement.machine] = "there is no such machine"
         seen.add(placement.task)
     faults |= _machine_faults(cell, job, {name: each for name, each in by_machine.items() if name not in faults})
+    # These rules depend on the order, so dropping one machine's placements can put others in the wrong.
+    while fault := _domain_fault(cell, job, [each for each in plan.placements if each.machine not in faults]):
+        faults |= fault
     return Verdict(
         [each for each in plan.placements if each.machine not in faults],
         [Conflict(each, faults[each.machine]) for each in plan.placements if each.machine in faults],
     )
+
+
+def _domain_fault(cell: Cell, job: JobState, placements: list[Placement]) -> dict[str, str]:
+    for rule in domain_rules(cell, job) if job.spec.kind is not Kind.SYSTEM else ():
+        rows = np.array([cell.machines[each.machine].number for each in placements], np.intp)
+        for at, placement in enumerate(placements):
+            if not rule.allows(rows[at : at + 1])[0]:
+                return {placement.machine: refusal_text(Refusal(rule.name, 1, rule.detail))}
+            rule.add(rows[at])
+    return {}
 
 
 def _machine_faults(cell: Cell, job: JobState, by_machine: dict[str, list[Placement]]) -> dict[str, str]:

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import errno
 import hashlib
 import signal
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +14,7 @@ import msgspec
 
 from packhorse.drivers.cgroups import Group
 from packhorse.drivers.keeper_link import KeeperLink, RunRecord, RunRequest
-from packhorse.drivers.tree import MARK_VARIABLE, Tree
+from packhorse.drivers.tree import MARK_VARIABLE, Marks, Tree
 from packhorse.drivers.users import TaskUsers
 from packhorse.drivers.workspace import Workspace
 from packhorse.files import write_private
@@ -47,11 +49,22 @@ class _Run:
     ending: asyncio.Task[None] | None = None
 
 
+def _in_use(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("", port))
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+    return False
+
+
 class ProcessDriver:
     def __init__(self, host: Host, notify: Callable[[Observation], None]) -> None:
         self._host, self._notify = host, notify
         self._keeper = KeeperLink(host.records, self._learn)
         self._runs: dict[int, _Run] = {}
+        self._marks = Marks()
         self._prefix = "packhorse-" + hashlib.sha256(bytes(host.records)).hexdigest()[:8]
 
     async def serve(self) -> None:
@@ -66,6 +79,10 @@ class ProcessDriver:
         host, attempt = self._host, duty.progress.attempt
         name, directory = f"{self._prefix}-{duty.id}-{attempt}", host.records / str(duty.id)
         user = host.users.of(duty.template.job.namespace)
+        if not (directory / "output").exists() and (port := next(filter(_in_use, duty.slot.ports), None)):
+            detail = f"port {port} is in use by a program outside the cell"
+            self._notify(Exited(duty.id, attempt, None, detail=detail, displaced=True))
+            return
         try:
             group = self._group(duty, name, directory / "cgroup.json")
             work = str(host.workspace.prepare(duty.id, user))
@@ -76,7 +93,9 @@ class ProcessDriver:
         # Without a terminal Python holds its output back, and a task that logs nothing looks broken.
         base |= {"LANG": "C.UTF-8", "PYTHONUNBUFFERED": "1"}
         environment = variables(duty, host.machine, base) | {MARK_VARIABLE: name}
-        self._runs[duty.id] = _Run(duty.id, attempt, Tree(group, name), graceful=duty.kill_at_s is not None)
+        self._runs[duty.id] = _Run(
+            duty.id, attempt, Tree(group, name, self._marks), graceful=duty.kill_at_s is not None
+        )
         self._keeper.run(
             RunRequest(
                 id=duty.id,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import time
 
 import psutil
 
@@ -10,13 +11,30 @@ from packhorse.drivers.cgroups import Group
 
 MARK_VARIABLE = "PACKHORSE_RUN"
 _CLOCK_SLACK_S = 5.0
+_MARKS_KEPT_S = 1.0  # too short for a process id to be reused
+
+
+class Marks:
+    """Reading a process's environment is slow, so what was seen is shared between trees for a moment."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, str | None] = {}
+        self._since_s = 0.0
+
+    def of(self, pid: int) -> str | None:
+        if time.monotonic() - self._since_s > _MARKS_KEPT_S:
+            self._known, self._since_s = {}, time.monotonic()
+        if pid not in self._known:
+            self._known[pid] = None
+            self._known[pid] = psutil.Process(pid).environ().get(MARK_VARIABLE)
+        return self._known[pid]
 
 
 class Tree:
     """With a cgroup, its members. Without, the attempt's session and whatever carries its mark."""
 
-    def __init__(self, group: Group | None, mark: str) -> None:
-        self.group, self._mark = group, mark
+    def __init__(self, group: Group | None, mark: str, marks: Marks) -> None:
+        self.group, self._mark, self._marks = group, mark, marks
         self._session: int | None = None
 
     def adopt(self, pid: int, born: float | None = None) -> None:
@@ -32,9 +50,8 @@ class Tree:
 
     def _has(self, pid: int) -> bool:
         try:
-            process = psutil.Process(pid)
-            ours = os.getsid(pid) == self._session or process.environ().get(MARK_VARIABLE) == self._mark
-            return ours and process.status() != psutil.STATUS_ZOMBIE
+            ours = os.getsid(pid) == self._session or self._marks.of(pid) == self._mark
+            return ours and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
         except (psutil.Error, OSError):
             return False
 

@@ -36,7 +36,14 @@ class Workspace:
         return path
 
     def discard(self, assignment_id: int) -> None:
-        shutil.rmtree(self.root / str(assignment_id), ignore_errors=True)
+        path = self.root / str(assignment_id)
+        if os.geteuid():  # only root can empty a directory that a task has made read-only
+            for parent, directories, _ in os.walk(path):
+                for each in (Path(parent, name) for name in directories):
+                    with contextlib.suppress(OSError):
+                        if not each.is_symlink():
+                            each.chmod(0o700)
+        shutil.rmtree(path, ignore_errors=True)
 
     def close(self) -> None:
         """Leave nothing behind if no task needs it."""

@@ -1,31 +1,32 @@
 """The job file, field by field, with its defaults and the rules that span fields."""
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
 
 from packhorse.formats import scalars
+from packhorse.formats.placement_shapes import Findings, fill_placement, placement_fields, review_placement
 from packhorse.formats.scalars import BANDWIDTH, CPU, DURATION, GPU, SIZE, TEXT, WORD, at_least, whole_number
 from packhorse.formats.shapes import Field, ListOf, MapOf, Record, TextOr
 from packhorse.formats.tree import Node
 from packhorse.model.job import MAX_REPLICAS, JobSpec, Kind, Limits, Port, Resources, Update, port_variable
-from packhorse.model.names import JOB_NAME, PORT_NAME, VARIABLE_NAME
+from packhorse.model.names import JOB_NAME, LABEL_NAME, PORT_NAME, VARIABLE_NAME, did_you_mean
 from packhorse.model.quantities import KIB, MIB, format_size
 
 MAX_JOB_BYTES = 256 * KIB
 
-_Findings = Iterator[tuple[str, str]]
 _MEMORY = at_least(SIZE, MIB)
 _PORT_NUMBER = whole_number(1, 65_535)
 
 
-def _review_resources(values: dict[str, Any], given: Mapping[str, Node]) -> _Findings:
+def _review_resources(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
     if values.get("gpu_models") and not {"gpu", "gpu_memory"} & given.keys():
         yield "gpu_model", "say how much GPU the task needs too, such as gpu: 1"
 
 
-def _review_update(values: dict[str, Any], given: Mapping[str, Node]) -> _Findings:
+def _review_update(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
     if values.get("max_surge") == values.get("max_unavailable") == 0:
         yield "max_surge", "with no surge and none unavailable, no update could proceed; allow one of them"
 
@@ -41,6 +42,10 @@ _RESOURCES = Record(
         "gpu": Field(GPU, "Part of one device, or a number of whole devices.", "gpu_milli"),
         "gpu_memory": Field(SIZE, "Memory on each device. Alone, it asks for that part of one.", "gpu_memory_bytes"),
         "gpu_model": Field(ListOf(WORD, 32, or_one=True), "The GPU models that will do.", "gpu_models"),
+        "custom": Field(
+            MapOf(scalars.name(LABEL_NAME), whole_number(0, 10**12), 16, "{licence: 1}"),
+            "Counted resources that machines declare.",
+        ),
     },
     review=_review_resources,
     hints={
@@ -77,7 +82,7 @@ _UPDATE = Record(
     review=_review_update,
     hints=dict.fromkeys(("canary", "auto_revert", "deadline"), "this version of Packhorse cannot do that; remove it"),
 )
-_NOT_SUPPORTED = "priority sizing health constraints spread gang stateful purchase scheduler"
+_NOT_SUPPORTED = "sizing health gang stateful purchase scheduler"
 _HINTS = dict.fromkeys(_NOT_SUPPORTED.split(), "this version of Packhorse cannot do that; remove it") | {
     theirs: f"unknown field; did you mean `{ours}`?"
     for theirs, ours in {
@@ -102,7 +107,7 @@ def job_shape(policies: Collection[str]) -> Record:
         "resources": Field(_RESOURCES, "What each task is given room for."),
         "limits": Field(_LIMITS, "What the kernel stops each task from exceeding."),
         "ports": Field(MapOf(scalars.name(PORT_NAME), _PORT, 64, "{http: {}}"), "Ports, seen as PORT_<NAME>."),
-        "policy": Field(scalars.one_of(policies), "How machines are scored. Without it, the cell's policy."),
+        **placement_fields(policies),
         "retries": Field(whole_number(0, 10_000), "How often a failed batch task is tried again."),
         "max_runtime": Field(at_least(DURATION, 0.001), "An attempt that runs longer fails.", "max_runtime_s"),
         "update": Field(_UPDATE, "How fast a new version replaces the old."),
@@ -120,10 +125,13 @@ def _build(resources: dict[str, Any] | None = None, limits: dict[str, Any] | Non
             resources.setdefault(amount, min(limits[amount], getattr(Resources(), amount)))
     if values.get("kind") is Kind.BATCH:
         values.setdefault("retries", 0)
-    return JobSpec(resources=Resources(**resources), limits=Limits(**limits), **values)
+    resources["custom"] = tuple((name, count) for name, count in resources.get("custom", {}).items() if count)
+    asked = Resources(**resources)
+    fill_placement(values, asked)
+    return JobSpec(resources=asked, limits=Limits(**limits), **values)
 
 
-def _review(values: dict[str, Any], given: Mapping[str, Node]) -> _Findings:
+def _review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
     kind, command = values.get("kind", None if "kind" in given else Kind.SERVICE), values.get("command")
     if not {"command", "image"} & given.keys():
         yield "command", "a job needs a command or an image"
@@ -137,12 +145,27 @@ def _review(values: dict[str, Any], given: Mapping[str, Node]) -> _Findings:
         limit = values.get("limits", {}).get(amount)
         if limit and limit < values.get("resources", {}).get(amount, 0):
             yield f"limits.{name}", f"this is less than the request; raise it, or lower resources.{name}"
+    yield from review_placement(values, kind)
+    yield from _review_variables(command, values.get("env", {}), values.get("ports", None if "ports" in given else {}))
     yield from _review_ports(values.get("ports", {}), in_container="image" in given)
     if len(msgspec.json.encode(values)) > MAX_JOB_BYTES:
         yield "", f"the job is over the limit of {format_size(MAX_JOB_BYTES)}; move large values into files"
 
 
-def _review_ports(ports: dict[str, Port], *, in_container: bool) -> _Findings:
+def _review_variables(command: object, env: dict[str, str], ports: dict[str, Port] | None) -> Findings:
+    if ports is None:  # they could not be read, which is reported already
+        return
+    given = [port_variable(name) for name in ports]
+    for name in env:
+        if name in given or name.startswith("PACKHORSE_") or name == "CUDA_VISIBLE_DEVICES":
+            yield f"env.{name}", "Packhorse sets this variable; remove it, or choose another name"
+    if isinstance(command, tuple) and not {"-c", "-ec"} & set(command):
+        for name in re.findall(r"(?<!\$)\$\{(PORT_\w+)\}", " ".join(command)):
+            if name not in given and name not in env:
+                yield "command", f"there is no {name}; " + (did_you_mean(name, given) or "add it under `ports`")
+
+
+def _review_ports(ports: dict[str, Port], *, in_container: bool) -> Findings:
     owners: dict[object, str] = {}
     for name, port in ports.items():
         for claim in filter(None, (port_variable(name), port.host)):

@@ -107,8 +107,8 @@ class MapOf:
         _raise_any(problems)
         return entries
 
-    def write(self, value: Mapping[Any, Any]) -> dict[str, Any]:
-        return {self.key.write(key): self.item.write(each) for key, each in value.items()}
+    def write(self, value: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+        return {self.key.write(key): self.item.write(each) for key, each in dict(value).items()}
 
     def schema(self) -> Schema:
         return {"type": "object", "additionalProperties": self.item.schema(), "maxProperties": self.most}

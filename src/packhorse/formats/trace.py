@@ -1,12 +1,13 @@
 """Lists of machines and tasks, with the columns of Alibaba's GPU cluster trace."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from packhorse.formats.problems import InvalidInputError, Problem, invalid
-from packhorse.formats.table import Column, read_table, whole_number
+from packhorse.formats.table import Column, Row, read_table, whole_number
 from packhorse.model.job import Resources
 from packhorse.model.machine import MAX_GPUS, MachineSpec
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI
@@ -40,11 +41,17 @@ def _naming(path: str | Path) -> Iterator[None]:
         raise error.in_file(str(path)) from None
 
 
+def _refuse_total(rows: list[Row], name: str) -> None:
+    if len(rows) > 1 and re.fullmatch(r"(grand )?(totals?|sum):?", rows[-1].values[name].lower()):
+        raise invalid("this looks like a row of totals; delete it, or give it another name", rows[-1].line)
+
+
 def read_machines(path: str | Path) -> list[MachineSpec]:
     with _naming(path):
         rows, lines = read_table(path, _MACHINES), dict[str, int]()
         if not rows:
             raise invalid("there are no machines below the header")
+        _refuse_total(rows, "sn")
         if repeats := [row for row in rows if lines.setdefault(row.values["sn"], row.line) != row.line]:
             raise InvalidInputError(
                 Problem(f"{values['sn']} is already on line {lines[values['sn']]}; rename one", line, "sn")
@@ -65,7 +72,9 @@ def read_machines(path: str | Path) -> list[MachineSpec]:
 def read_tasks(path: str | Path) -> list[TraceTask]:
     tasks, problems = [], []
     with _naming(path):
-        for line, values in read_table(path, _TASKS):
+        rows = read_table(path, _TASKS)
+        _refuse_total(rows, "name")
+        for line, values in rows:
             # Either GPU column may be left out: devices are then whole, or a share is of one device.
             devices, share = values["num_gpu"], values["gpu_milli"]
             devices, share = (

@@ -87,6 +87,10 @@ def _syntax_problem(error: Any, text: str) -> Problem:
     message = f"not valid YAML: {error.problem}"
     if "\\t" in error.problem:
         message = "YAML does not allow a tab here; use spaces"
+    elif "\xa0" in "".join(text.split("\n")[max(0, mark.line - 1) : mark.line + 1]):
+        message = "there is a no-break space on this line or the one above; replace it with a plain space"
+    elif text[max(0, mark.index - 1) : mark.index + 1] == "${":
+        message = 'inside [...] or {...}, put quotes round a variable: "${NAME}"'
     elif "mapping values are not allowed" in error.problem:
         message += "; check the indentation, and put quotes round text that holds `: `"
     elif error.context_mark and error.context_mark.line != mark.line:

@@ -72,6 +72,8 @@ def _interpret(error: Exception) -> tuple[int, ErrorReply]:
         case HTTPException() if error.status_code < 500:
             details = error.extra if isinstance(error.extra, list) else []
             problems = [FieldProblem(str(each.get("key", "")), str(each.get("message", ""))) for each in details]
+            if problems == [FieldProblem("data", "'data'")]:
+                return 400, ErrorReply("the request needs a JSON body")
             text = "; ".join(f"{each.field}: {each.message}" for each in problems) or error.detail
             return error.status_code, ErrorReply(text, problems)
     return 500, ErrorReply("the master failed on this request; its log has the details")

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import ipaddress
 import logging
-import resource
 import signal
 import socket
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,8 @@ from typing import NamedTuple
 import uvicorn
 import uvloop
 
-from packhorse.files import SetupError, claim_directory, write_private
+from packhorse.control.rehearsal import rehearse
+from packhorse.files import SetupError, allow_many_files, claim_directory, write_private
 from packhorse.master.app import build_app
 from packhorse.master.authority import Authority
 from packhorse.master.gate import ADMIN, JOIN, Gate
@@ -66,7 +66,9 @@ def run_master(options: MasterOptions) -> None:
             leader = Leader(store, options.settings, Policies())
         except StoreError as error:
             raise SetupError(f"cannot open {database}: {error}") from error
-        _tune_process()
+        rehearse(options.settings, leader.policies)
+        allow_many_files()
+        tune_collector()
         uvloop.run(_serve(home, options, leader, secure, plain))
 
 
@@ -80,11 +82,8 @@ def _bind(address: Address, *, loopback_only: bool = False) -> socket.socket:
         raise SetupError(f"cannot listen on {address}: {error.strerror}; choose another address") from error
 
 
-def _tune_process() -> None:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):  # one for each agent
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # The cell is large, long-lived and free of cycles, so frequent collections would find nothing, slowly.
+def tune_collector() -> None:
+    """The cell is large, long-lived and free of cycles, so frequent collections would find nothing, slowly."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
 

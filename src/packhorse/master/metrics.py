@@ -56,8 +56,9 @@ class _CellGauges(Collector):
         tasks = {
             "pending": sum(len(job.waiting) for job in cell.jobs.values()),
             "placed": sum(map(len, cell.residents.values())),
+            "healthy": cell.healthy_tasks,
         }
-        yield _gauge("tasks", "Tasks that wait for room, and that hold it.", "state", tasks)
+        yield _gauge("tasks", "Tasks that wait for room, that hold it, and of those, that are healthy.", "state", tasks)
         yield GaugeMetricFamily("packhorse_jobs", "Jobs in the cell.", len(cell.jobs))
         yield GaugeMetricFamily("packhorse_revision", "Commits since the cell was made.", cell.counters.revision)
         for name, column, gpus in (

@@ -6,19 +6,19 @@ from functools import cached_property
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
+from packhorse.cell.memo import Memo
 from packhorse.control.reconcile import wanted_tasks
 from packhorse.control.story import STOP_TEXT, exit_text
 from packhorse.formats.jobs import write_job
-from packhorse.model.attempt import Assignment, End, Phase
+from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.decision import Funnel
 from packhorse.model.event import NotFoundError
 from packhorse.model.job import Kind
 from packhorse.model.machine import MachineState
+from packhorse.scheduler.advice import advice_text, smallest_changes
 from packhorse.scheduler.engine import explain
 from packhorse.scheduler.reasons import funnel_text
 from packhorse.wire import api
-
-FAILING_STREAK = 3
 
 
 class JobView:
@@ -30,7 +30,7 @@ class JobView:
             self._wanted = set(job.by_task if job.spec.kind is Kind.SYSTEM else job.indexes())
         else:
             self._wanted = set(wanted_tasks(cell, job))
-        self._funnels: dict[int, Funnel] = {}
+        self._memo = Memo()
 
     @cached_property
     def states(self) -> dict[int, api.TaskState]:
@@ -62,10 +62,14 @@ class JobView:
         """What stands in the way now, for a task that the scheduler has tried and not placed."""
         if self.job.causes.get(task, "error") == "error":
             return None
-        key = task if self.job.spec.kind is Kind.SYSTEM else -1  # other tasks are all alike
-        if key not in self._funnels:
-            self._funnels[key] = explain(self.cell, self.job, task)
-        return self._funnels[key]
+        return self._memo(("funnel", self._alike(task)), lambda: explain(self.cell, self.job, task))
+
+    def advice(self, task: int) -> str:
+        return self._memo(self._alike(task), lambda: advice_text(smallest_changes(self.cell, self.job, task)))
+
+    def _alike(self, task: int) -> int | None:
+        """Waiting tasks are all alike, unless each has a machine of its own."""
+        return task if self.job.spec.kind is Kind.SYSTEM else None
 
     def _waiting_text(self, task: int) -> str:
         if funnel := self.funnel(task):

@@ -24,15 +24,19 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
     return api.Explanation(
         name=summary.name,
         namespace=summary.namespace,
-        summary=f"{summary.name} is {summary.state}: {tally}.",
+        summary=f"{summary.name} {_verb(summary.state)}: {tally}.",
         tasks=[_story(view, each) for each in sorted(tasks[:TASKS_SHOWN])],
         tasks_left_out=max(0, len(tasks) - TASKS_SHOWN),
     )
 
 
+def _verb(state: str) -> str:
+    return f"{'has' if state in ('succeeded', 'failed') else 'is'} {state}"
+
+
 def _story(view: JobView, task: int) -> api.TaskStory:
     status, funnel = view.task(task), view.funnel(task)
-    subject = f"{view.job.key.name}/{task} {'has' if status.state in ('succeeded', 'failed') else 'is'} {status.state}"
+    subject = f"{view.job.key.name}/{task} {_verb(status.state)}"
     if status.machine:
         subject += f" on {status.machine}"
     reason = status.reason
@@ -44,7 +48,7 @@ def _story(view: JobView, task: int) -> api.TaskStory:
         machine=status.machine,
         summary=f"{subject}: {reason}." if reason else f"{subject}.",
         filters=_steps(funnel),
-        suggestions=[],
+        suggestions=[advice] if funnel and (advice := view.advice(task)) else [],
         decisions=[],
     )
 
@@ -71,6 +75,7 @@ def decision_record(decision: Decision) -> api.DecisionRecord:
         scheduler=decision.scheduler,
         policy=decision.policy,
         filters=_steps(grounds.funnel),
+        narrowed_by=dict(zip(grounds.ranked_by, grounds.narrowed_to, strict=False)),
         candidates=[
             api.Candidate(
                 machine=each.machine,

@@ -10,6 +10,8 @@ from msgspec import Struct, structs
 
 from packhorse.model.job import JobKey
 
+FAILING_STREAK = 3  # a task that fails this often in a row counts as one that keeps failing
+
 
 class Phase(StrEnum):
     STARTING = "starting"
@@ -46,8 +48,9 @@ class Progress(Struct, frozen=True, gc=False):
     healthy: bool = False
     pid: int | None = None
     failures: int = 0  # of the task, over all its assignments in this version
-    streak: int = 0  # failures in a row in this assignment, with no long run between
+    streak: int = 0  # failures in a row, with no long run between
     last_exit: Exit | None = None
+    relapses: int = 0  # times that this attempt has stopped being healthy
 
     def follows(self, other: "Progress") -> bool:
         """Progress only advances, so a late or repeated report changes nothing."""
@@ -55,8 +58,8 @@ class Progress(Struct, frozen=True, gc=False):
             return other.phase is not Phase.ENDED
         return self._rank() > other._rank()
 
-    def _rank(self) -> tuple[int, int, bool]:
-        return self.attempt, _PHASE_RANK[self.phase], self.healthy
+    def _rank(self) -> tuple[int, int, int, bool]:
+        return self.attempt, _PHASE_RANK[self.phase], self.relapses, self.healthy
 
     def ended(self, end: End) -> "Progress":
         """This progress, cut short without word from the process."""
@@ -71,6 +74,9 @@ class StopCause(StrEnum):
     UPDATED = "updated"
     MACHINE_LOST = "machine_lost"
     MACHINE_UNFIT = "machine_unfit"
+    DRAINED = "drained"
+    TAINTED = "tainted"
+    KEEPS_FAILING = "keeps_failing"
 
 
 class Assignment(Struct, frozen=True, gc=False):
@@ -84,6 +90,7 @@ class Assignment(Struct, frozen=True, gc=False):
     placed_at: float
     progress: Progress
     stop: StopCause | None = None
+    last_failure: Exit | None = None  # the last exit before it was asked to stop
 
     @property
     def live(self) -> bool:

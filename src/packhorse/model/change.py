@@ -6,6 +6,7 @@ from packhorse.model.attempt import Assignment
 from packhorse.model.decision import Decision
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.machine import Machine
+from packhorse.model.mix import Mix
 
 
 class Counters(Struct, kw_only=True):
@@ -38,7 +39,7 @@ class AssignmentDropped(Struct, frozen=True, gc=False):
 
 
 # A record stands for its own creation or replacement.
-Change = Job | JobRemoved | Machine | Assignment | AssignmentDropped | Decision | Credential
+Change = Job | JobRemoved | Machine | Assignment | AssignmentDropped | Decision | Credential | Mix
 
 
 class Batch(Struct, frozen=True):
@@ -52,6 +53,7 @@ class Snapshot(Struct, kw_only=True):
     """All that a master needs to take over a cell."""
 
     counters: Counters
+    mix: Mix = Mix()
     credentials: list[Credential] = []
     machines: list[Machine] = []
     jobs: list[Job] = []

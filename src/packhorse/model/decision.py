@@ -59,6 +59,8 @@ class Grounds(Struct, frozen=True, gc=False, omit_defaults=True):
     funnel: Funnel | None = None
     part_names: tuple[str, ...] = ()
     ranking: tuple[Ranked, ...] = ()
+    ranked_by: tuple[str, ...] = ()
+    narrowed_to: tuple[int, ...] = ()
     left: str | None = None  # the machine that a released task left
     stop: StopCause | None = None
     exit: Exit | None = None

@@ -7,6 +7,7 @@ from msgspec import Struct
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Report
+from packhorse.model.taint import Taint
 
 
 class Now(NamedTuple):
@@ -64,11 +65,24 @@ class Disconnected(Struct, frozen=True):
     machine: str
 
 
+class Drain(Struct, frozen=True):
+    machines: list[str]
+    draining: bool = True
+
+
+class Retaint(Struct, frozen=True):
+    """A taint replaces any of the operator's that has the same key."""
+
+    machine: str
+    add: list[Taint] = []
+    remove_keys: list[str] = []
+
+
 class Tick(Struct, frozen=True):
     """Time has passed. Expected about once a second."""
 
 
-Event = Submit | Scale | Stop | Remove | Grant | Enrol | Connected | Heard | Disconnected | Tick
+Event = Submit | Scale | Stop | Remove | Grant | Enrol | Connected | Heard | Disconnected | Drain | Retaint | Tick
 
 
 class RefusedError(Exception):

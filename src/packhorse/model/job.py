@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
+from packhorse.model.constraint import Constraint
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI
+from packhorse.model.rules import Affinity, Preference, Spread, Strategy, Together
 
 DEFAULT_NAMESPACE = "default"
 MAX_REPLICAS = 100_000
+BANDS = {"best-effort": 0, "batch": 100, "production": 200, "monitoring": 300}  # each band's lowest priority
+MAX_PRIORITY = 399
 
 
 class JobKey(NamedTuple):
@@ -35,6 +39,7 @@ class Resources(Struct, frozen=True, cache_hash=True):
     gpu_milli: int = 0
     gpu_memory_bytes: int = 0
     gpu_models: tuple[str, ...] = ()
+    custom: tuple[tuple[str, int], ...] = ()  # counted resources that machines declare, by name
 
     @property
     def gpu_devices(self) -> int:
@@ -75,13 +80,23 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     namespace: str = DEFAULT_NAMESPACE
     kind: Kind = Kind.SERVICE
     replicas: int = 1
+    priority: int = BANDS["batch"]
+    labels: dict[str, str] = field(default_factory=dict)
     image: str | None = None
     command: tuple[str, ...] | str = ()  # a string is for the shell
     env: dict[str, str] = field(default_factory=dict)
     resources: Resources = Resources()
     limits: Limits = Limits()
     ports: dict[str, Port] = field(default_factory=dict)
-    policy: str | None = None  # None follows the cell's
+    constraints: tuple[Constraint, ...] = ()
+    preferences: tuple[Preference, ...] = ()
+    tolerations: tuple[str, ...] = ()
+    affinity: tuple[Affinity, ...] = ()
+    anti_affinity: tuple[Affinity, ...] = ()
+    max_per_machine: int | None = None
+    spread: Spread = Spread()
+    together: Together = Together()
+    policy: str | tuple[Strategy, ...] | None = None  # None follows the cell's
     retries: int | None = None  # for each task; None restarts it for ever
     max_runtime_s: float | None = None
     update: Update = Update()
@@ -96,7 +111,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
         return structs.replace(self, **{name: getattr(other, name) for name in _CHANGED_IN_PLACE}) == other
 
 
-_CHANGED_IN_PLACE = ("replicas", "policy", "update")
+_CHANGED_IN_PLACE = ("replicas", "priority", "preferences", "tolerations", "spread", "together", "policy", "update")
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -110,6 +125,7 @@ class Job(Struct, frozen=True, kw_only=True):
     run_since: int = 1  # the first version of this run; tasks of earlier runs count for nothing
     stopped: bool = False
     skipped: tuple[int, ...] = ()  # task indexes that scaling down left out
+    troubled: tuple[str, ...] = ()  # machines on which its tasks keep failing
 
     @property
     def key(self) -> JobKey:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from packhorse.model.taint import Taint
+
 MAX_GPUS = 64
 MAX_LABELS = 100
 
@@ -44,6 +46,10 @@ class MachineSpec(Struct, frozen=True, kw_only=True):
     arch: _Text = ""
     os: _Text = ""
     labels: Annotated[dict[_Text, _Text], Meta(max_length=MAX_LABELS)] = field(default_factory=dict)
+    custom: Annotated[dict[_Text, _Amount], Meta(max_length=MAX_LABELS)] = field(default_factory=dict)
+    taints: Annotated[tuple[Taint, ...], Meta(max_length=MAX_LABELS)] = ()
+    dedicated_to: _Text = ""  # a namespace
+    images: frozenset[str] = frozenset()
     address: _Text = ""
     drivers: tuple[Driver, ...] = (Driver.PROCESS,)
     limits_enforced: bool = True
@@ -66,7 +72,13 @@ class Machine(Struct, frozen=True, kw_only=True):
     spec: MachineSpec
     number: int  # in order of joining: its row in the columns, and the index of its system tasks
     state: MachineState = MachineState.READY
+    draining: bool = False
+    taints: tuple[Taint, ...] = ()  # the operator's, besides those that the agent declares
 
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def all_taints(self) -> tuple[Taint, ...]:
+        return self.spec.taints + self.taints

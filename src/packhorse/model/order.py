@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from packhorse.model.attempt import Progress
+from packhorse.model.attempt import Exit, Progress
 from packhorse.model.job import JobKey, JobSpec, Kind, Limits, Resources
 
 
@@ -51,6 +51,8 @@ class Slot(Struct, frozen=True, gc=False):
     ports: tuple[int, ...]
     attempt: int  # the number to start from
     failures: int  # retries already spent
+    streak: int = 0  # failures in a row so far, so that moving a task does not reset its back-off
+    last_exit: Exit | None = None
 
 
 class Order(Struct, frozen=True):

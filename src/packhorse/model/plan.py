@@ -13,6 +13,7 @@ class Placement(Struct, frozen=True, gc=False):
     ports: tuple[int, ...] = ()
     feasible_count: int = 0
     ranking: tuple[Ranked, ...] = ()  # the winner, then the runners-up
+    narrowed_to: tuple[int, ...] = ()  # how many machines each of the plan's `ranked_by` left to be scored
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -24,4 +25,5 @@ class Plan(Struct, frozen=True, kw_only=True):
     policy: str
     placements: list[Placement]
     part_names: tuple[str, ...] = ()  # of the scores in each placement's ranking
+    ranked_by: tuple[str, ...] = ()  # the wishes that came before the scores
     funnel: Funnel | None = None  # how the machines were narrowed down, before the first placement

@@ -2,10 +2,20 @@
 
 from msgspec import Struct
 
+from packhorse.model.rules import Strategy
+
 
 class Settings(Struct, frozen=True, kw_only=True):
-    policy: str = "round-robin"
+    policy: str | tuple[Strategy, ...] = "hybrid"
     lost_after_s: float = 60.0
+    # What makes the engine fast. Each can be switched off, to measure what it buys.
+    equivalence_classes: bool = True
+    score_cache: bool = True
+    sampling: bool = True
+
+    @property
+    def policy_name(self) -> str:
+        return self.policy if isinstance(self.policy, str) else ",".join(map(str, self.policy))
 
     @property
     def unreachable_after_s(self) -> float:

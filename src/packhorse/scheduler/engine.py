@@ -5,67 +5,82 @@ from collections.abc import Mapping
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.cell.columns import Ints, Rows
-from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Funnel
 from packhorse.model.job import Kind
 from packhorse.model.plan import Placement, Plan
+from packhorse.model.rules import Strategy
 from packhorse.model.settings import Settings
-from packhorse.scheduler.filters import all_rows, eligible, narrow
+from packhorse.scheduler.filters import all_rows, domain_rules
 from packhorse.scheduler.pick import Picker
 from packhorse.scheduler.policy import Policy, Task
+from packhorse.scheduler.ranking import rankers
+from packhorse.scheduler.sampling import Filtered, filter_rows, filter_sample
+from packhorse.scheduler.score_cache import ScoreCache
+from packhorse.scheduler.standing import eligible
 
 NAME = "default"
 
 
 class Engine:
     def __init__(self, settings: Settings, policies: Mapping[str, Policy]) -> None:
-        self._settings, self._policies = settings, policies
+        self._settings, self._policies, self._cache = settings, policies, ScoreCache()
 
     def plan(self, cell: Cell, job: JobState, tasks: list[int]) -> Plan:
-        """Propose machines for as many of `tasks` as fit. The cell is left as it is."""
-        name = job.spec.policy or self._settings.policy
-        policy, pinned = self._policies[name], job.spec.kind is Kind.SYSTEM
-        machines = Machines.of(cell.columns, np.array(tasks, np.intp) if pinned else all_rows(cell), job.need)
-        room, refusals = narrow(cell, job, machines)
-        placements: list[Placement] = []
-        if len(feasible := np.flatnonzero(room)):
-            candidates = machines[feasible]
-            picker = _picker(Task(job.spec, job.need, cell), policy, candidates, room.take(feasible))
-            placements = _pinned(picker, candidates.rows) if pinned else _best(picker, tasks)
+        """Propose machines for some of `tasks`: for at least one, if any fits. The cell is left as it is."""
+        chosen = job.spec.policy or self._settings.policy
+        strategies = () if isinstance(chosen, str) else chosen
+        # Ties that an ordered policy leaves are broken by lot, or by best fit.
+        name = chosen if isinstance(chosen, str) else "random" if chosen[-1].random else "best-fit"
+        policy = self._policies[name]
+        if job.spec.kind is Kind.SYSTEM:  # task N belongs on machine N
+            found = filter_rows(cell, job, np.array(tasks, np.intp))
+        elif self._settings.sampling:
+            found = filter_sample(cell, job, strategies, len(tasks) if self._settings.equivalence_classes else 1)
+        else:
+            found = filter_rows(cell, job, all_rows(cell))
+        placements, ranked_by = self._place(cell, job, tasks, found, policy, strategies)
         return Plan(
             job=job.key,
             version=job.job.version,
             scheduler=NAME,
-            policy=f"{name}@{policy.version}",
-            part_names=policy.parts,
+            policy=f"{','.join(map(str, strategies)) or name}@{policy.version}",
             placements=placements,
-            funnel=Funnel(len(cell.columns), len(machines), refusals),
+            part_names=policy.parts,
+            ranked_by=ranked_by,
+            funnel=found.funnel,
         )
 
-
-def _picker(task: Task, policy: Policy, machines: Machines, room: Ints) -> Picker:
-    return Picker(task, policy, machines, room, policy.score(machines, task))
-
-
-def _best(picker: Picker, tasks: list[int]) -> list[Placement]:
-    placements = []
-    for index in tasks:
-        if (placement := picker.pick(index)) is None:
-            break
-        placements.append(placement)
-    return placements
-
-
-def _pinned(picker: Picker, rows: Rows) -> list[Placement]:
-    """A system job's task N belongs on machine N."""
-    return [picker.place(row, position, []) for position, row in enumerate(rows.tolist())]
+    def _place(
+        self,
+        cell: Cell,
+        job: JobState,
+        tasks: list[int],
+        found: Filtered,
+        policy: Policy,
+        strategies: tuple[Strategy, ...],
+    ) -> tuple[list[Placement], tuple[str, ...]]:
+        machines, room, funnel = found
+        if funnel.refusals:
+            feasible = np.flatnonzero(room)
+            machines, room = machines[feasible], room.take(feasible)
+        if not len(machines):
+            return [], ()
+        task = Task(job.spec, job.need, cell)
+        scores = (
+            self._cache.scores(policy, machines, task) if self._settings.score_cache else policy.score(machines, task)
+        )
+        picker = Picker(task, policy, machines, room, scores)
+        if job.spec.kind is Kind.SYSTEM:
+            return [picker.place(row, position, []) for position, row in enumerate(machines.rows.tolist())], ()
+        wishes = list(rankers(cell, job, strategies, machines, room))
+        together = tasks if self._settings.equivalence_classes else tasks[:1]
+        placements = picker.pick(together, domain_rules(cell, job), [ranker for _, ranker in wishes])
+        return placements, tuple([name for name, _ in wishes])
 
 
 def explain(cell: Cell, job: JobState, task: int | None) -> Funnel:
     """What stands between a waiting task, or the job as a whole, and each machine that it might use."""
     pinned = job.spec.kind is Kind.SYSTEM and task is not None
-    machines = Machines.of(cell.columns, np.array([task], np.intp) if pinned else all_rows(cell), job.need)
-    refusals = narrow(cell, job, machines)[1]
-    return Funnel(len(cell.columns), len(machines), refusals, hopeless=not (pinned or eligible(cell, job).any()))
+    funnel = filter_rows(cell, job, np.array([task], np.intp) if pinned else all_rows(cell)).funnel
+    return Funnel(funnel.machines, funnel.examined, funnel.refusals, hopeless=not (pinned or eligible(cell, job).any()))

@@ -1,4 +1,4 @@
-"""Filters: which machines may take a task, how many each, and what removed the others.
+"""Filtering: which machines may take a task, how many each, and what removed the others.
 
 A filter yields bounds. To add one, write the function, list it below, and word its refusal in `reasons`.
 """
@@ -8,74 +8,81 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.cell.columns import Ints, Mask, Rows
-from packhorse.cell.fit import Bound, Machines, bounds, emptied
+from packhorse.cell.columns import Ints, Rows
+from packhorse.cell.fit import Bound, Machines, bounds
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Refusal
-from packhorse.model.job import Kind
-from packhorse.model.machine import Driver
+from packhorse.model.job import JobSpec, Kind
+from packhorse.model.rules import Mode
+from packhorse.scheduler.affinity import affinity_bounds, own_anti_affinity
+from packhorse.scheduler.domains import DomainRule
+from packhorse.scheduler.spread import has_hard_spread, per_machine, spread_rules
+from packhorse.scheduler.standing import rules_key, standing_bounds
+from packhorse.scheduler.together import could_hold_all, one_domain
 
 Filter = Callable[[Cell, JobState, Machines], Iterable[Bound]]
 
 _UNBOUNDED = 2**31
 
 
-def ready(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
-    yield Bound("ready", cell.columns.ready.take(machines.rows))
+def _standing(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
+    return (Bound(each.name, each.room.take(machines.rows), each.detail) for each in standing_bounds(cell, job.spec))
 
 
-def driver(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
-    wanted = Driver.CONTAINER if job.spec.image else Driver.PROCESS
-    has_it = cell.columns.derived(
-        wanted,
-        lambda: np.array([wanted in machine.spec.drivers for machine in cell.columns.machines], np.bool_),
-    )
-    yield Bound("driver", has_it.take(machines.rows), wanted.value)
-
-
-def gpu_model(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
-    if models := job.spec.resources.gpu_models:
-        wanted = {model.casefold() for model in models}
-        has_one = cell.columns.derived(
-            ("gpu_model", models),
-            lambda: cell.columns.attribute("gpu_model").where(lambda model: (model or "").casefold() in wanted),
-        )
-        yield Bound("gpu_model", has_one.take(machines.rows), " or ".join(models))
-
-
-def resources(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
+def _resources(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
     return bounds(cell.columns, machines, job.need)
 
 
-# These look only at a machine's spec, so their verdict stands whatever runs there.
-STANDING: tuple[Filter, ...] = (driver, gpu_model)
-FILTERS: tuple[Filter, ...] = (ready, *STANDING, resources)
+def _domains(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
+    return (Bound(rule.name, rule.allows(machines.rows), rule.detail) for rule in domain_rules(cell, job))
+
+
+FILTERS: tuple[Filter, ...] = (_standing, affinity_bounds, _resources, per_machine, _domains)
+
+
+def _minds_own_tasks(spec: JobSpec) -> bool:
+    return has_hard_spread(spec) or spec.together.mode is Mode.REQUIRE or bool(spec.anti_affinity)
+
+
+def domain_rules(cell: Cell, job: JobState) -> list[DomainRule]:
+    """The hard rules that must be checked again after each placement."""
+    if not _minds_own_tasks(job.spec):
+        return []
+    return [*spread_rules(cell, job), *own_anti_affinity(cell, job), *one_domain(cell, job)]
 
 
 def equivalence_class(job: JobState) -> Hashable:
     """Jobs with equal keys pass and fail every filter alike."""
     spec = job.spec
-    return (
-        job.need,
-        spec.image is None,
-        spec.resources.gpu_models,
-        job.key if spec.kind is Kind.SYSTEM else None,
-    )
+    if spec.kind is Kind.SYSTEM or spec.affinity or _minds_own_tasks(spec):
+        return job.key
+    return job.need, rules_key(spec), *spec.labels.items()
 
 
-def narrow(
-    cell: Cell, job: JobState, machines: Machines, filters: Iterable[Filter] = FILTERS
-) -> tuple[Ints, tuple[Refusal, ...]]:
-    """How many of the job's tasks each machine has room for, and what refused those with none."""
+def all_bounds(cell: Cell, job: JobState, machines: Machines) -> list[Bound]:
+    return [bound for each in FILTERS for bound in each(cell, job, machines)]
+
+
+def narrow(cell: Cell, job: JobState, machines: Machines, *, whole: bool = False) -> tuple[Ints, tuple[Refusal, ...]]:
+    """How many of the job's tasks each machine has room for, and what refused those with none.
+
+    `whole` says that the machines come in whole domains, so it can be seen which could hold all the tasks.
+    """
     room, left = np.full(len(machines), _UNBOUNDED), len(machines)
     refusals: list[Refusal] = []
-    for each in filters:
-        for bound in each(cell, job, machines):
-            before = room
-            room = room * bound.room if bound.room.dtype == np.bool_ else np.minimum(room, bound.room.clip(0))
-            if removed := left - int(np.count_nonzero(room)):
-                left -= removed
-                refusals.append(_refusal(cell, machines, bound, removed, before, room))
+
+    def apply(bound: Bound) -> None:
+        nonlocal room, left
+        before = room
+        room = room * bound.room if bound.room.dtype == np.bool_ else np.minimum(room, np.maximum(bound.room, 0))
+        if removed := left - int(np.count_nonzero(room)):
+            left -= removed
+            refusals.append(_refusal(cell, machines, bound, removed, before, room))
+
+    for bound in all_bounds(cell, job, machines):
+        apply(bound)
+    if whole and job.spec.together.mode is Mode.REQUIRE and not len(job.current_rows()):
+        apply(Bound("together_room", could_hold_all(cell, job, machines.rows, room), job.spec.together.within))
     return room, tuple(refusals)
 
 
@@ -90,22 +97,3 @@ def _refusal(cell: Cell, machines: Machines, bound: Bound, removed: int, before:
 
 def all_rows(cell: Cell) -> Rows:
     return np.arange(len(cell.columns))
-
-
-def suitable(cell: Cell, job: JobState) -> Mask:
-    """The machines that pass the job's standing rules and would hold its task when empty."""
-
-    def compute() -> Mask:
-        machines = emptied(Machines.of(cell.columns, all_rows(cell), job.need))
-        return narrow(cell, job, machines, (*STANDING, _resources_when_empty))[0] > 0
-
-    return cell.columns.derived(("suitable", equivalence_class(job)), compute)
-
-
-def _resources_when_empty(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
-    return (bound for bound in resources(cell, job, machines) if bound.name != "host_port")
-
-
-def eligible(cell: Cell, job: JobState) -> Mask:
-    """The suitable machines that are taking tasks."""
-    return suitable(cell, job) & cell.columns.ready[: len(cell.columns)]

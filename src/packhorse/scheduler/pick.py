@@ -4,11 +4,14 @@ import numpy as np
 
 from packhorse.cell.columns import Ints, Rows
 from packhorse.cell.fit import Machines
+from packhorse.cell.need import Dimension
 from packhorse.model.decision import Ranked
 from packhorse.model.plan import Placement
 from packhorse.scheduler.devices import choose_devices
+from packhorse.scheduler.domains import DomainRule
 from packhorse.scheduler.policy import Policy, Scores, Task
 from packhorse.scheduler.ports import choose_ports
+from packhorse.scheduler.ranking import Ranker
 
 _RANKED = 3  # the winner and two runners-up go on record
 
@@ -28,22 +31,41 @@ class Picker:
         self._turn = task.cell.counters.assignment
         self._stale: int | None = None  # rescored only if another task follows
 
-    def pick(self, index: int) -> Placement | None:
-        """Place task `index` on the best machine, if any has room."""
-        if not len(self._open):
-            return None
-        self._rescore()
-        best = self._best(self._open)
-        return self.place(index, best[0], best[1:])
+    def pick(self, tasks: list[int], rules: list[DomainRule], rankers: list[Ranker]) -> list[Placement]:
+        """Place each task in turn on the best machine, until none is left that may take one."""
+        placements, rows = [], self._machines.rows
+        for index in tasks:
+            contenders = self._open
+            for rule in rules:
+                contenders = contenders[rule.allows(rows.take(contenders))]
+            if not (feasible := len(contenders)):
+                break
+            self._rescore()
+            narrowed_to = []
+            for ranker in rankers:
+                costs = ranker.costs(contenders)
+                contenders = contenders[costs == costs[costs.argmin()]]
+                narrowed_to.append(len(contenders))
+            best, *runners_up = self._best(contenders)
+            placements.append(self.place(index, best, runners_up, feasible, tuple(narrowed_to)))
+            for rule in rules:
+                rule.add(rows[best])
+            for ranker in rankers:
+                ranker.placed(best)
+        return placements
 
-    def place(self, index: int, position: int, runners_up: list[int]) -> Placement:
+    def place(
+        self, index: int, position: int, runners_up: list[int], feasible: int = 1, narrowed_to: tuple[int, ...] = ()
+    ) -> Placement:
         self._turn += 1
         records, rows = self._task.cell.columns.machines, self._machines.rows
         ranking = tuple([Ranked(records[rows[at]].name, self._parts[at].tolist()) for at in (position, *runners_up)])
         gpus, ports = self._take_devices(position), self._take_ports(position)
-        placement = Placement(index, ranking[0].machine, gpus, ports, len(self._open), ranking)
+        placement = Placement(index, ranking[0].machine, gpus, ports, feasible, ranking, narrowed_to)
         self._machines.free[position] -= self._amounts
         self._machines.last_assignment[position] = self._turn
+        if self._task.need.production:
+            self._machines.production_cpu[position] += self._amounts[Dimension.CPU]
         self._room[position] -= 1
         if self._room[position]:
             self._stale = position

@@ -30,6 +30,7 @@ class Scores(NamedTuple):
 class Policy(Protocol):
     version: int  # recorded with each decision; raise it when the scores change
     parts: tuple[str, ...]  # names for the columns of `Scores.parts`, which `why` shows
+    cacheable: bool  # the scores depend only on the machine, the need, the image, the mix and machines' specs
 
     def score(self, machines: Machines, task: Task) -> Scores:
         """The cost of putting one such task on each machine. It fits on all of them.

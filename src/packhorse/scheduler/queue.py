@@ -17,6 +17,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import DIMENSION_NAMES
 from packhorse.model.decision import Funnel
 from packhorse.model.job import JobKey, Kind
+from packhorse.scheduler import affinity
 from packhorse.scheduler.filters import equivalence_class, narrow
 
 _Entry = tuple[tuple[int, ...], JobKey]
@@ -24,7 +25,7 @@ _Entry = tuple[tuple[int, ...], JobKey]
 
 def _rank(job: JobState) -> tuple[int, ...]:
     """System jobs go first, or other work would fill a new machine before they land."""
-    return job.spec.kind is not Kind.SYSTEM, job.job.arrival
+    return job.spec.kind is not Kind.SYSTEM, -job.spec.priority, job.job.arrival
 
 
 class _Lane:
@@ -51,7 +52,7 @@ class Queue:
 
     def set_aside(self, job: JobState) -> None:
         """Park a job that the scheduler failed on in a lane of its own, where it holds up no other."""
-        self._join(job, job.key)
+        self._join(job, ("set aside", job.key))
         self.park(job.key, None)
 
     def _join(self, job: JobState, key: Hashable) -> None:
@@ -96,6 +97,12 @@ class Queue:
     def wake_all(self) -> None:
         for lane in list(self._parked.values()):
             self._wake(lane)
+
+    def wake_for_neighbours(self) -> None:
+        """Wake the lanes that affinity holds back, since a labelled task has come or gone."""
+        for lane in list(self._parked.values()):
+            if lane.funnel is None or any(each.filter in affinity.FILTER_NAMES for each in lane.funnel.refusals):
+                self._wake(lane)
 
     def wake_for(self, freed_rows: list[int]) -> None:
         """Wake the lanes whose task now fits on one of these machines, or fails there for a new reason."""

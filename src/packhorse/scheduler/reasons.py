@@ -33,6 +33,19 @@ _RULES = {
     "driver": "no {} driver",
     "gpu_model": "wrong GPU model (needs {})",
     "host_port": "port {} is taken",
+    "draining": "draining",
+    "dedicated": "dedicated to another namespace",
+    "constraint": "ruled out by a constraint (needs {})",
+    "taint": "tainted with {}",
+    "affinity": "not near what it needs (affinity to {})",
+    "anti_affinity": "too near what it avoids (anti-affinity to {})",
+    "repelled": "too near {}, which has an anti-affinity to it",
+    "host_spread": "already at their share of its replicas, {} each (spread: {{host: prefer}} would allow more)",
+    "max_per_machine": "already at its max_per_machine of {}",
+    "spread": "would leave it in a single {0} (spread: {{{0}: prefer}} would allow that)",
+    "max_skew": "would exceed its max_skew for {0}, or have no {0}",
+    "together": "not in the one {} that must hold all its tasks",
+    "together_room": "in no {} with room for all its tasks together",
 }
 
 
@@ -63,5 +76,6 @@ def headline(funnel: Funnel) -> str:
 
 def funnel_text(funnel: Funnel) -> str:
     """The whole funnel on one line."""
-    refusals = "; ".join(f"{refusal.removed:,} {refusal_text(refusal)}" for refusal in funnel.refusals)
+    counted = [f"{each.removed:,} " * (funnel.examined > 1) + refusal_text(each) for each in funnel.refusals]
+    refusals = "; ".join(counted)
     return f"{headline(funnel)}: {refusals}" if refusals else headline(funnel)

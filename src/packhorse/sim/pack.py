@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.control.controller import Controller
 from packhorse.model import event as events
 from packhorse.model.change import Counters, Snapshot
 from packhorse.model.decision import Decision
-from packhorse.model.job import JobSpec, Kind, Resources
+from packhorse.model.job import Job, JobSpec, Kind, Resources
 from packhorse.model.machine import MachineSpec
 from packhorse.model.settings import Settings
 from packhorse.scheduler.policy import Policy
+from packhorse.scheduler.standing import eligible
 
 _NOW = events.Now(0.0, 0.0)
 
@@ -64,6 +66,11 @@ class Packing:
         controller.handle(events.Remove(spec.key), _NOW)
         return None
 
+    def would_fit(self, resources: Resources) -> bool:
+        spec = JobSpec(name="trial", resources=resources)
+        job = JobState(Job(spec=spec, version=1, created_revision=0, submitted_at=0, arrival=0))
+        return bool(eligible(self._controller.cell, job).any())
+
     def summary(self) -> Summary:
         cell = self._controller.cell
         capacity, free = (
@@ -73,7 +80,7 @@ class Packing:
         totals = {each.name.lower(): (capacity[each], free[each]) for each in (Dimension.CPU, Dimension.MEMORY)}
         totals["gpu"] = cell.columns.gpus.sum() * WHOLE_DEVICE, cell.columns.gpu_free.sum()
         return Summary(
-            policy=self._controller.settings.policy,
+            policy=self._controller.settings.policy_name,
             tasks=self._arrived,
             placed=len(cell.jobs),
             dropped=self._arrived - len(cell.jobs),

@@ -10,7 +10,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event
 from sqlalchemy.exc import SQLAlchemyError
 
 
@@ -29,8 +29,15 @@ def transaction(engine: Engine) -> Iterator[Connection]:
 
 def open_sqlite(path: Path) -> Engine:
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
-    engine = create_engine(URL.create("sqlite", database=str(path)))
+    return _prepared(create_engine(URL.create("sqlite", database=str(path))))
 
+
+def open_in_memory() -> Engine:
+    """For the simulator."""
+    return _prepared(create_engine("sqlite://", poolclass=StaticPool))
+
+
+def _prepared(engine: Engine) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
         # Left to itself, the driver begins no transaction for a read or for DDL.

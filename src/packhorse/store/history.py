@@ -65,8 +65,9 @@ def latest_of_task(connection: Connection, job: Job, task: int, limit: int) -> l
 
 
 def pending_causes(connection: Connection, job: Job) -> dict[int, str]:
-    """For each task whose last decision left it pending, the cause."""
-    last = select(func.max(decisions.c.seq)).where(_about(job)).group_by(decisions.c.task)
+    """For each task whose last try left it pending, the cause."""
+    tries = _about(job) & (decisions.c.outcome != Outcome.RELEASED.value)
+    last = select(func.max(decisions.c.seq)).where(tries).group_by(decisions.c.task)
     query = select(decisions.c.task, decisions.c.cause).where(
         decisions.c.seq.in_(last), decisions.c.outcome == Outcome.PENDING.value
     )

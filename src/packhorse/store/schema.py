@@ -18,6 +18,12 @@ cell = Table(
     Column("epoch", BigInteger, nullable=False),
     Column("counters", Text, nullable=False),
 )
+mixes = Table(
+    "mixes",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("record", Text, nullable=False),
+)
 credentials = Table(
     "credentials",
     metadata,

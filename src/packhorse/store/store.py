@@ -21,6 +21,7 @@ from packhorse.model.change import (
 from packhorse.model.decision import Decision
 from packhorse.model.job import Job, JobKey, JobSpec, Kind
 from packhorse.model.machine import Machine
+from packhorse.model.mix import Mix
 from packhorse.store import history, schema
 from packhorse.store.bulk import Row, write_rows
 from packhorse.store.database import StoreError, transaction
@@ -39,15 +40,17 @@ class Store:
     def close(self) -> None:
         self._engine.dispose()
 
-    def take_over(self) -> Snapshot:
-        """Raise the epoch, which shuts out every earlier writer, and read the cell."""
+    def take_over(self, salt: int | None = None) -> Snapshot:
+        """Raise the epoch, which shuts out every earlier writer, and read the cell. `salt` is for a new one."""
         with transaction(self._engine) as connection:
             stored = connection.scalar(select(schema.cell.c.counters))
-            counters = msgspec.json.decode(stored, type=Counters) if stored else Counters(salt=secrets.randbits(32))
+            new = Counters(salt=secrets.randbits(32) if salt is None else salt)
+            counters = msgspec.json.decode(stored, type=Counters) if stored else new
             counters.epoch += 1
             write_rows(connection, schema.cell, [(1, counters.epoch, _json(counters))], replace=True)
             snapshot = Snapshot(
                 counters=counters,
+                mix=next(iter(_records(connection, schema.mixes, Mix)), Mix()),
                 credentials=_records(connection, schema.credentials, Credential),
                 machines=_records(connection, schema.machines, Machine),
                 jobs=_records(connection, schema.jobs, Job),
@@ -123,6 +126,8 @@ def _put(connection: Connection, changes: list[Change]) -> None:
                 )
             case Machine():
                 rows[schema.machines][change.number] = change.number, _json(change)
+            case Mix():
+                rows[schema.mixes][1] = 1, _json(change)
             case Credential():
                 rows[schema.credentials][change.subject] = change.subject, _json(change)
     for table, keyed in rows.items():

@@ -16,6 +16,7 @@ class Duty(Struct, kw_only=True):
     slot: Slot
     progress: Progress
     launched: bool = False  # the driver has the current attempt
+    ready: bool = True
     dismissed: bool = False  # the master wants no more of it
     overran: bool = False  # it is being stopped for passing max_runtime
     start_at_s: float = 0.0
@@ -31,6 +32,15 @@ class Started(Struct, frozen=True):
     id: int
     attempt: int
     pid: int | None
+    ready: bool = True  # if not, a Ready follows
+
+
+class Ready(Struct, frozen=True):
+    """Whether the attempt can serve."""
+
+    id: int
+    attempt: int
+    ready: bool
 
 
 class Exited(Struct, frozen=True):
@@ -41,9 +51,10 @@ class Exited(Struct, frozen=True):
     code: int | None
     out_of_memory: bool = False
     detail: str = ""
+    displaced: bool = False  # it never started, and could not with this slot however often it tried
 
 
-Observation = Started | Exited
+Observation = Started | Ready | Exited
 
 
 class Verb(Enum):
@@ -60,7 +71,8 @@ class Action(NamedTuple):
 
 
 class Orders(Struct, frozen=True):
-    """The caller saves `changed` first, then carries out `actions`, then reports."""
+    """The caller makes a clean place for the `new`, saves the `changed`, carries out `actions`, then reports."""
 
+    new: list[Duty]
     changed: list[Duty]
     actions: list[Action]

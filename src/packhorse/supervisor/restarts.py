@@ -20,11 +20,11 @@ def after_exit(duty: Duty, exited: Exited, now_s: float) -> Progress:
     complete = last.end is End.SUCCEEDED and template.kind is Kind.BATCH
     if complete or last.end is End.STOPPED:
         return Progress(before.attempt, Phase.ENDED, failures=before.failures, last_exit=last)
-    # An attempt that vanished with a reboot is not the task's fault.
+    # An attempt that vanished with a reboot, or was displaced, is not the task's fault.
     blamed = last.end is not End.LOST
     steady = duty.started_s is not None and now_s - duty.started_s >= _STEADY_S
     failures, streak = before.failures + blamed, (0 if steady else before.streak) + 1
-    if duty.dismissed or (template.retries is not None and failures > template.retries):
+    if duty.dismissed or exited.displaced or (template.retries is not None and failures > template.retries):
         return Progress(before.attempt, Phase.ENDED, failures=failures, streak=streak, last_exit=last)
     return Progress(before.attempt + 1, Phase.STARTING, failures=failures, streak=streak, last_exit=last)
 

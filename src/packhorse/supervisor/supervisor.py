@@ -8,7 +8,7 @@ from packhorse.model.attempt import End, Phase, Progress
 from packhorse.model.job import Kind
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Desired, Report
-from packhorse.supervisor.duty import Action, Duty, Exited, Observation, Orders, Started, Verb
+from packhorse.supervisor.duty import Action, Duty, Exited, Observation, Orders, Ready, Started, Verb
 from packhorse.supervisor.restarts import LONGEST_PAUSE_S, after_exit, pause_s
 from packhorse.supervisor.room import fits_beside
 
@@ -34,7 +34,10 @@ class Supervisor:
         self.fence = fence  # the highest (epoch, revision) obeyed
         self._machine = machine
         self._changed: dict[int, Duty] = {}
+        self._new: list[Duty] = []
         self._unreported: dict[int, Progress] = {}
+        # An attempt may have ended in good time while the agent was away, so no deadline applies until that is known.
+        self._unconfirmed = {duty.id for duty in self.duties.values() if duty.launched}
         self._actions = [Action(Verb.START, duty) for duty in self.duties.values() if duty.launched]
         for duty in self.duties.values():  # a reboot sets the clock back
             duty.start_at_s = min(duty.start_at_s, now_s + LONGEST_PAUSE_S)
@@ -46,9 +49,13 @@ class Supervisor:
         for order in desired.run:
             for slot in order.slots:
                 if slot.id not in self.duties:
-                    progress = Progress(slot.attempt, failures=slot.failures)
+                    progress = Progress(
+                        slot.attempt, failures=slot.failures, streak=slot.streak, last_exit=slot.last_exit
+                    )
                     self.duties[slot.id] = duty = Duty(template=order.template, slot=slot, progress=progress)
+                    duty.start_at_s = now_s + pause_s(slot.streak)
                     self._changed[slot.id] = duty
+                    self._new.append(duty)
         unwanted = list(desired.stop)
         if desired.whole:
             wanted = {slot.id for order in desired.run for slot in order.slots}
@@ -77,14 +84,21 @@ class Supervisor:
         duty = self.duties.get(seen.id)
         if duty is None or not duty.launched or duty.progress.attempt != seen.attempt:
             return
+        self._unconfirmed.discard(duty.id)
         match seen:
             case Started() if duty.progress.phase is Phase.STARTING:
-                duty.started_s = now_s
-                healthy = duty.template.kind is Kind.BATCH
+                duty.started_s, duty.ready = now_s, seen.ready
+                healthy = seen.ready and duty.template.kind is Kind.BATCH
                 self._advance(duty, structs.replace(duty.progress, phase=Phase.RUNNING, pid=seen.pid, healthy=healthy))
             case Started() if duty.progress.phase is Phase.STOPPING:
                 # It was dismissed while it started, or while the agent was away.
                 self._actions.append(Action(Verb.TERMINATE if duty.kill_at_s is not None else Verb.KILL, duty))
+            case Ready():
+                duty.ready = seen.ready
+                if duty.progress.healthy and not seen.ready:
+                    self._advance(
+                        duty, structs.replace(duty.progress, healthy=False, relapses=duty.progress.relapses + 1)
+                    )
             case Exited():
                 progress = after_exit(duty, seen, now_s)
                 duty.launched = duty.overran = False
@@ -96,15 +110,16 @@ class Supervisor:
         """Do what is due, and hand over everything decided since the last step."""
         launched = [duty for duty in self.duties.values() if duty.launched]
         for duty in launched:
-            self._mind(duty, now_s)
+            if duty.id not in self._unconfirmed:
+                self._mind(duty, now_s)
         for duty in self._waiting():
             if duty.start_at_s <= now_s and fits_beside(duty, launched, self._machine):
                 duty.launched = True
                 launched.append(duty)
                 self._changed[duty.id] = duty
                 self._actions.append(Action(Verb.START, duty))
-        orders = Orders(list(self._changed.values()), self._actions)
-        self._changed, self._actions = {}, []
+        orders = Orders(self._new, list(self._changed.values()), self._actions)
+        self._new, self._changed, self._actions = [], {}, []
         return orders
 
     def next_step_s(self, now_s: float) -> float | None:
@@ -159,7 +174,7 @@ def _due(at_s: float | None, now_s: float) -> bool:
 def _healthy_at_s(duty: Duty) -> float | None:
     if duty.progress.phase is not Phase.RUNNING or duty.progress.healthy or duty.started_s is None:
         return None
-    return duty.started_s + SETTLING_S
+    return duty.started_s + SETTLING_S if duty.ready else None
 
 
 def _overrun_at_s(duty: Duty) -> float | None:

@@ -39,6 +39,17 @@ class ScaleRequest(Struct, frozen=True, forbid_unknown_fields=True):
     replicas: int
 
 
+class DrainRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    machines: list[str]
+    undo: bool = False
+
+
+class TaintRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    machine: str
+    add: list[str] = []
+    remove: list[str] = []
+
+
 class JobChange(Struct, frozen=True, kw_only=True):
     name: str
     namespace: str
@@ -81,11 +92,13 @@ class JobSummary(Struct, frozen=True, kw_only=True):
         return self.state == "failed" if self.kind == "batch" else self.failing > 0
 
     @property
+    def ended(self) -> bool:
+        return self.state in ("succeeded", "failed", "stopped")
+
+    @property
     def settled(self) -> bool:
         """There is nothing more to wait for: it has ended, is wholly healthy, or has failed."""
-        return (
-            self.failed or self.state in ("succeeded", "stopped") or (self.state == "running" and self.kind != "batch")
-        )
+        return self.failed or self.ended or (self.state == "running" and self.kind != "batch")
 
 
 class JobStatus(JobSummary, frozen=True, kw_only=True):
@@ -114,6 +127,11 @@ class MachineStatus(Struct, frozen=True, kw_only=True):
     labels: dict[str, str]
     capacity: Amounts
     free: Amounts
+    stranded: Amounts  # of what is free, what the cell's workload could not use
+    custom_free: dict[str, int]
+    draining: bool
+    taints: list[str]
+    dedicated_to: str
     gpu_model: str
     gpu_free_milli: list[int]  # by device
     tasks: int
@@ -150,6 +168,7 @@ class DecisionRecord(Struct, frozen=True, kw_only=True):
     scheduler: str | None
     policy: str | None
     filters: list[FunnelStep]
+    narrowed_by: dict[str, int]  # the wishes that came before the score, and how many machines each left
     candidates: list[Candidate]  # the winner, then the runners-up
 
 

@@ -33,7 +33,7 @@ async def cell_info(leader: Leader) -> api.CellInfo:
             version=__version__,
             epoch=cell.counters.epoch,
             revision=cell.counters.revision,
-            policy=leader.settings.policy,
+            policy=leader.settings.policy_name,
             policies=list(leader.policies),
         )
     )

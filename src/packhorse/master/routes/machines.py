@@ -9,12 +9,16 @@ from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.formats.problems import invalid
 from packhorse.master.leader import Leader
 from packhorse.master.links import Links
-from packhorse.model.event import Enrol
+from packhorse.model.event import Drain, Enrol, Event, Retaint
 from packhorse.model.machine import Machine
 from packhorse.model.names import MACHINE_NAME
 from packhorse.model.quantities import WHOLE_GPU_MILLI
+from packhorse.model.taint import Taint
+from packhorse.scheduler.stranding import stranded
 from packhorse.wire import api
 from packhorse.wire.link import JOIN_PATH, JoinRequest
+
+_OVERFULL = "it now offers less than its tasks were promised; drain it, or scale them down"
 
 
 def _amounts(row: list[int], gpu_milli: int) -> api.Amounts:
@@ -23,7 +27,7 @@ def _amounts(row: list[int], gpu_milli: int) -> api.Amounts:
     )
 
 
-def _status(cell: Cell, machine: Machine, links: Links) -> api.MachineStatus:
+def _status(cell: Cell, machine: Machine, links: Links, unusable: list[int]) -> api.MachineStatus:
     spec, row, columns = machine.spec, machine.number, cell.columns
     devices = [free * WHOLE_GPU_MILLI // WHOLE_DEVICE for free in columns.gpu_free[row, : spec.gpus].tolist()]
     return api.MachineStatus(
@@ -39,18 +43,52 @@ def _status(cell: Cell, machine: Machine, links: Links) -> api.MachineStatus:
         labels=spec.labels,
         capacity=_amounts(columns.capacity[row].tolist(), spec.gpus * WHOLE_GPU_MILLI),
         free=_amounts(columns.free[row].tolist(), sum(devices)),
+        stranded=_amounts(unusable, unusable[-1] * WHOLE_GPU_MILLI // WHOLE_DEVICE),
+        custom_free={name: columns.custom_free[name][row] for name in spec.custom},
+        draining=machine.draining,
+        taints=list(map(str, machine.all_taints)),
+        dedicated_to=spec.dedicated_to,
         gpu_model=spec.gpu_model,
         gpu_free_milli=devices,
         tasks=len(cell.residents[spec.name]),
         limits_enforced=spec.limits_enforced,
-        warnings=list(spec.warnings),
+        warnings=[*spec.warnings, *([_OVERFULL] if columns.free[row].min() < 0 else [])],
     )
+
+
+def _statuses(cell: Cell, names: list[str], links: Links) -> list[api.MachineStatus]:
+    unusable = stranded(cell).astype(int).tolist()
+    return [_status(cell, machine, links, unusable[machine.number]) for machine in map(cell.machine, names)]
 
 
 @get("/v1/machines")
 async def list_machines(leader: Leader, links: Links) -> list[api.MachineStatus]:
     """Every machine, with what it has and what is free."""
-    return await leader.ask(lambda cell: [_status(cell, cell.machines[name], links) for name in sorted(cell.machines)])
+    return await leader.ask(lambda cell: _statuses(cell, sorted(cell.machines), links))
+
+
+@post("/v1/machines/drain", status_code=200)
+async def drain(data: api.DrainRequest, leader: Leader, links: Links) -> list[api.MachineStatus]:
+    """Give machines no new task and move their services away, replacement first. Batch tasks finish where they are."""
+    return await _change(leader, links, Drain(data.machines, not data.undo), data.machines)
+
+
+@post("/v1/machines/taint", status_code=200)
+async def taint(data: api.TaintRequest, leader: Leader, links: Links) -> api.MachineStatus:
+    """Add taints, written `KEY[=VALUE][:EFFECT]`, and remove others by key."""
+    try:
+        added, removed = [Taint.parse(each) for each in data.add], [Taint.parse(each).key for each in data.remove]
+    except ValueError as error:
+        raise invalid(str(error)) from None
+    return (await _change(leader, links, Retaint(data.machine, added, removed), [data.machine]))[0]
+
+
+async def _change(leader: Leader, links: Links, event: Event, names: list[str]) -> list[api.MachineStatus]:
+    def apply(cell: Cell) -> list[api.MachineStatus]:
+        leader.tell(event)
+        return _statuses(cell, names, links)
+
+    return await leader.ask(apply)
 
 
 @post(JOIN_PATH, status_code=204)
@@ -63,4 +101,4 @@ async def join(data: JoinRequest, leader: Leader) -> None:
     await leader.ask(lambda _: leader.tell(Enrol(data.machine, data.credential_sha256)))
 
 
-router = Router("/", route_handlers=[list_machines, join])
+router = Router("/", route_handlers=[list_machines, drain, taint, join])

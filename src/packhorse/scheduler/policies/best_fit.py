@@ -10,6 +10,7 @@ from packhorse.scheduler.policy import Floats, Scores, Task
 class BestFit:
     version = 1
     parts = ("cpu", "memory", "disk", "network", "gpu")
+    cacheable = True
 
     def score(self, machines: Machines, task: Task) -> Scores:
         # Columns line up with Dimension, and GPUs take the place of ports.
@@ -27,6 +28,8 @@ def _weights(task: Task) -> Floats:
         largest = columns.capacity.max(axis=0)
         largest[Dimension.PORTS] = columns.gpus.max() * WHOLE_DEVICE
         weights: Floats = np.array(counted) / np.maximum(largest, 1)
+        if columns.gpus.any():  # as published for GPU cells, it fits CPU and GPU; memory only breaks near ties
+            weights[Dimension.MEMORY] /= 100
         return weights
 
     return columns.derived(("best-fit", counted), compute)

@@ -14,6 +14,7 @@ from packhorse.scheduler.policy import Scores, Task
 class EPvm:
     version = 1
     parts = ("cpu", "memory", "disk", "network", "gpu")
+    cacheable = True
 
     def score(self, machines: Machines, task: Task) -> Scores:
         # Columns line up with Dimension, and GPUs take the place of ports.

@@ -9,6 +9,7 @@ from packhorse.scheduler.policy import Scores, Task
 class RoundRobin:
     version = 1
     parts = ("last_turn",)
+    cacheable = False  # looking it up would cost more than it does
 
     def score(self, machines: Machines, task: Task) -> Scores:
         return Scores(machines.last_assignment.astype(np.float64)[:, None])

@@ -1,0 +1,85 @@
+"""The smallest changes that would let a waiting task fit."""
+
+import numpy as np
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.fit import Bound, Machines
+from packhorse.cell.job_state import JobState
+from packhorse.cell.need import WHOLE_DEVICE
+from packhorse.model.job import Kind
+from packhorse.model.quantities import MIB, format_bandwidth, format_size, format_thousandths, round_size_down
+from packhorse.scheduler.filters import all_bounds, all_rows
+
+_MOST_WAYS = 3
+_RULE_CHANGES = {
+    "constraint": "without the constraint `{detail}`",
+    "gpu_model": "without gpu_model",
+    "taint": "with tolerations: [{detail}]",
+    "affinity": "with a weight on its affinity to {detail}",
+    "anti_affinity": "with a weight on its anti-affinity to {detail}",
+    "repelled": "if {detail} had no anti-affinity to it",
+    "host_port": "with another port than {detail}",
+    "host_spread": "with spread: {{host: prefer}}",
+    "max_per_machine": "with a higher max_per_machine",
+    "spread": "with spread: {{{detail}: prefer}}",
+    "max_skew": "with a higher max_skew for {detail}",
+    "together": "with together: {detail}",
+    "ready": "once {machine} is ready again",
+    "draining": "if {machine} were not draining",
+}
+
+
+def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
+    """Up to three ways, each with the same number of changes, which is the fewest that any machine needs."""
+    rows = np.array([task], np.intp) if job.spec.kind is Kind.SYSTEM else all_rows(cell)
+    bounds = all_bounds(cell, job, Machines.of(cell.columns, rows, job.need))
+    if not bounds or not len(rows):
+        return []
+    failing = np.array([bound.room <= 0 for bound in bounds])  # (bounds, machines)
+    beyond_help = (failing & np.array([_beyond_help(bound) for bound in bounds])).any(axis=0)
+    changes = np.where(beyond_help, len(bounds) + 1, failing.sum(axis=0))
+    if not changes.min():
+        return (
+            [[f"with together: {job.spec.together.within}"]] if job.causes.get(task, "").startswith("together") else []
+        )
+    nearest = np.flatnonzero((changes == changes.min()) & ~beyond_help)
+    # Among the machines that need the same changes, the one that is short of least.
+    short_by = sum(
+        np.clip(1 - each.offered / each.needs, 0, 1) for each in bounds if each.offered is not None and each.needs
+    )
+    nearest = nearest[np.broadcast_to(short_by, len(rows)).take(nearest).argsort(kind="stable")]
+    firsts = np.sort(np.unique(failing[:, nearest], axis=1, return_index=True)[1]) if len(nearest) else nearest
+    ways = [
+        [_change(bound, at, cell.columns.machines[rows[at]].name) for bound in bounds if bound.room[at] <= 0]
+        for at in nearest[firsts].tolist()
+    ]
+    return [way for number, way in enumerate(ways) if way not in ways[:number]][:_MOST_WAYS]
+
+
+def _beyond_help(bound: Bound) -> np.typing.NDArray[np.bool_]:
+    """Where no change to the job is worth suggesting: asking for none of something is not a smaller task."""
+    if bound.offered is not None:
+        return bound.offered < {"memory": MIB, "disk": MIB, "gpu": WHOLE_DEVICE // 1000}.get(bound.name, 1)
+    return np.full(len(bound.room), bound.name not in _RULE_CHANGES)
+
+
+def _change(bound: Bound, at: int, machine: str) -> str:
+    if bound.offered is None:
+        return _RULE_CHANGES[bound.name].format(detail=bound.detail, machine=machine)
+    offered = int(bound.offered[at])
+    match bound.name:
+        case "cpu":
+            return f"with cpu: {format_thousandths(offered)}"
+        case "gpu":
+            return f"with gpu: {format_thousandths(offered * 1000 // WHOLE_DEVICE)}"
+        case "network":
+            return f"with network: {format_bandwidth(offered)}"
+        case "ports":
+            return f"with only {offered} dynamic ports"
+        case "custom":
+            return f"with custom: {{{bound.detail}: {offered}}}"
+    return f"with {bound.name}: {format_size(round_size_down(offered))}"
+
+
+def advice_text(ways: list[list[str]]) -> str:
+    return f"It would fit {', or '.join(' and '.join(way) for way in ways)}." if ways else ""

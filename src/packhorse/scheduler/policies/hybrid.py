@@ -1,0 +1,55 @@
+"""Hybrid: the least growth in stranded resources, then a warm image, a mix of priorities and a tight fit.
+
+Costs are in units of the task's own value, so a `stranded` of 0.5 means that placing it there makes room worth
+half as much again useless to the workload. A negative one means that it uses room that was stranded.
+"""
+
+import numpy as np
+
+from packhorse.cell.fit import Machines
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
+from packhorse.scheduler import kernels
+from packhorse.scheduler.policy import Floats, Scores, Task
+from packhorse.scheduler.standing import holding_image
+from packhorse.scheduler.stranding import Tables, tables
+
+_COLD_IMAGE = 1.0
+_MIXES_PRIORITIES = -0.02
+_ROOM_LEFT = 1e-4
+
+
+class Hybrid:
+    version = 1
+    parts = ("stranded", "fit", "priorities", "image")
+    cacheable = True
+
+    def __init__(self) -> None:
+        self._prepared: tuple[Task, Tables, Floats, Floats] | None = None  # the engine asks often about one task
+
+    def score(self, machines: Machines, task: Task) -> Scores:
+        if self._prepared is None or self._prepared[0] is not task:
+            self._prepared = _prepare(task)
+        _, mix, need, scale = self._prepared
+        parts, device = np.zeros((len(machines), len(self.parts))), np.zeros(len(machines), np.int64)
+        kernels.usable_lost(machines.free, machines.gpu_free, machines.share, machines.rows, need, *mix, parts, device)
+        parts *= scale
+        parts[:, 0] -= 1
+        if task.cell.columns.tasks_by_band[not task.need.production]:
+            # Lower-priority work beside production is what gives way when production's load spikes.
+            used = machines.capacity[:, Dimension.CPU] - machines.free[:, Dimension.CPU]
+            lead = 2 * machines.production_cpu - used
+            parts[:, 2] = _MIXES_PRIORITIES * (lead < 0 if task.need.production else lead > 0)
+        if task.spec.image:
+            parts[:, 3] = _COLD_IMAGE * ~holding_image(task.cell.columns, task.spec.image).take(machines.rows)
+        return Scores(parts, device)
+
+
+def _prepare(task: Task) -> tuple[Task, Tables, Floats, Floats]:
+    mix, need = tables(task.cell), task.need
+    amounts = np.array((*need.amounts[: kernels.AMOUNTS], need.devices), np.float64)
+    value = float(mix.prices @ amounts) - mix.prices[-1] * need.devices * (
+        1 - (need.device_share / WHOLE_DEVICE or 0.5)
+    )
+    # A task that is worth next to nothing at today's prices must not turn rounding errors into large costs.
+    value = max(value, 1e-3)
+    return task, mix, amounts, np.array((1 / value, _ROOM_LEFT / value, 0.0, 0.0))

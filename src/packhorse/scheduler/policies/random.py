@@ -1,0 +1,18 @@
+"""Random: any machine that fits. Within one plan, none gets a second task before the others have one."""
+
+import numpy as np
+
+from packhorse.cell.fit import Machines
+from packhorse.scheduler.policy import Scores, Task
+from packhorse.scheduler.seeding import scramble
+
+
+class Random:
+    version = 1
+    parts = ("lot",)
+    cacheable = False
+
+    def score(self, machines: Machines, task: Task) -> Scores:
+        counters = task.cell.counters
+        turn_in_plan = np.maximum(machines.last_assignment - counters.assignment, 0)
+        return Scores((turn_in_plan + scramble(machines.rows, counters.salt << 32 | counters.assignment))[:, None])

@@ -1,0 +1,107 @@
+"""Wishes that outrank the policy's score. They nest: each only breaks the ties of those before it."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Ints, Rows
+from packhorse.cell.fit import Machines
+from packhorse.cell.job_state import JobState
+from packhorse.cell.need import DIMENSION_NAMES
+from packhorse.model.rules import HOST, Mode, Strategy
+from packhorse.model.taint import Effect
+from packhorse.scheduler.affinity import near
+from packhorse.scheduler.domains import count_by, counted_rows
+from packhorse.scheduler.standing import satisfying, tainted
+from packhorse.scheduler.together import Gathering, wants_together
+
+
+class Ranker(Protocol):
+    """Positions index the machines that passed the filters."""
+
+    def costs(self, contenders: Rows) -> NDArray[Any]:
+        """Only the contenders with the lowest go on."""
+
+    def placed(self, position: int) -> None: ...
+
+
+class _Fixed:
+    def __init__(self, costs: NDArray[Any]) -> None:
+        self.costs = costs.take
+
+    def placed(self, position: int) -> None:
+        pass
+
+
+class _Even:
+    """The domain that has the fewest of the job's tasks."""
+
+    def __init__(self, cell: Cell, job: JobState, key: str, rows: Rows) -> None:
+        attribute = cell.columns.attribute(key)
+        self._codes = attribute.codes.take(rows)
+        self._counts = count_by(attribute.codes, len(attribute.values), counted_rows(cell, job))
+
+    def costs(self, contenders: Rows) -> Ints:
+        return self._counts.take(self._codes.take(contenders))
+
+    def placed(self, position: int) -> None:
+        self._counts[self._codes[position]] += 1
+
+
+class _Binpack:
+    """The machine with the least of a resource free. The picker keeps `machines` up to date."""
+
+    def __init__(self, machines: Machines, resource: str) -> None:
+        self._free = machines.gpu_free if resource == "gpu" else machines.free[:, DIMENSION_NAMES.index(resource), None]
+
+    def costs(self, contenders: Rows) -> Ints:
+        free: Ints = self._free[contenders].sum(axis=1)
+        return free
+
+    def placed(self, position: int) -> None:
+        pass
+
+
+def shunned(cell: Cell, job: JobState) -> Ints | None:
+    """For every machine, how many reasons there are to use it only if no other fits."""
+    reasons = [mask for taint, mask in tainted(cell.columns, job.spec) if taint.effect is Effect.AVOID]
+    if job.job.troubled:
+        reasons.append(cell.columns.attribute(HOST).where(set(job.job.troubled).__contains__))
+    return np.sum(reasons, axis=0) if reasons else None
+
+
+def preferred(cell: Cell, job: JobState) -> Ints | None:
+    """For every machine, the sum of the weights of the preferences that it meets."""
+    spec = job.spec
+    weights = [each.weight * satisfying(cell.columns, each.rule) for each in spec.preferences]
+    weights += [each.weight * near(cell, job, each) for each in spec.affinity if each.weight]
+    weights += [-each.weight * near(cell, job, each) for each in spec.anti_affinity if each.weight]
+    return np.sum(weights, axis=0) if weights else None
+
+
+def rankers(
+    cell: Cell, job: JobState, strategies: tuple[Strategy, ...], machines: Machines, room: Ints
+) -> Iterator[tuple[str, Ranker]]:
+    spec, rows = job.spec, machines.rows
+    several = spec.replicas > 1
+    if several and spec.spread.host is Mode.REQUIRE and room.max() + len(job.current_rows()) > 1:
+        yield "host spread", _Even(cell, job, HOST, rows)
+    if (reasons := shunned(cell, job)) is not None:
+        yield "avoided machines", _Fixed(reasons.take(rows))
+    if several and spec.spread.host is Mode.PREFER:
+        yield "host spread", _Even(cell, job, HOST, rows)
+    if (weights := preferred(cell, job)) is not None:
+        yield "preferences", _Fixed(-weights.take(rows))
+    if wants_together(cell, job):
+        yield f"one {spec.together.within}", Gathering(cell, job, rows, room)
+    for step in strategies:
+        if step.spread:
+            yield str(step), _Even(cell, job, step.spread, rows)
+        elif step.binpack:
+            yield str(step), _Binpack(machines, step.binpack)
+    for key in spec.spread.domains() if several else ():
+        if len(cell.columns.attribute(key).values) > 1:
+            yield f"{key} spread", _Even(cell, job, key, rows)

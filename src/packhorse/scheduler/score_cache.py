@@ -1,0 +1,53 @@
+"""Remembers each machine's score for each class of task until the machine changes."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from packhorse.cell.fit import Machines
+from packhorse.scheduler.policy import Policy, Scores, Task
+
+_MOST_SCORES = 2_000_000  # about 100 MiB
+_MOST_CLASSES = 4096
+
+
+class _Entry:
+    def __init__(self, machines: int, parts: int) -> None:
+        self.stamp = np.zeros(machines, np.int64)  # the row's, when it was scored
+        self.parts = np.zeros((machines, parts))
+        self.device: np.typing.NDArray[np.int64] | None = None
+
+
+class ScoreCache:
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, _Entry | None] = {}  # the least recently used first; None if seen just once
+        self._valid_for = (0, 0)
+
+    def scores(self, policy: Policy, machines: Machines, task: Task) -> Scores:
+        entry = self._entry(policy, task)
+        if entry is None:
+            return policy.score(machines, task)
+        rows = machines.rows
+        stamps = task.cell.columns.stamp.take(rows)
+        if len(stale := np.flatnonzero(entry.stamp.take(rows) != stamps)):
+            fresh, stale_rows = policy.score(machines[stale], task), rows.take(stale)
+            entry.stamp[rows], entry.parts[stale_rows] = stamps, fresh.parts
+            if fresh.device is not None:
+                if entry.device is None:
+                    entry.device = np.zeros(len(entry.stamp), np.int64)
+                entry.device[stale_rows] = fresh.device
+        return Scores(entry.parts.take(rows, 0), None if entry.device is None else entry.device.take(rows))
+
+    def _entry(self, policy: Policy, task: Task) -> _Entry | None:
+        if not getattr(policy, "cacheable", False):
+            return None
+        columns, entries = task.cell.columns, self._entries
+        if self._valid_for != (task.cell.mix.revision, columns.derived.generation):
+            self._valid_for = task.cell.mix.revision, columns.derived.generation
+            self._entries = entries = dict.fromkeys(entries)
+        key = type(policy), task.need, task.spec.image
+        seen, entry = key in entries, entries.pop(key, None)
+        entries[key] = entry = entry or (_Entry(len(columns), len(policy.parts)) if seen else None)
+        if len(entries) > min(_MOST_SCORES // len(columns) + 1, _MOST_CLASSES):
+            del entries[next(iter(entries))]
+        return entry

@@ -1,0 +1,107 @@
+"""Filters that look only at what a machine is, so their verdict stands whatever runs there."""
+
+from collections.abc import Callable, Hashable, Iterator
+
+import numpy as np
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Columns, Mask
+from packhorse.cell.fit import Bound, fits_when_empty
+from packhorse.cell.job_state import JobState
+from packhorse.model.constraint import Constraint
+from packhorse.model.job import JobSpec, Kind
+from packhorse.model.machine import Driver, Machine
+from packhorse.model.taint import Effect, Taint
+
+
+def where(columns: Columns, key: Hashable, test: Callable[[Machine], bool]) -> Mask:
+    return columns.derived(key, lambda: np.fromiter(map(test, columns.machines), np.bool_, len(columns)))
+
+
+def satisfying(columns: Columns, constraint: Constraint) -> Mask:
+    def compute() -> Mask:
+        passing: Mask = np.any([columns.attribute(test.key).where(test.passes) for test in constraint.any_of], axis=0)
+        return passing
+
+    return columns.derived(constraint, compute)
+
+
+def tainted(columns: Columns, spec: JobSpec) -> Iterator[tuple[Taint, Mask]]:
+    """Each taint in the cell that the job does not tolerate, with the machines that have it."""
+
+    def compute() -> dict[Taint, Mask]:
+        masks: dict[Taint, Mask] = {}
+        for machine in columns.machines:
+            for taint in machine.all_taints:
+                masks.setdefault(taint, np.zeros(len(columns), np.bool_))[machine.number] = True
+        return masks
+
+    return (each for each in columns.derived("taints", compute).items() if not each[0].tolerated_by(spec.tolerations))
+
+
+def _rules(columns: Columns, spec: JobSpec) -> Iterator[Bound]:
+    driver = Driver.CONTAINER if spec.image else Driver.PROCESS
+    yield Bound("driver", where(columns, driver, lambda machine: driver in machine.spec.drivers), driver.value)
+    owners = columns.derived(
+        "owners", lambda: np.array([machine.spec.dedicated_to for machine in columns.machines], str)
+    )
+    yield Bound("dedicated", (owners == "") | (owners == spec.namespace))
+    for constraint in spec.constraints:
+        yield Bound("constraint", satisfying(columns, constraint), str(constraint))
+    if models := spec.resources.gpu_models:
+        yield Bound("gpu_model", with_gpu_model(columns, models), " or ".join(models))
+    for taint, machines in tainted(columns, spec):
+        if taint.effect is not Effect.AVOID:
+            yield Bound("taint", ~machines, taint.name)
+
+
+def with_gpu_model(columns: Columns, models: tuple[str, ...]) -> Mask:
+    wanted = {model.casefold() for model in models}
+    return columns.attribute("gpu_model").where(lambda model: not wanted or (model or "").casefold() in wanted)
+
+
+def holding_image(columns: Columns, image: str) -> Mask:
+    return where(columns, ("image", image), lambda machine: image in machine.spec.images)
+
+
+def rules_key(spec: JobSpec) -> Hashable:
+    """Jobs with equal keys pass and fail these filters alike."""
+    system = spec.kind is Kind.SYSTEM
+    return spec.namespace, system, spec.image is None, spec.constraints, spec.tolerations, spec.resources.gpu_models
+
+
+def standing_bounds(cell: Cell, spec: JobSpec) -> list[Bound]:
+    """Over all machines. Those that every machine passes are left out, so most jobs have none."""
+    columns, key = cell.columns, rules_key(spec)
+
+    def compute() -> list[Bound]:
+        state = [Bound("ready", columns.ready[: len(columns)]), Bound("draining", ~columns.draining[: len(columns)])]
+        rules = columns.derived(("rules", key), lambda: list(_rules(columns, spec)))
+        return [bound for bound in (*state, *rules) if not bound.room.all()]
+
+    return columns.derived_from_state(("bounds", key), compute)
+
+
+def admitted(cell: Cell, spec: JobSpec) -> Mask:
+    """The machines that pass all of these filters."""
+
+    def compute() -> Mask:
+        passing = np.ones(len(cell.columns), np.bool_)
+        for bound in standing_bounds(cell, spec):
+            passing &= bound.room > 0
+        return passing
+
+    return cell.columns.derived_from_state(("admitted", rules_key(spec)), compute)
+
+
+def eligible(cell: Cell, job: JobState) -> Mask:
+    """The machines that are admitted, and would hold the job's task when empty."""
+    key = "eligible", rules_key(job.spec), job.need
+    return cell.columns.derived_from_state(
+        key, lambda: admitted(cell, job.spec) & fits_when_empty(cell.columns, job.need)
+    )
+
+
+def may_stay(cell: Cell, spec: JobSpec, row: int) -> bool:
+    """Whether a system task still belongs on its machine. Only what bars new tasks is overlooked."""
+    return all(bound.room[row] for bound in _rules(cell.columns, spec) if bound.name != "taint")

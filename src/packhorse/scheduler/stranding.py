@@ -1,0 +1,83 @@
+"""Stranded capacity: room that the workload could not use, since another resource or the rest of a device is gone."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Columns, Ints, Mask
+from packhorse.cell.fit import Machines, bounds
+from packhorse.cell.need import Dimension, Need
+from packhorse.model.job import JobSpec, Resources
+from packhorse.model.mix import Mix
+from packhorse.model.quantities import WHOLE_GPU_MILLI
+from packhorse.scheduler import kernels
+from packhorse.scheduler.policy import Floats
+from packhorse.scheduler.standing import with_gpu_model
+
+_PLENTY = 1e30
+
+
+def amounts_of(resources: Resources) -> tuple[float, ...]:
+    """CPU, memory, disk, network and devices: the five things that have a price."""
+    gpus = resources.gpu_milli / WHOLE_GPU_MILLI
+    return resources.cpu_milli, resources.memory_bytes, resources.disk_bytes, resources.network_bps, gpus
+
+
+class Tables(NamedTuple):
+    """A mix as the kernels take it."""
+
+    models: Ints  # each machine's GPU model, as a code
+    weights: Floats  # (models, shapes); 0 where the shape cannot use the model
+    shapes: Floats
+    prices: Floats
+    gap_values: Floats
+
+    @classmethod
+    def of(cls, columns: Columns, mix: Mix) -> "Tables":
+        prices = np.array(mix.prices or (0.0,) * (kernels.AMOUNTS + 1))
+        gap_values = np.array(mix.gap_values) if mix.gap_values else np.linspace(0, 1, WHOLE_GPU_MILLI + 1)
+        model = columns.attribute("gpu_model")
+        weights = np.zeros((len(model.values), len(mix.shapes)))
+        shapes = np.zeros((kernels.SHAPE_ROWS, len(mix.shapes)))
+        for at, shape in enumerate(mix.shapes):
+            need, amounts = _need(shape.resources), amounts_of(shape.resources)[: kernels.AMOUNTS]
+            gpus = gpu_cost(shape.resources.gpu_milli, gap_values)
+            value = float(prices @ (*amounts, gpus))
+            per_unit = [1 / amount if amount else _PLENTY for amount in amounts]
+            shapes[:, at] = *per_unit, need.device_share, need.devices, value, value / gpus if gpus else 0.0
+            wanted = {each.casefold() for each in shape.resources.gpu_models}
+            weights[:, at] = [shape.weight * (not wanted or (each or "").casefold() in wanted) for each in model.values]
+        return cls(model.codes.astype(np.int64), weights, shapes, prices, gap_values)
+
+
+def tables(cell: Cell) -> Tables:
+    return cell.columns.derived(("mix", cell.mix.revision), lambda: Tables.of(cell.columns, cell.mix))
+
+
+def gpu_cost(gpu_milli: int, gap_values: Floats) -> float:
+    """In devices. A fraction costs what it takes from an idle one, which is more if it leaves a useless gap."""
+    devices = gpu_milli / WHOLE_GPU_MILLI
+    return max(1 - float(gap_values[WHOLE_GPU_MILLI - gpu_milli]), devices / 2) if 0 < devices < 1 else devices
+
+
+def _need(resources: Resources) -> Need:
+    return Need.of(JobSpec(name="", resources=resources))
+
+
+def stranded(cell: Cell) -> Floats:
+    """(machines, 5): of what is free, how much the next unit of demand for it could not use. GPU is in millionths."""
+    columns = cell.columns
+    unusable, demand = np.zeros((len(columns), 5)), np.zeros(5)
+    for shape in cell.mix.shapes:
+        need, wanted = _need(shape.resources), shape.tasks * np.array(amounts_of(shape.resources))
+        machines = Machines.of(columns, np.arange(len(columns)), need)
+        fits: Mask = with_gpu_model(columns, shape.resources.gpu_models)
+        for bound in bounds(columns, machines, need):
+            fits &= bound.room > 0
+        lost = np.maximum(machines.free, 0) * ~fits[:, None]
+        too_small = ~fits[:, None] | (machines.gpu_free < need.device_share)
+        lost[:, Dimension.PORTS] = (np.maximum(machines.gpu_free, 0) * too_small).sum(axis=1)  # GPU takes its column
+        unusable += lost * wanted
+        demand += wanted
+    return unusable / np.maximum(demand, 1e-9)

@@ -1,0 +1,170 @@
+"""Learns the workload's mix from what arrives, and prices the cell's room for it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.need import WHOLE_DEVICE
+from packhorse.model.job import Resources
+from packhorse.model.mix import Mix, Shape
+from packhorse.model.quantities import WHOLE_GPU_MILLI
+from packhorse.scheduler import kernels
+from packhorse.scheduler.policy import Floats
+from packhorse.scheduler.stranding import Tables, amounts_of
+
+MOST_SHAPES = 48
+_MEMORY_TASKS = 200_000  # beyond this many, the earlier count for less and less
+_COVERED = 0.98  # of the tasks, by the shapes; they are made coarser until they do
+_MOST_FRACTIONS = 40
+_MOST_MACHINES_PRICED = 2048
+
+# A resource that is half as pressed as the scarcest is all but free.
+_PRICE_POWER = 8
+# Room for a shape is worth more, the less of the cell's room is any use to it.
+_SCARCITY_POWER = 0.6
+
+# Sizes within a quarter of an octave, by amount; then the GPU share, the devices and their models.
+_Bucket = tuple[int, int, int, int, int, int, tuple[str, ...]]
+
+
+class Workload:
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+        self._tally: dict[_Bucket, list[float]] = {}  # the number of tasks, then the sum of each amount
+        self._tasks = 0.0
+        for shape in cell.mix.shapes:
+            self._add(shape.resources, shape.tasks)
+        self._mark()
+
+    def _mark(self) -> None:
+        self._arrived, self._assignment, self._machines = 0, self._cell.counters.assignment, len(self._cell.columns)
+
+    def revise(self, arrivals: Iterable[tuple[Resources, int]]) -> Mix | None:
+        """Note the arrivals, and return a new mix if the old is out of date. A new one empties the score cache."""
+        for resources, tasks in arrivals:
+            if tasks > 0:
+                self._add(resources, tasks)
+                self._arrived += tasks
+        cell, machines = self._cell, len(self._cell.columns)
+        placed = cell.counters.assignment - self._assignment
+        due = self._arrived > self._tasks / 5 or placed > max(500, machines / 2.5) or machines > 1.2 * self._machines
+        if not (due and machines and self._tally):
+            return None
+        self._mark()
+        self._forget()
+        return _priced(cell, _common_shapes(self._tally), _fractions(self._tally))
+
+    def _add(self, resources: Resources, tasks: float) -> None:
+        gpu_milli = resources.gpu_milli
+        if resources.gpu_memory_bytes and gpu_milli < WHOLE_GPU_MILLI:  # as a share of the commonest device
+            device = self._cell.columns.derived("commonest device", self._commonest_device_bytes)
+            gpu_milli = min(
+                max(gpu_milli, math.ceil(WHOLE_GPU_MILLI * resources.gpu_memory_bytes / device)), WHOLE_GPU_MILLI
+            )
+        *amounts, _ = amounts_of(resources)
+        cpu, memory, disk, network = (round(4 * math.log2(amount + 1)) for amount in amounts)
+        key = cpu, memory, disk, network, min(gpu_milli, WHOLE_GPU_MILLI), resources.gpu_devices, resources.gpu_models
+        sums = self._tally.setdefault(key, [0.0] * 6)
+        for at, amount in enumerate((1, *amounts, gpu_milli)):
+            sums[at] += tasks * amount
+        self._tasks += tasks
+
+    def _commonest_device_bytes(self) -> int:
+        sizes = Counter(
+            each.spec.gpu_memory_bytes for each in self._cell.columns.machines if each.spec.gpu_memory_bytes
+        )
+        return max(sizes, key=sizes.__getitem__, default=1)
+
+    def _forget(self) -> None:
+        if (kept := _MEMORY_TASKS / self._tasks) < 1:
+            self._tally = {key: [each * kept for each in sums] for key, sums in self._tally.items() if sums[0] > 0.1}
+            self._tasks *= kept
+
+
+def _common_shapes(tally: dict[_Bucket, list[float]]) -> list[Shape]:
+    sums = np.array(list(tally.values()))
+    for width, share_step in ((1, 1), (2, 10), (4, 25), (6, 50), (8, 50), (12, 100), (16, 125), (32, 250), (256, 999)):
+        groups: dict[_Bucket, int] = {}
+        members = [
+            groups.setdefault(
+                (round(cpu / width), round(memory / width / 2), disk // (4 * width), network // (4 * width),
+                 -(-share // share_step) if share < WHOLE_GPU_MILLI else -1, devices, models),
+                len(groups),
+            )
+            for cpu, memory, disk, network, share, devices, models in tally
+        ]  # fmt: skip
+        merged = np.zeros((len(groups), sums.shape[1]))
+        np.add.at(merged, members, sums)
+        keys = list(groups)
+        common = np.argsort(-merged[:, 0] * [max(key[5], 1) for key in keys], kind="stable")[:MOST_SHAPES]
+        if merged[common, 0].sum() >= _COVERED * merged[:, 0].sum():
+            break
+    shapes = []
+    for at in common.tolist():
+        tasks, *totals = merged[at].tolist()
+        cpu, memory, disk, network, gpu_milli = (round(total / tasks) for total in totals)
+        shapes.append(Shape(Resources(cpu, memory, disk, network, gpu_milli, gpu_models=keys[at][6]), tasks, 1.0))
+    return shapes
+
+
+def _fractions(tally: dict[_Bucket, list[float]]) -> dict[int, float]:
+    """Tasks by their share of one GPU. Exact sizes matter here, so they are rounded only if there are many."""
+    for step in (1, 10, 25):
+        found: dict[int, float] = {}
+        for key, sums in tally.items():
+            if 0 < key[4] < WHOLE_GPU_MILLI:
+                size = max(-(-key[4] // step) * step, 10)
+                found[size] = found.get(size, 0.0) + sums[0]
+        if len(found) <= _MOST_FRACTIONS:
+            break
+    return found
+
+
+def _priced(cell: Cell, shapes: list[Shape], fractions: dict[int, float]) -> Mix:
+    columns = cell.columns
+    in_use = np.flatnonzero(~(columns.lost | columns.draining)[: len(columns)])
+    tasks = np.array([shape.tasks for shape in shapes])
+    demand = tasks @ np.array([amounts_of(shape.resources) for shape in shapes])
+    capacity = np.append(
+        columns.capacity[in_use, : kernels.AMOUNTS].sum(axis=0, dtype=float), columns.gpus[in_use].sum()
+    )
+    pressure = np.divide(demand, capacity, out=np.zeros_like(demand), where=capacity > 0)
+    # Scaled so that the scarcest resource of an average machine is worth 1.
+    prices = (pressure / max(pressure.max(), 1e-30)) ** _PRICE_POWER * len(in_use) / np.maximum(capacity, 1)
+    gap_values = _gap_values(columns.gpu_free[in_use], fractions, demand[-1]) if fractions and capacity[-1] else ()
+    mix = Mix(cell.mix.revision + 1, tuple(shapes), tuple(prices.tolist()), gap_values)
+
+    rows = in_use[:: len(in_use) // _MOST_MACHINES_PRICED + 1]
+    table = Tables.of(columns, mix)  # its weights are 1 where a shape can use a model
+    offers = np.zeros_like(table.weights)
+    room = kernels.offers_by_model(
+        columns.free[rows],
+        columns.gpu_free[rows],
+        table.models[rows],
+        table.shapes,
+        table.prices,
+        table.gap_values,
+        offers,
+    )
+    usable: Floats = (offers * table.weights).sum(axis=0) / max(room, 1e-30)
+    weights = tasks / (usable + 0.02) ** _SCARCITY_POWER
+    weights[usable == 0] = 0 if usable.any() else weights[usable == 0]  # there is nothing left to keep for these
+    weighted = zip(shapes, (weights / weights.sum()).tolist(), strict=True)
+    return structs.replace(mix, shapes=tuple(structs.replace(shape, weight=weight) for shape, weight in weighted))
+
+
+def _gap_values(
+    gpu_free: np.typing.NDArray[np.int64], fractions: dict[int, float], seen_gpus: float
+) -> tuple[float, ...]:
+    """It expects as much again as it has seen, or as much as the cell has room for if that is less."""
+    gaps = np.bincount(gpu_free.clip(0).ravel() * WHOLE_GPU_MILLI // WHOLE_DEVICE, minlength=WHOLE_GPU_MILLI + 1)
+    ahead = min(1.0, (gpu_free.clip(0).sum() / WHOLE_DEVICE + 1) / max(seen_gpus, 1e-9))
+    values = np.empty(WHOLE_GPU_MILLI + 1)
+    kernels.value_gaps(
+        np.array(list(fractions)), np.array(list(fractions.values())) * ahead, gaps.astype(float), values
+    )
+    return tuple(values.round(5).tolist())

@@ -1,0 +1,108 @@
+"""The account of a finished run: as data, and as a timeline."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from packhorse.master.status import JobView
+from packhorse.master.why import decision_record
+from packhorse.model.attempt import StopCause
+from packhorse.model.decision import Decision, Outcome
+from packhorse.model.job import JobKey
+from packhorse.model.quantities import format_duration
+from packhorse.scheduler.reasons import count
+from packhorse.sim.fake_machine import Run
+from packhorse.sim.world import World
+
+_EVICTIONS = (StopCause.DRAINED, StopCause.TAINTED)
+_NAMED = 6
+
+
+def _runs(world: World) -> list[Run]:
+    evicted = {each.assignment for each in world.decisions if each.grounds.stop in _EVICTIONS}
+    runs = sorted(
+        (run for each in world.machines.values() for run in each.history), key=lambda run: (run.started, run.assignment)
+    )
+    return [
+        msgspec.structs.replace(run, end="evicted") if run.end == "stopped" and run.assignment in evicted else run
+        for run in runs
+    ]
+
+
+def _pending(world: World) -> list[dict[str, Any]]:
+    cell, found = world.controller.cell, []
+    for key, job in cell.jobs.items():
+        view = JobView(cell, job)
+        for task, state in view.states.items():
+            if state == "pending" or task in job.waiting:
+                advice = view.advice(task) if view.funnel(task) else ""
+                reason = f"{view.task(task).reason}. {advice}".rstrip()
+                found.append({"namespace": key.namespace, "job": key.name, "task": task, "reason": reason})
+    return found
+
+
+def as_data(world: World) -> dict[str, Any]:
+    def decision(each: Decision) -> dict[str, Any]:
+        record: dict[str, Any] = msgspec.structs.asdict(decision_record(each))
+        return record | {"at": each.at, "preempted_by": None}
+
+    return {
+        "attempts": _runs(world),
+        "pending": _pending(world),
+        "rejected": world.rejected,
+        "decisions": [decision(each) for each in world.decisions],
+    }
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
+
+
+def _entries(world: World) -> Iterator[tuple[float, int, str, str]]:
+    """When, in what order among equals, what happened, and to whom."""
+    for event in world.scenario.events:
+        if event.at_s <= world.scenario.until_s:
+            subject = str(event.job) if event.job else _some([*event.machines, *(each.name for each in event.added)])
+            yield event.at_s, 0, f"> {'behave' if event.verb == 'job' else event.verb} {subject}".rstrip(), ""
+    for at_s, machine in world.machine_changes:
+        yield at_s, 1, f"machines {machine.state}{', draining' * machine.draining}", machine.name
+    for each in world.rejected:
+        yield each.at, 1, f"refused: {each.reason}", ""
+    for decision in world.decisions:
+        if decision.outcome is Outcome.PENDING:
+            yield (
+                decision.at,
+                4,
+                f"{decision.job} pending, as {decision_record(decision).reason}",
+                f"task {decision.task}",
+            )
+    for run in _runs(world):
+        job, who = f"{JobKey(run.namespace, run.job)} v{run.version}", f"{run.task} on {run.machine}"
+        yield run.started, 3, f"{job} started", who
+        if run.healthy is not None and run.healthy > run.started:
+            yield run.healthy, 2, f"{job} healthy", who
+        if run.ended is not None:
+            yield run.ended, 2, f"{job} {run.end}" + (f" with code {run.exit_code}" if run.end == "failed" else ""), who
+
+
+def as_text(world: World) -> Iterator[str]:
+    for (at_s, _), moment in groupby(sorted(_entries(world), key=lambda each: each[:2]), key=lambda each: each[:2]):
+        subjects: dict[str, list[str]] = {}
+        for *_, what, who in moment:
+            subjects.setdefault(what, []).extend([who] if who else [])
+        for what, who_all in subjects.items():
+            yield f"{format_duration(at_s):>11}  {what}" + (f": {_some(who_all)}" if who_all else "")
+    cell = world.controller.cell
+    yield f"\nAfter {format_duration(world.scenario.until_s)}, with every invariant intact:"
+    for key, job in cell.jobs.items():
+        summary = JobView(cell, job).summary()
+        hosts = Counter(each.machine for each in job.live())
+        tally = ", ".join(f"{number:,} {state}" for state, number in summary.counts.items()) or "no tasks"
+        where = f" on {_some([name if tasks == 1 else f'{name} (x{tasks})' for name, tasks in sorted(hosts.items())])}"
+        yield f"  {key} v{summary.version}: {tally}{where if hosts else ''}"
+    for (job_name, reason), tasks in Counter((each["job"], each["reason"]) for each in _pending(world)).items():
+        yield f"  {job_name}, {count(tasks, 'task')} pending: {reason}"
+    yield f"  {sum(map(bool, cell.residents.values())):,} of {count(len(cell.machines), 'machine')} in use"

@@ -1,0 +1,155 @@
+"""A machine with the real supervisor and imaginary processes. It keeps the record of what truly ran."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from msgspec import Struct
+
+from packhorse.formats.scenario import Behaviour
+from packhorse.model.job import Resources
+from packhorse.model.machine import MachineSpec
+from packhorse.model.order import Desired, Template
+from packhorse.sim.clock import Clock
+from packhorse.supervisor.duty import Duty, Exited, Observation, Ready, Started, Verb
+from packhorse.supervisor.supervisor import Supervisor
+
+_SIGKILL, _SIGTERM = 137, 143
+
+
+class Run(Struct, kw_only=True):
+    """One attempt, in seconds from the start."""
+
+    namespace: str
+    job: str
+    version: int
+    task: int
+    attempt: int
+    assignment: int
+    machine: str
+    gpus: list[int]
+    ports: dict[str, int]
+    started: float
+    healthy: float | None = None
+    stopping: float | None = None
+    ended: float | None = None
+    end: str | None = None
+    exit_code: int | None = None
+
+
+class FakeMachine:
+    def __init__(
+        self,
+        spec: MachineSpec,
+        clock: Clock,
+        behaviour: Callable[[Template], Behaviour],
+        on_news: Callable[["FakeMachine"], None],
+    ) -> None:
+        self.spec, self.supervisor = spec, Supervisor(spec)
+        self.up = self.reachable = True
+        self.history: list[Run] = []
+        self._clock, self._behaviour, self._on_news = clock, behaviour, on_news
+        self._running: dict[int, Run] = {}
+        self._next_step_s = math.inf
+
+    def requests(self) -> list[Resources]:
+        return [self.supervisor.duties[each].template.resources for each in self._running]
+
+    def obey(self, desired: Desired) -> None:
+        self.supervisor.obey(desired, self._clock.now_s)
+        self._step()
+
+    def fail(self) -> None:
+        self.up = False
+        for run in self._running.values():
+            run.ended, run.end = self._clock.now_s, "lost"
+        self._running.clear()
+
+    def recover(self) -> None:
+        """A reboot: the agent's state is on disk, and the processes are gone."""
+        if not self.up:
+            self.up, old = True, self.supervisor
+            self.supervisor = Supervisor(self.spec, old.duties.values(), old.fence, self._clock.now_s)
+            self._step()
+
+    def behaviour_changed(self) -> None:
+        for run in list(self._running.values()):
+            self._live(run)
+
+    def _step(self) -> None:
+        if not self.up:
+            return
+        now_s = self._clock.now_s
+        for verb, duty in self.supervisor.step(now_s).actions:
+            if verb is Verb.START:
+                self._start(duty)
+            elif verb in (Verb.TERMINATE, Verb.KILL) and (run := self._running.get(duty.id)):
+                self._signal(run, duty, verb)
+        next_s = self.supervisor.next_step_s(now_s)
+        if next_s is not None and not now_s < self._next_step_s <= next_s:
+            self._next_step_s = next_s
+            self._clock.at(next_s, self._step)
+        if self.supervisor.has_reports:
+            self._on_news(self)
+
+    def _observe(self, seen: Observation) -> None:
+        if self.up:
+            self.supervisor.observe(seen, self._clock.now_s)
+            self._step()
+
+    def _start(self, duty: Duty) -> None:
+        template, slot, attempt = duty.template, duty.slot, duty.progress.attempt
+        if any((each.assignment, each.attempt) == (slot.id, attempt) for each in reversed(self.history[-1000:])):
+            self._clock.after(0, partial(self._observe, Exited(slot.id, attempt, None)))
+            return
+        run = self._running[slot.id] = Run(
+            namespace=template.job.namespace,
+            job=template.job.name,
+            version=template.version,
+            task=slot.task,
+            attempt=attempt,
+            assignment=slot.id,
+            machine=self.spec.name,
+            gpus=list(slot.gpus),
+            ports=dict(zip(template.port_names, slot.ports, strict=True)),
+            started=self._clock.now_s,
+        )
+        self.history.append(run)
+        self._clock.after(0, partial(self._observe, Started(slot.id, attempt, None, ready=False)))
+        self._clock.after(0, partial(self._live, run))
+
+    def _live(self, run: Run) -> None:
+        """Do what the behaviour calls for by now, and come back when it next does."""
+        if run.ended is not None:
+            return
+        duty, now_s = self.supervisor.duties[run.assignment], self._clock.now_s
+        behaviour, limit = self._behaviour(duty.template), duty.template.limits.memory_bytes
+        ready_s, done_s = (
+            run.started + behaviour.startup_s,
+            run.started + (math.inf if behaviour.runtime_s is None else behaviour.runtime_s),
+        )
+        if limit and (behaviour.memory_bytes or 0) > limit:
+            self._exit(run, _SIGKILL, out_of_memory=True)
+        elif now_s >= done_s:
+            self._exit(run, behaviour.exit_code)
+        else:
+            ready = behaviour.healthy and now_s >= ready_s and run.stopping is None
+            if ready and run.healthy is None:
+                run.healthy = now_s
+            self._observe(Ready(run.assignment, run.attempt, ready))
+            if (next_s := min(done_s, ready_s if ready_s > now_s else math.inf)) < math.inf:
+                self._clock.at(next_s, partial(self._live, run))
+
+    def _signal(self, run: Run, duty: Duty, verb: Verb) -> None:
+        run.stopping = self._clock.now_s if run.stopping is None else run.stopping
+        if (shutdown_s := self._behaviour(duty.template).shutdown_s) < math.inf:
+            delay_s, code = (shutdown_s, _SIGTERM) if verb is Verb.TERMINATE else (0.0, _SIGKILL)
+            self._clock.after(delay_s, partial(self._exit, run, code))
+
+    def _exit(self, run: Run, code: int, *, out_of_memory: bool = False) -> None:
+        if run.ended is None:
+            duty = self.supervisor.duties[self._running.pop(run.assignment).assignment]
+            self.supervisor.observe(Exited(run.assignment, run.attempt, code, out_of_memory), self._clock.now_s)
+            last = duty.progress.last_exit
+            run.ended, run.end, run.exit_code = self._clock.now_s, last.end.value if last else None, code
+            self._step()

@@ -1,0 +1,84 @@
+"""What must hold after every event. It is worked out plainly from the records, not from the columns."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.need import WHOLE_DEVICE
+from packhorse.model.attempt import Assignment
+from packhorse.model.job import Kind, Resources
+from packhorse.model.machine import MachineSpec, MachineState
+from packhorse.model.taint import Effect
+from packhorse.scheduler.engine import explain
+from packhorse.scheduler.filters import equivalence_class
+
+_AMOUNTS = ("cpu_milli", "memory_bytes", "disk_bytes", "network_bps")
+
+
+class BrokenInvariantError(Exception):
+    pass
+
+
+def _require(holds: object, what: str) -> None:
+    if not holds:
+        raise BrokenInvariantError(what)
+
+
+def check_fit(machine: MachineSpec, requests: list[Resources], amounts: Iterable[str] = _AMOUNTS) -> None:
+    for amount in amounts:
+        used = sum(getattr(each, amount) for each in requests)
+        _require(used <= getattr(machine, amount), f"{machine.name} is over its {amount}")
+
+
+def check_machine(cell: Cell, name: str) -> None:
+    machine, residents = cell.machines[name], list(cell.residents[name].values())
+    spec, requests = machine.spec, [cell.jobs[each.job].specs[each.version].resources for each in residents]
+    check_fit(spec, requests)
+    free = [getattr(spec, amount) - sum(getattr(each, amount) for each in requests) for amount in _AMOUNTS]
+    _require(cell.columns.free[machine.number, : len(free)].tolist() == free, f"the columns are wrong about {name}")
+    ports = [port for each in residents for port in each.ports]
+    _require(len(ports) == len(set(ports)), f"a port of {name} is given out twice")
+    shares, custom = Counter[int](), Counter[str]()
+    for assignment, asked in zip(residents, requests, strict=True):
+        by_memory = asked.gpu_memory_bytes * WHOLE_DEVICE / (spec.gpu_memory_bytes or 1)
+        shares.update(dict.fromkeys(assignment.gpus, int(max(min(asked.gpu_milli * 1000, WHOLE_DEVICE), by_memory))))
+        custom.update(dict(asked.custom))
+    _require(
+        all(device < spec.gpus and share <= WHOLE_DEVICE for device, share in shares.items()),
+        f"a GPU of {name} is overfull",
+    )
+    _require(custom <= Counter(spec.custom), f"{name} is over a custom resource")
+
+
+def check_placement(cell: Cell, assignment: Assignment) -> None:
+    """For an assignment that has just been made."""
+    job, machine = cell.jobs[assignment.job], cell.machines[assignment.machine]
+    spec, attributes = job.specs[assignment.version], machine.spec.attributes()
+    where = f"{job.key}/{assignment.task} on {machine.name}"
+    _require(machine.state is MachineState.READY and not machine.draining, f"{where}: it takes no tasks")
+    _require(machine.spec.dedicated_to in ("", spec.namespace), f"{where}: it is another namespace's")
+    for constraint in spec.constraints:
+        _require(
+            any(test.passes(attributes.get(test.key)) for test in constraint.any_of), f"{where} breaks {constraint}"
+        )
+    for taint in machine.all_taints:
+        _require(taint.effect is Effect.AVOID or taint.tolerated_by(spec.tolerations), f"{where} ignores {taint}")
+    if spec.max_per_machine:
+        there = [each for each in cell.residents[machine.name].values() if each.job == job.key and each.active]
+        _require(sum(each.version in job.current for each in there) <= spec.max_per_machine, f"{where} is one too many")
+    serving = [each for each in job.of_task(assignment.task) if each.active and each.version in job.current]
+    movable = [each for each in serving if not cell.machines[each.machine].draining]
+    _require(len(movable) <= 1, f"{where} is placed twice")
+
+
+def check_nothing_waits_in_vain(cell: Cell) -> None:
+    """At rest. Nothing looks at parked work again unless it is woken, so a missed wake-up would strand it."""
+    waiting = {
+        equivalence_class(job): job for job in cell.jobs.values() if job.waiting and "error" not in job.causes.values()
+    }
+    for job in waiting.values():
+        for task in job.waiting if job.spec.kind is Kind.SYSTEM else [None]:
+            funnel = explain(cell, job, task)
+            _require(
+                sum(each.removed for each in funnel.refusals) == funnel.examined, f"{job.key} waits, but would fit"
+            )

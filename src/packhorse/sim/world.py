@@ -1,0 +1,179 @@
+"""Plays a scenario: the real controller and supervisors, joined by a network that the scenario can cut."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, structs
+
+from packhorse.control.controller import Controller
+from packhorse.formats.scenario import Behaviour, Happening, Scenario
+from packhorse.model import event as events
+from packhorse.model.attempt import Assignment
+from packhorse.model.change import Batch, Counters, Snapshot
+from packhorse.model.decision import Decision, Outcome
+from packhorse.model.job import JobKey
+from packhorse.model.machine import Machine, MachineSpec
+from packhorse.model.order import Desired, Template
+from packhorse.scheduler.policy import Policy
+from packhorse.sim import invariants
+from packhorse.sim.clock import Clock
+from packhorse.sim.fake_machine import FakeMachine
+
+_MOST_STEPS = 100_000
+
+
+class Rejection(Struct, frozen=True):
+    at: float
+    namespace: str
+    job: str
+    reason: str
+
+
+class World:
+    def __init__(self, scenario: Scenario, policies: Mapping[str, Policy]) -> None:
+        self.scenario, self.clock, self._policies = scenario, Clock(), policies
+        self.machines: dict[str, FakeMachine] = {}
+        self.decisions: list[Decision] = []
+        self.rejected: list[Rejection] = []
+        self.machine_changes: list[tuple[float, Machine]] = []
+        self._behaviours: dict[tuple[JobKey, int], Behaviour] = {}
+        self._commit: Callable[[Batch], None] = lambda batch: None
+        self._load: Callable[[], Snapshot] = lambda: Snapshot(counters=Counters(salt=scenario.seed))
+        if any(event.verb == "restart_master" for event in scenario.events):  # only then is a database of any use
+            from packhorse.store.database import open_in_memory
+            from packhorse.store.store import Store
+
+            store = Store(open_in_memory())
+            self._commit, self._load = store.commit, partial(store.take_over, scenario.seed)
+        self._start_master()
+
+    def run(self, on_progress: Callable[[float], None] = lambda now_s: None) -> None:
+        """Raises BrokenInvariantError, with the clock at the moment it broke."""
+        self._add(self.scenario.machines)
+        for event in self.scenario.events:
+            self.clock.at(event.at_s, partial(self._play, event))
+        self.clock.every(self.scenario.settings.poll_interval_s, self._poll)
+        self.clock.every(1.0, lambda: self._tell(events.Tick()))
+        self.clock.every(60.0, lambda: on_progress(self.clock.now_s))
+        self._settle()
+        for _ in self.clock.run_until(self.scenario.until_s):
+            self._settle()
+
+    @property
+    def _now(self) -> events.Now:
+        return events.Now(self.clock.now_s, self.clock.now_s)
+
+    def _start_master(self) -> None:
+        self.controller = Controller(self._load(), self.scenario.settings, self._policies, self._now)
+        self._connect(self.machines.values())
+
+    def _tell(self, event: events.Event) -> None:
+        self.controller.handle(event, self._now)
+
+    def _settle(self) -> None:
+        cell, steps = self.controller.cell, 0
+        while self.controller.busy:
+            if (steps := steps + 1) > _MOST_STEPS:
+                raise invariants.BrokenInvariantError("the controller does not come to rest")
+            step = self.controller.step(self._now)
+            self._commit(step.batch)
+            self._inspect(step.batch)
+            for name, message in step.messages.items():
+                self.clock.after(0, partial(self._deliver, self.machines[name], message))
+        if steps:
+            invariants.check_nothing_waits_in_vain(cell)
+
+    def _inspect(self, batch: Batch) -> None:
+        cell, touched = self.controller.cell, dict[str, None]()
+        for change in batch.changes:
+            if isinstance(change, Assignment):
+                touched[change.machine] = None
+            elif isinstance(change, Machine):
+                self.machine_changes.append((self.clock.now_s, change))
+            elif isinstance(change, Decision):
+                self.decisions.append(change)
+                if change.outcome is Outcome.PLACED and change.assignment:
+                    invariants.check_placement(cell, cell.jobs[change.job].assignments[change.assignment])
+        for name in touched:
+            invariants.check_machine(cell, name)
+
+    def _deliver(self, machine: FakeMachine, message: Desired) -> None:
+        if machine.up and machine.reachable:
+            machine.obey(message)
+
+    def _hear(self, machine: FakeMachine) -> None:
+        invariants.check_fit(machine.spec, machine.requests(), ("cpu_milli", "memory_bytes", "disk_bytes"))
+        if machine.up and machine.reachable:
+            self._tell(events.Heard(machine.spec.name, machine.supervisor.take_reports()))
+
+    def _poll(self) -> None:
+        for machine in self.machines.values():
+            if machine.up and machine.reachable:
+                self._tell(events.Heard(machine.spec.name))
+
+    def _connect(self, machines: Iterable[FakeMachine]) -> None:
+        for machine in machines:
+            if machine.up and machine.reachable:
+                self._tell(events.Connected(machine.spec, machine.supervisor.take_reports(everything=True)))
+
+    def _add(self, specs: Iterable[MachineSpec]) -> None:
+        added = {spec.name: FakeMachine(spec, self.clock, self._behaviour, self._hear) for spec in specs}
+        self.machines |= added
+        self._connect(added.values())
+
+    def _behaviour(self, template: Template) -> Behaviour:
+        return self._behaviours[template.job, template.version]
+
+    def _play(self, event: Happening) -> None:
+        if event.job:
+            try:
+                self._play_on_job(event, event.job)
+            except events.RefusedError as error:
+                self.rejected.append(Rejection(event.at_s, *event.job, str(error)))
+        elif event.verb == "restart_master":
+            self._start_master()
+        elif event.verb == "add":
+            self._add(event.added)
+        elif event.verb in ("drain", "undrain"):
+            self._tell(events.Drain(list(event.machines), event.verb == "drain"))
+        else:
+            for name in event.machines:
+                self._play_on_machine(event, self.machines[name])
+
+    def _play_on_machine(self, event: Happening, machine: FakeMachine) -> None:
+        match event.verb:
+            case "taint":
+                self._tell(events.Retaint(machine.spec.name, list(event.taints)))
+            case "fail":
+                machine.fail()
+            case "recover":
+                reachable, machine.reachable = machine.reachable, False  # it finds out what is gone, then dials
+                machine.recover()
+                machine.reachable = reachable
+                self.clock.after(0, partial(self._connect, [machine]))
+            case "partition" | "heal":
+                machine.reachable = event.verb == "heal"
+                self._connect([machine])
+
+    def _play_on_job(self, event: Happening, key: JobKey) -> None:
+        cell = self.controller.cell
+        if event.verb == "stop":
+            self._tell(events.Stop(key))
+        elif event.verb == "job":
+            self._change_behaviour([each for each in self._behaviours if each[0] == cell.job(key).key], event.behave)
+        else:
+            self._tell(events.Submit([event.spec]) if event.spec else events.Scale(key, event.replicas))
+            job = cell.jobs[key]
+            # A version that needs no restart goes on behaving as the one before did, unless the event says otherwise.
+            version, earlier = job.job.version, (key, job.job.version - 1)
+            inherits = not event.behave and earlier in self._behaviours and (len(job.current) > 1 or not event.spec)
+            self._behaviours.setdefault((key, version), self._behaviours[earlier] if inherits else Behaviour())
+            self._change_behaviour([(key, version)], event.behave)
+
+    def _change_behaviour(self, versions: list[tuple[JobKey, int]], fields: Mapping[str, Any]) -> None:
+        for each in versions if fields else ():
+            self._behaviours[each] = structs.replace(self._behaviours[each], **fields)
+        if fields and versions and self.controller.cell.jobs[versions[0][0]].assignments:
+            for machine in self.machines.values():
+                machine.behaviour_changed()
