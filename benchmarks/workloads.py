@@ -68,7 +68,7 @@ def mixed_jobs(tasks: int) -> list[Document]:
         cores = rng.choice([0.1, 0.25, 0.5, 1, 1, 2, 2, 4])
         resources: Document = {"cpu": cores, "memory": f"{round(cores * rng.choice([1, 2, 4, 8]) * 1024)}Mi"}
         job: Document = {"name": f"j{len(jobs)}", "command": "x", "replicas": replicas, "resources": resources}
-        job |= {"ports": {"http": {}}} if kind == "service" else {"kind": "batch"}
+        job["kind"], job["ports"] = ("service", {"http": {}}) if kind == "service" else ("batch", {})
         if kind == "gpu":
             resources["gpu"] = rng.choice([0.25, 0.5, 1, 1, 2])
         if rng.random() < 0.2:

@@ -83,7 +83,7 @@ class Columns:
 
     def take(self, row: int, assignment: Assignment, need: Need) -> None:
         self._count(row, assignment, need, -1)
-        self.last_assignment[row] = max(assignment.id, self.last_assignment[row])
+        self.last_assignment[row] = max(assignment.id, self.last_assignment.item(row))
         for port in assignment.ports:
             self.ports_taken[row].add(port)
             self.port_users.setdefault(port, set()).add(row)
@@ -104,19 +104,19 @@ class Columns:
             self.take(row, assignment, need)
 
     def _count(self, row: int, assignment: Assignment, need: Need, sign: int) -> None:
-        spec, free = self.machines[row].spec, self.free[row]
+        spec, free = self.machines[row].spec, self.free.data  # a memoryview is quicker for single numbers
         for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
             if amount:
-                free[dimension] += sign * amount
+                free[row, dimension] += sign * amount
         self._touch(row)
         self.tasks_by_band[need.production] -= sign
         if need.production:
-            self.production_cpu[row] -= sign * need.amounts[Dimension.CPU]
+            self.production_cpu.data[row] -= sign * need.amounts[Dimension.CPU]
         for name, amount in need.custom:
             by_row = self.custom_free.setdefault(name, {})
             by_row[row] = by_row.get(row, 0) + sign * amount
         if assignment.ports:  # a fixed port inside the dynamic range uses up the range too
-            free[Dimension.PORTS] += sign * sum(port in spec.port_range for port in assignment.ports)
+            free[row, Dimension.PORTS] += sign * sum(map(spec.port_range.__contains__, assignment.ports))
         for device in assignment.gpus:
             if device < spec.gpus:
                 self.gpu_free[row, device] += sign * need.share_of(spec.gpu_memory_bytes)

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from packhorse.cell.columns import Columns, Ints, Mask, Rows
+from packhorse.cell.compiled import compiled
 from packhorse.cell.need import DIMENSION_NAMES, WHOLE_DEVICE, Dimension, Need
 
 
@@ -35,6 +36,22 @@ class Machines(Struct):
             columns.last_assignment.take(rows),
         )
 
+    @classmethod
+    def all(cls, columns: Columns, need: Need) -> "Machines":
+        """Every machine, as views of the columns: for reading only, until rows are taken from it."""
+        rows = columns.derived("rows", lambda: np.arange(len(columns)))
+        whole = cls(
+            rows,
+            columns.capacity,
+            columns.free,
+            columns.gpus,
+            columns.gpu_free,
+            _shares(columns, rows, need),
+            columns.production_cpu,
+            columns.last_assignment,
+        )
+        return whole[: len(rows)]
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -44,9 +61,16 @@ class Machines(Struct):
         return Machines(*[column.take(part, 0) for column in structs.astuple(self)])
 
 
+def filled(length: int, value: int) -> Ints:
+    """`np.full`, at a third of its cost."""
+    array = np.empty(length, np.int64)
+    array.fill(value)
+    return array
+
+
 def _shares(columns: Columns, rows: Rows, need: Need) -> Ints:
     if not need.device_memory_bytes:
-        return np.full(len(rows), need.device_share)
+        return filled(len(rows), need.device_share)
 
     def on_each_machine() -> Ints:
         return np.array([need.share_of(machine.spec.gpu_memory_bytes) for machine in columns.machines], np.int64)
@@ -89,14 +113,25 @@ def bounds(columns: Columns, machines: Machines, need: Need, *, empty: bool = Fa
         yield Bound("ports", free // wanted, needs=wanted, offered=free)
 
 
+@compiled
+def _count_shares(gpu_free: Ints, share: Ints, shares: Ints, largest: Ints) -> None:
+    """For each machine: how many shares its devices hold, none split over two, and its largest gap."""
+    for m in range(len(gpu_free)):
+        shares[m] = largest[m] = 0
+        for gap in gpu_free[m]:
+            if gap >= share[m]:
+                shares[m] += np.uint32(gap) // np.uint32(share[m])
+            largest[m] = max(largest[m], gap)
+
+
 def _devices(machines: Machines, need: Need) -> Bound:
+    shares, largest = np.empty((2, len(machines)), np.int64)
+    _count_shares(machines.gpu_free, machines.share, shares, largest)
     if need.device_share == WHOLE_DEVICE:
-        idle = (machines.gpu_free >= machines.share[:, None]).sum(axis=1)
-        return Bound("gpu", idle // need.devices, needs=need.devices * WHOLE_DEVICE, offered=idle * WHOLE_DEVICE)
-    shares = np.maximum(machines.gpu_free // machines.share[:, None], 0).sum(axis=1)
+        return Bound("gpu", shares // need.devices, needs=need.devices * WHOLE_DEVICE, offered=shares * WHOLE_DEVICE)
     if need.device_memory_bytes:
         return Bound("gpu_memory", shares, needs=need.device_memory_bytes)
-    return Bound("gpu", shares, needs=need.device_share, offered=machines.gpu_free.max(axis=1, initial=0))
+    return Bound("gpu", shares, needs=need.device_share, offered=largest)
 
 
 def _fixed_ports_in_range(columns: Columns, rows: Rows, need: Need) -> Ints | int:

@@ -84,10 +84,13 @@ class Controller:
     @property
     def busy(self) -> bool:
         """Whether `step` has anything to do."""
+        return self.uncommitted or self.has_work
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `step` has anything to decide or to send, besides changes to commit."""
         journal = self._journal
-        return bool(
-            journal.changes or journal.dispatch or journal.unsettled or journal.freed_rows or self._queue.first()
-        )
+        return bool(journal.dispatch or journal.unsettled or journal.freed_rows or self._queue.first())
 
     def step(self, now: Now) -> Step:
         """Work out what the events so far call for, with one slice of scheduling."""

@@ -15,7 +15,6 @@ from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.job import Kind
 from packhorse.model.machine import MachineState
 from packhorse.model.taint import Effect
-from packhorse.scheduler.filters import all_rows
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.standing import eligible, may_stay
 
@@ -110,10 +109,7 @@ class _Review:
         if spare <= 0:
             return
         # A task is stopped only for a replacement that will then fit; otherwise it would just be lost.
-        if (
-            self._job.spec.kind is not Kind.SYSTEM
-            and filter_rows(self._cell, self._job, all_rows(self._cell)).room.any()
-        ):
+        if self._job.spec.kind is not Kind.SYSTEM and filter_rows(self._cell, self._job).room.any():
             self.steps.stop += self._outdated[len(surge) :][:spare] if allowed is not None or not surge else []
         else:
             self.steps.stop += islice((each for each in self._outdated if self._makes_room(each[0])), spare)

@@ -6,7 +6,6 @@ from msgspec import structs
 from packhorse.control.journal import Journal
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Progress, StopCause
 from packhorse.model.job import Kind
-from packhorse.scheduler.filters import all_rows
 from packhorse.scheduler.ranking import shunned
 from packhorse.scheduler.sampling import filter_rows
 
@@ -36,6 +35,6 @@ def note_failure(journal: Journal, before: Assignment, progress: Progress) -> No
     if before.machine not in job.job.troubled:
         journal.record(structs.replace(job.job, troubled=(*job.job.troubled, before.machine)))
     now = cell.residents[before.machine].get(before.id)
-    if now and np.any((filter_rows(cell, job, all_rows(cell)).room > 0) & (shunned(cell, job) == 0)):
+    if now and np.any((filter_rows(cell, job).room > 0) & (shunned(cell, job) == 0)):
         journal.stop(now, StopCause.KEEPS_FAILING)
         journal.revisit(job.key)

@@ -51,11 +51,10 @@ def verify(cell: Cell, plan: Plan) -> Verdict:
 
 def _domain_fault(cell: Cell, job: JobState, placements: list[Placement]) -> dict[str, str]:
     for rule in domain_rules(cell, job) if job.spec.kind is not Kind.SYSTEM else ():
-        rows = np.array([cell.machines[each.machine].number for each in placements], np.intp)
-        for at, placement in enumerate(placements):
-            if not rule.allows(rows[at : at + 1])[0]:
+        for placement in placements:
+            if not rule.admits(row := cell.machines[placement.machine].number):
                 return {placement.machine: refusal_text(Refusal(rule.name, 1, rule.detail))}
-            rule.add(rows[at])
+            rule.add(row)
     return {}
 
 
@@ -79,7 +78,8 @@ def _machine_faults(cell: Cell, job: JobState, by_machine: dict[str, list[Placem
 
 
 def _device_fault(cell: Cell, job: JobState, machine: Machine, placements: list[Placement]) -> str:
-    need, taken = job.need, dict[int, int]()
+    need = job.need
+    taken: dict[int, int] = {}
     for placement in placements:
         if not need.devices == len(placement.gpus) == len(set(placement.gpus)):
             return f"the task needs {need.devices} different devices"
@@ -92,7 +92,8 @@ def _device_fault(cell: Cell, job: JobState, machine: Machine, placements: list[
 
 
 def _port_fault(cell: Cell, job: JobState, machine: Machine, placements: list[Placement]) -> str:
-    wanted, taken = job.spec.ports, set[int]()
+    wanted = job.spec.ports
+    taken: set[int] = set()
     for placement in placements:
         if len(placement.ports) != len(wanted):
             return f"the task needs {len(wanted)} ports"

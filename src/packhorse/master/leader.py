@@ -20,6 +20,7 @@ from packhorse.store.store import Store
 
 _T = TypeVar("_T")
 _TICK_S = 0.5
+_LINGER_S = 0.02
 _RELOAD_PAUSE_S = 1.0
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class _Commit:
     """Something to wait for: the commit that will carry the changes made so far."""
 
     def __init__(self) -> None:
-        self.done = asyncio.Event()
+        self.awaited, self.done = asyncio.Event(), asyncio.Event()
         self.failure = ""
 
 
@@ -88,6 +89,7 @@ class Leader:
             return question(cell)
         finally:
             commit = self._next if self._controller.uncommitted else self._current
+            commit.awaited.set()
             await commit.done.wait()
             if commit.failure:
                 raise UnavailableError(commit.failure)
@@ -111,6 +113,7 @@ class Leader:
             while not self._controller.busy and not self._trouble:
                 self._work.clear()
                 await self._work.wait()
+            await self._linger()
             if self._trouble:
                 raise UnavailableError(self._trouble)
             with self.metrics.step_seconds.time():
@@ -125,6 +128,13 @@ class Leader:
                 await asyncio.sleep(0)
             self._current.done.set()
             outlet.deliver(step.messages)
+
+    async def _linger(self) -> None:
+        """Reports that nobody is waiting for can wait for company: a commit costs far more than a row in it."""
+        if not (self._next.awaited.is_set() or self._controller.has_work):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LINGER_S):
+                    await self._next.awaited.wait()
 
     async def _start_over(self, outlet: Outlet, error: Exception) -> None:
         """Memory may now differ from the store, so it is thrown away."""

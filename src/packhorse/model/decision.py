@@ -1,6 +1,7 @@
 """Decisions: the immutable record of why a task is where it is. Reasons are data; words come later."""
 
 from enum import StrEnum
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -87,5 +88,9 @@ class Decision(Struct, frozen=True, gc=False):
 
 def decision_id(at: float, salt: int, seq: int) -> str:
     """A UUIDv7: the millisecond, then 26 bits of the cell's random salt, then the sequence number."""
-    ms = int(at * 1000)
-    return f"{ms >> 16:08x}-{ms & 0xFFFF:04x}-7{salt & 0xFFF:03x}-{0x8000 | salt >> 12 & 0x3FFF:04x}-{seq:012x}"
+    return f"{_id_head(int(at * 1000), salt)}-{seq:012x}"
+
+
+@lru_cache(1)
+def _id_head(ms: int, salt: int) -> str:
+    return f"{ms >> 16:08x}-{ms & 0xFFFF:04x}-7{salt & 0xFFF:03x}-{0x8000 | salt >> 12 & 0x3FFF:04x}"

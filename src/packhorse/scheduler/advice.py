@@ -8,7 +8,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.model.job import Kind
 from packhorse.model.quantities import MIB, format_bandwidth, format_size, format_thousandths, round_size_down
-from packhorse.scheduler.filters import all_bounds, all_rows
+from packhorse.scheduler.filters import all_bounds
 
 _MOST_WAYS = 3
 _RULE_CHANGES = {
@@ -31,8 +31,9 @@ _RULE_CHANGES = {
 
 def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
     """Up to three ways, each with the same number of changes, which is the fewest that any machine needs."""
-    rows = np.array([task], np.intp) if job.spec.kind is Kind.SYSTEM else all_rows(cell)
-    bounds = all_bounds(cell, job, Machines.of(cell.columns, rows, job.need))
+    machines = Machines.all(cell.columns, job.need)
+    machines = machines[task : task + 1] if job.spec.kind is Kind.SYSTEM else machines
+    rows, bounds = machines.rows, all_bounds(cell, job, machines)
     if not bounds or not len(rows):
         return []
     failing = np.array([bound.room <= 0 for bound in bounds])  # (bounds, machines)

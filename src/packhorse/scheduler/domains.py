@@ -6,6 +6,7 @@ import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Mask, Rows
+from packhorse.cell.compiled import compiled
 from packhorse.cell.job_state import JobState
 
 
@@ -19,14 +20,41 @@ def count_by(codes: Rows, domains: int, rows: Rows) -> Ints:
     return np.bincount(codes.take(rows), minlength=domains)
 
 
-class DomainRule:
-    """A hard rule over the counts, so each placement can change which domains it allows."""
+@compiled
+def cheapest(contenders: Rows, codes: Rows, costs: Ints) -> Rows:
+    """The contenders with the lowest `costs[codes[contender]]`."""
+    kept, count, least = np.empty_like(contenders), 0, 2**62
+    for each in contenders:
+        least = min(least, costs[codes[each]])
+    for each in contenders:
+        kept[count] = each
+        count += costs[codes[each]] == least
+    return kept[:count]
 
-    def __init__(self, name: str, detail: str, codes: Rows, counts: Ints, allows: Callable[[Ints], Mask]) -> None:
+
+class DomainRule:
+    """A hard rule over the counts, so each placement can change which domains it allows.
+
+    `allows` takes the counts and gives a mask over the domains, or None while the rule holds nothing back.
+    """
+
+    def __init__(
+        self, name: str, detail: str, codes: Rows, counts: Ints, allows: Callable[[Ints], Mask | None]
+    ) -> None:
         self.name, self.detail, self._codes, self._counts, self._allows = name, detail, codes, counts, allows
 
     def allows(self, rows: Rows) -> Mask:
-        return self._allows(self._counts).take(self._codes.take(rows))
+        allowed = self._allows(self._counts)
+        return np.ones(len(rows), np.bool_) if allowed is None else allowed.take(self._codes.take(rows))
+
+    def among(self, contenders: Rows, rows: Rows) -> Rows:
+        """Those that it allows, where a contender is an index into `rows`."""
+        allowed = self._allows(self._counts)
+        return contenders if allowed is None else contenders[allowed.take(self._codes.take(rows.take(contenders)))]
+
+    def admits(self, row: int) -> bool:
+        allowed = self._allows(self._counts)
+        return allowed is None or bool(allowed[self._codes[row]])
 
     def add(self, row: int) -> None:
         self._counts[self._codes[row]] += 1

@@ -11,7 +11,7 @@ from packhorse.model.job import Kind
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.rules import Strategy
 from packhorse.model.settings import Settings
-from packhorse.scheduler.filters import all_rows, domain_rules
+from packhorse.scheduler.filters import domain_rules
 from packhorse.scheduler.pick import Picker
 from packhorse.scheduler.policy import Policy, Task
 from packhorse.scheduler.ranking import rankers
@@ -38,7 +38,7 @@ class Engine:
         elif self._settings.sampling:
             found = filter_sample(cell, job, strategies, len(tasks) if self._settings.equivalence_classes else 1)
         else:
-            found = filter_rows(cell, job, all_rows(cell))
+            found = filter_rows(cell, job)
         placements, ranked_by = self._place(cell, job, tasks, found, policy, strategies)
         return Plan(
             job=job.key,
@@ -61,8 +61,8 @@ class Engine:
         strategies: tuple[Strategy, ...],
     ) -> tuple[list[Placement], tuple[str, ...]]:
         machines, room, funnel = found
-        if funnel.refusals:
-            feasible = np.flatnonzero(room)
+        if funnel.refusals or machines.free.base is not None:  # the picker needs a copy, not a view of the cell
+            feasible = room.nonzero()[0]
             machines, room = machines[feasible], room.take(feasible)
         if not len(machines):
             return [], ()
@@ -82,5 +82,5 @@ class Engine:
 def explain(cell: Cell, job: JobState, task: int | None) -> Funnel:
     """What stands between a waiting task, or the job as a whole, and each machine that it might use."""
     pinned = job.spec.kind is Kind.SYSTEM and task is not None
-    funnel = filter_rows(cell, job, np.array([task], np.intp) if pinned else all_rows(cell)).funnel
+    funnel = filter_rows(cell, job, np.array([task], np.intp) if pinned else None).funnel
     return Funnel(funnel.machines, funnel.examined, funnel.refusals, hopeless=not (pinned or eligible(cell, job).any()))

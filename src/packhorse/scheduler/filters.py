@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.cell.columns import Ints, Rows
-from packhorse.cell.fit import Bound, Machines, bounds
+from packhorse.cell.columns import Ints
+from packhorse.cell.fit import Bound, Machines, bounds, filled
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Refusal
 from packhorse.model.job import JobSpec, Kind
@@ -25,16 +25,16 @@ Filter = Callable[[Cell, JobState, Machines], Iterable[Bound]]
 _UNBOUNDED = 2**31
 
 
-def _standing(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
-    return (Bound(each.name, each.room.take(machines.rows), each.detail) for each in standing_bounds(cell, job.spec))
+def _standing(cell: Cell, job: JobState, machines: Machines) -> list[Bound]:
+    return [Bound(each.name, each.room.take(machines.rows), each.detail) for each in standing_bounds(cell, job.spec)]
 
 
 def _resources(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
     return bounds(cell.columns, machines, job.need)
 
 
-def _domains(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
-    return (Bound(rule.name, rule.allows(machines.rows), rule.detail) for rule in domain_rules(cell, job))
+def _domains(cell: Cell, job: JobState, machines: Machines) -> list[Bound]:
+    return [Bound(rule.name, rule.allows(machines.rows), rule.detail) for rule in domain_rules(cell, job)]
 
 
 FILTERS: tuple[Filter, ...] = (_standing, affinity_bounds, _resources, per_machine, _domains)
@@ -68,22 +68,23 @@ def narrow(cell: Cell, job: JobState, machines: Machines, *, whole: bool = False
 
     `whole` says that the machines come in whole domains, so it can be seen which could hold all the tasks.
     """
-    room, left = np.full(len(machines), _UNBOUNDED), len(machines)
-    refusals: list[Refusal] = []
-
-    def apply(bound: Bound) -> None:
-        nonlocal room, left
+    room, left = filled(len(machines), _UNBOUNDED), len(machines)
+    steps: list[tuple[Bound, int, Ints, Ints]] = []
+    remaining = all_bounds(cell, job, machines)
+    gathering = whole and job.spec.together.mode is Mode.REQUIRE and not len(job.current_rows())
+    for bound in [*remaining, None] if gathering else remaining:
+        # The last, if it applies, depends on the room that all the others have left.
+        bound = bound or Bound(
+            "together_room", could_hold_all(cell, job, machines.rows, room), job.spec.together.within
+        )
         before = room
-        room = room * bound.room if bound.room.dtype == np.bool_ else np.minimum(room, np.maximum(bound.room, 0))
+        room = room * bound.room if bound.room.dtype.kind == "b" else np.minimum(room, np.maximum(bound.room, 0))
         if removed := left - int(np.count_nonzero(room)):
             left -= removed
-            refusals.append(_refusal(cell, machines, bound, removed, before, room))
-
-    for bound in all_bounds(cell, job, machines):
-        apply(bound)
-    if whole and job.spec.together.mode is Mode.REQUIRE and not len(job.current_rows()):
-        apply(Bound("together_room", could_hold_all(cell, job, machines.rows, room), job.spec.together.within))
-    return room, tuple(refusals)
+            steps.append((bound, removed, before, room))
+    if left:  # what the others came closest to offering matters only when there is no room at all
+        return room, tuple([Refusal(bound.name, removed, bound.detail, bound.needs) for bound, removed, _, _ in steps])
+    return room, tuple([_refusal(cell, machines, *step) for step in steps])
 
 
 def _refusal(cell: Cell, machines: Machines, bound: Bound, removed: int, before: Ints, after: Ints) -> Refusal:
@@ -93,7 +94,3 @@ def _refusal(cell: Cell, machines: Machines, bound: Bound, removed: int, before:
     closest = refused[bound.offered.take(refused).argmax()]
     on = cell.columns.machines[machines.rows[closest]].name
     return Refusal(bound.name, removed, bound.detail, bound.needs, max(0, int(bound.offered[closest])), on)
-
-
-def all_rows(cell: Cell) -> Rows:
-    return np.arange(len(cell.columns))

@@ -1,13 +1,11 @@
 """The loops that NumPy cannot do quickly. Each has a slow, obvious twin in the tests."""
 
 import math
-from collections.abc import Callable
-from typing import TypeVar, cast
 
-import numba
 import numpy as np
 
 from packhorse.cell.columns import Ints
+from packhorse.cell.compiled import compiled
 from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler.policy import Floats
@@ -22,18 +20,13 @@ ONE_MORE = 0.7
 # Between devices whose gaps lose about the same, the fuller is taken, which keeps idle ones whole.
 FULLER = 0.001 / WHOLE_DEVICE
 
+ROOM_LEFT = 1e-4
+
+_REMEMBERED = 61
 _PER_MILLI = WHOLE_DEVICE // WHOLE_GPU_MILLI
-_F = TypeVar("_F", bound=Callable[..., object])
 
 
-def _compiled(function: _F) -> _F:
-    try:
-        return cast(_F, numba.njit(cache=True, error_model="numpy")(function))
-    except RuntimeError:  # there is nowhere to write the cache, so it is compiled at each start
-        return cast(_F, numba.njit(error_model="numpy")(function))
-
-
-@_compiled
+@compiled
 def _offer(free: Floats, devices: Ints, shapes: Floats, prices: Floats, gap_values: Floats, offers: Floats) -> float:
     """Fill `offers` with the value of this machine's room to each shape, and return the value of all that room."""
     gaps, idle, largest = 0.0, 0, 0
@@ -59,7 +52,7 @@ def _offer(free: Floats, devices: Ints, shapes: Floats, prices: Floats, gap_valu
     return float(rest + prices[AMOUNTS] * gaps)
 
 
-@_compiled
+@compiled
 def offers_by_model(
     free: Ints, gpu_free: Ints, models: Ints, shapes: Floats, prices: Floats, gap_values: Floats, totals: Floats
 ) -> float:
@@ -74,8 +67,8 @@ def offers_by_model(
     return value
 
 
-@_compiled
-def usable_lost(
+@compiled
+def stranding_costs(
     free: Ints,
     gpu_free: Ints,
     shares: Ints,
@@ -86,19 +79,31 @@ def usable_lost(
     shapes: Floats,
     prices: Floats,
     gap_values: Floats,
-    lost: Floats,
+    costs: Floats,
     device: Ints,
 ) -> None:
-    """For one more task on each machine: the usable value that is `lost`, the room's value, and the best device.
+    """For one more task on each machine: the growth in stranded value, a tie-break for tight fit, and the device.
 
-    `need` is the task's four amounts and its number of devices. `weights[model, shape]` sum to 1 at most.
+    `need` is the task's four amounts, its number of devices, and its own value, which is the unit of `costs`.
+    `weights[model, shape]` sum to 1 at most.
     """
     amounts, before, after = np.empty(AMOUNTS), np.empty(shapes.shape[1]), np.empty(shapes.shape[1])
     devices = np.empty(gpu_free.shape[1], np.int64)
+    seen = np.full(_REMEMBERED, -1)  # many machines are exactly alike, above all the empty ones
     for m in range(len(free)):
+        slot = (free[m, 0] * 31 + (free[m, 1] >> 20) + models[rows[m]]) % _REMEMBERED
+        twin, seen[slot] = seen[slot], m
+        alike = twin >= 0 and shares[twin] == shares[m] and models[rows[twin]] == models[rows[m]]
+        for r in range(AMOUNTS):
+            alike = alike and free[twin, r] == free[m, r]
+        for d in range(len(devices)):
+            alike = alike and gpu_free[twin, d] == gpu_free[m, d]
+        if alike:
+            costs[m, 0], costs[m, 1], device[m] = costs[twin, 0], costs[twin, 1], device[twin]
+            continue
         for r in range(AMOUNTS):
             amounts[r] = max(free[m, r], 0)
-        lost[m, 1] = _offer(amounts, gpu_free[m], shapes, prices, gap_values, before)
+        costs[m, 1] = ROOM_LEFT * _offer(amounts, gpu_free[m], shapes, prices, gap_values, before) / need[-1]
         for r in range(AMOUNTS):
             amounts[r] -= need[r]
         for d in range(len(devices)):
@@ -115,7 +120,7 @@ def usable_lost(
         total, weight = 0.0, weights[models[rows[m]]]
         for s in range(len(before)):
             total += weight[s] * (before[s] - after[s])
-        lost[m, 0] = total
+        costs[m, 0] = total / need[-1] - 1
 
 
 SOFTNESS = 0.02  # of a device
@@ -124,7 +129,7 @@ STEP = 0.35
 LEAST_PRICE = -0.1
 
 
-@_compiled
+@compiled
 def value_gaps(sizes: Ints, demand: Floats, gaps: Floats, values: Floats) -> None:
     """Fill `values[g]` with what a gap of g thousandths is worth, in idle devices, to the fractions to come.
 

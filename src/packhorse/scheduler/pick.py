@@ -1,19 +1,35 @@
 """Picking: hands out the tasks of one class among machines that were filtered and scored once."""
 
+import math
+
 import numpy as np
 
 from packhorse.cell.columns import Ints, Rows
+from packhorse.cell.compiled import compiled
 from packhorse.cell.fit import Machines
 from packhorse.cell.need import Dimension
 from packhorse.model.decision import Ranked
 from packhorse.model.plan import Placement
 from packhorse.scheduler.devices import choose_devices
 from packhorse.scheduler.domains import DomainRule
-from packhorse.scheduler.policy import Policy, Scores, Task
+from packhorse.scheduler.policy import Floats, Policy, Scores, Task
 from packhorse.scheduler.ports import choose_ports
 from packhorse.scheduler.ranking import Ranker
 
-_RANKED = 3  # the winner and two runners-up go on record
+
+@compiled
+def _lowest_three(contenders: Rows, costs: Floats) -> tuple[int, int, int]:
+    """The winner and two runners-up. Of equals, the earlier wins."""
+    first = second = third = -1
+    for each in contenders:
+        if third < 0 or costs[each] < costs[third]:
+            if first < 0 or costs[each] < costs[first]:
+                first, second, third = each, first, second
+            elif second < 0 or costs[each] < costs[second]:
+                second, third = each, second
+            else:
+                third = each
+    return first, second, third
 
 
 class Picker:
@@ -22,11 +38,13 @@ class Picker:
     def __init__(self, task: Task, policy: Policy, machines: Machines, room: Ints, scores: Scores) -> None:
         self._task, self._policy, self._machines, self._room = task, policy, machines, room
         self._parts, self._device = scores
-        self._total = self._parts.sum(axis=1)
-        if not np.isfinite(self._total).all():
+        self._total: Floats = np.add.reduce(self._parts.T.copy())  # NumPy sums long rows far faster than short ones
+        if not math.isfinite(np.add.reduce(self._total)):
             raise ValueError("the policy gave a score that is not finite")
         self._amounts = np.array(task.need.amounts)
         self._open: Rows = np.arange(len(machines))  # positions with room left
+        self._ranked: dict[int, Ranked] = {}
+        self._views: dict[int, Machines] = {}
         self._ports: dict[int, set[int]] = {}
         self._turn = task.cell.counters.assignment
         self._stale: int | None = None  # rescored only if another task follows
@@ -37,19 +55,18 @@ class Picker:
         for index in tasks:
             contenders = self._open
             for rule in rules:
-                contenders = contenders[rule.allows(rows.take(contenders))]
+                contenders = rule.among(contenders, rows)
             if not (feasible := len(contenders)):
                 break
             self._rescore()
             narrowed_to = []
             for ranker in rankers:
-                costs = ranker.costs(contenders)
-                contenders = contenders[costs == costs[costs.argmin()]]
+                contenders = ranker.best(contenders)
                 narrowed_to.append(len(contenders))
-            best, *runners_up = self._best(contenders)
+            best, *runners_up = _lowest_three(contenders, self._total)[: len(contenders)]
             placements.append(self.place(index, best, runners_up, feasible, tuple(narrowed_to)))
             for rule in rules:
-                rule.add(rows[best])
+                rule.add(rows.item(best))
             for ranker in rankers:
                 ranker.placed(best)
         return placements
@@ -58,37 +75,38 @@ class Picker:
         self, index: int, position: int, runners_up: list[int], feasible: int = 1, narrowed_to: tuple[int, ...] = ()
     ) -> Placement:
         self._turn += 1
-        records, rows = self._task.cell.columns.machines, self._machines.rows
-        ranking = tuple([Ranked(records[rows[at]].name, self._parts[at].tolist()) for at in (position, *runners_up)])
+        ranking = tuple([self._ranked.get(at) or self._rank(at) for at in (position, *runners_up)])
         gpus, ports = self._take_devices(position), self._take_ports(position)
         placement = Placement(index, ranking[0].machine, gpus, ports, feasible, ranking, narrowed_to)
-        self._machines.free[position] -= self._amounts
+        free = self._machines.free[position]
+        free -= self._amounts
         self._machines.last_assignment[position] = self._turn
         if self._task.need.production:
-            self._machines.production_cpu[position] += self._amounts[Dimension.CPU]
-        self._room[position] -= 1
-        if self._room[position]:
+            self._machines.production_cpu[position] += self._task.need.amounts[Dimension.CPU]
+        self._room[position] = room = self._room.item(position) - 1
+        if room:
             self._stale = position
         else:
             self._open = self._open[self._open != position]
         return placement
 
-    def _best(self, contenders: Rows) -> list[int]:
-        costs, best = self._total.take(contenders), []
-        for _ in range(min(_RANKED, len(contenders))):
-            at = costs.argmin()
-            costs[at] = np.inf
-            best.append(int(contenders[at]))
-        return best
+    def _rank(self, position: int) -> Ranked:
+        """The same few machines are runners-up again and again."""
+        name = self._task.cell.columns.machines[self._machines.rows.item(position)].name
+        self._ranked[position] = ranked = Ranked(name, self._parts[position].tolist())
+        return ranked
 
     def _rescore(self) -> None:
         if (position := self._stale) is not None:
-            parts, device = self._policy.score(self._machines[position : position + 1], self._task)
-            self._parts[position] = parts[0]
-            self._total[position] = sum(parts[0].tolist())
+            if position not in self._views:
+                self._views[position] = self._machines[position : position + 1]
+            parts, device = self._policy.score(self._views[position], self._task)
+            self._parts[position] = parts
+            self._total[position] = sum(parts.tolist()[0])
             if self._device is not None and device is not None:
                 self._device[position] = device[0]
             self._stale = None
+            del self._ranked[position]
 
     def _take_devices(self, position: int) -> tuple[int, ...]:
         need = self._task.need

@@ -1,10 +1,9 @@
 """Wishes that outrank the policy's score. They nest: each only breaks the ties of those before it."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Rows
@@ -14,7 +13,8 @@ from packhorse.cell.need import DIMENSION_NAMES
 from packhorse.model.rules import HOST, Mode, Strategy
 from packhorse.model.taint import Effect
 from packhorse.scheduler.affinity import near
-from packhorse.scheduler.domains import count_by, counted_rows
+from packhorse.scheduler.domains import cheapest, count_by, counted_rows
+from packhorse.scheduler.spread import may_share
 from packhorse.scheduler.standing import satisfying, tainted
 from packhorse.scheduler.together import Gathering, wants_together
 
@@ -22,15 +22,18 @@ from packhorse.scheduler.together import Gathering, wants_together
 class Ranker(Protocol):
     """Positions index the machines that passed the filters."""
 
-    def costs(self, contenders: Rows) -> NDArray[Any]:
-        """Only the contenders with the lowest go on."""
+    def best(self, contenders: Rows) -> Rows:
+        """Those that it likes best, which are never none."""
 
     def placed(self, position: int) -> None: ...
 
 
 class _Fixed:
-    def __init__(self, costs: NDArray[Any]) -> None:
-        self.costs = costs.take
+    def __init__(self, costs: Ints, rows: Rows) -> None:
+        self._costs, self._rows = costs, rows
+
+    def best(self, contenders: Rows) -> Rows:
+        return cheapest(contenders, self._rows, self._costs)
 
     def placed(self, position: int) -> None:
         pass
@@ -44,8 +47,8 @@ class _Even:
         self._codes = attribute.codes.take(rows)
         self._counts = count_by(attribute.codes, len(attribute.values), counted_rows(cell, job))
 
-    def costs(self, contenders: Rows) -> Ints:
-        return self._counts.take(self._codes.take(contenders))
+    def best(self, contenders: Rows) -> Rows:
+        return cheapest(contenders, self._codes, self._counts)
 
     def placed(self, position: int) -> None:
         self._counts[self._codes[position]] += 1
@@ -57,9 +60,8 @@ class _Binpack:
     def __init__(self, machines: Machines, resource: str) -> None:
         self._free = machines.gpu_free if resource == "gpu" else machines.free[:, DIMENSION_NAMES.index(resource), None]
 
-    def costs(self, contenders: Rows) -> Ints:
-        free: Ints = self._free[contenders].sum(axis=1)
-        return free
+    def best(self, contenders: Rows) -> Rows:
+        return cheapest(contenders, np.arange(len(self._free)), self._free.sum(axis=1))
 
     def placed(self, position: int) -> None:
         pass
@@ -87,14 +89,14 @@ def rankers(
 ) -> Iterator[tuple[str, Ranker]]:
     spec, rows = job.spec, machines.rows
     several = spec.replicas > 1
-    if several and spec.spread.host is Mode.REQUIRE and room.max() + len(job.current_rows()) > 1:
+    if several and spec.spread.host is Mode.REQUIRE and may_share(cell, job):
         yield "host spread", _Even(cell, job, HOST, rows)
     if (reasons := shunned(cell, job)) is not None:
-        yield "avoided machines", _Fixed(reasons.take(rows))
+        yield "avoided machines", _Fixed(reasons, rows)
     if several and spec.spread.host is Mode.PREFER:
         yield "host spread", _Even(cell, job, HOST, rows)
     if (weights := preferred(cell, job)) is not None:
-        yield "preferences", _Fixed(-weights.take(rows))
+        yield "preferences", _Fixed(-weights, rows)
     if wants_together(cell, job):
         yield f"one {spec.together.within}", Gathering(cell, job, rows, room)
     for step in strategies:

@@ -16,7 +16,7 @@ from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Funnel
 from packhorse.model.rules import HOST, Strategy
-from packhorse.scheduler.filters import all_rows, narrow
+from packhorse.scheduler.filters import narrow
 from packhorse.scheduler.ranking import preferred, shunned
 from packhorse.scheduler.seeding import scramble
 from packhorse.scheduler.standing import admitted, holding_image, rules_key
@@ -33,23 +33,24 @@ class Filtered(NamedTuple):
     funnel: Funnel
 
 
-def filter_rows(cell: Cell, job: JobState, rows: Rows) -> Filtered:
-    machines = Machines.of(cell.columns, rows, job.need)
+def filter_rows(cell: Cell, job: JobState, rows: Rows | None = None) -> Filtered:
+    """These rows, or all."""
+    machines = Machines.all(cell.columns, job.need) if rows is None else Machines.of(cell.columns, rows, job.need)
     room, refusals = narrow(cell, job, machines, whole=True)
-    return Filtered(machines, room, Funnel(len(cell.columns), len(rows), refusals))
+    return Filtered(machines, room, Funnel(len(cell.columns), len(machines), refusals))
 
 
 def filter_sample(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], tasks: int) -> Filtered:
     together = wants_together(cell, job)
     groups = _groups(cell, job, strategies, together) if len(cell.columns) > SAMPLED_ABOVE_MACHINES else []
     if not groups:
-        return filter_rows(cell, job, all_rows(cell))
+        return filter_rows(cell, job)
     wanted = -(-(_FEASIBLE_WANTED + 2 * tasks) // len(groups))
     sizes = [min(wanted + wanted // 4, len(group)) for group in groups]
     turn = (cell.counters.salt + cell.counters.assignment) * 2_654_435_761
     while sum(sizes) < sum(map(len, groups)):
         windows = [_window(group, turn % len(group), size) for group, size in zip(groups, sizes, strict=True)]
-        found = filter_rows(cell, job, np.concatenate(windows))
+        found = filter_rows(cell, job, np.concatenate(windows) if len(windows) > 1 else windows[0])
         scattered = together and not could_hold_all(cell, job, found.machines.rows, found.room).any()
         wider, start = [], 0
         for group, size in zip(groups, sizes, strict=True):
@@ -59,7 +60,7 @@ def filter_sample(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], t
         if wider == sizes:
             return found
         sizes = wider
-    return filter_rows(cell, job, all_rows(cell))
+    return filter_rows(cell, job)
 
 
 def _window(group: Rows, start: int, size: int) -> Rows:

@@ -29,7 +29,7 @@ class ScoreCache:
             return policy.score(machines, task)
         rows = machines.rows
         stamps = task.cell.columns.stamp.take(rows)
-        if len(stale := np.flatnonzero(entry.stamp.take(rows) != stamps)):
+        if len(stale := (entry.stamp.take(rows) != stamps).nonzero()[0]):
             fresh, stale_rows = policy.score(machines[stale], task), rows.take(stale)
             entry.stamp[rows], entry.parts[stale_rows] = stamps, fresh.parts
             if fresh.device is not None:

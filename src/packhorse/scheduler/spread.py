@@ -21,6 +21,14 @@ def has_hard_spread(spec: JobSpec) -> bool:
     return bool(spread.max_skew) or (spec.replicas > 1 and (required or spec.max_per_machine is not None))
 
 
+def _hosts(cell: Cell, job: JobState) -> int:
+    return int(np.count_nonzero(eligible(cell, job)))
+
+
+def may_share(cell: Cell, job: JobState) -> bool:
+    return _hosts(cell, job) < job.spec.replicas
+
+
 def per_machine(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
     """Replicas share a machine only when there are too few, and then no machine takes more than its part."""
     spec, caps = job.spec, []
@@ -28,7 +36,7 @@ def per_machine(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound
         return
     if spec.max_per_machine is not None:
         caps.append(("max_per_machine", spec.max_per_machine))
-    if spec.spread.host is Mode.REQUIRE and (hosts := int(np.count_nonzero(eligible(cell, job)))):
+    if spec.spread.host is Mode.REQUIRE and (hosts := _hosts(cell, job)):
         caps.append(("host_spread", -(-spec.replicas // hosts)))
     if caps:
         there = np.bincount(counted_rows(cell, job), minlength=len(cell.columns)).take(machines.rows)
@@ -63,13 +71,13 @@ def _counts(cell: Cell, job: JobState, key: str) -> Ints:
 
 
 def _at_least_two(cell: Cell, job: JobState, key: str) -> DomainRule:
-    def allows(counts: Ints) -> Mask:
+    def allows(counts: Ints) -> Mask | None:
         """The last tasks are saved for domains that have none, until two have some."""
         owed = 2 - int(np.count_nonzero(counts[1:]))
-        allowed = np.ones(len(counts), np.bool_)
-        if owed > 0 and job.spec.replicas - counts.sum() <= owed:
-            allowed[:] = counts == 0
-            allowed[0] = False
+        if owed <= 0 or job.spec.replicas - counts.sum() > owed:
+            return None
+        allowed: Mask = counts == 0
+        allowed[0] = False
         return allowed
 
     return DomainRule("spread", key, cell.columns.attribute(key).codes, _counts(cell, job, key), allows)

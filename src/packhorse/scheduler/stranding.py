@@ -71,7 +71,7 @@ def stranded(cell: Cell) -> Floats:
     unusable, demand = np.zeros((len(columns), 5)), np.zeros(5)
     for shape in cell.mix.shapes:
         need, wanted = _need(shape.resources), shape.tasks * np.array(amounts_of(shape.resources))
-        machines = Machines.of(columns, np.arange(len(columns)), need)
+        machines = Machines.all(columns, need)
         fits: Mask = with_gpu_model(columns, shape.resources.gpu_models)
         for bound in bounds(columns, machines, need):
             fits &= bound.room > 0

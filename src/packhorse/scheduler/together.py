@@ -9,7 +9,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Columns, Ints, Mask, Rows
 from packhorse.cell.job_state import JobState
 from packhorse.model.rules import Mode
-from packhorse.scheduler.domains import DomainRule, count_by, counted_rows
+from packhorse.scheduler.domains import DomainRule, cheapest, count_by, counted_rows
 
 
 def domains_of(columns: Columns, within: str) -> Attribute:
@@ -65,10 +65,10 @@ class Gathering:
         self._room = room_by_domain(attribute, rows, room)
         self._used = count_by(attribute.codes, len(attribute.values), counted_rows(cell, job)) > 0
 
-    def costs(self, contenders: Rows) -> Ints:
+    def best(self, contenders: Rows) -> Rows:
         self._used[0] = False
         worth = np.where(self._used, 2**40, np.minimum(self._room, self._left))
-        return -worth.take(self._codes.take(contenders))
+        return cheapest(contenders, self._codes, -worth)
 
     def placed(self, position: int) -> None:
         self._used[self._codes[position]] = True

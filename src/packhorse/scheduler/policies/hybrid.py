@@ -4,6 +4,8 @@ Costs are in units of the task's own value, so a `stranded` of 0.5 means that pl
 half as much again useless to the workload. A negative one means that it uses room that was stranded.
 """
 
+import operator
+
 import numpy as np
 
 from packhorse.cell.fit import Machines
@@ -15,7 +17,6 @@ from packhorse.scheduler.stranding import Tables, tables
 
 _COLD_IMAGE = 1.0
 _MIXES_PRIORITIES = -0.02
-_ROOM_LEFT = 1e-4
 
 
 class Hybrid:
@@ -24,16 +25,16 @@ class Hybrid:
     cacheable = True
 
     def __init__(self) -> None:
-        self._prepared: tuple[Task, Tables, Floats, Floats] | None = None  # the engine asks often about one task
+        self._prepared: tuple[Task, Tables, Floats] | None = None  # the engine asks often about one task
 
     def score(self, machines: Machines, task: Task) -> Scores:
         if self._prepared is None or self._prepared[0] is not task:
             self._prepared = _prepare(task)
-        _, mix, need, scale = self._prepared
+        _, mix, need = self._prepared
         parts, device = np.zeros((len(machines), len(self.parts))), np.zeros(len(machines), np.int64)
-        kernels.usable_lost(machines.free, machines.gpu_free, machines.share, machines.rows, need, *mix, parts, device)
-        parts *= scale
-        parts[:, 0] -= 1
+        kernels.stranding_costs(
+            machines.free, machines.gpu_free, machines.share, machines.rows, need, *mix, parts, device
+        )
         if task.cell.columns.tasks_by_band[not task.need.production]:
             # Lower-priority work beside production is what gives way when production's load spikes.
             used = machines.capacity[:, Dimension.CPU] - machines.free[:, Dimension.CPU]
@@ -44,12 +45,10 @@ class Hybrid:
         return Scores(parts, device)
 
 
-def _prepare(task: Task) -> tuple[Task, Tables, Floats, Floats]:
+def _prepare(task: Task) -> tuple[Task, Tables, Floats]:
     mix, need = tables(task.cell), task.need
-    amounts = np.array((*need.amounts[: kernels.AMOUNTS], need.devices), np.float64)
-    value = float(mix.prices @ amounts) - mix.prices[-1] * need.devices * (
-        1 - (need.device_share / WHOLE_DEVICE or 0.5)
-    )
+    *prices, per_device = task.cell.mix.prices or (0.0,)
+    devices = need.devices * (need.device_share / WHOLE_DEVICE or 0.5)  # a share given as memory varies by machine
+    value = sum(map(operator.mul, prices, need.amounts)) + per_device * devices
     # A task that is worth next to nothing at today's prices must not turn rounding errors into large costs.
-    value = max(value, 1e-3)
-    return task, mix, amounts, np.array((1 / value, _ROOM_LEFT / value, 0.0, 0.0))
+    return task, mix, np.array((*need.amounts[: kernels.AMOUNTS], need.devices, max(value, 1e-3)), np.float64)
