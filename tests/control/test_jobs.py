@@ -80,6 +80,26 @@ def test_nothing_is_stopped_for_a_version_that_no_machine_could_hold(desk):
     assert "new version is pending" in desk.view().task(0).reason
 
 
+def test_nothing_is_stopped_unless_that_makes_room_and_then_it_is():
+    desk = Desk(machine("a"))
+    desk.run("hog", kind="batch", resources={"cpu": 2})
+    desk.run(resources={"cpu": 2})
+    desk.obey()
+    desk.run(resources={"cpu": 3})
+    desk.obey()
+    assert [each.version for each in desk.live()] == [1]
+    desk.finish(*desk.live("hog"))
+    desk.obey()
+    assert [each.version for each in desk.live()] == [2]
+
+
+def test_a_batch_job_that_is_split_anew_starts_over(desk):
+    desk.run(kind="batch")
+    desk.finish(*desk.live())
+    desk.run(kind="batch", replicas=2)
+    assert desk.states() == ["starting", "starting"]
+
+
 def test_a_finished_batch_job_runs_again_only_when_asked(desk):
     desk.run(kind="batch", replicas=2)
     first, second = desk.live()

@@ -83,6 +83,18 @@ def test_json_with_tabs_and_escapes_is_the_same_job(read):
     assert read(json.dumps([write_job(spec)], indent="\t")) == [spec]
 
 
+def test_placement_rules_are_written_back_as_they_read(read):
+    [spec] = read(
+        "name: a\ncommand: x\npriority: monitoring\nlabels: {app: a}\ntolerations: gpu=yes\nmax_per_machine: 2\n"
+        "constraints: [{any: [zone == a, 'kernel >= 5.10.1']}]\npreferences: [disk == ssd]\ntogether: zone\n"
+        "affinity: {labels: {app: b}, weight: 3}\nanti_affinity: {labels: {app: c}, within: host}\n"
+        "spread: {host: off, max_skew: {row: 2}}\npolicy: [{spread: zone}, {random: true}]\n"
+        "resources: {custom: {licence: 2}, gpu: 1, gpu_model: [A100, H100]}"
+    )
+    assert (spec.priority, spec.spread.host, spec.anti_affinity[0].within) == (300, "off", "machine")
+    assert read(json.dumps(write_job(spec))) == [spec]
+
+
 def test_every_problem_is_told_at_once_with_its_place_and_fix(problems):
     found = problems(
         "name: My App\nreplcas: 3\ncommand: serve\nresources:\n  memory: 100m\n  cpu: lots\n"
@@ -120,6 +132,10 @@ def test_every_problem_is_told_at_once_with_its_place_and_fix(problems):
         ("name: a\ncommand: x\nports: {a: {host: 80}, b: {host: 80}}", 3, "already taken"),
         ("name: a\ncommand: x\nports: {a-b: {}, a_b: {}}", 3, "PORT_A_B"),
         ("name: a\ncommand: x\nresources: {cpu: 2}\nlimits:\n  cpu: 1", 5, "less than the request"),
+        ("name: a\ncommand: [echo, ${HOME}]", 2, "quotes round a variable"),
+        ('name: a\ncommand: [x, "${PORT_HTPP}"]\nports: {http: {}}', 2, "`PORT_HTTP`"),
+        ("name: a\ncommand: x\nconstraints:\n  - zone == a\n  - zone is b", 5, "KEY == VALUE"),
+        ("name: a\ncommand: x\ntogether: require\nspread: {zone: require}", 4, "drop one"),
         ("name: a\ncommand: x\npolicy: bestfit", 3, "`best-fit`"),
         ("name: a\ncommand: café".encode("cp1252"), 2, "UTF-8"),
         pytest.param("a: " + "[" * 5000, 1, "nested", id="deep"),

@@ -44,6 +44,7 @@ def test_however_it_is_saved_it_is_the_same_list(saved, content):
         (CLEAN.replace("64000", "64.000"), r"could be 64 or 64000"),
         (CLEAN.replace("64000", "64,000"), r"list.csv:2: this row has 6 cells"),
         (CLEAN.replace("n2", "é1"), r"list.csv:3: sn: é1 is already on line 2"),
+        (CLEAN + "Total,96000,263168,2,\n", r"list.csv:4: this looks like a row of totals"),
         (CLEAN.replace("memory_mib", "memory"), r"list.csv:1: the header lacks memory_mib"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import threading
 from pathlib import Path
@@ -100,6 +101,17 @@ def test_the_tasks_of_a_silent_machine_move_and_the_old_copy_ends_when_it_return
     assert alive(old.pid)
     cell.start_agents("m1")
     until(lambda: not alive(old.pid))
+
+
+def test_a_port_that_another_program_holds_costs_no_retry(own_cell):
+    cell = own_cell
+    cell.start_master()
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        port = squatter.getsockname()[1]
+        cell.start_agents("m1", arguments=["--ports", f"{port}-{port}"])
+        cell.client.submit({"name": "once", "kind": "batch", "command": "echo $PORT_HTTP", "ports": {"http": {}}})
+        until(lambda: f"port {port} is in use" in cell.client.status("once").tasks[0].reason)
+    assert (cell.client.wait("once", timeout_s=60).state, cell.output("once")) == ("succeeded", f"{port}\n")
 
 
 def test_without_cgroups_it_runs_says_so_and_still_stops_the_whole_tree(own_cell):

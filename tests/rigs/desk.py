@@ -33,6 +33,7 @@ class Desk:
     def __init__(self, *machines, store=None, policies=None, **settings):
         self.store, self.settings, self.policies = store, Settings(**settings), policies or Policies()
         self.seconds, self.decisions, self.sent, self.silent = 0.0, [], [], set()
+        self.changes = []
         self.restart()
         for each in machines:
             self.controller.handle(events.Connected(each), self.now)
@@ -60,6 +61,7 @@ class Desk:
             if self.store and step.batch.changes:
                 self.store.commit(step.batch)
             self.decisions += [each for each in step.batch.changes if isinstance(each, Decision)]
+            self.changes += step.batch.changes
             self.sent += step.messages.items()
         raise AssertionError("the controller never comes to rest")
 

@@ -83,6 +83,14 @@ def test_passing_max_runtime_is_a_failure_even_with_a_clean_exit():
     )
 
 
+def test_a_task_that_ended_in_time_while_the_agent_was_away_has_not_overrun():
+    story = Story(kind="batch", max_runtime="5s")
+    story.supervisor, story.now = Supervisor(machine("a"), story.supervisor.duties.values()), 60
+    assert story.step() == [Verb.START]
+    story.saw(Exited(1, 1, 0))
+    assert story.progress.last_exit.end == "succeeded"
+
+
 def test_a_repeated_order_starts_nothing_and_an_omission_stops():
     story = Story()
     assert story.told(whole=True, run=[order()]) == []

@@ -1,0 +1,7 @@
+"""Public. What a placement policy from another package needs; docs/scheduling.md has an example."""
+
+from packhorse.cell.fit import Machines
+from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need
+from packhorse.scheduler.policy import Policy, Scores, Task
+
+__all__ = ["WHOLE_DEVICE", "Dimension", "Machines", "Need", "Policy", "Scores", "Task"]

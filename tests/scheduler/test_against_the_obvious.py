@@ -1,0 +1,249 @@
+"""The fast engine, held against one that is slow, obvious, and shares no code with it."""
+
+import math
+import random
+from collections import Counter
+from fractions import Fraction
+
+import pytest
+
+from packhorse.model import event as events
+from packhorse.model.attempt import Assignment
+from packhorse.model.job import Kind
+from packhorse.model.quantities import GIB
+from packhorse.model.taint import Taint
+from packhorse.scheduler import sampling
+from packhorse.scheduler.sampling import filter_rows
+from tests.rigs.desk import Desk, job_spec, key, machine
+
+
+def share(asked, host):
+    by_memory = Fraction(asked.gpu_memory_bytes, host.gpu_memory_bytes or 1)
+    return max(Fraction(min(asked.gpu_milli, 1000), 1000), by_memory)
+
+
+def holds(host, spec, others):
+    """`others` are (spec, assignment) pairs."""
+    asked, requests = spec.resources, [spec.resources, *(each.resources for each, _ in others)]
+    amounts = all(
+        sum(getattr(each, name) for each in requests) <= getattr(host, name)
+        for name in ("cpu_milli", "memory_bytes", "disk_bytes", "network_bps")
+    )
+    custom = all(
+        sum(dict(each.custom).get(name, 0) for each in requests) <= host.custom.get(name, 0) for name, _ in asked.custom
+    )
+    used = [
+        sum(share(each.resources, host) for each, placed in others if device in placed.gpus)
+        for device in range(host.gpus)
+    ]
+    gpus = sum(each + share(asked, host) <= 1 for each in used) >= asked.gpu_devices
+    taken, fixed = (
+        {port for _, placed in others for port in placed.ports},
+        {each.host for each in spec.ports.values() if each.host},
+    )
+    ports = not taken & fixed and len(set(host.port_range) - taken - fixed) >= len(spec.ports) - len(fixed)
+    return amounts and custom and gpus and ports
+
+
+def is_eligible(record, spec):
+    host, facts = record.spec, record.spec.attributes()
+    return (
+        record.state == "ready"
+        and not record.draining
+        and host.dedicated_to in ("", spec.namespace)
+        and all(any(test.passes(facts.get(test.key)) for test in rule.any_of) for rule in spec.constraints)
+        and all(taint.effect == "avoid" or taint.key in spec.tolerations for taint in record.all_taints)
+        and (not spec.resources.gpu_models or host.gpu_model in spec.resources.gpu_models)
+        and holds(host, spec, [])
+    )
+
+
+def feasible(machines, placed, spec):
+    """The machines that may take one more task. `placed` has every live (spec, assignment) pair."""
+
+    def value(name, attribute):
+        return machines[name].spec.attributes().get(attribute)
+
+    def near(name, within, names):
+        return value(name, within) is not None and value(name, within) in {value(each, within) for each in names}
+
+    def hosts_of(labels):
+        return [
+            each.machine
+            for theirs, each in placed
+            if theirs.name != spec.name and labels.items() <= theirs.labels.items()
+        ]
+
+    eligible = [name for name, record in machines.items() if is_eligible(record, spec)]
+    own = [each.machine for theirs, each in placed if theirs.name == spec.name and each.active]
+
+    def spreads(name):
+        if spec.max_per_machine and own.count(name) >= spec.max_per_machine:
+            return False
+        if spec.spread.host == "require" and own.count(name) >= math.ceil(spec.replicas / len(eligible)):
+            return False
+        if (
+            spec.spread.zone == "require"
+            and spec.replicas > 1
+            and len({value(each, "zone") for each in eligible} - {None}) > 1
+        ):
+            zones = {value(each, "zone") for each in [*own, name]} - {None}
+            if len(zones) + spec.replicas - len(own) - 1 < 2 and (
+                value(name, "zone") is None or near(name, "zone", own)
+            ):
+                return False
+        for attribute, skew in spec.spread.max_skew.items():
+            there = Counter(value(each, attribute) for each in own)
+            fewest = min((there[each] for each in {value(each, attribute) for each in eligible} - {None}), default=0)
+            if value(name, attribute) is None or there[value(name, attribute)] + 1 - fewest > skew:
+                return False
+        return True
+
+    def sociable(name):
+        repelled = any(
+            near(name, rule.within, [each.machine])
+            for theirs, each in placed
+            for rule in theirs.anti_affinity
+            if rule.labels.items() <= spec.labels.items()
+        )
+        return (
+            not repelled
+            and all(near(name, rule.within, hosts_of(rule.labels)) for rule in spec.affinity)
+            and not any(near(name, rule.within, hosts_of(rule.labels)) for rule in spec.anti_affinity)
+        )
+
+    return {
+        name
+        for name in eligible
+        if holds(machines[name].spec, spec, [pair for pair in placed if pair[1].machine == name])
+        and spreads(name)
+        and sociable(name)
+    }
+
+
+def some_machine(rng, name):
+    return machine(
+        name,
+        cpu=rng.choice([2, 4, 8]),
+        memory_gib=rng.choice([4, 16]),
+        disk_bytes=rng.choice([0, 10]) * GIB,
+        network_bps=10**9,
+        gpus=rng.choice([0, 0, 1, 4]),
+        gpu_model=rng.choice(["T4", "A100"]),
+        gpu_memory_bytes=rng.choice([16, 40]) * GIB,
+        last_port=20_000 + rng.randrange(4),
+        zone=rng.choice(["a", "a", "b", "c", ""]),
+        rack=rng.choice(["r1", "r2", "r3"]),
+        custom=rng.choice([{}, {"licence": 3}]),
+        taints=rng.choice([()] * 5 + [(Taint.parse("t"),), (Taint.parse("t:avoid"),)]),
+        dedicated_to=rng.choice([""] * 9 + ["other"]),
+    )
+
+
+def some_job(rng, name):
+    def sometimes(chance, *choices):
+        return rng.choice(choices) if rng.random() < chance else None
+
+    gpu = (
+        sometimes(0.35, {"gpu": 0.3}, {"gpu": 0.5}, {"gpu": 1}, {"gpu": 2, "gpu_model": "A100"}, {"gpu_memory": "9Gi"})
+        or {}
+    )
+    rule = {"labels": {"app": rng.choice("xy")}, "within": rng.choice(["machine", "zone"])}
+    return job_spec(
+        name,
+        kind=rng.choice(["service", "batch"]),
+        replicas=rng.randint(1, 7),
+        resources={
+            "cpu": rng.choice([0.5, 1, 3]),
+            "memory": rng.choice(["1Gi", "5Gi"]),
+            "disk": sometimes(0.2, "4Gi"),
+            "network": sometimes(0.2, "600Mbit"),
+            "custom": sometimes(0.1, {"licence": 2}),
+        }
+        | gpu,
+        ports=sometimes(0.3, {"a": {}}, {"a": {}, "b": {"host": 20_001}}, {"a": {"host": 80}}),
+        constraints=sometimes(0.3, "zone in (a, b)", "rack != r1", "zone not exists or rack == r2"),
+        preferences=sometimes(0.2, "zone == a"),
+        tolerations=sometimes(0.3, "t"),
+        labels=sometimes(0.4, {"app": "x"}, {"app": "y"}),
+        affinity=sometimes(0.1, rule),
+        anti_affinity=sometimes(0.15, rule),
+        max_per_machine=sometimes(0.15, 1, 2),
+        spread=sometimes(0.3, {"host": "prefer"}, {"max_skew": {"rack": 1}}, {"zone": "require"}),
+        policy=rng.choice(
+            ["hybrid", "hybrid", "best-fit", "e-pvm", "random", "round-robin", [{"spread": "rack"}, {"binpack": "cpu"}]]
+        ),
+    )
+
+
+def play(seed, check=False, **settings):
+    rng = random.Random(seed)
+    desk = Desk(*(some_machine(rng, f"m{n}") for n in range(rng.randint(2, 14))), **settings)
+    cell, placed, seen = desk.cell, {}, 0
+    for turn in range(25):
+        batch = [each for job in cell.jobs.values() if job.spec.kind is Kind.BATCH for each in job.live()]
+        if (roll := rng.random()) < 0.55 or not cell.jobs:
+            desk.handle(events.Submit([some_job(rng, f"j{turn}")]))
+        elif roll < 0.65:
+            desk.handle(events.Connected(some_machine(rng, f"new{turn}")))
+        elif roll < 0.85 or not batch:
+            desk.handle(events.Stop(key(rng.choice(list(cell.jobs)).name)))
+            desk.obey()
+        else:
+            desk.finish(rng.choice(batch))
+        if not check:
+            continue
+        for change in (each for each in desk.changes[seen:] if isinstance(each, Assignment)):
+            spec = cell.jobs[change.job].spec
+            if change.id not in placed:
+                assert change.machine in feasible(cell.machines, list(placed.values()), spec)
+            placed[change.id] = spec, change
+            if not change.live:
+                del placed[change.id]
+        seen = len(desk.changes)
+        for name, record in cell.machines.items():
+            here = [pair for pair in placed.values() if pair[1].machine == name]
+            assert all(
+                sum(share(spec.resources, record.spec) for spec, each in here if device in each.gpus)
+                <= (device < record.spec.gpus)
+                for device in range(4)
+            )
+            assert max(Counter(port for _, each in here for port in each.ports).values(), default=1) == 1
+        for job in (job for job in cell.jobs.values() if not job.job.stopped):
+            slow = feasible(cell.machines, list(placed.values()), job.spec)
+            assert not (job.waiting and slow), "a task waits although it fits"
+            if len(job.current_rows()) < job.spec.replicas:
+                assert {
+                    name for name, room in zip(cell.machines, filter_rows(cell, job).room, strict=True) if room
+                } == slow
+            # With no task placed yet, the feasible set is far from empty, and must be the same too.
+            fresh = type(job)(job.job.__replace__(spec=job.spec.__replace__(name="probe")))
+            fast = {name for name, room in zip(cell.machines, filter_rows(cell, fresh).room, strict=True) if room}
+            assert fast == feasible(cell.machines, list(placed.values()), fresh.spec)
+    assert "error" not in {each.cause for each in desk.decisions}
+    return [(each.job, each.task, each.machine) for each in desk.decisions]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_same_feasible_set_nothing_overfull_no_rule_broken_and_nothing_pending_that_fits(seed):
+    assert play(seed, check=True)
+
+
+@pytest.mark.parametrize("seed", range(40, 60))
+def test_that_holds_when_machines_are_sampled(seed, monkeypatch):
+    monkeypatch.setattr(sampling, "SAMPLED_ABOVE_MACHINES", 1)
+    monkeypatch.setattr(sampling, "_FEASIBLE_WANTED", 0)
+    assert play(seed, check=True, equivalence_classes=bool(seed % 2))
+
+
+@pytest.mark.parametrize("seed", range(60, 80))
+def test_the_score_cache_changes_no_placement(seed):
+    assert play(seed) == play(seed, score_cache=False)
+
+
+def test_a_sample_misses_neither_a_tiny_zone_nor_the_one_preferred_machine():
+    desk = Desk(*(machine(f"m{n}", zone="tiny" if n == 777 else "vast") for n in range(3000)))
+    desk.run(replicas=2)
+    desk.run("picky", preferences="machine == m1234")
+    assert ("m777" in desk.homes(), desk.homes("picky")) == (True, ["m1234"])
+    assert all(each.grounds.funnel.examined < 500 for each in desk.decisions)

@@ -1,0 +1,114 @@
+"""Each kernel beside its slow, obvious twin."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from packhorse.cell.fit import Machines
+from packhorse.cell.need import WHOLE_DEVICE
+from packhorse.scheduler import kernels
+from packhorse.scheduler.domains import cheapest
+from packhorse.scheduler.pick import _lowest_three
+from packhorse.scheduler.policies.hybrid import Hybrid
+from packhorse.scheduler.policy import Task
+from packhorse.scheduler.sampling import filter_rows
+from packhorse.scheduler.stranding import gpu_cost, stranded
+from tests.rigs.desk import Desk, machine
+
+
+def usable(mix, model, cpu, memory, gaps):
+    """What a machine's room is worth to the mix."""
+    values, (per_core, per_byte, _, _, per_device) = np.array(mix.gap_values or np.linspace(0, 1, 1001)), mix.prices
+    total = 0.0
+    for shape in mix.shapes:
+        asked = shape.resources
+        tasks = min((cpu + 0.5) / asked.cpu_milli, (memory + 0.5) / asked.memory_bytes)
+        if tasks < 1 or (asked.gpu_models and model not in asked.gpu_models):
+            continue
+        fitting = sum(gap >= min(asked.gpu_milli, 1000) for gap in gaps) >= asked.gpu_devices
+        gpus = {0: 0, 1: sum(values[gap] for gap in gaps)}.get(asked.gpu_devices, gaps.count(1000) * fitting)
+        cost = gpu_cost(asked.gpu_milli, values)
+        one_more = (per_core * cpu + per_byte * memory) * fitting + per_device * gpus
+        worth = per_core * asked.cpu_milli + per_byte * asked.memory_bytes + per_device * cost
+        filled = worth * min(tasks, gpus / cost if cost else math.inf)
+        total += shape.weight * (kernels.ONE_MORE * one_more + (1 - kernels.ONE_MORE) * filled)
+    return total
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_stranding_costs(seed):
+    rng = random.Random(seed)
+    desk = Desk(
+        *(
+            machine(
+                f"m{n}", cpu=rng.choice([8, 32]), memory_gib=64, gpus=rng.choice([0, 2, 4]), gpu_model=rng.choice("AB")
+            )
+            for n in range(16)
+        )
+    )
+    for number in range(20):
+        gpu = rng.choice([{}, {"gpu": 0.3}, {"gpu": 0.45}, {"gpu": 1, "gpu_model": "A"}, {"gpu": 2}])
+        desk.run(
+            f"j{number}",
+            kind="batch",
+            resources={"cpu": rng.choice([1, 3, 6]), "memory": rng.choice(["2Gi", "20Gi"])} | gpu,
+        )
+    cell, compared = desk.cell, 0
+    for job in cell.jobs.values():
+        asked, rows = job.spec.resources, filter_rows(cell, job).room.nonzero()[0]
+        scores = Hybrid().score(Machines.of(cell.columns, rows, job.need), Task(job.spec, job.need, cell))
+        value = max(np.dot(cell.mix.prices, (asked.cpu_milli, asked.memory_bytes, 0, 0, asked.gpu_milli / 1000)), 1e-3)
+        for row, cost, device in zip(rows, scores.parts[:, 0], scores.device, strict=True):
+            host, (cpu, memory, *_) = cell.columns.machines[row].spec, cell.columns.free[row].tolist()
+            gaps = [gap // 1000 for gap in cell.columns.gpu_free[row].tolist()]
+            after = list(gaps)
+            for _ in range(asked.gpu_devices):
+                after[device if asked.gpu_devices == 1 else after.index(1000)] -= min(asked.gpu_milli, 1000)
+            left = usable(cell.mix, host.gpu_model, cpu - asked.cpu_milli, memory - asked.memory_bytes, after)
+            assert cost == pytest.approx(
+                (usable(cell.mix, host.gpu_model, cpu, memory, gaps) - left) / value - 1, abs=1e-6
+            )
+            compared += 1
+    assert compared > 20
+
+
+@pytest.mark.parametrize(
+    ("demand", "worth"),
+    [
+        ({500: 100}, {499: 0, 500: 0.5, 999: 0.5}),
+        ({700: 100, 300: 10}, {299: 0, 300: 0, 700: 1}),  # small tasks are fewer than the gaps that they fit
+        ({700: 10, 300: 100}, {300: 1 / 3, 600: 2 / 3, 700: 2 / 3}),  # here they are more, and go three to a device
+    ],
+)
+def test_gap_values_are_the_prices_that_can_be_worked_out_by_hand(demand, worth):
+    values = np.empty(1001)
+    kernels.value_gaps(np.array(list(demand)), np.array(list(demand.values()), float), np.zeros(1001), values)
+    assert {gap: values[gap] for gap in worth} == pytest.approx(worth, abs=0.07)
+    assert (values[0], values[1000], (np.diff(values) >= 0).all()) == (0, 1, True)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_small_kernels(seed):
+    rng = np.random.default_rng(seed)
+    contenders, codes, costs = (
+        np.sort(rng.permutation(30)[: rng.integers(1, 30)]),
+        rng.integers(0, 5, 30),
+        rng.integers(-3, 3, 5),
+    )
+    least = min(costs[codes[each]] for each in contenders)
+    assert cheapest(contenders, codes, costs).tolist() == [each for each in contenders if costs[codes[each]] == least]
+    scores = rng.integers(0, 4, 30).astype(float)
+    assert (
+        list(_lowest_three(contenders, scores))[: len(contenders)]
+        == sorted(contenders, key=lambda each: scores[each])[:3]
+    )
+
+
+def test_stranded_capacity_is_what_the_workload_cannot_use():
+    desk = Desk(machine("no-cpu-left", cpu=4, gpus=2), machine("roomy", cpu=64, gpus=2))
+    for name in desk.cell.machines:
+        desk.run(name, resources={"cpu": 4, "gpu": 0.7}, constraints=f"machine == {name}")
+    assert (stranded(desk.cell)[:, -1] / WHOLE_DEVICE).tolist() == pytest.approx([1.3, 0.3])
+    assert stranded(desk.cell)[1, 0] == 0

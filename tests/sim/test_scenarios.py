@@ -1,0 +1,142 @@
+import json
+import random
+
+import msgspec
+import pytest
+
+from packhorse.formats.problems import InvalidInputError
+from packhorse.formats.scenario import read_scenario
+from packhorse.plugins import Policies
+from packhorse.scheduler.queue import Queue
+from packhorse.sim import account
+from packhorse.sim.invariants import BrokenInvariantError
+from packhorse.sim.world import World
+from tests.rigs.real import packhorse
+
+EXAMPLE = "examples/scenarios/zone-outage.yaml"
+TWO = [{"name": name, "cpu": 4, "memory": "8Gi"} for name in "ab"]
+
+
+@pytest.fixture
+def play(tmp_path):
+    def play(*events, machines=TWO, until="10m", **rest):
+        path = tmp_path / "scenario.json"
+        path.write_text(json.dumps({"until": until, "machines": machines, "events": events} | rest))
+        world = World(read_scenario(path, Policies()), Policies())
+        world.run()
+        return msgspec.to_builtins(account.as_data(world))
+
+    return play
+
+
+def run(at="0s", behave=None, **fields):
+    return {"at": at, "run": {"name": "web", "command": "x"} | fields, "behave": behave}
+
+
+def lives(result, *fields):
+    return [tuple(each[name] for name in fields) for each in result["attempts"]]
+
+
+def test_the_output_is_the_same_under_any_hash_seed():
+    outputs = {packhorse("sim", "run", EXAMPLE, "--json", env={"PYTHONHASHSEED": seed}).stdout for seed in ("1", "2")}
+    [result] = map(json.loads, outputs)
+    assert [each["job"] for each in result["pending"]] == ["cache"]
+    assert "web v2 lost" in packhorse("sim", "run", EXAMPLE).stdout
+
+
+def test_attempts_behave_as_the_scenario_says(play):
+    result = play(
+        run(kind="batch", retries=1, behave={"startup": "2s", "runtime": "10s", "exit_code": 3}),
+        run(name="slow", stop_grace="5s", behave={"shutdown": "1m"}),
+        run(name="stuck", behave={"shutdown": "never", "healthy": False}),
+        run(name="hog", resources={"memory": "1Gi"}, kind="batch"),
+        {"at": "1m", "stop": "slow"},
+        {"at": "1m", "stop": "stuck"},
+        {"at": "2m", "job": "hog", "behave": {"usage": {"memory": "2Gi"}}},
+    )
+    assert sorted(lives(result, "job", "started", "healthy", "stopping", "ended", "end")) == [
+        ("hog", 0, 0, None, 120, "oom"),
+        ("slow", 0, 0, 60, 65, "stopped"),
+        ("stuck", 0, None, 60, None, None),
+        ("web", 0, 2, None, 10, "failed"),
+        ("web", 10.5, 12.5, None, 20.5, "failed"),
+    ]
+
+
+def test_a_pinned_task_is_adopted_after_a_partition_and_a_restart_touches_nothing(play):
+    result = play(
+        run(constraints=["machine == a"]),
+        {"at": "1m", "partition": ["a"]},
+        {"at": "5m", "heal": ["a"]},
+        {"at": "6m", "restart_master": True},
+    )
+    assert (lives(result, "attempt", "ended"), result["pending"]) == ([(1, None)], [])
+
+
+def test_a_replaced_task_ends_when_its_machine_returns(play):
+    result = play(run(), {"at": "65s", "partition": ["a"]}, {"at": "5m", "heal": ["a"]})
+    assert lives(result, "machine", "started", "ended") == [("a", 0, 300), ("b", pytest.approx(120, abs=2), None)]
+
+
+def test_a_quick_reboot_restarts_the_task_in_place(play):
+    result = play(run(), {"at": "60s", "fail": ["a"]}, {"at": "70s", "recover": ["a"]})
+    assert lives(result, "machine", "attempt", "end") == [("a", 1, "lost"), ("a", 2, None)]
+
+
+def test_a_task_that_can_never_fit_is_one_record(play):
+    result = play(run(constraints=["machine == a"], resources={"cpu": 8}), {"at": "5m", "restart_master": True})
+    assert [each["outcome"] for each in result["decisions"]] == ["pending"]
+    assert "It would fit with cpu: 4" in result["pending"][0]["reason"]
+
+
+def test_a_refusal_is_recorded(play):
+    assert "stop it first" in play(run(), run("1m", kind="batch"))["rejected"][0]["reason"]
+
+
+def test_a_missed_wake_up_breaks_an_invariant(play, monkeypatch):
+    monkeypatch.setattr(Queue, "wake_for", lambda self, rows: None)
+    with pytest.raises(BrokenInvariantError, match="waits, but would fit"):
+        play(run(kind="batch", replicas=3, resources={"cpu": 4}, behave={"runtime": "1m"}))
+
+
+def test_a_wrong_scenario_names_each_place(play):
+    with pytest.raises(InvalidInputError, match=r"(?s)events\[0\].run.replcas.*events\[1\].*exactly one of"):
+        play(run(replcas=2), {"at": "1m"})
+    with pytest.raises(InvalidInputError, match=r"(?s)no machine aa by then.*no job web has been run"):
+        play({"at": "0s", "fail": ["aa"]}, {"at": "0s", "stop": "web"}, run("1m"))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_stories_keep_the_invariants_and_end_with_every_service_whole(play, seed):
+    rng, names, wanted = random.Random(seed), [f"m{n}" for n in range(6)], {}
+    machines = [{"name": name, "cpu": 16.5, "memory": "64Gi", "zone": f"z{n % 3}"} for n, name in enumerate(names)]
+    events = []
+    for at in sorted(rng.sample(range(600), 30)):
+        verb = rng.choice(
+            ["run", "run", "run", "fail", "recover", "partition", "heal", "drain", "undrain", "restart_master"]
+        )
+        if verb == "run":
+            name = rng.choice(["web", "api", "daemon", "work"])
+            fields = {"daemon": {"kind": "system"}, "work": {"kind": "batch", "replicas": rng.randint(1, 9)}}.get(name)
+            wanted[name] = fields = fields or {
+                "replicas": rng.randint(0, 8),
+                "update": {"max_surge": rng.randint(0, 2)},
+            }
+            behave = {"startup": "5s", "shutdown": "3s", "runtime": "40s" if name == "work" else None}
+            events.append(
+                run(
+                    f"{at}s",
+                    behave,
+                    name=name,
+                    command=f"v{rng.randrange(3)}",
+                    resources={"cpu": 0.5 if name == "daemon" else rng.choice([1, 2])},
+                    **fields,
+                )
+            )
+        else:
+            events.append({"at": f"{at}s", verb: True if verb == "restart_master" else rng.sample(names, 2)})
+    events += [{"at": "10m", verb: names} for verb in ("recover", "heal", "undrain")]
+    result = play(*events, machines=machines, until="20m", seed=seed)
+    running = [each["job"] for each in result["attempts"] if each["ended"] is None]
+    expected = [name for name, fields in wanted.items() if name != "work" for _ in range(fields.get("replicas", 6))]
+    assert (sorted(running), result["pending"]) == (sorted(expected), [])
