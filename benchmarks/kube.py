@@ -75,7 +75,8 @@ def main() -> None:
     rows = []
     for scenario in asked.scenario or SCENARIOS:
         size = scenario, asked.machines, asked.tasks
-        cost = engine.alone(engine.peer_work, *size)
+        # Each takes seconds where the peer takes minutes, so one run would be at the mercy of a busy moment.
+        cost = sorted((engine.alone(engine.peer_work, *size) for _ in range(3)), key=lambda each: each.core_s)[1]
         if cost.placed != asked.tasks:
             raise rig.RigError(f"placed {cost.placed} of {asked.tasks}")
         ours = {"engine": cost.planning_s, "pure core": cost.core_s}

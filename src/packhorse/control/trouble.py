@@ -22,9 +22,8 @@ def note_failure(journal: Journal, before: Assignment, progress: Progress) -> No
     if result is End.SUCCEEDED:
         job.last_failures.pop(before.machine, None)
         return
-    if (
-        result and progress.streak % FAILING_STREAK
-    ):  # a batch task with no retries left never builds a streak, but its siblings do
+    if result and progress.streak < FAILING_STREAK:
+        # A batch task with few retries never builds a streak, but it and its siblings do.
         job.last_failures[before.machine] = streak = job.last_failures.get(before.machine, 0) + 1
     elif progress.streak > before.progress.streak:
         streak = progress.streak
