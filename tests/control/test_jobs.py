@@ -77,7 +77,7 @@ def test_nothing_is_stopped_for_a_version_that_no_machine_could_hold(desk):
     desk.run(resources={"cpu": 64})
     desk.obey()
     assert [each.version for each in desk.live()] == [1]
-    assert "new version is pending" in desk.view().task(0).reason
+    assert "replacement is pending" in desk.view().task(0).reason
 
 
 def test_nothing_is_stopped_unless_that_makes_room_and_then_it_is():

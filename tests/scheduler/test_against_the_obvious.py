@@ -62,7 +62,8 @@ def feasible(machines, placed, spec):
     """The machines that may take one more task. `placed` has every live (spec, assignment) pair."""
 
     def value(name, attribute):
-        return machines[name].spec.attributes().get(attribute)
+        host = machines[name].spec
+        return (host.zone, host.rack) if attribute == "rack" else host.attributes().get(attribute)
 
     def near(name, within, names):
         return value(name, within) is not None and value(name, within) in {value(each, within) for each in names}
@@ -149,6 +150,7 @@ def some_job(rng, name):
         or {}
     )
     rule = {"labels": {"app": rng.choice("xy")}, "within": rng.choice(["machine", "zone"])}
+    labels = sometimes(0.4, {"app": "x"}, {"app": "y"})
     return job_spec(
         name,
         kind=rng.choice(["service", "batch"]),
@@ -165,8 +167,8 @@ def some_job(rng, name):
         constraints=sometimes(0.3, "zone in (a, b)", "rack != r1", "zone not exists or rack == r2"),
         preferences=sometimes(0.2, "zone == a"),
         tolerations=sometimes(0.3, "t"),
-        labels=sometimes(0.4, {"app": "x"}, {"app": "y"}),
-        affinity=sometimes(0.1, rule),
+        labels=labels,
+        affinity=sometimes(0.1 * (labels != rule["labels"]), rule),
         anti_affinity=sometimes(0.15, rule),
         max_per_machine=sometimes(0.15, 1, 2),
         spread=sometimes(0.3, {"host": "prefer"}, {"max_skew": {"rack": 1}}, {"zone": "require"}),
@@ -239,6 +241,13 @@ def test_that_holds_when_machines_are_sampled(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(60, 80))
 def test_the_score_cache_changes_no_placement(seed):
     assert play(seed) == play(seed, score_cache=False)
+
+
+def test_a_sample_finds_every_one_of_many_zones_when_the_job_needs_them():
+    desk = Desk(*(machine(f"m{n}", zone=f"z{n if n < 10 else 10 + n % 30}") for n in range(3000)))
+    desk.run(replicas=40)
+    assert len({desk.cell.machines[name].spec.zone for name in desk.homes()}) == 40
+    assert desk.decisions[0].grounds.funnel.examined < 500
 
 
 def test_a_sample_misses_neither_a_tiny_zone_nor_the_one_preferred_machine():

@@ -83,6 +83,29 @@ def test_a_weighted_anti_affinity_is_only_a_wish():
     assert desk.homes() == ["b", "a"]
 
 
+@pytest.mark.parametrize("weight", [None, 10])
+def test_an_anti_affinity_to_its_own_labels_keeps_a_jobs_tasks_apart(weight):
+    desk = Desk(*map(machine, "abc"))
+    desk.run(kind="batch", replicas=3, labels={"app": "x"}, anti_affinity={"labels": {"app": "x"}, "weight": weight})
+    assert sorted(desk.homes()) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"resources": {"cpu": 2, "memory": "16Gi"}}, "not enough memory"),
+        ({"spread": {"max_skew": {"zoen": 1}}}, "without a zoen attribute"),
+        ({"resources": {"gpu_memory": "8Gi"}}, "none is free"),
+        ({"policy": {"spread": "zoen"}}, "no machine has the attribute zoen"),
+    ],
+)
+def test_the_lasting_reason_is_the_one_given(fields, words):
+    desk = Desk(machine("a"))
+    desk.run("hog", resources={"cpu": 3})
+    desk.run(**fields)
+    assert words in desk.view().summary().note
+
+
 def test_ordered_strategies_nest():
     desk = Desk(*(machine(f"{zone}{gib}", memory_gib=gib, zone=zone) for zone in "ab" for gib in (8, 2)))
     desk.run(kind="batch", replicas=6, resources={"memory": "1Gi"}, policy=[{"spread": "zone"}, {"binpack": "memory"}])

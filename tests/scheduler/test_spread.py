@@ -87,7 +87,7 @@ def test_gpu_tasks_use_as_few_racks_as_can_hold_them(kind, replicas, expected):
 def test_a_hard_together_places_all_in_one_domain_or_none():
     desk = Desk(*racks(a=2, b=2))
     desk.run(kind="batch", replicas=3, resources={"gpu": 1}, together="require")
-    assert (desk.homes(), desk.view().advice(0)) == ([], "It would fit with together: rack.")
+    assert (desk.homes(), desk.view().advice(0)) == ([], "It would fit with together: {within: rack, mode: prefer}.")
     desk.handle(events.Connected(machine("b9", gpus=1, rack="b", zone="b")))
     assert sorted(desk.homes()) == ["b0", "b1", "b9"]
 
@@ -98,6 +98,58 @@ def test_a_hard_together_notices_room_freed_on_one_machine_of_the_domain():
     desk.run(kind="batch", replicas=2, resources={"gpu": 1}, together="require")
     desk.finish(*desk.live("first"))
     assert len(desk.homes()) == 2
+
+
+@pytest.mark.parametrize("mode", ["require", "prefer"])
+@pytest.mark.parametrize("upheaval", ["update", "drain", "loss"])
+def test_a_gpu_job_moves_as_one_to_a_rack_that_holds_it(mode, upheaval):
+    desk = Desk(*racks(a=4))
+    desk.run(replicas=4, resources={"gpu": 1}, together=mode)
+    desk.obey()
+    desk.handle(*map(events.Connected, racks(b=1, c=4)))
+    if upheaval == "update":
+        desk.run(replicas=4, resources={"gpu": 1}, together=mode, command="new")
+    elif upheaval == "drain":
+        desk.handle(events.Drain(desk.homes()))
+    else:
+        desk.silent = set(desk.homes())
+        desk.wait(60)
+    desk.obey()
+    assert sorted(desk.homes()) == ["c0", "c1", "c2", "c3"]
+
+
+def test_a_hard_together_updates_in_place_when_no_other_rack_would_do():
+    desk = Desk(*racks(a=3, b=1))
+    for command in ("old", "new"):
+        desk.run(replicas=3, resources={"gpu": 1}, together="require", command=command)
+        desk.obey()
+    assert sorted((each.machine, each.version) for each in desk.live()) == [("a0", 2), ("a1", 2), ("a2", 2)]
+
+
+def test_racks_of_one_name_in_two_zones_are_two_racks():
+    desk = Desk(*(machine(zone + rack + n, zone=zone, rack=rack) for zone in "ab" for rack in "12" for n in "xy"))
+    desk.run(replicas=4)
+    assert counts(desk, lambda name: name[:2]) == [1, 1, 1, 1]
+
+
+def test_scaling_down_gives_up_an_unreachable_task_before_a_sound_one():
+    desk = Desk(*zoned("a1", "b1", "c1"))
+    desk.run(replicas=3)
+    desk.obey()
+    desk.handle(events.Disconnected(desk.homes()[0]), events.Scale(key("web"), 1))
+    assert [each.task for each in desk.live() if each.active] == [1]
+
+
+def test_scaling_down_keeps_max_skew_and_the_fullest_rack():
+    desk = Desk(*zoned("a1", "a2", "a3", "a4", "b1"))
+    desk.run(replicas=8, spread={"host": "prefer", "max_skew": {"zone": 1}})
+    desk.handle(events.Scale(key("web"), 4))
+    assert counts(desk, lambda name: name[0]) == [2, 2]
+    desk = Desk(*racks(a=2))
+    desk.run(replicas=5, resources={"gpu": 1})
+    desk.handle(*map(events.Connected, racks(b=3)))
+    desk.handle(events.Scale(key("web"), 3))
+    assert sorted(desk.homes()) == ["b0", "b1", "b2"]
 
 
 def test_the_defaults_depend_on_the_job():

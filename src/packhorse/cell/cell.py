@@ -4,6 +4,7 @@ from msgspec import structs
 
 from packhorse.cell.columns import Columns
 from packhorse.cell.job_state import JobState
+from packhorse.cell.labels import LabelIndex
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import AssignmentDropped, Change, Credential, JobRemoved, Snapshot
 from packhorse.model.decision import Decision, Outcome
@@ -21,7 +22,7 @@ class Cell:
         self.machines: dict[str, Machine] = {}
         self.jobs: dict[JobKey, JobState] = {}
         self.residents: dict[str, dict[int, Assignment]] = {}  # each machine's live assignments
-        self.labelled: dict[JobKey, JobState] = {}  # the jobs that affinity can concern: a few, in a large cell
+        self.labelled = LabelIndex()
         self.mix = snapshot.mix
         self.healthy_tasks = 0
         self.credentials: dict[str, str] = {}  # subject: digest
@@ -60,7 +61,7 @@ class Cell:
                 self._put_job(change)
             case JobRemoved():
                 del self.jobs[change.job]
-                self.labelled.pop(change.job, None)
+                self.labelled.remove(change.job)
             case Mix():
                 self.mix = change
             case Machine():
@@ -75,8 +76,7 @@ class Cell:
             state.put_job(job)
         else:
             state = self.jobs[job.key] = JobState(job, earlier_specs)
-        if any(spec.labels or spec.anti_affinity for spec in state.specs.values()):
-            self.labelled[job.key] = state
+        self.labelled.put(state)
 
     def _put_assignment(self, assignment: Assignment) -> None:
         state = self.jobs[assignment.job]

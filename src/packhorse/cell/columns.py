@@ -124,6 +124,15 @@ class Columns:
     def attribute(self, key: str) -> Attribute:
         return self.derived(("attribute", key), lambda: Attribute.of(row.get(key) for row in self._attributes))
 
+    def domains(self, key: str) -> Attribute:
+        """As `attribute`, but racks in different zones are different racks, even if they share a name."""
+        if key != "rack":
+            return self.attribute(key)
+        specs = (machine.spec for machine in self.machines)
+        return self.derived(
+            "racks", lambda: Attribute.of(f"{each.zone}\n{each.rack}" if each.rack else None for each in specs)
+        )
+
     def _make_room(self, rows: int, devices: int) -> None:
         if devices > self.gpu_free.shape[1]:
             self.gpu_free = np.pad(self.gpu_free, ((0, 0), (0, devices - self.gpu_free.shape[1])))

@@ -101,7 +101,7 @@ def bounds(columns: Columns, machines: Machines, need: Need, *, empty: bool = Fa
             free = machines.free[:, dimension]
             yield Bound(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
     if need.devices:
-        yield _devices(machines, need)
+        yield _devices(columns, machines, need)
     for name, amount in need.custom:
         free = _custom(columns, machines.rows, name, empty=empty)
         yield Bound("custom", free // amount, name, amount, free)
@@ -124,13 +124,18 @@ def _count_shares(gpu_free: Ints, share: Ints, shares: Ints, largest: Ints) -> N
             largest[m] = max(largest[m], gap)
 
 
-def _devices(machines: Machines, need: Need) -> Bound:
+def _devices(columns: Columns, machines: Machines, need: Need) -> Bound:
     shares, largest = np.empty((2, len(machines)), np.int64)
     _count_shares(machines.gpu_free, machines.share, shares, largest)
     if need.device_share == WHOLE_DEVICE:
         return Bound("gpu", shares // need.devices, needs=need.devices * WHOLE_DEVICE, offered=shares * WHOLE_DEVICE)
     if need.device_memory_bytes:
-        return Bound("gpu_memory", shares, needs=need.device_memory_bytes)
+        sizes = columns.derived(
+            "device sizes", lambda: np.array([each.spec.gpu_memory_bytes for each in columns.machines])
+        )
+        offered = (largest / WHOLE_DEVICE * sizes.take(machines.rows)).astype(np.int64)
+        if (offered[shares == 0] < need.device_memory_bytes).all():  # otherwise the share is what is short
+            return Bound("gpu_memory", shares, needs=need.device_memory_bytes, offered=offered)
     return Bound("gpu", shares, needs=need.device_share, offered=largest)
 
 

@@ -94,6 +94,8 @@ def _as_text(cell: str) -> str:
 def run(scenario: str, as_json: bool) -> None:
     """Play SCENARIO on a virtual clock, with the real control code and supervisor."""
     story = read_scenario(scenario, Policies())
+    if late := sum(event.at_s > story.until_s for event in story.events):
+        say(f"Events that come after `until`, and are not played: {late:,}")
     from packhorse.sim import account
     from packhorse.sim.invariants import BrokenInvariantError
     from packhorse.sim.world import World

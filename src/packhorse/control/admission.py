@@ -10,7 +10,7 @@ from packhorse.control.journal import Journal
 from packhorse.model.change import AssignmentDropped, JobRemoved
 from packhorse.model.event import RefusedError, Remove, Scale, Stop, Submit
 from packhorse.model.job import MAX_REPLICAS, Job, JobSpec, Kind
-from packhorse.scheduler.spread import best_to_keep
+from packhorse.scheduler.shrinking import best_to_keep
 
 MAX_TASKS_PER_REQUEST = 1_000_000
 

@@ -41,7 +41,7 @@ class Controller:
         self._queue = Queue(self.cell)
         self._engine = Engine(settings, policies)
         self._workload = Workload(self.cell)
-        self._in_transition: dict[JobKey, None] = {}
+        self._stuck: dict[JobKey, None] = {}
 
     def handle(self, event: Event, now: Now) -> None:
         """Apply an event, or raise RefusedError and change nothing."""
@@ -108,8 +108,8 @@ class Controller:
 
     def _settle(self) -> None:
         journal, queue = self._journal, self._queue
-        if journal.machines_changed or journal.freed_rows:
-            journal.unsettled |= self._in_transition
+        if journal.machines_changed or journal.freed_rows:  # an update that is stuck for room may now go on
+            journal.unsettled |= self._stuck
         if journal.machines_changed:
             queue.wake_all()
             journal.unsettled |= {key: None for key, job in self.cell.jobs.items() if job.spec.kind is Kind.SYSTEM}
@@ -126,7 +126,7 @@ class Controller:
 
     def _reconcile(self, key: JobKey) -> None:
         self._queue.remove(key)
-        self._in_transition.pop(key, None)
+        self._stuck.pop(key, None)
         if (job := self.cell.jobs.get(key)) is None:
             return
         steps = reconcile(self.cell, job)
@@ -135,9 +135,9 @@ class Controller:
         if steps.stop:
             self._journal.revisit(key)
             return
-        if steps.in_transition:
-            self._in_transition[key] = None
         job.waiting, job.in_transition = dict.fromkeys(steps.place), steps.in_transition
         job.causes = {task: cause for task, cause in job.causes.items() if task in job.waiting}
+        if steps.stuck:
+            self._stuck[key] = None
         if job.waiting:
             self._queue.add(job)

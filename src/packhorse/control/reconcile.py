@@ -14,6 +14,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.job import Kind
 from packhorse.model.machine import MachineState
+from packhorse.model.rules import Mode
 from packhorse.model.taint import Effect
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.standing import eligible, may_stay
@@ -23,6 +24,7 @@ class Steps(Struct):
     stop: list[tuple[Assignment, StopCause]] = []
     place: list[int] = []
     in_transition: bool = False
+    stuck: bool = False  # it could replace a task, if only there were room
 
 
 def reconcile(cell: Cell, job: JobState) -> Steps:
@@ -63,7 +65,9 @@ def _dismissals(cell: Cell, job: JobState, wanted: set[int]) -> list[tuple[Assig
                 found.append((each, each.stop))
         elif each.task not in wanted:
             found.append((each, StopCause.JOB_STOPPED if job.job.stopped else unwanted))
-        elif any(t.effect is Effect.EVICT and not t.tolerated_by(job.spec.tolerations) for t in machine.all_taints):
+        elif machine.all_taints and any(
+            t.effect is Effect.EVICT and not t.tolerated_by(job.spec.tolerations) for t in machine.all_taints
+        ):
             found.append((each, StopCause.TAINTED))
     return found
 
@@ -78,6 +82,15 @@ class _Review:
 
     def examine(self, task: int) -> None:
         job = self._job
+        if len(ids := job.by_task.get(task, [])) == 1 and (only := job.assignments[ids[0]]).progress.healthy:
+            # Nearly every task of a large job is like this, so it gets a short cut.
+            fault = only.stop or self._fault(only)
+            if not fault and not self._is_lost(only):
+                return
+            if fault is StopCause.UPDATED and not only.stop and job.spec.kind is not Kind.BATCH and self._serves(only):
+                self._outdated.append((only, fault))
+                self.steps.in_transition = True
+                return
         live = [each for each in job.of_task(task) if each.live]
         active = [(each, self._fault(each)) for each in reversed(live) if each.active]
         fresh = next((each for each, fault in active if not fault), None)
@@ -113,10 +126,13 @@ class _Review:
             self.steps.stop += self._outdated[len(surge) :][:spare] if allowed is not None or not surge else []
         else:
             self.steps.stop += islice((each for each in self._outdated if self._makes_room(each[0])), spare)
+            self.steps.stuck = True
 
     def _makes_room(self, old: Assignment) -> bool:
         cell, row = self._cell, self._cell.row(old)
         with cell.columns.without(row, old, self._job.needs[old.version]):
+            if self._job.spec.together.mode is Mode.REQUIRE:  # its whole domain must do, not just this machine
+                return bool(filter_rows(cell, self._job).room[row])
             return bool(filter_rows(cell, self._job, np.array([row])).room[0])
 
     def _fault(self, assignment: Assignment) -> StopCause | None:

@@ -157,6 +157,8 @@ def fill_placement(values: dict[str, Any], resources: Resources) -> None:
 
 def review_placement(values: dict[str, Any], kind: Kind | None) -> Findings:
     spread, together = values.get("spread", {}), values.get("together", Together())
+    if any(rule.selects(values.get("labels", {})) for rule in values.get("affinity", ())):
+        yield "affinity", "this selects the job itself; to keep its own tasks close, use `together`"
     if kind is Kind.SYSTEM:
         spreads = any(value and value != "off" for value in spread.values())
         for name, used in (("spread", spreads), ("together", together.mode is not Mode.OFF)):

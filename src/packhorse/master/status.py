@@ -85,7 +85,7 @@ class JobView:
         elif shown and shown.stop:
             notes.append(STOP_TEXT[shown.stop])
         elif task in self.job.causes:
-            notes.append(f"its new version is pending: {self._waiting_text(task)}")
+            notes.append(f"its replacement is pending: {self._waiting_text(task)}")
         elif shown and (last := shown.progress.last_exit) and state != "succeeded":
             notes.append(f"attempt {last.attempt} {exit_text(last)}" + ("; restarting" if state == "starting" else ""))
         return "; ".join(notes)
@@ -130,11 +130,18 @@ class JobView:
             counts={str(state): number for state, number in counts.items()},
             healthy=len(healthy),
             failing=len(failing),
-            note=next((f"task {task}: {self.task(task).reason}" for task in failing + held_up), self._empty_note()),
+            note=next((f"task {task}: {self.task(task).reason}" for task in failing + held_up), self._job_note()),
             submitted_at=datetime.fromtimestamp(job.job.submitted_at, UTC),
         )
 
-    def _empty_note(self) -> str:
+    def _job_note(self) -> str:
+        spec = self.job.spec
+        named = [step.spread for step in spec.policy or () if not isinstance(step, str) and step.spread]
+        named += [spec.together.within] if spec.together.within != "rack" else []
+        if self.cell.machines and (
+            absent := [key for key in named if len(self.cell.columns.attribute(key).values) < 2]
+        ):
+            return f"no machine has the attribute {absent[0]}, so it has no effect"
         homeless = self.job.spec.kind is Kind.SYSTEM and not self.states and not self.job.job.stopped
         return f"no machine is eligible: {funnel_text(explain(self.cell, self.job, None))}" if homeless else ""
 

@@ -20,7 +20,9 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
     last = set(untroubled) - view.job.causes.keys()
     tasks = sorted(view.states, key=last.__contains__) if task is None else [task]
     summary = view.summary()
-    tally = ", ".join(f"{number:,} {state}" for state, number in summary.counts.items()) or summary.note or "no tasks"
+    tally = ", ".join(f"{number:,} {state}" for state, number in summary.counts.items()) or "no tasks"
+    if summary.note and not summary.note.startswith("task "):
+        tally += f"; {summary.note}"
     return api.Explanation(
         name=summary.name,
         namespace=summary.namespace,
@@ -41,7 +43,7 @@ def _story(view: JobView, task: int) -> api.TaskStory:
         subject += f" on {status.machine}"
     reason = status.reason
     if funnel:
-        reason = headline(funnel) if status.state == "pending" else f"its new version is pending, as {headline(funnel)}"
+        reason = headline(funnel) if status.state == "pending" else f"its replacement is pending, as {headline(funnel)}"
     return api.TaskStory(
         index=task,
         state=status.state,

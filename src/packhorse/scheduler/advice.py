@@ -23,7 +23,9 @@ _RULE_CHANGES = {
     "max_per_machine": "with a higher max_per_machine",
     "spread": "with spread: {{{detail}: prefer}}",
     "max_skew": "with a higher max_skew for {detail}",
-    "together": "with together: {detail}",
+    "together": "with together: {{within: {detail}, mode: prefer}}",
+    "no_domain": "if {machine} had a {detail} attribute",
+    "own_anti_affinity": "with a weight on its anti-affinity to itself",
     "ready": "once {machine} is ready again",
     "draining": "if {machine} were not draining",
 }
@@ -41,7 +43,9 @@ def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
     changes = np.where(beyond_help, len(bounds) + 1, failing.sum(axis=0))
     if not changes.min():
         return (
-            [[f"with together: {job.spec.together.within}"]] if job.causes.get(task, "").startswith("together") else []
+            [[_RULE_CHANGES["together"].format(detail=job.spec.together.within)]]
+            if job.causes.get(task, "").startswith("together")
+            else []
         )
     nearest = np.flatnonzero((changes == changes.min()) & ~beyond_help)
     # Among the machines that need the same changes, the one that is short of least.
@@ -60,7 +64,9 @@ def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
 def _beyond_help(bound: Bound) -> np.typing.NDArray[np.bool_]:
     """Where no change to the job is worth suggesting: asking for none of something is not a smaller task."""
     if bound.offered is not None:
-        return bound.offered < {"memory": MIB, "disk": MIB, "gpu": WHOLE_DEVICE // 1000}.get(bound.name, 1)
+        return bound.offered < {"memory": MIB, "disk": MIB, "gpu_memory": MIB, "gpu": WHOLE_DEVICE // 1000}.get(
+            bound.name, 1
+        )
     return np.full(len(bound.room), bound.name not in _RULE_CHANGES)
 
 

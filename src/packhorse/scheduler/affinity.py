@@ -15,9 +15,9 @@ from packhorse.scheduler.domains import DomainRule, count_by, counted_rows
 FILTER_NAMES = ("affinity", "anti_affinity", "repelled")
 
 
-def _neighbours(cell: Cell, job: JobState) -> Iterator[tuple[JobState, int, JobSpec]]:
-    for other in cell.labelled.values():
-        if other is not job and other.key.namespace == job.key.namespace:
+def _versions(others: Iterator[JobState], job: JobState) -> Iterator[tuple[JobState, int, JobSpec]]:
+    for other in others:
+        if other is not job:
             yield from ((other, version, spec) for version, spec in other.specs.items())
 
 
@@ -28,7 +28,7 @@ def _rows(cell: Cell, other: JobState, version: int) -> list[int]:
 
 def _sharing(cell: Cell, within: str, rows: list[int]) -> Mask:
     """The machines in the same domain as one of these. Lacking the attribute is no domain."""
-    attribute = cell.columns.attribute(within)
+    attribute = cell.columns.domains(within)
     occupied = np.zeros(len(attribute.values), np.bool_)
     occupied[attribute.codes[rows]] = True
     occupied[0] = False
@@ -36,7 +36,8 @@ def _sharing(cell: Cell, within: str, rows: list[int]) -> Mask:
 
 
 def near(cell: Cell, job: JobState, rule: Affinity) -> Mask:
-    selected = ((other, version) for other, version, spec in _neighbours(cell, job) if rule.selects(spec.labels))
+    others = _versions(cell.labelled.may_bear(job.key.namespace, rule.labels), job)
+    selected = ((other, version) for other, version, spec in others if rule.selects(spec.labels))
     return _sharing(cell, rule.within, [row for other, version in selected for row in _rows(cell, other, version)])
 
 
@@ -49,7 +50,9 @@ def affinity_bounds(cell: Cell, job: JobState, machines: Machines) -> Iterator[B
         if rule.weight is None:
             yield Bound("anti_affinity", ~near(cell, job, rule).take(machines.rows), str(rule))
     # Another job's hard rule would be broken just as well by placing this one second.
-    for other, version, theirs in _neighbours(cell, job) if spec.labels else ():
+    for other, version, theirs in (
+        _versions(cell.labelled.may_repel(spec.namespace, spec.labels), job) if spec.labels else ()
+    ):
         for rule in theirs.anti_affinity:
             if rule.weight is None and rule.selects(spec.labels):
                 beside = _sharing(cell, rule.within, _rows(cell, other, version))
@@ -60,7 +63,7 @@ def own_anti_affinity(cell: Cell, job: JobState) -> Iterator[DomainRule]:
     """A hard rule that selects the job's own labels keeps its tasks apart too."""
     for rule in job.spec.anti_affinity:
         if rule.weight is None and rule.selects(job.spec.labels):
-            attribute = cell.columns.attribute(rule.within)
+            attribute = cell.columns.domains(rule.within)
             counts = count_by(attribute.codes, len(attribute.values), counted_rows(cell, job))
             yield DomainRule(
                 "anti_affinity",

@@ -47,6 +47,9 @@ class DomainRule:
         allowed = self._allows(self._counts)
         return np.ones(len(rows), np.bool_) if allowed is None else allowed.take(self._codes.take(rows))
 
+    def has_domain(self, rows: Rows) -> Mask:
+        return self._codes.take(rows) > 0
+
     def among(self, contenders: Rows, rows: Rows) -> Rows:
         """Those that it allows, where a contender is an index into `rows`."""
         allowed = self._allows(self._counts)

@@ -5,19 +5,20 @@ from collections.abc import Mapping
 import numpy as np
 
 from packhorse.cell.cell import Cell
+from packhorse.cell.fit import Machines, bounds
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Funnel
 from packhorse.model.job import Kind
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.rules import Strategy
 from packhorse.model.settings import Settings
-from packhorse.scheduler.filters import domain_rules
+from packhorse.scheduler.filters import domain_rules, narrow
 from packhorse.scheduler.pick import Picker
 from packhorse.scheduler.policy import Policy, Task
 from packhorse.scheduler.ranking import rankers
 from packhorse.scheduler.sampling import Filtered, filter_rows, filter_sample
 from packhorse.scheduler.score_cache import ScoreCache
-from packhorse.scheduler.standing import eligible
+from packhorse.scheduler.standing import admitted, eligible, standing_bounds
 
 NAME = "default"
 
@@ -81,6 +82,13 @@ class Engine:
 
 def explain(cell: Cell, job: JobState, task: int | None) -> Funnel:
     """What stands between a waiting task, or the job as a whole, and each machine that it might use."""
-    pinned = job.spec.kind is Kind.SYSTEM and task is not None
-    funnel = filter_rows(cell, job, np.array([task], np.intp) if pinned else None).funnel
-    return Funnel(funnel.machines, funnel.examined, funnel.refusals, hopeless=not (pinned or eligible(cell, job).any()))
+    machines = Machines.all(cell.columns, job.need)
+    if job.spec.kind is Kind.SYSTEM and task is not None:
+        machines = machines[task : task + 1]
+    hopeless, lasting = not eligible(cell, job).any(), []
+    if hopeless:  # what no machine could ever offer is the reason, whatever else happens to be short just now
+        allowed = admitted(cell, job.spec).take(machines.rows)
+        when_empty = bounds(cell.columns, machines, job.need, empty=True)
+        lasting = [each.name for each in standing_bounds(cell, job.spec)]
+        lasting += [each.name for each in when_empty if not (each.room[allowed] > 0).any()]
+    return Funnel(len(cell.columns), len(machines), narrow(cell, job, machines, whole=True, first=lasting)[1], hopeless)

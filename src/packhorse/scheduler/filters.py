@@ -3,7 +3,8 @@
 A filter yields bounds. To add one, write the function, list it below, and word its refusal in `reasons`.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from packhorse.model.decision import Refusal
 from packhorse.model.job import JobSpec, Kind
 from packhorse.model.rules import Mode
 from packhorse.scheduler.affinity import affinity_bounds, own_anti_affinity
-from packhorse.scheduler.domains import DomainRule
+from packhorse.scheduler.domains import DomainRule, counted_rows
 from packhorse.scheduler.spread import has_hard_spread, per_machine, spread_rules
 from packhorse.scheduler.standing import rules_key, standing_bounds
 from packhorse.scheduler.together import could_hold_all, one_domain
@@ -33,8 +34,13 @@ def _resources(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]
     return bounds(cell.columns, machines, job.need)
 
 
-def _domains(cell: Cell, job: JobState, machines: Machines) -> list[Bound]:
-    return [Bound(rule.name, rule.allows(machines.rows), rule.detail) for rule in domain_rules(cell, job)]
+def _domains(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
+    for rule in domain_rules(cell, job):
+        has_domain = rule.has_domain(machines.rows)
+        if needs_one := rule.name in ("max_skew", "together"):
+            yield Bound("no_domain", has_domain, rule.detail)
+        allowed = rule.allows(machines.rows)
+        yield Bound(rule.name, allowed | ~has_domain if needs_one else allowed, rule.detail)
 
 
 FILTERS: tuple[Filter, ...] = (_standing, affinity_bounds, _resources, per_machine, _domains)
@@ -63,28 +69,32 @@ def all_bounds(cell: Cell, job: JobState, machines: Machines) -> list[Bound]:
     return [bound for each in FILTERS for bound in each(cell, job, machines)]
 
 
-def narrow(cell: Cell, job: JobState, machines: Machines, *, whole: bool = False) -> tuple[Ints, tuple[Refusal, ...]]:
+def narrow(
+    cell: Cell, job: JobState, machines: Machines, *, whole: bool = False, first: Collection[str] = ()
+) -> tuple[Ints, tuple[Refusal, ...]]:
     """How many of the job's tasks each machine has room for, and what refused those with none.
 
     `whole` says that the machines come in whole domains, so it can be seen which could hold all the tasks.
+    The bounds named in `first` are applied before the others.
     """
     room, left = filled(len(machines), _UNBOUNDED), len(machines)
     steps: list[tuple[Bound, int, Ints, Ints]] = []
-    remaining = all_bounds(cell, job, machines)
-    gathering = whole and job.spec.together.mode is Mode.REQUIRE and not len(job.current_rows())
-    for bound in [*remaining, None] if gathering else remaining:
-        # The last, if it applies, depends on the room that all the others have left.
-        bound = bound or Bound(
-            "together_room", could_hold_all(cell, job, machines.rows, room), job.spec.together.within
-        )
-        before = room
-        room = room * bound.room if bound.room.dtype.kind == "b" else np.minimum(room, np.maximum(bound.room, 0))
+    found, together = all_bounds(cell, job, machines), job.spec.together
+    if whole and together.mode is Mode.REQUIRE and not len(counted_rows(cell, job)):
+        roomy = could_hold_all(cell, job, machines.rows, reduce(_limited, found, room))
+        found.append(Bound("together_room", roomy, together.within))
+    for bound in sorted(found, key=lambda bound: bound.name not in first) if first else found:
+        before, room = room, _limited(room, bound)
         if removed := left - int(np.count_nonzero(room)):
             left -= removed
             steps.append((bound, removed, before, room))
     if left:  # what the others came closest to offering matters only when there is no room at all
         return room, tuple([Refusal(bound.name, removed, bound.detail, bound.needs) for bound, removed, _, _ in steps])
     return room, tuple([_refusal(cell, machines, *step) for step in steps])
+
+
+def _limited(room: Ints, bound: Bound) -> Ints:
+    return room * bound.room if bound.room.dtype.kind == "b" else np.minimum(room, np.maximum(bound.room, 0))
 
 
 def _refusal(cell: Cell, machines: Machines, bound: Bound, removed: int, before: Ints, after: Ints) -> Refusal:

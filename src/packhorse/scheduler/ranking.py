@@ -43,7 +43,7 @@ class _Even:
     """The domain that has the fewest of the job's tasks."""
 
     def __init__(self, cell: Cell, job: JobState, key: str, rows: Rows) -> None:
-        attribute = cell.columns.attribute(key)
+        attribute = cell.columns.domains(key)
         self._codes = attribute.codes.take(rows)
         self._counts = count_by(attribute.codes, len(attribute.values), counted_rows(cell, job))
 
@@ -97,6 +97,9 @@ def rankers(
         yield "host spread", _Even(cell, job, HOST, rows)
     if (weights := preferred(cell, job)) is not None:
         yield "preferences", _Fixed(-weights, rows)
+    for rule in spec.anti_affinity if several else ():
+        if rule.weight and rule.selects(spec.labels):
+            yield f"{rule.within} anti-affinity", _Even(cell, job, rule.within, rows)
     if wants_together(cell, job):
         yield f"one {spec.together.within}", Gathering(cell, job, rows, room)
     for step in strategies:
@@ -105,5 +108,5 @@ def rankers(
         elif step.binpack:
             yield str(step), _Binpack(machines, step.binpack)
     for key in spec.spread.domains() if several else ():
-        if len(cell.columns.attribute(key).values) > 1:
+        if len(cell.columns.domains(key).values) > 1:
             yield f"{key} spread", _Even(cell, job, key, rows)

@@ -43,7 +43,9 @@ _RULES = {
     "host_spread": "already at their share of its replicas, {} each (spread: {{host: prefer}} would allow more)",
     "max_per_machine": "already at its max_per_machine of {}",
     "spread": "would leave it in a single {0} (spread: {{{0}: prefer}} would allow that)",
-    "max_skew": "would exceed its max_skew for {0}, or have no {0}",
+    "max_skew": "would exceed its max_skew for {}",
+    "no_domain": "without a {} attribute, which its max_skew or together needs",
+    "own_anti_affinity": "already run a replica, and it has an anti-affinity to itself",
     "together": "not in the one {} that must hold all its tasks",
     "together_room": "in no {} with room for all its tasks together",
 }

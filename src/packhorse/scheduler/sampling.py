@@ -1,8 +1,8 @@
 """Relaxed randomisation: in a very large cell, filter only as many machines as a good choice needs.
 
 Machines are looked at in a seeded random order, and separately within each group that the job tells apart:
-each zone it spreads over, each level of preference, those that hold its image. So a small zone, or the one
-preferred machine, is never missed. A sample that is short of room is widened, up to the whole cell.
+each domain it spreads over, each level of preference, those that hold its image. So a small zone, or the one
+preferred machine, is not missed. A group's sample that is short of room is widened, up to the whole group.
 """
 
 from typing import Any, NamedTuple
@@ -20,17 +20,24 @@ from packhorse.scheduler.filters import narrow
 from packhorse.scheduler.ranking import preferred, shunned
 from packhorse.scheduler.seeding import scramble
 from packhorse.scheduler.standing import admitted, holding_image, rules_key
-from packhorse.scheduler.together import could_hold_all, domains_of, wants_together
+from packhorse.scheduler.together import could_hold_all, wants_together
 
 SAMPLED_ABOVE_MACHINES = 2048
 _FEASIBLE_WANTED = 160  # and two more for each task
-_MOST_GROUPS = 32
+_DOMAINS_PER_REPLICA = 4  # with more domains than this, any sample has enough different ones
 
 
 class Filtered(NamedTuple):
     machines: Machines
     room: Ints
     funnel: Funnel
+
+
+class _Groups(NamedTuple):
+    rows: Rows  # the admitted machines, group after group, each in random order
+    starts: Rows
+    lengths: Rows
+    rivals: Rows  # for each group, how many are liked as well as it is, and so share the tasks with it
 
 
 def filter_rows(cell: Cell, job: JobState, rows: Rows | None = None) -> Filtered:
@@ -42,59 +49,70 @@ def filter_rows(cell: Cell, job: JobState, rows: Rows | None = None) -> Filtered
 
 def filter_sample(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], tasks: int) -> Filtered:
     together = wants_together(cell, job)
-    groups = _groups(cell, job, strategies, together) if len(cell.columns) > SAMPLED_ABOVE_MACHINES else []
-    if not groups:
+    if len(cell.columns) <= SAMPLED_ABOVE_MACHINES or _needs_whole_cell(job, strategies, together):
         return filter_rows(cell, job)
-    wanted = -(-(_FEASIBLE_WANTED + 2 * tasks) // len(groups))
-    sizes = [min(wanted + wanted // 4, len(group)) for group in groups]
-    turn = (cell.counters.salt + cell.counters.assignment) * 2_654_435_761
-    while sum(sizes) < sum(map(len, groups)):
-        windows = [_window(group, turn % len(group), size) for group, size in zip(groups, sizes, strict=True)]
-        found = filter_rows(cell, job, np.concatenate(windows) if len(windows) > 1 else windows[0])
-        scattered = together and not could_hold_all(cell, job, found.machines.rows, found.room).any()
-        wider, start = [], 0
-        for group, size in zip(groups, sizes, strict=True):
-            short = scattered or np.count_nonzero(found.room[start : start + size]) < wanted
-            wider.append(min(4 * size, len(group)) if short else size)
-            start += size
-        if wider == sizes:
+    groups, enough = _groups(cell, job, strategies, together), _FEASIBLE_WANTED + 2 * tasks
+    turn = (cell.counters.salt + cell.counters.assignment) * 2_654_435_761 % 2**32
+    wanted = (enough - 1) // groups.rivals + 1
+    sizes = np.minimum(wanted * 5 // 4, groups.lengths)
+    while len(sizes):
+        rows, firsts = _windows(groups, sizes, turn)
+        if len(rows) == len(groups.rows):
+            break
+        found = filter_rows(cell, job, rows)
+        scattered = together and not could_hold_all(cell, job, rows, found.room).any()
+        if not (found.funnel.refusals or scattered):
             return found
-        sizes = wider
+        short = (np.add.reduceat(np.minimum(found.room, 1), firsts) < wanted) | scattered
+        if not (short := short & (sizes < groups.lengths)).any():
+            return found
+        sizes = np.where(short, np.minimum(4 * sizes + 4, groups.lengths), sizes)
     return filter_rows(cell, job)
 
 
-def _window(group: Rows, start: int, size: int) -> Rows:
-    end = start + size
-    return group[start:end] if end <= len(group) else np.concatenate((group[start:], group[: end - len(group)]))
+def _needs_whole_cell(job: JobState, strategies: tuple[Strategy, ...], together: bool) -> bool:
+    """Where other tasks are matters to it, or it is promised the very fullest machine."""
+    by_neighbours = any(each.weight for each in job.spec.affinity + job.spec.anti_affinity)
+    return by_neighbours or (together and bool(job.assignments)) or any(step.binpack for step in strategies)
 
 
-def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], together: bool) -> list[Rows]:
-    """The admitted machines in random order, by group. Empty if this job's choice needs the whole cell."""
+def _windows(groups: _Groups, sizes: Rows, turn: int) -> tuple[Rows, Rows]:
+    """`sizes[g]` machines of each group g, from a point that `turn` chooses, and where each group's begin."""
+    if len(sizes) == 1:
+        start = turn % len(groups.rows)
+        return groups.rows.take(np.arange(start, start + sizes.item()), mode="wrap"), groups.starts
+    firsts = sizes.cumsum() - sizes
+    within = (np.arange(sizes.sum()) + (turn - firsts).repeat(sizes)) % groups.lengths.repeat(sizes)
+    return groups.rows.take(groups.starts.repeat(sizes) + within), firsts
+
+
+def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], together: bool) -> _Groups:
     spec, columns = job.spec, cell.columns
-    if any(each.weight for each in spec.affinity + spec.anti_affinity) or (together and len(job.current_rows())):
-        return []
-    if any(step.binpack for step in strategies):  # "the fullest machine" is a promise about all of them
-        return []
     keys = [step.spread for step in strategies if step.spread] + list(spec.spread.max_skew)
     keys += spec.spread.domains() if spec.replicas > 1 else ()
+    most = max(_DOMAINS_PER_REPLICA * spec.replicas, 16)
+    keys = [key for key in keys if key != HOST and len(columns.domains(key).values) <= most]
     within, image = spec.together.within if together else HOST, spec.image
 
-    def compute() -> list[Rows]:
-        # Of an attribute with very many values, such as racks, any sample has enough.
-        told_apart: list[NDArray[Any] | None] = [shunned(cell, job), preferred(cell, job)]
-        told_apart += [each.codes for each in map(columns.attribute, keys) if len(each.values) <= _MOST_GROUPS // 2]
-        if image:
-            told_apart.append(holding_image(columns, image))
+    def compute() -> _Groups:
         rows = np.flatnonzero(admitted(cell, spec))
         # Tasks that stay together need whole domains, so those are shuffled as one.
-        rows = rows[scramble(domains_of(columns, within).codes.take(rows), cell.counters.salt).argsort(kind="stable")]
-        group_of = np.zeros(len(rows), np.intp)
-        for each in told_apart:
-            if each is not None:
-                values, codes = np.unique(each.take(rows), return_inverse=True)
-                group_of = np.unique(group_of * len(values) + codes, return_inverse=True)[1]
-        count = group_of.max(initial=-1) + 1
-        return [rows[group_of == each] for each in range(count)] if count <= _MOST_GROUPS else []
+        rows = rows[scramble(columns.domains(within).codes.take(rows), cell.counters.salt).argsort(kind="stable")]
+        likings = [shunned(cell, job), preferred(cell, job), holding_image(columns, image) if image else None]
+        level = _combined(rows, [each for each in likings if each is not None], np.zeros(len(rows), np.intp))
+        group = _combined(rows, [columns.domains(key).codes for key in keys], level)
+        order = group.argsort(kind="stable")
+        _, starts, lengths = np.unique(group.take(order), return_index=True, return_counts=True)
+        levels = level.take(order.take(starts))
+        return _Groups(rows.take(order), starts, lengths, np.bincount(levels).take(levels))
 
     key = "groups", rules_key(spec), spec.preferences, job.job.troubled, image, within, *keys
     return columns.derived_from_state(key, compute)
+
+
+def _combined(rows: Rows, columns: list[NDArray[Any]], codes: Rows) -> Rows:
+    """Split the groups that `codes` number further, by each column's values."""
+    for column in columns:
+        values, inner = np.unique(column.take(rows), return_inverse=True)
+        codes = np.unique(codes * len(values) + inner, return_inverse=True)[1]
+    return codes

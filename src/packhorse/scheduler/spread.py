@@ -1,6 +1,5 @@
-"""Spread: the hard rules that keep a job's tasks apart, and which tasks to keep when it shrinks."""
+"""Spread: the hard rules that keep a job's tasks apart."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -36,6 +35,8 @@ def per_machine(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound
         return
     if spec.max_per_machine is not None:
         caps.append(("max_per_machine", spec.max_per_machine))
+    if any(rule.weight is None and rule.within == HOST and rule.selects(spec.labels) for rule in spec.anti_affinity):
+        caps.append(("own_anti_affinity", 1))
     if spec.spread.host is Mode.REQUIRE and (hosts := _hosts(cell, job)):
         caps.append(("host_spread", -(-spec.replicas // hosts)))
     if caps:
@@ -47,7 +48,7 @@ def eligible_domains(cell: Cell, job: JobState, key: str) -> Mask:
     """By code. Lacking the attribute is no domain."""
 
     def compute() -> Mask:
-        attribute = cell.columns.attribute(key)
+        attribute = cell.columns.domains(key)
         present = np.zeros(len(attribute.values), np.bool_)
         present[attribute.codes[eligible(cell, job)]] = True
         present[0] = False
@@ -66,7 +67,7 @@ def spread_rules(cell: Cell, job: JobState) -> Iterator[DomainRule]:
 
 
 def _counts(cell: Cell, job: JobState, key: str) -> Ints:
-    attribute = cell.columns.attribute(key)
+    attribute = cell.columns.domains(key)
     return count_by(attribute.codes, len(attribute.values), counted_rows(cell, job))
 
 
@@ -80,7 +81,7 @@ def _at_least_two(cell: Cell, job: JobState, key: str) -> DomainRule:
         allowed[0] = False
         return allowed
 
-    return DomainRule("spread", key, cell.columns.attribute(key).codes, _counts(cell, job, key), allows)
+    return DomainRule("spread", key, cell.columns.domains(key).codes, _counts(cell, job, key), allows)
 
 
 def _max_skew(cell: Cell, job: JobState, key: str, skew: int) -> DomainRule:
@@ -91,30 +92,4 @@ def _max_skew(cell: Cell, job: JobState, key: str, skew: int) -> DomainRule:
         allowed[0] = False
         return allowed
 
-    return DomainRule("max_skew", key, cell.columns.attribute(key).codes, _counts(cell, job, key), allows)
-
-
-def best_to_keep(cell: Cell, job: JobState, how_many: int) -> list[int]:
-    """The tasks that leave the best spread. Those without a machine go first, and among equals the highest."""
-    rows = {each.task: cell.row(each) for each in job.live() if each.active}
-    rows = {task: row for task, row in rows.items() if not (cell.columns.lost[row] or cell.columns.draining[row])}
-    placed = [task for task in job.indexes() if task in rows]
-    spread = job.spec.spread
-
-    def turns(tasks: list[int], key: str) -> dict[int, int]:
-        """For each task, how many before it are in its domain."""
-        codes, seen = cell.columns.attribute(key).codes, Counter[int]()
-        found = {}
-        for task in tasks:
-            found[task] = seen[code := int(codes[rows[task]])]
-            seen[code] += 1
-        return found
-
-    # Deal them out in rounds over each kind of domain, the least important first, so that it breaks the ties
-    # of the next. A second task on a machine comes after all the first ones.
-    on_host = turns(placed, HOST) if spread.host is not Mode.OFF else dict.fromkeys(placed, 0)
-    placed.sort(key=on_host.__getitem__)
-    for key in reversed(dict.fromkeys([*spread.max_skew, *spread.domains()])):
-        if len(cell.columns.attribute(key).values) > 1:
-            placed.sort(key={task: (on_host[task], turn) for task, turn in turns(placed, key).items()}.__getitem__)
-    return sorted([*placed, *(task for task in job.indexes() if task not in rows)][:how_many])
+    return DomainRule("max_skew", key, cell.columns.domains(key).codes, _counts(cell, job, key), allows)

@@ -4,33 +4,44 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from packhorse.cell.attributes import Attribute
 from packhorse.cell.cell import Cell
-from packhorse.cell.columns import Columns, Ints, Mask, Rows
+from packhorse.cell.columns import Ints, Mask, Rows
 from packhorse.cell.job_state import JobState
+from packhorse.cell.need import Need
+from packhorse.model.job import Kind
 from packhorse.model.rules import Mode
 from packhorse.scheduler.domains import DomainRule, cheapest, count_by, counted_rows
-
-
-def domains_of(columns: Columns, within: str) -> Attribute:
-    """Racks in different zones are different racks, even if they share a name."""
-    if within != "rack":
-        return columns.attribute(within)
-    specs = (machine.spec for machine in columns.machines)
-    return columns.derived(
-        "racks", lambda: Attribute.of(f"{each.zone}\n{each.rack}" if each.rack else None for each in specs)
-    )
+from packhorse.scheduler.standing import admitted
 
 
 def wants_together(cell: Cell, job: JobState) -> bool:
     together = job.spec.together
     if together.mode is Mode.OFF or job.spec.replicas < 2:
         return False
-    return together.mode is Mode.REQUIRE or len(domains_of(cell.columns, together.within).values) > 1
+    return together.mode is Mode.REQUIRE or len(cell.columns.domains(together.within).values) > 1
 
 
-def room_by_domain(attribute: Attribute, rows: Rows, room: Ints) -> Ints:
-    """Machines that lack the attribute offer nothing, since nothing says that they are close."""
+def _still_to_come(cell: Cell, job: JobState) -> int:
+    """In an update a service's tasks wait a few at a time, but the rest will follow them."""
+    return job.spec.replicas - len(counted_rows(cell, job)) if job.spec.kind is Kind.SERVICE else len(job.waiting)
+
+
+def _covers(old: Need, new: Need) -> bool:
+    gpus = (
+        (old.devices, old.device_share, old.device_memory_bytes),
+        (new.devices, new.device_share, new.device_memory_bytes),
+    )
+    return all(map(int.__ge__, (*old.amounts, *gpus[0]), (*new.amounts, *gpus[1])))
+
+
+def _room_by_domain(cell: Cell, job: JobState, rows: Rows, room: Ints) -> Ints:
+    """It counts the room that outdated tasks will leave. Machines that lack the attribute offer nothing."""
+    attribute = cell.columns.domains(job.spec.together.within)
+    outdated = (each for each in job.live() if each.version not in job.current)
+    if leaving := [cell.row(each) for each in outdated if _covers(job.needs[each.version], job.need)]:
+        whole_cell = np.bincount(leaving, minlength=len(cell.columns)) * admitted(cell, job.spec)
+        whole_cell[rows] = np.maximum(whole_cell.take(rows), room)  # not the sum: host spread may allow only one
+        rows, room = np.arange(len(whole_cell)), whole_cell
     totals = np.bincount(attribute.codes.take(rows), room, len(attribute.values)).astype(np.int64)
     totals[0] = 0
     return totals
@@ -39,7 +50,7 @@ def room_by_domain(attribute: Attribute, rows: Rows, room: Ints) -> Ints:
 def one_domain(cell: Cell, job: JobState) -> Iterator[DomainRule]:
     """The hard rule: wherever the first task is, the rest go."""
     if job.spec.together.mode is Mode.REQUIRE and job.spec.replicas > 1:
-        attribute = domains_of(cell.columns, job.spec.together.within)
+        attribute = cell.columns.domains(job.spec.together.within)
 
         def allows(counts: Ints) -> Mask:
             allowed: Mask = counts > 0 if counts.any() else np.ones(len(counts), np.bool_)
@@ -51,18 +62,18 @@ def one_domain(cell: Cell, job: JobState) -> Iterator[DomainRule]:
 
 
 def could_hold_all(cell: Cell, job: JobState, rows: Rows, room: Ints) -> Mask:
-    """Of these machines, those in a domain where they have room for all the waiting tasks."""
-    attribute = domains_of(cell.columns, job.spec.together.within)
-    return (room_by_domain(attribute, rows, room) >= len(job.waiting)).take(attribute.codes.take(rows))
+    """Of these machines, those in a domain where there is room for all the tasks still to come."""
+    roomy = _room_by_domain(cell, job, rows, room) >= _still_to_come(cell, job)
+    return roomy.take(cell.columns.domains(job.spec.together.within).codes.take(rows))
 
 
 class Gathering:
     """Stays in a domain while it has room. The next is one that holds all the rest, or else the roomiest."""
 
     def __init__(self, cell: Cell, job: JobState, rows: Rows, room: Ints) -> None:
-        attribute = domains_of(cell.columns, job.spec.together.within)
-        self._codes, self._left = attribute.codes.take(rows), len(job.waiting)
-        self._room = room_by_domain(attribute, rows, room)
+        attribute = cell.columns.domains(job.spec.together.within)
+        self._codes, self._left = attribute.codes.take(rows), _still_to_come(cell, job)
+        self._room = _room_by_domain(cell, job, rows, room)
         self._used = count_by(attribute.codes, len(attribute.values), counted_rows(cell, job)) > 0
 
     def best(self, contenders: Rows) -> Rows:

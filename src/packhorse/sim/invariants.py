@@ -8,9 +8,11 @@ from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.model.attempt import Assignment
 from packhorse.model.job import Kind, Resources
 from packhorse.model.machine import MachineSpec, MachineState
+from packhorse.model.rules import Mode
 from packhorse.model.taint import Effect
 from packhorse.scheduler.engine import explain
 from packhorse.scheduler.filters import equivalence_class
+from packhorse.scheduler.standing import eligible
 
 _AMOUNTS = ("cpu_milli", "memory_bytes", "disk_bytes", "network_bps")
 
@@ -69,6 +71,44 @@ def check_placement(cell: Cell, assignment: Assignment) -> None:
     serving = [each for each in job.of_task(assignment.task) if each.active and each.version in job.current]
     movable = [each for each in serving if not cell.machines[each.machine].draining]
     _require(len(movable) <= 1, f"{where} is placed twice")
+
+
+def check_company(cell: Cell, assignment: Assignment) -> None:
+    """The hard rules about other tasks, for an assignment that has just been made."""
+    job, where = cell.jobs[assignment.job], f"{assignment.job}/{assignment.task} on {assignment.machine}"
+    spec = job.specs[assignment.version]
+
+    def domain(each: Assignment, key: str) -> object:
+        facts = cell.machines[each.machine].spec.attributes()
+        return facts.get(key) and (facts[key], facts.get("zone") if key == "rack" else None)
+
+    def counts(each: Assignment) -> bool:
+        machine = cell.machines[each.machine]
+        return (
+            each.active
+            and each.version in job.current
+            and machine.state is not MachineState.LOST
+            and not machine.draining
+        )
+
+    if spec.spread.host is Mode.REQUIRE and spec.replicas > 1:
+        there = sum(each.job == job.key and counts(each) for each in cell.residents[assignment.machine].values())
+        _require((there - 1) * eligible(cell, job).sum() < spec.replicas, f"{where} breaks host spread")
+    if spec.together.mode is Mode.REQUIRE:
+        earlier = {
+            domain(each, spec.together.within) for each in job.live() if counts(each) and each.id < assignment.id
+        }
+        _require(not earlier or domain(assignment, spec.together.within) in earlier, f"{where} is apart from the rest")
+    for rule in (rule for rule in spec.anti_affinity if rule.weight is None and domain(assignment, rule.within)):
+        for other in (
+            other for other in cell.jobs.values() if other is not job and other.key.namespace == spec.namespace
+        ):
+            for each in other.live():
+                present = cell.machines[each.machine].state is not MachineState.LOST
+                near = present and domain(each, rule.within) == domain(assignment, rule.within)
+                _require(
+                    not (near and rule.selects(other.specs[each.version].labels)), f"{where} is beside {other.key}"
+                )
 
 
 def check_nothing_waits_in_vain(cell: Cell) -> None:

@@ -94,7 +94,9 @@ class World:
             elif isinstance(change, Decision):
                 self.decisions.append(change)
                 if change.outcome is Outcome.PLACED and change.assignment:
-                    invariants.check_placement(cell, cell.jobs[change.job].assignments[change.assignment])
+                    made = cell.jobs[change.job].assignments[change.assignment]
+                    invariants.check_placement(cell, made)
+                    invariants.check_company(cell, made)
         for name in touched:
             invariants.check_machine(cell, name)
 
