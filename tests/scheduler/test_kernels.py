@@ -11,7 +11,7 @@ from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.scheduler import kernels
 from packhorse.scheduler.domains import cheapest
 from packhorse.scheduler.pick import _lowest_three
-from packhorse.scheduler.policies.hybrid import Hybrid
+from packhorse.scheduler.policies.hybrid import Hybrid, _gpus_are_cheap
 from packhorse.scheduler.policy import Task
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.stranding import gpu_cost, stranded
@@ -67,6 +67,7 @@ def test_stranding_costs(seed):
             for _ in range(asked.gpu_devices):
                 after[device if asked.gpu_devices == 1 else after.index(1000)] -= min(asked.gpu_milli, 1000)
             left = usable(cell.mix, host.gpu_model, cpu - asked.cpu_milli, memory - asked.memory_bytes, after)
+            cost -= 0.5 * (_gpus_are_cheap(cell) and not asked.gpu_devices and any(gaps))
             assert cost == pytest.approx(
                 (usable(cell.mix, host.gpu_model, cpu, memory, gaps) - left) / value - 1, abs=1e-6
             )

@@ -134,6 +134,12 @@ def test_hybrid_keeps_cpu_work_off_the_cores_that_gpus_need():
     assert desk.homes("crunch") == ["plain"]
 
 
+def test_hybrid_spares_gpu_machines_before_any_gpu_job_has_come():
+    desk = Desk(machine("gpu", cpu=8, gpus=2), machine("plain", cpu=12))
+    desk.run(kind="batch", replicas=4, resources={"cpu": 4})
+    assert desk.homes() == ["plain", "plain", "plain", "gpu"]
+
+
 def test_hybrid_prefers_a_warm_image_and_a_mix_of_priorities():
     desk = Desk(*(machine(name, drivers=tuple(Driver), images=frozenset({f"{name}:1"})) for name in "abc"))
     desk.run("warm", image="b:1")

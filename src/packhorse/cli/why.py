@@ -47,16 +47,12 @@ def _show_story(story: TaskStory, *, in_full: bool) -> None:
     if in_full:
         show("\nDecisions:" if story.decisions else "\nNo decision has been made yet.")
     latest_placement = next((each for each in reversed(story.decisions) if each.outcome == "placed"), None)
-    for decision in story.decisions:
-        if (
-            in_full
-            or (decision is latest_placement and not story.filters)
-            or (decision is story.decisions[-1] and not story.filters)
-        ):
-            reason = f"pending: {decision.reason}" if decision.outcome == "pending" else decision.reason
-            show(f"  {decision.at.astimezone():%Y-%m-%d %H:%M:%S}  {reason}")
-            if decision is latest_placement:
-                _show_choice(decision)
+    latest = [] if story.filters else [each for each in story.decisions if each in (latest_placement, story.decisions[-1])]
+    for decision in story.decisions if in_full else latest:
+        reason = f"pending: {decision.reason}" if decision.outcome == "pending" else decision.reason
+        show(f"  {decision.at.astimezone():%Y-%m-%d %H:%M:%S}  {reason}")
+        if decision is latest_placement:
+            _show_choice(decision)
 
 
 def _show_filters(filters: list[FunnelStep], indent: str) -> None:

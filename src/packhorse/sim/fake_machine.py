@@ -50,6 +50,7 @@ class FakeMachine:
         self.history: list[Run] = []
         self._clock, self._behaviour, self._on_news = clock, behaviour, on_news
         self._running: dict[int, Run] = {}
+        self._last_started: dict[int, int] = {}
         self._next_step_s = math.inf
 
     def requests(self) -> list[Resources]:
@@ -99,7 +100,7 @@ class FakeMachine:
 
     def _start(self, duty: Duty) -> None:
         template, slot, attempt = duty.template, duty.slot, duty.progress.attempt
-        if any((each.assignment, each.attempt) == (slot.id, attempt) for each in reversed(self.history[-1000:])):
+        if self._last_started.get(slot.id) == attempt:  # before a reboot
             self._clock.after(0, partial(self._observe, Exited(slot.id, attempt, None)))
             return
         run = self._running[slot.id] = Run(
@@ -115,6 +116,7 @@ class FakeMachine:
             started=self._clock.now_s,
         )
         self.history.append(run)
+        self._last_started[slot.id] = attempt
         self._clock.after(0, partial(self._observe, Started(slot.id, attempt, None, ready=False)))
         self._clock.after(0, partial(self._live, run))
 

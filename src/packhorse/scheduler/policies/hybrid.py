@@ -8,6 +8,7 @@ import operator
 
 import numpy as np
 
+from packhorse.cell.cell import Cell
 from packhorse.cell.fit import Machines
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.scheduler import kernels
@@ -15,6 +16,7 @@ from packhorse.scheduler.policy import Floats, Scores, Task
 from packhorse.scheduler.standing import holding_image
 from packhorse.scheduler.stranding import Tables, tables
 
+_RISKS_IDLE_GPUS = 0.5
 _COLD_IMAGE = 1.0
 _MIXES_PRIORITIES = -0.02
 
@@ -35,6 +37,9 @@ class Hybrid:
         kernels.stranding_costs(
             machines.free, machines.gpu_free, machines.share, machines.rows, need, *mix, parts, device
         )
+        if not task.need.devices and _gpus_are_cheap(task.cell):
+            # GPUs that nobody wants yet are still the dearest thing in the cell, so they are put at risk last.
+            parts[:, 0] += _RISKS_IDLE_GPUS * machines.gpu_free.any(axis=1)
         if task.cell.columns.tasks_by_band[not task.need.production]:
             # Lower-priority work beside production is what gives way when production's load spikes.
             used = machines.capacity[:, Dimension.CPU] - machines.free[:, Dimension.CPU]
@@ -43,6 +48,12 @@ class Hybrid:
         if task.spec.image:
             parts[:, 3] = _COLD_IMAGE * ~holding_image(task.cell.columns, task.spec.image).take(machines.rows)
         return Scores(parts, device)
+
+
+def _gpus_are_cheap(cell: Cell) -> bool:
+    """There are some, and an average machine's are priced at under a twentieth of its scarcest resource."""
+    per_machine = cell.columns.derived("gpus per machine", lambda: int(cell.columns.gpus.sum()) / len(cell.columns))
+    return per_machine > 0 and per_machine * sum(cell.mix.prices[-1:]) < 0.05
 
 
 def _prepare(task: Task) -> tuple[Task, Tables, Floats]:
