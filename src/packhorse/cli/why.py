@@ -47,7 +47,9 @@ def _show_story(story: TaskStory, *, in_full: bool) -> None:
     if in_full:
         show("\nDecisions:" if story.decisions else "\nNo decision has been made yet.")
     latest_placement = next((each for each in reversed(story.decisions) if each.outcome == "placed"), None)
-    latest = [] if story.filters else [each for each in story.decisions if each in (latest_placement, story.decisions[-1])]
+    latest = (
+        [] if story.filters else [each for each in story.decisions if each in (latest_placement, story.decisions[-1])]
+    )
     for decision in story.decisions if in_full else latest:
         reason = f"pending: {decision.reason}" if decision.outcome == "pending" else decision.reason
         show(f"  {decision.at.astimezone():%Y-%m-%d %H:%M:%S}  {reason}")

@@ -7,7 +7,7 @@ from packhorse.model.change import Counters, Snapshot
 from packhorse.model.event import Connected, Now, Submit
 from packhorse.model.job import JobSpec, Resources
 from packhorse.model.machine import MachineSpec
-from packhorse.model.rules import Mode, Spread
+from packhorse.model.rules import HOST, Mode, Spread
 from packhorse.model.settings import Settings
 from packhorse.scheduler.policy import Policy
 
@@ -16,6 +16,6 @@ def rehearse(settings: Settings, policies: Mapping[str, Policy]) -> None:
     now = Now(0.0, 0.0)
     controller = Controller(Snapshot(counters=Counters(salt=0)), settings, policies, now)
     controller.handle(Connected(MachineSpec(name="m", cpu_milli=1, memory_bytes=1, gpus=1)), now)
-    tiny, apart = Resources(0, 0, gpu_milli=500), Spread(host=Mode.PREFER)
+    tiny, apart = Resources(0, 0, gpu_milli=500), Spread(host=Mode.PREFER, max_skew={HOST: 2})
     controller.handle(Submit([JobSpec(name="j", replicas=2, resources=tiny, spread=apart, policy="hybrid")]), now)
     controller.step(now)

@@ -20,7 +20,7 @@ from packhorse.store.store import Store
 
 _T = TypeVar("_T")
 _TICK_S = 0.5
-_LINGER_S = 0.02
+_LINGER_S = 0.25
 _RELOAD_PAUSE_S = 1.0
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,8 @@ class _Commit:
     """Something to wait for: the commit that will carry the changes made so far."""
 
     def __init__(self) -> None:
-        self.awaited, self.done = asyncio.Event(), asyncio.Event()
+        self.due = asyncio.Event()  # somebody is waiting for it, or there is work to do
+        self.done = asyncio.Event()
         self.failure = ""
 
 
@@ -79,7 +80,9 @@ class Leader:
             self._trouble = f"the master hit an internal error and is reloading: {error!r}"
             raise UnavailableError(self._trouble) from error
         finally:
-            if self._trouble or self._controller.busy:
+            if self._trouble or self._controller.has_work:
+                self._next.due.set()
+            if self._next.due.is_set() or self._controller.uncommitted:
                 self._work.set()
 
     async def ask(self, question: Callable[[Cell], _T]) -> _T:
@@ -89,7 +92,7 @@ class Leader:
             return question(cell)
         finally:
             commit = self._next if self._controller.uncommitted else self._current
-            commit.awaited.set()
+            commit.due.set()
             await commit.done.wait()
             if commit.failure:
                 raise UnavailableError(commit.failure)
@@ -131,10 +134,10 @@ class Leader:
 
     async def _linger(self) -> None:
         """Reports that nobody is waiting for can wait for company: a commit costs far more than a row in it."""
-        if not (self._next.awaited.is_set() or self._controller.has_work):
+        if not (self._next.due.is_set() or self._controller.has_work):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LINGER_S):
-                    await self._next.awaited.wait()
+                    await self._next.due.wait()
 
     async def _start_over(self, outlet: Outlet, error: Exception) -> None:
         """Memory may now differ from the store, so it is thrown away."""

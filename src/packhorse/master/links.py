@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 import random
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -37,9 +39,11 @@ class _Link:
         self.writing = asyncio.create_task(self._write())
         self.reading = asyncio.current_task()
         self.awaited: dict[int, asyncio.Future[wire.LogChunk]] = {}
+        self._posted_s = self.heard_s = -math.inf
         self._arm(random.uniform(0, poll.interval_s))  # so that machines that came together are not polled together
 
     def post(self, message: wire.FromMaster) -> None:
+        self._posted_s = time.monotonic()
         try:
             self._backlog.put_nowait(wire.encode(message))
         except asyncio.QueueFull:
@@ -56,8 +60,13 @@ class _Link:
         self._timer = asyncio.get_running_loop().call_later(delay_s, self._ask_for_news)
 
     def _ask_for_news(self) -> None:
-        self._arm(self._poll.interval_s)
-        self.post(self._poll)
+        """An order that was answered has done a poll's work: each side knows that the other is there."""
+        quiet_s = time.monotonic() - min(self._posted_s, self.heard_s)
+        if quiet_s < self._poll.interval_s / 2:
+            self._arm(self._poll.interval_s - quiet_s)
+        else:
+            self._arm(self._poll.interval_s)
+            self.post(self._poll)
 
     async def _write(self) -> None:
         with contextlib.suppress(OSError, RuntimeError):  # the reader finds out too
@@ -112,6 +121,7 @@ class Links:
         try:
             while (message := await _next_message(receive)) and leader.cell.credentials[subject] == digest:
                 if isinstance(message, wire.Status):
+                    link.heard_s = time.monotonic()
                     leader.tell(Heard(name, message.reports))
                 elif isinstance(message, wire.LogChunk) and (answer := link.awaited.pop(message.request, None)):
                     answer.set_result(message)

@@ -32,6 +32,16 @@ def cheapest(contenders: Rows, codes: Rows, costs: Ints) -> Rows:
     return kept[:count]
 
 
+@compiled
+def _allowed(contenders: Rows, rows: Rows, codes: Rows, allowed: Mask) -> Rows:
+    """`contenders[allowed[codes[rows[contenders]]]]`."""
+    kept, count = np.empty_like(contenders), 0
+    for each in contenders:
+        kept[count] = each
+        count += allowed[codes[rows[each]]]
+    return kept[:count]
+
+
 class DomainRule:
     """A hard rule over the counts, so each placement can change which domains it allows.
 
@@ -53,7 +63,7 @@ class DomainRule:
     def among(self, contenders: Rows, rows: Rows) -> Rows:
         """Those that it allows, where a contender is an index into `rows`."""
         allowed = self._allows(self._counts)
-        return contenders if allowed is None else contenders[allowed.take(self._codes.take(rows.take(contenders)))]
+        return contenders if allowed is None else _allowed(contenders, rows, self._codes, allowed)
 
     def admits(self, row: int) -> bool:
         allowed = self._allows(self._counts)

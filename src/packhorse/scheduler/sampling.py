@@ -23,7 +23,7 @@ from packhorse.scheduler.standing import admitted, holding_image, rules_key
 from packhorse.scheduler.together import could_hold_all, wants_together
 
 SAMPLED_ABOVE_MACHINES = 2048
-_FEASIBLE_WANTED = 160  # and two more for each task
+_FEASIBLE_WANTED = 128  # and two more for each task
 _DOMAINS_PER_REPLICA = 4  # with more domains than this, any sample has enough different ones
 
 

@@ -85,10 +85,10 @@ def _at_least_two(cell: Cell, job: JobState, key: str) -> DomainRule:
 
 
 def _max_skew(cell: Cell, job: JobState, key: str, skew: int) -> DomainRule:
-    domains = eligible_domains(cell, job, key)
+    domains = eligible_domains(cell, job, key).nonzero()[0]
 
     def allows(counts: Ints) -> Mask:
-        allowed: Mask = counts < counts.min(where=domains, initial=2**31) + skew
+        allowed: Mask = counts < min(counts.take(domains).tolist(), default=0) + skew
         allowed[0] = False
         return allowed
 

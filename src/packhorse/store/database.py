@@ -42,7 +42,7 @@ def _prepared(engine: Engine) -> Engine:
     def configure(connection: sqlite3.Connection, _: object) -> None:
         # Left to itself, the driver begins no transaction for a read or for DDL.
         connection.isolation_level = None
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON"):
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "cache_size=-32768"):
             connection.execute(f"PRAGMA {pragma}")
 
     event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
