@@ -40,7 +40,7 @@ def test_fake_agents_join_a_real_master_that_can_be_tainted_drained_and_asked_wh
     assert cell.client.wait("web", timeout_s=30).state == "running"
     why = cell.cli("why", "web/1").stdout
     assert all(
-        words in why for words in ("1  tainted with broken", "best for zone spread", "chosen", "runner-up", "stranded")
+        words in why for words in ("1  tainted with broken", "best for zone spread", "chosen", "runner-up", "fit")
     )
     busy = [each for each in cell.client.machines() if each.tasks]
     assert [(each.free.cpu_milli, each.stranded.cpu_milli) for each in busy] == [(12_000, 12_000)] * 4

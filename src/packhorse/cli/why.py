@@ -69,7 +69,9 @@ def _show_choice(decision: DecisionRecord) -> None:
         show(f"      {left:,} best for {wish}")
     width = max((len(each.machine) for each in decision.candidates), default=0)
     for place, each in enumerate(decision.candidates):
-        parts = ", ".join(f"{name} {value:.4g}" for name, value in each.parts.items() if value or len(each.parts) == 1)
+        parts = ", ".join(
+            f"{name} {value:.4g}" for name, value in each.parts.items() if abs(value) > 1e-9 or len(each.parts) == 1
+        )
         show(
             f"      {'runner-up' if place else 'chosen':9} {each.machine:{width}}  cost {each.score:.4g}"
             + (f" ({parts})" if parts else "")
