@@ -94,10 +94,6 @@ def _report(changes: list[JobChange], as_json: bool) -> None:
         show(f"{JobKey(each.namespace, each.name)}: {each.change} (version {each.version})")
 
 
-def tally(job: JobSummary) -> str:
-    return ", ".join(f"{number:,} {state}" for state, number in job.counts.items()) or "no tasks"
-
-
 def wait_for(cell: Client, changes: list[JobChange], timeout_s: float | None) -> bool:
     """Show progress until each job has settled, and return whether all went well."""
     started_s, all_well = time.monotonic(), True
@@ -107,7 +103,7 @@ def wait_for(cell: Client, changes: list[JobChange], timeout_s: float | None) ->
         cut_short = job.state == "stopped" and change.change != "stopped"
         all_well &= not job.failed and not cut_short
         outcome = "keeps failing" if job.failed and job.state != "failed" else job.state
-        say(f"{JobKey(job.namespace, job.name)}: {outcome} ({tally(job)})")
+        say(f"{JobKey(job.namespace, job.name)}: {outcome} ({job.tally})")
         if job.failed:
             where = "" if job.namespace == DEFAULT_NAMESPACE else f" -n {job.namespace}"
             say(f"  {job.note}\n  See its output with: packhorse logs {job.name}{where}")
@@ -121,7 +117,7 @@ def _watch(cell: Client, key: JobKey, timeout_s: float | None) -> JobSummary:
 
     def report(job: JobSummary) -> None:
         nonlocal said, said_at_s
-        line = f"{key}: {job.state} ({tally(job)})" + (f"; {job.note}" if job.note else "")
+        line = f"{key}: {job.state} ({job.tally})" + (f"; {job.note}" if job.note else "")
         ended = sum(job.counts.get(state, 0) for state in ("succeeded", "failed", "stopped"))
         draw(line, ended if job.kind == "batch" else job.healthy + ended, sum(job.counts.values()))
         if not sys.stderr.isatty() and not job.settled and line != said and time.monotonic() - said_at_s > 1:

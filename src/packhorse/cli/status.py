@@ -3,7 +3,6 @@
 import click
 
 from packhorse.cli import options
-from packhorse.cli.jobs import tally
 from packhorse.cli.output import say, show, show_json, show_table
 from packhorse.client import Client, JobStatus, JobSummary, TaskStatus
 from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
@@ -32,12 +31,12 @@ def _show_jobs(jobs: list[JobSummary]) -> None:
     mixed = any(job.namespace != DEFAULT_NAMESPACE for job in jobs)
     show_table(
         ("namespace", "job", "kind", "version", "state", "tasks", "note"),
-        ((job.namespace * mixed, job.name, job.kind, job.version, job.state, tally(job), job.note) for job in jobs),
+        ((job.namespace * mixed, job.name, job.kind, job.version, job.state, job.tally, job.note) for job in jobs),
     )
 
 
 def show_job(job: JobStatus) -> None:
-    show(f"{JobKey(job.namespace, job.name)}: {job.kind}, version {job.version}, {job.state} ({tally(job)})")
+    show(f"{JobKey(job.namespace, job.name)}: {job.kind}, version {job.version}, {job.state} ({job.tally})")
     if job.tasks:
         mixed = any(task.version not in (None, job.version) for task in job.tasks)
         headings = (

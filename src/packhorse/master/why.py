@@ -20,7 +20,7 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
     last = set(untroubled) - view.job.causes.keys()
     tasks = sorted(view.states, key=last.__contains__) if task is None else [task]
     summary = view.summary()
-    tally = ", ".join(f"{number:,} {state}" for state, number in summary.counts.items()) or "no tasks"
+    tally = summary.tally
     if summary.note and not summary.note.startswith("task "):
         tally += f"; {summary.note}"
     return api.Explanation(

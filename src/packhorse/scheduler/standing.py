@@ -9,7 +9,7 @@ from packhorse.cell.columns import Columns, Mask
 from packhorse.cell.fit import Bound, fits_when_empty
 from packhorse.cell.job_state import JobState
 from packhorse.model.constraint import Constraint
-from packhorse.model.job import JobSpec, Kind
+from packhorse.model.job import JobSpec
 from packhorse.model.machine import Driver, Machine
 from packhorse.model.taint import Effect, Taint
 
@@ -55,9 +55,13 @@ def _rules(columns: Columns, spec: JobSpec) -> Iterator[Bound]:
             yield Bound("taint", ~machines, taint.name)
 
 
-def with_gpu_model(columns: Columns, models: tuple[str, ...]) -> Mask:
+def model_will_do(models: tuple[str, ...]) -> Callable[[str | None], bool]:
     wanted = {model.casefold() for model in models}
-    return columns.attribute("gpu_model").where(lambda model: not wanted or (model or "").casefold() in wanted)
+    return lambda model: not wanted or (model or "").casefold() in wanted
+
+
+def with_gpu_model(columns: Columns, models: tuple[str, ...]) -> Mask:
+    return columns.attribute("gpu_model").where(model_will_do(models))
 
 
 def holding_image(columns: Columns, image: str) -> Mask:
@@ -66,8 +70,7 @@ def holding_image(columns: Columns, image: str) -> Mask:
 
 def rules_key(spec: JobSpec) -> Hashable:
     """Jobs with equal keys pass and fail these filters alike."""
-    system = spec.kind is Kind.SYSTEM
-    return spec.namespace, system, spec.image is None, spec.constraints, spec.tolerations, spec.resources.gpu_models
+    return spec.namespace, spec.image is None, spec.constraints, spec.tolerations, spec.resources.gpu_models
 
 
 def standing_bounds(cell: Cell, spec: JobSpec) -> list[Bound]:

@@ -13,7 +13,7 @@ from packhorse.model.mix import Mix
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler import kernels
 from packhorse.scheduler.policy import Floats
-from packhorse.scheduler.standing import with_gpu_model
+from packhorse.scheduler.standing import model_will_do, with_gpu_model
 
 _PLENTY = 1e30
 
@@ -46,8 +46,8 @@ class Tables(NamedTuple):
             value = float(prices @ (*amounts, gpus))
             per_unit = [1 / amount if amount else _PLENTY for amount in amounts]
             shapes[:, at] = *per_unit, need.device_share, need.devices, value, value / gpus if gpus else 0.0
-            wanted = {each.casefold() for each in shape.resources.gpu_models}
-            weights[:, at] = [shape.weight * (not wanted or (each or "").casefold() in wanted) for each in model.values]
+            will_do = model_will_do(shape.resources.gpu_models)
+            weights[:, at] = [shape.weight * will_do(each) for each in model.values]
         return cls(model.codes.astype(np.int64), weights, shapes, prices, gap_values)
 
 

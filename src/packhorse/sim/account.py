@@ -100,9 +100,8 @@ def as_text(world: World) -> Iterator[str]:
     for key, job in cell.jobs.items():
         summary = JobView(cell, job).summary()
         hosts = Counter(each.machine for each in job.live())
-        tally = ", ".join(f"{number:,} {state}" for state, number in summary.counts.items()) or "no tasks"
         where = f" on {_some([name if tasks == 1 else f'{name} (x{tasks})' for name, tasks in sorted(hosts.items())])}"
-        yield f"  {key} v{summary.version}: {tally}{where if hosts else ''}"
+        yield f"  {key} v{summary.version}: {summary.tally}{where if hosts else ''}"
     for (job_name, reason), tasks in Counter((each["job"], each["reason"]) for each in _pending(world)).items():
         yield f"  {job_name}, {count(tasks, 'task')} pending: {reason}"
     yield f"  {sum(map(bool, cell.residents.values())):,} of {count(len(cell.machines), 'machine')} in use"

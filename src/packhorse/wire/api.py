@@ -92,6 +92,11 @@ class JobSummary(Struct, frozen=True, kw_only=True):
         return self.state == "failed" if self.kind == "batch" else self.failing > 0
 
     @property
+    def tally(self) -> str:
+        """The counts in words."""
+        return ", ".join(f"{number:,} {state}" for state, number in self.counts.items()) or "no tasks"
+
+    @property
     def ended(self) -> bool:
         return self.state in ("succeeded", "failed", "stopped")
 
