@@ -1,0 +1,76 @@
+"""Leased slots: where each function and tenant has them, and what the idle ones hold.
+
+An idle slot keeps its memory. It is taken to be busy a share p of the time, whatever the others do, so it counts for
+that share of its CPU, c. For the chance that many are busy at once, its machine keeps a margin. By the inequality of
+Kearns and Saul (1998), their use exceeds its mean by t with a chance of at most exp(-t² / (2 Σ v c²)), where
+v = (1 - 2p) / (2 ln((1 - p) / p)). The margin is the t at which that is what the cell's CPU goal allows.
+"""
+
+import math
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import structs
+
+from packhorse.cell.columns import Columns
+from packhorse.cell.need import Dimension, Need
+from packhorse.model.hosting import Apart
+from packhorse.model.job import JobKey, JobSpec
+
+
+class Idling(NamedTuple):
+    need: Need
+    spared_milli: int
+    variance: int
+
+
+@lru_cache(4096)
+def idling(need: Need, busy_percent: float) -> Idling:
+    amounts, busy = list(need.amounts), busy_percent / 100
+    cpu = amounts[Dimension.CPU]
+    amounts[Dimension.CPU] = kept = math.ceil(cpu * busy)
+    amounts[Dimension.FIRM_CPU] = kept * need.production
+    proxy = (
+        0.0 if busy >= 1 else 0.25 if math.isclose(busy, 0.5) else (1 - 2 * busy) / (2 * math.log((1 - busy) / busy))
+    )
+    return Idling(structs.replace(need, amounts=tuple(amounts)), cpu - kept, math.ceil(proxy * cpu * cpu))
+
+
+class Margins:
+    def __init__(self, columns: Columns, cpu_goal_percent: float) -> None:
+        self._columns, allowed = columns, 1 - cpu_goal_percent / 100
+        self._caution = -2 * math.log(allowed) if allowed > 0 else math.inf
+        self._sums: dict[tuple[int, Dimension], tuple[int, int]] = {}  # what is spared, and the variance
+
+    def count(self, row: int, slot: Idling, sign: int) -> None:
+        for dimension in (Dimension.CPU, Dimension.FIRM_CPU)[: 1 + slot.need.production]:
+            before = self.of(row, dimension)
+            spared, variance = self._sums.pop((row, dimension), (0, 0))
+            if any(sums := (spared + sign * slot.spared_milli, variance + sign * slot.variance)):
+                self._sums[row, dimension] = sums
+            self._columns.hold(row, dimension, self.of(row, dimension) - before)
+
+    def of(self, row: int, dimension: Dimension = Dimension.CPU) -> int:
+        spared, variance = self._sums.get((row, dimension), (0, 0))
+        return math.ceil(min(spared, math.sqrt(self._caution * variance))) if variance else 0
+
+
+class SlotCounts:
+    """Of active slots, by machine's row."""
+
+    def __init__(self) -> None:
+        self._counts: dict[JobKey | str, Counter[int]] = {}
+
+    def count(self, function: JobKey, row: int, sign: int) -> None:
+        for owner in (function, function.namespace):
+            counts = self._counts[owner] = self._counts.get(owner) or Counter()
+            counts[row] += sign
+            if not counts[row]:
+                del counts[row]
+            if not counts:
+                del self._counts[owner]
+
+    def to_avoid(self, function: JobSpec) -> Counter[int]:
+        by_tenant = function.slots is not None and function.slots.apart is Apart.TENANT
+        return self._counts.get(function.namespace if by_tenant else function.key) or Counter()

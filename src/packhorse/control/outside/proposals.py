@@ -1,0 +1,99 @@
+"""Shared state, as in Omega: hands waiting jobs to their schedulers' replicas, and takes their plans.
+
+A plan is judged by the cell as it is now, so one that was made from an old copy passes if it still fits.
+"""
+
+from itertools import islice
+from zlib import crc32
+
+from msgspec import structs
+
+from packhorse.cell.job_state import JobState
+from packhorse.cell.outsiders import ABSENT_AFTER_S
+from packhorse.control.bookings import Bookings
+from packhorse.control.journal import Journal
+from packhorse.control.outside.completion import completed
+from packhorse.control.placing import Placer
+from packhorse.control.verify import Conflict, Verdict, verify
+from packhorse.model.decision import Funnel
+from packhorse.model.event import BusyError, RefusedError
+from packhorse.model.outside import Attend, Propose, Wanted
+from packhorse.model.plan import MOST_PLACEMENTS
+from packhorse.scheduler.queue import Queue
+from packhorse.scheduler.sampling import filter_rows
+
+MOST_SCHEDULERS, MOST_REPLICAS = 256, 64
+_JOBS_HANDED, _JOBS_CONSIDERED = 32, 4096
+_ASK_AGAIN_S = 10.0
+
+
+class Proposals:
+    def __init__(self, journal: Journal, queue: Queue, bookings: Bookings, placer: Placer) -> None:
+        self._cell, self._queue, self._bookings, self._placer = journal.cell, queue, bookings, placer
+        self._asked_s = self._cell.now_s
+
+    def attend(self, call: Attend) -> list[Wanted]:
+        """A job belongs to one of the replicas that are present, so it passes on when that falls silent."""
+        cell, heard = self._cell, self._cell.outsiders.heard
+        if call.scheduler not in heard and len(heard) >= MOST_SCHEDULERS:
+            raise BusyError(f"the cell has {MOST_SCHEDULERS} outside schedulers already; stop one", 10)
+        if call.replica not in (known := heard.setdefault(call.scheduler, {})) and len(known) >= MOST_REPLICAS:
+            raise BusyError(f"{call.scheduler} has {MOST_REPLICAS} replicas already; stop one", 10)
+        known[call.replica] = cell.now_s
+        replicas = cell.outsiders.replicas(call.scheduler, cell.now_s)
+        jobs = islice(self._queue.handed_out(call.scheduler), _JOBS_CONSIDERED)
+        own = (job for job in jobs if replicas[crc32(str(job.key).encode()) % len(replicas)] == call.replica)
+        return [
+            Wanted(job.key, job.job.version, _next_tasks(job), len(job.waiting)) for job in islice(own, _JOBS_HANDED)
+        ]
+
+    def take(self, proposal: Propose) -> Verdict:
+        cell, plan = self._cell, proposal.plan
+        job = cell.jobs.get(plan.job)
+        if job is None or job.job.version != plan.version or job.job.stopped:
+            return verify(cell, plan)
+        if job.spec.scheduler != plan.scheduler:
+            raise RefusedError(f"{job.key} is placed by the scheduler {job.spec.scheduler}, not by {plan.scheduler}")
+        if not plan.placements:
+            self._leave_waiting(job, proposal)
+            return Verdict([], [])
+        self._bookings.guard_against(job)
+        plan = structs.replace(plan, placements=completed(cell, job, plan.placements))
+        verdict = verify(cell, plan)
+        if proposal.all_or_nothing and verdict.conflicts:
+            first = verdict.conflicts[0]
+            reason = f"the plan is all or nothing, and on {first.placement.machine}, {first.reason}"
+            return Verdict([], verdict.conflicts + [Conflict(each, reason) for each in verdict.accepted])
+        if verdict.accepted:
+            self._placer.carry_out(job, plan, verdict.accepted)
+        return verdict
+
+    def tick(self) -> None:
+        cell, heard = self._cell, self._cell.outsiders.heard
+        for scheduler, replicas in list(heard.items()):
+            heard[scheduler] = {name: at_s for name, at_s in replicas.items() if cell.now_s - at_s < ABSENT_AFTER_S}
+            if not heard[scheduler]:
+                del heard[scheduler]
+        for job in list(cell.booked.values()):
+            if not cell.outsiders.has_a_scheduler(job.spec, cell.now_s):
+                self._bookings.cancel(job)
+        if heard and cell.now_s - self._asked_s >= _ASK_AGAIN_S:
+            self._asked_s = cell.now_s
+            self._queue.wake_outsiders()
+
+    def _leave_waiting(self, job: JobState, proposal: Propose) -> None:
+        if job.key not in self._queue or not job.placeable:
+            return
+        job.declined, tasks = proposal.declined, _next_tasks(job)
+        if proposal.declined:
+            self._placer.set_aside(job, tasks, Funnel(0, 0, declined=proposal.declined))
+            return
+        # Room may have come free after its copy was made, in which case nothing would wake the job.
+        outdated = proposal.revision is not None and proposal.revision < self._cell.counters.revision
+        has_room = outdated and filter_rows(self._cell, job).room.sum() >= (job.spec.replicas if job.spec.gang else 1)
+        if not has_room or job.spec.volumes:
+            self._placer.park(job, tasks)
+
+
+def _next_tasks(job: JobState) -> list[int]:
+    return list(islice(job.waiting, min(job.placeable, MOST_PLACEMENTS)))
