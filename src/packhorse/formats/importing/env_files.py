@@ -1,0 +1,25 @@
+"""Files of NAME=VALUE lines."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str | None  # None if the name stands alone
+    is_literal: bool  # it was in single quotes
+
+
+def settings_in(text: str) -> Iterator[Setting]:
+    """Raises ValueError, which never quotes the text."""
+    from dotenv.parser import parse_stream
+
+    text = re.sub(r"(?m)^([\w.-]+): ", r"\1=", text) if not re.search("[\"']", text) else text  # as YAML would have it
+    for name, value, (written, line), is_faulty in parse_stream(io.StringIO(text)):
+        if is_faulty:
+            line += written[: len(written) - len(written.lstrip())].count("\n")
+            raise ValueError(f"on line {line}, write NAME=VALUE, and close any quotes")
+        if name:
+            yield Setting(name, value, written.partition("=")[2].lstrip().startswith("'"))

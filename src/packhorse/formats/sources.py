@@ -1,0 +1,139 @@
+"""Reads jobs from files and folders of any format, and holds them all to the rules of a job file."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from packhorse.formats.finding import Importer, documents_in, files_in
+from packhorse.formats.importing.report import Converted, HeldSecret, ImportOptions, Report
+from packhorse.formats.job_shape import job_shape
+from packhorse.formats.jobs import MAX_FILE_BYTES, in_order, once
+from packhorse.formats.problems import InvalidInputError, Problem, invalid
+from packhorse.formats.text import read_text
+from packhorse.formats.tree import Node, from_data
+from packhorse.model.job import JobKey, JobSpec
+
+
+class FiledJob(NamedTuple):
+    spec: JobSpec
+    document: dict[str, Any]  # as written: the master fills in the defaults, so they do not depend on the client
+
+
+class Sources(NamedTuple):
+    jobs: list[FiledJob]
+    secrets: list[HeldSecret]
+    notes: list[Problem]
+
+
+def read_sources(paths: Iterable[str | Path], policies: Collection[str], options: ImportOptions) -> Sources:
+    """Every job in them, or InvalidInputError with every problem."""
+    reader = _Reader(policies, options)
+    for path in map(str, paths):
+        reader.read(path, is_named=True)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, policies: Collection[str], options: ImportOptions) -> None:
+        self._shape, self._options, self._report = job_shape(policies), options, Report()
+        self._foreign: dict[Importer, list[Node]] = {}
+        self._files: dict[str, int] = {}  # with their places in the order of reading
+        self._unused = set(options.variables)
+        self._seen: dict[JobKey, str] = {}
+        self._jobs: dict[JobKey, FiledJob] = {}
+        self._converted: dict[JobKey, Converted] = {}
+        self._secrets: dict[tuple[str | None, str], HeldSecret] = {}
+
+    def read(self, path: str, *, is_named: bool) -> None:
+        self._files.setdefault(path, len(self._files))
+        try:
+            if os.path.isdir(path):  # noqa: PTH112, as this never raises
+                for each in files_in(path):
+                    self._report.found_files.add(each)
+                    self.read(each, is_named=False)
+            else:
+                self._read_file(path, is_named=is_named)
+        except InvalidInputError as error:
+            self._report.refusals += error.in_file(path).problems
+
+    def finish(self) -> Sources:
+        report = self._report
+        for convert, documents in self._foreign.items():
+            convert(documents, self._options, report)
+        for each in report.jobs:
+            self._take_converted(each)
+        self._check_aliases()
+        refusals = self._ordered(report.refusals)
+        if refusals and not (self._options.partial and self._jobs):
+            hint = Problem(f"--partial would leave these out, and go on with the other {len(self._jobs):,}")
+            raise InvalidInputError(refusals + [hint] * bool(self._jobs and self._foreign))
+        if self._files and not self._jobs:
+            raise InvalidInputError([*self._ordered(report.notes), Problem("there is no job in these files")])
+        self._forget_lost_dependencies()
+        report.notes += [Problem(f"--var {each}: no file that was given names it") for each in sorted(self._unused)]
+        left_out = [structs.replace(each, message=f"left out: {each.message}") for each in refusals]
+        return Sources(list(self._jobs.values()), list(self._secrets.values()), self._ordered(report.notes) + left_out)
+
+    def _read_file(self, path: str, *, is_named: bool) -> None:
+        text = read_text(path, MAX_FILE_BYTES)
+        self._unused = {each for each in self._unused if each not in text}
+        documents, problems = documents_in(text, path, self._options, is_named=is_named)
+        if not documents:
+            self._report.notes.append(Problem("skipped: it is of no format that holds jobs", file=path))
+        for node, importer in documents:
+            if importer is None:
+                try:
+                    self._take(node, node.plain(), f"{path}:{node.line}")
+                except InvalidInputError as error:
+                    problems += error.problems
+            elif not problems:
+                self._foreign.setdefault(importer, []).append(node.in_file(path))
+        if problems:
+            raise InvalidInputError(problems)
+
+    def _take(self, node: Node, document: dict[str, Any], place: str) -> JobKey:
+        spec = once(self._shape.read(node), node, self._seen, place)
+        self._jobs[spec.key] = FiledJob(spec, document)
+        return spec.key
+
+    def _take_converted(self, job: Converted) -> None:
+        try:
+            if other := next((each for each in job.secrets if self._secrets.get(each[:2], each) != each), None):
+                raise invalid(f"two secrets are named {other.name}; rename one")
+            key = self._take(from_data(job.document), in_order(job.document), f"{job.place.file}:{job.place.line}")
+        except InvalidInputError as error:
+            for each in error.problems:
+                what = f"{job.document['name']}'s `{each.field}`" if each.field else job.document["name"]
+                self._report.refusals.append(job.at(each.field, f"as {what}: {each.message}"))
+        else:
+            self._converted[key] = job
+            self._secrets |= {each[:2]: each for each in job.secrets}
+
+    def _check_aliases(self) -> None:
+        for key, job in self._converted.items():
+            for at, alias in enumerate(job.document.get("aliases", ())):
+                if JobKey(key.namespace, alias) in self._seen:
+                    why = f"{alias} would lead to the job of that name, and not to {key.name}; rename that job"
+                    self._report.refusals.append(job.at(f"aliases[{at}]", why))
+                    self._jobs.pop(key, None)
+
+    def _forget_lost_dependencies(self) -> None:
+        for key, job in self._converted.items():
+            after = job.document.get("after", ())
+            if key in self._jobs and (
+                lost := [each for each in after if JobKey(key.namespace, each) not in self._jobs]
+            ):
+                why = f"not carried over: it would wait for {', '.join(lost)}, which is left out"
+                self._report.notes.append(job.at("after[0]", why))
+                document = self._jobs[key].document | {"after": [each for each in after if each not in lost]}
+                document = {name: value for name, value in document.items() if value != []}
+                self._jobs[key] = FiledJob(self._shape.read(from_data(document)), document)
+
+    def _ordered(self, problems: list[Problem]) -> list[Problem]:
+        def place(problem: Problem) -> tuple[int, str, int]:
+            return self._files.get(problem.file, len(self._files)), problem.file, problem.line or 0
+
+        return sorted(dict.fromkeys(problems), key=place)
