@@ -1,0 +1,1 @@
+"""Kubernetes manifests as jobs, and a cluster's nodes and pods as a snapshot."""

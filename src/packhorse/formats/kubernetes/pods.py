@@ -1,0 +1,131 @@
+"""A pod's template, as the parts of a task."""
+
+import math
+
+from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.entry import Entry
+from packhorse.formats.importing.programs import Program
+from packhorse.formats.kubernetes.environment import Environment
+from packhorse.formats.kubernetes.network import read_ports, read_services, rename_hosts
+from packhorse.formats.kubernetes.objects import Object, Objects
+from packhorse.formats.kubernetes.placement import read_placement
+from packhorse.formats.kubernetes.probes import read_probes
+from packhorse.formats.kubernetes.resources import read_resources
+from packhorse.formats.kubernetes.values import value_of
+from packhorse.formats.kubernetes.volumes import Volumes
+from packhorse.model.parts import Role
+from packhorse.model.priority import PRODUCTION_PRIORITY
+from packhorse.model.quantities import format_duration, parse_duration
+
+_MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+def read_pod(draft: Draft, workload: Object, objects: Objects, template: Entry, given: dict[str, str]) -> None:
+    """`given` are the variables that Kubernetes itself would set."""
+    pod, labels = template["spec"], template["metadata"]["labels"].pairs()
+    draft.set("labels", {key: value for key, value in labels.items() if value}, template["metadata"]["labels"])
+    if pod["hostNetwork"].flag():
+        draft.ask_of_host("network", "host", pod["hostNetwork"])
+    draft.programs = programs_of(template)
+    for each in draft.programs:
+        environment = Environment(draft, workload, objects, template)
+        environment.read(each, given)
+        each.image = each.source["image"].required()
+        each.entrypoint, each.args = environment.words(each.source["command"]), environment.words(each.source["args"])
+        draft.set_workdir(each, each.source["workingDir"])
+        _read_powers(draft, each, pod["securityContext"])
+    draft.ports.variables = draft.variables
+    for each in draft.programs:
+        each.keep_literal(draft.variables)
+        read_ports(draft, each.source)
+    for each in draft.programs:
+        read_probes(draft, each)
+    read_services(draft, objects.selecting("Service", labels, workload), labels)
+    read_resources(draft, pod)
+    Volumes(draft, workload, objects, pod).read()
+    rename_hosts(draft)
+    read_placement(draft, pod, labels)
+    _read_priority(draft, pod, objects)
+    _read_settings(draft, pod, workload, objects)
+
+
+def programs_of(template: Entry) -> list[Program]:
+    """An init container that is always restarted is a sidecar, and so is every container but the main one."""
+    pod = template["spec"]
+    steps = [
+        Program(each["name"].required(), each, Role.SIDECAR if each["restartPolicy"].text() == "Always" else Role.INIT)
+        for each in pod["initContainers"]
+    ]
+    lasting = [Program(each["name"].required(), each, Role.SIDECAR) for each in pod["containers"]]
+    if not lasting:
+        pod["containers"].give_up("a pod needs a container")
+    chosen = template["metadata"]["annotations"][_MAIN_CONTAINER].text()
+    main = next((each for each in lasting if each.name == chosen), lasting[0])
+    main.role = Role.MAIN
+    return [*steps, *(each for each in lasting if each is not main), main]
+
+
+def _read_powers(draft: Draft, program: Program, of_pod: Entry) -> None:
+    own = program.source["securityContext"]
+    user, group = (own[key].text(of_pod[key].text()) for key in ("runAsUser", "runAsGroup"))
+    program.user = f"{user}:{group}" if user and group else user
+    if group and not user:
+        (own["runAsGroup"] or of_pod["runAsGroup"]).drop("a group needs a user; add runAsUser")
+    if own["privileged"].flag():
+        draft.ask_of_host("privileged", True, own["privileged"])
+    # Every container here runs so.
+    if own["allowPrivilegeEscalation"].flag():
+        own["allowPrivilegeEscalation"].drop("no privileges can be gained, unless the container is privileged")
+    if user not in ("", "0"):
+        own["capabilities"].skip("drop")
+        own.skip("runAsNonRoot")
+        of_pod.skip("runAsNonRoot")
+
+
+def priority_for(value: int) -> int | None:
+    """Kubernetes' two billion values in their order, on a scale of powers of ten. None is the job's usual."""
+    steps = min(round(11 * math.log10(abs(value) + 1)), 99)
+    return PRODUCTION_PRIORITY + steps if value > 0 else 99 - steps if value < 0 else None
+
+
+def _read_priority(draft: Draft, pod: Entry, objects: Objects) -> None:
+    source = pod["priorityClassName"]
+    defaults = (each for each in objects.of_kind("PriorityClass") if each.entry["globalDefault"].flag())
+    found = objects.find("PriorityClass", name) if (name := source.text()) else next(defaults, None)
+    if name.startswith("system-") and not found:
+        pod.skip("priority")
+        draft.set("priority", "highest")
+    elif value := (found.entry["value"] if found else pod["priority"]):
+        pod.skip("priority")
+        if (priority := priority_for(value.number(least=-(2**31)))) is not None:
+            draft.set("priority", priority)
+            source.assume(f"priority {priority} for {value.text()}")
+    elif name:
+        source.drop(f"the PriorityClass {name} is not in these files, so the job has the usual priority")
+    if pod["preemptionPolicy"].text(found.entry["preemptionPolicy"].text() if found else "") == "Never":
+        draft.set("preemption.evict_others", False)
+
+
+def _read_settings(draft: Draft, pod: Entry, workload: Object, objects: Objects) -> None:
+    if (grace_s := pod["terminationGracePeriodSeconds"].number(30)) != 30:
+        draft.set("stop_grace", format_duration(grace_s))
+    if deadline_s := pod["activeDeadlineSeconds"].number():
+        draft.set(
+            "max_runtime", format_duration(min(deadline_s, parse_duration(draft.get("max_runtime", f"{deadline_s}s"))))
+        )
+    if runtime := pod["runtimeClassName"].text():
+        found = objects.find("RuntimeClass", runtime)
+        handler = found.entry["handler"].required() if found else {"gvisor": "runsc"}.get(runtime, runtime)
+        draft.set("container.runtime", handler, pod["runtimeClassName"])
+        pod["runtimeClassName"].note(f"needs: machines whose engine has the runtime {handler}")
+    for each in pod["imagePullSecrets"]:
+        holder = objects.find("Secret", name := each["name"].required(), workload)
+        draft.data.add_login(name, value_of(holder, ".dockerconfigjson") if holder else None, each)
+    for key, usual in (("dnsPolicy", "ClusterFirst"), ("schedulerName", "default-scheduler")):
+        if pod[key].node.value == usual:
+            pod.skip(key)
+    for key in ("hostPID", "hostIPC", "shareProcessNamespace"):
+        if pod[key].flag():
+            pod[key].drop("each container has processes of its own")
+    if pod["resourceClaims"]:
+        pod["resourceClaims"].refuse("Packhorse has no claims on devices; ask for nvidia.com/gpu under `limits`")

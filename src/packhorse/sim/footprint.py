@@ -1,0 +1,90 @@
+"""What a captured cell has and holds as it stands, and the work that another cell would have to take over."""
+
+from msgspec import Struct, structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
+from packhorse.model.job import BUILT_IN_SCHEDULER, Job, Kind, Purchase
+from packhorse.model.machine import Machine, MachineSpec, MachineState
+from packhorse.model.quantities import WHOLE_GPU_MILLI
+from packhorse.model.sizing import Sizing
+from packhorse.scheduler.stranding import stranded
+
+
+class Room(Struct, frozen=True):
+    cpu_milli: int
+    memory_bytes: int
+    gpu_milli: int
+
+    @classmethod
+    def of(cls, machines: list[MachineSpec]) -> "Room":
+        return cls(
+            sum(each.cpu_milli for each in machines),
+            sum(each.memory_bytes for each in machines),
+            sum(each.gpus for each in machines) * WHOLE_GPU_MILLI,
+        )
+
+
+class Footprint(Struct, frozen=True, kw_only=True):
+    machines: int
+    in_service: int  # ready, and neither cordoned nor draining
+    in_use: int  # by other tasks than system tasks
+    tasks: int  # running or waiting, apart from system tasks
+    waiting: int
+    system_tasks: int
+    capacity: Room
+    requested: Room
+    stranded: Room  # on the machines that are ready
+
+
+def footprint(cell: Cell) -> Footprint:
+    machines = [each for each in cell.machines.values() if not (each.removed or each.agentless)]
+    active = [each for machine in machines for each in cell.residents[machine.name].values() if each.active]
+    asked = [cell.jobs[each.job].specs[each.version].resources for each in active]
+    work = [each for each in active if cell.jobs[each.job].spec.kind is not Kind.SYSTEM]
+    wanted = [(job, _tasks(job)) for job in cell.jobs.values() if job.spec.kind is not Kind.SYSTEM]
+    lost = stranded(cell)[cell.columns.ready.nonzero()[0]].sum(axis=0).tolist()
+    return Footprint(
+        machines=len(machines),
+        in_service=sum(map(is_in_service, machines)),
+        in_use=len({each.machine for each in work}),
+        tasks=sum(tasks for _, tasks in wanted),
+        waiting=sum(max(tasks - job.active, 0) for job, tasks in wanted),
+        system_tasks=len(active) - len(work),
+        capacity=Room.of([each.spec for each in machines]),
+        requested=Room(*(sum(getattr(each, name) for each in asked) for name in Room.__struct_fields__)),
+        stranded=Room(
+            round(lost[Dimension.CPU]), round(lost[Dimension.MEMORY]), round(lost[-1] * WHOLE_GPU_MILLI / WHOLE_DEVICE)
+        ),
+    )
+
+
+def is_in_service(machine: Machine) -> bool:
+    return machine.state is MachineState.READY and not (machine.cordoned or machine.draining or machine.agentless)
+
+
+def work_of(cell: Cell) -> list[Job]:
+    """Each job at the size that it wants now, tied to no volume, booking or reserved room, and preempting nobody."""
+    return [_untied(job.job, tasks) for job in cell.jobs.values() if (tasks := _tasks(job))]
+
+
+def _tasks(job: JobState) -> int:
+    if job.job.stopped or job.job.awaiting or job.spec.placed_only:
+        return 0
+    left = job.spec.replicas - len(job.results)
+    return min(left, job.spec.parallelism or left)
+
+
+def _untied(job: Job, tasks: int) -> Job:
+    spec = structs.replace(
+        job.spec,
+        replicas=tasks,
+        parallelism=None,
+        volumes={},
+        purchase=Purchase.ON_DEMAND,
+        sizing=Sizing.OBSERVED if job.spec.is_observed else Sizing.DECLARED,
+        scheduler=BUILT_IN_SCHEDULER,
+        preemption=structs.replace(job.spec.preemption, evict_others=False),
+    )
+    return structs.replace(job, spec=spec, skipped=(), troubled=(), booking=None, rollout=None)
