@@ -1,0 +1,1 @@
+"""Compose files and Swarm stacks as jobs."""

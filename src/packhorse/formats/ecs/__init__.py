@@ -1,0 +1,1 @@
+"""Amazon ECS task and service definitions as jobs."""

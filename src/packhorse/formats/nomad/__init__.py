@@ -1,0 +1,1 @@
+"""Nomad job specifications, in HCL, as jobs."""

@@ -1,0 +1,112 @@
+"""Converts Nomad jobs. Each of their groups becomes a job."""
+
+from collections.abc import Sequence
+
+from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.entry import Entry
+from packhorse.formats.importing.programs import Program
+from packhorse.formats.importing.report import ImportOptions, Report
+from packhorse.formats.nomad import tasks as task_rules
+from packhorse.formats.nomad.artifacts import read_artifacts
+from packhorse.formats.nomad.lifecycle import read_kind, read_lifecycle
+from packhorse.formats.nomad.mounts import Mounts
+from packhorse.formats.nomad.network import read_ports, read_services
+from packhorse.formats.nomad.placement import read_placement
+from packhorse.formats.nomad.resources import read_resources
+from packhorse.formats.nomad.runtime import Runtime, port_facts
+from packhorse.formats.nomad.templates import read_templates
+from packhorse.formats.tree import Node
+from packhorse.model.quantities import MIB
+
+_REASONS = {
+    **dict.fromkeys(("restart", "reschedule"), "a task is restarted with pauses, and moved if it keeps failing"),
+    **dict.fromkeys(("vault", "identity", "consul"), "give a task what it needs as secrets"),
+    **dict.fromkeys(("logs", "logging"), "output goes to `packhorse logs`"),
+    **dict.fromkeys(("cap_add", "cap_drop"), "a container has few capabilities, or all if it is privileged"),
+    **dict.fromkeys(("change_mode", "change_signal"), "a file changes only with a new version of the job"),
+    "region": "it runs in the cell that it is sent to",
+    "tags": "a proxy finds tasks through `packhorse endpoints`",
+    "mbits": "Nomad ignores it too; `resources.network` reserves bandwidth",
+    "perms": "files can be read by all, and are not executable; run a script with sh",
+    "update": "only a service has settings for its updates",
+}
+
+
+def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -> None:
+    for entry in (Entry(each, report) for each in documents):
+        groups: list[tuple[Entry, Entry, list[Entry]]] = []
+        with entry.converting():
+            for job in entry["job"].fields() or entry.give_up('there is no job here; write job "NAME" {...}'):
+                groups += [(job, each, each["task"].fields()) for each in job["group"].fields()]
+                # A task outside any group is a group by itself.
+                groups += [(job, job["group"][each.key], [each]) for each in job["task"].fields()]
+                if not (job["group"] or job["task"]):
+                    job.give_up("a job needs a group with a task")
+        for job, group, tasks in groups:
+            with (group or tasks[0] if tasks else group).converting():
+                _convert(job, group, tasks, options, is_only=sum(each[0] is job for each in groups) == 1)
+        if not any(each.place.file == entry.node.file for each in report.jobs):
+            entry.skip()
+        entry.list_unread(_REASONS)
+
+
+def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOptions, *, is_only: bool) -> None:
+    name = job["name"].text(job["id"].text(job.key))
+    draft = Draft(name if is_only else f"{name}-{group.key}", group or job, job["namespace"].text())
+    read_kind(draft, job, group)
+    draft.programs = task_rules.programs_of(draft, tasks)
+    is_container = task_rules.in_containers(tasks)
+    for source in (each["config"]["network_mode"] for each in tasks if is_container):
+        if source.text() == "host":
+            draft.ask_of_host("network", "host", source)
+        elif source.text("bridge") != "bridge":
+            source.drop("a task's containers share a network of their own")
+    has_own_network = is_container and not draft.get("container.network")
+    draft.ports.variables = [each.key for task in tasks for env in task["env"].one_or_more() for each in env.fields()]
+    ports = read_ports(draft, group, tasks, has_own_network=has_own_network)
+    facts = port_facts(ports, has_own_network=has_own_network) | {"NOMAD_GROUP_NAME": group.key, "TASKGROUP": group.key}
+    facts |= dict.fromkeys(("NOMAD_JOB_NAME", "NOMAD_JOB_ID", "JOB"), name)
+    runtimes = {each.name: _runtime(draft, each, [job, group], facts, options, is_container) for each in draft.programs}
+    for each in draft.programs:
+        _read_task(draft, each, group, runtimes[each.name], is_container=is_container)
+    read_services(draft, group, ports, runtimes[draft.main.name])
+    for each in reversed(draft.programs):
+        read_services(draft, each.source, ports, runtimes[each.name])
+    if size := group["ephemeral_disk"]["size"].number():
+        draft.set("resources.disk", f"{size}Mi")
+    read_placement(draft, job, [job, group, *tasks])
+    read_lifecycle(draft, job, group)
+    draft.finish()
+
+
+def _runtime(
+    draft: Draft,
+    program: Program,
+    outer: list[Entry],
+    facts: dict[str, str],
+    options: ImportOptions,
+    is_container: bool,
+) -> Runtime:
+    read_resources(draft, program, options)
+    blocks = (block for holder in (*outer, program.source) for block in holder["meta"].one_or_more())
+    meta = {f"NOMAD_META_{key}": value for block in blocks for key, value in block.pairs().items()}
+    own = {
+        "NOMAD_TASK_NAME": program.name,
+        "TASK": program.name,
+        "NOMAD_MEMORY_LIMIT": str(program.memory_bytes.request // MIB),
+    }
+    own["NOMAD_ALLOC_NAME"] = f"{facts['JOB']}.{facts['TASKGROUP']}[${{PACKHORSE_TASK}}]"
+    for name, value in meta.items():
+        draft.set_variable(program, name, value, program.source)
+    return Runtime(draft, facts | meta | own, is_container=is_container)
+
+
+def _read_task(draft: Draft, program: Program, group: Entry, runtime: Runtime, *, is_container: bool) -> None:
+    task_rules.read_variables(draft, program, runtime)
+    mounts = Mounts(draft, program, runtime, read_templates(draft, program, runtime))
+    task_rules.refer_to_templates(program, runtime)
+    (task_rules.read_container if is_container else task_rules.read_process)(draft, program, runtime)
+    mounts.read(group)
+    read_artifacts(draft, program, runtime)
+    task_rules.pass_on_facts(program, runtime, list(draft.data.files.values()))
+    mounts.make_directories()

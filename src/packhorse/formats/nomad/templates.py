@@ -1,0 +1,73 @@
+"""A task's templates, as files, variables and secrets."""
+
+import re
+from typing import NamedTuple
+
+from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.entry import Entry
+from packhorse.formats.importing.env_files import Setting, settings_in
+from packhorse.formats.importing.programs import Program
+from packhorse.formats.nomad.runtime import Runtime
+
+_ACTION = re.compile(r'(-?)\s*+(?:env\s+"([\w.-]+)"|/\*.*\*/)\s*+(-?)', re.DOTALL)
+
+
+class Template(NamedTuple):
+    path: str  # from the task's own directory
+    text: str
+    source: Entry
+
+    @property
+    def is_secret(self) -> bool:
+        return self.path.startswith("secrets/")
+
+    def put(self, draft: Draft, target: str) -> None:
+        if self.is_secret:
+            name = f"{draft.name}/{self.path.removeprefix('secrets/')}"
+            draft.data.add_secret(name, self.text.encode(), self.source, file=target)
+        else:
+            draft.data.add_file(target, self.text, self.source)
+
+
+def read_templates(draft: Draft, program: Program, runtime: Runtime) -> list[Template]:
+    """Sets the variables, and returns the files, whose places depend on the mounts."""
+    files = []
+    for each in program.source["template"].one_or_more():
+        if each["source"]:
+            each["source"].give_up("Packhorse renders nothing on a machine; give the text as `data`")
+        template = Template(runtime.own_path(each["destination"]), _rendered(each, runtime), each)
+        if template.is_secret or not each["env"].flag():
+            runtime.settled(template.text, each["data"])
+        if each["env"].flag():
+            _set_variables(draft, program, runtime, template)
+        else:
+            files.append(template)
+    return files
+
+
+def _set_variables(draft: Draft, program: Program, runtime: Runtime, template: Template) -> None:
+    for name, value, _ in template.source["data"].parsed(lambda _: list(settings_in(template.text)), list[Setting]()):
+        if value is not None and template.is_secret:
+            runtime.secrets.add(name)
+            draft.data.add_secret(f"{draft.name}/{name}", value.encode(), template.source, env=name)
+        elif value is not None:
+            draft.set_variable(program, name, value, template.source)
+
+
+def _rendered(template: Entry, runtime: Runtime) -> str:
+    """Only `env` can be answered without Consul, Vault or Nomad."""
+    data = template["data"]
+    left, right = template["left_delimiter"].text() or "{{", template["right_delimiter"].text() or "}}"
+    first, *actions = data.text().split(left)
+    pieces = [first]
+    for action, _, after in (each.partition(right) for each in actions):
+        if not (found := _ACTION.fullmatch(action)):
+            named = re.findall(r"\b(?:secret|key|keyOrDefault|service|nomad[A-Z][a-z]+|range|if)\b", action) or [
+                "an action"
+            ]
+            data.give_up(
+                f"Packhorse renders no templates, and this has {named[0]}; write the text out, or use a secret"
+            )
+        pieces[-1] = pieces[-1].rstrip() if found[1] else pieces[-1]
+        pieces += [runtime.value_of(found[2], data) if found[2] else "", after.lstrip() if found[3] else after]
+    return "".join(pieces)
