@@ -1,0 +1,1 @@
+"""Summaries of the whole cell that many can watch at once without slowing it."""

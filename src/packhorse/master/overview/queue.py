@@ -1,0 +1,41 @@
+"""The jobs that wait, and why."""
+
+from collections.abc import Callable
+from heapq import nsmallest
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.master.status import JobView
+from packhorse.master.waiting import held_text
+from packhorse.model.instants import as_datetime
+from packhorse.model.job import Awaiting
+from packhorse.wire import api
+
+_SHOWN = 12
+
+
+def queue(cell: Cell, sees: Callable[[str], bool]) -> api.Queue:
+    jobs = [
+        job
+        for name in filter(sees, cell.tenants)
+        for job in cell.tenants[name].jobs.values()
+        if (job.waiting or job.job.awaiting) and job.job.awaiting is not Awaiting.SCHEDULE and not job.job.stopped
+    ]
+    first = nsmallest(_SHOWN, jobs, key=lambda job: (-job.spec.priority, job.job.arrival))
+    return api.Queue(jobs=len(jobs), tasks=sum(map(_waiting, jobs)), first=[_queued(cell, each) for each in first])
+
+
+def _waiting(job: JobState) -> int:
+    return len(job.waiting) or job.spec.replicas
+
+
+def _queued(cell: Cell, job: JobState) -> api.QueuedJob:
+    task = next(iter(job.waiting), None)
+    return api.QueuedJob(
+        namespace=job.key.namespace,
+        name=job.key.name,
+        priority=job.spec.priority,
+        waiting=_waiting(job),
+        since=as_datetime(job.job.submitted_at if task is None else cell.wall_time(job.waiting[task])),
+        reason=held_text(cell, job) if task is None else JobView(cell, job).task(task).reason,
+    )

@@ -1,0 +1,47 @@
+"""The tasks of one job, and those on one machine."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.need import WHOLE_DEVICE
+from packhorse.model.attempt import Assignment
+from packhorse.model.job import JobKey
+from packhorse.model.quantities import WHOLE_GPU_MILLI
+from packhorse.wire import api
+
+_MOST_RESIDENTS = 1000
+
+
+def task_groups(cell: Cell, key: JobKey) -> list[api.TaskGroup]:
+    job, tasks, healthy = cell.job(key), Counter[tuple[str, int]](), Counter[tuple[str, int]]()
+    for each in job.live():
+        tasks[group := (cell.machines[each.machine].spec.zone, each.version)] += 1
+        healthy[group] += each.active and each.progress.healthy
+    return [
+        api.TaskGroup(
+            zone=zone, version=version, is_current=version in job.current, tasks=n, healthy=healthy[zone, version]
+        )
+        for (zone, version), n in sorted(tasks.items())
+    ]
+
+
+def residents_of(cell: Cell, machine: str, sees: Callable[[str], bool]) -> list[api.Resident]:
+    there = sorted(cell.residents[cell.machine(machine).name].items())[:_MOST_RESIDENTS]
+    return [_resident(cell, each, is_seen=sees(each.job.namespace)) for _, each in there]
+
+
+def _resident(cell: Cell, each: Assignment, *, is_seen: bool) -> api.Resident:
+    need, use = cell.jobs[each.job].needs[each.version], cell.recent_use.of(each)
+    share = need.share_of(cell.machines[each.machine].spec.gpu_memory_bytes) if each.gpus else 0
+    return api.Resident(
+        namespace=each.job.namespace if is_seen else None,
+        job=each.job.name if is_seen else None,
+        task=each.task if is_seen else None,
+        state="stopping" if each.stop else each.progress.phase.value,
+        priority=cell.jobs[each.job].spec.priority if is_seen else None,
+        charge=api.Size(*need.charge),
+        used=api.Size(use.cpu_milli, use.memory_bytes) if use and is_seen else None,
+        gpus=list(each.gpus),
+        gpu_milli=share * WHOLE_GPU_MILLI // WHOLE_DEVICE,
+    )

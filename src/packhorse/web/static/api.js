@@ -1,0 +1,68 @@
+// Calls the master. The session is kept where only this origin can read it, and is sent by hand: there is no cookie.
+
+const KEY = "packhorse.session";
+
+export class ApiError extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const hasSession = () => localStorage.getItem(KEY) !== null;
+
+export function signOut(why = "") {
+  localStorage.removeItem(KEY);
+  sessionStorage.clear(); // a draft may hold passwords
+  dispatchEvent(new CustomEvent("signed-out", { detail: why }));
+}
+
+export async function signInWithCode(code) {
+  localStorage.setItem(KEY, (await call("POST", "/v1/sessions", { token: code })).data.token);
+}
+
+/** The token itself is not kept. */
+export async function signInWithToken(token) {
+  const link = await call("POST", "/v1/sign-in-links", { token });
+  await signInWithCode(link.data.path.split("/").pop());
+}
+
+/** A path with a query, without the fields that are empty. */
+export function withQuery(path, fields) {
+  const query = new URLSearchParams(Object.entries(fields).filter(([, value]) => value != null && value !== ""));
+  return query.size ? `${path}?${query}` : path;
+}
+
+export const jobPath = (namespace, name) => `/v1/jobs/${encodeURIComponent(namespace)}/${encodeURIComponent(name)}`;
+
+export async function get(path, query = {}) {
+  return (await call("GET", withQuery(path, query))).data;
+}
+
+/** `{data, after}`, where `after` leads to the next page if there is one. */
+export function getPage(path, query) {
+  return call("GET", withQuery(path, query));
+}
+
+/** With a `key`, sending it again changes nothing more. */
+export async function post(path, body, key) {
+  return (await call("POST", path, { body, key })).data;
+}
+
+async function call(method, path, { body, token, key } = {}) {
+  const headers = { Authorization: `Bearer ${token ?? localStorage.getItem(KEY)}` };
+  if (body) headers["Content-Type"] = "application/json";
+  if (key) headers["Idempotency-Key"] = key;
+  const signal = AbortSignal.timeout(method === "GET" && !path.startsWith("/v1/history") ? 8000 : 125_000);
+  let reply, data;
+  try {
+    reply = await fetch(path, { method, headers, body: body && JSON.stringify(body), cache: "no-store", signal });
+    data = await reply.json();
+  } catch {
+    throw new ApiError(0, signal.aborted ? "the master does not answer" : "the master cannot be reached");
+  }
+  if (reply.status === 401 && token === undefined) signOut(data.error);
+  if (!reply.ok) throw new ApiError(reply.status, data.error);
+  const next = reply.headers.get("Link")?.match(/<(.*)>/)?.[1];
+  return { data, after: next && new URL(next, location.origin).searchParams.get("after") };
+}

@@ -1,0 +1,52 @@
+// Follows a task's output.
+
+import { get } from "./api.js";
+import { h } from "./dom.js";
+
+const FIRST_BYTES = 32_768;
+const MOST_CHARACTERS = 200_000;
+const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
+
+/** `wanted()` gives `{task, part, hasStarted}`. When the task or the part changes, it starts over. */
+export function logView(live, path, wanted) {
+  const view = h("pre.log", { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Output" });
+  const state = h("p.quiet");
+  let [source, cursor, decoder] = [];
+
+  async function read() {
+    const { task, part, hasStarted } = wanted();
+    if (source !== `${task}/${part}`) {
+      [source, cursor, decoder] = [`${task}/${part}`, { offset: -FIRST_BYTES }, new TextDecoder()];
+      view.replaceChildren();
+    }
+    if (!hasStarted) return say("It has not started.");
+    const page = await get(`${path}/tasks/${task}/logs`, { ...cursor, part, limit: 4 * FIRST_BYTES });
+    if (source !== `${wanted().task}/${wanted().part}`) return; // another was chosen meanwhile
+    const data = Uint8Array.from(atob(page.data), (each) => each.charCodeAt(0));
+    if (cursor.assignment && cursor.assignment !== page.assignment) append(`\n[placed again, on ${page.machine}]\n`);
+    const isBehind = data.length === 4 * FIRST_BYTES;
+    cursor = { assignment: page.assignment, offset: isBehind ? -FIRST_BYTES : page.offset + data.length };
+    append(
+      decoder.decode(data, { stream: true }).replace(TERMINAL_CODES, "") + (isBehind ? "\n[skipping ahead]\n" : ""),
+    );
+    say(view.textContent ? "" : "It has printed nothing.");
+  }
+
+  function say(text) {
+    state.textContent = text;
+    state.hidden = !text;
+    view.hidden = !view.textContent;
+  }
+
+  function append(text) {
+    if (!text) return;
+    const wasAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30;
+    view.hidden = false;
+    view.append(text);
+    if (view.textContent.length > 2 * MOST_CHARACTERS) view.textContent = view.textContent.slice(-MOST_CHARACTERS);
+    if (wasAtEnd) view.scrollTop = view.scrollHeight;
+  }
+
+  live.repeat(read, (error) => say(error.message), 1000);
+  return [view, state];
+}

@@ -1,0 +1,138 @@
+import { get } from "../api.js";
+import { timeChart } from "../charts.js";
+import { h, update } from "../dom.js";
+import { ago, count, number, percent, RESOURCES } from "../format.js";
+import { MachineMap } from "../map.js";
+import { bar, card, choice, figures, heading, jobLink, meters, quiet, table } from "../widgets.js";
+
+export default function cell({ live, caller }) {
+  const isWhole = caller.namespaces === null;
+  const totals = isWhole && h("div.totals");
+  const map = caller.shows_hosts && new MachineMap(live).element;
+  return [
+    heading("Cell"),
+    totals,
+    map,
+    card(
+      "Queue",
+      live.part(() => get("/v1/queue"), queue),
+    ),
+    isWhole &&
+      h(
+        "div.columns",
+        overTime(live, totals),
+        card(
+          "Machines saved",
+          live.part(() => get("/v1/savings"), savings, 10_000),
+        ),
+      ),
+  ];
+}
+
+function overTime(live, totals) {
+  let span = "1h";
+  const draw = (moments) => {
+    update(totals, headline(moments.at(-1)));
+    return h("div.stack", charts(moments));
+  };
+  const spans = choice("Span", { "1h": "Hour", "1d": "Day", "7d": "Week" }, span, (chosen) => {
+    span = chosen;
+    live.refresh();
+  });
+  return card(
+    "Capacity",
+    live.part(() => get("/v1/timeline", { span }), draw),
+    spans,
+  );
+}
+
+function headline({ machines, jobs, tasks, pending, capacity, allocated, used, gpus, gpus_allocated }) {
+  const { ready = 0, ...others } = machines;
+  return figures(
+    [
+      "Machines ready",
+      number(ready),
+      Object.entries(others)
+        .map(([state, n]) => `${number(n)} ${state}`)
+        .join(", "),
+    ],
+    ["Tasks", number(tasks), `of ${count(jobs, "job")}`],
+    ["Waiting", number(pending)],
+    ...RESOURCES.map(({ name, field, write }) => [
+      `${name} allocated`,
+      percent(allocated[field], capacity[field]),
+      ready > 0 && `${percent(used[field], capacity[field])} used, of ${write(capacity[field])}`,
+    ]),
+    gpus > 0 && ["GPUs allocated", percent(gpus_allocated, gpus), `of ${number(gpus)}`],
+  );
+}
+
+function charts(moments) {
+  const times = moments.map((each) => Date.parse(each.at));
+  const series = (kind, value) => ({ name: kind, kind, values: moments.map(value) });
+  return [
+    RESOURCES.map(({ name, field, write }) =>
+      timeChart(
+        name,
+        times,
+        ["capacity", "allocated", "used"].map((kind) => series(kind, (each) => each[kind][field])),
+        write,
+      ),
+    ),
+    moments.at(-1).gpus > 0 &&
+      timeChart(
+        "GPUs",
+        times,
+        [series("capacity", (each) => each.gpus), series("allocated", (each) => each.gpus_allocated)],
+        (n) => number(n, 1),
+      ),
+  ];
+}
+
+function queue({ jobs, tasks, first }) {
+  const columns = {
+    Job: (each) => jobLink(each.namespace, each.name),
+    "#Tasks": (each) => number(each.waiting),
+    "#Priority": (each) => each.priority,
+    "#Waited": (each) => ago(each.since),
+    "~Why": (each) => each.reason,
+  };
+  return [
+    table(first, columns, "Nothing is waiting."),
+    jobs > first.length && quiet(`These are the first of ${count(jobs, "job")}, with ${count(tasks, "task")}.`),
+  ];
+}
+
+function savings({
+  ready,
+  idle,
+  could_be_emptied,
+  needed_as_requested,
+  needed_as_charged,
+  needed_as_suggested,
+  complete,
+}) {
+  const needs = {
+    "Ready now": ready,
+    "By requests": needed_as_requested,
+    "As charged": needed_as_charged,
+    "As suggested": needed_as_suggested,
+  };
+  const most = Math.max(...Object.values(needs));
+  return h(
+    "div.stack",
+    figures(
+      ["Saved by measuring", number(Math.max(needed_as_requested - needed_as_charged, 0))],
+      ["Idle", number(idle)],
+      ["Could be emptied", `${number(could_be_emptied)}${complete ? "" : "+"}`],
+    ),
+    meters(
+      Object.entries(needs).map(([label, n], at) => [
+        label,
+        bar(most, [n, at ? "allocated" : "capacity"]),
+        count(n, "machine"),
+      ]),
+    ),
+    quiet("The last three are how many average machines the running work would fill, by its CPU and memory alone."),
+  );
+}
