@@ -1,0 +1,129 @@
+"""Whether this machine has what an agent needs."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from packhorse.agent.discovery import nat
+from packhorse.agent.survey import NoGpusError, read_gpus
+from packhorse.doctor.finding import Finding, Status, together
+from packhorse.drivers import cgroups
+from packhorse.drivers.containers.engine import Engine, EngineDownError
+from packhorse.drivers.users import TaskUsers
+from packhorse.files import SetupError
+from packhorse.model.quantities import count, format_duration, format_size
+
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA, _DISPLAY = "0x10de", "0x03"
+_ANY_RANGE = IPv4Network("198.18.0.0/16")
+_DELEGATE = (
+    "Run the agent as root, with /sys/fs/cgroup mounted for writing. Under cgroups v2, start it in a group of its own: "
+    "`systemd-run --scope -p Delegate=yes packhorse agent ...`."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wants:
+    """As the agent's options have them."""
+
+    engine: Path | None = None
+    names_engine: bool = False  # or else it was looked for
+    runtime: str | None = None
+    service_addresses: IPv4Network | None = None
+    gpus: int = 0
+    no_cgroups: str | None = None  # what a running agent found, since it is in another cgroup than this process
+
+
+def check_machine(wants: Wants, timeout_s: float) -> list[Finding]:
+    checks: dict[str, Callable[[], Finding]] = {
+        "users": check_users,
+        "cgroups": partial(check_cgroups, wants.no_cgroups),
+        "engine": partial(check_engine, wants.engine, wants.runtime),
+        "nftables": partial(check_nftables, wants.service_addresses),
+        "gpus": partial(check_gpus, wants.gpus),
+    }
+    late = f"there was no answer in {format_duration(timeout_s)}"
+    return [
+        found or Finding(name, Status.FAILED, late, "See whether it hangs, and restart it; or raise --timeout.")
+        for name, found in together(checks, timeout_s).items()
+    ]
+
+
+def check_users() -> Finding:
+    users = TaskUsers()
+    if not users.warning:
+        return Finding("users", Status.OK, "each namespace's tasks can have a user of their own")
+    fix = "Give this user namespace the full range of ids." if users.can_switch else "Run the agent, and this, as root."
+    return Finding("users", Status.WARNING, users.warning, fix)
+
+
+def check_cgroups(agents_trouble: str | None = None) -> Finding:
+    # One who is not root seldom has any, and can do without.
+    lacking = Status.WARNING if os.geteuid() else Status.FAILED
+    if agents_trouble == "":
+        return Finding("cgroups", Status.OK, "the agent enforces limits")
+    if agents_trouble:
+        return Finding("cgroups", lacking, f"limits are not enforced: {agents_trouble}", _DELEGATE)
+    try:
+        cgroups.check_parent(parent := cgroups.group_of("self"))
+    except cgroups.SharedCgroupError:  # as every shell's is
+        message = "cgroups v2 is here, but an agent that is started straight from this shell would enforce no limits"
+        return Finding("cgroups", Status.WARNING, message, _DELEGATE)
+    except cgroups.NoCgroupsError as error:
+        return Finding("cgroups", lacking, f"limits would not be enforced: {error}", _DELEGATE)
+    return Finding("cgroups", Status.OK, f"limits can be enforced, with cgroups v{parent.version}")
+
+
+def check_engine(socket: Path | None, runtime: str | None = None) -> Finding:
+    start = "Start Docker, or `podman system service`, let this user write to its socket, and name that with --engine."
+    if socket is None:
+        return Finding("engine", Status.NOTE, "there is no container engine, so only processes can run here", start)
+    engine = Engine(socket)
+    try:
+        asyncio.run(engine.greet())
+    except EngineDownError as error:
+        return Finding("engine", Status.FAILED, f"the container engine at {socket} cannot be used: {error}", start)
+    name, runtimes = "Podman" if engine.facts.is_podman else "Docker", ", ".join(engine.facts.runtimes)
+    if runtime and runtime not in engine.facts.runtimes:
+        message = f"{name} at {socket} cannot use the runtime {runtime}; it has {runtimes}"
+        return Finding("engine", Status.FAILED, message, "Add it to the engine's settings, or change --runtime.")
+    return Finding("engine", Status.OK, f"{name} answers at {socket}, with {runtimes}")
+
+
+def check_nftables(network: IPv4Network | None) -> Finding:
+    try:
+        asyncio.run(nat.try_out(network or _ANY_RANGE))
+    except SetupError as error:
+        fix = "For --service-addresses, run the agent as root, with the nft program on its PATH."
+        return Finding("nftables", Status.FAILED if network else Status.NOTE, str(error), fix)
+    return Finding("nftables", Status.OK, "the kernel takes the rules for service addresses")
+
+
+def check_gpus(expected: int, pci_devices: Path = _PCI_DEVICES) -> Finding:
+    fitted, trouble = _nvidia_devices(pci_devices), ""
+    try:
+        seen, model, memory_bytes = read_gpus()
+    except NoGpusError as error:
+        seen, model, memory_bytes, trouble = 0, "", 0, f" ({error})"
+    fix = "Install or reload NVIDIA's driver, until `nvidia-smi` lists every device, and restart the agent."
+    if seen < expected:
+        return Finding("gpus", Status.FAILED, f"NVML sees {seen} of the agent's {count(expected, 'GPU')}{trouble}", fix)
+    if seen < fitted:  # a container or a virtual machine may have been given only some
+        return Finding("gpus", Status.WARNING, f"NVML sees {seen} of {count(fitted, 'GPU')} on the bus{trouble}", fix)
+    if not seen:
+        return Finding("gpus", Status.NOTE, "there is no NVIDIA GPU")
+    return Finding("gpus", Status.OK, f"NVML sees {count(seen, 'GPU')}: {model}, with {format_size(memory_bytes)} each")
+
+
+def _nvidia_devices(pci_devices: Path) -> int:
+    found = 0
+    for vendor in pci_devices.glob("*/vendor"):
+        with contextlib.suppress(OSError):
+            kind = vendor.with_name("class").read_text()
+            found += vendor.read_text().strip() == _NVIDIA and kind.startswith(_DISPLAY)
+    return found
