@@ -17,7 +17,7 @@ os.environ["PACKHORSE_ENGINE"] = "none"  # no test may use an engine that it did
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share this machine's ports run one after another, and so do those that share the engines."""
-    groups = dict.fromkeys(("real", "cli", "frozen"), "processes") | {"containers": "containers"}
+    groups = dict.fromkeys(("real", "cli", "frozen"), "processes") | {"containers": "containers", "web": "web"}
     for item in items:
         if group := groups.get(item.path.parent.name):
             item.add_marker(pytest.mark.xdist_group(group))

@@ -46,6 +46,16 @@ def allow_many_files() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
+def is_claimed(path: Path, role: str) -> bool:
+    """Whether a process of this role is using the directory. Raises OSError."""
+    with (path / f"{role}.lock").open("rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 @contextmanager
 def claim_directory(path: Path, role: str, mode: int = 0o700, refusal: str = "") -> Iterator[None]:
     """Create the directory if need be, and keep a second process of the same role out of it."""

@@ -92,6 +92,7 @@ def test_dev_is_found_without_settings_and_ctrl_c_leaves_nothing_running(tmp_pat
         try:
             said = "".join(takewhile(lambda line: "Ctrl-C" not in line, dev.stderr))
             assert "offers this whole computer" in said
+            assert "by name, for want of: Docker or Podman" in said
             assert [each["zone"] for each in json.loads(packhorse("machines", "--json").stdout)] == ["a", "b"]
             family = psutil.Process(dev.pid).children(recursive=True)
             assert len(family) >= 7  # a master, two agents, two keepers and two tasks

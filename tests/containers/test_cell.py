@@ -3,15 +3,17 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import urllib.request
+from itertools import takewhile
 from pathlib import Path
 
 import dns.resolver
 import pytest
 
-from packhorse.client import check_files
-from tests.rigs.real import need, until
+from packhorse.client import Client, check_files
+from tests.rigs.real import PACKHORSE, need, until
 from tests.rigs.yard import Yard
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -44,6 +46,26 @@ def answers(yard, host):
     return [yard.inside("visitor", f"timeout 3 wget -qO- http://{host}:5432/", task=task).strip() for task in (0, 1)]
 
 
+def test_a_compose_file_runs_unchanged_and_one_service_calls_the_other_by_name(yard):
+    yard.client.create_namespace("compose")
+    arguments = "examples/imports/compose.yaml", "-n", "compose", "--var", f"IMAGE={yard.image}"
+    assert ("+ greeter/1" in yard.cli("plan", *arguments).stdout, yard.client.secrets(namespace="compose")) == (
+        True,
+        [],
+    )
+    assert yard.cli("run", *arguments, "--timeout", "90s").returncode == 0
+    assert yard.output("visitor", namespace="compose").endswith("Hello, visitor\n")
+    yard.client.stop("greeter", namespace="compose")
+
+
+def test_a_manifest_runs_with_its_init_step_and_answers_to_its_services_name(yard):
+    text = Path("examples/imports/kubernetes.yaml").read_text().replace("busybox", yard.image)
+    assert yard.cli("run", "-", "--timeout", "90s", input=text.replace("replicas: 3", "replicas: 1")).returncode == 0
+    assert until(lambda: "Hello from a manifest" in yard.inside("visitor", "timeout 3 wget -qO- http://www/"))
+    assert yard.inside("site", "echo $KEY") == "only-an-example\n"
+    yard.client.stop("site")
+
+
 @pytest.mark.parametrize("home", MACHINES)
 def test_a_name_and_a_port_reach_a_service_from_both_machines(yard, home):
     web(yard, f"on-{home}", "here", constraints=f"machine == {home}")
@@ -52,6 +74,40 @@ def test_a_name_and_a_port_reach_a_service_from_both_machines(yard, home):
     assert yard.inside(f"on-{home}", f"timeout 3 wget -qO- http://on-{home}:5432/") == "here\n"
     yard.stop(f"on-{home}")
     until(lambda: all("refused" in each for each in answers(yard, f"on-{home}")))
+
+
+def test_an_alias_comes_without_a_restart_and_gives_way_to_a_jobs_own_name(yard):
+    first = web(yard, "store-a", "a")
+    assert web(yard, "store-a", "a", aliases=["sql", "visitor", "depot"]).pid == first.pid
+    until(lambda: answers(yard, "sql") == ["a", "a"])
+    yard.client.submit({"name": "store-b", "command": "x", "replicas": 0, "ports": {"a": {}}, "aliases": ["sql"]})
+    yard.client.submit({"name": "depot", "command": "x", "replicas": 0})
+    until(lambda: all("bad address" in each for each in answers(yard, "depot.default.packhorse")))
+    hosts = dict(line.split()[1::-1] for line in yard.contain("hosts", "grep ^198 /etc/hosts")[1].splitlines())
+    assert (hosts["sql"], "visitor" in hosts) == (hosts["store-a"], False)
+    yard.client.stop("store-a")
+
+
+def test_the_machines_of_dev_reach_each_other_beside_another_cell(yard, tmp_path):
+    host, engine = yard.lab.host("p"), {"PACKHORSE_ENGINE": str(yard.engines["p"].socket)}
+    server = {"name": "far", "command": "echo far > index.html; exec httpd -f -p 80", "ports": {"http": {"to": 80}}}
+    caller = {"name": "near", "kind": "batch", "command": "until timeout 1 wget -qO- far; do sleep 0.1; done 2>&-"}
+    jobs = [
+        each | {"image": yard.image, "constraints": f"machine == {machine}"}
+        for each, machine in ((server | QUICK, "m1"), (caller, "m2"))
+    ]
+    command = [*host.prefix, *PACKHORSE, "dev", "--machines", "2", "--dir", tmp_path / "cell"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | engine) as dev:
+        try:
+            assert "by name" not in "".join(takewhile(lambda line: "Ctrl-C" not in line, dev.stderr))
+            with host.entered(), Client.from_file(tmp_path / "cell/client.toml") as cell:
+                cell.submit(*jobs)
+                cell.wait("near", timeout_s=60)
+                assert b"".join(cell.logs("near")) == b"far\n"
+        finally:
+            dev.send_signal(signal.SIGINT)
+            dev.communicate()
+    assert subprocess.check_output([*host.prefix, "nft", "list", "tables"], text=True).count("packhorse_") == 1
 
 
 def test_the_address_outlives_a_canary_with_other_ports_and_a_firewalls_reload(yard):

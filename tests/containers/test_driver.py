@@ -7,6 +7,7 @@ import urllib.request
 import pytest
 
 from packhorse.client import RefusedError
+from packhorse.doctor.machine import check_engine
 from tests.rigs.real import until
 from tests.rigs.registry import base_archive
 from tests.rigs.stories import exec_works, parts_start_and_stop_in_order, volume_outlives_its_task
@@ -53,6 +54,11 @@ def test_a_tag_means_one_digest_for_a_version_and_a_rollback_restores_it(yard):
     yard.client.wait("moving", timeout_s=60)
     assert seen() == {"old"}
     yard.stop("moving")
+
+
+def test_the_doctor_knows_the_engine_and_its_runtimes(yard):
+    assert check_engine(yard.engine.socket).message.lower().startswith(f"{yard.engine.kind} answers")
+    assert check_engine(yard.engine.socket, "imagined").status == "failed"
 
 
 def test_a_missing_image_fails_with_the_registrys_words(yard):
@@ -117,6 +123,7 @@ def test_it_runs_without_privileges_where_the_image_allows(yard):
     assert powers("named", {"User": "app"}) == (1000, 0, "1")
     assert powers("entry", {"Cmd": ["sh", "-c", look]}, None) == (0, 0b100_1110_1011, "1")
     assert powers("told", {"Cmd": ["sh", "-c", look]}, None, container={"user": "app"}) == (1000, 0, "1")
+    assert yard.contain("own", "echo $(id -u) $PWD", container={"image_defaults": True})[1] == "0 /\n"
     steps = [{"name": "same", "command": "id -u"}, {"name": "other", "command": "id -u", "image": yard.image}]
     yard.contain("heirs", "true", container={"user": "app"}, init=steps)
     assert [yard.output("heirs", part=each["name"]) for each in steps] == ["1000\n", f"{uid}\n"]
@@ -144,15 +151,19 @@ def test_logs_are_whole_and_outlive_their_attempts(yard):
 
 def test_files_secrets_and_host_paths_arrive(yard, tmp_path):
     (tmp_path / "given").write_text("host ")
+    (tmp_path / "covered").touch()
+    mounts = {"/in": str(tmp_path), "/in/covered": str(tmp_path / "given")}
     yard.client.set_secret("key", "hush ")
     fields = {
         "files": {"/etc/app.ini": "absolute ", "conf/a": "relative "},
         "secrets": {"key": {"env": "KEY", "file": "/run/secrets/key"}},
-        "container": {"mounts": {"/in": str(tmp_path / "given")}, "user": "root"},
+        "container": {"mounts": mounts, "user": "root", "shared": {"/etc/a": "one", "/b": "one", "/c": "two"}},
+        "init": {"name": "fill", "user": "app", "command": "printf 'shared ' > /etc/a/note"},
     }
-    script = "cat /etc/app.ini conf/a /run/secrets/key /in; echo $KEY; ! (echo >/in) 2>/dev/null"
+    script = "cat /etc/app.ini conf/a /run/secrets/key /in/covered /b/note; ls /c; echo $KEY; "
+    script += "! (echo >/in/covered) 2>/dev/null"
     task, output = yard.contain("fed", script, **fields)
-    assert (task.exit_code, output) == (0, "absolute relative hush host hush\n")
+    assert (task.exit_code, output) == (0, "absolute relative hush host shared hush\n")
     task, _ = yard.contain("typo", "true", container={"mounts": {"/in": str(tmp_path / "gievn")}})
     assert ("correct container.mounts" in task.reason, (tmp_path / "gievn").exists()) == (True, False)
 
@@ -252,7 +263,8 @@ def test_while_the_engine_is_away_the_machine_says_so_and_no_work_is_taken_for_d
         yard.engine.start()
     assert yard.client.wait("waits", timeout_s=60).state == "succeeded"
     attempts = 2 if yard.engine.kind == "docker" else 1  # Docker stops its containers, and Podman does not
-    until(lambda: yard.output("long").count("up") == attempts and yard.inside("long", "touch go") == "")
+    until(lambda: yard.output("long").count("up") == attempts and yard.inside("long", "echo alive") == "alive\n")
+    yard.release("long")
     assert (yard.tasks("long", "succeeded")[0].attempt, yard.output("long")) == (attempts, "up\n" * attempts + "done\n")
     yard.stop("served")
 

@@ -1,16 +1,19 @@
 """Questions about other machines, more tasks, purchases and policies, and what a snapshot leaves out."""
 
+import gc
+import weakref
 import zlib
 
 import pytest
 
-from packhorse.control.forks.fork import Means
+from packhorse.control.forks.fork import Fork, Means
 from packhorse.control.forks.hiding import hidden
 from packhorse.formats.problems import InvalidInputError
 from packhorse.formats.snapshot import read_snapshot, write_snapshot
 from packhorse.master import questions
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit, Preparation
+from packhorse.model.holdings import Held, Holdings
 from packhorse.model.secret import Secret
 from packhorse.plugins import Policies
 from packhorse.wire.api import JobName, WhatIf
@@ -35,6 +38,16 @@ def job(name="web", cpu=1, **fields):
 def room(desk, **fields):
     (found,) = ask(desk, fit=[job(**fields)]).fit
     return found.tasks, found.limit
+
+
+def test_a_fork_is_freed_without_the_cycle_collector_which_a_busy_master_seldom_runs():
+    (desk := racks()).run(**job(replicas=3))
+    gc.disable()
+    try:
+        cell = weakref.ref(Fork(desk.controller.capture(), Means(Policies(), lambda: True)).cell)
+        assert cell() is None
+    finally:
+        gc.enable()
 
 
 def test_losing_a_rack_moves_what_fits_and_names_what_does_not():
@@ -191,3 +204,14 @@ def test_the_reason_that_an_update_failed_is_left_out():
     capture = desk.controller.capture()
     assert "hunter" in capture.records.jobs[0].reversion.reason
     assert "hunter" not in repr(hidden(capture))
+
+
+def test_a_snapshot_hides_the_hash_of_an_unchecked_url_and_still_knows_who_holds_it():
+    desk = racks()
+    desk.run(artifacts={"app": {"url": "https://example.org/a.jar?key=hunter", "sha256": "unchecked"}})
+    [name] = desk.job().spec.supplies.names()
+    desk.handle(events.Stocked(Holdings("m0", (Held.nominal(name),))))
+    records = hidden(desk.controller.capture()).records
+    assert name not in repr(records)
+    assert "hunter" not in repr(records)
+    assert records.holdings[0].held == (Held.nominal(*records.jobs[0].spec.supplies.names()),)

@@ -2,8 +2,10 @@ import json
 
 import pytest
 
-from packhorse.formats.jobs import read_job_documents, read_job_files, write_job
+from packhorse.formats.importing.report import ImportOptions
+from packhorse.formats.jobs import read_job_documents, write_job
 from packhorse.formats.problems import InvalidInputError
+from packhorse.formats.sources import read_sources
 from packhorse.model.quantities import MIB
 from packhorse.plugins import Policies
 from tests.rigs.desk import job_spec
@@ -23,7 +25,7 @@ def read(tmp_path):
     def read(content):
         path = tmp_path / "job.yaml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [job.spec for job in read_job_files([path], Policies())]
+        return [job.spec for job in read_sources([path], Policies(), ImportOptions()).jobs]
 
     return read
 
@@ -213,6 +215,9 @@ def test_fields_about_sharing_read_back_as_written(fields, priority):
         ({"artifacts": {"a": {"url": "file:///etc/shadow", "sha256": "0" * 64}}}, "http or https"),
         ({"artifacts": {"a": {"url": "https://a.test/a"}}}, "sha256: this is required"),
         ({"image": "a", "volumes": {"data": "/scratch"}}, "would hide"),
+        ({"image": "a", "container": {"shared": {"/a": "one"}, "mounts": {"/a/b": "/b"}}}, "overlap"),
+        ({"image": "a", "container": {"shared": {"/a": "one", "/a/b": "two"}}}, "overlap"),
+        ({"image": "a", "container": {"shared": {"/a": "../up"}}}, "not a valid name"),
         ({"volumes": {"data": "data"}, "gang": True}, "a gang moves as one"),
         ({"files": {"../up": "x"}}, "not a path under"),
         ({"files": {"/etc/passwd": "x"}}, "not a path under"),
@@ -228,3 +233,9 @@ def test_mistakes_in_checks_files_and_secrets(fields, words):
 def test_a_checks_path_cannot_add_a_header():
     spec = job_spec(ports={"http": {}}, health={"http": "/a b\r\nX: y"})
     assert (spec.health.http, spec.health.port, job_spec(**write_job(spec))) == ("/a%20b%0D%0AX:%20y", "http", spec)
+
+
+def test_rare_fields_are_written_only_where_they_are_set():
+    assert {"shared", "image_defaults"}.isdisjoint(write_job(job_spec(image="a"))["container"])
+    spec = job_spec(image="a", aliases=["db"], container={"shared": {"/a": "one"}, "image_defaults": True})
+    assert job_spec(**write_job(spec)) == spec

@@ -20,8 +20,9 @@ from tests.rigs.desk import job_spec, key, machine
 class SlowDisk(Store):
     """A real store whose commits wait for the test, and fail when it says so."""
 
-    def __init__(self, engine):
+    def __init__(self, engine, one_at_a_time=False):
         super().__init__(engine)
+        self.one_at_a_time = one_at_a_time
         self.reached, self.go_on, self.full = threading.Event(), threading.Event(), False
 
     def commit(self, batch):
@@ -29,6 +30,8 @@ class SlowDisk(Store):
             return super().commit(batch)
         self.reached.set()
         self.go_on.wait(30)
+        if self.one_at_a_time:
+            self.go_on.clear()
         if self.full:
             raise StoreError("database or disk is full")
         return super().commit(batch)
@@ -45,16 +48,41 @@ class Agents:
         self.dropped = True
 
 
+async def take_charge(store, agents, home):
+    leader, keys = Leader(store, Settings(), Policies()), Keys(home)
+    succession = Succession(leader, keys, Peers("https://a", keys, Roster(store.engine)))
+    serving = asyncio.create_task(succession.serve(agents))
+    await succession.ready.wait()
+    return leader, serving
+
+
+def test_a_question_about_a_job_waits_for_no_commit_after_its_own(tmp_path):
+    store = SlowDisk(open_sqlite(tmp_path / "cell.db"), one_at_a_time=True)
+
+    async def story():
+        leader, serving = await take_charge(store, Agents(), tmp_path)
+        leader.tell(events.Connected(machine("a")))
+        leader.tell(events.Submit([job_spec()]))
+        await asyncio.to_thread(store.reached.wait)
+        leader.tell(events.Submit([job_spec(name="later")]))
+        asking = [asyncio.create_task(leader.ask_about(key(name), id)) for name in ("web", "later")]
+        await asyncio.sleep(0)
+        store.go_on.set()
+        await asyncio.wait_for(asking[0], 10)
+        assert not asking[1].done()
+        store.go_on.set()
+        await asking[1]
+        serving.cancel()
+
+    asyncio.run(story())
+
+
 @pytest.mark.parametrize("full", [False, True])
 def test_nothing_leaves_the_master_before_it_is_durable(tmp_path, full):
     store, agents = SlowDisk(open_sqlite(tmp_path / "cell.db")), Agents()
 
     async def story():
-        leader = Leader(store, Settings(), Policies())
-        keys = Keys(tmp_path)
-        succession = Succession(leader, keys, Peers("https://a", keys, Roster(store.engine)))
-        serving = asyncio.create_task(succession.serve(agents))
-        await succession.ready.wait()
+        leader, serving = await take_charge(store, agents, tmp_path)
         leader.tell(events.Connected(machine("a")))
         submitting = asyncio.create_task(leader.ask(lambda _: leader.tell(events.Submit([job_spec()]))))
         await asyncio.to_thread(store.reached.wait)

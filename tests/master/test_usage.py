@@ -133,3 +133,10 @@ def test_an_agents_eviction_is_told():
     assert [each.reason for each in records if each.end == "evicted"] == [
         "left a: attempt 1 was evicted: memory ran short"
     ]
+
+
+def test_a_job_that_no_machine_could_hold_strands_nothing():
+    desk = Desk(machine("a"))
+    desk.run("typo", resources={"memory": "100Ti"})
+    desk.run()
+    assert (len(desk.cell.mix.shapes) > 0, totals(desk.cell).stranded) == (True, Size(0, 0))

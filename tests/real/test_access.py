@@ -10,7 +10,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from packhorse.client import Client, RefusedError
+from packhorse.client import Client, RefusedError, SyncRequest
 from packhorse.wire import link
 from tests.rigs.desk import machine
 from tests.rigs.real import free_port, packhorse, until
@@ -27,6 +27,7 @@ def tokens(cell):
         "submitter": ("submitter", ["ours"]),
         "lead": ("administrator", ["ours"]),
         "other": ("administrator", ["theirs"]),
+        "scheduler": ("scheduler", None),
     }
     made = {
         name: cell.client.create_token(name, role, namespaces=scope, expires_in_s=3600).token
@@ -58,11 +59,23 @@ def bearer(token):
 USERS = {"other", "viewer", "reader", "submitter", "lead", "admin"}
 READERS, WRITERS, ADMINISTRATORS = USERS - {"other"}, {"submitter", "lead", "admin"}, {"lead", "admin"}
 JOB, NAMESPACE = "/v1/jobs/{namespace}/{name}", "/v1/namespaces/{namespace}"
+FRAMEWORK, FUNCTION, VMS = "/v1/frameworks/{scheduler}", "/v1/leases/{namespace}/{name}", "/v1/vms/{namespace}/{name}"
 ROUTES = {
-    ("get", "/healthz"): USERS | {"join", "machine", "nobody", "guess"},
+    ("get", "/healthz"): USERS | {"join", "machine", "scheduler", "nobody", "guess"},
     ("get", "/metrics"): {"reader", "admin"},
     ("get", "/v1/cell"): USERS,
     ("get", "/v1/openapi.json"): USERS,
+    ("get", "/v1/caller"): USERS,
+    ("post", "/v1/sign-in-links"): USERS,
+    ("post", "/v1/sessions"): set(),  # it takes a link's code
+    ("get", "/v1/queue"): USERS,
+    ("get", "/v1/machines/map"): USERS,
+    ("get", "/v1/machines/tasks"): USERS,
+    ("get", "/v1/timeline"): {"reader", "admin"},
+    ("get", "/v1/savings"): {"reader", "admin"},
+    ("post", "/v1/check"): WRITERS | {"other"},
+    ("get", JOB + "/spread"): READERS,
+    ("post", JOB + "/plan"): WRITERS,
     ("get", "/v1/jobs"): USERS,
     ("post", "/v1/jobs"): WRITERS,
     ("post", "/v1/plan"): WRITERS,
@@ -127,11 +140,31 @@ ROUTES = {
     ("get", "/v1/tokens"): USERS,
     ("post", "/v1/tokens"): ADMINISTRATORS,
     ("delete", "/v1/tokens/{name}"): USERS,  # each may revoke its own, and is told of no other
+    ("get", "/v1/schedulers"): {"reader", "admin"},
+    ("post", "/v1/schedulers/{scheduler}/sync"): {"scheduler", "admin"},
+    ("post", "/v1/schedulers/{scheduler}/plans"): {"scheduler", "admin"},
+    ("put", FRAMEWORK): {"scheduler", "admin"},
+    ("delete", FRAMEWORK): {"scheduler", "admin"},
+    ("get", FRAMEWORK + "/offers"): {"scheduler", "admin"},
+    ("post", FRAMEWORK + "/offers/{offer}/accept"): {"scheduler", "admin"},
+    ("post", FRAMEWORK + "/offers/{offer}/decline"): {"scheduler", "admin"},
+    ("post", "/v1/leases"): WRITERS,
+    ("get", FUNCTION): READERS,
+    ("post", FUNCTION + "/{lease}/renew"): WRITERS,
+    ("delete", FUNCTION + "/{lease}"): WRITERS,
+    ("put", "/v1/hosts"): {"admin"},
+    ("post", "/v1/vms"): {"admin"},
+    ("get", "/v1/vms"): USERS,
+    ("get", VMS): READERS,
+    ("post", VMS + "/{index}/reports"): {"admin"},
+    ("post", VMS + "/{index}/migrate"): {"admin"},
+    ("delete", VMS + "/{index}"): {"admin"},
 }
 BODIES = {
     "/v1/rebalance": {"goals": ["none"]},  # refused, so that other tests' tasks stay where they are
     "/v1/jobs": {"jobs": [{"name": "kept", "namespace": "ours", "command": "x", "replicas": 0}]},
     "/v1/plan": {"jobs": [{"name": "planned", "namespace": "ours", "command": "x"}]},
+    "/v1/leases": {"name": "slot", "namespace": "ours", "resources": {"cpu": 1}},
     "/v1/tokens": {"name": "viewer", "role": "viewer", "namespaces": ["ours"]},
 }
 
@@ -143,18 +176,20 @@ def test_every_route_has_a_row(http, tokens):
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_each_route_admits_exactly_those_in_its_row(http, tokens, method, path):
-    url = path.format(namespace="ours", name="absent", task=0, session="1-a")
+    url = path.format(
+        namespace="ours", name="absent", task=0, session="1-a", scheduler="scheduler", offer="1", lease=1, index=0
+    )
     for who, token in (tokens | {"nobody": None, "guess": "guess"}).items():
         with http.stream(method, url, headers=bearer(token) if token else {}, json=BODIES.get(path, {})) as reply:
             status = reply.status_code
         if who in ROUTES[method, path]:
-            assert status in (200, 400, 404, 409), who
+            assert status in (200, 204, 400, 404, 409), who
         else:
-            assert status == (401 if who in ("nobody", "guess") else 403), who
+            assert status == (401 if who in ("nobody", "guess") or path == "/v1/sessions" else 403), who
 
 
 def test_what_is_no_route_still_needs_a_token(http):
-    assert [http.get(path).status_code for path in ("/", "/v1/nothing", "/v1/schema")] == [401] * 3
+    assert [http.get(path).status_code for path in ("/static/", "/v1/nothing", "/v1/schema")] == [401] * 3
 
 
 def test_lists_and_refusals_give_away_no_other_namespace(http, tokens):
@@ -182,6 +217,19 @@ def test_a_token_makes_none_that_reaches_further_or_lasts_longer(cell, tokens):
     cell.client.create_token("passing", "administrator", namespaces=None, expires_in_s=60)
     with pytest.raises(RefusedError, match="last operator"):
         cell.client.revoke_token("admin")
+
+
+def test_a_schedulers_token_is_for_one_name_and_shows_no_passwords(cell, tokens):
+    cell.client.submit({"name": "coy", "command": "login hunter2", "env": {"KEY": "hunter2"}, "replicas": 0})
+    with Client(cell.url, tokens["scheduler"], cell.home / "ca.pem") as scheduler:
+        records = repr(scheduler.sync("scheduler", SyncRequest(replica="1")).records)
+        assert ("coy" in records, "hunter2" in records) == (True, False)
+        with pytest.raises(RefusedError, match="token named another"):
+            scheduler.sync("another", SyncRequest(replica="1"))
+        with pytest.raises(RefusedError, match="a framework submits jobs"):
+            scheduler.register_framework("scheduler", {"command": "x"})
+    with Client(cell.url, tokens["lead"], cell.home / "ca.pem") as lead, pytest.raises(RefusedError, match="operator"):
+        lead.create_token("own", "scheduler", namespaces=["ours"])
 
 
 def test_a_token_expires(cell, http):
@@ -284,3 +332,8 @@ def test_a_bad_request_is_refused_whole(cell, http, tokens, body, status, advice
 
 def test_metrics_count_the_machines(http, tokens):
     assert 'packhorse_machines{state="ready"} 3.0' in http.get("/metrics", headers=bearer(tokens["admin"])).text
+
+
+def test_the_health_route_refuses_other_methods_without_failing(cell, trust):
+    for method in ("OPTIONS", "HEAD", "POST"):
+        assert httpx.request(method, f"{cell.url}/healthz", verify=trust, trust_env=False).status_code == 405

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from packhorse.client import Client, RefusedError, UnavailableError
+from tests.rigs.doctor import doctor, said
 from tests.rigs.masters import SLEEPER, Drill, Masters
 from tests.rigs.postgres import Postgres, programs
 from tests.rigs.real import need, packhorse, until
@@ -43,6 +44,12 @@ def test_masters_that_start_together_make_one_cell_and_keep_its_key_out_of_the_d
     assert [
         each for each in (cell.token, "PRIVATE KEY", (cell.home / "secrets.key").read_bytes().hex()) if each in stored
     ] == []
+
+
+def test_the_doctor_tells_the_leader_from_the_standbys(cell):
+    leader = cell.urls[cell.leader()]
+    roles = {f"{url} leads" if url == leader else f"{url} stands by for {leader}" for url in cell.urls.values()}
+    assert set(said(doctor(config=cell.home / "client.toml"), "master", "ok").splitlines()) == roles
 
 
 def test_a_standby_passes_on_writes_reads_and_refusals_and_sends_agents_to_the_leader(cell):
@@ -93,9 +100,9 @@ def test_a_short_restart_of_the_database_costs_no_election_and_no_link(cell, ser
 def test_without_the_database_writes_fail_clearly_and_the_masters_recover_by_themselves(cell, server):
     cell.client.submit(SLEEPER | {"name": "before"})
     [before], leader = cell.tasks("before"), cell.leader()
-    said = cell.log(leader).count("standing by.")
+    times = cell.log(leader).count("standing by.")
     server.crash()
-    until(lambda: cell.log(leader).count("standing by.") > said)
+    until(lambda: cell.log(leader).count("standing by.") > times)
     with cell.client_of(leader, retry_s=0) as client, pytest.raises(UnavailableError, match="its database"):
         client.submit(SLEEPER | {"name": "during"})
     server.start()

@@ -101,7 +101,8 @@ def test_a_new_agent_goes_on_from_the_init_step_that_is_running(cell):
     cell.kill("m1")
     until(lambda: not cell.client.machines("m1")[0].connected)
     cell.start_agents("m1")
-    until(lambda: cell.inside("resumed", "touch go", part="b") == "")
+    until(lambda: cell.inside("resumed", "echo alive", part="b") == "alive\n")
+    cell.release("resumed")
     assert (cell.tasks("resumed", "succeeded")[0].attempt, cell.output("resumed")) == (1, "a\nb\n")
 
 
@@ -143,5 +144,17 @@ def test_an_artifact_is_fetched_once_checked_and_draws_its_tasks(cell, download)
     assert (task.machine, output, asked) == ("m2", "hello\n", ["/app.tgz"])
     jar = {"app.jar": {"url": f"{url}/app.jar?signed", "sha256": checksum}}
     assert cell.run_batch("whole-jar", "test -f app.jar", artifacts=jar)[0].state == "succeeded"
+    asked.clear()
+    for name, path in (("trusting", "/one"), ("trusting-again", "/one"), ("trusting-other", "/two")):
+        assert run(name, path, "unchecked", constraints="machine == m2")[1] == "hello\n"
+    assert asked == ["/one", "/two"]
     cell.grant("strangers")
     assert run("third", "/absent", namespace="strangers", constraints="machine == m2")[0].state == "failed"
+
+
+def test_a_program_is_found_on_a_relative_path_and_is_told_where_it_runs(cell):
+    init = {"name": "install", "command": "chmod +x local/greet"}
+    env = {"PATH": "local:/usr/bin:/bin", "WHERE": "${PACKHORSE_ADDRESS} ${PACKHORSE_SCRATCH}/data"}
+    files = {"local/greet": '#!/bin/sh\necho "$1 $WHERE" | sed "s|$PWD|HERE|"'}
+    task, output = cell.run_batch("relative", ["greet", "${PACKHORSE_ADDRESS}"], env=env, files=files, init=init)
+    assert output == f"{task.address} {task.address} HERE/data\n"

@@ -58,6 +58,12 @@ class Desk:
             self.controller.handle(event, self.now)
         self.settle()
 
+    def ask(self, event):
+        try:
+            return self.controller.handle(event, self.now)
+        finally:
+            self.settle()
+
     def settle(self):
         for _ in range(1000):
             if not self.controller.busy:

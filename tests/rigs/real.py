@@ -139,6 +139,12 @@ class RealCell:
             remote.end_input()
             return b"".join(each.output + each.errors for each in remote).decode()
 
+    def release(self, name):
+        """Makes the file `go` for its first task. A command that ends the task it runs in may never get to answer."""
+        task = self.client.status(name).tasks[0]
+        work = self.directory / task.machine / f"work/{task.assignment}"
+        (work / "scratch/go" if task.image else work / "go").touch()
+
     def stop(self, *names):
         for name in names:
             self.client.stop(name)

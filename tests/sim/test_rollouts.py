@@ -3,7 +3,9 @@ from collections import Counter
 
 import pytest
 
+from packhorse.master.upheaval import rollout_text
 from packhorse.model import event as events
+from packhorse.model.job import JobKey
 from tests.rigs.desk import Desk, machine
 from tests.rigs.scenario import batch, hosts, lives, play, run, starts
 
@@ -120,6 +122,20 @@ def test_a_halt_in_the_last_soak_lasts():
     desk.handle(events.PushErrorRate("default", 90))
     desk.wait(60)
     assert desk.view().summary().rollout == "halted"
+
+
+def test_going_back_keeps_a_healthy_task_until_its_replacement_is_healthy_and_says_so():
+    desk = Desk(machine("a"))
+    for command in ("v1", "v2"):
+        desk.run(command=command)
+        desk.obey()
+        desk.obey()
+    desk.wait(1)
+    desk.handle(events.PushErrorRate("default", 90))
+    desk.wait(3)
+    job = desk.cell.job(JobKey("default", "web"))
+    assert [(each.version, each.progress.healthy) for each in job.live() if each.active] == [(2, True), (3, False)]
+    assert rollout_text(desk.cell, job).endswith("1 task yet to go back, and task 0 on a is not healthy yet")
 
 
 def test_a_long_wait_for_promotion_is_not_held_against_the_next_task():

@@ -121,3 +121,12 @@ def test_random_stories_keep_the_invariants_and_end_with_every_service_whole(see
     running = [each["job"] for each in result["attempts"] if each["ended"] is None]
     expected = [name for name, fields in wanted.items() if name != "work" for _ in range(fields.get("replicas", 6))]
     assert (sorted(running), result["pending"]) == (sorted(expected), [])
+
+
+@pytest.mark.parametrize("mishaps", [[], [{"at": "1m", "restart_master": True}]])
+def test_a_job_needs_nothing_set_up_for_its_secrets_and_its_reach_into_the_host(mishaps):
+    container = {"login": "registry", "mounts": {"/in": "/mnt"}, "privileged": True, "shared": {"/tmp": "tmp"}}
+    fields = {"image": "app:1", "secrets": {"word": {"env": "WORD"}}, "ports": {"http": {"host": 80}}}
+    job = run(namespace="shop", container=container, constraints=["os == linux", "arch == amd64"], **fields)
+    result = play(job, *mishaps, until="2m")
+    assert (result["rejected"], lives(result, "ended")) == ([], [(None,)])

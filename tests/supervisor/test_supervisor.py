@@ -125,4 +125,4 @@ def test_an_order_from_a_deposed_master_is_refused():
 def test_variables_are_expanded_in_arguments_but_never_into_a_script(command, expected):
     given = order(command=command, ports={"http": {}}, env={"URL": "x:${PORT_HTTP}; rm"})
     duty = Duty(template=given.template, slot=given.slots[0], progress=Story().progress)
-    assert arguments(given.template.command, variables(duty, given.template.parts[-1], "a", {})) == expected
+    assert arguments(given.template.command, variables(duty, given.template.parts[-1], "a", "10.0.0.1", {})) == expected

@@ -13,6 +13,7 @@ from packhorse.agent.headroom import spaces
 from packhorse.agent.state import AgentState
 from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import CannotStartError
+from packhorse.logbook import event
 from packhorse.model.attempt import Phase
 from packhorse.model.holdings import MAX_HELD, Held, Holdings
 from packhorse.model.machine import MachineSpec
@@ -78,7 +79,9 @@ class Housekeeping:
             for artifact in errand.artifacts:
                 await self._host.artifacts.fetch(errand.namespace, artifact, lambda doing: None)
         except (CannotStartError, OSError) as error:
-            log.warning("cannot fetch ahead of an update: %s", error)
+            log.warning(
+                "cannot fetch ahead of an update: %s", error, extra=event("fetch.failed", namespace=errand.namespace)
+            )
         else:
             if errand.receipt:
                 self._receipts.append((errand.receipt, errand.names()[:-1]))
@@ -130,7 +133,7 @@ class Housekeeping:
             self._complaints.pop(chore, None)
         except OSError as error:
             if self._complaints.get(chore) != str(error):
-                log.warning("cannot tidy the disk, and will try again: %s", error)
+                log.warning("cannot tidy the disk, and will try again: %s", error, extra=event("tidy.failed"))
             self._complaints[chore] = str(error)
 
     async def _make_round(self) -> None:
@@ -177,7 +180,11 @@ class Housekeeping:
             in_use, stale_before = {item.key for item in self._in_use()}, time.time() - self.keep_s
             for item in to_evict(self._stock.items.values(), in_use, stale_before, self._short_bytes()):
                 if item not in self._in_use() and await self._remove(item):
-                    log.info("%s is no longer kept", item.names[-1] if item.names else item.key)
+                    log.info(
+                        "%s is no longer kept",
+                        item.names[-1] if item.names else item.key,
+                        extra=event("supply.removed", item=item.key),
+                    )
                     del self._stock.items[item.key]
                     self._stock.save()
 

@@ -17,6 +17,7 @@ from packhorse.agent.runner import Runner
 from packhorse.agent.sessions import Sessions
 from packhorse.agent.state import AgentState, Identity
 from packhorse.files import SetupError
+from packhorse.logbook import event
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Desired
 from packhorse.supervisor.supervisor import StaleOrderError
@@ -104,7 +105,12 @@ class Link:
             with contextlib.suppress(msgspec.DecodeError):
                 complaint = msgspec.json.decode(error.response.body, type=ErrorReply).error
         if complaint != self._complaints.get(url):
-            log.warning("no link to the master at %s: %s. Tasks keep running; trying again.", url, complaint)
+            log.warning(
+                "no link to the master at %s: %s. Tasks keep running; trying again.",
+                url,
+                complaint,
+                extra=event("link.down", url=url),
+            )
         self._complaints[url] = complaint
 
     async def _converse(self, redial: Redial, connection: ClientConnection) -> None:
@@ -118,7 +124,12 @@ class Link:
                     case Desired():
                         self._runner.obey(message)
                         if message.whole:
-                            log.info("%s is in the cell at %s", self._machine.name, redial.url)
+                            log.info(
+                                "%s is in the cell at %s",
+                                self._machine.name,
+                                redial.url,
+                                extra=event("link.up", url=redial.url, epoch=message.epoch),
+                            )
                             self._complaints.clear()
                     case wire.Poll():
                         redial.polled(message)

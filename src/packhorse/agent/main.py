@@ -5,7 +5,7 @@ import contextlib
 import logging
 import signal
 import subprocess
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -17,13 +17,14 @@ from msgspec import structs
 from packhorse.agent.enrolment import settle_identity
 from packhorse.agent.link import Link
 from packhorse.agent.runner import Runner
-from packhorse.agent.state import AgentState, Identity
+from packhorse.agent.state import AgentState, Identity, Setup
 from packhorse.agent.survey import installation, survey
 from packhorse.drivers.cgroups import NoCgroupsError, claim_parent
 from packhorse.drivers.host import DEFAULT_PATH, Host
 from packhorse.drivers.users import TaskUsers
 from packhorse.drivers.workspace import Workspace
 from packhorse.files import SetupError, claim_directory
+from packhorse.logbook import event
 from packhorse.model.machine import Driver, MachineSpec
 from packhorse.supervisor.retention import KEEP_S
 from packhorse.wire.addresses import address_towards
@@ -51,19 +52,20 @@ class AgentOptions:
     declared: Mapping[str, Any] = field(default_factory=dict)  # MachineSpec fields that override the survey
 
 
-def run_agent(options: AgentOptions) -> None:
+def run_agent(options: AgentOptions, on_named: Callable[[str], None] = lambda machine: None) -> None:
     """Until SIGINT or SIGTERM, which leave the tasks running."""
     users = TaskUsers(options.task_user)
     with _home(options.directory, users) as (state, workspace):
         identity = settle_identity(state, options.token, options.name)
+        on_named(identity.machine)
         warnings = [users.warning] if users.warning else []
         try:
-            cgroups = claim_parent()
+            cgroups, no_cgroups = claim_parent(), ""
         except NoCgroupsError as error:
-            cgroups = None
+            cgroups, no_cgroups = None, str(error)
             warnings.append(f"limits are not enforced: {error}")
         for warning in warnings:
-            log.warning(warning)
+            log.warning(warning, extra=event("agent.limited"))
         address = options.declared.get("address") or address_towards(urlsplit(options.urls[0]).hostname or "")
         host = Host(
             identity.machine, address, state.records, workspace, users, cgroups, options.task_path or DEFAULT_PATH
@@ -75,6 +77,8 @@ def run_agent(options: AgentOptions) -> None:
             "installation": installation(state.home),
         }
         machine = structs.replace(survey(host), **facts | dict(options.declared))
+        engine, addresses = (str(each) if each else None for each in (options.engine, options.service_addresses))
+        state.save_setup(Setup(list(options.urls), engine, options.runtime, addresses, no_cgroups, machine.gpus))
         asyncio.run(_serve(options, machine, host, state, identity))
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from packhorse.drivers.places import tree_bytes
 from packhorse.files import SetupError, write_private
+from packhorse.logbook import event
 from packhorse.model.quantities import GIB
 from packhorse.supervisor.duty import Duty
 
@@ -32,6 +33,17 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
     enrolled: bool = False
 
 
+class Setup(msgspec.Struct, frozen=True):
+    """What it was last started with, and found. Only `doctor` reads it."""
+
+    urls: list[str]
+    engine: str | None
+    runtime: str | None
+    service_addresses: str | None
+    no_cgroups: str  # why, if it has none
+    gpus: int
+
+
 class AgentState:
     def __init__(self, home: Path) -> None:
         self.home, self.records = home, home / "tasks"
@@ -50,6 +62,12 @@ class AgentState:
 
     def save_identity(self, identity: Identity) -> None:
         write_private(self.home / "identity.json", msgspec.json.encode(identity))
+
+    def setup(self) -> Setup | None:
+        return _read(self.home / "setup.json", Setup)
+
+    def save_setup(self, setup: Setup) -> None:
+        _write(self.home / "setup.json", setup, durable=False)
 
     def fence(self) -> tuple[int, int]:
         return _read(self.home / "fence.json", tuple[int, int]) or (0, 0)
@@ -120,4 +138,4 @@ def _write(path: Path, value: object, *, durable: bool) -> None:
         path.parent.mkdir(0o700, exist_ok=True)
         write_private(path, msgspec.json.encode(value), durable=durable)
     except OSError as error:
-        log.error("cannot save %s: %s", path, error.strerror)
+        log.error("cannot save %s: %s", path, error.strerror, extra=event("file.failed", path=path))

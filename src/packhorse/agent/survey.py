@@ -19,6 +19,10 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _ASSUMED_MBIT = 1000  # virtual interfaces often report no speed
 
 
+class NoGpusError(Exception):
+    """NVML cannot be used. The message says why."""
+
+
 def survey(host: Host) -> MachineSpec:
     cgroup = host.cgroups
     cpu_milli, memory_bytes = _cores() * 1000, psutil.virtual_memory().total
@@ -68,18 +72,25 @@ def _memory_limit(group: Group) -> int:
 
 
 def _gpus() -> tuple[int, str, int]:
+    try:
+        return read_gpus()
+    except NoGpusError:
+        return 0, "", 0
+
+
+def read_gpus() -> tuple[int, str, int]:
     """The count, the model and the memory of each. Mixed devices all count as the smallest."""
     import pynvml
 
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return 0, "", 0
+    except pynvml.NVMLError as error:
+        raise NoGpusError(str(error)) from error
     try:
         handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
         devices = [(pynvml.nvmlDeviceGetMemoryInfo(each).total, pynvml.nvmlDeviceGetName(each)) for each in handles]
-    except pynvml.NVMLError:
-        return 0, "", 0
+    except pynvml.NVMLError as error:
+        raise NoGpusError(str(error)) from error
     finally:
         pynvml.nvmlShutdown()
     memory_bytes, model = min(devices, default=(0, ""))

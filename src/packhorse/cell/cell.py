@@ -8,9 +8,11 @@ from packhorse.cell.labels import LabelIndex
 from packhorse.cell.ledger import Ledger
 from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
+from packhorse.cell.outsiders import Outsiders
 from packhorse.cell.receipts import Receipts
 from packhorse.cell.recent_use import RecentUse
-from packhorse.cell.tenant import Tenant
+from packhorse.cell.slots import Margins, SlotCounts
+from packhorse.cell.tenant import Tenant, hold
 from packhorse.cell.warmth import Warmth
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Stray, StraysGone
@@ -30,14 +32,15 @@ from packhorse.model.change import (
 from packhorse.model.decision import Decision, Outcome
 from packhorse.model.event import NotFoundError
 from packhorse.model.holdings import Holdings, Volume
-from packhorse.model.job import Job, JobKey, JobSpec, Kind
+from packhorse.model.job import BUILT_IN_SCHEDULER, Job, JobKey, JobSpec, Kind
 from packhorse.model.machine import Machine, MachineState, MassSilence
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.names import did_you_mean
 from packhorse.model.namespace import Eviction, Namespace, unrestricted
+from packhorse.model.offer import Offer, OfferEnded
 from packhorse.model.receipt import Receipt, ReceiptsExpired
-from packhorse.model.recording import Turns
+from packhorse.model.recording import Term, Turns
 from packhorse.model.secret import Secret
 from packhorse.model.settings import Settings
 from packhorse.model.usage import Compliance, Loans, UsageDay, UsageExpired
@@ -63,11 +66,12 @@ class Cell:
         self.residents: dict[str, dict[int, Assignment]] = {}  # each machine's live assignments
         self.strays: dict[str, set[int]] = {}  # by machine
         self.webhooks: dict[str, Webhook] = {}
-        self._ledger = Ledger(self.columns, self.occupants)
+        self.slots, self.margins = SlotCounts(), Margins(self.columns, settings.cpu_goal_percent)
+        self._ledger = Ledger(self.columns, self.occupants, self.margins)
         self.loans = self._ledger.loans
         self.history: dict[JobKey, dict[int, UsageDay]] = {}  # a job may be given history before it exists
         self.recent_use, self.compliance, self.round = RecentUse(), snapshot.compliance, snapshot.round
-        self.labelled = LabelIndex()
+        self.labelled, self.outsiders = LabelIndex(), Outsiders()
         self.mix = snapshot.mix
         self.healthy_tasks = self.machines_revision = 0
         self.credentials: dict[str, Credential] = {}  # by subject
@@ -88,6 +92,7 @@ class Cell:
             *snapshot.loans,
             *snapshot.strays,
             *snapshot.webhooks,
+            *snapshot.offers,
         ]
         for record in records:
             self.apply(record)
@@ -222,6 +227,12 @@ class Cell:
                 self.strays[change.machine].difference_update(change.assignments)
             case Turns():
                 self.columns.last_assignment[: len(change.last_assignments)] = change.last_assignments
+            case Offer():
+                self.outsiders.offers[change.id] = change
+            case OfferEnded():
+                self.outsiders.offers.pop(change.id, None)  # a standby may have loaded the cell since it was made
+            case Term():
+                self.outsiders.offers.clear()
             case Webhook():
                 self.webhooks[change.name] = change
             case WebhookRemoved():
@@ -262,7 +273,11 @@ class Cell:
 
     def _count_active(self, job: JobState, assignment: Assignment, machine: Machine, sign: int) -> None:
         self.tenants[job.key.namespace].count_task(job, assignment, machine.spec.gpu_memory_bytes, sign)
-        self.columns.count_load(machine.number, job.needs[assignment.version], sign)
+        self.columns.count_load(machine.number, need := job.needs[assignment.version], sign)
+        if assignment.lease:
+            self.slots.count(job.key, machine.number, sign)
+        if (scheduler := job.job.spec.scheduler) != BUILT_IN_SCHEDULER:
+            hold(self.outsiders.held.setdefault(scheduler, [0, 0, 0, 0]), need, machine.spec.gpu_memory_bytes, sign)
 
     def _put_volume(self, volume: Volume) -> None:
         on_machine = self.volumes.setdefault(volume.machine, {})
@@ -274,7 +289,8 @@ class Cell:
 
     def _put_namespace(self, namespace: Namespace) -> None:
         tenant = self.tenants.setdefault(namespace.name, Tenant(namespace))
-        if (tenant.record.slots, tenant.spec.reserved) != (namespace.slots, namespace.spec.reserved):
+        old, new = tenant.spec, namespace.spec
+        if (tenant.record.slots, old.reserved, old.own_machines) != (namespace.slots, new.reserved, new.own_machines):
             self.columns.derived.clear()
             self.columns.derived_from_state.clear()
         tenant.record = namespace
@@ -307,6 +323,9 @@ class Cell:
             residents[assignment.id] = assignment
             if before is None:
                 self._ledger.take(job, assignment, row)
+            elif assignment.lease and before.lease and assignment.lease.idle != before.lease.idle:
+                self._ledger.release(job, before, row)
+                self._ledger.take(job, assignment, row)
             elif assignment.stop or spec.max_runtime_s:
                 self.occupants.put(job, assignment, self.held_by(assignment), row)
         elif residents.pop(assignment.id, None):
@@ -316,7 +335,8 @@ class Cell:
             self._count_active(job, assignment, machine, sign)
         if spec.kind is Kind.SERVICE:
             tenant.note_health(assignment)
-        if recount and (not live or (sign and (job.spec.parallelism or assignment.version not in job.current))):
+        counts_by_task = spec.slots or job.spec.parallelism or assignment.version not in job.current
+        if recount and (not live or (sign and counts_by_task)):
             tenant.recount(job)
 
     def _put_machine(self, machine: Machine) -> None:
@@ -330,4 +350,4 @@ class Cell:
 
 
 def _tier_differs(old: JobSpec, new: JobSpec) -> bool:
-    return (old.priority, old.preemption, old.stateful) != (new.priority, new.preemption, new.stateful)
+    return any(getattr(old, name) != getattr(new, name) for name in ("priority", "preemption", "stateful", "scheduler"))

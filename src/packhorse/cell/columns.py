@@ -16,6 +16,8 @@ Ints = NDArray[np.int64]
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+_MOST_CUSTOM_COLUMNS = 32
+
 
 class Columns:
     """Arrays are longer than `len(machines)`, to grow cheaply; the rows beyond are zero.
@@ -40,6 +42,7 @@ class Columns:
         self.gpus: Ints = np.zeros(0, np.int64)
         self.gpu_free: Ints = np.zeros((0, 0), np.int64)  # by device; one that is not there has nothing free
         self.custom_free: dict[str, dict[int, int]] = {}  # name: row: amount; few machines have any
+        self._custom_columns: dict[str, Ints] = {}  # the same, as columns, for the first few that are asked for
         self.tasks_by_band = [0, 0]  # below production, and the rest
         self.ready: Mask = np.zeros(0, np.bool_)
         self.draining: Mask = np.zeros(0, np.bool_)
@@ -69,6 +72,7 @@ class Columns:
         twin.ports_taken = [each.copy() for each in self.ports_taken]
         twin.port_users = {port: users.copy() for port, users in self.port_users.items()}
         twin.custom_free = {name: amounts.copy() for name, amounts in self.custom_free.items()}
+        twin._custom_columns = {}
         return twin
 
     def put(self, machine: Machine) -> None:
@@ -96,6 +100,7 @@ class Columns:
             amounts_by_row.pop(row, None)
         for name, amount in spec.custom.items():
             self.custom_free.setdefault(name, {})[row] = amount
+        self._custom_columns.clear()
         self.derived.clear()
         self._set_state(machine)
 
@@ -117,6 +122,11 @@ class Columns:
     def set_memory_held(self, row: int, size_bytes: int) -> None:
         self.free[row, Dimension.MEMORY] -= size_bytes - self.memory_held[row]
         self.memory_held[row] = size_bytes
+        self._touch(row)
+
+    def hold(self, row: int, dimension: Dimension, more: int) -> None:
+        """Room that is no task's."""
+        self.free.data[row, dimension] -= more
         self._touch(row)
 
     def count_load(self, row: int, need: Need, sign: int) -> None:
@@ -163,7 +173,9 @@ class Columns:
             self.above_requests[row] -= np.multiply(need.above_request, sign)
         for name, amount in need.custom:
             by_row = self.custom_free.setdefault(name, {})
-            by_row[row] = by_row.get(row, 0) + sign * amount
+            by_row[row] = left = by_row.get(row, 0) + sign * amount
+            if name in self._custom_columns:
+                self._custom_columns[name].data[row] = left
         for port in assignment.ports:
             if spec.first_port <= port <= spec.last_port:  # a fixed port inside the dynamic range uses that up too
                 free[row, Dimension.PORTS] += sign
@@ -174,6 +186,20 @@ class Columns:
         for device in assignment.gpus:
             if device < spec.gpus:
                 self.gpu_free[row, device] += sign * need.share_of(spec.gpu_memory_bytes)
+
+    def custom_column(self, name: str) -> Ints:
+        """What every machine has free of a custom resource. Callers must not modify it."""
+        if (column := self._custom_columns.get(name)) is None:
+            column, by_row = np.zeros(len(self), np.int64), self.custom_free.get(name, {})
+            column[list(by_row)] = list(by_row.values())
+            if len(self._custom_columns) < _MOST_CUSTOM_COLUMNS:
+                self._custom_columns[name] = column
+        return column
+
+    def custom_declared(self, name: str) -> Ints:
+        return self.derived(
+            ("declared", name), lambda: np.array([each.spec.custom.get(name, 0) for each in self.machines], np.int64)
+        )
 
     def attribute(self, key: str) -> Attribute:
         return self.derived(("attribute", key), lambda: Attribute.of(row.get(key) for row in self._attributes))

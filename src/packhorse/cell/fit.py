@@ -185,9 +185,7 @@ def _extras(columns: Columns, rows: Rows, need: Need, *, empty: bool = False) ->
         return np.empty((len(rows), 0), np.int64)
     free = np.zeros((len(columns), need.extras), np.int64)
     for at, (name, _) in enumerate(need.custom):
-        by_row = columns.custom_free.get(name, {})
-        declared = (columns.machines[row].spec.custom.get(name, 0) for row in by_row)
-        free[list(by_row), at] = list(declared if empty else by_row.values())
+        free[:, at] = columns.custom_declared(name) if empty else columns.custom_column(name)
     for at, port in enumerate(need.host_ports, len(need.custom)):
         holders = {} if empty else columns.port_users.get(port, {})
         free[:, at] = 1

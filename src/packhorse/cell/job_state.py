@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from copy import copy
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -37,6 +38,7 @@ class JobState:
         self.home: str | None = None  # see `as_seen_by`
         self.adrift: set[int] = set()  # those of them that are still on a lost machine
         self.last_failures: dict[str, int] = {}  # by machine: tasks that have failed for good since one succeeded
+        self.declined = ""  # why its outside scheduler last left it waiting
         self.in_transition = False  # some task is being replaced, so every report may matter
         self.hopeless = False  # when it was last tried, the empty cell would not have held it
         self._adopt(job)
@@ -130,7 +132,10 @@ class JobState:
         return before
 
     def drop(self, assignment_id: int) -> None:
-        self.by_task[self.assignments.pop(assignment_id).task].remove(assignment_id)
+        dropped = self.assignments.pop(assignment_id)
+        self.by_task[dropped.task].remove(assignment_id)
+        if dropped.lease:  # each has a number of its own
+            del self.by_task[dropped.task]
 
     def of_task(self, task: int) -> list[Assignment]:
         return [self.assignments[each] for each in self.by_task.get(task, ())]
@@ -192,7 +197,9 @@ class JobState:
 
     @property
     def complete(self) -> bool:
-        """Whether it is a batch job whose every task has a result."""
+        """Whether it is a batch job whose every task has a result, or a function that has no slots."""
+        if self.spec.slots:
+            return not self.live_count
         return self.spec.kind is Kind.BATCH and len(self.results) == self.spec.replicas and not self.job.awaiting
 
     @property
@@ -239,6 +246,9 @@ class JobState:
         Lowering its parallelism stops no task, and nor does a smaller version that never starts, so neither frees
         the quota of those that go on running.
         """
+        if job.spec.slots:
+            each_version = (Usage.of_task(self.specs[v].resources).times(len(rows)) for v, rows in self._rows.items())
+            return reduce(Usage.plus, each_version, Usage())
         running, outdated = 0, Usage()
         for version, rows in self._rows.items():
             if version in current:

@@ -6,20 +6,28 @@ from packhorse.cell.columns import Columns
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
+from packhorse.cell.slots import Idling, Margins, idling
 from packhorse.model.attempt import Assignment
 from packhorse.model.usage import Loans
 
 
 class Ledger:
-    def __init__(self, columns: Columns, occupants: Occupants) -> None:
-        self._columns, self._occupants = columns, occupants
+    def __init__(self, columns: Columns, occupants: Occupants, margins: Margins) -> None:
+        self._columns, self._occupants, self._margins = columns, occupants, margins
         self.loans: dict[str, Loans] = {}  # by machine
         self._lenders: dict[int, Need] = {}  # by assignment: what it takes, if that is less than its charge
 
     def held_by(self, job: JobState, assignment: Assignment) -> Need:
+        if assignment.lease and (slot := _idling(job, assignment)):
+            return slot.need
         return self._lenders.get(assignment.id) or job.needs[assignment.version]
 
     def take(self, job: JobState, assignment: Assignment, row: int) -> None:
+        if assignment.lease and (slot := _idling(job, assignment)):
+            self._columns.take(row, assignment, slot.need)
+            self._margins.count(row, slot, +1)
+            self._occupants.put(job, assignment, slot.need, row)
+            return
         self._columns.take(row, assignment, need := job.needs[assignment.version])
         if self.loans and (kept := self._reserve(job, assignment)) is not need:
             self._columns.lend(row, need, kept)
@@ -28,6 +36,10 @@ class Ledger:
 
     def release(self, job: JobState, assignment: Assignment, row: int) -> None:
         """It keeps its place among the occupants, so it can be taken again on other terms."""
+        if assignment.lease and (slot := _idling(job, assignment)):
+            self._columns.release(row, assignment, slot.need)
+            self._margins.count(row, slot, -1)
+            return
         if kept := self._lenders.get(assignment.id):
             self._columns.lend(row, kept, job.needs[assignment.version])
             self._stop_lending(assignment)
@@ -55,3 +67,8 @@ class Ledger:
     def _stop_lending(self, assignment: Assignment) -> None:
         if self._lenders.pop(assignment.id, None):
             self._columns.lending = bool(self._lenders)
+
+
+def _idling(job: JobState, slot: Assignment) -> Idling | None:
+    terms = job.specs[slot.version].slots
+    return idling(job.needs[slot.version], terms.busy_percent) if terms and slot.lease and slot.lease.idle else None

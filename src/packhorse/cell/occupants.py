@@ -23,7 +23,8 @@ _PATIENCE_S = 300
 OVERDUE_S = 60  # a task that has outlived its SIGKILL by this long may never go
 
 # The rows of the table. The amounts come first, so a Dimension indexes it too. CPU and memory are reservations.
-_SHARE, _DEVICES, ROW, ID, TIER, ENDS_S, _LEAVING = range(len(Dimension), len(Dimension) + 7)
+# _CUSTOM is a hash of the custom resources, which serves only to tell the occupants that hold the same.
+_SHARE, _DEVICES, _CUSTOM, ROW, ID, TIER, ENDS_S, _LEAVING = range(len(Dimension), len(Dimension) + 8)
 _AMOUNTS = len(Dimension)  # _LEAVING is 1 for one that will soon be gone, and -1 for one that is stopping slowly
 _GATHERED_UP_TO_ROWS = 64
 
@@ -96,6 +97,7 @@ class Occupants:
             firm_memory,
             need.share_of(machine.gpu_memory_bytes) if devices else 0,
             devices - (devices >> 63 << 64),  # as a signed word
+            hash(job.needs[assignment.version].custom),
             row,
             assignment.id,
             self._join_tier(job, assignment.version),
@@ -140,6 +142,14 @@ class Occupants:
         """A value for each tier's number, and 0 for none."""
         return np.array([0 if tier is None else value(tier) for tier in self._numbered], np.int64)
 
+    def among(self, places: Rows, test: Callable[[Tier], bool]) -> Mask:
+        """For each of these occupants. Only their own tiers are tested, which with many namespaces is far fewer."""
+        numbers, passing = self.table[TIER].take(places), np.zeros(len(self._numbered), np.bool_)
+        for number in np.bincount(numbers).nonzero()[0].tolist():
+            passing[number] = (tier := self._numbered[number]) is not None and test(tier)
+        chosen: Mask = passing.take(numbers)
+        return chosen
+
     def where(self, test: Callable[[Tier], bool]) -> Mask:
         chosen: Mask = self.by_tier(test).astype(np.bool_).take(self.table[TIER])
         return chosen
@@ -154,12 +164,15 @@ class Occupants:
         first_extra = _AMOUNTS + self._columns.gpu_free.shape[1]
         totals = np.zeros((count, first_extra + need.extras), np.int64)
         _add_held(self._space, places, groups, totals)
-        for place, group in zip(places.tolist(), groups.tolist(), strict=True) if need.extras else ():
-            job, assignment = self.at(place)
-            custom = job.needs[assignment.version].custom
-            if custom or assignment.ports:
-                amounts = [dict(custom).get(name, 0) for name, _ in need.custom]
-                totals[group, first_extra:] += [*amounts, *(port in assignment.ports for port in need.host_ports)]
+        first_port = first_extra + len(need.custom)
+        if need.custom and len(places):
+            _, firsts, kinds = np.unique(self.table[_CUSTOM].take(places), return_index=True, return_inverse=True)
+            customs = [dict(job.needs[each.version].custom) for job, each in map(self.at, places[firsts].tolist())]
+            for at, (name, _) in enumerate(need.custom, first_extra):
+                np.add.at(totals[:, at], groups, np.array([each.get(name, 0) for each in customs]).take(kinds))
+        for place, group in zip(places.tolist(), groups.tolist(), strict=True) if need.host_ports else ():
+            if ports := self.at(place)[1].ports:
+                totals[group, first_port:] += [port in ports for port in need.host_ports]
         return totals
 
     def held_by_tier(self) -> dict[Tier, list[int]]:

@@ -36,5 +36,6 @@ def records_of(cell: Cell) -> Snapshot:
             if len(job.specs) > 1
         },
         assignments=[each for job in jobs for each in job.assignments.values()],
+        offers=list(cell.outsiders.offers.values()),
         pending_causes={job.key: dict(job.causes) for job in jobs if job.causes},
     )

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from heapq import heappop, heappush
 
 from packhorse.cell.job_state import JobState
+from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.job import Awaiting, JobKey, JobSpec, Kind, Purchase
 from packhorse.model.namespace import Eviction, Namespace, NamespaceSpec, Usage
@@ -26,6 +27,15 @@ def pools(priority: int, purchase: Purchase) -> tuple[str, ...]:
 def pledged(pool: str) -> str:
     """The part of a pool's usage that is of jobs still waiting for others."""
     return f"{pool}, pledged"
+
+
+def hold(held: list[int], need: Need, device_memory_bytes: int, sign: int) -> None:
+    cpu, memory, disk = need.amounts[:3]
+    held[0] += sign * cpu
+    held[1] += sign * memory
+    held[2] += sign * disk
+    if need.devices:
+        held[3] += sign * need.devices * need.share_of(device_memory_bytes)
 
 
 def unhealthy(assignment: Assignment, spec: JobSpec, now_s: float) -> bool:
@@ -96,13 +106,7 @@ class Tenant:
 
     def count_task(self, job: JobState, assignment: Assignment, device_memory_bytes: int, sign: int) -> None:
         """It has become active, or ceased to be."""
-        need, held = job.needs[assignment.version], self.held
-        cpu, memory, disk = need.amounts[:3]
-        held[0] += sign * cpu
-        held[1] += sign * memory
-        held[2] += sign * disk
-        if need.devices:
-            held[3] += sign * need.devices * need.share_of(device_memory_bytes)
+        hold(self.held, job.needs[assignment.version], device_memory_bytes, sign)
         self.running += sign
         self._service_tasks += sign * (job.specs[assignment.version].kind is Kind.SERVICE)
 

@@ -10,7 +10,8 @@ import click
 from packhorse.agent.main import AgentOptions, run_agent, stop_tasks
 from packhorse.agent.survey import usual_engine
 from packhorse.cli import joining, options
-from packhorse.cli.output import say, start_logging
+from packhorse.cli.log_formats import log_options, start_logging
+from packhorse.cli.output import say
 from packhorse.formats.scalars import WORD, whole_number
 from packhorse.model.machine import BUILT_IN_ATTRIBUTES, MAX_GPUS, MAX_LABELS
 from packhorse.model.names import JOB_NAME, LABEL_NAME, MACHINE_NAME
@@ -40,7 +41,7 @@ def _ports(text: str) -> tuple[int, int]:
     return int(first), int(last)
 
 
-def _engine(text: str) -> Path | None:
+def engine_socket(text: str) -> Path | None:
     if "://" in text.removeprefix("unix://"):
         raise ValueError("the engine must be on this machine; write the path of its socket")
     return (
@@ -66,6 +67,21 @@ def _network(text: str) -> IPv4Network:
 SERVICE_RANGE = "198.18.0.0/16"
 
 _WORD = options.Parsed("name", WORD.parse)
+
+engine_option = click.option(
+    "--engine",
+    type=options.Parsed("socket", engine_socket),
+    default="auto",
+    envvar="PACKHORSE_ENGINE",
+    help="Docker's or Podman's, or `none`. [default: DOCKER_HOST, or the usual places]",
+)
+service_addresses_option = click.option(
+    "--service-addresses",
+    type=options.Parsed("range", _network),
+    is_flag=False,
+    flag_value=SERVICE_RANGE,
+    help=f"Let containers reach jobs as NAME:PORT, through nftables. [range: {SERVICE_RANGE}]",
+)
 
 
 @click.command()
@@ -94,26 +110,15 @@ _WORD = options.Parsed("name", WORD.parse)
 @click.option("--address", type=_WORD, help="Where others reach its tasks. [default: the one facing the master]")
 @click.option("--task-user", metavar="USER", help="Run all tasks as this user. [default: one for each namespace]")
 @click.option("--task-path", metavar="PATH", help="The PATH that tasks get. [default: the system's directories]")
-@click.option(
-    "--engine",
-    type=options.Parsed("socket", _engine),
-    default="auto",
-    envvar="PACKHORSE_ENGINE",
-    help="Docker's or Podman's, or `none`. [default: DOCKER_HOST, or the usual places]",
-)
+@engine_option
 @click.option("--runtime", type=_WORD, help="Run every container under this one, such as runsc.")
 @click.option(
     "--keep-images", type=options.DURATION, default="72h", help="And artifacts, since their last use. [default: 72h]"
 )
 @click.option("--dns", type=options.Parsed("address[:port]", _listener), help="Serve the names of jobs there.")
-@click.option(
-    "--service-addresses",
-    type=options.Parsed("range", _network),
-    is_flag=False,
-    flag_value=SERVICE_RANGE,
-    help=f"Let containers reach jobs as NAME:PORT, through nftables. [range: {SERVICE_RANGE}]",
-)
+@service_addresses_option
 @click.option("--stop-tasks", "stopping", is_flag=True, help="Only stop the tasks that an earlier agent left running.")
+@log_options
 def agent(
     directory: Path,
     urls: list[str] | None,
@@ -130,10 +135,12 @@ def agent(
     dns: tuple[str, int] | None,
     service_addresses: IPv4Network | None,
     stopping: bool,
+    log_format: str,
+    log_level: str,
     **facts: Any,
 ) -> None:
     """Run tasks on this machine. Stopping the agent leaves them running."""
-    start_logging()
+    standing = start_logging(log_format, log_level)
     if stopping:
         say(f"Tasks stopped: {stop_tasks(directory, longest_grace_s=float('inf'))}")
         return
@@ -161,5 +168,6 @@ def agent(
             dns=dns,
             service_addresses=service_addresses,
             declared=declared,
-        )
+        ),
+        on_named=lambda machine: standing.update(machine=machine),
     )

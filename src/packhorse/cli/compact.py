@@ -21,19 +21,26 @@ if TYPE_CHECKING:
 
 _EXPERIMENTS = ("separate", "tenants", "split", "reclamation")
 _POOLED = "one shared cell"
+_SEEDS = 11
 
 _Case = tuple[Settings, list[list[TraceTask]]]  # with the tasks of each of its cells
 
 
 @click.command()
-@traces.machines
-@traces.tasks
+@traces.optional_machines
+@traces.optional_tasks
+@click.option(
+    "--snapshot",
+    type=options.FILE,
+    metavar="FILE",
+    help="In place of those two: a saved cell, or the output of `kubectl get nodes,pods -A -o json`.",
+)
 @click.option(
     "--policy",
     "policies",
     type=options.POLICY,
     multiple=True,
-    help="May be repeated.  [default: hybrid and best-fit, or hybrid for an experiment]",
+    help="May be repeated.  [default: hybrid and best-fit; hybrid for an experiment; a snapshot's own]",
 )
 @click.option(
     "--experiment",
@@ -43,26 +50,45 @@ _Case = tuple[Settings, list[list[TraceTask]]]  # with the tasks of each of its 
     help="What sharing less would cost. May be repeated.",
 )
 @click.option(
-    "--seeds", type=click.IntRange(1, 101), default=11, show_default=True, metavar="N", help="Trials of each."
+    "--seeds",
+    type=click.IntRange(1, 101),
+    metavar="N",
+    help="Trials of each.  [default: 11; fewer for a large snapshot]",
 )
 @traces.seed
 @click.option("--without-gpus", is_flag=True, help="Count CPU and memory only.")
 @click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Save a bar chart in this .svg file.")
 @options.as_json
 def compact(
-    machines: str,
-    tasks: str,
+    machines: str | None,
+    tasks: str | None,
+    snapshot: str | None,
     policies: tuple[Any, ...],
     experiments: tuple[str, ...],
-    seeds: int,
+    seeds: int | None,
     seed: int,
     without_gpus: bool,
     chart: Path | None,
     as_json: bool,
 ) -> None:
-    """Find the fewest machines that hold the tasks, with at most 0.2% pending: by policy, or by how they are pooled."""
+    """Find the fewest machines that hold the tasks: by policy, or by how they are pooled.
+
+    Of a list of tasks, 0.2% may stay pending. Of a snapshot, all that can be placed is placed.
+    """
     if chart and not (chart.parent.is_dir() and chart.suffix.lower() == ".svg"):
         raise click.BadParameter("name an .svg file in a directory that exists", param_hint="--chart")
+    if snapshot:
+        if machines or tasks or experiments or without_gpus:
+            raise click.UsageError("--snapshot goes with none of --machines, --tasks, --experiment and --without-gpus")
+        from packhorse.cli.compact_snapshot import compact_snapshot
+
+        bars = compact_snapshot(snapshot, policies, seed, seeds, as_json)
+        if chart:
+            chart.write_bytes(bar_chart("Machines", bars))
+        return
+    if machines is None or tasks is None:
+        missing = "'--machines'" if machines is None else "'--tasks'"
+        raise click.MissingParameter("Or give --snapshot.", param_hint=missing, param_type="option")
     if experiments and len(policies) > 1:
         raise click.UsageError("an experiment takes one --policy")
     cell, workload = read_machines(machines), read_tasks(tasks, with_sharing=bool(experiments))
@@ -78,7 +104,7 @@ def compact(
     if experiments:
         cases = {_POOLED: (settings[0], [workload])}
         cases |= {name: (settings[0], cells) for name, cells in _arrangements(experiments, workload)}
-    results = _measure(cell, workload, cases, range(seed, seed + seeds))
+    results = _measure(cell, workload, cases, range(seed, seed + (seeds or _SEEDS)))
     bars = _show_pooling(results, as_json) if experiments else _show_policies(results, as_json)
     if chart:
         chart.write_bytes(bar_chart(f"Machines needed for {len(workload):,} tasks", bars))

@@ -12,13 +12,13 @@ from typing import Any
 
 import click
 
-from packhorse.cli import options
+from packhorse.cli import dev_network, importing, options
 from packhorse.cli.dev_cell import DevCell
 from packhorse.cli.machines import show_machines
 from packhorse.cli.output import say, show
 from packhorse.cli.status import show_job
 from packhorse.cli.usage_settings import as_arguments, usage_settings
-from packhorse.client import Client, JobStatus, WaitTimeoutError, check_files
+from packhorse.client import Client, ImportOptions, JobFiles, JobStatus, WaitTimeoutError, import_files
 from packhorse.files import SetupError
 from packhorse.formats.namespaces import write_namespace
 from packhorse.model.namespace import unrestricted
@@ -46,32 +46,42 @@ _PATIENCE_S = 15.0
 )
 @click.option("--temporary", is_flag=True, help="Use a new directory, and delete it afterwards.")
 @click.option("--port", type=click.IntRange(0, 65_535), metavar="PORT", help="[default: 7420, or any if that is taken]")
-@click.option("--service-addresses", is_flag=True, help="Let containers reach jobs as NAME:PORT. It needs root.")
+@click.option(
+    "--service-addresses/--no-service-addresses",
+    default=None,
+    help="Let containers reach jobs as NAME:PORT. [default: with root, nftables and a container engine]",
+)
 @usage_settings
+@importing.options
 def dev(
     job_files: tuple[str, ...],
     machines: int,
     directory: Path | None,
     temporary: bool,
     port: int | None,
-    service_addresses: bool,
+    service_addresses: bool | None,
+    reading: ImportOptions,
     **about_use: Any,
 ) -> None:
     """Run a master and agents on this computer, with the jobs in JOB_FILES, until Ctrl-C."""
     if temporary and directory:
         raise click.UsageError("give --dir or --temporary, not both")
-    check_files(*job_files)
+    files = importing.told(import_files(*job_files, options=reading))
     for number in _SIGNALS:
         signal.signal(number, _interrupt_once)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         if temporary:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="packhorse-dev-")), "cell")
-        say("Starting a cell...")
+        say("Starting a cell. The first start after installing compiles a few things, and takes longest.")
+        if service_addresses is None:
+            if lacks := dev_network.missing(machines):
+                say(f"Containers will not reach each other by name, for want of: {', '.join(lacks)}.")
+            service_addresses = not lacks
         cell = DevCell((directory or state_directory() / "dev").resolve(), service_addresses=service_addresses)
         if temporary:
             stack.callback(cell.erase)
         stack.enter_context(cell.running(machines, port, as_arguments(about_use)))
-        _introduce(cell, job_files)
+        _introduce(cell, files)
         _stay(cell)
     say("\nThe cell has stopped, and so have its tasks.")
 
@@ -82,21 +92,24 @@ def _interrupt_once(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _introduce(dev_cell: DevCell, job_files: tuple[str, ...]) -> None:
+def _introduce(dev_cell: DevCell, files: JobFiles) -> None:
     with Client.from_file(dev_cell.settings_file) as cell:
-        named = {job["namespace"] for job in check_files(*job_files)}
+        named = {job["namespace"] for job in files.filled_in()}
         for name in sorted(named - {each.name for each in cell.namespaces()}):
             cell.create_namespace(name, write_namespace(unrestricted(name)))
-        changes, deadline_s = cell.submit_files(*job_files) if job_files else [], time.monotonic() + _PATIENCE_S
+        changes = cell.submit(*files.jobs, secrets=files.secrets) if files.jobs else []
+        deadline_s = time.monotonic() + _PATIENCE_S
         for each in changes:
             with contextlib.suppress(WaitTimeoutError):
                 cell.wait(each.name, namespace=each.namespace, timeout_s=deadline_s - time.monotonic())
         say("The cell is up. Each agent offers this whole computer, so together they promise more than it has.\n")
         show_machines(cell.machines())
         jobs = [cell.status(each.name, namespace=each.namespace) for each in changes]
+        link = cell.sign_in_link()
     for job in jobs:
         show()
         show_job(job)
+    say(f"\nThe dashboard is at {link}\nThat link works once; `packhorse ui` prints another.")
     say("\nIn another terminal, try:")
     for command in _things_to_try(jobs):
         say(f"  {command}")

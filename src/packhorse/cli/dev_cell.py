@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from packhorse.agent.main import stop_tasks
+from packhorse.cli.dev_network import free_ranges
 from packhorse.cli.master import DEFAULT_PORT
 from packhorse.client import Client, PackhorseError
 from packhorse.drivers.host import DEFAULT_PATH
@@ -33,6 +34,10 @@ class DevCell:
         """On the way out, for any reason, nothing is left running."""
         with claim_directory(self.home, "dev", mode=0o711):
             self.settings_file.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # without the link, PACKHORSE_CONFIG still finds the cell
+                dev_cell_link().parent.mkdir(parents=True, exist_ok=True)
+                dev_cell_link().unlink(missing_ok=True)
+                dev_cell_link().symlink_to(self.settings_file)
             try:
                 self._start(machines, port, master_options)
                 yield self
@@ -43,14 +48,18 @@ class DevCell:
         master = self.home / "master"
         written = master / "client.toml"
         earlier = written.stat().st_ino if written.exists() else None
+        secure, plain = (_if_free(DEFAULT_PORT), _if_free(DEFAULT_PORT + 1)) if port is None else (port, 0)
         self._spawn(
-            "master", "master", "--listen", f"127.0.0.1:{_usual_port() if port is None else port}", *master_options
+            "master", "master", "--listen", f"127.0.0.1:{secure}", "--http", f"127.0.0.1:{plain}", *master_options
         )
         self._await(lambda: written.exists() and written.stat().st_ino != earlier)
         settings = ClientSettings.parse(written.read_text())
         ports = MachineSpec(name="", cpu_milli=0, memory_bytes=0).port_range
         # Tasks get the Python that runs this cell, if the system has none.
         path = f"{DEFAULT_PATH}:{Path(os.path.realpath(sys.executable)).parent}"
+        ranges = free_ranges(machines) if self._service_addresses else []
+        if self._service_addresses and len(ranges) < machines:
+            raise SetupError("other cells on this computer hold the service addresses; use --no-service-addresses")
         for number in range(machines):
             own = ports[number * len(ports) // machines : (number + 1) * len(ports) // machines]
             self._spawn(
@@ -65,14 +74,10 @@ class DevCell:
                     f"m{number + 1}",
                 ),
                 *("--zone", "ab"[number % 2], "--ports", f"{own[0]}-{own[-1]}", "--task-path", path),
-                *(("--service-addresses", f"198.18.{number}.0/24") if self._service_addresses else ()),
+                *(("--service-addresses", str(ranges[number])) if ranges else ()),
             )
         with Client.from_file(written) as cell:
             self._await(lambda: self._all_joined(cell))
-        with contextlib.suppress(OSError):  # without the link, PACKHORSE_CONFIG still finds the cell
-            dev_cell_link().parent.mkdir(parents=True, exist_ok=True)
-            dev_cell_link().unlink(missing_ok=True)
-            dev_cell_link().symlink_to(self.settings_file)
         settings.save(self.settings_file)
 
     def _all_joined(self, cell: Client) -> bool:
@@ -122,8 +127,8 @@ class DevCell:
                 stop_tasks(identity.parent, _GRACE_S)
 
 
-def _usual_port() -> int:
-    """The default port, or any if that one is taken."""
-    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", DEFAULT_PORT)):
-        return DEFAULT_PORT
+def _if_free(port: int) -> int:
+    """Or else 0, which is any."""
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return port
     return 0

@@ -8,17 +8,24 @@ from packhorse.formats.problems import InvalidInputError
 FAILED, BAD_INPUT = 1, 2
 
 
-def report(error: BaseException) -> int:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    match error:
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def explain(error: BaseException) -> tuple[int, str]:
+    """The status, and the message, which is empty for a bug."""
+    match error := _first(error):
         case InvalidJobError() | InvalidInputError():
-            say(str(error))
-            return BAD_INPUT
+            return BAD_INPUT, str(error)
         case PackhorseError() | SetupError():
-            say(f"packhorse: {error}")
+            return FAILED, str(error)
         case OSError() if error.strerror:
-            say(f"packhorse: {error.filename}: {error.strerror}" if error.filename else f"packhorse: {error.strerror}")
-        case _:
-            say(f"packhorse: internal error: {error!r}. Set PACKHORSE_DEBUG=1 for the traceback, and please report it.")
-    return FAILED
+            return FAILED, f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return FAILED, ""
+
+
+def report(error: BaseException) -> int:
+    status, text = explain(error)
+    text = text or f"internal error: {_first(error)!r}. Set PACKHORSE_DEBUG=1 for the traceback, and please report it."
+    say(text if status == BAD_INPUT else f"packhorse: {text}")
+    return status

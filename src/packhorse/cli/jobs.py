@@ -1,45 +1,88 @@
 """`run`, `scale`, `stop` and `remove`."""
 
+import os
 import sys
 import time
+from pathlib import Path
 
 import click
 from msgspec import structs
 
-from packhorse.cli import options
+from packhorse.cli import importing, options
+from packhorse.cli.one_off import run_command
 from packhorse.cli.output import progress, say, show, show_json
-from packhorse.client import Client, JobChange, JobSummary, SettingsError, check_files
+from packhorse.client import Client, ImportOptions, JobChange, JobSummary, SettingsError, import_files
+from packhorse.formats.jobs import SUFFIXES
+from packhorse.formats.scalars import CPU, GPU, SIZE
 from packhorse.model.job import DEFAULT_NAMESPACE, MAX_REPLICAS, JobKey
+from packhorse.model.quantities import parse_gpu
 
 
-@click.command()
-@click.argument("files", nargs=-1, required=True, type=options.FILE)
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click drops the `--`, which is what tells a command from a file."""
+        ctx.meta["after dashes"] = args[args.index("--") + 1 :] if "--" in args else []
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Run)
+@click.argument("files", nargs=-1, required=True, type=options.FILE, metavar="FILES... | -- COMMAND...")
+@click.option("--image", metavar="IMAGE", help="For a command: run it in this container image.")
+@click.option("--cpu", type=options.CORES, help="For a command: its cores.")
+@click.option("--memory", type=options.SIZE, help="For a command: its memory, which is also its limit.")
+@click.option("--gpu", type=options.Parsed("devices", parse_gpu), help="For a command: its GPUs, or a share of one.")
 @click.option("--wait", is_flag=True, help="Until services are healthy and batch jobs have ended.")
 @options.timeout
 @click.option("--again", is_flag=True, help="Run the jobs afresh even if they have not changed.")
 @click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@importing.options
 @options.as_json
 def run(
     files: tuple[str, ...],
+    image: str | None,
+    cpu: int | None,
+    memory: int | None,
+    gpu: int | None,
     wait: bool,
     timeout: float | None,
     again: bool,
     namespace: str | None,
+    reading: ImportOptions,
     as_json: bool,
 ) -> None:
-    """Submit or update each job in FILES: all of them, or none. `-` is standard input."""
-    with client_for(files) as cell:
-        changes = cell.submit_files(*files, namespace=namespace, again=again)
+    """Submit or update each job in FILES: all of them, or none.
+
+    They may be job files, those of Kubernetes, Compose, Nomad or ECS, folders of them, or `-` for standard input.
+
+    Or run one COMMAND of the given size, print its output as it comes, and exit with its code.
+    """
+    spelt = {"cpu": (CPU, cpu), "memory": (SIZE, memory), "gpu": (GPU, gpu)}
+    resources = {name: shape.spell(amount) for name, (shape, amount) in spelt.items() if amount is not None}
+    command = click.get_current_context().meta["after dashes"]
+    if image or resources or (command and not _is_job_file(command[0])):
+        if list(files) != command or again or as_json:
+            raise click.UsageError("a command goes after `--`, and takes no files, --again or --json")
+        job = {"namespace": namespace, "image": image, "command": command, "resources": resources}
+        sys.exit(run_command(job, timeout))
+    with client_for(files, reading) as cell:
+        found = importing.told(cell.load_files(*files, namespace=namespace, options=reading))
+        changes = cell.submit(*found.jobs, again=again, secrets=found.secrets)
         _report(changes, as_json)
         if (wait or timeout is not None) and not wait_for(cell, changes, timeout):
             sys.exit(1)
 
 
-def client_for(files: tuple[str, ...]) -> Client:
+def _is_job_file(word: str) -> bool:
+    path = Path(word)
+    is_data = path.is_dir() or (path.exists() and not os.access(path, os.X_OK))
+    return word == "-" or is_data or path.suffix.lower() in SUFFIXES
+
+
+def client_for(files: tuple[str, ...], reading: ImportOptions) -> Client:
     try:
         return Client.from_environment()
     except SettingsError:
-        check_files(*files)  # a wrong file is the more useful news
+        import_files(*files, options=reading)  # a wrong file is the more useful news
         raise
 
 

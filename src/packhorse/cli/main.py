@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import keyword
 import os
 import sys
 
@@ -13,9 +14,10 @@ from packhorse import __version__
 # section: {command: (module, summary)}
 COMMANDS = {
     "Jobs": {
-        "run": ("jobs", "Submit or update the jobs in files."),
+        "run": ("jobs", "Submit or update the jobs in files, or run one command."),
         "plan": ("plan", "Show what `run` would change, place and evict."),
         "check": ("check", "Validate job files, and print them with defaults filled in."),
+        "import": ("importing", "Print Kubernetes, Compose, Nomad or ECS files as Packhorse jobs."),
         "status": ("status", "Show the jobs, or one job's tasks."),
         "logs": ("logs", "Print the output of a job's tasks."),
         "exec": ("exec", "Run a command, or a shell, in a task."),
@@ -34,9 +36,13 @@ COMMANDS = {
     },
     "The cell": {
         "dev": ("dev", "Run a whole cell on this computer until Ctrl-C."),
+        "ui": ("ui", "Print a link that signs a browser in to the dashboard."),
         "master": ("master", "Run a cell's master."),
         "masters": ("masters", "Show the masters, and which of them leads."),
         "agent": ("agent", "Run tasks on this machine."),
+        "doctor": ("doctor", "Check this machine and the cell, and say how to mend what is wrong."),
+        "scheduler": ("scheduler", "Run the built-in engine as an outside scheduler."),
+        "schedulers": ("scheduler", "Show the outside schedulers, and what waits for them."),
         "machines": ("machines", "Show the machines and what is free on them."),
         "rebalance": ("rebalance", "Show or make the moves that would repair placements."),
         "what-if": ("what_if", "Try losing, draining or adding machines; see what fits and what to buy."),
@@ -58,6 +64,7 @@ COMMANDS = {
     },
     "Tools": {
         "sim": ("sim", "Run the scheduler on machines that do not exist."),
+        "schema": ("schema", "Print the JSON Schema of job files, for editors."),
         "completion": ("completion", "Print the script for shell completion."),
     },
 }
@@ -76,7 +83,7 @@ class _LazyGroup(click.Group):
                 ctx.fail(f"there is no command {cmd_name!r}; {did_you_mean(cmd_name, _ALL)}".rstrip("; "))
             return None
         module = importlib.import_module(f"packhorse.cli.{_ALL[cmd_name][0]}")
-        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        command: click.Command = getattr(module, cmd_name.replace("-", "_") + "_" * keyword.iskeyword(cmd_name))
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

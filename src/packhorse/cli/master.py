@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from packhorse.cli import options
-from packhorse.cli.output import start_logging
+from packhorse.cli.log_formats import log_options, start_logging
 from packhorse.cli.usage_settings import usage_settings
 from packhorse.formats.scalars import FACTOR
 from packhorse.model.priority import MAX_PRIORITY
@@ -107,6 +107,7 @@ _ADDRESS = options.Parsed("host:port", _address)
     show_default=True,
     help="The served certificate is renewed after half of this.",
 )
+@log_options
 def master(
     directory: Path,
     listen: tuple[str, int],
@@ -122,6 +123,8 @@ def master(
     keep_history: float | None,
     export_to: Path | None,
     certificate_life: float,
+    log_format: str,
+    log_level: str,
     **about_use: Any,
 ) -> None:
     """Run a cell's master. When it is ready, client.toml and join-token are in its directory."""
@@ -137,7 +140,7 @@ def master(
     from packhorse.master.main import MasterOptions, run_master
     from packhorse.master.serving import Address
 
-    start_logging()
+    start_logging(log_format, log_level)
     run_master(
         MasterOptions(
             directory=directory,

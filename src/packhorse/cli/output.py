@@ -1,7 +1,6 @@
 """Results go to standard output, and messages to standard error."""
 
 import contextlib
-import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -61,11 +60,9 @@ def show_change(name: str, change: str, as_json: bool) -> None:
 
 
 def show_yaml(documents: Iterable[object]) -> None:
-    from ruamel.yaml import YAML
+    from packhorse.formats.tidy_yaml import write_yaml
 
-    yaml = YAML(typ="safe", pure=True)
-    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = None, 110, False  # type: ignore[assignment]
-    yaml.dump_all(documents, sys.stdout)
+    write_yaml(documents, sys.stdout)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -105,8 +102,3 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
         bar = bars.add_task("")
         yield lambda label, done, total: bars.update(bar, description=printable(label), completed=done, total=total)
-
-
-def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("packhorse").setLevel(logging.INFO)

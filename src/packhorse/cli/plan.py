@@ -4,11 +4,11 @@ from collections import Counter
 
 import click
 
-from packhorse.cli import options
+from packhorse.cli import importing, options
 from packhorse.cli.jobs import client_for
 from packhorse.cli.output import say, show, show_json
 from packhorse.cli.versions import change_text
-from packhorse.client import Forecast, JobForecast, PlannedTask
+from packhorse.client import Forecast, ImportOptions, JobForecast, PlannedTask
 from packhorse.model.job import JobKey
 from packhorse.model.quantities import count
 
@@ -19,11 +19,13 @@ _SHOWN = 20  # of one job's placements, and of its stops
 @click.argument("files", nargs=-1, required=True, type=options.FILE)
 @click.option("--again", is_flag=True, help="As for `run --again`.")
 @click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@importing.options
 @options.as_json
-def plan(files: tuple[str, ...], again: bool, namespace: str | None, as_json: bool) -> None:
+def plan(files: tuple[str, ...], again: bool, namespace: str | None, reading: ImportOptions, as_json: bool) -> None:
     """Show what `run FILES` would change, place and evict. Nothing is changed."""
-    with client_for(files) as cell:
-        forecast = cell.plan(*cell.read_files(*files, namespace=namespace), again=again)
+    with client_for(files, reading) as cell:
+        found = importing.told(cell.load_files(*files, namespace=namespace, options=reading))
+        forecast = cell.plan(*found.jobs, again=again, secrets=found.secrets)
     (show_json if as_json else show_jobs)(forecast)
     warn_if_cut_short(forecast)
 

@@ -17,7 +17,7 @@ from packhorse.files import SetupError, allow_many_files
 from packhorse.formats.scenario import read_scenario
 from packhorse.formats.trace import read_machines, read_tasks
 from packhorse.model.job import Spot
-from packhorse.model.machine import Driver, MachineSpec
+from packhorse.model.machine import MAX_GPUS, Driver, MachineSpec
 from packhorse.model.names import MACHINE_NAME
 from packhorse.model.quantities import TIB, format_duration
 from packhorse.model.settings import Settings
@@ -111,6 +111,8 @@ def run(scenario: str, as_json: bool) -> None:
 @click.option("--cpu", type=options.CORES, default="32", show_default=True)
 @click.option("--memory", type=options.SIZE, default="128Gi", show_default=True)
 @click.option("--zones", type=click.IntRange(1, 1000), default=3, show_default=True, metavar="K")
+@click.option("--rack-size", type=click.IntRange(1), metavar="N", help="Put them in racks of so many.")
+@click.option("--gpus", type=click.IntRange(0, MAX_GPUS), default=0, metavar="N", help="Of each.")
 @click.option(
     "--prefix",
     type=options.Parsed("name", MACHINE_NAME.check),
@@ -118,7 +120,17 @@ def run(scenario: str, as_json: bool) -> None:
     show_default=True,
     help="Of their names.",
 )
-def agents(urls: list[str], token: JoinToken, count: int, cpu: int, memory: int, zones: int, prefix: str) -> None:
+def agents(
+    urls: list[str],
+    token: JoinToken,
+    count: int,
+    cpu: int,
+    memory: int,
+    zones: int,
+    rack_size: int | None,
+    gpus: int,
+    prefix: str,
+) -> None:
     """Put fake machines on a real master until Ctrl-C. They report each task as running, and run nothing."""
     import uvloop
 
@@ -130,13 +142,19 @@ def agents(urls: list[str], token: JoinToken, count: int, cpu: int, memory: int,
         name="",
         cpu_milli=cpu,
         memory_bytes=memory,
+        gpus=gpus,
         disk_bytes=TIB,
         network_bps=10**10,
+        arch="amd64",
+        os="linux",
         drivers=tuple(Driver),
         limits_enforced=False,
         warnings=("this machine is a fake, and runs nothing",),
     )
-    machines = [structs.replace(usual, name=f"{prefix}-{number}", zone=f"z{number % zones}") for number in range(count)]
+    racks = (f"{prefix}-r{number // zones // rack_size}" if rack_size else "" for number in range(count))
+    machines = [
+        structs.replace(usual, name=f"{prefix}-{at}", zone=f"z{at % zones}", rack=each) for at, each in enumerate(racks)
+    ]
 
     def announce(connected: int) -> None:
         draw("connected", connected, count)

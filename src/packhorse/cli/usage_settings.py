@@ -7,7 +7,7 @@ import click
 
 from packhorse.cli.options import Parsed
 from packhorse.formats.shapes import Scalar
-from packhorse.formats.sizing_shapes import GOAL, LEND_AFTER, REBALANCE_EVERY, USAGE_EVERY
+from packhorse.formats.sizing_shapes import GOAL, LEND_AFTER, REBALANCE_EVERY, SLOT_LIFE, USAGE_EVERY
 from packhorse.model.settings import Settings
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -22,6 +22,7 @@ _OPTIONS: dict[str, tuple[str, Scalar, str]] = {
     "usage_every_s": ("--usage-every", USAGE_EVERY, "How often agents report what tasks use."),
     "lend_after_s": ("--lend-after", LEND_AFTER, "When a task begins to lend what it leaves unused, or `never`."),
     "rebalance_every_s": ("--rebalance-every", REBALANCE_EVERY, "Rebalance unasked this often, or `never`."),
+    "slot_life_s": ("--slot-life", SLOT_LIFE, "A leased slot is recycled at this age."),
 }
 
 

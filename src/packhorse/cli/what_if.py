@@ -7,17 +7,17 @@ from typing import Any
 import click
 from msgspec import structs
 
-from packhorse.cli import options
+from packhorse.cli import options, rounded
+from packhorse.cli.importing import told
 from packhorse.cli.output import show, show_json, show_table
 from packhorse.cli.plan import show_jobs, warn_if_cut_short
-from packhorse.client import Client, Forecast, JobName, Packing, Shopping, WhatIf
+from packhorse.client import Client, Forecast, JobName, Packing, Shopping, WhatIf, import_files
 from packhorse.files import write_private
-from packhorse.formats.jobs import read_job_files
 from packhorse.formats.machine_lists import read_machine_list
 from packhorse.formats.placement_shapes import policy_shape
+from packhorse.formats.text import STANDARD_INPUT
 from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
 from packhorse.model.quantities import count, format_size, format_thousandths
-from packhorse.plugins import Policies
 from packhorse.wire.api import MAX_ADDED_MACHINES
 
 _PATH = click.Path(dir_okay=False, readable=False, path_type=Path)
@@ -36,7 +36,12 @@ _Documents = list[dict[str, Any]]
 @click.option("--fit-job", multiple=True, metavar="JOB", help="Likewise, for a job that the cell has.")
 @click.option("--buy", is_flag=True, help="Find the fewest machines that clear the queue.")
 @click.option("--shape", multiple=True, metavar="MACHINES", help="What may be bought.  [default: the cell's kinds]")
-@click.option("--snapshot", type=_PATH, metavar="FILE", help="Ask a saved snapshot, and not the live cell.")
+@click.option(
+    "--snapshot",
+    type=options.FILE,
+    metavar="FILE",
+    help="Ask a saved cell, or the output of `kubectl get nodes,pods -A -o json`, and not the live cell.",
+)
 @click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
 @options.as_json
 def what_if(
@@ -49,13 +54,15 @@ def what_if(
     fit_job: tuple[str, ...],
     buy: bool,
     shape: tuple[str, ...],
-    snapshot: Path | None,
+    snapshot: str | None,
     namespace: str | None,
     as_json: bool,
 ) -> None:
     """Try changes on a copy of the cell. Options may be combined, and repeated. Nothing is changed."""
-    if not (lose or drain or add or policy or run or fit or fit_job or buy or shape):
+    if not (lose or drain or add or policy or run or fit or fit_job or buy or shape or snapshot):
         raise click.UsageError("ask something with --lose, --drain, --add, --policy, --run, --fit, --fit-job or --buy")
+    if snapshot == STANDARD_INPUT and STANDARD_INPUT in (*add, *run, *fit, *shape):
+        raise click.UsageError("only one file can come from standard input")
     question = WhatIf(
         lose=list(lose),
         drain=list(drain),
@@ -74,7 +81,9 @@ def what_if(
         forecast = offline.answer(snapshot, with_jobs(lambda files: _jobs(files, namespace), DEFAULT_NAMESPACE))
     else:
         with Client.from_environment() as cell:
-            asked = with_jobs(lambda files: cell.read_files(*files, namespace=namespace), cell.default_namespace)
+            asked = with_jobs(
+                lambda files: told(cell.load_files(*files, namespace=namespace)).jobs, cell.default_namespace
+            )
             forecast = cell.what_if(asked)
     (show_json if as_json else _show)(forecast)
     warn_if_cut_short(forecast)
@@ -102,8 +111,7 @@ def _machines(sources: tuple[str, ...]) -> _Documents:
 
 
 def _jobs(files: tuple[str, ...], namespace: str | None) -> _Documents:
-    documents = (job.document for job in read_job_files(files, Policies()))
-    return [each | {"namespace": each.get("namespace") or namespace} for each in documents]
+    return told(import_files(*files, namespace=namespace)).jobs
 
 
 def _show(forecast: Forecast) -> None:
@@ -127,7 +135,7 @@ def _show(forecast: Forecast) -> None:
 
 def _packing_row(packing: Packing) -> tuple[object, ...]:
     how = f"afresh by {packing.policy}" if packing.policy else "as it stands"
-    cpu, memory = format_thousandths(packing.stranded.cpu_milli), format_size(packing.stranded.memory_bytes)
+    cpu, memory = rounded.cores(packing.stranded.cpu_milli), rounded.size(packing.stranded.memory_bytes)
     return how, packing.machines_used, packing.pending, packing.idle_gpus or None, cpu, memory
 
 

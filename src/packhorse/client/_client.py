@@ -5,18 +5,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from packhorse.client._command import RemoteCommand
 from packhorse.client._errors import InvalidJobError, NotFoundError, PackhorseError, RefusedError, WaitTimeoutError
-from packhorse.client._files import as_documents, read_files
+from packhorse.client._files import JobFiles, as_documents, load, logged
 from packhorse.client._forecasting import Forecasting
 from packhorse.client._history import History
+from packhorse.client._hosted import Hosted
 from packhorse.client._logs import LogCursor
 from packhorse.client._operating import Operating
+from packhorse.client._outside import Outside
 from packhorse.client._patience import Patience
 from packhorse.client._seeding import in_requests, summed
 from packhorse.client._settings import find_settings, load_settings
 from packhorse.client._transport import Transport
+from packhorse.formats.importing.report import ImportOptions
 from packhorse.formats.problems import Problem
 from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
 from packhorse.model.names import JOB_NAME
@@ -29,7 +33,7 @@ from packhorse.wire.settings import ClientSettings
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.02, 0.5
 
 
-class Client(Operating, Forecasting):
+class Client(Operating, Forecasting, Outside, Hosted):
     """A connection to one cell. Methods raise subclasses of PackhorseError, and nothing else."""
 
     def __init__(
@@ -73,6 +77,15 @@ class Client(Operating, Forecasting):
         """The cell that `PACKHORSE_CONFIG` names, or else the one that `packhorse dev` is running."""
         return cls.from_file(find_settings())
 
+    def sign_in_link(self, url: str | None = None) -> str:
+        """It signs one browser in to the dashboard. `url` is where that reaches a master, if not where this does.
+
+        A master on this computer is given by its plain HTTP, if it serves that, since no browser knows its authority.
+        """
+        link, own = self._transport.call_once("POST", api.LINKS_PATH, api.SignInLink), self._transport.url
+        is_local = urlsplit(own).hostname in ("127.0.0.1", "::1", "localhost")
+        return (url or (is_local and link.plain_url) or own).rstrip("/") + link.path
+
     def save_settings(self, path: str | Path, token: str, namespace: str | None = None) -> None:
         """Write a `client.toml` for this cell with another token. Raises OSError."""
         ca_file = self._ca_file and str(Path(self._ca_file).absolute())
@@ -87,26 +100,42 @@ class Client(Operating, Forecasting):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def submit(self, *jobs: Mapping[str, Any], again: bool = False) -> list[api.JobChange]:
-        """Create or update jobs, given as a job file has them. `again` reruns those that have not changed."""
-        documents = as_documents(jobs, self.default_namespace)
-        return self._call("POST", "/v1/jobs", list[api.JobChange], api.SubmitRequest(documents, again))
+    def submit(
+        self, *jobs: Mapping[str, Any], again: bool = False, secrets: Sequence[api.GivenSecret] = ()
+    ) -> list[api.JobChange]:
+        """Create or update jobs, given as a job file has them. `again` reruns those that have not changed.
+
+        `secrets` are set together with the jobs, and not at all if those are refused.
+        """
+        request = api.SubmitRequest(as_documents(jobs, self.default_namespace), again, list(secrets))
+        return self._call("POST", "/v1/jobs", list[api.JobChange], request)
 
     def submit_files(
-        self, *paths: str | Path, namespace: str | None = None, again: bool = False
+        self,
+        *paths: str | Path,
+        namespace: str | None = None,
+        again: bool = False,
+        options: ImportOptions | None = None,
     ) -> list[api.JobChange]:
-        """Submit every job in these files, or none. `namespace` is for the jobs that name none."""
-        return self.submit(*self.read_files(*paths, namespace=namespace), again=again)
+        """Submit every job in these files and the secrets that they hold, or nothing. Notes are logged as warnings."""
+        found = logged(self.load_files(*paths, namespace=namespace, options=options))
+        return self.submit(*found.jobs, again=again, secrets=found.secrets)
 
     def read_files(self, *paths: str | Path, namespace: str | None = None) -> list[dict[str, Any]]:
-        """The jobs in these files, checked, as `submit`, `plan` and `what_if` take them."""
+        """The jobs of `load_files`. Notes are logged as warnings."""
+        return logged(self.load_files(*paths, namespace=namespace)).jobs
+
+    def load_files(
+        self, *paths: str | Path, namespace: str | None = None, options: ImportOptions | None = None
+    ) -> JobFiles:
+        """The jobs in these files, of any format. `namespace` is for the jobs that name none."""
+        namespace = namespace or self.default_namespace
         try:
-            jobs = read_files(paths, Policies())
+            return load(paths, Policies(), options, namespace)
         except InvalidJobError as error:
             if any(each.field != "policy" for each in error.problems) or "-" in paths:
                 raise
-            jobs = read_files(paths, self.cell().policies)  # the master may have plug-ins that this machine lacks
-        return [job.document | {"namespace": job.document.get("namespace") or namespace} for job in jobs]
+            return load(paths, self.cell().policies, options, namespace)  # it may have plug-ins that we lack
 
     def jobs(self, *, namespace: str | None = None) -> list[api.JobSummary]:
         """The jobs of one namespace, or of all that the token is for."""

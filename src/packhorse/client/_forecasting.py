@@ -1,6 +1,6 @@
 """The calls that ask what would happen. None of them changes the cell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import structs
@@ -14,9 +14,11 @@ class Forecasting:
     default_namespace: str
     _transport: Transport
 
-    def plan(self, *jobs: Mapping[str, Any], again: bool = False) -> api.Forecast:
+    def plan(
+        self, *jobs: Mapping[str, Any], again: bool = False, secrets: Sequence[api.GivenSecret] = ()
+    ) -> api.Forecast:
         """What `submit` would do. It raises what that would."""
-        request = api.SubmitRequest(as_documents(jobs, self.default_namespace), again)
+        request = api.SubmitRequest(as_documents(jobs, self.default_namespace), again, list(secrets))
         return self._transport.call_slowly("/v1/plan", api.Forecast, request, api.THINKING_S)
 
     def what_if(self, question: api.WhatIf) -> api.Forecast:

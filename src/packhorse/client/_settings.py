@@ -1,6 +1,8 @@
 """Finds the cell to talk to."""
 
+import contextlib
 import os
+import time
 from pathlib import Path
 
 from msgspec import structs
@@ -11,11 +13,15 @@ from packhorse.formats.text import read_text
 from packhorse.wire.settings import ClientSettings, dev_cell_link
 
 CONFIG_VARIABLE = "PACKHORSE_CONFIG"
+_STARTING_S = 60.0  # for which a cell that `dev` is starting is waited for
 
 
 def find_settings() -> Path:
     if named := os.environ.get(CONFIG_VARIABLE):
         return Path(named).expanduser()
+    with contextlib.suppress(OSError):
+        while not dev_cell_link().exists() and 0 <= time.time() - dev_cell_link().lstat().st_mtime < _STARTING_S:
+            time.sleep(0.1)
     if dev_cell_link().exists():
         return dev_cell_link().resolve()
     raise SettingsError(f"no cell found: start one with `packhorse dev`, or set {CONFIG_VARIABLE} to a client.toml")

@@ -45,6 +45,11 @@ class Transport:
             trust_env=False,  # a proxy meant for the internet seldom reaches a cell
         )
 
+    @property
+    def url(self) -> str:
+        """Of the master that last answered."""
+        return self._url
+
     def close(self) -> None:
         self._http.close()
 

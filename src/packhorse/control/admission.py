@@ -1,5 +1,6 @@
 """Admission: whether a request about jobs is carried out. Each is checked whole before anything changes."""
 
+from collections import ChainMap
 from collections.abc import Collection
 
 from msgspec import structs
@@ -15,7 +16,7 @@ from packhorse.control.infeasible import check_feasible
 from packhorse.control.journal import Journal
 from packhorse.control.permits import check_permitted, with_defaults
 from packhorse.control.pins import with_pins_in_use
-from packhorse.control.secrets import check_secrets
+from packhorse.control.secrets import check_may_put, check_secrets
 from packhorse.control.storage import check_volumes_are_kept
 from packhorse.control.story import shortfall_text
 from packhorse.model.change import AssignmentDropped, JobRemoved
@@ -23,6 +24,7 @@ from packhorse.model.decision import Outcome
 from packhorse.model.event import RefusedError, Remove, Scale, Stop, Submit
 from packhorse.model.job import MAX_GANG, MAX_REPLICAS, Awaiting, Job, JobSpec, Kind, Timetable
 from packhorse.model.rollout import Reversion, Rollout
+from packhorse.model.secret import Secret
 from packhorse.scheduler.shrinking import best_to_keep
 
 MAX_TASKS_PER_REQUEST = 1_000_000
@@ -34,7 +36,7 @@ def submit(journal: Journal, request: Submit, policies: Collection[str]) -> None
     cell = journal.cell
     if (tasks := sum(spec.replicas for spec in request.specs)) > MAX_TASKS_PER_REQUEST:
         raise RefusedError(f"{tasks:,} tasks in one request is over the limit of {MAX_TASKS_PER_REQUEST:,}")
-    requests = []
+    requests, given = [], check_may_put(cell, request.secrets)
     for written in request.specs:
         namespace, known = cell.tenant(written.namespace).spec, cell.jobs.get(written.key)
         spec = with_defaults(namespace, written)
@@ -47,11 +49,12 @@ def submit(journal: Journal, request: Submit, policies: Collection[str]) -> None
             )
         if known:
             check_volumes_are_kept(known, spec)
+            check_hosting(known, spec)
         afresh = known is None or request.again or _starts_over(known, spec)
         if known and spec.image and not (afresh or spec.pins):
             spec = with_pins_in_use(known, spec)
         if afresh or known is None or known.spec != spec:
-            _check_allowed(cell, spec)
+            _check_allowed(cell, spec, given.get(spec.namespace))
             requests.append(
                 _next_version(
                     journal, known, spec, afresh=afresh, run_now=request.again, canaries=request.with_canaries
@@ -61,11 +64,35 @@ def submit(journal: Journal, request: Submit, policies: Collection[str]) -> None
     check_queue_has_room(cell, requests)
     check_feasible(journal, [each.job for each in requests])
     _admit(journal, requests)
+    for secret in request.secrets:
+        journal.record(secret)
 
 
-def _check_allowed(cell: Cell, spec: JobSpec) -> None:
-    check_permitted(cell.tenants[spec.namespace].spec, spec)
-    check_secrets(cell.tenants[spec.namespace], spec)
+def _check_allowed(cell: Cell, spec: JobSpec, given: dict[str, Secret] | None = None) -> None:
+    tenant = cell.tenants[spec.namespace]
+    check_permitted(tenant.spec, spec)
+    check_secrets(ChainMap(given or {}, tenant.secrets), spec)
+
+
+def check_hosting(known: JobState, spec: JobSpec) -> None:
+    if (was := _sort_of(known.spec)) != _sort_of(spec):
+        if known.assignments or not _at_rest(known):
+            raise RefusedError(f"{spec.key} is {was}; use another name, or stop and remove it first")
+    elif spec.vm and known.live_count and (known.job.stopped or not spec.runs_like(known.spec)):
+        raise RefusedError(f"{spec.key} has VMs, which this would replace; release them, or use another name")
+    elif spec.slots and known.live_count and _rank_of(known.spec) != _rank_of(spec):
+        raise RefusedError(
+            f"{spec.key} has slots of another priority, purchase or preemption; let them end, or use another name"
+        )
+
+
+def _rank_of(spec: JobSpec) -> object:
+    """What holds for all of a job's tasks, whatever their version."""
+    return spec.priority, spec.purchase, spec.preemption
+
+
+def _sort_of(spec: JobSpec) -> str:
+    return "a group of VMs" if spec.vm else "a function" if spec.slots else "a job that agents run"
 
 
 def _starts_over(known: JobState, spec: JobSpec) -> bool:
@@ -76,6 +103,10 @@ def _starts_over(known: JobState, spec: JobSpec) -> bool:
 
 def scale(journal: Journal, request: Scale) -> None:
     job = journal.cell.job(request.job)
+    if job.spec.slots:
+        raise RefusedError(f"{job.key} is a function; lease or release its slots instead")
+    if job.spec.vm:
+        raise RefusedError(f"{job.key} is a group of VMs; ask for it again with more replicas, or release some")
     if job.spec.kind is Kind.SYSTEM:
         raise RefusedError(f"{job.key} is a system job: it runs once on each eligible machine and cannot be scaled")
     if job.job.stopped:
@@ -91,6 +122,13 @@ def scale(journal: Journal, request: Scale) -> None:
         if spec.replicas > job.spec.replicas:
             check_feasible(journal, [requests[0].job])
         _admit(journal, requests)
+
+
+def leave_out(journal: Journal, job: JobState, task: int) -> None:
+    """Scale a service down by this very task."""
+    kept = set(job.indexes()) - {task}
+    request = _next_version(journal, job, structs.replace(job.spec, replicas=len(kept)), afresh=False)
+    _put(journal, request._replace(job=structs.replace(request.job, skipped=_gaps(kept))))
 
 
 def start_run(journal: Journal, job: JobState, timetable: Timetable) -> None:
@@ -224,4 +262,8 @@ def _skipped(cell: Cell, job: JobState, replicas: int) -> tuple[int, ...]:
         return job.job.skipped[max(0, replicas - job.spec.replicas) :]
     # Tasks that have volumes are known to each other by index, so the highest go.
     kept = set(job.indexes()[:replicas] if job.spec.volumes else best_to_keep(cell, job, replicas))
+    return _gaps(kept)
+
+
+def _gaps(kept: set[int]) -> tuple[int, ...]:
     return tuple(index for index in range(max(kept, default=0)) if index not in kept)

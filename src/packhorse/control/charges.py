@@ -144,7 +144,7 @@ class Charges:
         usual_bytes = known.memory_peak_bytes if known else size_bytes
         if version in job.job.failed_versions:
             return False
-        if version in job.current and (job.job.rollout or (known and known.trial)):
+        if (job.job.rollout or (known and known.trial)) and version in job.current:
             earlier_bytes = watch.trial_peak_bytes(job)
             watch.trial_peak = version, max(earlier_bytes, size_bytes)
             usual_bytes = max(usual_bytes, known.trial.memory_peak_bytes if known and known.trial else earlier_bytes)

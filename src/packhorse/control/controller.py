@@ -1,7 +1,8 @@
 """Routes events to the rules that handle them, and turns their effects into steps to commit."""
 
+import weakref
 from collections.abc import Mapping
-from typing import assert_never
+from typing import Any, assert_never
 
 from msgspec import Struct, structs
 
@@ -28,6 +29,10 @@ from packhorse.control.handover import Handovers
 from packhorse.control.journal import Journal
 from packhorse.control.lending import take_loans
 from packhorse.control.liveness import Liveness
+from packhorse.control.outside import vms
+from packhorse.control.outside.leases import Leases
+from packhorse.control.outside.offers import Offers
+from packhorse.control.outside.proposals import Proposals
 from packhorse.control.placing import Placer
 from packhorse.control.reconcile import reconcile
 from packhorse.control.relief import Relief
@@ -38,7 +43,7 @@ from packhorse.control.seeding import seed
 from packhorse.control.timetables import Timetables
 from packhorse.control.waits import Waits
 from packhorse.model import event as events
-from packhorse.model import receipt
+from packhorse.model import outside, receipt
 from packhorse.model.capture import Capture
 from packhorse.model.change import Batch, Snapshot
 from packhorse.model.event import Event, Now
@@ -76,14 +81,23 @@ class Controller:
         self._rollouts, self._drains = Rollouts(journal), maintenance.Drains(journal)
         self._queue = Queue(self.cell)
         self._bookings, self._relief = Bookings(journal, self._queue), Relief(self.cell)
-        self._placer = Placer(journal, self._queue, self._bookings, Engine(settings, policies))
+        self._engine = Engine(settings, policies)
+        self._placer = Placer(journal, self._queue, self._bookings, self._engine)
+        self._leases = Leases(journal, self._bookings, self._engine, policies)
+        self._proposals = Proposals(journal, self._queue, self._bookings, self._placer)
+        this = weakref.proxy(self)  # in a cycle, a fork's whole cell would stay until the next full collection
+        self._offers = Offers(journal, self._queue, self._proposals, lambda: this._settle())
         self._workload, self._ended = Workload(self.cell), EndedJobs(journal)
         self._charges, self._auditor, self._mover = Charges(journal), Auditor(journal), moves.Mover(journal)
         self._stuck: dict[JobKey, None] = {}
         self._hopeful: dict[JobKey, None] = {}
+        self._placed = self.cell.counters.assignment  # as of the last step
 
-    def handle(self, event: Event, now: Now) -> None:
-        """Apply an event, or raise RefusedError and change nothing, bar the record of the refusal."""
+    def handle(self, event: Event, now: Now) -> Any:
+        """Apply an event, or raise RefusedError and change nothing, bar the record of the refusal.
+
+        An event that is also a question has its answer returned.
+        """
         journal = self._journal
         journal.set_time(now)
         match event:
@@ -159,13 +173,51 @@ class Controller:
             case events.TookOver():
                 self._begin_term(event)
             case _:
-                assert_never(event)
+                return self._answer(event)
+        return None
 
-    def handle_for(self, caller: str, event: Event, now: Now) -> None:
+    def _answer(self, event: outside.OutsideEvent) -> object:
+        """These are about what waits for a place, so that is worked out first."""
+        self._settle()
+        match event:
+            case outside.Attend():
+                return self._proposals.attend(event)
+            case outside.Propose():
+                return self._proposals.take(event)
+            case outside.Register():
+                self._offers.register(event)
+            case outside.Deregister():
+                self._offers.deregister(event.scheduler)
+            case outside.AskForOffers():
+                return self._offers.attend(event.scheduler)
+            case outside.Accept():
+                return self._offers.accept(event, self.policies)
+            case outside.Decline():
+                self._offers.decline(event)
+            case outside.TakeLease():
+                return self._leases.take(event)
+            case outside.RenewLease():
+                return self._leases.renew(event)
+            case outside.ReleaseLease():
+                self._leases.release(event)
+            case outside.RegisterHosts():
+                vms.register(self._journal, event)
+            case outside.ReportVm():
+                vms.report(self._journal, event)
+            case outside.MigrateVm():
+                vms.migrate(self._journal, event, self._engine, self._mover)
+            case outside.ReleaseVm():
+                vms.release(self._journal, event)
+            case _:
+                assert_never(event)
+        return None
+
+    def handle_for(self, caller: str, event: Event, now: Now) -> Any:
         """Likewise, and put on record who asked."""
         earlier = len(self._journal.changes)
-        self.handle(event, now)
+        answer = self.handle(event, now)
         note_deeds(self._journal, caller, event, self._journal.changes[earlier:])
+        return answer
 
     @property
     def uncommitted(self) -> bool:
@@ -181,7 +233,7 @@ class Controller:
         """Whether `step` has anything to decide or to send, besides changes to commit."""
         journal = self._journal
         news = journal.dispatch or journal.unsettled or journal.freed_rows or journal.progressed
-        return bool(news or journal.out_of_memory or self._queue.awake or self._mover.due)
+        return bool(news or journal.out_of_memory or self._queue.awake or self._mover.due or self._offers.due)
 
     def step(self, now: Now) -> Step:
         """Work out what the events so far call for, with one slice of scheduling."""
@@ -192,15 +244,18 @@ class Controller:
         if mix := self._workload.revise(journal.arrivals):
             journal.record(mix)
         journal.arrivals.clear()
-        placed = counters.assignment
         self._placer.place_slice()
-        if counters.assignment > placed:
+        if counters.assignment > self._placed:
             journal.unsettled |= self._hopeful
+            self._offers.rescind()
         self._settle()
         if self._mover.due and not self._queue.awake:  # waiting work has the first claim on room
             self._mover.advance()
             self._settle()
         self._look_for_relief()
+        if self._offers.due:
+            self._offers.make()
+        self._placed = counters.assignment
         changes, journal.changes = journal.changes, []
         counters.revision, counters.time_s = counters.revision + bool(changes), self.cell.now_s
         return Step(Batch(structs.replace(counters), changes), journal.dispatch.take())
@@ -251,18 +306,22 @@ class Controller:
         self._charges.tick()
         self._auditor.tick()
         self._mover.tick()
+        self._proposals.tick()
+        self._offers.tick()
+        self._leases.tick()
         if self.cell.receipts.oldest_s < (before_s := self.cell.now_s - receipt.KEPT_S) - _SWEEP_EVERY_S:
             self._journal.record(receipt.ReceiptsExpired(before_s))
         self._look_for_relief()
 
     def _look_for_relief(self) -> None:
-        if self._queue.any_parked and self._relief.has_come():
+        if self._queue.any_parked and self._relief.has_come(self._queue.parked()):
             self._queue.wake_for_allowance()
 
     def _settle(self) -> None:
         journal, queue = self._journal, self._queue
         if journal.machines_changed or journal.freed_rows:
             keep_reserved(journal)
+            self._offers.look_again()
             journal.unsettled |= self._stuck  # an update that is stuck for room may now go on
         if journal.machines_changed:
             queue.wake_all()

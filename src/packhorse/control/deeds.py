@@ -1,13 +1,15 @@
 """Puts on record who asked for a change. No value of a secret, a token or a variable is repeated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from packhorse.control.journal import Journal
 from packhorse.model import event as events
 from packhorse.model.change import Change
 from packhorse.model.deed import Deed
-from packhorse.model.job import Job
+from packhorse.model.job import Job, JobSpec
+from packhorse.model.machine import Machine
+from packhorse.model.outside import Accept, MigrateVm, RegisterHosts, ReleaseVm
 from packhorse.model.quantities import count, format_duration
 
 
@@ -27,12 +29,19 @@ def note_deeds(journal: Journal, by: str, event: events.Event, changes: list[Cha
 
 def _acts(event: events.Event, changes: list[Change]) -> Iterator[_Act]:
     match event:
-        case events.Submit() | events.Scale():
-            verb = "scale" if isinstance(event, events.Scale) else "rollback" if event.is_rollback else "submit"
-            for job in (each for each in changes if type(each) is Job):
-                yield _Act(
-                    f"job.{verb}", *job.key, f"version {job.version}, with {count(job.spec.replicas, 'replica')}"
-                )
+        case events.Submit():
+            yield from (_Act("secret.set", each.namespace, each.name) for each in event.secrets)
+            yield from _on_jobs("rollback" if event.is_rollback else "submit", changes)
+        case events.Scale():
+            yield from _on_jobs("scale", changes)
+        case Accept():
+            keys = {each.key for each in event.jobs if isinstance(each, JobSpec)}
+            submitted = {each.key: each for each in changes if type(each) is Job and each.key in keys}
+            yield from _on_jobs("submit", list(submitted.values()))
+        case RegisterHosts():
+            yield from _on_machines("register", [each.name for each in changes if type(each) is Machine])
+        case MigrateVm() | ReleaseVm():
+            yield _Act("vm.migrate" if isinstance(event, MigrateVm) else "vm.release", *event.job, f"VM {event.task}")
         case events.Stop() | events.Promote() | events.Remove() | events.Seed():
             yield _Act(f"job.{type(event).__name__.lower()}", *event.job)
         case events.ReleaseVolumes():
@@ -78,6 +87,11 @@ def _acts(event: events.Event, changes: list[Change]) -> Iterator[_Act]:
 def _sole(namespaces: tuple[str, ...] | None) -> str | None:
     """A token for several is the cell's business."""
     return namespaces[0] if namespaces and len(namespaces) == 1 else None
+
+
+def _on_jobs(verb: str, changes: Sequence[Change]) -> Iterator[_Act]:
+    for job in (each for each in changes if type(each) is Job):
+        yield _Act(f"job.{verb}", *job.key, f"version {job.version}, with {count(job.spec.replicas, 'replica')}")
 
 
 def _on_machines(verb: str, names: list[str], detail: str = "") -> Iterator[_Act]:

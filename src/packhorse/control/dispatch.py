@@ -36,11 +36,12 @@ class Dispatch:
         return bool(self._news)
 
     def run(self, assignment: Assignment) -> None:
-        if not assignment.withheld:
+        if not (assignment.withheld or assignment.lease):
             self._news[assignment.machine].run.append(assignment.id)
 
     def stop(self, assignment: Assignment) -> None:
-        self._news[assignment.machine].stop.append(assignment.id)
+        if not assignment.lease:
+            self._news[assignment.machine].stop.append(assignment.id)
 
     def forget(self, machine: str, assignment_id: int) -> None:
         self._news[machine].forget.append(assignment_id)
@@ -56,7 +57,8 @@ class Dispatch:
 
     def take(self) -> dict[str, Desired]:
         templates: dict[tuple[JobKey, int], Template] = {}
-        messages = {machine: self._desired(machine, news, templates) for machine, news in self._news.items()}
+        told = (each for each in self._news.items() if not self._cell.machines[each[0]].agentless)
+        messages = {machine: self._desired(machine, news, templates) for machine, news in told}
         self._news.clear()
         return messages
 
@@ -64,7 +66,7 @@ class Dispatch:
         residents, counters = self._cell.residents[machine], self._cell.counters
         orders: dict[tuple[JobKey, int], Order] = {}
         for assignment in residents.values() if news.whole else map(residents.get, news.run):
-            if assignment is None or assignment.stop or assignment.withheld:
+            if assignment is None or assignment.stop or assignment.withheld or assignment.lease:
                 continue
             key = assignment.job, assignment.version
             if key not in orders:
@@ -73,7 +75,7 @@ class Dispatch:
                 orders[key] = Order(templates[key], [])
             volume = self._cell.jobs[assignment.job].volumes[assignment.task] if templates[key].volumes else None
             orders[key].slots.append(_slot(assignment, volume))
-        stop = [each.id for each in residents.values() if each.stop] if news.whole else news.stop
+        stop = [each.id for each in residents.values() if each.stop and not each.lease] if news.whole else news.stop
         desired = Desired(news.whole, counters.epoch, counters.revision, list(orders.values()), stop, news.forget)
         desired.metering = self._cell.settings.metering if news.whole else None
         for each in map(residents.get, stop):
@@ -98,6 +100,8 @@ class Dispatch:
         members = job.members() if job.specs[version].gang else []
         peers = tuple(Peer(machines[each.machine].spec.address or each.machine, each.ports) for each in members)
         template = Template.of(job.specs[version], version, peers, self._sealed(job.specs[version]))
+        if self._cell.tenants[key.namespace].spec.hide_machines:
+            template = structs.replace(template, hides_machine=True)
         # To its agent, reserved work is production.
         priority = max(job.spec.priority, PRODUCTION_PRIORITY * job.needs[version].reserved)
         if job.job.estimate or priority != template.priority:

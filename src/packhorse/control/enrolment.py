@@ -21,13 +21,15 @@ def enrol(journal: Journal, request: Enrol) -> None:
 def check_claim(cell: Cell, spec: MachineSpec) -> None:
     """Nor is its credential enough, since that is copied with a directory or a disk image."""
     known = cell.machines.get(spec.name)
-    if known and known.spec.installation not in ("", spec.installation):
+    if known and (known.agentless or known.spec.installation not in ("", spec.installation)):
         _check_vacant(
             cell, spec.name, "this agent's directory is a copy of its own, so join with a new --dir and --name"
         )
 
 
 def _check_vacant(cell: Cell, name: str, advice: str) -> None:
+    if name in cell.machines and cell.machines[name].agentless and not cell.machines[name].removed:
+        raise RefusedError(f"{name} is a host that was registered without an agent; {advice}, or retire it first")
     if name in cell.machines and cell.machines[name].state is not MachineState.LOST:
         raise RefusedError(
             f"the cell already has a machine named {name}; {advice}, or try again when the old one counts as lost"

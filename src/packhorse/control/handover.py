@@ -2,7 +2,8 @@
 
 An agent starts such a task as soon as it fits. A gang must start as one, so its orders are withheld until every
 machine is clear. So are those of a task that is moved or updated in place and may not run twice, until the old
-attempt has gone. If a task outlives its SIGKILL, those that wait for it are placed again.
+attempt has gone, and those of one that follows a slot, which its agent does not know of.
+If a task outlives its SIGKILL, those that wait for it are placed again.
 """
 
 from msgspec import structs
@@ -45,8 +46,10 @@ class Handovers:
 
     def _in_the_way(self, waiting: Assignment) -> list[Assignment]:
         residents = self._cell.residents[waiting.machine]
-        earlier = self._cell.jobs[waiting.job].of_task(waiting.task)[:-1] if waiting.withheld else []
-        return [residents[each] for each in waiting.awaits if each in residents] + [e for e in earlier if e.live]
+        job = self._cell.jobs[waiting.job]
+        earlier = job.of_task(waiting.task)[:-1] if waiting.withheld else []
+        leaving = [each for each in earlier if each.live and (each.stop or job.spec.gang)]
+        return [residents[each] for each in waiting.awaits if each in residents] + leaving
 
     def _overdue(self, leaving: Assignment) -> bool:
         return self._cell.now_s > max(leaving.gone_by or 0, self._since_s) + OVERDUE_S + 1

@@ -12,14 +12,15 @@ from packhorse.cell.occupants import Tier
 from packhorse.cell.tenant import RESERVED, unhealthy
 from packhorse.control.dispatch import Dispatch, has_clients
 from packhorse.control.particulars import demand_of, site_of, site_wanted
-from packhorse.model.attempt import Assignment, End, Phase, Progress, StopCause, Stray, StraysGone
+from packhorse.model.attempt import Assignment, End, Exit, Phase, Progress, StopCause, Stray, StraysGone
 from packhorse.model.change import AssignmentDropped, Change, ClockStepped, Pinned
-from packhorse.model.decision import Decision, Grounds, Outcome, decision_id
+from packhorse.model.decision import DECLINED, ERROR, Decision, Grounds, Outcome, decision_id
 from packhorse.model.event import Now
 from packhorse.model.holdings import Volume
+from packhorse.model.hosting import Lease
 from packhorse.model.job import Awaiting, Job, JobKey, Kind, Resources
 from packhorse.model.machine import Machine
-from packhorse.model.move import Move
+from packhorse.model.move import REQUESTED, Move
 from packhorse.model.namespace import Eviction, Namespace
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import Question, Trial
@@ -29,7 +30,7 @@ from packhorse.scheduler.queue import RETOLD
 
 CLOCK_STEP_S = 2.0  # a smaller one goes unrecorded, so cell time can jump by this much at a takeover
 _PLACING = (Outcome.PLACED, Outcome.MIGRATED)
-_UNTRIED = (None, "error", *Awaiting)
+_UNTRIED = (None, ERROR, DECLINED, *Awaiting)
 
 
 class Journal:
@@ -126,12 +127,23 @@ class Journal:
                 self._preempt(victim, job, decision)
         self.neighbours_changed |= job.key in self.cell.labelled
 
+    def lease(self, function: JobState, plan: Plan, lease: Lease) -> Assignment:
+        """Of a plan for one slot that the verifier has accepted. It counts as running at once."""
+        placement, counters, now_s = plan.placements[0], self.cell.counters, self.cell.now_s
+        counters.assignment += 1
+        where = function.key, function.job.version, placement.task, placement.machine, placement.gpus, ()
+        self.record(slot := Assignment(counters.assignment, *where, now_s, _LEASED, started_at=now_s, lease=lease))
+        self._placed(function, plan, placement, slot)
+        self.neighbours_changed |= function.key in self.cell.labelled
+        return slot
+
     def migrate(self, job: JobState, plan: Plan, move: Move, *, overlap: bool) -> None:
         """Of a plan that the verifier has accepted. Without `overlap`, the new place is held until the old is left."""
         old, victims = job.assignments[move.assignment], plan.placements[0].victims
         new = self._assign(job, plan.placements[0], None, withheld=not overlap)
         grounds, choice = Grounds(left=old.machine, by=move.for_job, victims=len(victims)), (plan.policy, None, None)
-        decision = self._decide(job.job, old.task, Outcome.MIGRATED, move.goal, grounds, new, plan.scheduler, choice)
+        cause = move.goal or REQUESTED
+        decision = self._decide(job.job, old.task, Outcome.MIGRATED, cause, grounds, new, plan.scheduler, choice)
         for victim in victims:
             self._preempt(victim, job, decision)
         if overlap:
@@ -143,6 +155,8 @@ class Journal:
     def _assign(self, job: JobState, placement: Placement, start: Progress | None, *, withheld: bool) -> Assignment:
         counters, earlier = self.cell.counters, job.of_task(placement.task)
         counters.assignment += 1
+        if placement.awaits:  # an agent waits only for what it runs itself
+            withheld |= any(self.cell.residents[placement.machine][each].lease for each in placement.awaits)
         assignment = Assignment(
             counters.assignment,
             job.key,
@@ -225,6 +239,9 @@ class Journal:
         gone_by = self.cell.now_s + (spec.notice_s if cause.gets_notice else spec.stop_grace_s)
         gone_by += spec.stop_delay_s if has_clients(spec, assignment, cause) else 0
         stopping = structs.replace(assignment, stop=cause, last_failure=assignment.progress.last_exit, gone_by=gone_by)
+        if lease := assignment.lease:  # its holder hears of this only on renewing
+            gone_by = max(gone_by, lease.until_s)
+            stopping = structs.replace(stopping, gone_by=gone_by, lease=structs.replace(lease, until_s=gone_by))
         if self.cell.written_off(assignment):
             if not (assignment.withheld or self.cell.machines[assignment.machine].removed):
                 self.record(Stray(assignment.id, assignment.machine))
@@ -233,6 +250,17 @@ class Journal:
             self.record(stopping)
             self.dispatch.stop(stopping)
             self.freed_rows[self.cell.row(stopping)] = None
+
+    def vacate(self, assignment: Assignment, cause: StopCause | None) -> None:
+        """For what no agent runs: it has left its machine."""
+        progress, spec = (
+            assignment.progress.ended(End.STOPPED),
+            self.cell.jobs[assignment.job].specs[assignment.version],
+        )
+        if spec.vm and assignment.gone_by and assignment.stop and assignment.stop.gets_notice:
+            given_s = self.cell.now_s - (assignment.gone_by - spec.notice_s)
+            progress = structs.replace(progress, last_exit=Exit(progress.attempt, End.STOPPED, notice_s=given_s))
+        self.advance(structs.replace(assignment, stop=cause), progress)
 
     def confirm_gone(self, machine: str, assignments: Iterable[int]) -> None:
         """For those of them that had been written off."""
@@ -259,8 +287,10 @@ class Journal:
         grounds = Grounds(left=ended.machine, stop=ended.stop, exit=last_exit, notice_s=notice_s)
         cause = ended.stop or (last_exit.end if last_exit else End.STOPPED)
         self._decide(job.job, ended.task, Outcome.RELEASED, cause, grounds, ended)
-        if job.by_task[ended.task][-1] != ended.id:
+        if ended.lease or job.by_task[ended.task][-1] != ended.id:
             self.record(AssignmentDropped(job.key, ended.id))
+        if ended.lease and job.live_count:
+            return
         # A batch task that ran to its end needs nothing more, and reconciling costs a pass over the job.
         did_its_part = (
             job.spec.gang and job.spec.kind is Kind.BATCH and ended.result is End.SUCCEEDED and job.live_count
@@ -318,7 +348,7 @@ class Journal:
         return decision
 
 
-_FIRST = Progress()
+_FIRST, _LEASED = Progress(), Progress(phase=Phase.RUNNING, healthy=True)
 
 
 def _continued(job: JobState, earlier: list[Assignment]) -> Progress:

@@ -21,7 +21,7 @@ class Liveness:
         self._awake_s, self._last_tick_s = 0.0, journal.now.monotonic_s
         self._brake, self._flapping = Brake(self._cell), Flapping(journal)
         # A new master has heard nothing yet, so every machine that is not lost starts with a full grace period.
-        present = [each for each in self._cell.machines.values() if not each.removed]
+        present = [each for each in self._cell.machines.values() if not (each.removed or each.agentless)]
         back_by_s = settings.redial_within_s(len(present))
         self._heard_s = {
             each.name: -each.silent_for_s if each.state is MachineState.LOST else back_by_s for each in present
@@ -32,7 +32,7 @@ class Liveness:
         machines = self._cell.machines
         known = machines.get(spec.name) or Machine(spec=spec, number=len(machines))
         self._heard_s[spec.name] = self._awake_s
-        back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False}
+        back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": False}
         self._journal.put_machine(structs.replace(known, spec=spec, **back))
         self._journal.dispatch.send_whole(spec.name)
         if spec.name in self._away:
@@ -57,7 +57,7 @@ class Liveness:
     def abandon(self, names: list[str]) -> None:
         """An operator says that they will not be back soon, so no job waits for them."""
         for machine in map(self._cell.machine, names):
-            if machine.state is MachineState.READY:
+            if machine.state is MachineState.READY and not machine.agentless:
                 raise RefusedError(f"{machine.name} is not silent; to move its tasks, drain it")
         for name in names:
             self._put(name, MachineState.LOST, _BEYOND_ALL_PATIENCE_S)
@@ -94,5 +94,6 @@ class Liveness:
         return self._awake_s - self._heard_s[name]
 
     def _put(self, name: str, state: MachineState, silent_for_s: float = 0.0) -> None:
-        self._away[name] = None
+        if not self._cell.machines[name].agentless:
+            self._away[name] = None
         self._journal.put_machine(structs.replace(self._cell.machines[name], state=state, silent_for_s=silent_for_s))

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from packhorse.cell.cell import Cell
-from packhorse.model.machine import Machine, MachineState, MassSilence
+from packhorse.model.machine import Machine, MassSilence
+from packhorse.scheduler.standing import hosts
 
 _SLOW_ABOVE, _STOP_ABOVE = 1 / 3, 2 / 3
 _FEWEST_TO_SLOW, _FEWEST_TO_STOP = 3, 5  # a share of a handful says little
@@ -39,10 +40,12 @@ class Brake:
 
 
 def _weigh(cell: Cell, silent: list[Machine]) -> MassSilence | None:
-    count, present = len(silent), len(cell.columns) - int(cell.columns.lost.sum())
-    if count < _FEWEST_TO_SLOW or count <= _SLOW_ABOVE * present:
+    if (count := len(silent)) < _FEWEST_TO_SLOW:
         return None
-    sizes = _by_domain(each for each in cell.machines.values() if each.state is not MachineState.LOST)
+    could_speak = ~(cell.columns.lost[: len(cell.columns)] | hosts(cell.columns))
+    if count <= _SLOW_ABOVE * (present := int(could_speak.sum())):
+        return None
+    sizes = _by_domain(cell.columns.machines[row] for row in could_speak.nonzero()[0].tolist())
     excused = [(quiet, -sizes[domain]) for domain, quiet in _by_domain(silent).items() if sizes[domain] < present]
     quiet, negative_size = max(excused, default=(0, 0))
     share = (count - quiet) / (present + negative_size)

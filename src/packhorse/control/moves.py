@@ -16,11 +16,10 @@ from packhorse.control.journal import Journal
 from packhorse.control.reconcile import Spare, spare_for_moves
 from packhorse.control.verify import verify
 from packhorse.model.attempt import FAILING_STREAK, Assignment, StopCause
-from packhorse.model.job import JobKey
+from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.model.move import Move, Round
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import Question
-from packhorse.scheduler import engine
 from packhorse.scheduler.ports import choose_ports
 from packhorse.scheduler.preemption import may_preempt, preempt
 from packhorse.scheduler.rebalance.draft import is_movable
@@ -85,7 +84,7 @@ class Mover:
             if tries < _MOST_TRIED and len(self._under_way) < _MOST_UNDER_WAY:
                 spare = spares[job.key] = spares.get(job.key) or spare_for_moves(cell, job)
                 tries, waiting = tries + (spare.tasks > 0), waiting or spare.tasks <= 0
-                if spare.tasks > 0 and self._start(job, old, move, overlap=spare.overlap):
+                if spare.tasks > 0 and self.start(job, old, move, overlap=spare.overlap):
                     spares[job.key] = spare._replace(tasks=spare.tasks - 1)
                     continue
             left.append(move)
@@ -97,7 +96,7 @@ class Mover:
         ailing = not new.progress.healthy and (late or new.progress.streak >= FAILING_STREAK)
         return ailing or self._cell.out_of_reach(new)
 
-    def _start(self, job: JobState, old: Assignment, move: Move, *, overlap: bool) -> bool:
+    def start(self, job: JobState, old: Assignment, move: Move, *, overlap: bool) -> bool:
         if plan := plan_for(self._cell, job, move):
             with self._journal.answering(Question.MOVE, job, [old.task], move=move):
                 self._journal.migrate(job, plan, move, overlap=overlap)
@@ -124,7 +123,7 @@ def plan_for(cell: Cell, job: JobState, move: Move) -> Plan | None:
         Plan(
             job=job.key,
             version=job.job.version,
-            scheduler=engine.NAME,
+            scheduler=BUILT_IN_SCHEDULER,
             policy=POLICY,
             placements=[placement],
             replaces=old.id,

@@ -5,17 +5,23 @@ from functools import lru_cache
 from packhorse.cell.need import WHOLE_DEVICE, Need
 from packhorse.model.constraint import Constraint
 from packhorse.model.decision import Demand, Site
-from packhorse.model.job import JobSpec
+from packhorse.model.job import JobSpec, Resources
 from packhorse.model.machine import MachineSpec
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 
 _MOST_CHARACTERS = 1000  # every task's decision repeats them
+_site = lru_cache(256)(Site)
 
 
 def demand_of(spec: JobSpec, need: Need, machine: MachineSpec | None) -> Demand:
-    asked, gpu_milli = spec.resources, spec.resources.gpu_milli
+    gpu_milli = spec.resources.gpu_milli
     if need.device_memory_bytes and machine:  # the share of a device that so much memory is
         gpu_milli = need.devices * need.share_of(machine.gpu_memory_bytes) * WHOLE_GPU_MILLI // WHOLE_DEVICE
+    return _demand(spec.resources, need, gpu_milli, spec.constraints)
+
+
+@lru_cache(256)
+def _demand(asked: Resources, need: Need, gpu_milli: int, constraints: tuple[Constraint, ...]) -> Demand:
     return Demand(
         asked.cpu_milli,
         asked.memory_bytes,
@@ -24,12 +30,12 @@ def demand_of(spec: JobSpec, need: Need, machine: MachineSpec | None) -> Demand:
         need.amounts[0],
         need.amounts[1],
         gpu_milli,
-        _text(spec.constraints) if spec.constraints else "",
+        _cut("; ".join(map(str, constraints))),
     )
 
 
 def site_of(machine: MachineSpec) -> Site:
-    return Site(machine.region or None, machine.zone or None, machine.physical_host or None)
+    return _site(machine.region or None, machine.zone or None, machine.physical_host or None)
 
 
 @lru_cache(256)
@@ -45,11 +51,6 @@ def site_wanted(constraints: tuple[Constraint, ...]) -> Site:
         return _cut(",".join(sorted(set.intersection(*lists)))) if lists else None
 
     return Site(only("region"), only("zone"))
-
-
-@lru_cache(256)
-def _text(constraints: tuple[Constraint, ...]) -> str:
-    return _cut("; ".join(map(str, constraints)))
 
 
 def _cut(text: str) -> str:

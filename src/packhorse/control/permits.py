@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from packhorse.control.catalogue import limited_to_shape, off_catalogue
 from packhorse.model.event import RefusedError
 from packhorse.model.job import JobSpec, Purchase, Resources
 from packhorse.model.namespace import Grant, NamespaceSpec
@@ -15,6 +16,10 @@ from packhorse.model.quantities import format_duration, format_percent
 def with_defaults(namespace: NamespaceSpec, spec: JobSpec) -> JobSpec:
     priority = namespace.max_priority if spec.priority == NAMESPACES_HIGHEST else spec.priority
     limits, preemption = spec.limits, spec.preemption
+    if namespace.shapes:
+        limits = limited_to_shape(spec)
+    if namespace.runtime and spec.container and not spec.container.runtime:
+        spec = structs.replace(spec, container=structs.replace(spec.container, runtime=namespace.runtime))
     if limits.memory_bytes is None and (limit := namespace.default_memory_limit_bytes):
         limits = structs.replace(limits, memory_bytes=max(limit, spec.resources.memory_bytes))
     if preemption.notice_s is None:
@@ -26,7 +31,8 @@ def with_defaults(namespace: NamespaceSpec, spec: JobSpec) -> JobSpec:
 
 
 def check_permitted(namespace: NamespaceSpec, spec: JobSpec) -> None:
-    if faults := [*_beyond_grants(namespace, spec), *_beyond_bounds(namespace, spec)]:
+    checks = _beyond_grants, _beyond_bounds, _outside_sandbox, off_catalogue
+    if faults := [fault for check in checks for fault in check(namespace, spec)]:
         raise RefusedError(f"{spec.key}: {'; '.join(faults)}")
 
 
@@ -34,6 +40,8 @@ def _beyond_grants(namespace: NamespaceSpec, spec: JobSpec) -> Iterator[str]:
     if spec.priority > namespace.max_priority:
         yield f"its priority is {spec.priority} and the namespace allows {namespace.max_priority}; lower `priority`"
     needed = {Grant.CONTAINER if spec.image else Grant.PROCESS: "a container" if spec.image else "a plain process"}
+    if spec.placed_only:
+        needed = {Grant.SLOTS: "leasing a slot"} if spec.slots else {}
     if any(port.host for port in spec.ports.values()):
         needed[Grant.HOST_PORTS] = "a fixed host port"
     if container := spec.container:
@@ -51,6 +59,15 @@ def _beyond_grants(namespace: NamespaceSpec, spec: JobSpec) -> Iterator[str]:
     if spec.purchase is Purchase.RESERVED and not any(_holds(each.resources, spec) for each in namespace.reserved):
         lack = "none that holds such a task" if namespace.reserved else "none"
         yield f"it asks for reserved room and the namespace has {lack}; ask an operator, or use purchase: on_demand"
+
+
+def _outside_sandbox(namespace: NamespaceSpec, spec: JobSpec) -> Iterator[str]:
+    if not (sandbox := namespace.runtime) or spec.placed_only:
+        return
+    if not spec.container:
+        yield f"the namespace runs everything in the sandbox {sandbox}, which takes a container; give an image"
+    elif spec.container.runtime != sandbox:
+        yield f"the namespace runs everything in the sandbox {sandbox}; remove container.runtime"
 
 
 def _holds(slot: Resources, spec: JobSpec) -> bool:

@@ -10,6 +10,7 @@ from packhorse.control.journal import Journal
 from packhorse.control.verify import verify
 from packhorse.model.decision import Funnel, Grounds
 from packhorse.model.job import Kind
+from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import Question
 from packhorse.scheduler import engine
 from packhorse.scheduler.queue import Queue
@@ -22,7 +23,7 @@ _TASKS_PER_PREEMPTOR, _TASKS_PER_REFUSAL = 10, 12
 _PLAN_TASKS = 128
 
 
-def _batches(job: JobState, most: int) -> Iterator[list[int]]:
+def batches_of(job: JobState, most: int) -> Iterator[list[int]]:
     """The sets of tasks to try, until one finds room. Those that have a volume go first, and each alone."""
     if job.spec.kind is Kind.SYSTEM or job.spec.gang:
         yield list(job.waiting)
@@ -49,13 +50,13 @@ class Placer:
                 budget -= 1
                 continue
             most = min(budget, fair, job.placeable, max(_PLAN_TASKS, job.spec.replicas // 16))
-            batches = list(_batches(job, most))
+            batches = list(batches_of(job, most))
             for tasks in batches:
                 if (cost := self._place(job, tasks)) is not None:
                     budget -= _TASKS_PER_PLAN + cost
                     break
             else:
-                self._park(job, batches[0])
+                self.park(job, batches[0])
                 budget -= _TASKS_PER_PLAN + _TASKS_PER_REFUSAL
 
     def _place(self, job: JobState, tasks: list[int]) -> int | None:
@@ -67,28 +68,32 @@ class Placer:
                 plan = self._scheduler.plan(journal.cell, job, tasks)
             verdict = verify(journal.cell, plan)
         except Exception as error:  # a job that breaks a policy must not bring down this master, and each next one
-            self._set_aside(job, tasks, f"{type(error).__name__}: {error}"[:500])
+            self.set_aside(job, tasks, Funnel(0, 0, error=f"{type(error).__name__}: {error}"[:500]))
             return 0
         if verdict.accepted:
             with journal.answering(Question.PLACE, job, tasks):
-                self._bookings.cancel(job)
-                journal.carry_out(job, plan, verdict.accepted, next_run(job) if job.spec.gang else None)
-        if not job.placeable:
-            self._queue.remove(job.key)
-        elif verdict.conflicts:  # the plan was made from this very cell, so that is the scheduler's fault, not a race
+                self.carry_out(job, plan, verdict.accepted)
+        if verdict.conflicts and job.placeable:  # the plan was made from this very cell, so that is no race
             wrong = verdict.conflicts[0]
-            self._set_aside(job, tasks, f"its plan for {wrong.placement.machine} is wrong: {wrong.reason}")
+            fault = f"its plan for {wrong.placement.machine} is wrong: {wrong.reason}"
+            self.set_aside(job, tasks, Funnel(0, 0, error=fault))
         elif not verdict.accepted:
             return None
         return sum(_TASKS_PER_PREEMPTOR if each.awaits else 1 for each in verdict.accepted)
 
-    def _set_aside(self, job: JobState, tasks: list[int], error: str) -> None:
+    def carry_out(self, job: JobState, plan: Plan, accepted: list[Placement]) -> None:
+        self._bookings.cancel(job)
+        self._journal.carry_out(job, plan, accepted, next_run(job) if job.spec.gang else None)
+        if not job.placeable:
+            self._queue.remove(job.key)
+
+    def set_aside(self, job: JobState, tasks: list[int], why: Funnel) -> None:
         with self._journal.answering(Question.PLACE, job, tasks):
             self._bookings.cancel(job)
             self._queue.set_aside(job)
-            self._keep_waiting(job, Funnel(0, 0, error=error))
+            self._keep_waiting(job, why)
 
-    def _park(self, job: JobState, tried: list[int]) -> None:
+    def park(self, job: JobState, tried: list[int]) -> None:
         journal, cell = self._journal, self._journal.cell
         if job.spec.kind is Kind.SYSTEM or (job.spec.volumes and job.volumes):
             self._queue.park(job.key, None)
@@ -105,4 +110,4 @@ class Placer:
 
     def _keep_waiting(self, job: JobState, funnel: Funnel, tasks: list[int] | None = None) -> None:
         tasks = tasks or list(islice(job.waiting, job.placeable))
-        self._journal.keep_waiting(job, tasks, funnel.cause, Grounds(funnel), engine.NAME)
+        self._journal.keep_waiting(job, tasks, funnel.cause, Grounds(funnel), job.spec.scheduler)

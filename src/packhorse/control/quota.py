@@ -8,7 +8,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.tenant import RESERVED, Tenant, pledged, pools
 from packhorse.model.decision import Grounds, Shortfall
 from packhorse.model.instants import format_instant
-from packhorse.model.job import Job, Kind, Resources
+from packhorse.model.job import Job, JobSpec, Kind, Resources
 from packhorse.model.namespace import Quota, Usage
 from packhorse.model.priority import Band
 from packhorse.model.quantities import WHOLE_GPU_MILLI
@@ -71,6 +71,16 @@ def refusals(cell: Cell, requests: list[Request], wall_s: float) -> Iterator[tup
                 found, others = shortfall(pool, quota, asked, others, wall_s, before), others.plus(asked)
             if found:
                 yield request.job, found
+
+
+def lacks_for_a_slot(cell: Cell, function: JobSpec, wall_s: float) -> Grounds | None:
+    tenant, asked = cell.tenants[function.namespace], Usage.of_task(function.resources)
+    for pool in pools(function.priority, function.purchase):
+        if (quota := quota_of(tenant, pool)) and (
+            found := shortfall(pool, quota, asked, used(cell, tenant, pool), wall_s)
+        ):
+            return found
+    return None
 
 
 def holds_back(cell: Cell, job: JobState, wall_s: float, *, alone: bool = False) -> Grounds | None:

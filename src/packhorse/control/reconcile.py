@@ -16,6 +16,7 @@ from packhorse.control.fetching import awaits_supplies
 from packhorse.control.gangs import review_gang
 from packhorse.control.steps import Steps
 from packhorse.model.attempt import Assignment, StopCause
+from packhorse.model.decision import DECLINED
 from packhorse.model.job import Kind
 from packhorse.model.rules import Mode
 from packhorse.model.taint import Effect
@@ -27,6 +28,8 @@ _SWAPS_TRIED = 8
 
 
 def reconcile(cell: Cell, job: JobState) -> Steps:
+    if job.spec.slots:
+        return Steps(stop=_recalls(cell, job))
     wanted = wanted_tasks(cell, job)
     if not job.assignments:
         return Steps(place=wanted)
@@ -59,7 +62,7 @@ def wanted_tasks(cell: Cell, job: JobState) -> list[int]:
     if job.job.stopped:
         return []
     if job.spec.kind is not Kind.SYSTEM:
-        return job.indexes()
+        return list(job.by_task) if job.spec.slots else job.indexes()
     # A machine that is away, draining or tainted gets no new task, but keeps the one it has.
     wanted = eligible(cell, job).copy()
     for row in (cell.row(each) for each in job.live() if each.active):
@@ -86,6 +89,15 @@ def _dismissals(cell: Cell, job: JobState, wanted: set[int]) -> list[tuple[Assig
     return found
 
 
+def _recalls(cell: Cell, function: JobState) -> list[tuple[Assignment, StopCause]]:
+    """A slot is never replaced. Its holder asks for another."""
+    if dismissals := _dismissals(cell, function, set(wanted_tasks(cell, function))):
+        return dismissals
+    active = [each for each in function.live() if each.active]
+    lost = [(each, StopCause.MACHINE_LOST) for each in active if cell.given_up(each)]
+    return lost or [(each, StopCause.DRAINED) for each in active if cell.machines[each.machine].draining]
+
+
 class _Review:
     def __init__(self, cell: Cell, job: JobState, wanted: list[int]) -> None:
         self._cell, self._job, self.steps = cell, job, Steps()
@@ -103,12 +115,12 @@ class _Review:
 
     def examine(self, task: int) -> None:
         job = self._job
-        if len(ids := job.by_task.get(task, [])) == 1 and (only := job.assignments[ids[0]]).progress.healthy:
+        if len(ids := job.by_task.get(task, [])) == 1 and (only := job.assignments[ids[0]]).active:
             # Nearly every task of a large job is like this, so it gets a short cut.
-            fault = only.stop or self._fault(only)
-            if not fault and not self._cell.out_of_reach(only):
+            if not (fault := self._fault(only)):
+                self._unavailable += not self._serves(only) and job.spec.kind is not Kind.BATCH
                 return
-            if fault is StopCause.UPDATED and not only.stop and job.spec.kind is not Kind.BATCH and self._serves(only):
+            if fault is StopCause.UPDATED and job.spec.kind is not Kind.BATCH and self._serves(only):
                 self._outdated.append((only, fault))
                 self.steps.in_transition = True
                 return
@@ -142,7 +154,7 @@ class _Review:
         surge_left = max(0, self._max_surge - self._surging)
         surge = [each.task for each, _ in self._outdated[: max(0, surge_left - len(self._down))]]
         self.steps.place += self._down[:surge_left] + surge
-        stuck = any(task in self._job.causes for task in surge)
+        stuck = any(self._job.causes.get(task, DECLINED) != DECLINED for task in surge)
         allowed = self._job.spec.update.max_unavailable
         if not self._outdated or self._job.job.awaiting or (allowed is None and self._max_surge and not stuck):
             return

@@ -1,9 +1,11 @@
 """Notices when a namespace's budget or error rate allows more preemption than it did, which time alone can do."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
 from packhorse.cell.occupants import Tier
-from packhorse.model.job import Preemption, Purchase
-from packhorse.model.priority import Band
 from packhorse.scheduler.allowance import Headroom, headroom
 
 
@@ -12,15 +14,15 @@ class Relief:
         self._cell = cell
         self._known: dict[Tier, Headroom] = {}
 
-    def has_come(self) -> bool:
+    def has_come(self, parked: Iterable[JobState]) -> bool:
         """Since it was last asked."""
         cell, before = self._cell, self._known
         strained = (each for each in cell.tenants.values() if each.may_be_shielded(cell.now_s))
         rates = {each.spec.name: each.error_rate_percent(cell.now_s) for each in strained}
-        # The usual terms are watched too, for waiting work that could backfill if only it could be evicted.
-        usual = (Tier(name, Band.BATCH.lowest, Purchase.ON_DEMAND, Preemption(), False, 1) for name in rates)
-        tiers = (*usual, *(tier for tier in cell.occupants.tiers if tier.namespace in rates)) if rates else ()
-        self._known = {tier: headroom(cell, tier, rates[tier.namespace]) for tier in tiers}
+        # Waiting work is watched too, since it could borrow booked room if only it could be evicted from there.
+        borrowers = (Tier.of(job, job.job.version) for job in (parked if cell.booked else ()))
+        tiers = dict.fromkeys(chain(cell.occupants.tiers, borrowers) if rates else ())
+        self._known = {each: headroom(cell, each, rates[each.namespace]) for each in tiers if each.namespace in rates}
         return any(
             (now.window_is_open or now.tasks > then.tasks)
             if (now := self._known.get(tier))

@@ -16,7 +16,8 @@ from packhorse.cell.records import records_of
 from packhorse.control import moves, swaps
 from packhorse.control.verify import verify
 from packhorse.model.change import STEERING, Batch, Checkpoint, Snapshot
-from packhorse.model.decision import Decision, Outcome
+from packhorse.model.decision import ERROR, Decision, Outcome
+from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.quantities import count
 from packhorse.model.recording import Question, Term, Trial
@@ -35,7 +36,7 @@ class Finding(NamedTuple):
 
 def is_replayable(decision: Decision) -> bool:
     """Releases, refusals and waits for quota or for other jobs are no scheduler's choice."""
-    return decision.scheduler == engine.NAME
+    return decision.scheduler == BUILT_IN_SCHEDULER
 
 
 class Replay:
@@ -56,6 +57,7 @@ class Replay:
                 if made := [unseen.pop(seq) for seq in range(first, last + 1) if seq in unseen]:
                     yield from self._retry(change, made)
             elif type(change) is Term:
+                self._cell.apply(change)
                 self._load(records_of(self._cell), change.settings)
             elif type(change) in STEERING:
                 self._cell.apply(change)
@@ -74,13 +76,13 @@ class Replay:
             plan = self._plan(job, trial)
             if not (plan and plan.placements):
                 cause = engine.explain(cell, job, trial.tasks[0]).cause
-            elif made[0].cause == "error" and verify(cell, plan).conflicts:
-                cause = "error"
+            elif made[0].cause == ERROR and verify(cell, plan).conflicts:
+                cause = ERROR
             else:
                 placements = {each.task: each for each in plan.placements}
                 return [self._compare(each, made, plan, placements) for each in made]
         except Exception as error:  # as in production, where the job is set aside
-            return [Finding(each, "" if each.cause == "error" else f"an error, {error!r}"[:500]) for each in made]
+            return [Finding(each, "" if each.cause == ERROR else f"an error, {error!r}"[:500]) for each in made]
         return [
             Finding(each, "" if (each.outcome, each.cause) == (Outcome.PENDING, cause) else f"pending ({cause})")
             for each in made

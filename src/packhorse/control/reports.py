@@ -12,7 +12,7 @@ def take_reports(journal: Journal, machine: str, reports: list[Report]) -> None:
     residents = journal.cell.residents[machine]
     for report in reports:
         assignment = residents.get(report.id)
-        if assignment and report.progress.follows(assignment.progress):
+        if assignment and not assignment.lease and report.progress.follows(assignment.progress):
             never_arrived = report.progress.attempt < assignment.progress.attempt
             journal.advance(assignment, assignment.progress.ended(End.STOPPED) if never_arrived else report.progress)
             if (preparation := report.progress.preparation) and preparation.resolved:

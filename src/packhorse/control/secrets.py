@@ -1,5 +1,8 @@
 """Keeping secrets and the jobs that use them in step."""
 
+from collections.abc import Iterable, Mapping
+
+from packhorse.cell.cell import Cell
 from packhorse.cell.tenant import Tenant
 from packhorse.control.journal import Journal
 from packhorse.model.change import SecretRemoved
@@ -12,12 +15,23 @@ MAX_SECRETS = 1000  # in a namespace
 
 
 def put(journal: Journal, secret: Secret) -> None:
-    tenant = journal.cell.tenant(secret.namespace)
-    if secret.name not in tenant.secrets and len(tenant.secrets) >= MAX_SECRETS:
-        raise RefusedError(f"a namespace has at most {MAX_SECRETS:,} secrets; remove some")
-    for spec in users(tenant, secret.name):
-        _check_usable(spec, secret)
+    check_may_put(journal.cell, [secret])
     journal.record(secret)
+
+
+def check_may_put(cell: Cell, secrets: Iterable[Secret]) -> dict[str, dict[str, Secret]]:
+    """Returns them by namespace and name."""
+    given: dict[str, dict[str, Secret]] = {}
+    for secret in secrets:
+        given.setdefault(secret.namespace, {})[secret.name] = secret
+    for namespace, named in given.items():
+        tenant = cell.tenant(namespace)
+        if len(tenant.secrets.keys() | named.keys()) > MAX_SECRETS:
+            raise RefusedError(f"a namespace has at most {MAX_SECRETS:,} secrets; remove some")
+        for secret in (each for each in named.values() if not each.is_text):
+            for spec in users(tenant, secret.name):
+                _check_usable(spec, secret)
+    return given
 
 
 def remove(journal: Journal, namespace: str, name: str) -> None:
@@ -29,12 +43,12 @@ def remove(journal: Journal, namespace: str, name: str) -> None:
     journal.record(SecretRemoved(namespace, name))
 
 
-def check_secrets(tenant: Tenant, spec: JobSpec) -> None:
+def check_secrets(known: Mapping[str, Secret], spec: JobSpec) -> None:
     for name in spec.secret_names:
-        if name not in tenant.secrets:
-            advice = did_you_mean(name, tenant.secrets) or f"make it with `packhorse secret set {name}`"
+        if name not in known:
+            advice = did_you_mean(name, known) or f"make it with `packhorse secret set {name}`"
             raise RefusedError(f"{spec.key} uses the secret {name}, and there is none; {advice}")
-        _check_usable(spec, tenant.secrets[name])
+        _check_usable(spec, known[name])
 
 
 def users(tenant: Tenant, name: str) -> list[JobSpec]:

@@ -9,8 +9,9 @@ from packhorse.cell.tenant import RESERVED
 from packhorse.control import swaps
 from packhorse.model.attempt import End, Exit, StopCause
 from packhorse.model.decision import Decision, Grounds, Outcome
-from packhorse.model.job import Awaiting, JobKey
-from packhorse.model.move import Goal
+from packhorse.model.job import BUILT_IN_SCHEDULER, Awaiting, JobKey
+from packhorse.model.move import REQUESTED, Goal
+from packhorse.model.offer import OFFER_POLICY
 from packhorse.model.quantities import count, format_duration, format_size, format_thousandths
 from packhorse.scheduler import preemption
 from packhorse.scheduler.reasons import funnel_text
@@ -28,8 +29,11 @@ STOP_TEXT = {
     StopCause.PREEMPTED: "it was preempted",
     StopCause.GANG_BROKEN: "another task of its gang ended",
     StopCause.ROOM_NOT_FREED: "a task that it was to replace could not be killed",
-    StopCause.MIGRATED: "rebalancing moved it",
+    StopCause.MIGRATED: "it was moved",
     StopCause.MOVE_UNDONE: "it was being moved here, and did not become healthy",
+    StopCause.RELEASED: "its holder gave it back",
+    StopCause.LEASE_EXPIRED: "its lease was not renewed",
+    StopCause.RECYCLED: "it had been leased for as long as a slot may be",
 }
 _GOALS = {
     Goal.BLOCKED: "to make room for {}",
@@ -96,7 +100,9 @@ def _notice_text(grounds: Grounds) -> str:
     return f", and {how} {format_duration(round(given_s, 1))} into its notice of {format_duration(grounds.notice_s)}"
 
 
-def goal_text(goal: Goal, for_job: JobKey | None, sees: Callable[[str], bool]) -> str:
+def goal_text(goal: Goal | None, for_job: JobKey | None, sees: Callable[[str], bool]) -> str:
+    if goal is None:
+        return "as an operator asked"
     return _GOALS[goal].format(for_job if for_job and sees(for_job.namespace) else "a job of another namespace")
 
 
@@ -104,7 +110,7 @@ def decision_text(decision: Decision, sees: Callable[[str], bool]) -> str:
     """`sees` says which namespaces the reader may hear of."""
     grounds, funnel = decision.grounds, decision.grounds.funnel
     if decision.outcome.is_refusal:
-        return f"version {decision.version} was refused, as {why_refused(grounds)}"
+        return f"{f'version {decision.version}' if grounds.tasks else 'a slot'} was refused, as {why_refused(grounds)}"
     if decision.outcome is Outcome.PREEMPTED:
         by = grounds.by if grounds.by and sees(grounds.by.namespace) else "a job of another namespace"
         right = "whose reserved room it was using" if decision.cause == RESERVED else "which has a higher priority"
@@ -112,20 +118,26 @@ def decision_text(decision: Decision, sees: Callable[[str], bool]) -> str:
             f"preempted on {grounds.left} for {by}, {right}, with a notice of {format_duration(grounds.notice_s or 0)}"
         )
     if decision.outcome is Outcome.MIGRATED:
-        return f"moved from {grounds.left} to {decision.machine}, {goal_text(Goal(decision.cause), grounds.by, sees)}"
+        why = goal_text(None if decision.cause == REQUESTED else Goal(decision.cause), grounds.by, sees)
+        return f"moved from {grounds.left} to {decision.machine}, {why}"
+    whose = "" if decision.scheduler == BUILT_IN_SCHEDULER else f" by the scheduler {decision.scheduler}"
     if decision.policy == swaps.POLICY:
         return f"placed on {decision.machine} in the room of its old version, as there was no other"
     if decision.policy == preemption.POLICY:
         how = f"by preempting {count(grounds.victims, 'task')}" if grounds.victims else "without preempting any more"
-        return f"placed on {decision.machine} {how}, as there was not enough free room"
+        return f"placed on {decision.machine}{whose} {how}, as there was not enough free room"
+    if decision.outcome is Outcome.PLACED and whose and not grounds.funnel:
+        how = ", which took an offer of it" if decision.policy == OFFER_POLICY else ""
+        how += f", by preempting {count(grounds.victims, 'task')}" * bool(grounds.victims)
+        return f"placed on {decision.machine}{whose}{how}"
     if decision.outcome is Outcome.PLACED:
         policy = (decision.policy or decision.scheduler or "").partition("@")[0]
         if decision.feasible_count == 1:
-            return f"placed on {decision.machine}, the only machine that fitted"
+            return f"placed on {decision.machine}{whose}, the only machine that fitted"
         among = count(decision.feasible_count or 0, "machine")
         how = " then ".join([*(each for each in grounds.ranked_by if each not in policy), policy])
         sampled = f", in a sample of {funnel.examined:,}" if funnel and funnel.examined < funnel.machines else ""
-        return f"placed on {decision.machine}, the best of {among} that fitted{sampled}, by {how}"
+        return f"placed on {decision.machine}{whose}, the best of {among} that fitted{sampled}, by {how}"
     if decision.outcome is Outcome.PENDING:
         if decision.cause == Awaiting.DEPENDENCY:
             return f"it waits for {grounds.note}"

@@ -8,9 +8,9 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.journal import Journal
 from packhorse.control.verify import verify
 from packhorse.model.attempt import Assignment, StopCause
+from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import Question
-from packhorse.scheduler import engine
 
 POLICY = "in-place@1"
 
@@ -28,7 +28,7 @@ def plan_for(job: JobState, old: Assignment) -> Plan:
     return Plan(
         job=job.key,
         version=job.job.version,
-        scheduler=engine.NAME,
+        scheduler=BUILT_IN_SCHEDULER,
         policy=POLICY,
         placements=[placement],
         replaces=old.id,

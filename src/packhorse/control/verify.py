@@ -1,6 +1,7 @@
 """The verifier: checks a plan against the cell as it is now, whoever made the plan and whenever."""
 
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -54,6 +55,8 @@ def verify(cell: Cell, plan: Plan) -> Verdict:
             faults[placement.machine] = "there is no such machine"
         seen.add(placement.task)
     faults |= _machine_faults(cell, job, {name: each for name, each in by_machine.items() if name not in faults}, gone)
+    if preempts and cell.outsiders.place(job.spec) and not faults:
+        faults |= _early_start_faults(cell, job, by_machine)
     # These rules depend on the order, so dropping one machine's placements can put others in the wrong.
     while broken := _domain_fault(cell, job, [each for each in plan.placements if each.machine not in faults]):
         faults |= broken
@@ -118,6 +121,17 @@ def _victim_fault(cell: Cell, job: JobState, plan: Plan) -> str:
         if not all(each in cell.residents.get(placement.machine, ()) for each in placement.awaits):
             return "it waits for a task on another machine"
     return ""
+
+
+def _early_start_faults(cell: Cell, job: JobState, by_machine: dict[str, list[Placement]]) -> dict[str, str]:
+    """A task starts once those that it waits for have left, so it must not need the room of a later one's victims."""
+    for name, placements in by_machine.items():
+        for count, (each, following) in enumerate(pairwise(placements), 1):
+            if each.awaits != following.awaits:
+                gone = cell.occupants.these(each.awaits)
+                if _machine_faults(cell, job, {name: placements[:count]}, gone):
+                    return {name: f"task {each.task} needs the room of a later placement's victims; name them earlier"}
+    return {}
 
 
 def _domain_fault(cell: Cell, job: JobState, placements: list[Placement]) -> dict[str, str]:

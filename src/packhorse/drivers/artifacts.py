@@ -16,7 +16,7 @@ from packhorse.drivers.stock import Stock
 from packhorse.drivers.users import TaskUsers
 from packhorse.model.holdings import Layer
 from packhorse.model.order import Template
-from packhorse.model.parts import Artifact
+from packhorse.model.parts import UNCHECKED, Artifact
 from packhorse.model.quantities import format_size
 from packhorse.supervisor.retention import Item
 
@@ -25,7 +25,7 @@ _DRAFT = "draft-"
 
 
 class Artifacts:
-    """Each is `ROOT/NAMESPACE/CHECKSUM/content`, which is a directory if it was unpacked."""
+    """Each is `ROOT/NAMESPACE/IDENTITY/content`, which is a directory if it was unpacked."""
 
     def __init__(self, root: Path, stock: Stock, users: TaskUsers) -> None:
         self._root, self._stock, self._users = root, stock, users
@@ -108,7 +108,7 @@ async def _download(artifact: Artifact, path: Path, most_bytes: int) -> None:
                         raise CannotStartError(f"{failure}: it is over {format_size(most_bytes)}, half the free disk")
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise CannotStartError(f"{failure}: {str(error) or type(error).__name__}") from None
-    if checksum.hexdigest() != artifact.sha256:
+    if artifact.sha256 not in (UNCHECKED, checksum.hexdigest()):
         raise CannotStartError(f"{_shown(artifact.url)} has the sha256 {checksum.hexdigest()}, not the one in the job")
 
 

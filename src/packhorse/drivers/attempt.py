@@ -18,6 +18,7 @@ from packhorse.drivers.host import Host
 from packhorse.drivers.logs import remark
 from packhorse.drivers.places import tree_bytes
 from packhorse.drivers.sandbox import CANNOT_START, CannotStartError, PartExit, Sandbox
+from packhorse.logbook import event
 from packhorse.model.attempt import Phase
 from packhorse.model.health import Check
 from packhorse.model.parts import Part, Role
@@ -242,7 +243,17 @@ class Attempt:
 
     def _failure(self, error: Exception) -> Exited:
         if not isinstance(error, CannotStartError | OSError):
-            log.error("assignment %s failed", self.duty.id, exc_info=error)
+            log.error(
+                "assignment %s failed",
+                self.duty.id,
+                exc_info=error,
+                extra=event(
+                    "attempt.failed",
+                    job=self.duty.template.job,
+                    task=self.duty.slot.task,
+                    attempt=self.duty.progress.attempt,
+                ),
+            )
         displaced = isinstance(error, CannotStartError) and error.displaced
         detail = (str(error) if isinstance(error, CannotStartError) else f"could not set up the task: {error}")[:1000]
         remark(self._host.directory(self.duty), detail)

@@ -29,6 +29,10 @@ class NoCgroupsError(Exception):
     """Limits cannot be enforced here. The message says why."""
 
 
+class SharedCgroupError(NoCgroupsError):
+    """They could be, from a cgroup that held no other process."""
+
+
 class Group(Struct, frozen=True):
     """A cgroup's directory for each controller. Under v2 they are all the same."""
 
@@ -214,13 +218,28 @@ def claim_parent() -> Group:
     return parent
 
 
-def _hand_down_controllers(parent: Path) -> None:
-    """Under v2, a group that gives controllers to its children holds no process, so the agent steps into a leaf."""
+def check_parent(parent: Group) -> None:
+    """Raises what `claim_parent` would, as far as can be told without writing anything."""
+    with contextlib.suppress(OSError):  # the next test names it
+        if parent.version == 2:
+            _check_can_hand_down(Path(parent.paths["pids"]))
+    for path in (parent.paths[each] for each in _CONTROLLERS):
+        if not os.access(path, os.W_OK):
+            raise NoCgroupsError(f"the agent's cgroup is not delegated to it (it cannot write to {path})")
+
+
+def _check_can_hand_down(parent: Path) -> None:
     if missing := set(_CONTROLLERS) - set((parent / "cgroup.controllers").read_text().split()):
         raise NoCgroupsError(f"the agent's cgroup lacks the controllers: {', '.join(sorted(missing))}")
+    others = set((parent / "cgroup.procs").read_text().split()) - {str(os.getpid())}
+    if others and (parent / "cgroup.type").exists():
+        raise SharedCgroupError("the agent shares its cgroup with other processes; run it in one of its own")
+
+
+def _hand_down_controllers(parent: Path) -> None:
+    """Under v2, a group that gives controllers to its children holds no process, so the agent steps into a leaf."""
+    _check_can_hand_down(parent)
     if (parent / "cgroup.type").exists():  # the machine's root group has no such file, and no such rule
-        if set((parent / "cgroup.procs").read_text().split()) - {str(os.getpid())}:
-            raise NoCgroupsError("the agent shares its cgroup with other processes; run it in one of its own")
         (parent / _AGENT_LEAF).mkdir(exist_ok=True)
         (parent / _AGENT_LEAF / "cgroup.procs").write_text("0")
     (parent / "cgroup.subtree_control").write_text(" ".join(f"+{controller}" for controller in _CONTROLLERS))

@@ -218,6 +218,9 @@ class Keeper:
             os.dup2(output, 1)
             os.dup2(output, 2)
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
+            if score := request.get("oom_score_adj"):
+                with contextlib.suppress(OSError):  # only Linux has one
+                    os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"%d" % score)
             if user := request["user"]:
                 os.fchown(output, *user)  # so that it can open /dev/stdout
             _confine(request, self._forbid_privileges)

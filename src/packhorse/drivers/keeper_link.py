@@ -12,6 +12,8 @@ from typing import Literal
 
 import msgspec
 
+from packhorse.logbook import event
+
 _SOCKET, _LOG = "keeper.sock", "keeper.log"
 SCRIPT = Path(__file__).with_name("keeper.py")
 
@@ -27,6 +29,7 @@ class RunRequest(msgspec.Struct, tag="run", tag_field="op", kw_only=True):
     cwd: str
     user: tuple[int, int] | None
     join: list[str]  # cgroup files to write the new process into
+    oom_score_adj: int = 0  # set before it can have children; one that is being born is in no list yet
 
 
 class _Release(msgspec.Struct, tag="release", tag_field="op"):
@@ -88,7 +91,12 @@ class KeeperLink:
             # It was killed, or its last task ended just as this agent connected. The next one takes over.
             await asyncio.sleep(0.2)
             if self._child and self._child.poll():
-                log.warning("the keeper ended with status %s; see %s", self._child.returncode, self._directory / _LOG)
+                log.warning(
+                    "the keeper ended with status %s; see %s",
+                    self._child.returncode,
+                    self._directory / _LOG,
+                    extra=event("keeper.ended"),
+                )
 
     def _connect(self) -> socket.socket:
         # A socket's path is limited to about 100 bytes, so it is named from inside its directory.

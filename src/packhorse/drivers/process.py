@@ -118,7 +118,8 @@ class ProcessSandbox:
         several = bool(duty.template.before_main)
         group = self._group.part(part.name) if self._group and several else self._group
         mark = f"{self._name}-{part.name}" if several else self._name
-        environment = variables(duty, part, host.machine, self._base_variables) | {MARK_VARIABLE: mark}
+        marked = {MARK_VARIABLE: mark}
+        environment = variables(duty, part, host.machine, host.address, self._base_variables | marked) | marked
         request = RunRequest(
             id=self._keeper_id(part),
             attempt=self._attempt,
@@ -128,10 +129,11 @@ class ProcessSandbox:
             cwd=self._base_variables["HOME"],
             user=(user.uid, user.gid) if host.users.can_switch else None,
             join=group.entrances() if group else [],
+            oom_score_adj=Standing.of(duty).rank.oom_score_adj,
         )
         run = _Run(request, environment, Tree(group, mark, self._driver.marks), graceful=duty.kill_at_s is not None)
         self._runs[part.name] = self._driver.runs[request.id] = run
-        run.rank = None if self.has_begun(part) else USUAL
+        run.rank = None if self.has_begun(part) or request.oom_score_adj else USUAL
         self._driver.keeper.run(request)
         await run.news.wait()
         self.weigh()

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from packhorse.files import write_private
+from packhorse.logbook import event
 from packhorse.supervisor.retention import Item
 
 _FETCHES_AT_ONCE = 4
@@ -48,7 +49,7 @@ class Stock:
         try:
             write_private(self._path, msgspec.json.encode(list(self.items.values())), durable=False)
         except OSError as error:
-            log.error("cannot save %s: %s", self._path, error.strerror)
+            log.error("cannot save %s: %s", self._path, error.strerror, extra=event("file.failed", path=self._path))
 
     async def shared(self, key: Hashable, fetch: Callable[[], Coroutine[Any, Any, Item]]) -> Item:
         """Those who ask at the same time share one fetch, which is given up when the last of them leaves."""

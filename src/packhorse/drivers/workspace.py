@@ -53,6 +53,15 @@ class Workspace:
                     made.chmod(0o777 if made.is_dir() else 0o644)
         return {inside: path / name for inside, name in names.items()}
 
+    def shared(self, assignment_id: int, names: Mapping[str, str]) -> dict[str, Path]:
+        """After `for_containers`. They lie beside the scratch directory, where no task can swap one for a link."""
+        places = {inside: self.root / f"{assignment_id}/shared-{name}" for inside, name in names.items()}
+        for path in places.values():
+            if not path.exists():
+                with _drafting(path) as draft:
+                    draft.chmod(0o777)
+        return places
+
     def directory(self, duty: Duty) -> Path:
         return self.root / str(duty.id)
 

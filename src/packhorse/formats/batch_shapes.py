@@ -25,6 +25,7 @@ def _time_zone(text: str) -> str:
     return found
 
 
+_NAME = scalars.name(JOB_NAME)
 _CRON = Scalar(parse_cron, str, 'cron fields such as "0 2 * * *"', {"type": "string"})
 _SCHEDULE = TextOr(
     Scalar(lambda text: Schedule(parse_cron(text)), str, _CRON.example, {"type": "string"}),
@@ -39,11 +40,11 @@ _SCHEDULE = TextOr(
     ),
 )
 _DEPENDENCY = TextOr(
-    Scalar(lambda text: Dependency(JOB_NAME.check(text.strip())), str, "a job's name", {"type": "string"}),
+    Scalar(lambda text: Dependency(JOB_NAME.check(text.strip())), str, "a job's name", _NAME.json_schema),
     Record(
         Dependency,
         {
-            "job": Field(scalars.name(JOB_NAME), "A job of the same namespace.", required=True),
+            "job": Field(_NAME, "A job of the same namespace.", required=True),
             "until": Field(scalars.choice(Until), "succeeded or healthy. The first is usual for a batch job."),
         },
     ),

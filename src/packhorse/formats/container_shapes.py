@@ -70,7 +70,7 @@ _MOUNT = Record(
         "writable": Field(BOOLEAN, "It is read-only unless this is set."),
     },
 )
-_HOST_PATH = Scalar(lambda text: Mount(ABSOLUTE_PATH.parse(text)), str, "a path", {"type": "string"})
+_HOST_PATH = Scalar(lambda text: Mount(ABSOLUTE_PATH.parse(text)), str, "a path", ABSOLUTE_PATH.json_schema)
 _CONTAINER = Record(
     Container,
     {
@@ -81,6 +81,12 @@ _CONTAINER = Record(
         "network": Field(scalars.choice(Network), "own, or the host's."),
         "privileged": Field(BOOLEAN, "With all of the machine's devices and root's powers."),
         "mounts": Field(MapOf(ABSOLUTE_PATH, TextOr(_HOST_PATH, _MOUNT), 32, "{/data: /mnt/data}"), "Host paths."),
+        "shared": Field(
+            MapOf(ABSOLUTE_PATH, scalars.name(JOB_NAME), 32, "{/cache: cache}"),
+            "Empty directories that all of a task's containers see. Paths with the same name are one directory.",
+            if_set=True,
+        ),
+        "image_defaults": Field(BOOLEAN, "A command starts as the image's user, in its directory.", if_set=True),
     },
 )
 CONTAINER_FIELDS = {

@@ -6,12 +6,12 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from packhorse.formats import scalars
+from packhorse.formats import scalars, schemas
 from packhorse.formats.scalars import BOOLEAN, TEXT
 from packhorse.formats.shapes import Field, Findings, MapOf, Record, Scalar
 from packhorse.formats.tree import Node
 from packhorse.model.names import JOB_NAME, VARIABLE_NAME
-from packhorse.model.parts import SCRATCH, Artifact, Container
+from packhorse.model.parts import SCRATCH, UNCHECKED, Artifact, Container
 from packhorse.model.secret import SecretUse
 
 
@@ -38,8 +38,10 @@ def _url(text: str) -> str:
 
 
 def _checksum(text: str) -> str:
+    if text == UNCHECKED:
+        return text
     if not re.fullmatch(r"[0-9a-f]{64}", checksum := text.lower().removeprefix("sha256:")):
-        raise ValueError("write the 64 digits that sha256sum prints")
+        raise ValueError("write the 64 digits that sha256sum prints, or `unchecked` to take whatever the URL gives")
     return checksum
 
 
@@ -48,8 +50,9 @@ def _review_use(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
         yield "", "say how the task gets it: {env: NAME} or {file: PATH}"
 
 
-ABSOLUTE_PATH = Scalar(_absolute_path, str, "a path", {"type": "string"})
+ABSOLUTE_PATH = Scalar(_absolute_path, str, "a path", schemas.ABSOLUTE_PATH)
 
+_MOUNTS = "container.mounts"
 _PATH = Scalar(_path, str, "a path", {"type": "string"})
 _USE = Record(
     SecretUse,
@@ -67,7 +70,7 @@ _ARTIFACT = Record(
 )
 DATA_FIELDS = {
     "files": Field(MapOf(_PATH, TEXT, 100, "{app.ini: TEXT}"), "Text, by its path."),
-    "secrets": Field(MapOf(scalars.name(JOB_NAME), _USE, 16, "{password: {env: PASSWORD}}"), "Of its namespace."),
+    "secrets": Field(MapOf(scalars.name(JOB_NAME), _USE, 100, "{password: {env: PASSWORD}}"), "Of its namespace."),
     "artifacts": Field(MapOf(_PATH, _ARTIFACT, 16, "{app: {url: URL, sha256: SUM}}"), "Downloads, by their paths."),
     "volumes": Field(MapOf(scalars.name(JOB_NAME), _PATH, 16, "{data: PATH}"), "Directories that outlive the task."),
 }
@@ -83,13 +86,16 @@ def review_data(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
     wanted = [(field, path) for field in ("files", "artifacts") for path in values.get(field, {})]
     wanted += [(f"secrets.{name}.file", use.file) for name, use in uses.items() if use.file]
     wanted += [(f"volumes.{name}", path) for name, path in values.get("volumes", {}).items()]
-    wanted += [("container.mounts", path) for path in values.get("container", Container()).mounts]
+    container: Container = values.get("container", Container())
+    wanted += [("container.shared", path) for path in container.shared]
+    wanted += [(_MOUNTS, path) for path in container.mounts]
     yield from _review_paths(wanted, in_container="image" in given)
     if values.get("volumes") and values.get("gang"):
         yield "volumes", "a gang moves as one, so its tasks cannot each keep to a machine; remove this, or `gang`"
 
 
 def _review_paths(wanted: list[tuple[str, str]], *, in_container: bool) -> Findings:
+    """Host mounts may nest, so they come last and are held only against the rest."""
     paths: list[PurePosixPath] = []
     for field, text in wanted:
         path = PurePosixPath(SCRATCH, text) if in_container else PurePosixPath(text)
@@ -99,4 +105,5 @@ def _review_paths(wanted: list[tuple[str, str]], *, in_container: bool) -> Findi
             yield field, f"{path} would hide the task's scratch space; choose another path"
         elif clash := next((each for each in paths if each.is_relative_to(path) or path.is_relative_to(each)), None):
             yield field, f"{path} and {clash} overlap; move one of them"
-        paths.append(path)
+        if field != _MOUNTS:
+            paths.append(path)

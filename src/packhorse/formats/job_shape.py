@@ -25,7 +25,7 @@ from packhorse.formats.shapes import Field, Findings, ListOf, MapOf, Record
 from packhorse.formats.sharing_shapes import SHARING_FIELDS, fill_sharing, review_sharing
 from packhorse.formats.sizing_shapes import SIZING_FIELDS, fill_sizing, review_sizing
 from packhorse.formats.tree import Node
-from packhorse.model.job import MAX_REPLICAS, JobSpec, Kind, Limits, Port, Resources, port_variable
+from packhorse.model.job import BUILT_IN_SCHEDULER, MAX_REPLICAS, JobSpec, Kind, Limits, Port, Resources, port_variable
 from packhorse.model.names import JOB_NAME, LABEL_NAME, PORT_NAME, did_you_mean
 from packhorse.model.quantities import KIB, MIB, format_size
 
@@ -83,8 +83,7 @@ _PORT = Record(
         "service": Field(_PORT_NUMBER, "The port on the job's service address. Without it, `to`, or else `host`."),
     },
 )
-_NOT_SUPPORTED = "scheduler"
-_HINTS = dict.fromkeys(_NOT_SUPPORTED.split(), "this version of Packhorse cannot do that; remove it") | {
+_HINTS = {
     theirs: f"unknown field; did you mean `{ours}`?"
     for theirs, ours in {
         "count": "replicas",
@@ -107,7 +106,7 @@ def job_shape(policies: Collection[str]) -> Record:
     fields = {
         "name": Field(scalars.name(JOB_NAME), "Unique in its namespace.", required=True),
         "namespace": Field(scalars.name(JOB_NAME), "Whose job it is."),
-        "kind": Field(scalars.one_of([kind.value for kind in Kind], Kind), "service, batch or system."),
+        "kind": Field(scalars.choice(Kind), "service, batch or system."),
         "replicas": Field(whole_number(0, MAX_REPLICAS), "How many tasks. A system job has one on each machine."),
         "image": Field(IMAGE, "A container image. Without it, the command runs as a process."),
         "command": Field(COMMAND, "A program and its arguments, or a line for the shell."),
@@ -121,6 +120,7 @@ def job_shape(policies: Collection[str]) -> Record:
         "ports": Field(MapOf(scalars.name(PORT_NAME), _PORT, 64, "{http: {}}"), "Ports, seen as PORT_<NAME>."),
         **SHARING_FIELDS,
         **placement_fields(policies),
+        "scheduler": Field(scalars.name(JOB_NAME), "Who places its tasks: default, or an outside scheduler's name."),
         **BATCH_FIELDS,
         "retries": Field(whole_number(0, 10_000), "How often a failed batch task is tried again."),
         "max_runtime": Field(at_least(DURATION, 0.001), "An attempt that runs longer fails.", "max_runtime_s"),
@@ -163,6 +163,8 @@ def _review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
         yield "retries", f"a {kind} job is restarted for ever; remove this, or add kind: batch"
     if values.get("at_most_once") and "lost_after" in given:
         yield "lost_after", "an at_most_once job waits for its machine for ever; remove one of the two"
+    if kind is Kind.SYSTEM and values.get("scheduler", BUILT_IN_SCHEDULER) != BUILT_IN_SCHEDULER:
+        yield "scheduler", "a system job runs on every eligible machine, so there is nothing to choose; remove this"
     if kind is Kind.SYSTEM and "lost_after" in given:
         yield "lost_after", "a system job's tasks never move; remove this"
     for name, amount in (("cpu", "cpu_milli"), ("memory", "memory_bytes")):

@@ -17,7 +17,7 @@ from packhorse.formats.tree import Node, from_data, from_yaml
 from packhorse.model.instants import format_instant, parse_instant
 from packhorse.model.job import Resources
 from packhorse.model.names import JOB_NAME
-from packhorse.model.namespace import Grant, JobBounds, NamespaceSpec, Quota, Reservation
+from packhorse.model.namespace import Grant, JobBounds, NamespaceSpec, Quota, Reservation, Shape
 from packhorse.model.priority import Band
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI, parse_gpu_total
 
@@ -68,6 +68,9 @@ _RESERVATION = Record(
         "constraints": Field(CONSTRAINTS, "As in a job."),
     },
 )
+_SHAPE = Record(
+    Shape, {name: _SLOT.fields[name] for name in ("cpu", "memory")} | {"gpu": Field(GPU, "Devices.", "gpu_milli")}
+)
 _BOUNDS = Record(
     JobBounds,
     {
@@ -92,6 +95,10 @@ _FIELDS = {
     "spot_notice": Field(_SPAN, "The notice that spot work is promised.", "spot_notice_s"),
     "job_bounds": Field(_BOUNDS, "How much more protection a job file may ask for.", "bounds"),
     "refuse_infeasible": Field(BOOLEAN, "Refuse a job that no machine could ever hold, which otherwise waits."),
+    "hide_machines": Field(BOOLEAN, "Its users are never told of machines."),
+    "own_machines": Field(BOOLEAN, "Its tasks go only on machines that are dedicated to it."),
+    "runtime": Field(WORD, "The sandboxed runtime, such as runsc, that all its tasks run in."),
+    "shapes": Field(ListOf(_SHAPE, 256, or_one=True), "The only sizes that its tasks may have."),
 }
 
 

@@ -1,9 +1,10 @@
 """The fields of a job file that say where its tasks may go, and the defaults that depend on the job."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
-from packhorse.formats import scalars
+from packhorse.formats import scalars, schemas
 from packhorse.formats.scalars import BOOLEAN, WORD, whole_number
 from packhorse.formats.shapes import Field, Findings, ListOf, MapOf, Record, Scalar, TextOr
 from packhorse.formats.tree import Node, from_data
@@ -43,7 +44,7 @@ def _review_affinity(values: dict[str, Any], given: Mapping[str, Node]) -> Findi
 
 
 _ATTRIBUTE = Scalar(_attribute, str, "an attribute, such as zone", {"type": "string"})
-_MODE = Scalar(_mode, str, "require, prefer or off", {"enum": list(map(str, Mode))})
+_MODE = Scalar(_mode, str, "require, prefer or off", schemas.words(Mode, also=("false", "no")))
 _LABELS = MapOf(scalars.name(LABEL_NAME), WORD, 64, "{app: cache}")
 _CONSTRAINT = Scalar(Constraint.parse, str, 'text such as "zone in (a, b)"', {"type": "string"})
 _ANY_OF = Record(
@@ -87,17 +88,18 @@ _SPREAD = Record(
     hints={"machine": "unknown field; did you mean `host`?"},
 )
 _TOGETHER = TextOr(
-    Scalar(_together, str, "an attribute, require or off", {"type": "string"}),
+    Scalar(_together, str, "an attribute, require or off", schemas.TEXT),
     Record(
         lambda within="rack", mode=Mode.PREFER: Together(within, mode),
         {"within": Field(_ATTRIBUTE, "The domain."), "mode": Field(_MODE, "require: all in one, or none is placed.")},
     ),
 )
+_RESOURCE = replace(scalars.one_of(_BINPACKED), json_schema=schemas.words(_BINPACKED))
 _STRATEGY = Record(
     Strategy,
     {
         "spread": Field(_ATTRIBUTE, "The domain with the fewest of the job's tasks."),
-        "binpack": Field(scalars.one_of(_BINPACKED), "The machine with the least of it free."),
+        "binpack": Field(_RESOURCE, "The machine with the least of it free."),
         "random": Field(BOOLEAN, "Any machine."),
     },
     review=_review_strategy,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from enum import StrEnum
 from typing import Any
 
+from packhorse.formats import schemas
 from packhorse.formats.shapes import Scalar
 from packhorse.model import quantities
 from packhorse.model.names import NameRule, did_you_mean
@@ -45,16 +46,16 @@ def _factor(text: str) -> float:
     return float(text)
 
 
-FACTOR = Scalar(_factor, float, "a number such as 1.25")
-TEXT = Scalar(_text, str, 'text ("" for none)', {"type": ["string", "number", "boolean"]})
-WORD = Scalar(_word, str, "a name")
-BOOLEAN = Scalar(_truth, bool, "true or false", {"type": "boolean"})
-CPU = Scalar(quantities.parse_cpu, _number, "cores, such as 0.5 or 500m")
-GPU = Scalar(quantities.parse_gpu, _number, "devices, such as 0.5 or 2")
-SIZE = Scalar(quantities.parse_size, quantities.format_size, "a size such as 256Mi")
-BANDWIDTH = Scalar(quantities.parse_bandwidth, quantities.format_bandwidth, "a rate such as 100Mbit")
-PERCENT = Scalar(quantities.parse_percent, quantities.format_percent, "a percentage such as 15%")
-DURATION = Scalar(quantities.parse_duration, quantities.format_duration, "a duration such as 30s")
+FACTOR = Scalar(_factor, float, "a number such as 1.25", schemas.NUMBER)
+TEXT = Scalar(_text, str, 'text ("" for none)', schemas.TEXT)
+WORD = Scalar(_word, str, "a name", schemas.TEXT)
+BOOLEAN = Scalar(_truth, bool, "true or false", {"type": ["boolean", "string"], "pattern": schemas.spelt(_TRUTHS)})
+CPU = Scalar(quantities.parse_cpu, _number, "cores, such as 0.5 or 500m", schemas.CPU)
+GPU = Scalar(quantities.parse_gpu, _number, "devices, such as 0.5 or 2", schemas.GPU)
+SIZE = Scalar(quantities.parse_size, quantities.format_size, "a size such as 256Mi", schemas.SIZE)
+BANDWIDTH = Scalar(quantities.parse_bandwidth, quantities.format_bandwidth, "a rate such as 100Mbit", schemas.BANDWIDTH)
+PERCENT = Scalar(quantities.parse_percent, quantities.format_percent, "a percentage such as 15%", schemas.PERCENT)
+DURATION = Scalar(quantities.parse_duration, quantities.format_duration, "a duration such as 30s", schemas.DURATION)
 
 
 def whole_number(least: int, most: int) -> Scalar:
@@ -64,7 +65,7 @@ def whole_number(least: int, most: int) -> Scalar:
             raise ValueError(f"expected a whole number from {least:,} to {most:,}, but found {text[:40]}")
         return int(match[1])
 
-    return Scalar(parse, int, "a whole number", {"type": "integer", "minimum": least, "maximum": most})
+    return Scalar(parse, int, "a whole number", schemas.whole_number(least, most))
 
 
 def one_of(choices: Collection[str], build: Callable[[str], Any] = str) -> Scalar:
@@ -85,7 +86,7 @@ def choice(kind: type[StrEnum]) -> Scalar:
     """`-` and `_` are taken for each other."""
     words = one_of([each.value for each in kind], kind)
     joint = "-" if any("-" in each for each in kind) else "_"
-    return Scalar(lambda text: words.parse(re.sub("[-_]", joint, text)), str, "a word", {"enum": list(map(str, kind))})
+    return Scalar(lambda text: words.parse(re.sub("[-_]", joint, text)), str, "a word", schemas.words(kind))
 
 
 def name(rule: NameRule) -> Scalar:
@@ -93,7 +94,7 @@ def name(rule: NameRule) -> Scalar:
         lambda text: rule.check(text.strip()),
         str,
         "a name",
-        {"type": "string", "pattern": f"^{rule.pattern}$"},
+        {"type": ["string", "number"], "pattern": f"^{rule.pattern}$"},
     )
 
 
@@ -120,6 +121,7 @@ def or_word(shape: Scalar, word: str, meaning: object, also: tuple[str, ...] = (
         lambda text: meaning if text.strip().lower() in (word, *also) else shape.parse(text),
         lambda value: word if value == meaning else shape.spell(value),
         f"{shape.example}, or {word}",
+        schemas.either(shape.schema(), schemas.words([word], also)),
     )
 
 

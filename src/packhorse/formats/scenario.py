@@ -20,7 +20,7 @@ from packhorse.formats.scalars import (
 from packhorse.formats.scenario_events import Happening, event_shape
 from packhorse.formats.scenario_machines import MACHINES, MAX_MACHINES, ScenarioMachine, flat
 from packhorse.formats.shapes import Field, Findings, ListOf, Record
-from packhorse.formats.sizing_shapes import GOAL, LEND_AFTER, REBALANCE_EVERY, USAGE_EVERY
+from packhorse.formats.sizing_shapes import GOAL, LEND_AFTER, REBALANCE_EVERY, SLOT_LIFE, USAGE_EVERY
 from packhorse.formats.text import read_text
 from packhorse.formats.tree import Node, from_data, from_yaml
 from packhorse.model.instants import parse_instant
@@ -67,6 +67,7 @@ def _shape(policies: Collection[str]) -> Record:
         "usage_every": Field(USAGE_EVERY, "As for a master.", "usage_every_s"),
         "lend_after": Field(LEND_AFTER, "As for a master.", "lend_after_s"),
         "rebalance_every": Field(REBALANCE_EVERY, "As for a master.", "rebalance_every_s"),
+        "slot_life": Field(SLOT_LIFE, "As for a master.", "slot_life_s"),
         **{name: Field(BOOLEAN, "A speed-up.") for name in ("equivalence_classes", "score_cache", "sampling")},
     }
     return Record(

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from packhorse.formats import scalars
+from packhorse.formats.hosted import lease_shape
 from packhorse.formats.job_shape import job_shape
 from packhorse.formats.scalars import (
     BOOLEAN,
@@ -22,6 +23,7 @@ from packhorse.formats.tree import Node
 from packhorse.model.job import DEFAULT_NAMESPACE, MAX_REPLICAS, JobKey, JobSpec
 from packhorse.model.names import JOB_NAME, MACHINE_NAME
 from packhorse.model.namespace import NamespaceSpec
+from packhorse.model.outside import TakeLease
 from packhorse.model.taint import Taint
 
 
@@ -64,6 +66,9 @@ class Happening(Struct, frozen=True, kw_only=True):
     duration_s: float = 0.0
     weather: Weather = Weather()
     failure: str = ""  # of a commit
+    outsider: str = ""  # a scheduler or a framework
+    lag_s: float = 0.0
+    lease: TakeLease | None = None
 
 
 _BEHAVE = Record(
@@ -121,9 +126,11 @@ _OUTAGES = {
     "database_down": "For this long.",
 }
 MASTER_VERBS = ("restart_master", "fail_commit", *_OUTAGES)
+OUTSIDE_VERBS = ("scheduler", "framework", "lease")
 # The field of Happening that each verb fills, if it is only a matter of that.
 _FILLS = dict.fromkeys(_MACHINE_VERBS, "machines") | dict.fromkeys(_OUTAGES, "duration_s")
 _FILLS |= {"set_namespace": "namespace", "step_clock": "step_s", "network": "weather", "fail_commit": "failure"}
+_FILLS |= {"scheduler": "outsider", "framework": "outsider", "lease": "lease"}
 _VERBS = ("run", *_JOB_VERBS, "add", "restart_master", "rebalance", "error_rate", "expect", *_FILLS)
 
 
@@ -147,6 +154,11 @@ def event_shape(policies: Collection[str], namespace: Record) -> Record:
         "set_namespace": Field(namespace, "All of a namespace's settings."),
         "error_rate": Field(PERCENT, "As pushed by outside monitoring."),
         "rebalance": Field(BOOLEAN, "Plan a round of moves, and make them."),
+        "scheduler": Field(_JOB, "A replica of this outside scheduler starts, with the built-in engine."),
+        "framework": Field(_JOB, "It starts, and places the jobs that name it by taking offers."),
+        "lease": Field(lease_shape(policies), "A slot is asked for."),
+        "for": Field(DURATION, "After this, a scheduler or a framework dies, or a slot's holder does.", "duration_s"),
+        "lag": Field(DURATION, "How long a scheduler or a framework takes to answer.", "lag_s"),
         "step_clock": Field(Scalar(_step, str, "a duration such as 1d or -1h"), "The wall clock jumps."),
     }
     return Record(_happening, fields, review=_review)
@@ -155,6 +167,8 @@ def event_shape(policies: Collection[str], namespace: Record) -> Record:
 def _happening(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -> Happening:
     verb = next(each for each in _VERBS if each in values)
     what = values.pop(verb)
+    if verb in OUTSIDE_VERBS:
+        values.setdefault("duration_s", math.inf)
     if verb in _FILLS:
         values[_FILLS[verb]] = what
     elif verb == "run":
@@ -178,6 +192,9 @@ def _review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
             yield name, f"this goes with {' or '.join(goes_with)}"
         elif name not in given and verbs[0] == goes_with[-1]:
             yield verbs[0], f"add `{name}` beside this"
+    for name, verbs_taken in {"for": OUTSIDE_VERBS, "lag": OUTSIDE_VERBS[:2]}.items():
+        if name in given and verbs[0] not in verbs_taken:
+            yield name, f"this goes with {' or '.join(verbs_taken)}"
     if "deadline" in given and verbs[0] != "drain":
         yield "deadline", "this goes with drain"
     if "namespace" in given and verbs[0] not in (*_JOB_VERBS, "error_rate"):

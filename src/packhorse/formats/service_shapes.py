@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 from msgspec import structs
 
-from packhorse.formats import scalars
+from packhorse.formats import scalars, schemas
 from packhorse.formats.scalars import BOOLEAN, DURATION, PERCENT, TEXT, at_least, at_most, whole_number
 from packhorse.formats.shapes import Field, Findings, ListOf, Record, Scalar, TextOr
 from packhorse.formats.tree import Node
 from packhorse.model.health import Check
 from packhorse.model.job import MAX_REPLICAS, Kind, Port
-from packhorse.model.names import PORT_NAME, did_you_mean
+from packhorse.model.names import JOB_NAME, PORT_NAME, did_you_mean
 from packhorse.model.rollout import Promotion, Update
 
 COMMAND = TextOr(TEXT, ListOf(TEXT, 4096))
@@ -45,7 +45,7 @@ def _review_update(values: dict[str, Any], given: Mapping[str, Node]) -> Finding
 CHECK = Record(
     Check,
     {
-        "http": Field(Scalar(_path, str, "a path", {"type": "string"}), "GET must answer 200 to 399."),
+        "http": Field(Scalar(_path, str, "a path", schemas.ABSOLUTE_PATH), "GET must answer 200 to 399."),
         "port": Field(scalars.name(PORT_NAME), "One of its ports. Without `http`, a connection is enough."),
         "command": Field(COMMAND, "It must exit with 0."),
         "interval": Field(at_least(DURATION, 0.1), "From one result to the next check.", "interval_s"),
@@ -71,6 +71,7 @@ _UPDATE = Record(
     review=_review_update,
 )
 SERVICE_FIELDS = {
+    "aliases": Field(ListOf(scalars.name(JOB_NAME), 16, or_one=True), "Further names by which it is found."),
     "health": Field(CHECK, "While this fails, the task gets no traffic and counts as unavailable."),
     "liveness": Field(CHECK, "When this fails, the task is restarted."),
     "update": Field(_UPDATE, "How a new version replaces the old."),

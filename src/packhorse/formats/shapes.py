@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from packhorse.formats.problems import InvalidInputError, Problem, invalid
+from packhorse.formats.schemas import Schema, either, or_empty
 from packhorse.formats.tree import Node
 from packhorse.model.names import did_you_mean
 
-Schema = dict[str, Any]
 Findings = Iterator[tuple[str, str]]  # fields, each with what is wrong
 
 
@@ -55,7 +55,9 @@ class Scalar:
         return self.spell(value)
 
     def schema(self) -> Schema:
-        return self.json_schema
+        """Editors show `patternErrorMessage` in place of the pattern."""
+        wording = {"patternErrorMessage": f"expected {self.example}"} if "pattern" in self.json_schema else {}
+        return self.json_schema | wording
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class ListOf:
 
     def schema(self) -> Schema:
         many = {"type": "array", "items": self.item.schema(), "maxItems": self.most}
-        return {"anyOf": [many, self.item.schema()]} if self.or_one else many
+        return either(many, self.item.schema()) if self.or_one else many
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,9 @@ class MapOf:
         return {self.key.write(key): self.item.write(each) for key, each in dict(value).items()}
 
     def schema(self) -> Schema:
-        return {"type": "object", "additionalProperties": self.item.schema(), "maxProperties": self.most}
+        key = {name: each for name, each in self.key.schema().items() if name.startswith("pattern")}
+        entries = {"type": "object", "additionalProperties": self.item.schema(), "maxProperties": self.most}
+        return entries | ({"propertyNames": key} if key else {})
 
 
 @dataclass(frozen=True)
@@ -133,7 +137,7 @@ class TextOr:
         return (self.text if self.is_text(value) else self.other).write(value)
 
     def schema(self) -> Schema:
-        return {"anyOf": [self.text.schema(), self.other.schema()]}
+        return either(self.text.schema(), self.other.schema())
 
 
 class Field(NamedTuple):
@@ -142,6 +146,10 @@ class Field(NamedTuple):
     attribute: str = ""  # its name in the model, if that differs
     required: bool = False
     always: bool = False  # written even if None or empty, since leaving it out would mean something else
+    if_set: bool = False  # not written if false or empty
+
+    def schema(self) -> Schema:
+        return {"description": self.about} | (self.shape.schema() if self.required else or_empty(self.shape.schema()))
 
 
 # Given the attributes that were read well and the names of all fields given, yields (field, message).
@@ -190,15 +198,18 @@ class Record:
 
     def write(self, value: Any) -> dict[str, Any]:
         parts = ((name, each, getattr(value, each.attribute or name)) for name, each in self.fields.items())
-        return {name: each.shape.write(part) for name, each, part in parts if each.always or part not in (None, ())}
+        return {
+            name: each.shape.write(part)
+            for name, each, part in parts
+            if each.always or (part if each.if_set else part not in (None, ()))
+        }
 
     def schema(self) -> Schema:
+        required = [name for name, each in self.fields.items() if each.required]
         return {
-            "type": "object",
-            "properties": {
-                name: each.shape.schema() | {"description": each.about} for name, each in self.fields.items()
-            },
-            "required": [name for name, each in self.fields.items() if each.required],
+            "type": "object" if required else ["object", "null"],
+            "properties": {name: each.schema() for name, each in self.fields.items()},
+            **({"required": required} if required else {}),
             "patternProperties": {"^x-": {}},
             "additionalProperties": False,
         }

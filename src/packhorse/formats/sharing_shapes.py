@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from packhorse.formats import scalars
+from packhorse.formats import scalars, schemas
 from packhorse.formats.scalars import BOOLEAN, DURATION, PERCENT, whole_number
 from packhorse.formats.shapes import Field, Findings, Record, Scalar
 from packhorse.model.job import Kind, OverQuota, Preemption, Purchase
@@ -21,7 +21,8 @@ def priority_shape(of_band: Callable[[Band], int]) -> Scalar:
         except ValueError:
             raise ValueError(f"write a number from 0 to {MAX_PRIORITY}, or one of {', '.join(Band)}") from None
 
-    return Scalar(parse, int, "a band or a number")
+    schema = schemas.either(schemas.whole_number(0, MAX_PRIORITY), schemas.words(Band))
+    return Scalar(parse, int, "a band or a number", schema)
 
 
 _PRIORITY = scalars.or_word(priority_shape(lambda band: band.lowest), _HIGHEST, NAMESPACES_HIGHEST)

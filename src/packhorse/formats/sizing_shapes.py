@@ -23,9 +23,10 @@ def _goal(text: str) -> float:
     return percent
 
 
-GOAL = Scalar(_goal, PERCENT.spell, "a percentage such as 99.9%")
+GOAL = Scalar(_goal, PERCENT.spell, "a percentage such as 99.9%", PERCENT.json_schema)
 LEND_AFTER = scalars.or_word(at_least(DURATION, 1), "never", None, also=("off", "false"))
 REBALANCE_EVERY = scalars.or_word(at_least(DURATION, 5), "never", None, also=("off", "false"))
+SLOT_LIFE = at_least(DURATION, 1)
 USAGE_EVERY = at_most(at_least(DURATION, 1), 300)
 _SPAN = at_most(at_least(DURATION, 1), HISTORY_DAYS * DAY_S)
 _OBSERVE = Record(

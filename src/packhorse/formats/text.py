@@ -11,7 +11,10 @@ STANDARD_INPUT = "-"
 
 
 def read_text(path: str | Path, limit_bytes: int, *, legacy_encoding: str | None = None) -> str:
-    """UTF-8, -16 or -32, with or without a byte-order mark, and with any line ending."""
+    return decode(read_bytes(path, limit_bytes), legacy_encoding)
+
+
+def read_bytes(path: str | Path, limit_bytes: int) -> bytes:
     try:
         with sys.stdin.buffer if path == STANDARD_INPUT else Path(path).open("rb") as file:
             data = file.read(limit_bytes + 1)
@@ -19,6 +22,11 @@ def read_text(path: str | Path, limit_bytes: int, *, legacy_encoding: str | None
         raise invalid(f"cannot read it: {error.strerror}") from None
     if len(data) > limit_bytes:
         raise invalid(f"the file is over the limit of {format_size(limit_bytes)}; split it")
+    return data
+
+
+def decode(data: bytes, legacy_encoding: str | None = None) -> str:
+    """UTF-8, -16 or -32, with or without a byte-order mark, and with any line ending."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -3,14 +3,14 @@
 Only the field that receives a scalar interprets it, so `1.10`, `no` and `22:22` stay what their author wrote.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from packhorse.formats.problems import InvalidInputError, Problem, invalid
 
-MAX_DEPTH = 20
+MAX_DEPTH = 50
 MAX_VALUES = 200_000  # with aliases expanded
 MAX_CHARACTERS = 4 * 2**20
 
@@ -27,6 +27,16 @@ class Node(Struct, frozen=True):
 
     value: "str | list[Node] | dict[str, Node] | None"
     line: int | None = None
+    file: str = ""  # in a tree that may be put together from several
+    tag: str = ""  # one that the reader was told to allow
+
+    def in_file(self, name: str) -> "Node":
+        value = self.value
+        if isinstance(value, dict):
+            value = {key: each.in_file(name) for key, each in value.items()}
+        elif isinstance(value, list):
+            value = [each.in_file(name) for each in value]
+        return Node(value, self.line, name, self.tag)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -62,12 +72,12 @@ def from_data(data: object) -> Node:
     return convert(data, 0)
 
 
-def from_yaml(text: str) -> tuple[list[Node], list[Problem]]:
+def from_yaml(text: str, tags: Collection[str] = ()) -> tuple[list[Node], list[Problem]]:
     """The documents that are not empty, and the problems that did not stop the reading."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
-    builder = _Builder(YAML(typ="safe", pure=True).parse(_untabbed(text)))
+    builder = _Builder(YAML(typ="safe", pure=True).parse(_untabbed(text)), tags)
     try:
         return builder.documents(), builder.problems
     except YAMLError as error:
@@ -91,6 +101,8 @@ def _syntax_problem(error: Any, text: str) -> Problem:
         message = "there is a no-break space on this line or the one above; replace it with a plain space"
     elif text[max(0, mark.index - 1) : mark.index + 1] == "${":
         message = 'inside [...] or {...}, put quotes round a variable: "${NAME}"'
+    elif "tag handle" in error.problem:
+        message = "tags, which start with `!`, are not read; put quotes round text"
     elif "mapping values are not allowed" in error.problem:
         message += "; check the indentation, and put quotes round text that holds `: `"
     elif error.context_mark and error.context_mark.line != mark.line:
@@ -101,8 +113,8 @@ def _syntax_problem(error: Any, text: str) -> Problem:
 class _Builder:
     """Builds from the parser's events, so that limits apply before anything large exists."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events, self._budget = events, _Budget()
+    def __init__(self, events: Iterator[Any], tags: Collection[str]) -> None:
+        self._events, self._tags, self._budget = events, tags, _Budget()
         self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # with its values, characters and height
         self._deepest = 0
         self.problems: list[Problem] = []
@@ -115,16 +127,16 @@ class _Builder:
         line, budget = event.start_mark.line + 1, self._budget
         if _kind(event) == "Alias":
             if event.anchor not in self._anchors:
-                raise invalid(f"*{event.anchor} names no earlier anchor; if it is text, put quotes round it", line)
+                raise invalid("this alias names no earlier anchor; if it is text, put quotes round it", line)
             node, values, characters, height = self._anchors[event.anchor]
             budget.spend(values, characters, depth + height, line)
             self._deepest = max(self._deepest, depth + height)
             return node
-        if event.tag not in _PLAIN_TAGS:
-            self.problems.append(Problem(f"tags such as {event.tag} are not read; put quotes round text", line))
+        if event.tag not in _PLAIN_TAGS and event.tag not in self._tags:  # it is not quoted, as it may be a password
+            self.problems.append(Problem("tags, which start with `!`, are not read; put quotes round text", line))
         values, characters, deepest, self._deepest = budget.values, budget.characters, self._deepest, depth
         budget.spend(1, len(getattr(event, "value", "")), depth, line)
-        node = Node(self._value(event, depth), line)
+        node = Node(self._value(event, depth), line, tag=event.tag if event.tag in self._tags else "")
         if event.anchor:
             spent = budget.values - values, budget.characters - characters
             self._anchors[event.anchor] = node, *spent, self._deepest - depth
@@ -160,7 +172,7 @@ class _Builder:
                 repeat = f"`{key.value}` is already given on line {own[key.value].line}; keep one"
                 self.problems.append(Problem(repeat, key.line))
             else:
-                own[key.value] = Node(node.value, key.line)
+                own[key.value] = Node(node.value, key.line, tag=node.tag)
         return merged | own
 
 

@@ -11,8 +11,9 @@ from litestar.openapi.spec import Components, SecurityScheme
 
 from packhorse import __version__
 from packhorse.formats.problems import InvalidInputError
+from packhorse.logbook import event
 from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.desk import RepeatedError, open_desk
+from packhorse.master.desk import Desk, RepeatedError, open_desk
 from packhorse.master.inquiry import Archive
 from packhorse.master.keys import Keys
 from packhorse.master.leader import Leader, UnavailableError
@@ -24,15 +25,21 @@ from packhorse.master.routes import (
     commands,
     discovery,
     events,
+    frameworks,
     history,
     jobs,
+    leases,
     machines,
     namespaces,
+    overview,
     rebalance,
+    schedulers,
     secrets,
+    sessions,
     tokens,
     usage,
     versions,
+    vms,
     volumes,
     watch,
     webhooks,
@@ -50,6 +57,10 @@ log = logging.getLogger(__name__)
 def build_app(leader: Leader, keys: Keys, **services: object) -> Litestar:
     """Routes ask for the services by these names."""
     services |= {"leader": leader, "keys": keys, "oracle": Oracle(leader), "archive": Archive(leader)}
+
+    async def desk(request: Request[Any, Credential, Any]) -> Desk:
+        return await open_desk(leader, keys, request)
+
     return Litestar(
         [
             each.router
@@ -58,26 +69,32 @@ def build_app(leader: Leader, keys: Keys, **services: object) -> Litestar:
                 commands,
                 discovery,
                 events,
+                frameworks,
                 history,
                 jobs,
+                leases,
                 machines,
                 namespaces,
+                overview,
                 rebalance,
+                schedulers,
                 secrets,
+                sessions,
                 tokens,
                 usage,
                 versions,
+                vms,
                 volumes,
                 watch,
                 webhooks,
                 what_if,
             )
         ],
-        guards=[guard],
+        before_request=guard,  # as one of `guards`, it would have the handler copied for each request
         dependencies={
             **{name: _provide(service) for name, service in services.items()},
             "vault": Provide(lambda: keys.vault, sync_to_thread=False),
-            "desk": Provide(open_desk),
+            "desk": Provide(desk),
             "page": Provide(open_page, sync_to_thread=False),
             "caller": Provide(_caller, sync_to_thread=False),
         },
@@ -113,7 +130,14 @@ def _repeat(request: Request[Any, Any, Any], repeated: RepeatedError) -> Respons
 def _reply(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorReply]:
     status, reply = _interpret(error)
     if status == 500:
-        log.error("%s %s failed", request.method, request.url.path, exc_info=error)
+        path = request.url.path
+        log.error(
+            "%s %s failed",
+            request.method,
+            path,
+            exc_info=error,
+            extra=event("request.failed", method=request.method, path=path),
+        )
     wait = str(error.retry_after_s if isinstance(error, BusyError | UnavailableError) else 1)
     return Response(reply, status_code=status, headers={"Retry-After": wait} if status in (429, 503) else None)
 

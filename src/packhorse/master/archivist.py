@@ -9,6 +9,7 @@ from pathlib import Path
 from packhorse.cell.cell import Cell
 from packhorse.cell.records import checkpoint_of
 from packhorse.files import SetupError, sync_directory, write_private
+from packhorse.logbook import event
 from packhorse.master.leader import Leader, UnavailableError
 from packhorse.master.threads import in_thread
 from packhorse.store import recording, retention
@@ -49,7 +50,12 @@ class Archivist:
             except Exception as error:  # nothing here is worth the master's life
                 self._leader.metrics.record_trouble.set(1)
                 is_a_bug = not isinstance(error, StoreError | OSError)
-                log.error("cannot tend the history, so all of it is kept for now: %s", error, exc_info=is_a_bug)
+                log.error(
+                    "cannot tend the history, so all of it is kept for now: %s",
+                    error,
+                    exc_info=is_a_bug,
+                    extra=event("history.failed"),
+                )
 
     async def _tend(self) -> None:
         leader, store = self._leader, self._leader.store

@@ -18,9 +18,10 @@ from cryptography.hazmat.primitives.serialization import (
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from packhorse.files import SetupError
+from packhorse.wire.certificates import BACKDATED_S
 
 _AUTHORITY_LIFE = timedelta(days=20 * 365)
-_CLOCK_SLACK = timedelta(days=2)
+_CLOCK_SLACK = timedelta(seconds=BACKDATED_S)
 _USAGES = (
     "digital_signature content_commitment key_encipherment data_encipherment key_agreement key_cert_sign "
     "crl_sign encipher_only decipher_only"

@@ -1,7 +1,6 @@
 """The cell's use in total, and its compliance. Cheap enough for every scrape of the metrics."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 
@@ -28,11 +27,10 @@ def used_on(cell: Cell, machine: Machine) -> tuple[int, int]:
 def each_total(cell: Cell) -> Iterator[tuple[str, api.Size]]:
     """Each is worked out by itself, so the cell may change between two."""
     columns = cell.columns
-    yield "capacity", _sum(columns.capacity[columns.ready])
-    yield "requested", _requested(cell)
-    yield "allocated", _allocated(columns)
-    used = chain.from_iterable(used_on(cell, each) for each in columns.machines)
-    yield "used", _sum(np.fromiter(used, float).reshape(-1, 2))
+    yield "capacity", capacity(columns)
+    yield "requested", requested(cell)
+    yield "allocated", allocated(columns)
+    yield "used", used(cell)
     yield "reclaimed", _sum(columns.lent[columns.ready])
     yield "headroom", _headroom(columns)
     yield "stranded", _sum(stranded(cell)[columns.ready.nonzero()[0]])
@@ -42,10 +40,26 @@ def totals(cell: Cell) -> api.UsageTotals:
     return api.UsageTotals(**dict(each_total(cell)))
 
 
-def _allocated(columns: Columns) -> api.Size:
+def used(cell: Cell) -> api.Size:
+    """The sum of `used_on`."""
+    silent = {cell.columns.machines[row].name for row in np.flatnonzero(~cell.columns.ready[: len(cell.columns)])}
+    last = cell.recent_use.on_all_but(silent | {name for name, tasks in cell.residents.items() if not tasks})
+    return api.Size(last.cpu_milli, last.memory_bytes)
+
+
+def capacity(columns: Columns) -> api.Size:
+    return _sum(columns.capacity[columns.ready])
+
+
+def allocated(columns: Columns) -> api.Size:
+    return _sum(charged_by_machine(columns)[columns.ready])
+
+
+def charged_by_machine(columns: Columns) -> Ints:
+    """CPU and memory."""
     charged = (columns.capacity - columns.free)[:, : Dimension.DISK] + columns.lent
     charged[:, Dimension.MEMORY] -= columns.memory_held
-    return _sum(charged[columns.ready])
+    return charged
 
 
 def _headroom(columns: Columns) -> api.Size:
@@ -76,7 +90,7 @@ def _sum(by_machine: Floats | Ints) -> api.Size:
     return api.Size(*map(round, by_machine[:, : Dimension.DISK].sum(axis=0, dtype=float).tolist()))
 
 
-def _requested(cell: Cell) -> api.Size:
+def requested(cell: Cell) -> api.Size:
     """Job by job, less what is on machines that are not ready, since there are far fewer of both than of tasks."""
     cpu_milli = memory_bytes = 0
     for job in cell.jobs.values():

@@ -14,6 +14,7 @@ import httpx
 import msgspec
 
 from packhorse import __version__
+from packhorse.logbook import event
 from packhorse.master.keys import Keys
 from packhorse.master.leader import Leader, UnavailableError
 from packhorse.master.outbox import Outbox, type_of
@@ -100,7 +101,12 @@ class _Courier:
         name = "_".join(dict.fromkeys((events[0].id, events[-1].id)))
         while trouble := await self._post(http, name, body):
             if trouble != self.trouble:
-                log.warning("webhook %s: %s; trying again", self.webhook.name, trouble)
+                log.warning(
+                    "webhook %s: %s; trying again",
+                    self.webhook.name,
+                    trouble,
+                    extra=event("webhook.failed", webhook=self.webhook.name),
+                )
             self.trouble = trouble
             await asyncio.sleep(pause_s * random.uniform(0.75, 1))
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

@@ -8,6 +8,7 @@ from litestar import Request
 
 from packhorse.cell.cell import Cell
 from packhorse.formats.problems import invalid
+from packhorse.master.keys import Keys
 from packhorse.master.leader import Leader
 from packhorse.master.vault import Vault
 from packhorse.model.access import Credential
@@ -30,14 +31,14 @@ class RepeatedError(Exception):
 
 class Desk:
     def __init__(self, leader: Leader, vault: Vault, caller: Credential, key: str | None, request: str) -> None:
-        self._leader, self._vault, self._key, self._request = leader, vault, key, request
-        self._holder, self._name = caller.digest, caller.subject
+        self._vault, self._key, self._request = vault, key, request
+        self.leader, self.caller, self._holder = leader, caller, caller.digest
 
     async def change(self, apply: Callable[[Cell], _T]) -> _T:
         """`apply` returns the route's reply, which is kept sealed, since it may hold a token."""
 
         def on_record(cell: Cell) -> _T:
-            with self._leader.acting_for(self._name):
+            with self.leader.acting_for(self.caller.subject):
                 return apply(cell)
 
         def once(cell: Cell) -> _T:
@@ -48,18 +49,18 @@ class Desk:
                 raise BusyError("the token has made too many changes in the last 15 minutes", 60)
             answer = on_record(cell)
             sealed = self._vault.seal(self._key, msgspec.json.encode(answer))
-            self._leader.tell(Answered(Receipt(self._holder, self._key, self._request, sealed)))
+            self.leader.tell(Answered(Receipt(self._holder, self._key, self._request, sealed)))
             return answer
 
-        return await self._leader.ask(once)
+        return await self.leader.ask(once)
 
     async def tell(self, event: Event) -> None:
-        await self.change(lambda _: self._leader.tell(event))
+        await self.change(lambda _: self.leader.tell(event))
 
     async def check_is_new(self) -> None:
         """So that a route does not find fault with a repeat for what the first has changed."""
-        if self._leader.cell.receipts.get(self._holder, self._key or ""):
-            await self._leader.ask(self._check_is_new)
+        if self.leader.cell.receipts.get(self._holder, self._key or ""):
+            await self.leader.ask(self._check_is_new)
 
     def _check_is_new(self, cell: Cell) -> None:
         if receipt := cell.receipts.get(self._holder, self._key or ""):
@@ -68,7 +69,8 @@ class Desk:
             raise RepeatedError(self._vault.open(receipt.key, receipt.sealed_answer))
 
 
-async def open_desk(request: Request[Any, Credential, Any], leader: Leader, vault: Vault) -> Desk:
+async def open_desk(leader: Leader, keys: Keys, request: Request[Any, Credential, Any]) -> Desk:
+    vault = keys.vault
     key, asked = request.headers.get(KEY_HEADER), ""
     if key is not None:
         if not (0 < len(key) <= _LONGEST_KEY and key.isascii() and key.isprintable()):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
@@ -45,10 +45,11 @@ class Directory:
         news = wire.Directory(False, [], [key for key in self._known if key not in jobs])
         for key in news.removed:
             del self._known[key]
+        aliases = _aliases(cell, jobs.values())
         for key, job in jobs.items():
             stamp, before = self._known.get(key, (None, None))
-            if stamp != serving_stamp(cell, job):
-                self._known[key] = serving_stamp(cell, job), (service := _service(cell, job))
+            if stamp != (latest := (serving_stamp(cell, job), aliases.get(key, ()))):
+                self._known[key] = latest, (service := _service(cell, job, aliases.get(key, ())))
                 news.services += [service] if service != before else []
         return news
 
@@ -63,13 +64,25 @@ class Directory:
                 send(changes)
 
 
-def _service(cell: Cell, job: JobState) -> Service:
+def _aliases(cell: Cell, jobs: Iterable[JobState]) -> dict[JobKey, tuple[str, ...]]:
+    """Agents cannot settle who has each, since they never hear of the jobs without ports, whose names also win."""
+    won, taken = dict[JobKey, tuple[str, ...]](), set[JobKey]()
+    for job in sorted((each for each in jobs if each.spec.aliases), key=lambda each: (each.job.stopped, each.key)):
+        for alias in (JobKey(job.key.namespace, name) for name in job.spec.aliases):
+            if alias not in cell.jobs and alias not in taken:
+                taken.add(alias)
+                won[job.key] = (*won.get(job.key, ()), alias.name)
+    return won
+
+
+def _service(cell: Cell, job: JobState, aliases: tuple[str, ...]) -> Service:
     numbers = {version: _service_ports(spec) for version, spec in job.specs.items()}
     instances = tuple(
         Instance(each.id, each.task, address, ports, numbers[each.version])
         for each, address, ports in serving(cell, job)
     )
-    return Service(job.key, bool(numbers[job.job.version]) or any(each.service_ports for each in instances), instances)
+    wants_address = bool(numbers[job.job.version]) or any(each.service_ports for each in instances)
+    return Service(job.key, wants_address, instances, aliases)
 
 
 def _service_ports(spec: JobSpec) -> dict[str, int]:

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Mapping
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.forks.fork import Fork, Placed
+from packhorse.control.forks.fork import Fork, Means, Placed
 from packhorse.control.rollouts import canaries_are_healthy
 from packhorse.control.story import STOP_TEXT
 from packhorse.formats.jobs import write_job
 from packhorse.master.differences import differences
 from packhorse.master.status import JobView
 from packhorse.model.attempt import StopCause
+from packhorse.model.capture import Capture
+from packhorse.model.event import Event
 from packhorse.model.job import Job, JobKey, Kind
 from packhorse.wire import api
 
@@ -43,6 +45,14 @@ def forecast(
         ),
         complete=fork.complete,
     )
+
+
+def effect(capture: Capture, means: Means, event: Event, key: JobKey, sees: Callable[[str], bool]) -> api.Forecast:
+    """Of an event that concerns one job."""
+    fork = Fork(capture, means)
+    before = {key: fork.cell.job(key).job}
+    fork.play([event])
+    return forecast(fork, before, sees, ())
 
 
 def job_forecast(

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from packhorse.master import veil
 from packhorse.master.asgi import App, Receive, Scope, Send, TurnedAwayError, body_bytes
 from packhorse.master.leader import Leader, UnavailableError
 from packhorse.master.limits import Limits
+from packhorse.master.sessions import Sessions
 from packhorse.model.access import JOIN, Credential, machine_subject
 from packhorse.model.event import BusyError
 from packhorse.model.instants import format_instant
@@ -19,14 +21,17 @@ HEALTH_PATH = "/healthz"
 _AGENTS_PATHS = {JOIN_PATH: JOIN, LINK_PATH: machine_subject("")}  # with how the subject must begin
 
 
-def admit(leader: Leader, path: str, authorization: str, *, secure: bool, link: bool) -> Credential:
+def admit(
+    leader: Leader, path: str, authorization: str, *, secure: bool, link: bool, sessions: Sessions | None = None
+) -> Credential:
     scheme, _, token = authorization.partition(" ")
     try:
         leader.check_lease()
         cell, path = leader.cell, path.rstrip("/")
     except UnavailableError as error:
         raise TurnedAwayError(503, str(error), error.retry_after_s) from None
-    if (caller := cell.holders.get(digest(token.strip())) if scheme.lower() == "bearer" else None) is None:
+    holder = sessions.holder(token.strip(), path) if sessions else digest(token.strip())
+    if (caller := cell.holders.get(holder) if scheme.lower() == "bearer" else None) is None:
         raise TurnedAwayError(401, "the token is missing, wrong or revoked; send `Authorization: Bearer TOKEN`")
     check_still_valid(leader, caller)
     for_agents = _AGENTS_PATHS.get(path)
@@ -47,8 +52,9 @@ def check_still_valid(leader: Leader, caller: Credential) -> None:
 
 
 class Gate:
-    def __init__(self, api: App, leader: Leader, limits: Limits) -> None:
+    def __init__(self, api: App, leader: Leader, limits: Limits, sessions: Sessions) -> None:
         self._api, self._leader, self._limits = api, leader, limits
+        self._admit = partial(admit, leader, link=False, sessions=sessions)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"].rstrip("/") == HEALTH_PATH:
@@ -56,9 +62,7 @@ class Gate:
             return
         headers, limits = dict(scope["headers"]), self._limits
         authorization = headers.get(b"authorization", b"").decode("latin-1")
-        check = partial(
-            admit, self._leader, scope["path"], authorization, secure=scope["scheme"] == "https", link=False
-        )
+        check = partial(self._admit, scope["path"], authorization, secure=scope["scheme"] == "https")
 
         async def receive_while_valid() -> Any:
             """A request that is held open does not outlive its token."""
@@ -73,7 +77,10 @@ class Gate:
                     limits.rate.spend(caller.digest, time.monotonic())
                 stack.enter_context(limits.holding(caller.digest, body_bytes(headers)))
                 await limits.turnstile.wait(caller.digest)
-                scope["auth"] = check()
+                scope["auth"] = caller = check()
+                if caller.namespaces and veil.is_veiled(self._leader.cell, caller):
+                    veil.check_may_ask(scope)
+                    send = veil.Veil(send, self._leader.cell, caller)
             except (TurnedAwayError, BusyError) as error:
                 refusal = (
                     error

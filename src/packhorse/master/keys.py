@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 
 from packhorse.cell.cell import Cell
 from packhorse.files import SetupError, write_private
+from packhorse.logbook import event
 from packhorse.master.authority import Authority, new_authority
 from packhorse.master.vault import KEY_BYTES, Vault, WrongKeyError
 from packhorse.model.access import ADMIN, JOIN, Credential
@@ -81,7 +82,7 @@ class Keys:
         if cell.keyring is None:
             return self._rekey(self._found(cell), cell, ())
         self.unlock(cell.keyring)
-        return event if (event := self.rotation(cell, ())).credentials else None
+        return rekey if (rekey := self.rotation(cell, ())).credentials else None
 
     def rotation(self, cell: Cell, subjects: Sequence[str]) -> Rekey:
         assert cell.keyring, "a leader has one"
@@ -99,7 +100,12 @@ class Keys:
             settings = ClientSettings(urls[0], tokens[ADMIN], str(ca_file), other_urls=tuple(urls[1:]))
             settings.save(self._home / "client.toml")
         except OSError as error:
-            log.error("cannot write the files in %s: %s", self._home, error.strerror)
+            log.error(
+                "cannot write the files in %s: %s",
+                self._home,
+                error.strerror,
+                extra=event("file.failed", path=self._home),
+            )
 
     def _found(self, cell: Cell) -> Contents:
         """A cell from before there were keyrings has its authority and tokens in files."""

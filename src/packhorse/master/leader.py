@@ -5,15 +5,17 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from packhorse import logbook
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
 from packhorse.master.metrics import Metrics
 from packhorse.master.recent import Recent
-from packhorse.master.threads import in_thread
+from packhorse.master.scribe import Scribe
 from packhorse.model.capture import Capture
 from packhorse.model.change import Batch
+from packhorse.model.decision import Decision
 from packhorse.model.event import Event, Now, RefusedError, Tick
 from packhorse.model.job import JobKey
 from packhorse.model.order import Desired
@@ -61,6 +63,7 @@ class _Commit:
 class Leader:
     def __init__(self, store: Store, settings: Settings, policies: Mapping[str, Policy]) -> None:
         self.store, self.settings, self.policies = store, settings, policies
+        self._scribe = Scribe(store)
         self.metrics, self.recent = Metrics(), Recent(0)
         self.trouble = UnavailableError("the master is starting")  # why it does not lead
         self.is_crowded: Callable[[], bool] = lambda: False
@@ -96,15 +99,17 @@ class Leader:
         """Likewise, for the step that is being committed, if there is one."""
         return self._next.done if self._current.done.is_set() else self._current.done
 
-    def tell(self, event: Event) -> None:
-        """Apply an event now, and have it committed soon."""
+    def tell(self, event: Event) -> Any:
+        """Apply an event now, and have it committed soon. An answer is for passing on only through `ask`."""
         controller = self._in_charge()
         try:
-            controller.handle_for(self._caller, event, now()) if self._caller else controller.handle(event, now())
+            if self._caller:
+                return controller.handle_for(self._caller, event, now())
+            return controller.handle(event, now())
         except RefusedError:
             raise
         except Exception as error:
-            log.exception("failed on %s", type(event).__name__)
+            log.exception("failed on %s", type(event).__name__, extra=logbook.event("leader.failed"))
             self.step_down(error)
             raise self._refusal() from error
         finally:
@@ -117,6 +122,7 @@ class Leader:
     def acting_for(self, caller: str) -> Iterator[None]:
         """What it is told meanwhile goes on record as the caller's doing. Nothing may be awaited within."""
         self._caller = caller
+        self._scribe.note_request()
         try:
             yield
         finally:
@@ -129,11 +135,7 @@ class Leader:
         try:
             return question(controller.cell)
         finally:
-            commit = self._next if controller.uncommitted else self._current
-            commit.due.set()
-            await commit.done.wait()
-            if commit.failed:
-                raise self._refusal()
+            await self._outlast(self._next if controller.uncommitted else self._current)
 
     async def ask_at_commit(self, question: Callable[[Cell], _T]) -> _T:
         """Likewise, of the cell exactly as a commit has left it."""
@@ -151,9 +153,13 @@ class Leader:
         job = cell.jobs.get(key)
         # Why a task waits, or what holds up an update, depends on the whole cell.
         alone = job and not (job.waiting or job.job.awaiting or job.job.rollout or job.in_transition)
-        if job and alone and max(job.revision, cell.machines_revision) <= self.recent.revision:
+        if not (job and alone) or (revision := max(job.revision, cell.machines_revision)) > cell.counters.revision:
+            return await self.ask(question)
+        try:
             return question(cell)
-        return await self.ask(question)
+        finally:
+            if revision > self.recent.revision:
+                await self._outlast(self._current)
 
     async def capture(self) -> Capture:
         return await self.ask(lambda _: self._in_charge().capture())
@@ -188,7 +194,7 @@ class Leader:
         with self.metrics.commit_seconds.time():
             while True:
                 try:
-                    await in_thread(self.store.commit, batch)
+                    await self._scribe.commit(batch)
                     break
                 except AwayError:
                     if time.monotonic() > give_up_s:
@@ -196,6 +202,14 @@ class Leader:
                     await asyncio.sleep(_RETRY_S)
         self.metrics.count(batch)
         recent.add(batch)
+        if log.isEnabledFor(logging.DEBUG):
+            _log_decisions(batch)
+
+    async def _outlast(self, commit: _Commit) -> None:
+        commit.due.set()
+        await commit.done.wait()
+        if commit.failed:
+            raise self._refusal()
 
     def _refusal(self) -> UnavailableError:
         return UnavailableError(str(self.trouble), self.trouble.retry_after_s)
@@ -232,6 +246,14 @@ class Leader:
             await asyncio.sleep(_TICK_S)
             with contextlib.suppress(UnavailableError):
                 self.tell(Tick(self.is_crowded()))
+
+
+def _log_decisions(batch: Batch) -> None:
+    for each in (each for each in batch.changes if type(each) is Decision):
+        machine = each.machine or each.grounds.left
+        about = {"job": each.job, "task": each.task, "machine": machine, "outcome": each.outcome, "decision": each.id}
+        extra = logbook.event("decision.made", **about, epoch=batch.counters.epoch, revision=each.revision)
+        log.debug("%s/%s: %s%s", each.job, each.task, each.outcome, f" on {machine}" if machine else "", extra=extra)
 
 
 def _explain(error: Exception) -> UnavailableError:

@@ -14,6 +14,7 @@ import msgspec
 from websockets.http11 import Request
 
 from packhorse.control.enrolment import check_claim
+from packhorse.logbook import event
 from packhorse.master.asgi import TurnedAwayError
 from packhorse.master.directory import Directory
 from packhorse.master.gate import admit
@@ -83,7 +84,7 @@ class _Link:
 
     def closed(self) -> None:
         if self.drop():
-            log.info("%s has disconnected", self._machine)
+            log.info("%s has disconnected", self._machine, extra=event("machine.disconnected", machine=self._machine))
             with contextlib.suppress(UnavailableError):
                 self._leader.tell(Disconnected(self._machine))
 
@@ -131,6 +132,8 @@ class _Link:
         self._leader.tell(Connected(hello.machine, hello.reports))
         if earlier is not self:
             earlier.drop()
+        if not self._machine:
+            log.debug("%s has connected", name, extra=event("machine.connected", machine=name))
         self._machine, self._incarnation, self._links[name] = name, hello.incarnation, self
         self._take_holdings(hello.holdings)
         self._take_measures([], hello.loans)

@@ -16,6 +16,7 @@ import uvloop
 
 from packhorse.control.rehearsal import rehearse
 from packhorse.files import allow_many_files, claim_directory
+from packhorse.logbook import event
 from packhorse.master.app import build_app
 from packhorse.master.archivist import Archivist, Retention
 from packhorse.master.asgi import App
@@ -30,15 +31,18 @@ from packhorse.master.leader import Leader
 from packhorse.master.limits import Limits
 from packhorse.master.links import Links
 from packhorse.master.outbox import Outbox
+from packhorse.master.overview.overview import Overview
 from packhorse.master.peers import Peers
 from packhorse.master.relay import Relay
 from packhorse.master.serving import Address, Certificate, Server, bind
+from packhorse.master.sessions import Sessions
 from packhorse.master.succession import Succession
 from packhorse.master.verifier import Verifier
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.store.roster import Roster
 from packhorse.store.store import Store
+from packhorse.web.site import Site
 from packhorse.wire.addresses import address_towards
 from packhorse.wire.tokens import pinned_context
 
@@ -86,7 +90,8 @@ class _Master:
         self._succession = Succession(leader, self._keys, self._peers)
         self._links = Links(leader, self._keys, lambda: self._succession.leader_url)
         self._outbox = Outbox(leader)
-        self._couriers = Couriers(leader, self._outbox, self._keys)
+        self._couriers, self._overview = Couriers(leader, self._outbox, self._keys), Overview(leader)
+        self._plain_url = f"http://{Address(*plain.getsockname()[:2])}" if plain else None
 
     async def run(self) -> None:
         stopping = asyncio.Event()
@@ -95,7 +100,7 @@ class _Master:
         async with asyncio.TaskGroup() as tasks:
             work = self._succession.serve(self._links), self._links.directory.serve(), self._serve(), collect_garbage()
             record = self._couriers.serve(), Archivist(self._leader, self._options.retention).serve()
-            running = [tasks.create_task(each) for each in (*work, *record)]
+            running = [tasks.create_task(each) for each in (*work, *record, self._overview.timeline.serve())]
             await stopping.wait()
             for task in running:
                 task.cancel()
@@ -106,16 +111,23 @@ class _Master:
         assert self._keys.contents, "a master that is ready has the keyring"
         authority, options = Authority(self._keys.contents.authority), self._options
         certificate = Certificate(authority, self._hosts, options.certificate_life_s, self._home / "server.pem")
-        app, door = self._app(authority), Door(self._secure)
+        self._leader.metrics.watch_certificate(certificate.path)
+        app, door = Site(self._app(authority)), Door(self._secure)
         self._leader.is_crowded, servers = (
             door.is_crowded,
             [Server(app, self._links, each) for each in (certificate, None)],
         )
         serving = [asyncio.create_task(servers[0].serve_through(door))]
-        log.info("serving at %s; client.toml and join-token are in %s", self._peers.url, self._home)
+        log.info(
+            "serving at %s; client.toml and join-token are in %s",
+            self._peers.url,
+            self._home,
+            extra=event("master.serving", url=self._peers.url),
+        )
         if self._plain:
             serving.append(asyncio.create_task(servers[1].serve([self._plain])))
-            log.info("serving plain HTTP at http://%s", Address(*self._plain.getsockname()[:2]))
+            url = f"http://{Address(*self._plain.getsockname()[:2])}"
+            log.info("serving plain HTTP at %s", url, extra=event("master.serving", url=url))
         try:
             while True:
                 self._keys.write_files(self._peers.urls)
@@ -131,7 +143,10 @@ class _Master:
         leader, limits = self._leader, Limits(self._options.requests_per_second)
         verifier = Verifier(leader, chosen(self._home, self._options.database))
         record = {"outbox": self._outbox, "couriers": self._couriers, "verifier": verifier}
-        gate = Gate(build_app(leader, self._keys, links=self._links, peers=self._peers, **record), leader, limits)
+        sessions = Sessions(self._keys, self._plain_url)
+        browsers = {"sessions": sessions, "overview": self._overview}
+        api = build_app(leader, self._keys, links=self._links, peers=self._peers, **record, **browsers)
+        gate = Gate(api, leader, limits, sessions)
         if not leader.store.shared:
             return gate
         http = httpx.AsyncClient(

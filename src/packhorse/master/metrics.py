@@ -1,9 +1,11 @@
 """The master's Prometheus metrics."""
 
 import asyncio
+import math
 from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -17,6 +19,7 @@ from packhorse.model.change import Batch
 from packhorse.model.decision import Decision
 from packhorse.model.machine import MachineState
 from packhorse.model.priority import Band
+from packhorse.wire.certificates import validity
 
 _SECONDS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.25, 1, 5)
 _MOST_SERIES = 200  # for labels that come from job files
@@ -65,7 +68,20 @@ class Metrics:
         self.record_trouble = Gauge(
             "packhorse_history_trouble", "1 while a checkpoint or an export fails.", registry=registry
         )
+        self.proposed = Counter(
+            "packhorse_proposed_placements", "From outside schedulers.", ["scheduler", "result"], registry=registry
+        )
         self._decisions = Counter("packhorse_decisions", "Decisions committed.", ["outcome"], registry=registry)
+
+    def watch_certificate(self, path: Path) -> None:
+        def expiry_s() -> float:
+            try:
+                return validity(path.read_bytes()).until_s
+            except (OSError, ValueError):
+                return math.nan
+
+        about = "When the certificate that this master serves expires."
+        Gauge("packhorse_certificate_expiry_timestamp_seconds", about, registry=self._registry).set_function(expiry_s)
 
     def count(self, batch: Batch) -> None:
         for outcome, number in Tally(each.outcome for each in batch.changes if type(each) is Decision).items():

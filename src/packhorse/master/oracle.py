@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from packhorse.control.forks.fork import Means
@@ -24,6 +25,12 @@ class Oracle:
         self._bound = Bound(_MOST_QUESTIONS, "plans and what-ifs waiting")
 
     async def ask(self, holder: str, question: Callable[[Capture, Means], _T]) -> _T:
+        async with self.turn(holder):
+            capture, until_s = await self._leader.capture(), time.monotonic() + THINKING_S
+            return await in_thread(question, capture, Means(Policies(), lambda: time.monotonic() < until_s))
+
+    @asynccontextmanager
+    async def turn(self, holder: str) -> AsyncIterator[None]:
         with self._bound.holding(holder):
             try:
                 async with asyncio.timeout(_LONGEST_WAIT_S):
@@ -31,7 +38,6 @@ class Oracle:
             except TimeoutError:
                 raise BusyError("the master is busy with other plans and what-ifs; try again", 5) from None
             try:
-                capture, until_s = await self._leader.capture(), time.monotonic() + THINKING_S
-                return await in_thread(question, capture, Means(Policies(), lambda: time.monotonic() < until_s))
+                yield
             finally:
                 self._turn.release()

@@ -18,6 +18,7 @@ _MOMENT = "ISO 8601, seconds since 1970, or how long ago, such as 2h."
 JobName = Annotated[str | None, Parameter(pattern=f"^{JOB_NAME.pattern}$")]
 MachineName = Annotated[str | None, Parameter(pattern=f"^{MACHINE_NAME.pattern}$")]
 TaskNumber = Annotated[int | None, Parameter(ge=0, le=10 * MAX_REPLICAS)]
+IfVersion = Annotated[int | None, Parameter(description="Refuse unless the job is at this version.")]
 ShortText = Annotated[str | None, Parameter(pattern=r"^[^\x00]{1,300}$")]
 From = Annotated[str | None, Parameter(query="from", max_length=60, description=_MOMENT)]
 To = Annotated[str | None, Parameter(query="to", max_length=60, description=_MOMENT)]

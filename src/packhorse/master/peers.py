@@ -5,6 +5,7 @@ import time
 from typing import Literal
 
 from packhorse import __version__
+from packhorse.logbook import event
 from packhorse.master.keys import Keys
 from packhorse.master.parcels import Letterbox
 from packhorse.model.lease import LEASE_S
@@ -45,7 +46,7 @@ class Peers:
             if now_s - seats[seat.url][1] > _STRUCK_AFTER_S:
                 self._roster.strike(seat)
             elif seat.wants_key and not seat.parcel and keys.has_key:
-                log.info("giving the cell's key to the master at %s", seat.url)
+                log.info("giving the cell's key to the master at %s", seat.url, extra=event("key.given", url=seat.url))
                 self._roster.hand_over(seat, letterbox.wrap(keys.vault.key, seat.wants_key))
             elif seat.parcel and seat.wants_key == letterbox.address and not keys.has_key:
                 keys.keep(letterbox.unwrap(seat.parcel))

@@ -64,7 +64,9 @@ def what_if(capture: Capture, means: Means, question: api.WhatIf, *, is_hidden: 
     answer = _run(fork, events.Submit(run), lambda _: True, bereft)
 
     fit += [cell.job(JobKey(each.namespace, each.name)).spec for each in question.fit_jobs]
-    rooms = [_fit(fork, means, each) for each in fit]
+    if function := next((each for each in fit if each.slots), None):
+        raise invalid(f"{function.key} is a function; ask with --fit about a job of its slots' size instead")
+    rooms = [_fit(fork, means._replace(stage=f"counting room for {each.key}"), each) for each in fit]
     shopping, bought = _buy(fork, means, shapes or buying.kinds_in(cell)) if question.buy is not None else (None, True)
     packings, packed = _packings(fork, means, capture.settings, settings) if question.policy is not None else ([], True)
     return structs.replace(
@@ -138,7 +140,7 @@ def _packing(cell: Cell, policy: str | None) -> api.Packing:
 
 
 def _buy(start: Fork, means: Means, shapes: list[MachineSpec]) -> tuple[api.Shopping, bool]:
-    counts, fork, complete = buying.fewest_to_buy(start, shapes, means)
+    counts, fork, complete = buying.fewest_to_buy(start, shapes, means._replace(stage="trying what to buy"))
     machines = [
         api.ToBuy(
             shape=each.name,

@@ -26,8 +26,8 @@ async def savings(cell: Cell) -> api.Savings:
     return api.Savings(
         idle=_idle(cell),
         could_be_emptied=sorted(proposal.emptied),
-        needed_as_charged=_machines_for(cell, charged),
-        needed_as_suggested=_machines_for(cell, resized),
+        needed_as_charged=machines_for(cell, charged),
+        needed_as_suggested=machines_for(cell, resized),
         complete=proposal.complete and all_read,
     )
 
@@ -60,7 +60,7 @@ async def _running_work(cell: Cell) -> tuple[Amounts, Amounts, bool]:
     return Amounts(*charged), Amounts(*resized), histories <= _MOST_HISTORIES
 
 
-def _machines_for(cell: Cell, work: Amounts) -> int:
+def machines_for(cell: Cell, work: Amounts) -> int:
     """Average ones, filled to the brim with the scarcer resource."""
     capacity = cell.columns.capacity[cell.columns.ready, : len(work)]
     if not len(capacity):

@@ -15,6 +15,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse.files import SetupError, write_private
+from packhorse.logbook import event
 from packhorse.master.asgi import App, dropping_slow_readers
 from packhorse.master.authority import Authority
 from packhorse.master.door import Door
@@ -58,7 +59,7 @@ class Certificate:
         try:
             write_private(self.path, self._authority.issue(self._hosts, self._life_s), durable=False)
         except OSError as error:
-            log.error("cannot renew %s: %s", self.path, error.strerror)
+            log.error("cannot renew %s: %s", self.path, error.strerror, extra=event("file.failed", path=self.path))
             return False
         self._issued_at = time.time()
         return True

@@ -19,8 +19,8 @@ from packhorse.master.charge_text import charge_text
 from packhorse.master.upheaval import rollout_text
 from packhorse.master.waiting import handover_text, held_text, schedule_text, silence_text
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, StopCause
-from packhorse.model.decision import Funnel
-from packhorse.model.event import NotFoundError
+from packhorse.model.decision import DECLINED, ERROR, Funnel
+from packhorse.model.event import NotFoundError, RefusedError
 from packhorse.model.job import Awaiting, JobSpec, Kind
 from packhorse.model.machine import MachineState
 from packhorse.model.parts import MAIN
@@ -36,6 +36,8 @@ _BY_CHARGE = ("cpu", "memory", headroom.NAME)  # the filters that go by it
 
 
 def require_part(spec: JobSpec, part: str) -> None:
+    if spec.placed_only:
+        raise RefusedError(f"{spec.key} is only placed by Packhorse, not run; its output is with whoever runs it")
     if part not in (names := [*(each.name for each in spec.init + spec.sidecars), MAIN]):
         raise NotFoundError(f"{spec.key} has no part {part[:70]}; it has {', '.join(names)}")
 
@@ -98,7 +100,7 @@ class JobView:
 
     def funnel(self, task: int) -> Funnel | None:
         """What stands in the way now, for a task that the scheduler has tried and not placed."""
-        if self.job.causes.get(task, "error") == "error" or self._held_text:
+        if self.job.causes.get(task, ERROR) in (ERROR, DECLINED) or self._held_text:
             return None
         return self._memo(("funnel", self._alike(task)), lambda: explain(self.cell, self.job, task))
 
@@ -114,7 +116,7 @@ class JobView:
             sized = any(each.filter in _BY_CHARGE for each in funnel.refusals)
             charge = self._memo("charge", lambda: charge_text(self.cell, self.job)) if sized else ""
             return "; ".join(filter(None, (funnel_text(funnel), charge)))
-        if self.job.causes.get(task) == "error":
+        if self.job.causes.get(task) == ERROR:
             return "the scheduler failed on this job"
         # Only as many tasks as its parallelism allows are tried, and the rest wait for the same reason.
         first = next(iter(self.job.waiting), task) if self.job.spec.parallelism else task
@@ -243,6 +245,8 @@ class JobView:
             return "stopping" if any(job.live()) else "stopped"
         if job.job.awaiting:
             return "scheduled" if job.job.awaiting is Awaiting.SCHEDULE else "pending"
+        if job.spec.slots:
+            return "running"
         if job.spec.kind is Kind.BATCH and counts["succeeded"] + counts["failed"] == total:
             return "failed" if counts["failed"] else "succeeded"
         if outdated(self.cell, job) or any(each.stop in _REPLACED for each in job.live()):

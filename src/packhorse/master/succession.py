@@ -11,6 +11,7 @@ from collections.abc import Callable
 from packhorse import __version__
 from packhorse.control.controller import Controller
 from packhorse.files import SetupError
+from packhorse.logbook import event
 from packhorse.master.candidate import Candidate
 from packhorse.master.keys import Keys
 from packhorse.master.leader import Leader, Outlet, UnavailableError, now
@@ -34,6 +35,7 @@ class Succession:
         self._candidate = Candidate(leader.store, leader.settings, peers.url, now)
         self.ready = asyncio.Event()  # it has the keyring, and leads or knows who does
         self.leader_url = ""
+        self._epoch: int | None = None  # of this term, once it leads
         self._news, self._said = asyncio.Event(), ""
         self._started_s = self._pulse_s = time.monotonic()
         self._deposed, self._loading = False, threading.Lock()  # a term may end while its load goes on
@@ -87,10 +89,14 @@ class Succession:
             raise SetupError(f"another master advertises {self._peers.url}; give each its own first --advertise")
         if self._keys.contents and self.leader_url:
             self.ready.set()
-            self._say(logging.INFO, f"standing by; the leader is {self.leader_url}")
+            self._say(
+                logging.INFO,
+                f"standing by; the leader is {self.leader_url}",
+                extra=event("master.standing_by", url=self.leader_url),
+            )
         elif not self._keys.has_key and time.monotonic() - self._started_s > LEASE_S:
             wanted = f"waiting for the cell's key: start a master that has it, or copy it to {self._keys.path}"
-            self._say(logging.WARNING, wanted)
+            self._say(logging.WARNING, wanted, extra=event("key.wanted"))
             self._keys.look_again()
 
     def _weigh(self, error: StoreError) -> None:
@@ -99,10 +105,12 @@ class Succession:
         self._candidate.lost_sight()
         self._point_to("")
         self._leader.step_down(error)
-        self._say(logging.ERROR, f"{self._leader.trouble}. Tasks keep running; trying again.")
+        self._say(
+            logging.ERROR, f"{self._leader.trouble}. Tasks keep running; trying again.", extra=event("database.failed")
+        )
 
     async def _take_a_term(self, outlet: Outlet) -> None:
-        self._deposed, self._pulse_s = False, time.monotonic()
+        self._deposed, self._epoch, self._pulse_s = False, None, time.monotonic()
         self._point_to("")
         work = [asyncio.create_task(each) for each in (self._lead(outlet), self._watch_the_lease())]
         try:
@@ -113,9 +121,13 @@ class Succession:
             raise
         except Exception as error:
             if not isinstance(error, StoreError | UnavailableError):
-                log.exception("the loop failed")
+                log.exception("the loop failed", extra=event("leader.failed"))
             self._leader.step_down(error)
-            self._say(logging.ERROR, f"{self._leader.trouble}. Tasks keep running; standing by.")
+            self._say(
+                logging.ERROR,
+                f"{self._leader.trouble}. Tasks keep running; standing by.",
+                extra=event("master.stepped_down", epoch=self._epoch),
+            )
         finally:
             for task in work:
                 task.cancel()
@@ -135,7 +147,8 @@ class Succession:
             await leader.commit(first.batch, candidate.recent)
             self._keys.unlock(repairs.keyring)
         leader.begin(controller, candidate.recent, candidate.holds_lease)
-        self._say(logging.INFO, f"leading, in epoch {controller.cell.counters.epoch}")
+        self._epoch = epoch = controller.cell.counters.epoch
+        self._say(logging.INFO, f"leading, in epoch {epoch}", extra=event("master.leading", epoch=epoch))
         self._point_to("", changed=True)
         self.ready.set()
         await leader.serve(outlet)
@@ -165,9 +178,9 @@ class Succession:
             self.leader_url, news, self._news = url, self._news, asyncio.Event()
             news.set()
 
-    def _say(self, level: int, text: str) -> None:
+    def _say(self, level: int, text: str, extra: dict[str, object]) -> None:
         if text != self._said:
-            log.log(level, "%s", text)
+            log.log(level, "%s", text, extra=extra)
         self._said = text
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.particulars import site_wanted
-from packhorse.model.decision import Want
+from packhorse.model.decision import DECLINED, ERROR, Want
 from packhorse.model.instants import as_datetime
 from packhorse.model.job import Awaiting, Kind
 from packhorse.model.priority import Band
@@ -44,7 +44,8 @@ def starved_bands(cell: Cell) -> set[Band]:
         Band.of(job.spec.priority)
         for job in _queued(cell)
         if job.placeable and not job.hopeless and job.spec.kind is not Kind.SYSTEM and not job.volumes
-        if job.causes.get(task := next(iter(job.waiting))) != "error" and cell.now_s - job.waiting[task] > ALARM_AFTER_S
+        if job.causes.get(task := next(iter(job.waiting))) not in (ERROR, DECLINED)
+        and cell.now_s - job.waiting[task] > ALARM_AFTER_S
     }
 
 

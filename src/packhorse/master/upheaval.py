@@ -23,7 +23,9 @@ def rollout_text(cell: Cell, job: JobState) -> str:
     if record.stopped:
         return ""
     if record.reversion:
-        return f"version {record.reversion.version} was taken back, as {record.reversion.reason}"
+        why = f"version {record.reversion.version} was taken back, as {record.reversion.reason}"
+        left = outdated(cell, job)
+        return f"{why}; {count(left, 'task')} yet to go back, and {replacement_text(cell, job)}" if left else why
     if record.rollout and record.rollout.halted:
         return f"the update has halted, as {record.rollout.halted}; see `packhorse rollback` and `packhorse promote`"
     if canaries_are_healthy(cell, job):

@@ -6,6 +6,7 @@ from packhorse.control.dependencies import first_unmet
 from packhorse.control.quota import holds_back
 from packhorse.control.story import quota_wait_text
 from packhorse.model.attempt import Assignment
+from packhorse.model.decision import DECLINED
 from packhorse.model.job import Awaiting, Kind, Until
 from packhorse.model.machine import MachineState
 from packhorse.model.quantities import count, format_duration
@@ -31,6 +32,11 @@ def held_text(cell: Cell, job: JobState) -> str:
         return "its gang starts again as one, once the rest of it has stopped"
     if job.spec.parallelism and job.waiting and not job.placeable:
         return f"its parallelism allows {count(job.spec.parallelism, 'task')} at once"
+    if job.waiting and not cell.outsiders.has_a_scheduler(job.spec, cell.now_s):
+        name = job.spec.scheduler
+        return f"its scheduler, {name}, is not running; start it, such as with `packhorse scheduler --name {name}`"
+    if DECLINED in job.causes.values():
+        return f"its scheduler, {job.spec.scheduler}, declined to place it" + f": {job.declined}" * bool(job.declined)
     return ""
 
 

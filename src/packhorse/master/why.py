@@ -19,7 +19,7 @@ DECISIONS_SHOWN = 20
 
 def explain_now(view: JobView, task: int | None) -> api.Explanation:
     """Each story's decisions are left for the caller to fill in from the store."""
-    if task is not None:
+    if task is not None and not view.job.spec.placed_only:  # a slot or a VM that has gone is still on record
         view.require(task)
     untroubled = [each for each, state in view.states.items() if state in ("running", "succeeded")]
     last = set(untroubled) - view.job.causes.keys() - set(view.moving)

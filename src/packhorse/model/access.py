@@ -8,14 +8,15 @@ ADMIN, JOIN = "admin", "join"  # the subjects of the two tokens that a master ma
 
 
 class Role(StrEnum):
-    """Each includes those before it."""
+    """Of the first three, each includes those before it. An administrator can also do as a scheduler does."""
 
     VIEWER = "viewer"
     SUBMITTER = "submitter"
     ADMINISTRATOR = "administrator"
+    SCHEDULER = "scheduler"
 
     def includes(self, other: "Role") -> bool:
-        return list(Role).index(self) >= list(Role).index(other)
+        return self in (other, Role.ADMINISTRATOR) or (self, other) == (Role.SUBMITTER, Role.VIEWER)
 
 
 class Credential(Struct, frozen=True, kw_only=True):
@@ -30,6 +31,15 @@ class Credential(Struct, frozen=True, kw_only=True):
     @property
     def is_users(self) -> bool:
         return self.subject != JOIN and not self.subject.startswith(machine_subject(""))
+
+    @property
+    def is_operators(self) -> bool:
+        return self.role is Role.ADMINISTRATOR and self.namespaces is None
+
+    def acts_as(self, role: Role) -> bool:
+        """A scheduler for certain namespaces is a framework, which brings its own jobs."""
+        is_framework = self.role is Role.SCHEDULER and self.namespaces is not None
+        return self.role.includes(role) or (is_framework and Role.SUBMITTER.includes(role))
 
     def sees(self, namespace: str) -> bool:
         return self.namespaces is None or namespace in self.namespaces

@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from msgspec import Struct, structs
 
+from packhorse.model.hosting import Lease
 from packhorse.model.job import JobKey
 
 FAILING_STREAK = 3  # a task that fails this often in a row counts as one that keeps failing
@@ -109,6 +110,9 @@ class StopCause(StrEnum):
     ROOM_NOT_FREED = "room_not_freed"
     MIGRATED = "migrated"
     MOVE_UNDONE = "move_undone"
+    RELEASED = "released"
+    LEASE_EXPIRED = "lease_expired"
+    RECYCLED = "recycled"
 
     @property
     def gets_notice(self) -> bool:
@@ -137,6 +141,7 @@ class Assignment(Struct, frozen=True, gc=False, omit_defaults=True):
     withheld: bool = False  # its machine is not told until its whole gang has room, or the task has left its last
     queued_s: float = 0.0  # how long the task waited for this place
     moving_since: float | None = None  # since when rebalancing has had another place for the task
+    lease: Lease | None = None  # of a slot, which no agent is told of
 
     @property
     def live(self) -> bool:

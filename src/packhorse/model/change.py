@@ -12,6 +12,7 @@ from packhorse.model.machine import Machine
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.namespace import Eviction, Namespace
+from packhorse.model.offer import Offer, OfferEnded
 from packhorse.model.receipt import Receipt, ReceiptsExpired
 from packhorse.model.recording import Term, Trial, Turns
 from packhorse.model.secret import Secret
@@ -87,12 +88,12 @@ _OfHistory = Stray | Deed | Term | Webhook
 Record = _OfWork | _OfUse | _OfHistory | Machine | Holdings | Namespace | Credential | Secret | Keyring | Receipt
 _Expiry = ReceiptsExpired | UsageExpired | StraysGone
 Removal = JobRemoved | CredentialRevoked | NamespaceRemoved | SecretRemoved | VolumeRemoved | WebhookRemoved | _Expiry
-Change = Record | Removal | AssignmentDropped | ClockStepped | Pinned | Trial | Turns
+Change = Record | Removal | AssignmentDropped | ClockStepped | Pinned | Trial | Turns | Offer | OfferEnded
 
 # All that steers placement. The recording stores each with its kind's place here, so this only grows at its end.
 STEERING: tuple[type, ...] = (
     *(Assignment, AssignmentDropped, Trial, Job, JobRemoved, Pinned, Machine, Holdings, Loans, Volume, VolumeRemoved),
-    *(Namespace, NamespaceRemoved, Eviction, Mix, Term, Turns),
+    *(Namespace, NamespaceRemoved, Eviction, Mix, Term, Turns, Offer, OfferEnded),
 )
 
 
@@ -126,6 +127,7 @@ class Snapshot(Struct, kw_only=True):
     earlier_specs: dict[JobKey, dict[int, JobSpec]] = {}  # versions that assignments still refer to
     assignments: list[Assignment] = []
     strays: list[Stray] = []
+    offers: list[Offer] = []
     pending_causes: dict[JobKey, dict[int, str]] = {}  # of tasks whose last decision is PENDING
 
 

@@ -24,6 +24,10 @@ class Outcome(StrEnum):
         return self in (Outcome.REJECTED_QUOTA, Outcome.REJECTED_INFEASIBLE)
 
 
+# Causes of a wait that no filter accounts for.
+ERROR, DECLINED = "error", "declined"
+
+
 class Obstacle(StrEnum):
     """Why a task that would fit in the room of lower priorities does not get it."""
 
@@ -64,14 +68,15 @@ class Funnel(Struct, frozen=True, gc=False, omit_defaults=True):
     refusals: tuple[Refusal, ...] = ()
     hopeless: bool = False  # the cell would not hold the task, or the gang, even if it were empty
     error: str = ""  # the scheduler raised this instead of answering
+    declined: str = ""  # an outside scheduler gave this reason instead
     obstacle: Obstacle | None = None
     gang: tuple[int, int] | None = None  # how many of its tasks have room, and how many there are
 
     @property
     def cause(self) -> str:
         """The filter that removed the last machines. Counts drift all the time; this seldom does."""
-        if self.error:
-            return "error"
+        if self.error or self.declined:
+            return ERROR if self.error else DECLINED
         if self.obstacle:
             return self.obstacle
         if self.gang:

@@ -19,3 +19,4 @@ class Service(Struct, frozen=True, array_like=True):
     job: JobKey
     wants_address: bool  # whether a service address would lead anywhere
     instances: tuple[Instance, ...]
+    aliases: tuple[str, ...] = ()  # those of its own that no other job has a better right to

@@ -12,6 +12,7 @@ from packhorse.model.machine import MachineSpec
 from packhorse.model.move import Move
 from packhorse.model.namespace import NamespaceSpec
 from packhorse.model.order import Report
+from packhorse.model.outside import OutsideEvent
 from packhorse.model.receipt import Receipt
 from packhorse.model.secret import Secret
 from packhorse.model.taint import Taint
@@ -31,6 +32,7 @@ class Submit(Struct, frozen=True):
     again: bool = False  # run them afresh even if nothing changed
     with_canaries: bool = True
     is_rollback: bool = False  # for the record
+    secrets: tuple[Secret, ...] = ()  # set if the jobs are admitted; each is named once
 
 
 class Scale(Struct, frozen=True):
@@ -211,7 +213,7 @@ MachineEvent = Enrol | Connected | Heard | Stocked | Disconnected | Drain | Cord
 TenancyEvent = Issue | Rekey | Revoke | PutNamespace | RemoveNamespace | PutSecret | RemoveSecret | PushErrorRate
 UsageEvent = Measured | Seed | Rebalance
 HistoryEvent = PutWebhook | RemoveWebhook | Delivered | TookOver
-Event = JobEvent | MachineEvent | TenancyEvent | UsageEvent | HistoryEvent | Answered | Tick
+Event = JobEvent | MachineEvent | TenancyEvent | UsageEvent | HistoryEvent | OutsideEvent | Answered | Tick
 
 
 class RefusedError(Exception):

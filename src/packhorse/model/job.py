@@ -7,6 +7,7 @@ from msgspec import Struct, field, structs
 
 from packhorse.model.constraint import Constraint
 from packhorse.model.health import Check
+from packhorse.model.hosting import SlotTerms
 from packhorse.model.parts import Artifact, Command, Container, Part
 from packhorse.model.priority import Band
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI
@@ -18,6 +19,7 @@ from packhorse.model.sizing import Amounts, Estimate, Observe, Sizing
 from packhorse.model.supplies import Supplies
 
 DEFAULT_NAMESPACE = "default"
+BUILT_IN_SCHEDULER = "default"
 MAX_REPLICAS = 100_000
 MAX_GANG = 2048
 
@@ -144,6 +146,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     observe: Observe = Observe()
     movable: bool | None = None  # by rebalancing; None is true for a service
     ports: dict[str, Port] = field(default_factory=dict)
+    aliases: tuple[str, ...] = ()  # further names by which it is found in its namespace
     constraints: tuple[Constraint, ...] = ()
     preferences: tuple[Preference, ...] = ()
     tolerations: tuple[str, ...] = ()
@@ -153,6 +156,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     spread: Spread = Spread()
     together: Together = Together()
     policy: str | tuple[Strategy, ...] | None = None  # None follows the cell's
+    scheduler: str = BUILT_IN_SCHEDULER
     retries: int | None = None  # for each task; None restarts it for ever
     max_runtime_s: float | None = None
     update: Update = Update()
@@ -170,6 +174,13 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     parallelism: int | None = None
     after: tuple[Dependency, ...] = ()
     schedule: Schedule | None = None
+    vm: bool = False  # its tasks go on hosts that have no agent
+    slots: SlotTerms | None = None
+
+    @property
+    def placed_only(self) -> bool:
+        """Whether somebody other than our agents runs its tasks."""
+        return self.vm or self.slots is not None
 
     @property
     def key(self) -> JobKey:
@@ -197,8 +208,10 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     @property
     def may_move(self) -> bool:
         """Whether rebalancing may take a task of it to another machine."""
-        tied = self.kind is Kind.SYSTEM or self.stateful or self.volumes or self.gang or self.at_most_once
-        return not tied and (self.kind is Kind.SERVICE if self.movable is None else self.movable)
+        tied = self.kind is Kind.SYSTEM or self.volumes or self.gang or self.at_most_once
+        tied = tied or (self.stateful and not self.vm)  # a virtual machine takes its state along
+        ours = self.scheduler == BUILT_IN_SCHEDULER
+        return ours and not tied and (self.kind is Kind.SERVICE if self.movable is None else self.movable)
 
     @property
     def queues_for_quota(self) -> bool:
@@ -226,7 +239,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
 _CHANGED_IN_PLACE = (
     *("replicas", "preferences", "tolerations", "spread", "together", "policy", "update"),
     *("priority", "stateful", "preemption", "over_quota", "parallelism", "after", "schedule"),
-    *("lost_after_s", "at_most_once", "sizing", "observe", "movable"),
+    *("lost_after_s", "at_most_once", "sizing", "observe", "movable", "scheduler", "aliases"),
 )
 
 

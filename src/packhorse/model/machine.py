@@ -82,6 +82,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     drain_by: float | None = None  # in cell time
     cordoned: bool = False
     removed: bool = False  # it is lost, too
+    agentless: bool = False  # a host that an operator registered; it is ready until they say otherwise
     taints: tuple[Taint, ...] = ()  # the operator's, besides those that the agent declares
 
     @property

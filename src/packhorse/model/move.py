@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from packhorse.model.job import JobKey
 
+REQUESTED = "requested"  # the cause of a move that has no goal
+
 
 class Goal(StrEnum):
     """What a move is for, the most pressing first."""
@@ -23,7 +25,7 @@ class Move(Struct, frozen=True):
     source: str
     target: str
     gpus: tuple[int, ...]
-    goal: Goal
+    goal: Goal | None  # None if an operator asked for this very move
     for_job: JobKey | None = None  # the one that is blocked
     preempts: bool = False  # it needs the room of lower priorities
 

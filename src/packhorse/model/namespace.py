@@ -9,6 +9,8 @@ from packhorse.model.constraint import Constraint
 from packhorse.model.job import DEFAULT_NAMESPACE, Preemption, Resources, Spot
 from packhorse.model.priority import MAX_PRIORITY, Band
 
+HIDDEN_MACHINE = "hidden"  # what every machine is called, in a namespace that hides them
+
 
 class Grant(StrEnum):
     PROCESS = "process"
@@ -17,6 +19,7 @@ class Grant(StrEnum):
     HOST_NETWORK = "host-network"
     HOST_MOUNTS = "host-mounts"
     PRIVILEGED = "privileged"
+    SLOTS = "slots"
 
 
 class Usage(NamedTuple):
@@ -88,6 +91,12 @@ class Protection(NamedTuple):
     error_rate_percent: float
 
 
+class Shape(Struct, frozen=True):
+    cpu_milli: int
+    memory_bytes: int
+    gpu_milli: int = 0
+
+
 class NamespaceSpec(Struct, frozen=True, kw_only=True):
     name: str
     max_priority: int = Band.PRODUCTION.highest
@@ -103,6 +112,10 @@ class NamespaceSpec(Struct, frozen=True, kw_only=True):
     spot_notice_s: float = 120.0
     bounds: JobBounds = JobBounds()
     refuse_infeasible: bool = False
+    hide_machines: bool = False
+    own_machines: bool = False
+    runtime: str | None = None  # the sandbox that all its tasks run in
+    shapes: tuple[Shape, ...] = ()  # the only sizes that it may ask for, if there are any
 
     def usual_protection(self, *, stateful: bool) -> Protection:
         return Protection(

@@ -51,6 +51,7 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
     artifacts: dict[str, Artifact] = {}
     volumes: dict[str, str] = {}
     supplies: Supplies | None = None
+    hides_machine: bool = False
     # These change while it runs.
     priority: int = PRODUCTION_PRIORITY
     charge: Amounts | None = None  # if it is not the request

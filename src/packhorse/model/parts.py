@@ -1,5 +1,7 @@
 """What a task is made of: its programs, what they are given, and how they are contained."""
 
+import hashlib
+import re
 from enum import StrEnum
 from urllib.parse import urlsplit
 
@@ -10,9 +12,19 @@ from packhorse.model.health import Check
 MAIN = "main"
 SCRATCH = "/scratch"  # the work directory, inside a container
 MAX_SIDE_PARTS = 8  # each of init steps and sidecars
+UNCHECKED = "unchecked"  # in place of an artifact's checksum
+BY_URL = "url-"  # how the identity of such an artifact begins
+_SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 _PACKAGES = (".jar", ".war", ".ear", ".whl", ".pyz")
 
 Command = tuple[str, ...] | str  # a string is for the shell
+
+
+def script_position(command: tuple[str, ...]) -> int | None:
+    """A shell expands its own script. Doing it for it would turn the value of a variable into code."""
+    shell = next((at for at, word in enumerate(command) if word.rpartition("/")[2] in _SHELLS), len(command))
+    flags = (at for at in range(shell + 1, len(command)) if re.fullmatch(r"-[a-z]*c[a-z]*", command[at]))
+    return next((at + 1 for at in flags), None)
 
 
 class Role(StrEnum):
@@ -55,6 +67,8 @@ class Container(Struct, frozen=True):
     network: Network = Network.OWN
     privileged: bool = False
     mounts: dict[str, Mount] = field(default_factory=dict)  # by the path inside
+    shared: dict[str, str] = field(default_factory=dict)  # path inside: the name of a directory of the task's own
+    image_defaults: bool = False  # a command gets the user and the directory that the image's entrypoint would
 
 
 class Artifact(Struct, frozen=True):
@@ -68,6 +82,11 @@ class Artifact(Struct, frozen=True):
         is_package = urlsplit(self.url).path.lower().endswith(_PACKAGES)
         return not is_package if self.unpack is None else self.unpack
 
+    @property
+    def identity(self) -> str:
+        """What it is cached by: its checksum, or else a hash of its URL."""
+        return BY_URL + hashlib.sha256(self.url.encode()).hexdigest() if self.sha256 == UNCHECKED else self.sha256
+
     def stock_name(self, namespace: str) -> str:
         """Namespaces share no artifact: knowing a checksum must not be enough to get the file."""
-        return f"{namespace}/{self.sha256}" + ("" if self.unpacks else ".whole")
+        return f"{namespace}/{self.identity}" + ("" if self.unpacks else ".whole")

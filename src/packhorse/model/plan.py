@@ -3,7 +3,9 @@
 from msgspec import Struct
 
 from packhorse.model.decision import Funnel, Ranked
-from packhorse.model.job import JobKey
+from packhorse.model.job import MAX_GANG, JobKey
+
+MOST_PLACEMENTS = MAX_GANG  # in a plan from outside
 
 
 class Placement(Struct, frozen=True, gc=False):

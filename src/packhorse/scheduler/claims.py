@@ -16,7 +16,7 @@ from packhorse.cell.columns import Ints, Mask, Rows
 from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need
-from packhorse.cell.occupants import ENDS_S, TIER, Tier
+from packhorse.cell.occupants import ENDS_S, Tier
 from packhorse.cell.tenant import Tenant
 from packhorse.model.job import Booking, Kind, Purchase, Spot
 from packhorse.scheduler.allowance import Allowance
@@ -141,7 +141,7 @@ def _may_use_reserved(tier: Tier) -> bool:
 
 
 def _of_tier(cell: Cell, test: Callable[[Tier], bool]) -> Callable[[Rows], Mask]:
-    return lambda places: cell.occupants.by_tier(test).take(cell.occupants.table[TIER].take(places)) > 0
+    return partial(cell.occupants.among, test=test)
 
 
 def _staying(cell: Cell, allowance: Allowance, booking: Booking, places: Rows) -> Mask:

@@ -24,8 +24,6 @@ from packhorse.scheduler.score_cache import ScoreCache
 from packhorse.scheduler.spread import per_machine
 from packhorse.scheduler.standing import admitted, eligible, standing_bounds
 
-NAME = "default"
-
 
 class Engine:
     def __init__(self, settings: Settings, policies: Mapping[str, Policy]) -> None:
@@ -57,7 +55,7 @@ class Engine:
         return Plan(
             job=job.key,
             version=job.job.version,
-            scheduler=NAME,
+            scheduler=job.spec.scheduler,
             policy=label,
             placements=placements,
             part_names=part_names,
@@ -86,7 +84,9 @@ class Engine:
             machines.firm_up()
         task = Task(job.spec, job.need, cell)
         unclaimed = usable(cell, job, machines)
-        cached = self._settings.score_cache and unclaimed is machines
+        cached = (
+            self._settings.score_cache and unclaimed is machines and not job.spec.slots
+        )  # whose rows are never fresh
         scores = self._cache.scores(policy, machines, task) if cached else policy.score(machines := unclaimed, task)
         picker = Picker(task, policy, machines, room, scores)
         if job.spec.kind is Kind.SYSTEM:

@@ -1,5 +1,6 @@
 """Dominant-resource fairness: of equal priorities, the namespace with the least of what it uses most goes first."""
 
+from collections.abc import Iterable
 from operator import mul
 
 from packhorse.cell.cell import Cell
@@ -23,16 +24,25 @@ def _per_unit(cell: Cell) -> list[float]:
     return cell.columns.derived_from_state("per unit", compute)
 
 
+def dominant(cell: Cell, held: Iterable[int]) -> float:
+    return float(max(map(mul, held, _per_unit(cell))))
+
+
 def share(cell: Cell, namespace: str) -> float:
-    return float(max(map(mul, cell.tenants[namespace].held, _per_unit(cell))))
+    return dominant(cell, cell.tenants[namespace].held)
 
 
-def tasks_until(cell: Cell, job: JobState, rival_share: float) -> int:
-    """How many of the job's tasks may be placed before the next namespace has its turn."""
+def shares(cell: Cell, namespaces: Iterable[str]) -> list[float]:
+    per_unit, tenants = _per_unit(cell), cell.tenants
+    return [max(map(mul, tenants[each].held, per_unit)) for each in namespaces]
+
+
+def tasks_until(cell: Cell, job: JobState, own_share: float, rival_share: float) -> int:
+    """How many of the job's tasks may be placed before the rival has its turn."""
     need = job.need
     amounts = *need.amounts[: Dimension.NETWORK], need.devices * (need.device_share or WHOLE_DEVICE)
     each = max(*map(mul, amounts, _per_unit(cell)), 1e-12)
-    return max(int((rival_share + _QUANTUM - share(cell, job.key.namespace)) / each), 1)
+    return max(int((rival_share + _QUANTUM - own_share) / each), 1)
 
 
 def level(job: JobState) -> tuple[bool, int]:

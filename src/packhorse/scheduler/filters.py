@@ -13,7 +13,7 @@ from packhorse.cell.columns import Ints, Mask
 from packhorse.cell.fit import UNBOUNDED, Bound, Machines, bounds, filled, room_for
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Funnel, Refusal
-from packhorse.model.job import JobSpec, Kind
+from packhorse.model.job import JobSpec, Kind, Purchase
 from packhorse.model.rules import Mode
 from packhorse.scheduler.affinity import affinity_bounds, own_anti_affinity
 from packhorse.scheduler.claims import under_claims
@@ -47,6 +47,15 @@ def _domains(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
         yield Bound(rule.name, allowed | ~has_domain if needs_one else allowed, rule.detail)
 
 
+def _unoffered(cell: Cell, job: JobState, machines: Machines) -> Bound:
+    spec, free = job.spec, np.ones(len(cell.columns), np.bool_)
+    if spec.kind is not Kind.SYSTEM and spec.purchase is not Purchase.RESERVED:
+        for offer in cell.outsiders.offers.values():
+            if offer.scheduler != spec.scheduler and offer.priority >= spec.priority:
+                free[cell.machines[offer.machine].number] = False
+    return Bound("offered", free.take(machines.rows))
+
+
 FILTERS: tuple[Filter, ...] = (_standing, _home, affinity_bounds, _resources, per_machine, _domains)
 
 
@@ -66,7 +75,7 @@ def equivalence_class(job: JobState) -> Hashable:
     spec = job.spec
     if spec.kind is Kind.SYSTEM or spec.volumes or spec.affinity or _minds_own_tasks(spec):
         return job.key
-    rights = spec.priority, spec.purchase, spec.preemption, spec.stateful, spec.longest_stay_s()
+    rights = spec.priority, spec.purchase, spec.preemption, spec.stateful, spec.longest_stay_s(), spec.scheduler
     return job.need, rules_key(spec), rights, spec.replicas if spec.gang else 1, *spec.labels.items()
 
 
@@ -77,6 +86,8 @@ def all_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None 
         found += headroom_bounds(cell, job, machines, gone)
     for name, left in under_claims(cell, job, machines, gone) if cell.booked or cell.reserving else ():
         found.append(Bound(name, room_for(cell.columns, left, job.need)))
+    if cell.outsiders.offers:
+        found.append(_unoffered(cell, job, machines))
     return found
 
 

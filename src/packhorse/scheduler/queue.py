@@ -1,13 +1,14 @@
 """The order in which jobs are tried, and the parking of those that cannot be placed.
 
 Jobs of one equivalence class share a lane. When the first finds no room, none of them will, so the whole
-lane is parked and costs nothing until a change could help it.
+lane is parked and costs nothing until a change could help it. A lane of an outside scheduler is never awake:
+where another would be woken, it is handed out, and stays so until its scheduler has answered.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from heapq import heappop, heappush, nsmallest
+from heapq import heappop, heappush, merge, nsmallest
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from packhorse.cell.memo import Memo
 from packhorse.model.decision import Funnel, Refusal
 from packhorse.model.job import JobKey
 from packhorse.scheduler import affinity, claims
-from packhorse.scheduler.fair_share import level, share, tasks_until
+from packhorse.scheduler.fair_share import level, share, shares, tasks_until
 from packhorse.scheduler.filters import equivalence_class
 from packhorse.scheduler.preemption import may_preempt
 from packhorse.scheduler.prospects import Prospects
@@ -38,10 +39,10 @@ class Turn(NamedTuple):
 
 
 class _Lane:
-    __slots__ = ("entries", "funnel", "key", "prospects", "untold")
+    __slots__ = ("entries", "funnel", "key", "outside", "prospects", "untold")
 
-    def __init__(self, key: Hashable) -> None:
-        self.key = key
+    def __init__(self, key: Hashable, *, outside: bool) -> None:
+        self.key, self.outside = key, outside
         self.entries: list[_Entry] = []  # sorted; all are of one level and one namespace
         self.funnel: Funnel | None = None  # why it was last parked
         self.untold: dict[JobKey, None] = {}  # jobs that have come or changed since
@@ -61,6 +62,7 @@ class Queue:
         self._lanes: dict[Hashable, _Lane] = {}
         self._parked: dict[Hashable, _Lane] = {}
         self._roused: dict[Hashable, _Lane] = {}  # awake only for what has changed on some machines
+        self._out: dict[Hashable, _Lane] = {}
         self._jobs: dict[JobKey, tuple[_Entry, _Lane]] = {}
         # By level and namespace, a heap with the first of each awake lane, among outdated entries.
         self._heads: dict[_Level, dict[str, list[_Entry]]] = {}
@@ -68,11 +70,11 @@ class Queue:
 
     @property
     def awake(self) -> bool:
-        return len(self._lanes) > len(self._parked)
+        return len(self._lanes) > len(self._parked) + len(self._out)
 
     @property
     def any_parked(self) -> bool:
-        return bool(self._parked)
+        return bool(self._parked or self._blocked)
 
     def __contains__(self, key: JobKey) -> bool:
         return key in self._jobs
@@ -82,14 +84,15 @@ class Queue:
         self._join(job, equivalence_class(job))
 
     def set_aside(self, job: JobState) -> None:
-        """Park a job that the scheduler failed on in a lane of its own, where it holds up no other."""
+        """Park a job that its scheduler failed on, or declined, in a lane of its own, where it holds up no other."""
         self._join(job, ("set aside", job.key))
         self.park(job.key, None)
 
     def _join(self, job: JobState, key: Hashable) -> None:
         self.remove(job.key)
         entry = level(job), job.job.arrival, job.key
-        lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(key))
+        if (lane := self._lanes.get(key)) is None:
+            lane = self._lanes[key] = _Lane(key, outside=self._cell.outsiders.place(job.spec))
         self._unpark(lane)
         insort(lane.entries, entry)
         lane.untold[job.key] = None
@@ -111,26 +114,55 @@ class Queue:
     def turn(self) -> Turn | None:
         """By priority, then by fair share, then by arrival."""
         while self._heads:
-            heaps = self._heads[top := min(self._heads)]
-            for namespace in [namespace for namespace, heap in heaps.items() if not self._tidy(heap)]:
-                del heaps[namespace]
-            if not heaps:
+            if not (foremost := self._foremost(self._heads[top := min(self._heads)])):
                 del self._heads[top]
-            elif len(heaps) == 1:
-                return Turn(self._cell.jobs[next(iter(heaps.values()))[0][2]], UNBOUNDED)
+            elif len(foremost) == 1:
+                return Turn(self._cell.jobs[foremost[0][1][2]], UNBOUNDED)
             else:
-                first, rival = nsmallest(2, ((share(self._cell, name), heap[0]) for name, heap in heaps.items()))
+                first, rival = nsmallest(2, foremost)
                 job = self._cell.jobs[first[1][2]]
-                return Turn(job, tasks_until(self._cell, job, rival[0]))
+                return Turn(job, tasks_until(self._cell, job, first[0], rival[0]))
         return None
+
+    def _foremost(self, heaps: dict[str, list[_Entry]]) -> list[tuple[float, _Entry]]:
+        """The share and first job of the namespaces with the lowest share, and of the next. Others are not tidied."""
+        for removed in heaps.keys() - self._cell.tenants.keys():
+            del heaps[removed]
+        found: list[tuple[float, _Entry]] = []
+        for fair, namespace in sorted(zip(shares(self._cell, heaps), heaps, strict=True)):
+            if not self._tidy(heaps[namespace]):
+                del heaps[namespace]
+                continue
+            found.append((fair, heaps[namespace][0]))
+            if fair > found[0][0]:
+                break
+        return found
 
     def _tidy(self, heap: list[_Entry]) -> bool:
         while heap:
             _, lane = self._jobs.get(heap[0][2], (None, None))
-            if lane and lane.entries[0] == heap[0] and lane.key not in self._parked:
+            if lane and lane.entries[0] == heap[0] and lane.key not in self._parked and not lane.outside:
                 break
             heappop(heap)
         return bool(heap)
+
+    def handed_out(self, scheduler: str) -> Iterator[JobState]:
+        """In the order of their turns."""
+        cell = self._cell
+
+        def in_order(lane: _Lane) -> Iterator[tuple[_Level, float, int, JobKey]]:
+            fair = share(cell, lane.entries[0][2].namespace)
+            return ((rank, fair, arrival, key) for rank, arrival, key in lane.entries)
+
+        lanes = (lane for lane in self._out.values() if self._first(lane).spec.scheduler == scheduler)
+        return (cell.jobs[key] for *_, key in merge(*map(in_order, lanes)))
+
+    def _first(self, lane: _Lane) -> JobState:
+        return self._cell.jobs[lane.entries[0][2]]
+
+    def parked(self) -> Iterator[JobState]:
+        """The first job of each parked lane."""
+        return map(self._first, self._parked.values())
 
     def blocked(self) -> Iterator[JobState]:
         """The first job of each parked lane that the empty cell could hold, by priority and arrival."""
@@ -150,6 +182,10 @@ class Queue:
 
     def wake_all(self) -> None:
         self._wake_where(lambda lane: True)
+
+    def wake_outsiders(self) -> None:
+        """They may have reasons to wait that the cell knows nothing of."""
+        self._wake_where(lambda lane: lane.outside)
 
     def wake_for_neighbours(self) -> None:
         """A labelled task has come or gone."""
@@ -181,10 +217,11 @@ class Queue:
         for lane in self._roused.values():
             lane.prospects = [*lane.prospects[-_MOST_PROSPECTS:], prospects]
         for lane in list(self._parked.values()):
-            job = self._cell.jobs[lane.entries[0][2]]
+            job = self._first(lane)
             if not job.hopeless and concerns(job) and not prospects.still_lacking(job, lane.refusals):
                 self._wake(lane)
-                self._roused[lane.key], lane.prospects = lane, [prospects]
+                if not lane.outside:
+                    self._roused[lane.key], lane.prospects = lane, [prospects]
 
     def is_worth_trying(self, job: JobState) -> bool:
         """For the job whose turn it is. If it is not, it is parked again."""
@@ -202,7 +239,12 @@ class Queue:
     def _wake(self, lane: _Lane) -> None:
         self._unpark(lane)
         first = lane.entries[0]
-        heappush(self._heads.setdefault(first[0], {}).setdefault(first[2].namespace, []), first)
+        if not lane.outside:
+            heappush(self._heads.setdefault(first[0], {}).setdefault(first[2].namespace, []), first)
+            return
+        self._out[lane.key] = lane
+        if lane.funnel and not lane.funnel.hopeless:  # or what has come free would be gone before its answer came
+            insort(self._blocked, first)
 
     def _park(self, lane: _Lane) -> None:
         self._parked[lane.key] = lane
@@ -211,7 +253,8 @@ class Queue:
 
     def _unpark(self, lane: _Lane) -> bool:
         self._roused.pop(lane.key, None)
-        if was_parked := self._parked.pop(lane.key, None) is not None:
+        was_parked = self._parked.pop(lane.key, None) is not None
+        if was_parked or self._out.pop(lane.key, None) is not None:
             at = bisect_left(self._blocked, lane.entries[0])
             if self._blocked[at : at + 1] == lane.entries[:1]:
                 del self._blocked[at]

@@ -97,6 +97,10 @@ def rankers(
         yield "host spread", _Even(cell, job, HOST, rows)
     if (weights := preferred(cell, job)) is not None:
         yield "preferences", _Fixed(-weights, rows)
+    if spec.slots:
+        held = cell.slots.to_avoid(spec).get
+        counts = np.array([held(row, 0) for row in rows.tolist()], np.int64)
+        yield f"{spec.slots.apart} spread", _Fixed(counts, np.arange(len(rows)))
     for rule in spec.anti_affinity if several else ():
         if rule.weight and rule.selects(spec.labels):
             yield f"{rule.within} anti-affinity", _Even(cell, job, rule.within, rows)

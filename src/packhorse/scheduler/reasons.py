@@ -34,6 +34,7 @@ _RULES = {
     "draining": "draining",
     "cordoned": "cordoned",
     "removed": "removed from the cell",
+    "own_machines": "not dedicated to its namespace",
     "dedicated": "dedicated to another namespace",
     "constraint": "ruled out by a constraint (needs {})",
     "taint": "tainted with {}",
@@ -49,6 +50,7 @@ _RULES = {
     "together": "not in the one {} that must hold all its tasks",
     "together_room": "in no {} with room for all its tasks together",
     "headroom": "without the headroom that its peaks and the others' need, for the cell's compliance goal",
+    "offered": "on offer to a framework, for a few seconds",
     "booked": "kept for a job that is ahead in the queue",
     "reserved": "kept as reserved room",
     "unreserved": "without reserved room for its namespace",
@@ -84,6 +86,8 @@ def refusal_text(refusal: Refusal) -> str:
 def headline(funnel: Funnel) -> str:
     if funnel.error:
         return f"the scheduler failed on this job: {funnel.error}"
+    if funnel.declined:
+        return f"its scheduler declined to place it: {funnel.declined}"
     if not funnel.machines:
         return "the cell has no machines yet"
     if funnel.obstacle:

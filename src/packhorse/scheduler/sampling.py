@@ -19,11 +19,12 @@ from packhorse.model.rules import HOST, Strategy
 from packhorse.scheduler.filters import funnel_of, narrow
 from packhorse.scheduler.ranking import preferred, shunned
 from packhorse.scheduler.seeding import scramble
-from packhorse.scheduler.standing import admitted, rules_key
+from packhorse.scheduler.standing import admitted, standing_key
 from packhorse.scheduler.together import could_hold_all, wants_together
 
 SAMPLED_ABOVE_MACHINES = 2048
 _FEASIBLE_WANTED = 128  # and two more for each task
+_FEASIBLE_FOR_A_SLOT = 32  # levelling load needs few choices, unlike packing
 _DOMAINS_PER_REPLICA = 4  # with more domains than this, any sample has enough different ones
 
 
@@ -56,6 +57,8 @@ def filter_sample(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], t
     if len(cell.columns) <= SAMPLED_ABOVE_MACHINES or _needs_whole_cell(job, strategies, together):
         return filter_rows(cell, job)
     groups, enough = _groups(cell, job, strategies, together), _FEASIBLE_WANTED + 2 * tasks
+    if job.spec.slots:
+        enough = _FEASIBLE_FOR_A_SLOT
     turn = (cell.counters.salt + cell.counters.assignment) * 2_654_435_761 % 2**32
     wanted = (enough - 1) // groups.rivals + 1
     sizes = np.minimum(wanted * 5 // 4, groups.lengths)
@@ -111,7 +114,7 @@ def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], togethe
         return _Groups(rows.take(order), starts, lengths, np.bincount(levels).take(levels))
 
     warmth = layers and (layers, cell.warmth.generation)
-    key = "groups", rules_key(spec), spec.preferences, job.job.troubled, warmth, within, *keys
+    key = "groups", standing_key(cell, spec), spec.preferences, job.job.troubled, warmth, within, *keys
     return columns.derived_from_state(key, compute)
 
 

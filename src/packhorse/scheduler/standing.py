@@ -21,6 +21,10 @@ def where(columns: Columns, key: Hashable, test: Callable[[Machine], bool]) -> M
     return columns.derived(key, lambda: np.fromiter(map(test, columns.machines), np.bool_, len(columns)))
 
 
+def hosts(columns: Columns) -> Mask:
+    return where(columns, "hosts", lambda machine: machine.agentless)
+
+
 def satisfying(columns: Columns, constraint: Constraint) -> Mask:
     def compute() -> Mask:
         passing: Mask = np.any([columns.attribute(test.key).where(test.passes) for test in constraint.any_of], axis=0)
@@ -50,7 +54,10 @@ def _rules(cell: Cell, spec: JobSpec) -> Iterator[Bound]:
     columns = cell.columns
     driver = Driver.CONTAINER if spec.image else Driver.PROCESS
     lacking = "container engine" if spec.image else "process driver"
-    yield Bound("driver", where(columns, driver, lambda machine: driver in machine.spec.drivers), lacking)
+    if spec.vm:
+        yield Bound("driver", hosts(columns), "hypervisor manager")
+    elif not spec.slots:
+        yield Bound("driver", where(columns, driver, lambda machine: driver in machine.spec.drivers), lacking)
     if runtime := _runtime(spec):
         yield Bound(
             "runtime", where(columns, ("runtime", runtime), lambda each: runtime in each.spec.runtimes), runtime
@@ -59,6 +66,8 @@ def _rules(cell: Cell, spec: JobSpec) -> Iterator[Bound]:
         "owners", lambda: np.array([machine.spec.dedicated_to for machine in columns.machines], str)
     )
     yield Bound("dedicated", (owners == "") | (owners == spec.namespace))
+    if (tenant := cell.tenants.get(spec.namespace)) and tenant.spec.own_machines:
+        yield Bound("own_machines", owners == spec.namespace)
     if spec.purchase is Purchase.RESERVED:
         yield Bound("unreserved", has_slots(cell, spec.namespace))
     for constraint in spec.constraints:
@@ -81,14 +90,26 @@ def with_gpu_model(columns: Columns, models: tuple[str, ...]) -> Mask:
 
 def rules_key(spec: JobSpec) -> Hashable:
     """Jobs with equal keys pass and fail these filters alike."""
+    return spec.namespace, _own_rules_key(spec)
+
+
+def standing_key(cell: Cell, spec: JobSpec) -> Hashable:
+    """Likewise, while the machines stay as they are. Namespaces share a key unless machines are kept for one."""
+    columns, tenant = cell.columns, cell.tenants.get(spec.namespace)
+    any_dedicated = columns.derived("any dedicated", lambda: any(each.spec.dedicated_to for each in columns.machines))
+    matters = any_dedicated or spec.purchase is Purchase.RESERVED or (tenant and tenant.spec.own_machines)
+    return spec.namespace if matters else None, _own_rules_key(spec)
+
+
+def _own_rules_key(spec: JobSpec) -> Hashable:
     reserved = spec.purchase is Purchase.RESERVED
-    driver = spec.image is None, _runtime(spec)
-    return spec.namespace, reserved, driver, spec.constraints, spec.tolerations, spec.resources.gpu_models
+    driver = spec.image is None, _runtime(spec), spec.vm, spec.slots is None
+    return reserved, driver, spec.constraints, spec.tolerations, spec.resources.gpu_models
 
 
 def standing_bounds(cell: Cell, spec: JobSpec) -> list[Bound]:
     """Over all machines. Those that every machine passes are left out, so most jobs have none."""
-    columns, key = cell.columns, rules_key(spec)
+    columns, key = cell.columns, standing_key(cell, spec)
 
     def compute() -> list[Bound]:
         states = {
@@ -113,12 +134,12 @@ def admitted(cell: Cell, spec: JobSpec) -> Mask:
             passing &= bound.room > 0
         return passing
 
-    return cell.columns.derived_from_state(("admitted", rules_key(spec)), compute)
+    return cell.columns.derived_from_state(("admitted", standing_key(cell, spec)), compute)
 
 
 def eligible(cell: Cell, job: JobState) -> Mask:
     """The machines that are admitted, and would hold the job's task when empty."""
-    key = "eligible", rules_key(job.spec), job.need
+    key = "eligible", standing_key(cell, job.spec), job.need
     return cell.columns.derived_from_state(
         key, lambda: admitted(cell, job.spec) & fits_when_empty(cell.columns, job.need)
     )

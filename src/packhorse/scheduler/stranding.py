@@ -69,6 +69,9 @@ def stranded(cell: Cell) -> Floats:
         need, wanted = Need.of_resources(shape.resources), shape.tasks * np.array(amounts_of(shape.resources))
         machines = Machines.all(columns, need)
         fits: Mask = with_gpu_model(columns, shape.resources.gpu_models)
+        is_large_enough = (columns.capacity[: len(columns)] >= need.amounts).all(axis=1)
+        if not (fits & is_large_enough & (columns.gpus[: len(columns)] >= need.devices)).any():
+            continue  # even an empty machine would not do, so it is no measure of what is left on one
         fits &= room_for(columns, machines, need) > 0
         lost = np.maximum(machines.free[:, PLAIN], 0) * ~fits[:, None]
         too_small = ~fits[:, None] | (machines.gpu_free < need.device_share)

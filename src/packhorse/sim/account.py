@@ -76,7 +76,8 @@ def _entries(world: World) -> Iterator[tuple[float, int, str, str]]:
     """When, in what order among equals, what happened, and to whom."""
     for event in world.scenario.events:
         if event.at_s <= world.scenario.until_s:
-            subject = str(event.job) if event.job else _some([*event.machines, *(each.name for each in event.added)])
+            about = event.lease.function.key if event.lease else event.job or event.outsider
+            subject = str(about) or _some([*event.machines, *(each.name for each in event.added)])
             yield event.at_s, 0, f"> {'behave' if event.verb == 'job' else event.verb} {subject}".rstrip(), ""
     for at_s, machine in world.machine_changes:
         yield (

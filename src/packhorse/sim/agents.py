@@ -1,7 +1,6 @@
 """Fake machines on real connections to a real master. Each has the real supervisor, and runs nothing."""
 
 import asyncio
-import contextlib
 import gc
 import hmac
 import math
@@ -12,6 +11,7 @@ from collections.abc import Callable, Sequence
 from http.client import HTTPSConnection
 
 from websockets.asyncio.client import ClientConnection
+from websockets.asyncio.server import broadcast
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from packhorse.agent.enrolment import enrol, line_to
@@ -30,6 +30,7 @@ from packhorse.wire.tokens import JoinToken, agents_context
 _ENROLLING_AT_ONCE = 16
 # These machines share one core. Were they as hasty as real ones, they would blame the master for their own delays.
 _DIALLING_AT_ONCE, _PATIENCE_FACTOR = 128, 2
+_TIMER_GRAIN_S = 0.001
 
 
 class Fleet:
@@ -86,39 +87,56 @@ class Fleet:
 class _FakeAgent:
     def __init__(self, machine: MachineSpec) -> None:
         self._machine, self._supervisor = machine, Supervisor(machine)
-        self._stepped_s, self._incarnation = 0.0, secrets.token_hex(8)
+        self._incarnation, self._step_due_s = secrets.token_hex(8), math.inf
         self._read_s, self._cpu_s = time.monotonic(), dict[int, float]()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_s = self._give_up_s = math.inf
 
     async def converse(self, redial: Redial, connection: ClientConnection) -> None:
         supervisor = self._supervisor
         reports, (_, loans) = supervisor.take_reports(everything=True), supervisor.steward.take_news(everything=True)
         hello = wire.Hello(self._machine, reports, incarnation=self._incarnation, loans=loans)
         await connection.send(wire.encode(hello))
-        heard_s = time.monotonic()
-        while True:
-            message, next_s = None, supervisor.next_step_s(self._stepped_s)
-            give_up_s = heard_s + _PATIENCE_FACTOR * redial.patience_s
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    min(next_s or math.inf, give_up_s, supervisor.steward.report_due_s) - time.monotonic()
-                ):
-                    message, heard_s = wire.from_master.decode(await connection.recv(decode=False)), time.monotonic()
-            if message is None and time.monotonic() >= give_up_s:
-                raise TimeoutError
-            match message:
-                case Desired():
-                    supervisor.obey(message, time.monotonic())
-                case wire.Poll():
-                    redial.polled(message)
-                case wire.ReadLog():
-                    await connection.send(wire.encode(wire.LogChunk(message.request)))
-                case wire.Goodbye():
-                    raise SetupError(message.reason)
-            if (measured := self._measure()) or not isinstance(message, wire.Poll) or next_s:
-                self._pretend()
-            if supervisor.has_reports or measured or isinstance(message, wire.Poll):
-                uses, loans = supervisor.steward.take_news()
-                await connection.send(wire.encode(wire.Status(supervisor.take_reports(), uses=uses, loans=loans)))
+        message = None
+        try:
+            while True:
+                self._give_up_s = time.monotonic() + _PATIENCE_FACTOR * redial.patience_s
+                self._act(connection, must_answer=isinstance(message, wire.Poll))
+                match message := wire.from_master.decode(await connection.recv(decode=False)):
+                    case Desired():
+                        supervisor.obey(message, time.monotonic())
+                        self._step_due_s = 0.0
+                    case wire.Poll():
+                        redial.polled(message)
+                    case wire.ReadLog():
+                        await connection.send(wire.encode(wire.LogChunk(message.request)))
+                    case wire.Goodbye():
+                        raise SetupError(message.reason)
+        finally:
+            self._set_alarm(connection, math.inf)
+
+    def _act(self, connection: ClientConnection, *, must_answer: bool = False) -> None:
+        supervisor = self._supervisor
+        if (measured := self._measure()) or self._step_due_s <= time.monotonic():
+            self._pretend()
+        if supervisor.has_reports or measured or must_answer:
+            uses, loans = supervisor.steward.take_news()
+            broadcast([connection], wire.encode(wire.Status(supervisor.take_reports(), uses=uses, loans=loans)))
+        # An alarm that rings early does no harm, and costs less than moving it for every message.
+        if (due_s := min(self._step_due_s, self._give_up_s, supervisor.steward.report_due_s)) < self._alarm_s:
+            self._set_alarm(connection, due_s)
+
+    def _set_alarm(self, connection: ClientConnection, at_s: float) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm, self._alarm_s = None, at_s
+        if at_s < math.inf:
+            in_s = at_s - time.monotonic() + _TIMER_GRAIN_S
+            self._alarm = asyncio.get_running_loop().call_later(in_s, self._ring, connection)
+
+    def _ring(self, connection: ClientConnection) -> None:
+        self._alarm_s = math.inf
+        connection.transport.abort() if time.monotonic() >= self._give_up_s else self._act(connection)
 
     def _measure(self) -> bool:
         """Only when a report is due. Each task uses a third to two thirds of its request, at random."""
@@ -136,7 +154,7 @@ class _FakeAgent:
 
     def _pretend(self) -> None:
         supervisor = self._supervisor
-        now_s = self._stepped_s = time.monotonic()
+        now_s = time.monotonic()
         while actions := supervisor.step(now_s).actions:
             for verb, duty in actions:
                 if verb is Verb.START:
@@ -145,3 +163,4 @@ class _FakeAgent:
                     supervisor.observe(Checked(duty.id, duty.progress.attempt, verb), now_s)
                 elif verb in (Verb.TERMINATE, Verb.KILL):
                     supervisor.observe(Exited(duty.id, duty.progress.attempt, 143), now_s)
+        self._step_due_s = supervisor.next_step_s(now_s) or math.inf

@@ -1,7 +1,7 @@
 """A master with the real election, store and controller, and a virtual clock in place of its loop."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from packhorse.control.controller import Controller
 from packhorse.model.change import Batch
@@ -44,9 +44,8 @@ class FakeMaster:
         """Now, or when it thaws."""
         self._inbox.append(action) if self.frozen else action()
 
-    def tell(self, event: Event) -> None:
-        if self.controller:
-            self.controller.handle(event, self._now())
+    def tell(self, event: Event) -> Any:
+        return self.controller.handle(event, self._now()) if self.controller else None
 
     def thaw(self) -> None:
         """It carries on where it stood, and has yet to find out what has happened meanwhile."""

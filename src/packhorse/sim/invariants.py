@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.charge import charge_of
@@ -20,6 +20,7 @@ from packhorse.scheduler.filters import equivalence_class
 from packhorse.scheduler.standing import eligible
 
 _AMOUNTS = ("disk_bytes", "network_bps")
+_CPU = (Dimension.CPU, Dimension.FIRM_CPU)
 
 
 class BrokenInvariantError(Exception):
@@ -47,14 +48,37 @@ def _holders(cell: Cell, name: str) -> list[Assignment]:
 def _left(cell: Cell, name: str, tasks: Iterable[Assignment]) -> list[int]:
     """The CPU and memory that these leave by their reservations, and then by production's charges."""
     spec, loans = cell.machines[name].spec, cell.loans.get(name, Loans(name))
-    left = [spec.cpu_milli, spec.memory_bytes - loans.excess_bytes, spec.cpu_milli, spec.memory_bytes]
+    margin, firm_margin = (cell.margins.of(cell.machines[name].number, each) for each in _CPU)
+    left = [
+        spec.cpu_milli - margin,
+        spec.memory_bytes - loans.excess_bytes,
+        spec.cpu_milli - firm_margin,
+        spec.memory_bytes,
+    ]
     for each in tasks:
         job = cell.jobs[each.job]
         charge = charge_of(job.job, job.specs[each.version], each.version)
+        if each.lease and each.lease.idle and (terms := job.specs[each.version].slots):
+            charge = charge._replace(cpu_milli=math.ceil(charge.cpu_milli * terms.busy_percent / 100))
         kept = map(min, charge, loans.reservations.get(each.id, charge))
         firm = charge if job.spec.priority >= PRODUCTION_PRIORITY else (0, 0)
         left = [room - taken for room, taken in zip(left, (*kept, *firm), strict=True)]
     return left
+
+
+def residents(cell: Cell) -> Iterator[Assignment]:
+    return (each for on_machine in cell.residents.values() for each in on_machine.values())
+
+
+def is_outside(cell: Cell, assignment: Assignment) -> bool:
+    """Whether it was placed on somebody's word, and not in a step of the master's own."""
+    return bool(assignment.lease) or cell.outsiders.place(cell.jobs[assignment.job].spec)
+
+
+def check_new(cell: Cell, assignment: Assignment) -> None:
+    check_placement(cell, assignment)
+    check_company(cell, assignment)
+    check_room(cell, assignment)
 
 
 def check_room(cell: Cell, assignment: Assignment) -> None:
@@ -82,8 +106,8 @@ def check_move(cell: Cell, assignment: Assignment) -> None:
 
 
 def check_machine(cell: Cell, name: str) -> None:
-    machine, everyone, residents = cell.machines[name], cell.residents[name].values(), _holders(cell, name)
-    spec, requests = machine.spec, [cell.jobs[each.job].specs[each.version].resources for each in residents]
+    machine, everyone, holders = cell.machines[name], cell.residents[name].values(), _holders(cell, name)
+    spec, requests = machine.spec, [cell.jobs[each.job].specs[each.version].resources for each in holders]
     check_fit(spec, requests)
     held = [cell.jobs[each.job].specs[each.version].resources for each in everyone]
     free = [getattr(spec, amount) - sum(getattr(each, amount) for each in held) for amount in _AMOUNTS]
@@ -95,10 +119,10 @@ def check_machine(cell: Cell, name: str) -> None:
     charges = {each.id: cell.jobs[each.job].needs[each.version].charge for each in everyone if each.id in loans}
     lent = [sum(max(charge[at] - loans[each][at], 0) for each, charge in charges.items()) for at in (0, 1)]
     require(cell.columns.lent[machine.number].tolist() == lent, f"the columns are wrong about what {name} lends")
-    ports = [port for each in residents for port in each.ports]
+    ports = [port for each in holders for port in each.ports]
     require(len(ports) == len(set(ports)), f"a port of {name} is given out twice")
     shares, custom = Counter[int](), Counter[str]()
-    for assignment, asked in zip(residents, requests, strict=True):
+    for assignment, asked in zip(holders, requests, strict=True):
         by_memory = asked.gpu_memory_bytes * WHOLE_DEVICE / (spec.gpu_memory_bytes or 1)
         shares.update(dict.fromkeys(assignment.gpus, int(max(min(asked.gpu_milli * 1000, WHOLE_DEVICE), by_memory))))
         custom.update(dict(asked.custom))
@@ -137,6 +161,8 @@ def check_placement(cell: Cell, assignment: Assignment) -> None:
         require(staying <= spec.max_per_machine, f"{where} is one too many")
     serving = [each for each in job.of_task(assignment.task) if each.active and each.version in job.current]
     movable = [each for each in serving if not cell.machines[each.machine].draining and each.moving_since is None]
+    if is_outside(cell, assignment):  # the one that it replaces on a lost machine is stopped in the step that follows
+        movable = [each for each in movable if not cell.given_up(each)]
     require(len(movable) <= 1, f"{where} is placed twice")
 
 
@@ -183,10 +209,14 @@ def check_nothing_waits_in_vain(cell: Cell) -> None:
         running = sum(not cell.given_up(each) or bool(job.volume(each.task)) for each in job.live())
         require(running >= (job.spec.parallelism or math.inf), f"{job.key} is held below its parallelism")
     for job in _first_of_each_class(cell):
-        for task in job.waiting if job.spec.kind is Kind.SYSTEM or job.volumes else [None]:
-            funnel = explain(cell, job, task)
-            refused = sum(each.removed for each in funnel.refusals) == funnel.examined
-            require(refused or job.spec.gang, f"{job.key} waits, but would fit")
+        require(not would_fit(cell, job), f"{job.key} waits, but would fit")
+
+
+def would_fit(cell: Cell, job: JobState) -> bool:
+    """Of a job that waits, if it is no gang."""
+    tasks: Iterable[int | None] = job.waiting if job.spec.kind is Kind.SYSTEM or job.volumes else [None]
+    funnels = (explain(cell, job, task) for task in tasks)
+    return not job.spec.gang and any(sum(each.removed for each in it.refusals) < it.examined for it in funnels)
 
 
 def check_no_plan_is_left(cell: Cell, engine: Engine) -> None:
@@ -201,6 +231,7 @@ def check_no_plan_is_left(cell: Cell, engine: Engine) -> None:
 
 
 def _first_of_each_class(cell: Cell) -> list[JobState]:
-    waiting = (job for job in cell.jobs.values() if job.placeable and "error" not in job.causes.values())
+    ours = (job for job in cell.jobs.values() if not cell.outsiders.place(job.spec))
+    waiting = (job for job in ours if job.placeable and "error" not in job.causes.values())
     latest_first = sorted(waiting, key=lambda job: -job.job.arrival)
     return list({equivalence_class(job): job for job in latest_first}.values())

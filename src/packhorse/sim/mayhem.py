@@ -7,6 +7,7 @@ from typing import Any
 Document = dict[str, Any]
 
 _STORM_S, _SETTLED_S, _END_S = 300, 1020, 1160
+_OUTSIDERS = ({"scheduler": "s1"}, {"scheduler": "s1"}, {"scheduler": "s2"}, {"framework": "offers"})
 _NAMESPACES = ("a", "b", "default")
 
 
@@ -28,14 +29,16 @@ class _Teller:
     def story(self) -> Document:
         pick, gap = self._pick, self._random.choice([8, 15, 30])
         events = [*self._work(), *self._mishaps(gap), *self._maintenance(), *self._masters_faults(), *self._weather()]
-        events = sorted(events, key=lambda each: each["at"]) + self._calm()
+        if with_outsiders := self._seed % 3 == 0:
+            events += self._outsiders(events)
+        events = sorted(events, key=lambda each: each["at"]) + self._calm(with_outsiders=with_outsiders)
         machine = {"cpu": 8, "memory": "32Gi", "gpus": 2}
         reserved = {"count": 1, "resources": {"cpu": 4, "memory": "4Gi"}}
         return {
             "seed": self._seed,
             "until": f"{_END_S + 1}s",
             "masters": pick([1, 3, 3]),
-            "settings": {"lend_after": pick(["20s", "5m"]), "usage_every": pick(["20s", "1m"])},
+            "settings": {"lend_after": pick(["20s", "5m"]), "usage_every": pick(["20s", "1m"]), "slot_life": "3m"},
             "machines": [
                 {"name": name, "zone": f"z{at % 2}", "rack": f"r{at % 3}"} | machine
                 for at, name in enumerate(self._names)
@@ -200,10 +203,31 @@ class _Teller:
             weather = self._some(drop=(0.5, pick(["1%", "10%"])), repeat=(0.6, "20%"), delay=(0.6, pick(["1s", "8s"])))
             yield {"at": at_s, "network": weather | {"commit": pick(["0s", "200ms", "2s"])}}
 
-    def _calm(self) -> list[Document]:
+    def _outsiders(self, events: list[Document]) -> list[Document]:
+        """Half of the jobs are handed to them."""
+        pick = self._pick
+        placed_by = {name: pick(["default"] * 3 + ["s1", "s1", "s2", "offers"]) for name in self._jobs}
+        for event in (each for each in events if "run" in each and each["run"]["kind"] != "system"):
+            event["run"] = event["run"] | {"scheduler": placed_by[event["run"]["name"]]}
+        lives = [
+            {"at": at_s, "for": pick(["5s", "40s", "2m"])} | pick(_OUTSIDERS) | {"lag": pick(["0s", "1s", "3s", "12s"])}
+            for at_s in self._times(10)
+        ]
+        return lives + [
+            {"at": at_s, "lease": self._function(), "for": pick(["0s", "1m", "4m"])} for at_s in self._times(12)
+        ]
+
+    def _function(self) -> Document:
+        pick = self._pick
+        function = {"name": pick(["f0", "f1"]), "namespace": pick(_NAMESPACES[:2]), "priority": pick([0, 0, 100, 200])}
+        function |= {"resources": {"cpu": pick([1, 1, 2]), "memory": "1Gi", "gpu": pick([0, 0, 0.5])}}
+        return function | {"ttl": pick(["10s", "40s"])} | self._some(idle=(0.5, True), apart=(0.3, "tenant"))
+
+    def _calm(self, *, with_outsiders: bool) -> list[Document]:
         """Every fault is mended. What the cell then settles on must be true, and must end when it is told to."""
         cures: list[Document] = [{verb: self._names} for verb in ("recover", "heal", "undrain", "uncordon")]
         cures.insert(0, {"network": {"drop": "0%"}})
+        cures += _OUTSIDERS if with_outsiders else ()
         ends = [{"stop": name, "namespace": job["namespace"]} for name, job in self._jobs.items()]
         timed = [end for end in ends if "schedule" in self._jobs[end["stop"]]]
         return [

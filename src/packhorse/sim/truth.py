@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
 from packhorse.control.reconcile import wanted_tasks
 from packhorse.model.attempt import Phase
 from packhorse.model.job import JobKey
@@ -52,6 +53,9 @@ def check_settled(cell: Cell, machines: Collection[FakeMachine]) -> None:
     """The machines run exactly what the cell says, and every task runs once, has ended, or has a reason to wait."""
     for machine in machines:
         name, residents = machine.spec.name, cell.residents.get(machine.spec.name, {})
+        for slot in (each for each in residents.values() if each.lease):
+            require(slot.lease and cell.now_s < slot.lease.until_s + 2, f"a lease of {slot.job} has outlived its time")
+        residents = {key: each for key, each in residents.items() if not each.lease}
         require(name in cell.machines and cell.machines[name].state is MachineState.READY, f"{name} is not ready")
         require(not cell.strays.get(name), f"the record has ranges open on {name} for tasks that have gone")
         shown = {
@@ -73,6 +77,13 @@ def check_settled(cell: Cell, machines: Collection[FakeMachine]) -> None:
             not rollout or rollout.halted or not rollout.promoted or job.job.stopped, f"{job.key} is still updating"
         )
         for task in wanted:
-            require(sum(each.active for each in job.of_task(task)) <= 1 or rollout, f"{job.key}/{task} runs twice")
+            require(rollout or _runs_once(job, task), f"{job.key}/{task} runs twice")
             done = task in job.results or (job.spec.gang and job.live_count)
             require(copies[task] or done or task in job.waiting, f"{job.key}/{task} has been forgotten")
+
+
+def _runs_once(job: JobState, task: int) -> bool:
+    """Or an outdated copy serves until its replacement is healthy. Going back has no deadline, so that may be never."""
+    active = [each for each in job.of_task(task) if each.active]
+    states = [(each.version in job.current, each.progress.healthy) for each in active]
+    return len(active) <= 1 or states == [(False, True), (True, False)]

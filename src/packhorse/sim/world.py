@@ -10,16 +10,17 @@ from packhorse import __version__
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
 from packhorse.formats.scenario import Scenario
-from packhorse.formats.scenario_events import MASTER_VERBS, Happening
+from packhorse.formats.scenario_events import MASTER_VERBS, OUTSIDE_VERBS, Happening
 from packhorse.formats.scenario_machines import ScenarioMachine
 from packhorse.model import event as events
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import Batch, Counters, Snapshot
 from packhorse.model.decision import Decision, Outcome
-from packhorse.model.job import Job, JobKey
+from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.machine import Machine
 from packhorse.model.namespace import Namespace
 from packhorse.model.order import Desired
+from packhorse.model.secret import Secret
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.rebalance.planner import propose
@@ -30,6 +31,7 @@ from packhorse.sim.clock import Clock
 from packhorse.sim.fake_machine import FakeMachine, Run
 from packhorse.sim.fake_master import FakeMaster
 from packhorse.sim.network import Network
+from packhorse.sim.outsiders import Outsiders
 from packhorse.sim.record import RecordCheck
 from packhorse.sim.requests import Requests
 
@@ -63,6 +65,7 @@ class World:
         self._masters = [FakeMaster(f"master-{n}", self.clock, self._now, self) for n in range(scenario.masters)]
         self._latest = self._masters[0]  # to have taken over
         self._network = Network(self.clock, scenario.settings, scenario.seed, self._leader)
+        self._outsiders = Outsiders(self.clock, self._leader, policies)
         self._council: Council | None = None
         self._record = RecordCheck(policies, self.machines) if replays else None
 
@@ -85,6 +88,7 @@ class World:
         if took and batch.changes:
             self._requests.committed(self.cell, batch, known=known)
             self._inspect(batch)
+            self._outsiders.follow(self.cell, batch)
             if self._record:
                 self._record.check(self.cell, batch)
         return known
@@ -159,11 +163,9 @@ class World:
                 self.machine_changes.append((self.clock.now_s, change))
             elif isinstance(change, Decision):
                 self.decisions.append(structs.replace(change, at=self.clock.now_s))
-                if change.machine and change.assignment:
-                    made = cell.jobs[change.job].assignments[change.assignment]
-                    invariants.check_placement(cell, made)
-                    invariants.check_company(cell, made)
-                    invariants.check_room(cell, made)
+                made = cell.jobs[change.job].assignments.get(change.assignment or 0) if change.machine else None
+                if made and not invariants.is_outside(cell, made):
+                    invariants.check_new(cell, made)
                     if change.outcome is Outcome.MIGRATED:
                         invariants.check_move(cell, made)
         self._audit.check(cell, batch, self.clock.now_s, self._now().wall_s)
@@ -193,6 +195,8 @@ class World:
         elif event.verb == "job" and event.job and self._is_known(event.job):  # then it needs no master
             self._behaviours.change(event.job, event.behave)
             self._note_behaviour(event.job)
+        elif event.verb in OUTSIDE_VERBS:
+            self._outsiders.play(event)
         elif event.verb == "add":
             self._add(event.added)
         elif event.verb == "step_clock":
@@ -245,11 +249,17 @@ class World:
             machine.behaviour_changed(job)
 
 
+def _missing_secrets(cell: Cell, spec: JobSpec) -> tuple[Secret, ...]:
+    """Whatever a scenario's job names counts as existing."""
+    names = sorted({*spec.secret_names} - cell.tenant(spec.namespace).secrets.keys())
+    return tuple(Secret(spec.namespace, name, b"", is_text=True, set_at=0.0) for name in names)
+
+
 def _as_events(cell: Cell, event: Happening) -> list[events.Event]:
     machines = list(event.machines)
     match event.verb:
         case "run" if event.spec:
-            return [events.Submit([event.spec])]
+            return [events.Submit([event.spec], secrets=_missing_secrets(cell, event.spec))]
         case "scale" if event.job:
             return [events.Scale(event.job, event.replicas)]
         case "stop" | "promote" if event.job:

@@ -29,7 +29,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 Row = tuple[object, ...]
 
-_SIZES = (256, 64, 16, 4, 1)  # few, so that each statement is compiled once
+_SIZES = [1024 >> n for n in range(11)]  # few, so that the driver keeps each statement compiled
 _ROWS_AS_JSON = 4000
 _NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")  # which a job may quote, and PostgreSQL's text cannot hold
 
@@ -69,10 +69,8 @@ def inserts(dialect: Dialect, table: Table, rows: Sequence[Row], *, replace: boo
 
 @cache
 def _from_values(dialect: Dialect, table: Table, size: int, replace: bool) -> str:
-    rows: list[dict[str, Any]] = [
-        {column.name: bindparam(f"{column.name}_{row}") for column in table.columns} for row in range(size)
-    ]
-    return _compiled(dialect, table, sqlite.insert(table).values(rows), replace)
+    row = f"({', '.join('?' * len(table.columns))})"
+    return _compiled(dialect, table, sqlite.insert(table), replace).replace(row, ", ".join([row] * size))
 
 
 @cache

@@ -103,7 +103,9 @@ def listed(connection: Connection, asked: Selection, outcomes: Sequence[str] = (
     query = query.where(_is_on_machine(asked)) if asked.machine else query
     if asked.job:  # adding 0 keeps the planner from walking the whole table for the sake of its order
         seq = columns.seq + 0 if asked.task is None else columns.seq
-        query = query.where(*asked.when(columns.at + 0), seq > (asked.after.number if asked.after else 0)).order_by(seq)
+        last = asked.after.number if asked.after else 0
+        beyond = seq < last if last and asked.newest_first else seq > last
+        query = query.where(*asked.when(columns.at + 0), beyond).order_by(*asked.order(seq))
     else:
         query = _by_time(query, asked, columns.at + 0 if asked.machine else columns.at)
     return [_from_row(row) for row in connection.execute(query.limit(asked.limit))]
@@ -156,4 +158,4 @@ def unmet(connection: Connection, asked: Selection) -> list[Unmet]:
 
 def _by_time(query: Select[Any], asked: Selection, at: ColumnElement[float] = decisions.c.at) -> Select[Any]:
     seq = decisions.c.seq
-    return query.where(*asked.when(at), *asked.beyond(at, seq)).order_by(at, seq)
+    return query.where(*asked.when(at), *asked.beyond(at, seq)).order_by(*asked.order(at, seq))

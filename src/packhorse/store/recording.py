@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, structs
-from sqlalchemy import Connection, Dialect, select
+from sqlalchemy import Connection, Dialect, func, select
 
 from packhorse.model.change import STEERING, Batch, Change, Checkpoint, Counters, Snapshot
 from packhorse.store.bulk import Statement, inserts
@@ -42,6 +42,18 @@ def batches_after(connection: Connection, revision: int) -> list[Batch]:
     query = select(recording.c.content).where(recording.c.revision > revision).order_by(recording.c.revision)
     entries = [_entry.decode(zlib.decompress(each)) for each in connection.scalars(query.limit(_AT_ONCE))]
     return [Batch(counters, [_DECODERS[n](raw) for n, raw in changes]) for counters, changes in entries]
+
+
+class Continuation(NamedTuple):
+    batches: list[Batch]
+    more: bool
+
+
+def continuing(connection: Connection, revision: int) -> Continuation | None:
+    """Likewise, or None if some of those that follow may have been pruned."""
+    batches = batches_after(connection, revision)
+    oldest = connection.scalar(select(func.min(checkpoints.c.revision)))
+    return None if revision < (oldest or 0) else Continuation(batches, len(batches) == _AT_ONCE)
 
 
 def checkpoint_statements(dialect: Dialect, checkpoint: Checkpoint) -> list[Statement]:

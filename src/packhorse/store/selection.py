@@ -27,6 +27,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     after: Position | None = None
     skipped: int = 0  # in its place, for sums, which have no time
     limit: int = 1000
+    newest_first: bool = False  # for decisions
 
     def whose(self, table: Table) -> list[Condition]:
         columns = table.c
@@ -52,4 +53,9 @@ class Selection(Struct, frozen=True, kw_only=True):
         return ends_after if self.to_s is None else [*ends_after, start <= self.to_s]
 
     def beyond(self, at: ColumnElement[Any], number: ColumnElement[Any]) -> list[Condition]:
-        return [tuple_(at, number) > tuple(self.after)] if self.after else []
+        if self.after is None:
+            return []
+        return [tuple_(at, number) < tuple(self.after) if self.newest_first else tuple_(at, number) > tuple(self.after)]
+
+    def order(self, *keys: ColumnElement[Any]) -> list[ColumnElement[Any]]:
+        return [each.desc() if self.newest_first else each for each in keys]

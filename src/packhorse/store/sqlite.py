@@ -10,7 +10,8 @@ from sqlalchemy import URL, Engine, StaticPool, create_engine, event
 def open_sqlite(path: Path) -> Engine:
     if not path.exists():  # closing any descriptor of a file would drop this process's locks on it
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
-    return _configured(create_engine(URL.create("sqlite", database=str(path)), max_overflow=40))
+    # A connection forgets its cached pages when another has written, so commits should keep to one.
+    return _configured(create_engine(URL.create("sqlite", database=str(path)), max_overflow=40, pool_use_lifo=True))
 
 
 def open_in_memory() -> Engine:

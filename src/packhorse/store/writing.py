@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import get_args
 
 import msgspec
-from sqlalchemy import Delete, Dialect, Table, delete
+from sqlalchemy import Delete, Dialect, Table, bindparam, delete
 
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Stray, StraysGone
@@ -42,6 +42,7 @@ from packhorse.store.bulk import Call, Row, Statement, inserts
 _encode = msgspec.json.Encoder().encode
 _DELETE_AT_ONCE = 500
 _REMOVALS = frozenset(get_args(Removal))
+_DROP = delete(schema.assignments).where(schema.assignments.c.id.in_(bindparam("ids", expanding=True)))
 
 
 def as_json(value: object) -> str:
@@ -59,7 +60,7 @@ def _statements(dialect: Dialect, changes: list[Change]) -> Iterator[Statement |
     for removing, group in groupby(rest, key=lambda change: type(change) in _REMOVALS):
         yield from (_removals if removing else partial(_puts, dialect))(list(group))
     for start in range(0, len(dropped), _DELETE_AT_ONCE):
-        yield delete(schema.assignments).where(schema.assignments.c.id.in_(dropped[start : start + _DELETE_AT_ONCE]))
+        yield Call(_DROP, {"ids": dropped[start : start + _DELETE_AT_ONCE]})
 
 
 def _puts(dialect: Dialect, changes: list[Change]) -> Iterator[Statement | Call | Delete]:

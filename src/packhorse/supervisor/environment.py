@@ -4,15 +4,15 @@ import re
 from collections.abc import Mapping
 
 from packhorse.model.job import port_variable
+from packhorse.model.namespace import HIDDEN_MACHINE
 from packhorse.model.order import Template
-from packhorse.model.parts import Command, Part
+from packhorse.model.parts import Command, Part, script_position
 from packhorse.supervisor.duty import Duty
 
 _REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 
 
-def variables(duty: Duty, part: Part, machine: str, base: Mapping[str, str]) -> dict[str, str]:
+def variables(duty: Duty, part: Part, machine: str, address: str, base: Mapping[str, str]) -> dict[str, str]:
     """The driver's `base`, then the job's and the part's, then the facts of the placement, which nothing overrides."""
     template, slot = duty.template, duty.slot
     facts = {
@@ -21,7 +21,9 @@ def variables(duty: Duty, part: Part, machine: str, base: Mapping[str, str]) -> 
         "PACKHORSE_TASK": str(slot.task),
         "PACKHORSE_REPLICAS": str(template.replicas),
         "PACKHORSE_ATTEMPT": str(duty.progress.attempt),
-        "PACKHORSE_MACHINE": machine,
+        "PACKHORSE_MACHINE": HIDDEN_MACHINE if template.hides_machine else machine,
+        # Hiding machines leaves their addresses, so that tasks can be reached, but one may be its machine's name.
+        "PACKHORSE_ADDRESS": HIDDEN_MACHINE if template.hides_machine and address == machine else address,
         "PACKHORSE_NOTICE": f"{template.notice_s:.3f}".removesuffix(".000"),
         **_gang_facts(duty),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, slot.gpus)),
@@ -31,7 +33,8 @@ def variables(duty: Duty, part: Part, machine: str, base: Mapping[str, str]) -> 
         facts["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which the agent counted them
     if template.image:
         facts |= _container_facts(duty)
-    return {**base, **{name: _expand(value, facts) for name, value in (template.env | part.env).items()}, **facts}
+    known = {name: value for name, value in base.items() if name.startswith("PACKHORSE_")} | facts
+    return {**base, **{name: _expand(value, known) for name, value in (template.env | part.env).items()}, **facts}
 
 
 def _container_facts(duty: Duty) -> dict[str, str]:
@@ -77,15 +80,8 @@ def _gang_facts(duty: Duty) -> dict[str, str]:
 def arguments(command: Command, environment: Mapping[str, str]) -> list[str]:
     if isinstance(command, str):
         return ["/bin/sh", "-c", command]
-    script = _script_position(command)
+    script = script_position(command)
     return [word if at == script else _expand(word, environment) for at, word in enumerate(command)]
-
-
-def _script_position(command: tuple[str, ...]) -> int | None:
-    """A shell expands its own script. Doing it here would turn the value of a variable into code."""
-    shell = next((at for at, word in enumerate(command) if word.rpartition("/")[2] in _SHELLS), len(command))
-    flags = (at for at in range(shell + 1, len(command)) if re.fullmatch(r"-[a-z]*c[a-z]*", command[at]))
-    return next((at + 1 for at in flags), None)
 
 
 def _expand(text: str, known: Mapping[str, str]) -> str:

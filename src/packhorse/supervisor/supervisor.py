@@ -1,6 +1,7 @@
 """Keeps one machine's attempts in line with its assignments, with or without a master."""
 
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 from msgspec import structs
 
@@ -188,7 +189,7 @@ class Supervisor:
         """Do what is due, and hand over everything decided since the last step."""
         launched = [duty for duty in self.duties.values() if duty.launched]
         for duty in launched:
-            if duty.id not in self._unconfirmed:
+            if not _is_at_rest(duty) and duty.id not in self._unconfirmed:
                 self._mind(duty, now_s)
         for duty in self._waiting():
             if duty.start_at_s <= now_s and fits_beside(duty, launched, self._machine, self.steward.kept):
@@ -203,7 +204,7 @@ class Supervisor:
     def next_step_s(self, now_s: float) -> float | None:
         """When `step` will next have something to do, if nothing else happens first."""
         times = [duty.start_at_s for duty in self._waiting()] + self._checks.times_s()
-        for duty in self.duties.values():
+        for duty in filterfalse(_is_at_rest, self.duties.values()):
             times += [
                 each
                 for each in (duty.terminate_at_s, duty.kill_at_s, _healthy_at_s(duty), _overrun_at_s(duty))
@@ -288,6 +289,12 @@ def _since(then_s: float, now_s: float) -> float:
 
 def _due(at_s: float | None, now_s: float) -> bool:
     return at_s is not None and at_s <= now_s
+
+
+def _is_at_rest(duty: Duty) -> bool:
+    """Nothing about it goes by the clock. Most are so, most of the time."""
+    template = duty.template
+    return duty.progress.healthy and template.max_runtime_s is None and not (template.health or template.liveness)
 
 
 def _healthy_at_s(duty: Duty) -> float | None:

@@ -35,5 +35,5 @@ def state_directory() -> Path:
 
 
 def dev_cell_link() -> Path:
-    """A link to the settings of the cell that `packhorse dev` is running."""
+    """A link to the settings of the cell that `packhorse dev` is running. It leads nowhere while that starts."""
     return state_directory() / "dev-client.toml"

@@ -22,7 +22,9 @@ class Access:
         if not records.is_ours(query):
             return await server.forward(query, self._upstreams) if local else server.refusal(query, dns.rcode.REFUSED)
         namespace = await self._bridge.namespace_at(asker) if from_container else None
-        if (services := self._catalogue.services) is None:
+        if self._catalogue.services is None:
             return server.refusal(query, dns.rcode.SERVFAIL)
         virtual = self._catalogue.address_of if local else lambda job: None
-        return records.answer(query, services, lambda each: not from_container or each == namespace, virtual)
+        return records.answer(
+            query, self._catalogue.find, lambda each: not from_container or each == namespace, virtual
+        )

@@ -1,22 +1,27 @@
 """Where this machine's containers are on its network."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterable, Mapping
 from ipaddress import IPv4Network, ip_address
 from typing import TYPE_CHECKING
 
-from packhorse.model.directory import Instance
+from packhorse.model.directory import Instance, Service
 from packhorse.supervisor.duty import Duty
 
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver
 
+_PATIENCE_S = 2.0
+
 
 class Bridge:
     """Nothing is known of it until the engine has answered."""
 
-    def __init__(self, containers: "ContainerDriver | None", duties: Mapping[int, Duty]) -> None:
-        self._containers, self._duties = containers, duties
+    def __init__(self, containers: "ContainerDriver | None", duties: Mapping[int, Duty], own_address: str) -> None:
+        self._containers, self._duties, self._own_address = containers, duties, own_address
+        self._published: dict[int, tuple[str, int]] = {}
+        self.has_neighbours = False  # tasks of other agents on this computer, as under `packhorse dev`
         self._addresses = containers.addresses if containers else {}
 
     @property
@@ -40,6 +45,13 @@ class Bridge:
             await asyncio.sleep(0.05)
         return None
 
+    async def find_neighbours(self, services: Iterable[Service]) -> None:
+        """If the engine does not answer, what it last said stands."""
+        self.has_neighbours = any(self._is_neighbour(each) for service in services for each in service.instances)
+        if self.has_neighbours and self._containers and self._subnet:
+            with contextlib.suppress(OSError):
+                self._published = await asyncio.wait_for(self._containers.published(), _PATIENCE_S)
+
     def way_to(self, instance: Instance, published: int) -> tuple[str, int] | None:
         """A connection is translated only once on a machine, so a container here is reached past its published port."""
         duty = self._duties.get(instance.assignment)
@@ -48,7 +60,13 @@ class Bridge:
                 return None
             if address:
                 return address, dict(duty.port_pairs)[published]
-        return instance.address, published
+        if self._is_neighbour(instance) and (way := self._published.get(published)):
+            return way
+        # To a container, the machine's loopback is out of reach.
+        return (instance.address.startswith("127.") and self.gateway) or instance.address, published
+
+    def _is_neighbour(self, instance: Instance) -> bool:
+        return instance.address == self._own_address and instance.assignment not in self._duties
 
     @property
     def _subnet(self) -> IPv4Network | None:

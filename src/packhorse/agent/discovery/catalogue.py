@@ -19,6 +19,7 @@ class Catalogue:
         self._state = state
         self.book = AddressBook(network, state.service_addresses() or {}) if network else None
         self.services: dict[JobKey, Service] | None = None  # until the master has spoken
+        self.aliases: dict[JobKey, JobKey] = {}  # with the job that each stands for
 
     def take(self, news: wire.Directory) -> None:
         services = {} if news.whole or self.services is None else self.services
@@ -28,10 +29,15 @@ class Catalogue:
         if self.book and self.book.cover([job for job, each in services.items() if each.wants_address]):
             self._state.save_service_addresses(self.book.given)
         self.services = services
+        self.aliases = {JobKey(job.namespace, name): job for job, each in services.items() for name in each.aliases}
 
-    def address_of(self, job: JobKey) -> str | None:
-        service = (self.services or {}).get(job)
-        return self.book.of(job) if self.book and service and service.wants_address else None
+    def find(self, name: JobKey) -> Service | None:
+        """By its job's name, or by an alias."""
+        return (self.services or {}).get(self.aliases.get(name, name))
+
+    def address_of(self, name: JobKey) -> str | None:
+        service = self.find(name)
+        return self.book.of(service.job) if self.book and service and service.wants_address else None
 
     async def resolve_host_names(self) -> None:
         """A machine's address may be given as a name."""

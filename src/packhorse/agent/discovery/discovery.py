@@ -18,6 +18,7 @@ from packhorse.agent.state import AgentState
 from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import Naming
 from packhorse.files import SetupError
+from packhorse.logbook import event
 from packhorse.supervisor.duty import Duty
 from packhorse.wire import link as wire
 
@@ -41,7 +42,7 @@ class Discovery:
         network: IPv4Network | None,
     ) -> None:
         self._host, self._state, self._listen = host, state, listen
-        self._catalogue, self._bridge = Catalogue(state, network), Bridge(containers, duties)
+        self._catalogue, self._bridge = Catalogue(state, network), Bridge(containers, duties, host.address)
         self._stale, self._upstreams = asyncio.Event(), server.upstreams()
         self._access = Access(self._catalogue, self._bridge, host.address, self._upstreams)
         self._server, self._table = self._new_server(), nat.Table(host.table)
@@ -71,14 +72,19 @@ class Discovery:
                 async with asyncio.timeout(check_s - time.monotonic()):
                     await self._stale.wait()
             try:
-                if self._stale.is_set() or failed:
+                # A neighbour's container can get another address without news.
+                if self._stale.is_set() or failed or self._bridge.has_neighbours:
                     self._stale.clear()
                     await self._update()
                 if time.monotonic() >= check_s and await self._table.restore():
-                    log.warning("something deleted the nftables table %s, and it has been restored", self._host.table)
+                    log.warning(
+                        "something deleted the nftables table %s, and it has been restored",
+                        self._host.table,
+                        extra=event("nftables.restored"),
+                    )
                 failed = False
             except SetupError as error:
-                log.error("%s", error)
+                log.error("%s", error, extra=event("nftables.failed"))
                 failed = True
             if time.monotonic() >= check_s:
                 check_s = time.monotonic() + _CHECK_S
@@ -90,6 +96,7 @@ class Discovery:
             self._serving = self._tasks.create_task(self._server.serve())
         await self._catalogue.resolve_host_names()
         if (book := self._catalogue.book) and self._catalogue.services is not None:
+            await self._bridge.find_neighbours(self._catalogue.services.values())
             resolver = as_target((self._dns_host() or self._host.address, self._server.address[1]))
             await self._table.write(book.network, routes(self._catalogue, self._bridge), resolver)
 

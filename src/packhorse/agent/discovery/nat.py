@@ -43,6 +43,17 @@ class Table:
         return True
 
 
+def trial_script(network: IPv4Network) -> str:
+    """One with every kind of rule, for `nft --check`."""
+    target = network[1], 1
+    return _script("packhorse_trial", network, {target: [target]}, target)
+
+
+async def try_out(network: IPv4Network) -> None:
+    """Raises SetupError if the kernel would refuse the rules. It changes nothing."""
+    await _run_nft(trial_script(network), "--check")
+
+
 def _script(
     table: str, network: IPv4Network, routes: Mapping[Target, Sequence[Target]], resolver: Target | None
 ) -> str:
@@ -79,9 +90,11 @@ def _script(
     )
 
 
-async def _run_nft(text: str) -> bytes:
+async def _run_nft(text: str, *flags: str) -> bytes:
     try:
-        process = await asyncio.create_subprocess_exec("nft", "--file", "-", stdin=PIPE, stdout=PIPE, stderr=PIPE)
+        process = await asyncio.create_subprocess_exec(
+            "nft", *flags, "--file", "-", stdin=PIPE, stdout=PIPE, stderr=PIPE
+        )
     except OSError as error:
         raise SetupError(f"service addresses need the nft program ({error.strerror}); install nftables") from error
     output, complaint = await process.communicate(text.encode())

@@ -3,7 +3,7 @@
 import contextlib
 import ipaddress
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import dns.flags
 import dns.message
@@ -25,7 +25,7 @@ def is_ours(query: dns.message.Message) -> bool:
 
 def answer(
     query: dns.message.Message,
-    services: Mapping[JobKey, Service],
+    find: Callable[[JobKey], Service | None],
     sees: Callable[[str], bool],
     virtual: Callable[[JobKey], str | None],
 ) -> dns.message.Message:
@@ -39,7 +39,7 @@ def answer(
     if len(labels) < 3:
         return reply
     *front, job, namespace, _ = labels
-    service = services.get(JobKey(namespace, job)) if sees(namespace) else None
+    service = find(JobKey(namespace, job)) if sees(namespace) else None
     records = None if service is None else _records(service, front, virtual(service.job))
     if records is None:
         reply.set_rcode(dns.rcode.NXDOMAIN)

@@ -31,6 +31,12 @@ class Means(NamedTuple):
 
     policies: Mapping[str, Policy]  # they keep state, so no other thread may have them
     in_time: Callable[[], bool]
+    progress: Callable[[str, int, int], None] = lambda stage, done, total: None  # a total of 0 is unknown
+    stage: str = "trying it on a copy of the cell, tasks placed"
+    tasks: int = 0  # that this stage should place
+
+    def tell(self, placed: int) -> None:
+        self.progress(self.stage, placed, self.tasks)
 
 
 class Placed(NamedTuple):
@@ -42,12 +48,15 @@ class Fork:
     """It first finishes what the cell had under way, so that `placed` and `stopped` are the question's own doing."""
 
     def __init__(self, capture: Capture, means: Means) -> None:
+        self._tell = means.tell
+        self._tell(0)
         self._now, self._in_time, self._steps_left = events.Now(capture.wall_s, 0.0), means.in_time, MOST_STEPS
         records = structs.replace(
-            capture.records, assignments=sorted(capture.records.assignments, key=attrgetter("id"))
+            capture.records, assignments=sorted(capture.records.assignments, key=attrgetter("id")), offers=[]
         )
         self._controller = Controller(records, capture.settings, means.policies, self._now)
         self.cell = cell = self._controller.cell
+        cell.outsiders.stood_in_for = True
         cell.apply(Turns(capture.last_assignments))
         self.placed: dict[int, Placed] = {}  # both by assignment, in the order that it happened
         self.stopped: dict[int, Assignment] = {}
@@ -88,6 +97,7 @@ class Fork:
                 return
             self._steps_left -= 1
             self._note(self._controller.step(self._now))
+            self._tell(len(self.placed))
 
     def _note(self, step: Step) -> None:
         for change in step.batch.changes:

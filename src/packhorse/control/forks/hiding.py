@@ -4,18 +4,23 @@ A value becomes its number among those that its place has had, so versions compa
 that too, but a short password can be guessed from one.
 """
 
+import re
 from collections.abc import Callable
 
 from msgspec import structs
 
 from packhorse.model.attempt import Assignment, Exit
 from packhorse.model.capture import Capture
+from packhorse.model.change import Change, Pinned
 from packhorse.model.health import Check
+from packhorse.model.holdings import Held, Holdings, Layer
 from packhorse.model.job import Job, JobSpec
-from packhorse.model.parts import Command, Part
+from packhorse.model.parts import BY_URL, UNCHECKED, Artifact, Command, Part
 
 _HIDDEN = "(hidden)"
+_CACHED_BY_URL = re.compile(rf"([^/]+)/({BY_URL}[0-9a-f]{{64}})(.*)")
 _Place = tuple[str, ...]
+StandIn = Callable[[_Place, Command], str]
 
 
 def hidden(capture: Capture) -> Capture:
@@ -28,14 +33,29 @@ def hidden(capture: Capture) -> Capture:
     records = capture.records
     records = structs.replace(
         records,
-        jobs=[structs.replace(_quiet_job(job), spec=_with_values(job.spec, number)) for job in records.jobs],
+        jobs=[_hidden_job(job, number) for job in records.jobs],
         earlier_specs={
-            key: {version: _with_values(spec, number) for version, spec in specs.items()}
+            key: {version: _hidden_spec(spec, number) for version, spec in specs.items()}
             for key, specs in records.earlier_specs.items()
         },
         assignments=list(map(_quiet_assignment, records.assignments)),
+        holdings=[_hidden_holdings(each, number) for each in records.holdings],
     )
     return structs.replace(capture, records=records)
+
+
+def hidden_change(change: Change, replace: StandIn) -> Change:
+    """For a stream, where values cannot be numbered. `replace` must give equal values equal stand-ins."""
+    match change:
+        case Assignment():
+            return _quiet_assignment(change)
+        case Holdings():
+            return _hidden_holdings(change, replace)
+        case Job():
+            return _hidden_job(change, replace)
+        case Pinned():
+            return Pinned(change.job, {version: _hidden_spec(spec, replace) for version, spec in change.specs.items()})
+    return change
 
 
 def hidden_like(spec: JobSpec, known: JobSpec | None) -> JobSpec:
@@ -46,7 +66,7 @@ def hidden_like(spec: JobSpec, known: JobSpec | None) -> JobSpec:
     return _with_values(spec, lambda place, _: theirs.get(place, _HIDDEN))
 
 
-def _with_values(spec: JobSpec, replace: Callable[[_Place, Command], str]) -> JobSpec:
+def _with_values(spec: JobSpec, replace: StandIn) -> JobSpec:
     def text(value: Command, *where: str) -> str:
         return replace((*spec.key, *where), value)
 
@@ -86,10 +106,41 @@ def _with_values(spec: JobSpec, replace: Callable[[_Place, Command], str]) -> Jo
     )
 
 
-def _quiet_job(job: Job) -> Job:
+def _hidden_spec(spec: JobSpec, replace: StandIn) -> JobSpec:
+    shown = _with_values(spec, replace)
+    unchecked = {
+        path: structs.replace(shown.artifacts[path], url=_hidden_url(spec.namespace, each.identity, replace))
+        for path, each in spec.artifacts.items()
+        if each.sha256 == UNCHECKED
+    }
+    return structs.replace(shown, artifacts=shown.artifacts | unchecked) if unchecked else shown
+
+
+def _hidden_url(namespace: str, identity: str, replace: StandIn) -> str:
+    """Machines hold an unchecked artifact under a hash of its URL. Jobs and holdings must still agree on it."""
+    return replace((namespace, UNCHECKED), identity)
+
+
+def _hidden_holdings(holdings: Holdings, replace: StandIn) -> Holdings:
+    def name(this: str) -> str:
+        if not (found := _CACHED_BY_URL.fullmatch(this)):
+            return this
+        namespace, identity, rest = found.groups()
+        return f"{namespace}/{Artifact(_hidden_url(namespace, identity, replace), UNCHECKED).identity}{rest}"
+
+    def held(this: Held) -> Held:
+        if not any(BY_URL in each for each in this.names):
+            return this
+        return Held(tuple(map(name, this.names)), tuple(Layer(name(each.id), each.size_bytes) for each in this.layers))
+
+    return structs.replace(holdings, held=tuple(map(held, holdings.held)))
+
+
+def _hidden_job(job: Job, replace: StandIn) -> Job:
     """The reasons for which an update failed quote its tasks."""
     return structs.replace(
         job,
+        spec=_hidden_spec(job.spec, replace),
         rollout=job.rollout and structs.replace(job.rollout, halted=job.rollout.halted and _HIDDEN),
         reversion=job.reversion and structs.replace(job.reversion, reason=_HIDDEN),
     )

@@ -19,4 +19,6 @@ def repacked(capture: Capture, settings: Settings, means: Means) -> Fork:
         loans=[],
         round=Round(),
     )
+    tasks = len(records.assignments) - len(emptied.assignments)
+    means = means._replace(stage=f"placing afresh by {settings.policy_name}", tasks=tasks)
     return Fork(structs.replace(capture, records=emptied, settings=settings), means)

@@ -27,6 +27,7 @@ class Setting(NamedTuple):
 
     duty: Duty
     machine: str
+    address: str
     labels: dict[str, str]
     facts: Facts
     user: User
@@ -36,17 +37,17 @@ class Setting(NamedTuple):
     naming: Naming | None
 
 
-def environment(duty: Duty, part: Part, machine: str) -> dict[str, str]:
+def environment(duty: Duty, part: Part, machine: str, address: str) -> dict[str, str]:
     base = {"PYTHONUNBUFFERED": "1", "PACKHORSE_SCRATCH": SCRATCH, "PACKHORSE_NOTICE_FILE": f"{NOTICES}/notice"}
-    return variables(duty, part, machine, base)
+    return variables(duty, part, machine, address, base)
 
 
 def container_config(setting: Setting, part: Part, image: Json, network_of: str | None) -> Json:
     """`network_of` is the container whose network it joins, if it has none of its own."""
     template, own = setting.duty.template, image.get("Config") or {}
-    options, env = template.container or Container(), environment(setting.duty, part, setting.machine)
-    program = _program(part, env)
-    user, identity = _user(setting, part, own.get("User"))
+    options, env = template.container or Container(), environment(setting.duty, part, setting.machine, setting.address)
+    program, like_entrypoint = _program(part, env), options.image_defaults or not part.command
+    user, identity = _user(setting, part.user or own.get("User"), like_entrypoint=like_entrypoint)
     ports, network = _network(setting, part, network_of)
     return {
         "Image": image["Id"],
@@ -56,7 +57,7 @@ def container_config(setting: Setting, part: Part, image: Json, network_of: str 
         "User": user,
         "WorkingDir": (options.workdir if part.role is Role.MAIN else None)
         or own.get("WorkingDir")
-        or (SCRATCH if part.command else "/"),
+        or ("/" if like_entrypoint else SCRATCH),
         "Labels": setting.labels,
         "Healthcheck": {"Test": ["NONE"]},
         "StopTimeout": math.ceil(template.stop_grace_s),  # for when the engine itself shuts down
@@ -74,11 +75,11 @@ def container_config(setting: Setting, part: Part, image: Json, network_of: str 
     }
 
 
-def _user(setting: Setting, part: Part, images_user: str | None) -> tuple[str, dict[str, str]]:
+def _user(setting: Setting, named: str | None, *, like_entrypoint: bool) -> tuple[str, dict[str, str]]:
     """With the variables that the image cannot supply for one that it does not know."""
-    if named := part.user or images_user:
+    if named:
         return named, {}
-    if not part.command:  # the image's own program may need root to start
+    if like_entrypoint:  # the image's own program may need root to start
         return "0", {}
     # A rootless engine's user namespace has few ids.
     ids = "65534:65534" if setting.facts.is_rootless else f"{setting.user.uid}:{setting.user.gid}"

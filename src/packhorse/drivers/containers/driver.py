@@ -13,6 +13,7 @@ from packhorse.drivers.containers.engine import Engine, EngineDownError, EngineE
 from packhorse.drivers.containers.images import Images
 from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import CannotStartError, Naming
+from packhorse.logbook import event
 from packhorse.supervisor.duty import Duty
 
 _PING_S, _RETRY_S = 2.0, 0.5
@@ -50,7 +51,11 @@ class ContainerDriver:
             self.trouble = f"the container engine at {self.engine.socket} cannot be used: {error}"
         (self._usable.clear if self.trouble else self._usable.set)()
         if self.trouble != before:
-            log.info("%s", self.trouble or f"the container engine at {self.engine.socket} is ready")
+            log.info(
+                "%s",
+                self.trouble or f"the container engine at {self.engine.socket} is ready",
+                extra=event("engine.changed", usable=not self.trouble),
+            )
             self.on_move()  # its bridge may be new
         return self.trouble != before
 
@@ -80,6 +85,17 @@ class ContainerDriver:
     async def remove(self, container: str) -> None:
         with contextlib.suppress(EngineDownError, EngineError):
             await self.engine.call("DELETE", f"/containers/{container}", force=1, v=1)
+
+    async def published(self) -> dict[int, tuple[str, int]]:
+        """The address and port behind each port that the container of any agent has on this computer."""
+        labelled = msgspec.json.encode({"label": [AGENT_LABEL]}).decode()
+        return {
+            port["PublicPort"]: (network["IPAddress"], port["PrivatePort"])
+            for each in await self.engine.call("GET", "/containers/json", filters=labelled) or ()
+            for network in ((each.get("NetworkSettings") or {}).get("Networks") or {}).values()
+            for port in each.get("Ports") or ()
+            if network.get("IPAddress") and port.get("PublicPort")
+        }
 
     async def sweep(self, attempts: Callable[[], Collection[str]]) -> None:
         """Remove this agent's containers of other attempts. `attempts` is asked after the engine has answered."""

@@ -15,6 +15,7 @@ from packhorse.drivers.containers.processes import Process, cgroup_of
 from packhorse.drivers.containers.stats import EngineGauge
 from packhorse.drivers.places import tree_bytes
 from packhorse.drivers.standing import Rank, Standing, rank_processes
+from packhorse.logbook import event
 
 _RETRY_S = 1.0
 _SIZING_S = 30.0
@@ -85,7 +86,12 @@ class RunningContainer:
                 await asyncio.sleep(_RETRY_S)
             except EngineError as error:
                 if not self._refused:
-                    log.warning("the engine would not change the CPU share of container %.12s: %s", self._id, error)
+                    log.warning(
+                        "the engine would not change the CPU share of container %.12s: %s",
+                        self._id,
+                        error,
+                        extra=event("engine.refused", container=self._id),
+                    )
                 self._refused = True
 
     async def _ask_engine(self, standing: Standing) -> None:

@@ -24,6 +24,7 @@ from packhorse.drivers.counters import Counters, Tally
 from packhorse.drivers.host import check_ports_are_free
 from packhorse.drivers.sandbox import CannotStartError, PartExit, Session, Tell
 from packhorse.drivers.standing import Standing
+from packhorse.logbook import event
 from packhorse.model.parts import SCRATCH, Command, Container, Network, Part, Role
 from packhorse.model.supplies import Supplies
 from packhorse.supervisor.duty import Duty
@@ -138,7 +139,7 @@ class ContainerSandbox:
         return [(each, outer) for each in dict.fromkeys(filter(None, ("127.0.0.1", self._host.address)))]
 
     async def run_beside(self, part: Part, command: Command, terminal: str | None) -> Session:
-        argv = arguments(command, environment(self._duty, part, self._host.machine))
+        argv = arguments(command, environment(self._duty, part, self._host.machine, self._host.address))
         return await ContainerSession.open(self._engine, self._container(part), argv, terminal)
 
     async def close(self) -> None:
@@ -205,7 +206,12 @@ class ContainerSandbox:
                 await asyncio.to_thread(allow_hairpin, process.pid)
             except OSError as error:
                 if not process.has_ended:
-                    log.warning("%s may not reach its own service address: %s", self._duty.template.job, error)
+                    log.warning(
+                        "%s may not reach its own service address: %s",
+                        self._duty.template.job,
+                        error,
+                        extra=event("hairpin.failed", job=self._duty.template.job, task=self._duty.slot.task),
+                    )
 
     async def _await_exit(self, part: Part) -> PartExit:
         """The state is the truth. A wait can answer 0 for a container that was removed, or never started."""
@@ -242,16 +248,18 @@ class ContainerSandbox:
     def _setting(self) -> Setting:
         duty, host, template = self._duty, self._host, self._duty.template
         volumes, own = host.volumes_of(duty), host.workspace.for_containers(duty.id, files(template))
+        shared = host.workspace.shared(duty.id, (template.container or Container()).shared)
         labels = {AGENT_LABEL: host.mark, ATTEMPT_LABEL: self._name}
         labels["packhorse.task"] = f"{template.job.namespace}/{template.job.name}/{duty.slot.task}"
         return Setting(
             duty=duty,
             machine=host.machine,
+            address=host.address,
             labels=labels,
             facts=self._engine.facts,
             user=host.user(duty),
             runtime=self._driver.runtime,
-            writable={SCRATCH: own.pop(SCRATCH)} | volumes,
+            writable={SCRATCH: own.pop(SCRATCH)} | volumes | shared,
             read_only=own | host.artifacts.places(template),
             naming=self._driver.naming(template.job.namespace),
         )

@@ -8,7 +8,7 @@ from collections import deque
 
 import psutil
 
-from packhorse.drivers.containers.engine import Engine, Frames
+from packhorse.drivers.containers.engine import Engine, EngineError, Frames
 from packhorse.drivers.containers.processes import locate
 from packhorse.drivers.sandbox import CANNOT_START, Output
 
@@ -62,8 +62,11 @@ class ContainerSession:
         await self._engine.call("POST", f"{self._path}/resize", h=rows, w=columns)
 
     async def wait(self) -> int:
-        while (state := await self._engine.call("GET", f"{self._path}/json"))["Running"]:
-            await asyncio.sleep(0.05)
+        try:
+            while (state := await self._engine.call("GET", f"{self._path}/json"))["Running"]:
+                await asyncio.sleep(0.05)
+        except EngineError as error:  # an engine forgets a container's commands with the container
+            raise OSError("it was started, but its task ended before its exit code could be read") from error
         self._ended = True
         return CANNOT_START if state["ExitCode"] is None else int(state["ExitCode"])
 

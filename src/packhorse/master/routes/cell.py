@@ -7,8 +7,11 @@ from litestar import Request, Response, Router, get
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from packhorse import __version__
+from packhorse.formats.hosted import lease_shape, vm_shape
 from packhorse.formats.job_shape import job_shape
 from packhorse.formats.namespaces import namespace_shape
+from packhorse.formats.scenario_machines import MACHINES
+from packhorse.formats.schemas import or_empty
 from packhorse.master import rights
 from packhorse.master.gate import HEALTH_PATH
 from packhorse.master.leader import Leader
@@ -53,11 +56,17 @@ async def openapi(request: Request[Any, Any, Any]) -> dict[str, Any]:
     document: dict[str, Any] = msgspec.to_builtins(request.app.openapi_schema.to_schema())
     schemas, job = document["components"]["schemas"], {"$ref": "#/components/schemas/Job"}
     schemas["Job"] = job_shape(()).schema()
-    schemas["SubmitRequest"]["properties"]["jobs"] = {"type": "array", "items": job}
+    schemas["Machine"], machine = MACHINES.item.schema(), {"$ref": "#/components/schemas/Machine"}
+    jobs, machines = ({"type": "array", "items": each} for each in (job, machine))
+    schemas["SubmitRequest"]["properties"]["jobs"] = jobs
+    schemas["HostsRequest"]["properties"]["hosts"] = machines
+    schemas["WhatIf"]["properties"] |= {"run": jobs, "fit": jobs, "add": machines, "buy": or_empty(machines)}
     schemas["JobStatus"]["properties"]["spec"] = job
     schemas["Namespace"], namespace = namespace_shape().schema(), {"$ref": "#/components/schemas/Namespace"}
     schemas["NamespaceStatus"]["properties"]["spec"] = namespace
-    document["paths"]["/v1/namespaces"]["post"]["requestBody"]["content"]["application/json"]["schema"] = namespace
+    bodies = {"/v1/namespaces": namespace, "/v1/vms": vm_shape(()).schema(), "/v1/leases": lease_shape(()).schema()}
+    for path, body in bodies.items():
+        document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["schema"] = body
     # Every error has one form, which is ours and not the framework's.
     _, errors = msgspec.json.schema_components([api.ErrorReply], ref_template="#/components/schemas/{name}")
     schemas |= errors

@@ -7,6 +7,7 @@ from litestar import Router, delete, post
 
 from packhorse.cell.cell import Cell
 from packhorse.formats.problems import invalid
+from packhorse.logbook import event
 from packhorse.master import rights
 from packhorse.master.gate import check_still_valid
 from packhorse.master.leader import Leader
@@ -59,7 +60,14 @@ async def begin(
         return shown
 
     found, size = await leader.ask(find), (data.size.rows, data.size.columns) if data.size else None
-    log.info("%s runs %r in task %s of %s", caller.subject, data.command[0][:100], task, found.job)
+    log.info(
+        "%s runs %r in task %s of %s",
+        caller.subject,
+        data.command[0][:100],
+        task,
+        found.job,
+        extra=event("exec.started", caller=caller.subject, job=found.job, task=task, machine=found.machine),
+    )
     reply = await _relay(
         links,
         found.machine,

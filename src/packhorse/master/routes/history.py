@@ -29,9 +29,10 @@ async def decisions(
     task: TaskNumber = None,
     machine: MachineName = None,
     outcome: list[Outcome] | None = None,
+    newest_first: bool = False,
 ) -> Response[list[api.DecisionRecord]]:
-    """Oldest first. With a job and a task, that task's whole story."""
-    asked = inquiry.selection(job=job, task=task, machine=machine)
+    """Oldest first, unless `newest_first`. With a job and a task, that task's whole story."""
+    asked = inquiry.selection(job=job, task=task, machine=machine, newest_first=newest_first)
     found = await inquiry.read(history.listed, asked, [each.value for each in outcome or ()])
     rows = [why.decision_record(each, inquiry.caller.sees) for each in found]
     return inquiry.reply(api.DecisionRecord, rows, [(each.at, each.seq) for each in found])

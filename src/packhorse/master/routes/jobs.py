@@ -10,12 +10,14 @@ from litestar.params import Parameter
 from packhorse.cell.cell import Cell
 from packhorse.control.infeasible import why_infeasible
 from packhorse.formats.jobs import read_job_documents
-from packhorse.master import rights, why
+from packhorse.master import given_secrets, rights, why
 from packhorse.master.desk import Desk
 from packhorse.master.leader import Leader
 from packhorse.master.links import Links, NoAnswerError
 from packhorse.master.paging import Page
+from packhorse.master.parameters import IfVersion
 from packhorse.master.status import JobView, require_part
+from packhorse.master.vault import Vault
 from packhorse.model import event as events
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Phase
@@ -52,32 +54,46 @@ def _apply(leader: Leader, event: events.Event, keys: list[JobKey], called: _Cal
 
 
 async def change_job(
-    desk: Desk, leader: Leader, event: events.Event, key: JobKey, called: _Called = None
+    desk: Desk, event: events.Event, key: JobKey, called: _Called = None, *, if_version: int | None = None
 ) -> api.JobChange:
-    return await desk.change(lambda _: _apply(leader, event, [key], called)[0])
+    def apply(cell: Cell) -> api.JobChange:
+        if if_version not in (None, version := cell.job(key).job.version):
+            raise events.RefusedError(f"{key} has changed to version {version} meanwhile; look again")
+        return _apply(desk.leader, event, [key], called)[0]
+
+    return await desk.change(apply)
 
 
 @post("/", status_code=200, opt=rights.SUBMITTER)
-async def submit(data: api.SubmitRequest, leader: Leader, desk: Desk, caller: Credential) -> list[api.JobChange]:
-    """Create or update jobs: all of them, or none. A job that is already so is left alone."""
+async def submit(
+    data: api.SubmitRequest, leader: Leader, desk: Desk, vault: Vault, caller: Credential
+) -> list[api.JobChange]:
+    """Create or update jobs, and set secrets: all of them, or none. What is already so is left alone."""
     specs = read_job_documents(data.jobs, leader.policies)
     for spec in specs:
         rights.check_sees(caller, spec.namespace)
-    return await desk.change(lambda _: _apply(leader, events.Submit(specs, data.again), [spec.key for spec in specs]))
+    given = given_secrets.checked(data.secrets, caller)
+
+    def apply(cell: Cell) -> list[api.JobChange]:
+        new = (each for each in given if not given_secrets.is_stored(each, vault, cell))
+        secrets = tuple(given_secrets.sealed(each, vault, leader.wall_s) for each in new)
+        return _apply(leader, events.Submit(specs, data.again, secrets=secrets), [spec.key for spec in specs])
+
+    return await desk.change(apply)
 
 
 @get("/", opt=rights.VIEWER)
 async def list_jobs(
-    leader: Leader, caller: Credential, page: Page, namespace: str | None = None
+    leader: Leader, caller: Credential, page: Page, namespace: str | None = None, containing: str = ""
 ) -> Response[list[api.JobSummary]]:
-    """The jobs of one namespace, or of all that the token is for."""
+    """The jobs of one namespace, or of all that the token is for. `containing` is a part of their names."""
     if namespace is not None:
         rights.check_sees(caller, namespace)
 
     def summaries(cell: Cell) -> Response[list[api.JobSummary]]:
         names = filter(caller.sees, cell.tenants) if namespace is None else [namespace]
-        # A comma sorts before all that a name can hold.
-        jobs = {",".join(key): job for name in names for key, job in cell.tenant(name).jobs.items()}
+        found = (job for name in names for key, job in cell.tenant(name).jobs.items() if containing in key.name)
+        jobs = {",".join(job.key): job for job in found}  # a comma sorts before all that a name can hold
         cut = page.cut(jobs, lambda name: 10 + max(jobs[name].spec.replicas, len(jobs[name].assignments)))
         return page.reply([JobView(cell, jobs[name]).summary() for name in cut.names], cut)
 
@@ -85,12 +101,18 @@ async def list_jobs(
 
 
 @get(_JOB, opt=rights.VIEWER)
-async def job_status(namespace: str, name: str, leader: Leader, page: Page) -> Response[api.JobStatus]:
-    """A job, with its tasks."""
+async def job_status(
+    namespace: str,
+    name: str,
+    leader: Leader,
+    page: Page,
+    wanted: Annotated[api.TaskState | None, Parameter(query="state")] = None,
+) -> Response[api.JobStatus]:
+    """A job, with its tasks, or with those in one `state`."""
 
     def status(cell: Cell) -> Response[api.JobStatus]:
         view = JobView(cell, cell.job(JobKey(namespace, name)))
-        cut = page.cut_numbers(list(view.states))
+        cut = page.cut_numbers([task for task, each in view.states.items() if wanted in (None, each)])
         return page.reply(view.status(map(int, cut.names)), cut)
 
     return await leader.ask_about(JobKey(namespace, name), status)
@@ -104,24 +126,26 @@ async def job_summary(namespace: str, name: str, leader: Leader) -> api.JobSumma
 
 
 @post(_JOB + "/scale", status_code=200, opt=rights.SUBMITTER)
-async def scale(namespace: str, name: str, data: api.ScaleRequest, leader: Leader, desk: Desk) -> api.JobChange:
+async def scale(
+    namespace: str, name: str, data: api.ScaleRequest, desk: Desk, if_version: IfVersion = None
+) -> api.JobChange:
     """Change the number of tasks, without restarting those that stay."""
     key = JobKey(namespace, name)
-    return await change_job(desk, leader, events.Scale(key, data.replicas), key)
+    return await change_job(desk, events.Scale(key, data.replicas), key, if_version=if_version)
 
 
 @post(_JOB + "/stop", status_code=200, opt=rights.SUBMITTER)
-async def stop(namespace: str, name: str, leader: Leader, desk: Desk) -> api.JobChange:
+async def stop(namespace: str, name: str, desk: Desk, if_version: IfVersion = None) -> api.JobChange:
     """Stop every task. The job stays on record, and submitting it starts it afresh."""
     key = JobKey(namespace, name)
-    return await change_job(desk, leader, events.Stop(key), key, "stopped")
+    return await change_job(desk, events.Stop(key), key, "stopped", if_version=if_version)
 
 
 @delete(_JOB, status_code=200, opt=rights.SUBMITTER)
-async def remove(namespace: str, name: str, leader: Leader, desk: Desk) -> api.JobChange:
+async def remove(namespace: str, name: str, desk: Desk) -> api.JobChange:
     """Forget a job that has ended. Its decisions are kept."""
     key = JobKey(namespace, name)
-    return await change_job(desk, leader, events.Remove(key), key, "removed")
+    return await change_job(desk, events.Remove(key), key, "removed")
 
 
 @get(_JOB + "/why", opt=rights.VIEWER)

@@ -27,7 +27,7 @@ def _move(move: Move) -> api.TaskMove:
         task=move.task,
         source=move.source,
         target=move.target,
-        goal=move.goal.value,
+        goal=move.goal.value if move.goal else None,
         reason=goal_text(move.goal, move.for_job, lambda _: True),  # an operator sees every namespace
     )
 

@@ -6,16 +6,12 @@ from litestar import Response, Router, delete, get, put
 
 from packhorse.cell.tenant import Tenant
 from packhorse.control.secrets import users
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
+from packhorse.master import given_secrets, rights
 from packhorse.master.desk import Desk
 from packhorse.master.leader import Leader
 from packhorse.master.paging import Page
 from packhorse.master.vault import Vault
 from packhorse.model.event import PutSecret, RemoveSecret
-from packhorse.model.names import JOB_NAME
-from packhorse.model.quantities import format_size
-from packhorse.model.secret import MAX_SECRET_BYTES, Secret
 from packhorse.wire import api
 
 
@@ -43,13 +39,8 @@ async def set_secret(
     namespace: str, name: str, data: api.SecretRequest, leader: Leader, desk: Desk, vault: Vault
 ) -> None:
     """Tasks that are placed from now on get the new value."""
-    if not JOB_NAME.allows(name):
-        raise invalid(f"a secret's name takes {JOB_NAME.wording}")
-    if len(data.value) > MAX_SECRET_BYTES:
-        raise invalid(f"a secret holds at most {format_size(MAX_SECRET_BYTES)}")
-    is_text = b"\0" not in data.value and data.value.decode(errors="replace").encode() == data.value
-    secret = Secret(namespace, name, vault.seal(f"{namespace}/{name}", data.value), is_text, leader.wall_s)
-    await desk.tell(PutSecret(secret))
+    [given] = given_secrets.checked([api.GivenSecret(namespace, name, data.value)], desk.caller)
+    await desk.tell(PutSecret(given_secrets.sealed(given, vault, leader.wall_s)))
 
 
 @delete("/{name:str}", opt=rights.SUBMITTER)

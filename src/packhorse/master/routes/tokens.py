@@ -69,6 +69,8 @@ async def issue(data: api.TokenRequest, leader: Leader, desk: Desk, caller: Cred
         namespaces=namespaces,
         expires_at=min(ends, default=None),
     )
+    if credential.role is Role.SCHEDULER and not caller.is_operators:
+        raise TurnedAwayError(403, "only an operator makes a scheduler's token")
     if not caller.covers(credential):
         raise TurnedAwayError(403, f"this token can make others only for {', '.join(caller.namespaces or ())}")
 
@@ -110,4 +112,4 @@ async def revoke(name: str, leader: Leader, desk: Desk, links: Links, caller: Cr
     await desk.change(apply)
 
 
-router = Router("/v1/tokens", route_handlers=[list_tokens, issue, rotate, revoke])
+router = Router("/v1/tokens", route_handlers=[list_tokens, issue, rotate, revoke], opt=rights.NO_SESSIONS)

@@ -12,6 +12,7 @@ from packhorse.master import rights
 from packhorse.master.desk import Desk
 from packhorse.master.differences import differences
 from packhorse.master.leader import Leader
+from packhorse.master.parameters import IfVersion
 from packhorse.master.routes.jobs import change_job
 from packhorse.model.event import NotFoundError, Promote, RefusedError, Submit
 from packhorse.model.job import Job, JobKey, JobSpec
@@ -49,17 +50,22 @@ async def versions(namespace: str, name: str, leader: Leader) -> list[api.JobVer
 
 
 @post("/rollback", status_code=200, opt=rights.SUBMITTER)
-async def rollback(namespace: str, name: str, data: api.RollbackRequest, leader: Leader, desk: Desk) -> api.JobChange:
+async def rollback(
+    namespace: str, name: str, data: api.RollbackRequest, leader: Leader, desk: Desk, if_version: IfVersion = None
+) -> api.JobChange:
     """Submit an earlier version again, at the present size and without canaries."""
-    key = JobKey(namespace, name)
-    job = await leader.ask(lambda cell: cell.job(key).job)
-    specs = await asyncio.to_thread(leader.store.versions, job, _MOST_VERSIONS)
+    job, specs = await versions_of(leader, key := JobKey(namespace, name))
     await desk.check_is_new()  # a first try may have overtaken this one
-    spec = _target(job, specs, data.version)
-    if leader.cell.job(key).job.version != job.version:
-        raise RefusedError(f"{key} has changed meanwhile; look at its versions, and try again")
-    submit = Submit([spec.at_size(job.spec.replicas)], with_canaries=False, is_rollback=True)
-    return await change_job(desk, leader, submit, key)
+    return await change_job(desk, going_back(job, specs, data.version), key, if_version=if_version or job.version)
+
+
+async def versions_of(leader: Leader, key: JobKey) -> tuple[Job, dict[int, JobSpec]]:
+    job = await leader.ask(lambda cell: cell.job(key).job)
+    return job, await asyncio.to_thread(leader.store.versions, job, _MOST_VERSIONS)
+
+
+def going_back(job: Job, specs: dict[int, JobSpec], version: int | None) -> Submit:
+    return Submit([_target(job, specs, version).at_size(job.spec.replicas)], with_canaries=False, is_rollback=True)
 
 
 def _target(job: Job, specs: dict[int, JobSpec], version: int | None) -> JobSpec:
@@ -78,10 +84,10 @@ def _target(job: Job, specs: dict[int, JobSpec], version: int | None) -> JobSpec
 
 
 @post("/promote", status_code=200, opt=rights.SUBMITTER)
-async def promote(namespace: str, name: str, leader: Leader, desk: Desk) -> api.JobChange:
+async def promote(namespace: str, name: str, desk: Desk, if_version: IfVersion = None) -> api.JobChange:
     """Let an update go past its canaries, or go on after it has halted."""
     key = JobKey(namespace, name)
-    return await change_job(desk, leader, Promote(key), key, "promoted")
+    return await change_job(desk, Promote(key), key, "promoted", if_version=if_version)
 
 
 router = Router("/v1/jobs/{namespace:str}/{name:str}", route_handlers=[versions, rollback, promote])

@@ -5,23 +5,64 @@ from functools import partial
 from litestar import Router, get, post
 
 from packhorse.control.forks.hiding import hidden
-from packhorse.formats.jobs import read_job_documents
+from packhorse.formats.jobs import read_job_documents, read_job_text
+from packhorse.formats.problems import InvalidInputError, invalid
 from packhorse.formats.snapshot import write_snapshot
-from packhorse.master import questions, rights
+from packhorse.master import forecasts, given_secrets, questions, rights
 from packhorse.master.leader import Leader
 from packhorse.master.oracle import Oracle
+from packhorse.master.routes.versions import going_back, versions_of
+from packhorse.master.threads import in_thread
+from packhorse.master.vault import Vault
 from packhorse.model.access import Credential
-from packhorse.model.event import Submit
+from packhorse.model.event import Event, Promote, Scale, Stop, Submit
+from packhorse.model.job import JobKey
 from packhorse.wire import api
 
 
 @post("/plan", status_code=200, opt=rights.SUBMITTER)
-async def plan(data: api.SubmitRequest, leader: Leader, oracle: Oracle, caller: Credential) -> api.Forecast:
+async def plan(
+    data: api.SubmitRequest, leader: Leader, oracle: Oracle, vault: Vault, caller: Credential
+) -> api.Forecast:
     """What submitting these jobs would change, place and evict. It is refused as that would be."""
     specs = read_job_documents(data.jobs, leader.policies)
     for spec in specs:
         rights.check_sees(caller, spec.namespace)
-    return await oracle.ask(caller.digest, partial(questions.plan, submit=Submit(specs, data.again), sees=caller.sees))
+    given = given_secrets.checked(data.secrets, caller)
+    submit = Submit(
+        specs, data.again, secrets=tuple(given_secrets.sealed(each, vault, leader.wall_s) for each in given)
+    )
+    return await oracle.ask(caller.digest, partial(questions.plan, submit=submit, sees=caller.sees))
+
+
+@post("/jobs/{namespace:str}/{name:str}/plan", status_code=200, opt=rights.SUBMITTER)
+async def plan_action(
+    namespace: str, name: str, data: api.JobAction, leader: Leader, oracle: Oracle, caller: Credential
+) -> api.Forecast:
+    """What scaling, stopping, promoting or rolling back this job would do."""
+    event = await _event_for(data, key := JobKey(namespace, name), leader)
+    return await oracle.ask(caller.digest, partial(forecasts.effect, event=event, key=key, sees=caller.sees))
+
+
+async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event:
+    if asked.action == "rollback":
+        return going_back(*await versions_of(leader, key), asked.version)
+    if asked.action != "scale":
+        return Stop(key) if asked.action == "stop" else Promote(key)
+    if asked.replicas is None:
+        raise invalid("replicas: this is required")
+    return Scale(key, asked.replicas)
+
+
+@post("/check", status_code=200, opt=rights.SUBMITTER)
+async def check(data: api.JobText, leader: Leader, oracle: Oracle, caller: Credential) -> api.CheckedJobs:
+    """The jobs in the text of a job file, or its problems with their lines."""
+    try:
+        async with oracle.turn(caller.digest):
+            return api.CheckedJobs(jobs=await in_thread(read_job_text, data.text, list(leader.policies)), problems=[])
+    except InvalidInputError as error:
+        found = [(f"line {each.line}: " * bool(each.line), each) for each in error.problems[:100]]
+        return api.CheckedJobs(jobs=[], problems=[api.FieldProblem(e.field, f"{at}{e.message}") for at, e in found])
 
 
 @post("/what-if", status_code=200, opt=rights.OPERATOR)
@@ -36,4 +77,4 @@ async def snapshot(oracle: Oracle, caller: Credential) -> bytes:
     return await oracle.ask(caller.digest, lambda capture, _: write_snapshot(hidden(capture)))
 
 
-router = Router("/v1", route_handlers=[plan, what_if, snapshot])
+router = Router("/v1", route_handlers=[plan, plan_action, check, what_if, snapshot])

@@ -1,12 +1,15 @@
 """Requests and replies of the `/v1` API. `packhorse.client` re-exports the replies."""
 
 from packhorse.wire.api.cell import *
+from packhorse.wire.api.dashboard import *
 from packhorse.wire.api.events import *
 from packhorse.wire.api.history import *
+from packhorse.wire.api.hosted import *
 from packhorse.wire.api.jobs import *
 from packhorse.wire.api.machines import *
 from packhorse.wire.api.output import *
 from packhorse.wire.api.rebalance import *
+from packhorse.wire.api.schedulers import *
 from packhorse.wire.api.teams import *
 from packhorse.wire.api.usage import *
 from packhorse.wire.api.what_if import *

@@ -13,9 +13,26 @@ JobState = Literal[
 ]
 
 
-class SubmitRequest(Struct, frozen=True, forbid_unknown_fields=True):
+class GivenSecret(Struct, frozen=True, forbid_unknown_fields=True):
+    """A secret that is set together with the jobs of a submission."""
+
+    namespace: str
+    name: str
+    value: bytes
+
+    def __repr__(self) -> str:
+        return f"GivenSecret({self.namespace!r}, {self.name!r}, ...)"
+
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
+        return [("namespace", self.namespace), ("name", self.name)]
+
+
+class SubmitRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Defaults are left out, since an older master refuses fields that it does not know."""
+
     jobs: list[JobDocument]
     again: bool = False
+    secrets: list[GivenSecret] = []
 
 
 class ScaleRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 class TokenRequest(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
-    role: Literal["viewer", "submitter", "administrator"]
+    role: Literal["viewer", "submitter", "administrator", "scheduler"]
     namespaces: Annotated[list[str], Meta(min_length=1, max_length=1000)] | None  # null is the whole cell
     expires_in_s: float | None = None
 

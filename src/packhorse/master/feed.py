@@ -1,0 +1,78 @@
+"""What an outside scheduler is told of the cell: a snapshot, and from then on the commits, read from the recording."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw, structs
+
+from packhorse.cell.records import checkpoint_of
+from packhorse.control.forks.hiding import hidden_change
+from packhorse.control.outside import mirror
+from packhorse.master.inquiry import Archive
+from packhorse.master.leader import Leader
+from packhorse.master.threads import in_thread
+from packhorse.master.vault import Vault
+from packhorse.model.change import Change
+from packhorse.model.event import Event
+from packhorse.model.outside import Wanted
+from packhorse.store import recording
+from packhorse.wire import api
+
+_T = TypeVar("_T")
+_LOOK_EVERY_S = 0.25
+
+
+async def await_answer(leader: Leader, question: Event, wait_s: float, will_do: Callable[[_T], object]) -> _T:
+    """Ask until the answer will do, or the time is up."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + wait_s
+    while clock() < deadline and not will_do(leader.tell(question)):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(min(deadline, clock() + _LOOK_EVERY_S)):
+                await leader.next_commit().wait()
+    answer: _T = await leader.ask(lambda _: leader.tell(question))
+    return answer
+
+
+def waiting_job(wanted: Wanted) -> api.WaitingJob:
+    (namespace, name), version, tasks, waiting = wanted
+    return api.WaitingJob(namespace=namespace, name=name, version=version, tasks=tasks, waiting=waiting)
+
+
+class Feed:
+    def __init__(self, leader: Leader, archive: Archive, vault: Vault, holder: str) -> None:
+        self._leader, self._archive, self._vault, self._holder = leader, archive, vault, holder
+
+    async def since(self, epoch: int, revision: int, wanted: list[Wanted]) -> api.CellUpdate:
+        counters = await self._leader.ask(lambda cell: structs.replace(cell.counters, time_s=cell.now_s))
+        found, settings = None, None
+        if epoch == counters.epoch and revision <= counters.revision:
+            found = await self._archive.read(self._holder, recording.continuing, revision)
+        if found is None:
+            checkpoint = await self._leader.ask_at_commit(checkpoint_of)
+            changes, counters, settings = mirror.whole(checkpoint), checkpoint.records.counters, checkpoint.settings
+        else:
+            changes = mirror.news(found.batches)
+            if found.batches and (found.more or found.batches[-1].counters.revision > counters.revision):
+                counters = found.batches[-1].counters
+        return api.CellUpdate(
+            epoch=counters.epoch,
+            revision=counters.revision,
+            counters=counters,
+            settings=settings,
+            records=await in_thread(self._encoded, changes),
+            behind=bool(found and found.more),
+            waiting=list(map(waiting_job, wanted)),
+        )
+
+    def _encoded(self, changes: Iterable[Change]) -> list[api.CellRecord]:
+        """One at a time, so that the loop's thread gets its turns."""
+        encode = msgspec.json.encode
+
+        def digest(place: object, value: object) -> str:
+            return self._vault.hash(encode((place, value)))
+
+        return [api.CellRecord(type(each).__name__, Raw(encode(hidden_change(each, digest)))) for each in changes]

@@ -1,0 +1,94 @@
+"""Offers: frameworks register, are shown free room, and accept or decline it."""
+
+from typing import Annotated
+
+from litestar import Router, delete, get, post, put
+from litestar.params import Parameter
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.formats.jobs import read_job_documents
+from packhorse.master import rights
+from packhorse.master.asgi import TurnedAwayError
+from packhorse.master.desk import Desk
+from packhorse.master.feed import await_answer, waiting_job
+from packhorse.master.leader import Leader
+from packhorse.master.routes.schedulers import result_of
+from packhorse.model.access import Credential, Role
+from packhorse.model.job import JobKey, JobSpec
+from packhorse.model.offer import Offer, Room
+from packhorse.model.outside import Accept, AskForOffers, Decline, Deregister, Register, Wanted
+from packhorse.wire import api
+
+_OFFER = "/offers/{offer:str}"
+
+
+def _specs(scheduler: str, documents: list[api.JobDocument], leader: Leader, caller: Credential) -> list[JobSpec]:
+    if documents and not caller.acts_as(Role.SUBMITTER):
+        raise TurnedAwayError(403, "a framework submits jobs, so make its token for the namespaces that it uses")
+    own = [{"name": scheduler, **each, "scheduler": scheduler} for each in documents]
+    specs = read_job_documents(own, leader.policies) if own else []
+    for spec in specs:
+        rights.check_sees(caller, spec.namespace)
+    return specs
+
+
+@put("/", status_code=204, opt=rights.FRAMEWORK)
+async def register(scheduler: str, data: api.FrameworkRequest, leader: Leader, desk: Desk, caller: Credential) -> None:
+    """Ask for offers. A framework is forgotten after 5 s without a look at them, and by a new leader."""
+    await desk.tell(Register(scheduler, _specs(scheduler, [data.task], leader, caller)[0]))
+
+
+@delete("/", status_code=204, opt=rights.FRAMEWORK)
+async def deregister(scheduler: str, desk: Desk) -> None:
+    """Want no more offers. Its tasks run on."""
+    await desk.tell(Deregister(scheduler))
+
+
+@get("/offers", opt=rights.FRAMEWORK)
+async def open_offers(
+    scheduler: str,
+    leader: Leader,
+    caller: Credential,
+    wait: Annotated[float, Parameter(ge=0, le=api.LONGEST_POLL_S)] = 0,
+) -> api.OpenOffers:
+    """Its open offers, as soon as there is one, or after `wait` seconds."""
+    answer: tuple[list[Offer], list[Wanted]] = await await_answer(
+        leader, AskForOffers(scheduler), wait, lambda it: it[0]
+    )
+    return api.OpenOffers(
+        offers=[_shown(leader.cell, each) for each in answer[0]],
+        waiting=[waiting_job(each) for each in answer[1] if caller.sees(each.job.namespace)],
+    )
+
+
+def _shown(cell: Cell, offer: Offer) -> api.ResourceOffer:
+    return api.ResourceOffer(
+        id=offer.id,
+        machine=offer.machine,
+        attributes=cell.machines[offer.machine].spec.attributes(),
+        free=api.Quantities(*offer.room),
+        expires_in_s=max(offer.expires_s - cell.now_s, 0),
+    )
+
+
+@post(f"{_OFFER}/accept", status_code=200, opt=rights.FRAMEWORK)
+async def accept(
+    scheduler: str, offer: str, data: api.AcceptRequest, leader: Leader, desk: Desk, caller: Credential
+) -> list[api.PlanResult]:
+    """Place tasks in the offer's room, and give back the rest. It stays open if none was placed."""
+    waiting = [JobKey(each.namespace, each.name) for each in data.waiting]
+    for key in waiting:
+        rights.check_sees(caller, key.namespace)
+    event = Accept(scheduler, offer, [*waiting, *_specs(scheduler, data.jobs, leader, caller)])
+    return await desk.change(lambda _: [result_of(leader, scheduler, *each) for each in leader.tell(event)])
+
+
+@post(f"{_OFFER}/decline", status_code=204, opt=rights.FRAMEWORK)
+async def decline(scheduler: str, offer: str, data: api.DeclineRequest, desk: Desk) -> None:
+    """Give it back, and be offered nothing like it for a time."""
+    unless = Room(*structs.astuple(data.unless)) if data.unless else None
+    await desk.tell(Decline(scheduler, offer, data.for_s, data.everywhere, unless))
+
+
+router = Router("/v1/frameworks/{scheduler:str}", route_handlers=[register, deregister, open_offers, accept, decline])

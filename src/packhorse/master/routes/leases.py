@@ -1,0 +1,96 @@
+"""Leasing slots for functions.
+
+The busy routes ask for nothing but the desk: Litestar starts a task for each dependency once a route has two.
+"""
+
+from functools import lru_cache
+from heapq import nsmallest
+from typing import Annotated, Any
+
+import msgspec
+from litestar import Router, delete, get, post
+from litestar.params import Parameter
+
+from packhorse.cell.cell import Cell
+from packhorse.control.story import STOP_TEXT
+from packhorse.formats.hosted import lease_shape
+from packhorse.formats.tree import from_data
+from packhorse.master import rights
+from packhorse.master.desk import Desk
+from packhorse.master.leader import Leader
+from packhorse.model.attempt import Assignment, StopCause
+from packhorse.model.event import NotFoundError
+from packhorse.model.job import JobKey
+from packhorse.model.outside import ReleaseLease, RenewLease, TakeLease
+from packhorse.wire import api
+
+_FUNCTION = "/{namespace:str}/{name:str}"
+_CACHED_BYTES = 2048
+
+
+def _read(body: bytes, policies: tuple[str, ...]) -> TakeLease:
+    request: TakeLease = lease_shape(policies).read(from_data(msgspec.json.decode(body)))
+    return request
+
+
+_read_again = lru_cache(4096)(_read)  # a function's requests are all alike, and reading costs more than placing
+
+
+def _shown(cell: Cell, slot: Assignment) -> api.SlotLease:
+    until_s, recycled_s = slot.lease.until_s if slot.lease else 0, slot.placed_at + cell.settings.slot_life_s
+    ending = slot.stop or (StopCause.RECYCLED if until_s >= recycled_s else None)
+    return api.SlotLease(
+        id=slot.id,
+        namespace=slot.job.namespace,
+        function=slot.job.name,
+        task=slot.task,
+        machine=slot.machine,
+        address=cell.machines[slot.machine].spec.address,
+        gpus=list(slot.gpus),
+        idle=bool(slot.lease and slot.lease.idle),
+        expires_in_s=max(until_s - cell.now_s, 0),
+        recycled_in_s=max(recycled_s - cell.now_s, 0),
+        ending=STOP_TEXT[ending] if ending else "",
+    )
+
+
+@post("/", status_code=200, opt=rights.SUBMITTER)
+async def take(data: dict[str, Any], desk: Desk) -> api.SlotLease:
+    """Lease a slot for a function. Without room or quota it is refused at once; it never waits or preempts."""
+    body, leader = msgspec.json.encode(data), desk.leader
+    request = (_read_again if len(body) <= _CACHED_BYTES else _read)(body, tuple(leader.policies))
+    rights.check_sees(desk.caller, request.function.namespace)
+    return await desk.change(lambda cell: _shown(cell, leader.tell(request)))
+
+
+@get(_FUNCTION, opt=rights.VIEWER)
+async def list_leases(
+    namespace: str, name: str, leader: Leader, after: int = 0, limit: Annotated[int, Parameter(ge=1, le=1000)] = 1000
+) -> list[api.SlotLease]:
+    """A function's leases, by rising id."""
+
+    def leases(cell: Cell) -> list[api.SlotLease]:
+        if not (function := cell.job(JobKey(namespace, name))).spec.slots:
+            raise NotFoundError(f"{function.key} is a job, and no function")
+        ids = nsmallest(limit, (each for each in function.assignments if each > after))
+        return [_shown(cell, function.assignments[each]) for each in ids]
+
+    return await leader.ask(leases)
+
+
+@post(_FUNCTION + "/{lease:int}/renew", status_code=200, opt=rights.SUBMITTER)
+async def renew(
+    namespace: str, name: str, lease: int, desk: Desk, data: api.RenewRequest | None = None
+) -> api.SlotLease:
+    """Have it last its `ttl` from now, unless it is `ending`."""
+    request = RenewLease(JobKey(namespace, name), lease, data.idle if data else None)
+    return await desk.change(lambda cell: _shown(cell, desk.leader.tell(request)))
+
+
+@delete(_FUNCTION + "/{lease:int}", status_code=204, opt=rights.SUBMITTER)
+async def release(namespace: str, name: str, lease: int, desk: Desk) -> None:
+    """Give it back. One that has gone already is no error."""
+    await desk.tell(ReleaseLease(JobKey(namespace, name), lease))
+
+
+router = Router("/v1/leases", route_handlers=[take, list_leases, renew, release])

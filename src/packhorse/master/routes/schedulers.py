@@ -1,0 +1,125 @@
+"""Shared state: outside schedulers follow the cell, and propose plans."""
+
+from collections import Counter
+
+import msgspec
+from litestar import Router, get, post
+
+from packhorse.cell.cell import Cell
+from packhorse.control.verify import Verdict
+from packhorse.formats.problems import invalid
+from packhorse.master import rights
+from packhorse.master.desk import Desk
+from packhorse.master.feed import Feed, await_answer
+from packhorse.master.inquiry import Archive
+from packhorse.master.leader import Leader
+from packhorse.master.vault import Vault
+from packhorse.model.access import Credential
+from packhorse.model.decision import Funnel, Ranked
+from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
+from packhorse.model.outside import Attend, Propose, Wanted
+from packhorse.model.plan import Placement, Plan
+from packhorse.scheduler.fair_share import dominant
+from packhorse.scheduler.reasons import funnel_text
+from packhorse.wire import api
+
+_MOST_FUNNEL_BYTES = 4096
+
+
+@get("/", opt=rights.CELL_VIEWER)
+async def list_schedulers(leader: Leader) -> list[api.SchedulerStatus]:
+    """The outside schedulers and frameworks that are present, or that a waiting job names."""
+
+    def statuses(cell: Cell) -> list[api.SchedulerStatus]:
+        outsiders, waiting = cell.outsiders, Counter[str]()
+        for job in cell.jobs.values():
+            if job.waiting and job.spec.scheduler != BUILT_IN_SCHEDULER:
+                waiting[job.spec.scheduler] += len(job.waiting)
+        return [
+            api.SchedulerStatus(
+                name=name,
+                replicas=len(outsiders.replicas(name, cell.now_s)),
+                waiting_tasks=waiting[name],
+                open_offers=sum(each.scheduler == name for each in outsiders.offers.values()),
+                dominant_share=dominant(cell, outsiders.held.get(name, [0, 0, 0, 0])),
+            )
+            for name in sorted(outsiders.heard.keys() | waiting.keys())
+        ]
+
+    return await leader.ask(statuses)
+
+
+@post("/{scheduler:str}/sync", status_code=200, opt=rights.SCHEDULER)
+async def sync(
+    scheduler: str, data: api.SyncRequest, leader: Leader, archive: Archive, vault: Vault, caller: Credential
+) -> api.CellUpdate:
+    """What has changed, and the jobs for this replica to place. It counts as present for 5 s from each call."""
+    wanted: list[Wanted] = await await_answer(leader, Attend(scheduler, data.replica), data.wait_s, bool)
+    return await Feed(leader, archive, vault, caller.digest).since(data.epoch, data.revision, wanted)
+
+
+@post("/{scheduler:str}/plans", status_code=200, opt=rights.SCHEDULER)
+async def propose(scheduler: str, data: api.PlanRequest, leader: Leader, desk: Desk) -> api.PlanResult:
+    """Commit the placements that fit the cell as it is now. Each of the others comes back with its reason."""
+    if data.placements and data.declined:
+        raise invalid("a plan either has placements or is declined; send two")
+    proposal = Propose(_plan_of(scheduler, data), data.all_or_nothing, data.declined, data.revision)
+    return await desk.change(lambda _: result_of(leader, scheduler, proposal.plan.job, leader.tell(proposal)))
+
+
+def result_of(leader: Leader, scheduler: str, job: JobKey, verdict: Verdict) -> api.PlanResult:
+    leader.metrics.proposed.labels(scheduler, "accepted").inc(len(verdict.accepted))
+    leader.metrics.proposed.labels(scheduler, "conflict").inc(len(verdict.conflicts))
+    return api.PlanResult(
+        namespace=job.namespace,
+        job=job.name,
+        accepted=[api.TaskOnMachine(each.task, each.machine) for each in verdict.accepted],
+        conflicts=[
+            api.PlanConflict(each.placement.task, each.placement.machine, each.reason) for each in verdict.conflicts
+        ],
+    )
+
+
+def _plan_of(scheduler: str, asked: api.PlanRequest) -> Plan:
+    """What is only for the record is checked here, since it is read long after its scheduler has gone."""
+    for at, each in enumerate(asked.placements):
+        if any(len(score.parts) != len(asked.part_names) for score in each.ranking):
+            raise invalid(f"placements[{at}].ranking: give each machine one number for each of part_names")
+        if each.ranking and each.ranking[0].machine != each.machine:
+            raise invalid(f"placements[{at}].ranking: put the chosen machine first")
+        if each.narrowed_to and len(each.narrowed_to) != len(asked.ranked_by):
+            raise invalid(f"placements[{at}].narrowed_to: give one number for each of ranked_by")
+    if asked.funnel and not _can_be_told(asked.funnel):
+        raise invalid("funnel: it is too long, or not as the built-in filters make one; leave it out")
+    return Plan(
+        job=JobKey(asked.namespace, asked.job),
+        version=asked.version,
+        scheduler=scheduler,
+        policy=asked.policy,
+        placements=[
+            Placement(
+                each.task,
+                each.machine,
+                tuple(each.gpus),
+                feasible_count=each.feasible_count,
+                ranking=tuple(Ranked(score.machine, score.parts) for score in each.ranking),
+                narrowed_to=tuple(each.narrowed_to),
+                victims=tuple(each.victims),
+                awaits=tuple(each.awaits),
+            )
+            for each in asked.placements
+        ],
+        part_names=tuple(asked.part_names),
+        ranked_by=tuple(asked.ranked_by),
+        funnel=asked.funnel,
+    )
+
+
+def _can_be_told(funnel: Funnel) -> bool:
+    try:
+        return funnel_text(funnel).isprintable() and len(msgspec.msgpack.encode(funnel)) <= _MOST_FUNNEL_BYTES
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return False
+
+
+router = Router("/v1/schedulers", route_handlers=[list_schedulers, sync, propose])

@@ -1,0 +1,45 @@
+"""Signing a browser in."""
+
+from typing import Any
+
+from litestar import Request, Router, get, post
+
+from packhorse.master import rights, veil
+from packhorse.master.leader import Leader
+from packhorse.master.sessions import LINK_LIFE_S, SESSION_LIFE_S, Sessions
+from packhorse.model.access import Credential, Role
+from packhorse.model.instants import as_datetime
+from packhorse.wire import api
+
+
+@post(api.LINKS_PATH, status_code=200, opt=rights.VIEWER | rights.NO_SESSIONS)
+async def new_link(leader: Leader, sessions: Sessions, caller: Credential) -> api.SignInLink:
+    """A link that signs one browser in to the dashboard, with this token's rights."""
+    return api.SignInLink(
+        path=f"/#/sign-in/{sessions.new_code(caller.digest)}",  # a browser sends no fragment, so no proxy logs it
+        expires_at=as_datetime(leader.wall_s + LINK_LIFE_S),
+        plain_url=sessions.plain_url,
+    )
+
+
+@post(api.SESSIONS_PATH, status_code=200, opt=rights.LEFT_TO_THE_GATE)
+async def begin(request: Request[Any, Credential, Any], leader: Leader, sessions: Sessions) -> api.Session:
+    """With a link's code in place of a token: use the link up, and get a session."""
+    code, until_s = request.headers["authorization"].partition(" ")[2].strip(), leader.wall_s + SESSION_LIFE_S
+    return api.Session(token=sessions.begin(code, until_s), expires_at=as_datetime(until_s))
+
+
+@get("/v1/caller", opt=rights.VIEWER)
+async def who(leader: Leader, caller: Credential) -> api.Caller:
+    """Whose token this is, and what it may do."""
+    return api.Caller(
+        name=caller.subject,
+        role=caller.role.value,
+        namespaces=None if caller.namespaces is None else list(caller.namespaces),
+        may_submit=caller.acts_as(Role.SUBMITTER),
+        is_operator=caller.is_operators,
+        shows_hosts=not await leader.ask(lambda cell: veil.is_veiled(cell, caller)),
+    )
+
+
+router = Router("/", route_handlers=[new_link, begin, who])

@@ -1,0 +1,94 @@
+"""Placement only: registering hosts, asking where VMs should go, and reporting what became of them."""
+
+from typing import Any
+
+import msgspec
+from litestar import Response, Router, delete, get, post, put
+
+from packhorse.cell.cell import Cell
+from packhorse.formats.hosted import vm_shape
+from packhorse.formats.machine_lists import read_machine_documents
+from packhorse.formats.tree import from_data
+from packhorse.master import rights
+from packhorse.master.desk import Desk
+from packhorse.master.leader import Leader
+from packhorse.master.paging import Page
+from packhorse.master.status import JobView
+from packhorse.master.vm_status import vm_status, vm_statuses
+from packhorse.model.access import Credential
+from packhorse.model.event import Submit
+from packhorse.model.job import JobKey, JobSpec
+from packhorse.model.machine import MachineSpec
+from packhorse.model.outside import MigrateVm, RegisterHosts, ReleaseVm, ReportVm, VmNews
+from packhorse.wire import api
+
+_GROUP = "/vms/{namespace:str}/{name:str}"
+_VM = _GROUP + "/{index:int}"
+
+
+@put("/hosts", status_code=204)
+async def register_hosts(data: api.HostsRequest, desk: Desk) -> None:
+    """Add or change hosts that have no agent. One that was abandoned is ready again."""
+    hosts = read_machine_documents(data.hosts, api.MAX_HOSTS)
+    await desk.tell(RegisterHosts([msgspec.convert(each, MachineSpec, from_attributes=True) for each in hosts]))
+
+
+@post("/vms", status_code=200)
+async def place(data: dict[str, Any], leader: Leader, caller: Credential) -> list[api.VmStatus]:
+    """Ask where a VM should go, or each of a group. One that has no room waits in the queue, like any task."""
+    spec: JobSpec = vm_shape(leader.policies).read(from_data(data))
+
+    def submit(_: Cell) -> None:
+        with leader.acting_for(caller.subject):
+            leader.tell(Submit([spec]))
+
+    await leader.ask(submit)  # the step that commits it also places it; a repeat changes nothing, so needs no receipt
+    return await leader.ask(lambda cell: vm_statuses(cell, [spec.key]))
+
+
+@get("/vms", opt=rights.VIEWER)
+async def list_vms(leader: Leader, caller: Credential, page: Page, due: bool = False) -> Response[list[api.VmStatus]]:
+    """All VMs, or those for which something is `due` from their operator. It is paged by group."""
+
+    def statuses(cell: Cell) -> Response[list[api.VmStatus]]:
+        groups = {"/".join(key): key for key, job in cell.jobs.items() if job.spec.vm and caller.sees(key.namespace)}
+        cut = page.cut(groups)
+        found = vm_statuses(cell, map(groups.__getitem__, cut.names))
+        return page.reply([each for each in found if not (due and each.action in ("none", "wait"))], cut)
+
+    return await leader.ask(statuses)
+
+
+@get(_GROUP, opt=rights.VIEWER)
+async def show(namespace: str, name: str, leader: Leader) -> list[api.VmStatus]:
+    """The VMs of one group."""
+    return await leader.ask(lambda cell: vm_statuses(cell, [JobKey(namespace, name)]))
+
+
+@post(_VM + "/reports", status_code=204)
+async def report(namespace: str, name: str, index: int, data: api.VmReport, desk: Desk) -> None:
+    """It has `started` on the host, has `migrated` to it, or has `vacated` it and is to be placed again."""
+    await desk.tell(ReportVm(JobKey(namespace, name), index, VmNews(data.news), data.host))
+
+
+@post(_VM + "/migrate", status_code=200)
+async def migrate(
+    namespace: str, name: str, index: int, data: api.MigrateRequest, leader: Leader, desk: Desk
+) -> api.VmStatus:
+    """Be given room for it on another host. It holds both until it is reported to have migrated, for 10 minutes."""
+    key = JobKey(namespace, name)
+
+    def apply(cell: Cell) -> api.VmStatus:
+        leader.tell(MigrateVm(key, index, data.to))
+        return vm_status(JobView(cell, cell.jobs[key]), index)
+
+    return await desk.change(apply)
+
+
+@delete(_VM, status_code=204)
+async def release(namespace: str, name: str, index: int, desk: Desk) -> None:
+    """It is gone for good, and its room and quota are free."""
+    await desk.tell(ReleaseVm(JobKey(namespace, name), index))
+
+
+router = Router("/v1", route_handlers=[register_hosts, place, list_vms, show, report, migrate, release])

@@ -1,0 +1,97 @@
+"""Signing in, and what a browser may see."""
+
+import time
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from packhorse.master.asgi import TurnedAwayError
+from packhorse.master.sessions import Sessions
+from packhorse.master.vault import Vault
+
+
+def test_a_link_works_once_and_a_session_dies_with_its_token(visit, cell):
+    token = cell.client.create_token("passing", "submitter", namespaces=["default"]).token
+    page = visit(token)
+    assert page.context.cookies() == []
+    page.goto(page.link)
+    expect(page.get_by_role("main")).to_contain_text("You are still signed in as passing")
+    page.get_by_role("button", name="Sign out").click()
+    page.goto(page.link)
+    expect(page.get_by_role("alert").last).to_contain_text("This link has been used")
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("banner")).to_contain_text("passing · submitter")
+    assert token not in page.evaluate("JSON.stringify(localStorage)")
+    cell.client.revoke_token("passing")
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert all("401" in each for each in page.errors)
+    page.errors.clear()
+
+
+def test_a_session_has_its_tokens_role_and_cannot_outlive_itself(cell):
+    origin, _, code = cell.cli("ui").stdout.strip().partition("/#/sign-in/")
+    with httpx.Client(base_url=origin, trust_env=False) as http:
+
+        def call(method, path, token):
+            return http.request(method, path, headers={"Authorization": f"Bearer {token}"})
+
+        assert call("GET", "/v1/jobs", code).status_code == 401
+        session = call("POST", "/v1/sessions", code).json()["token"]
+        assert call("GET", "/v1/caller", session).json()["is_operator"]
+        for path in ("/v1/sign-in-links", "/v1/tokens", "/v1//tokens/admin/rotate"):
+            assert call("POST", path, session).status_code == 403
+        assert call("GET", "/v1/jobs", session[:-8] + "A" * 8).status_code == 401
+        asking = {"Origin": "https://elsewhere.example", "Access-Control-Request-Method": "POST"}
+        assert "access-control-allow-origin" not in http.options("/v1/jobs", headers=asking).headers
+
+
+def test_a_session_ends():
+    sessions = Sessions(type("Keys", (), {"vault": Vault(bytes(32))}))
+    fresh, stale = (sessions.begin(sessions.new_code("digest"), time.time() + each) for each in (60, -60))
+    assert sessions.holder(fresh, "/v1/jobs") == "digest"
+    with pytest.raises(TurnedAwayError, match="the session is over"):
+        sessions.holder(stale, "/v1/jobs")
+
+
+def test_the_browser_refuses_markup_and_other_hosts(visit):
+    page = visit()
+    assert (
+        page.evaluate("try { document.body.innerHTML = '<b>'; 'allowed' } catch (error) { error.name }") == "TypeError"
+    )
+    assert page.evaluate("fetch('http://127.0.0.1:9/').then(() => 'allowed', (error) => error.name)") == "TypeError"
+    assert [any(rule in each for each in page.errors) for rule in ("TrustedHTML", "connect-src")] == [True, True]
+    page.errors.clear()
+
+
+def test_a_team_sees_only_its_own_and_no_machine_that_is_hidden_from_it(visit, cell):
+    for name, hides in (("open", False), ("shy", True)):
+        cell.client.create_namespace(name, {"grants": "process", "hide_machines": hides})
+        job = {"name": f"{name}-job", "namespace": name, "command": "exec sleep 600", "constraints": "machine == m1"}
+        cell.client.submit(job, job | {"name": f"{name}-waits", "resources": {"cpu": 99}})
+    tokens = {name: cell.client.create_token(name, "viewer", namespaces=[name]).token for name in ("open", "shy")}
+    page = visit(tokens["open"])
+    expect(page.get_by_role("table").locator("tbody tr")).to_contain_text(["open/open-waits"])
+    expect(page.get_by_role("main")).not_to_contain_text("shy")
+    page.go("machines/m1")
+    expect(page.get_by_role("region", name="Tasks")).to_contain_text("another namespace's")
+    expect(page.get_by_role("region", name="Occupancy")).to_contain_text("open-job")
+    expect(page.get_by_role("main")).not_to_contain_text("shy")
+    page = visit(tokens["shy"], at="jobs/shy/shy-job")
+    expect(page.get_by_role("region", name="Why")).to_contain_text("chosen by score: hidden")
+    expect(page.get_by_role("link", name="Machines")).to_have_count(0)
+
+
+def test_while_the_master_is_away_the_page_stays_and_says_so(visit):
+    page = visit(at="machines")
+    expect(page.get_by_role("table")).to_contain_text("m1")
+    page.context.set_offline(True)
+    page.evaluate("dispatchEvent(new Event('visibilitychange'))")
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    expect(page.get_by_role("table")).to_contain_text("m1")
+    page.context.set_offline(False)
+    page.evaluate("dispatchEvent(new Event('visibilitychange'))")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    assert all("ERR_INTERNET_DISCONNECTED" in each for each in page.errors)
+    page.errors.clear()

@@ -1,0 +1,161 @@
+"""Every page and action, in a real browser against a real cell."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.rigs.real import until
+
+MARKUP = "<img src=x onerror=alert(1)>"
+LATER = "until [ -e go ]; do sleep 0.1; done; echo later; exec sleep 600"
+QUICK = {"stop_delay": "0s", "update": {"soak": "0s"}}
+
+
+@pytest.fixture(scope="module")
+def busy(cell):
+    cell.client.create_namespace("team", {"grants": "process", "quota": {"production": {"cpu": 4}}})
+    says = {"command": 'echo "$SAYS"; exec sleep 600'}
+    cell.client.submit(
+        {"name": "shown", "namespace": "team", "replicas": 2, "env": {"SAYS": MARKUP}, "labels": {"a": MARKUP}} | says,
+        {"name": "huge", "namespace": "team", "kind": "batch", "command": "x", "resources": {"cpu": 99}},
+        {"name": "trainer", "command": "exec sleep 600", "resources": {"gpu": 0.5}, "constraints": "machine == m1"},
+    )
+    cell.client.wait("shown", namespace="team", timeout_s=60)
+    return cell.client.create_token("reader", "viewer", namespaces=None).token
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name)
+
+
+def confirm(page, verb, *effects):
+    dialog = page.get_by_role("dialog")
+    for each in effects:
+        expect(dialog).to_contain_text(each)
+    dialog.get_by_role("button", name=verb, exact=True).click()
+    expect(dialog).to_have_count(0)
+
+
+@pytest.mark.parametrize("role", ["administrator", "viewer"])
+def test_a_tour_of_every_page(visit, busy, role):
+    is_viewer = role == "viewer"
+    page = visit(busy if is_viewer else None, color_scheme="dark" if is_viewer else "light")
+    expect(region(page, "Queue")).to_contain_text("not enough CPU")
+    expect(region(page, "Capacity")).to_contain_text("capacity 16 cores")
+    expect(region(page, "Machines saved")).to_contain_text("2 machines")
+    page.get_by_role("button", name="GPU").click()
+    page.get_by_role("application").press("ArrowRight")
+    expect(region(page, "Machines").first).to_contain_text("m1 · zone a · rack r1 · GPU allocated 25%")
+
+    page.keyboard.press("Enter")
+    expect(region(page, "GPUs")).to_contain_text("trainer/0 50%")
+    expect(
+        region(page, "Occupancy").get_by_role("link", name=re.compile("trainer.0, version 1.* to now"))
+    ).to_be_visible()
+    expect(page.get_by_role("button", name="Drain")).to_have_count(0 if is_viewer else 1)
+
+    region(page, "Tasks").get_by_role("link", name="team/shown").click()
+    expect(region(page, "Why").get_by_role("listitem").last).to_contain_text("chosen by score: m1")
+    expect(region(page, "Spread over zones")).to_contain_text("a1 of 1 healthyb1 of 1 healthy")
+    expect(region(page, "Use against request")).to_contain_text("Requested0.1 cores")
+    expect(page.get_by_role("log")).to_contain_text(MARKUP)
+    expect(region(page, "Versions")).to_contain_text(MARKUP)
+    expect(page.locator("main img")).to_have_count(0)
+    expect(page.get_by_role("button", name="Stop")).to_have_count(0 if is_viewer else 1)
+
+    region(page, "Tasks").get_by_role("link", name="shown/").last.press("Enter")
+    expect(region(page, "Why")).to_contain_text("shown/1 is running")
+    expect(region(page, "Tasks").get_by_role("link", name="shown/1")).to_be_focused()
+    page.get_by_label("State").select_option("failed")
+    expect(region(page, "Tasks")).to_contain_text("No task is failed.")
+
+    page.get_by_role("link", name="team", exact=True).click()
+    expect(region(page, "Quota")).to_contain_text("0.2 of 4")
+    expect(region(page, "Preemption budget")).to_contain_text("0% of 15%")
+    expect(region(page, "Metered use")).to_contain_text("on demand")
+    region(page, "Jobs").get_by_role("link", name="huge").click()
+    expect(region(page, "Why").get_by_role("listitem")).to_contain_text(
+        ["2machines considered", "2 removed: not enough CPU"]
+    )
+
+    for title, text in (("Namespaces", "team"), ("Machines", "m2"), ("Jobs", "trainer"), ("Decisions", "placed")):
+        page.get_by_role("navigation").get_by_role("link", name=title).click()
+        expect(page.get_by_role("heading", level=1)).to_have_text(title)
+        expect(page.get_by_role("table")).to_contain_text(text)
+    page.get_by_label("Namespace").fill("team")
+    page.get_by_label("Outcome").select_option("pending")
+    page.get_by_role("button", name="Filter").click()
+    expect(page.locator("tbody tr")).to_contain_text(["team/huge/0"])
+    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.get_by_role("link", name="Submit")).to_have_count(0 if is_viewer else 1)
+
+
+def test_no_page_is_wider_than_a_phone(visit, busy):
+    page = visit(viewport={"width": 360, "height": 700})
+    for at in ("", "jobs", "jobs/team/shown", "machines", "machines/m1", "namespaces/team", "decisions", "submit"):
+        page.go(at)
+        expect(page.locator(".card").first).to_be_visible()
+        expect(page.get_by_text("Loading…")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, at
+
+
+def test_a_jobs_life_with_each_effect_shown_first(visit, cell):
+    page = visit(at="submit")
+    text = f"name: life\ncommand: echo up; {LATER}\nstop_delay: 0s\n"
+    page.get_by_label("Job file").fill(text + "replicsa: 2")
+    page.get_by_role("button", name="Plan").click()
+    expect(page.get_by_text("line 4: unknown field; did you mean `replicas`?")).to_be_visible()
+    page.get_by_label("Job file").fill(text)
+    page.get_by_role("button", name="Plan").click()
+    expect(page.get_by_role("dialog")).to_contain_text("task 0 starts on m")
+    assert "life" not in [each.name for each in cell.client.jobs()]
+    confirm(page, "Submit")
+    expect(page.get_by_role("log")).to_have_text("up\n")
+    cell.release("life")
+    expect(page.get_by_role("log")).to_have_text("up\nlater\n")
+
+    page.get_by_role("button", name="Scale").press("Enter")
+    page.keyboard.type("2")
+    confirm(page, "Scale", "replicas: 1 → 2", "task 1 starts on m")
+    assert not cell.client.wait("life", timeout_s=60).failed
+
+    canary = {"update": {"canary": 1, "promote": "manual", "soak": "0s"}, "stop_delay": "0s"}
+    cell.client.submit({"name": "life", "replicas": 2, "command": "exec sleep 601"} | canary)
+    expect(region(page, "Rollout")).to_contain_text("1 of 2 healthy on version 3")
+    page.get_by_role("button", name="Promote").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Promote version 3 of life")
+    cell.client.submit({"name": "life", "replicas": 2, "priority": 201, "command": "exec sleep 601"} | canary)
+    page.get_by_role("dialog").get_by_role("button", name="Promote").click()
+    expect(page.get_by_role("dialog")).to_contain_text("life has changed to version 4 meanwhile")
+    assert "409" in page.errors.pop()
+    page.keyboard.press("Escape")
+    expect(region(page, "Rollout")).to_contain_text("healthy on version 4")
+    page.get_by_role("button", name="Promote").click()
+    confirm(page, "Promote", "task 1 leaves m")
+    until(lambda: cell.client.summary("life").healthy == 2)
+
+    page.get_by_role("button", name="Roll back to 2").click()
+    confirm(page, "Roll back", '"exec sleep 601" → "echo up')
+    assert cell.client.status("life").spec["command"].startswith("echo up")
+
+    page.get_by_role("button", name="Stop").click()
+    page.keyboard.press("Escape")
+    assert cell.client.summary("life").state not in ("stopping", "stopped")
+    page.get_by_role("button", name="Stop").click()
+    confirm(page, "Stop", "task 0 leaves m")
+    expect(page.get_by_role("heading", level=1)).to_have_text("life stopped")
+
+
+def test_a_drain(visit, cell):
+    cell.client.submit({"name": "mover", "command": "exec sleep 600", "preferences": "machine == m2"} | QUICK)
+    cell.client.wait("mover", timeout_s=60)
+    page = visit(at="machines/m2")
+    page.get_by_role("button", name="Drain").click()
+    expect(page.get_by_role("dialog")).to_contain_text("task 0 starts on m1")
+    assert not cell.client.machines("m2")[0].draining
+    confirm(page, "Drain")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("draining")
+    page.get_by_role("button", name="Reopen").click()
+    confirm(page, "Reopen", "take new tasks again")
+    assert not cell.client.machines("m2")[0].draining
