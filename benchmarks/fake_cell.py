@@ -46,7 +46,7 @@ def fake_cell(machines: int) -> Iterator[FakeCell]:
         yield FakeCell(master)
 
 
-def fleet(master: rig.Master, machines: int) -> AbstractContextManager[object]:
-    command = [str(rig.PACKHORSE), "sim", "agents", *master.join_options, "--count", str(machines)]
-    log = master.directory.with_name("fleet.log")
+def fleet(master: rig.Master, machines: int, *options: str) -> AbstractContextManager[object]:
+    command = [str(rig.PACKHORSE), "sim", "agents", *master.join_options, "--count", str(machines), *options]
+    log = master.directory.with_name(f"fleet{''.join(options)}.log")
     return rig.daemon(command, log, lambda: "are connected" in log.read_text())

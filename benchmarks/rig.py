@@ -73,6 +73,11 @@ class Master:
     directory: Path
 
     @property
+    def processes(self) -> list[psutil.Process]:
+        """With its writer, if it has one."""
+        return [self.process, *self.process.children()]
+
+    @property
     def settings(self) -> ClientSettings:
         return ClientSettings.parse((self.directory / "client.toml").read_text())
 

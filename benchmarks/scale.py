@@ -33,18 +33,18 @@ def _job(number: int) -> Document:
 
 
 @contextlib.contextmanager
-def _fleet(master: rig.Master, prefix: str, count: int) -> Iterator[None]:
+def fleet(master: rig.Master, prefix: str, count: int, *options: str) -> Iterator[None]:
     log = master.directory.with_name(f"{prefix}.log")
     command = [str(rig.PACKHORSE), "sim", "agents", *master.join_options, "--count", str(count), "--prefix", prefix]
-    with rig.daemon(command, log, lambda: "are connected" in log.read_text()):
+    with rig.daemon([*command, *options], log, lambda: "are connected" in log.read_text()):
         yield
 
 
 def _at_rest(master: rig.Master, seconds: float) -> Iterator[Row]:
-    cpu_s = rig.cpu_s([master.process])
+    cpu_s = rig.cpu_s(master.processes)
     time.sleep(seconds)
-    yield "Idle", f"{(rig.cpu_s([master.process]) - cpu_s) / seconds:.2f} cores"
-    yield "Memory", f"{rig.rss_mib([master.process]):,.0f} MiB"
+    yield "Idle", f"{(rig.cpu_s(master.processes) - cpu_s) / seconds:.2f} cores"
+    yield "Memory", f"{rig.rss_mib(master.processes):,.0f} MiB"
 
 
 class _Prober(threading.Thread):
@@ -66,7 +66,7 @@ class _Prober(threading.Thread):
 def _stream(master: rig.Master, jobs: deque[int], minutes: float, tasks_a_minute: int, *, churn: bool) -> Iterator[Row]:
     """New jobs at an even pace. With `churn` the oldest is stopped for each, so as many tasks end as start."""
     client, prober, memory, silent = master.client, _Prober(master, jobs), list[float](), 0.0
-    began_s, cpu_s, count = time.monotonic(), rig.cpu_s([master.process]), int(minutes * tasks_a_minute / _REPLICAS)
+    began_s, cpu_s, count = time.monotonic(), rig.cpu_s(master.processes), int(minutes * tasks_a_minute / _REPLICAS)
     prober.start()
     with ThreadPoolExecutor(8) as users:  # who do not wait for each other
         for turn in range(count):
@@ -79,16 +79,16 @@ def _stream(master: rig.Master, jobs: deque[int], minutes: float, tasks_a_minute
                 found = master.gauges()
                 silent = max(silent, found['machines{state="unreachable"}'] + found['machines{state="lost"}'])
             if time.monotonic() - began_s > 60 * len(memory):
-                memory.append(rig.rss_mib([master.process]))
+                memory.append(rig.rss_mib(master.processes))
     prober.stopping.set()
     prober.join()
     master.wait_for_tasks(healthy=len(jobs) * _REPLICAS, pending=0)
     took_s, cuts = time.monotonic() - began_s, statistics.quantiles(prober.times_s, n=100)
-    cores, what = (rig.cpu_s([master.process]) - cpu_s) / took_s, "Churn" if churn else "Arrivals"
+    cores, what = (rig.cpu_s(master.processes) - cpu_s) / took_s, "Churn" if churn else "Arrivals"
     yield what, f"{count * _REPLICAS:,} tasks healthy in {took_s:.1f} s, on {cores:.2f} cores"
     yield "  status", f"median {cuts[49] * 1000:.0f} ms, p99 {cuts[98] * 1000:.0f} ms, of {len(prober.times_s):,}"
     yield "  machines ever not ready", f"{silent:.0f}"
-    yield "  MiB, by the minute", " ".join(f"{each:,.0f}" for each in (*memory, rig.rss_mib([master.process])))
+    yield "  MiB, by the minute", " ".join(f"{each:,.0f}" for each in (*memory, rig.rss_mib(master.processes)))
 
 
 def _note(jobs: deque[int], number: int, submission: Future[list[JobChange]]) -> None:
@@ -101,7 +101,7 @@ def _loss(master: rig.Master) -> Iterator[Row]:
     shape: Document = {"command": "x", "replicas": _REPLICAS, "preferences": ["machine matches doomed-*"]}
     shape |= {"spread": {"host": "off", "zone": "off"}}
     priorities = {f"d{number}": _PRIORITIES[number % 4] for number in range(tasks // _REPLICAS)}
-    with _fleet(master, "doomed", _DOOMED):
+    with fleet(master, "doomed", _DOOMED):
         client.submit(*(shape | {"name": name, "priority": each} for name, each in priorities.items()))
         master.wait_for_tasks(healthy=int(before) + tasks)
     names = [f"doomed-{number}" for number in range(_DOOMED)]
@@ -152,7 +152,7 @@ def _measure(home: Path, stack: contextlib.ExitStack, asked: argparse.Namespace)
     options = ["--listen", f"127.0.0.1:{free_port()}"]
     options += ["--database", stack.enter_context(Postgres()).new_database()] if asked.postgres else []
     master = stack.enter_context(rig.master(home, *options))
-    stack.enter_context(_fleet(master, "fake", asked.machines))
+    stack.enter_context(fleet(master, "fake", asked.machines))
     jobs = deque(itertools.islice(_numbers, (asked.tasks - asked.rate) // _REPLICAS))
     for start in range(0, len(jobs), 500):
         master.client.submit(*map(_job, itertools.islice(jobs, start, start + 500)))
