@@ -13,7 +13,7 @@ from packhorse.cli.output import say
 from packhorse.cli.stages import stages
 from packhorse.client import Forecast, RefusedError, WhatIf
 from packhorse.control.forks.fork import Means
-from packhorse.formats.kubernetes.cluster_nodes import PODS, USUAL_PODS
+from packhorse.formats.kubernetes.cluster.nodes import PODS, USUAL_PODS
 from packhorse.formats.placement_shapes import policy_shape
 from packhorse.formats.snapshot import Loaded, load_snapshot
 from packhorse.master import questions

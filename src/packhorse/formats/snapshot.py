@@ -18,8 +18,8 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from packhorse.formats.kubernetes.cluster import read_cluster
-from packhorse.formats.kubernetes.cluster_objects import COMMAND, Progress
+from packhorse.formats.kubernetes.cluster.capture import read_cluster
+from packhorse.formats.kubernetes.cluster.listing import COMMAND, Progress
 from packhorse.formats.problems import InvalidInputError, invalid
 from packhorse.formats.text import STANDARD_INPUT
 from packhorse.model.capture import Capture

@@ -9,8 +9,9 @@ from packhorse.formats.kubernetes.objects import selects
 from packhorse.model.job import DEFAULT_NAMESPACE
 from packhorse.model.rules import HOST
 
+HOSTNAME = "kubernetes.io/hostname"
 ATTRIBUTES = {
-    "kubernetes.io/hostname": HOST,
+    HOSTNAME: HOST,
     "metadata.name": HOST,
     "nvidia.com/gpu.product": "gpu_model",
     **{f"{prefix}kubernetes.io/{key}": key for key in ("os", "arch") for prefix in ("", "beta.")},
@@ -21,7 +22,7 @@ ATTRIBUTES = {
     },
 }
 _OPERATORS = {"In": "in", "NotIn": "not in", "Exists": "exists", "DoesNotExist": "not exists", "Gt": ">", "Lt": "<"}
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -33,7 +34,7 @@ def read_placement(draft: Draft, pod: Entry, labels: dict[str, str]) -> None:
         draft.add("constraints", rule(HOST, "==", name), pod["nodeName"])
     _node_affinity(draft, pod["affinity"]["nodeAffinity"])
     for theirs, ours in (("podAffinity", "affinity"), ("podAntiAffinity", "anti_affinity")):
-        for term in pod["affinity"][theirs][_REQUIRED]:
+        for term in pod["affinity"][theirs][REQUIRED]:
             _pod_affinity(draft, ours, term, labels, None)
         for each in pod["affinity"][theirs][_PREFERRED]:
             _pod_affinity(draft, ours, each["podAffinityTerm"], labels, each["weight"].number(1, 1, 100))
@@ -58,7 +59,7 @@ def _tests(term: Entry) -> list[str]:
 
 def _node_affinity(draft: Draft, affinity: Entry) -> None:
     """One term must hold in full. A job has it the other way round, so the terms are multiplied out."""
-    if source := affinity[_REQUIRED]["nodeSelectorTerms"]:
+    if source := affinity[REQUIRED]["nodeSelectorTerms"]:
         if not (terms := [tests for each in source if (tests := _tests(each))]):
             source.give_up("an empty term matches no node; remove it")
         common = [each for each in terms[0] if all(each in term for term in terms)]

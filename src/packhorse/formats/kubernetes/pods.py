@@ -1,7 +1,5 @@
 """A pod's template, as the parts of a task."""
 
-import math
-
 from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
@@ -9,12 +7,12 @@ from packhorse.formats.kubernetes.environment import Environment
 from packhorse.formats.kubernetes.network import read_ports, read_services, rename_hosts
 from packhorse.formats.kubernetes.objects import Object, Objects
 from packhorse.formats.kubernetes.placement import read_placement
+from packhorse.formats.kubernetes.priority import read_priority
 from packhorse.formats.kubernetes.probes import read_probes
 from packhorse.formats.kubernetes.resources import read_resources
 from packhorse.formats.kubernetes.values import value_of
 from packhorse.formats.kubernetes.volumes import Volumes
 from packhorse.model.parts import Role
-from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.quantities import format_duration, parse_duration
 
 _MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -45,7 +43,7 @@ def read_pod(draft: Draft, workload: Object, objects: Objects, template: Entry, 
     Volumes(draft, workload, objects, pod).read()
     rename_hosts(draft)
     read_placement(draft, pod, labels)
-    _read_priority(draft, pod, objects)
+    read_priority(draft, pod, objects)
     _read_settings(draft, pod, workload, objects)
 
 
@@ -80,30 +78,6 @@ def _read_powers(draft: Draft, program: Program, of_pod: Entry) -> None:
         own["capabilities"].skip("drop")
         own.skip("runAsNonRoot")
         of_pod.skip("runAsNonRoot")
-
-
-def priority_for(value: int) -> int | None:
-    """Kubernetes' two billion values in their order, on a scale of powers of ten. None is the job's usual."""
-    steps = min(round(11 * math.log10(abs(value) + 1)), 99)
-    return PRODUCTION_PRIORITY + steps if value > 0 else 99 - steps if value < 0 else None
-
-
-def _read_priority(draft: Draft, pod: Entry, objects: Objects) -> None:
-    source = pod["priorityClassName"]
-    defaults = (each for each in objects.of_kind("PriorityClass") if each.entry["globalDefault"].flag())
-    found = objects.find("PriorityClass", name) if (name := source.text()) else next(defaults, None)
-    if name.startswith("system-") and not found:
-        pod.skip("priority")
-        draft.set("priority", "highest")
-    elif value := (found.entry["value"] if found else pod["priority"]):
-        pod.skip("priority")
-        if (priority := priority_for(value.number(least=-(2**31)))) is not None:
-            draft.set("priority", priority)
-            source.assume(f"priority {priority} for {value.text()}")
-    elif name:
-        source.drop(f"the PriorityClass {name} is not in these files, so the job has the usual priority")
-    if pod["preemptionPolicy"].text(found.entry["preemptionPolicy"].text() if found else "") == "Never":
-        draft.set("preemption.evict_others", False)
 
 
 def _read_settings(draft: Draft, pod: Entry, workload: Object, objects: Objects) -> None:

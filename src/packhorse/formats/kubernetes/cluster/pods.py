@@ -3,32 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
-
-from packhorse.formats.kubernetes.cluster_notes import Notes
-from packhorse.formats.kubernetes.cluster_objects import Container, Item, Progress, Spec
+from packhorse.formats.kubernetes.cluster.listing import Container, Item, Progress, Spec, canonical
+from packhorse.formats.kubernetes.cluster.notes import Notes
+from packhorse.formats.kubernetes.cluster.rule_book import RuleBook, Rules
 from packhorse.model.job import DEFAULT_NAMESPACE, Kind
 
 _STATIC = "Node"  # the owner of a static pod's mirror
 _REPLACED_ONCE_GONE = ("StatefulSet", "DaemonSet", _STATIC)
-_RULE_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
-_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 class Controller(NamedTuple):
     namespace: str
     kind: str  # empty for pods that have none
     name: str
-
-
-class Rules:
-    """The fields of a pod that say where it may go. Pods with equal rules share one of these."""
-
-    def __init__(self, fields: dict[str, Any]) -> None:
-        self.fields = fields
-        self.label_keys = frozenset(_selected_keys(fields))  # of pods, that its selectors look at
 
 
 @dataclass
@@ -84,7 +73,7 @@ def grouped(items: list[Item], nodes: Collection[str], notes: Notes, progress: P
 
 def _counted(items: list[Item], nodes: Collection[str], notes: Notes, progress: Progress) -> Iterator[_Pod]:
     """Those that hold room, or wait for it."""
-    book = _RuleBook()
+    book = RuleBook()
     for at, item in enumerate(items):
         if not at % 1000:
             progress("grouping pods", at, len(items))
@@ -110,47 +99,6 @@ def _counted(items: list[Item], nodes: Collection[str], notes: Notes, progress: 
         if spec.resource_claims:
             notes.add("not carried over", "pod", "claims on devices (`resourceClaims`)", str(item))
         yield _Pod(item, controller, rules, node, spec.node_name in nodes)
-
-
-class _RuleBook:
-    def __init__(self) -> None:
-        self._by_text: dict[tuple[bytes, ...], Rules] = {}
-        self._by_meaning: dict[bytes, Rules] = {}
-
-    def of(self, spec: Spec, affinity: bytes | None = None) -> Rules:
-        raws = spec.node_selector, affinity or spec.affinity, spec.tolerations, spec.topology_spread_constraints
-        if (rules := self._by_text.get(texts := tuple(map(bytes, raws)))) is None:
-            fields = {name: value for name, text in zip(_RULE_FIELDS, texts, strict=True) if (value := _decode(text))}
-            rules = self._by_text[texts] = self._by_meaning.setdefault(_encode(fields), Rules(fields))
-        return rules
-
-    def of_daemon(self, spec: Spec) -> tuple[Rules, str]:
-        """With the node that it is meant for, which its controller writes over the template's node affinity."""
-        affinity, node = _decode(bytes(spec.affinity)), ""
-        match affinity:
-            case {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}:
-                match required:
-                    case {"nodeSelectorTerms": [{"matchFields": [{"values": [str(node)]}]}, *_]}:
-                        del affinity["nodeAffinity"]
-        return self.of(spec, _encode(affinity)), node
-
-
-def _decode(text: bytes) -> Any:
-    return msgspec.json.decode(text.decode(errors="replace"))
-
-
-def _selected_keys(value: Any, *, in_selector: bool = False) -> Iterator[str]:
-    if isinstance(value, list):
-        for each in value:
-            yield from _selected_keys(each, in_selector=in_selector)
-    elif isinstance(value, dict):
-        for name, each in value.items():
-            if in_selector and name == "matchLabels" and isinstance(each, dict):
-                yield from each
-            elif in_selector and name == "key":
-                yield str(each)
-            else:
-                yield from _selected_keys(each, in_selector=in_selector or name == "labelSelector")
 
 
 def _controller(pod: Item) -> Controller:
@@ -181,7 +129,7 @@ def _asks(spec: Spec) -> bytes:
         return [Container(each.resources, each.restart_policy) for each in containers or ()]
 
     parts = {"containers": of(spec.containers), "initContainers": of(spec.init_containers)}
-    return _encode(parts | {"resources": spec.resources, "overhead": spec.overhead})
+    return canonical(parts | {"resources": spec.resources, "overhead": spec.overhead})
 
 
 def _host_ports(spec: Spec) -> tuple[int, ...]:

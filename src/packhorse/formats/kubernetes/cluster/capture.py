@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import count as counting
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.kubernetes.cluster_daemons import Confinement
-from packhorse.formats.kubernetes.cluster_jobs import specs_of
-from packhorse.formats.kubernetes.cluster_nodes import machine_of
-from packhorse.formats.kubernetes.cluster_notes import Notes
-from packhorse.formats.kubernetes.cluster_objects import COMMAND, Progress, read_listing
-from packhorse.formats.kubernetes.cluster_pods import Group, grouped
+from packhorse.formats.kubernetes.cluster.daemons import Confinement
+from packhorse.formats.kubernetes.cluster.jobs import specs_of
+from packhorse.formats.kubernetes.cluster.listing import COMMAND, Progress, read_listing
+from packhorse.formats.kubernetes.cluster.nodes import machine_of
+from packhorse.formats.kubernetes.cluster.notes import Notes
+from packhorse.formats.kubernetes.cluster.pods import Group, grouped
 from packhorse.model.attempt import Assignment, Phase
 from packhorse.model.attempt import Progress as Course
 from packhorse.model.capture import Capture
@@ -50,13 +50,14 @@ def read_cluster(text: bytes | bytearray, progress: Progress) -> tuple[Capture, 
         assignments=assignments,
     )
     capture = Capture(records=records, settings=Settings(), wall_s=0.0, tally=workload.tally(), last_assignments=[])
-    read = f"A Kubernetes cluster of {count(len(nodes), 'node')} and {count(len(pods), 'pod')}: "
-    read += (
-        f"{count(sum(map(len, groups)), 'task')} in {count(len(specs), 'job')}."
-        if pods
-        else f"for its work, save `{COMMAND}`."
-    )
-    return capture, [read, *notes.lines()]
+    return capture, [_summary(len(nodes), len(pods), groups), *notes.lines()]
+
+
+def _summary(nodes: int, pods: int, groups: list[Group]) -> str:
+    cluster = f"A Kubernetes cluster of {count(nodes, 'node')} and {count(pods, 'pod')}"
+    if not pods:
+        return f"{cluster}: for its work, save `{COMMAND}`."
+    return f"{cluster}: {count(sum(map(len, groups)), 'task')} in {count(len(groups), 'job')}."
 
 
 def _assignments(groups: list[Group], specs: list[JobSpec], machines: dict[str, Machine]) -> Iterator[Assignment]:

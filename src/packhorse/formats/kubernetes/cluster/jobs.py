@@ -6,13 +6,13 @@ from functools import cache
 from msgspec import structs
 
 from packhorse.formats.importing.names import marked, plain_name
-from packhorse.formats.kubernetes.cluster_nodes import GPU_MAKE
-from packhorse.formats.kubernetes.cluster_notes import Notes
-from packhorse.formats.kubernetes.cluster_objects import Item, Progress
-from packhorse.formats.kubernetes.cluster_pods import Group
-from packhorse.formats.kubernetes.cluster_requests import Request, read_request
-from packhorse.formats.kubernetes.cluster_rules import RuleReader
-from packhorse.formats.kubernetes.pods import priority_for
+from packhorse.formats.kubernetes.cluster.listing import Item, Progress
+from packhorse.formats.kubernetes.cluster.nodes import GPU_MAKE
+from packhorse.formats.kubernetes.cluster.notes import Notes
+from packhorse.formats.kubernetes.cluster.pods import Group
+from packhorse.formats.kubernetes.cluster.requests import Request, read_request
+from packhorse.formats.kubernetes.cluster.rules import RuleReader
+from packhorse.formats.kubernetes.priority import priority_for
 from packhorse.formats.problems import InvalidInputError, invalid
 from packhorse.model.constraint import Constraint, Test
 from packhorse.model.job import JobKey, JobSpec, Kind, Limits, Port, Preemption

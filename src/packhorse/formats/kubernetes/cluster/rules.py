@@ -13,18 +13,17 @@ from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Amount, Program
 from packhorse.formats.importing.report import GivenUpError, Report
 from packhorse.formats.job_shape import job_shape
-from packhorse.formats.kubernetes.cluster_nodes import HOSTNAME, label_key, taints_of
-from packhorse.formats.kubernetes.cluster_objects import Item
-from packhorse.formats.kubernetes.cluster_pods import Group
+from packhorse.formats.kubernetes.cluster.listing import Item
+from packhorse.formats.kubernetes.cluster.nodes import label_key, taints_of
+from packhorse.formats.kubernetes.cluster.pods import Group
 from packhorse.formats.kubernetes.objects import selects
-from packhorse.formats.kubernetes.placement import read_placement
+from packhorse.formats.kubernetes.placement import HOSTNAME, REQUIRED, read_placement
 from packhorse.formats.problems import InvalidInputError, Problem
 from packhorse.formats.tree import Node, from_data
 from packhorse.model.job import JobSpec, Kind
 from packhorse.model.quantities import MIB
 
 _JOB = job_shape(())
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _DROPPED = "not carried over"
 
 
@@ -106,7 +105,7 @@ def _read_part(draft: Draft, pod: Entry, labels: dict[str, str]) -> None:
     refusals = len(pod.report.refusals)
     read_placement(draft, pod, labels)
     # Of an anti-affinity that is too intricate, the part that matters most can still be kept.
-    for term in pod["affinity"]["podAntiAffinity"][_REQUIRED] if len(pod.report.refusals) > refusals else ():
+    for term in pod["affinity"]["podAntiAffinity"][REQUIRED] if len(pod.report.refusals) > refusals else ():
         namespaces = term["namespaces"].texts()
         is_own = selects(term["labelSelector"], labels) and (not namespaces or draft.namespace in namespaces)
         if is_own and term["topologyKey"].text() == HOSTNAME:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from packhorse.formats.kubernetes.cluster_notes import Notes
+from packhorse.formats.kubernetes.cluster.notes import Notes
 from packhorse.formats.problems import invalid
 from packhorse.model.quantities import count
 
@@ -14,6 +14,8 @@ COMMAND = "kubectl get nodes,pods -A -o json"
 
 Progress = Callable[[str, int, int], None]  # a stage, how much of it is done, and of how much
 Amounts = dict[str, str | int | float]
+
+canonical = msgspec.json.Encoder(order="sorted").encode  # equal values give equal bytes
 
 _NOT_GIVEN = Raw(b"null")
 

@@ -9,7 +9,7 @@ from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.report import GivenUpError, Report
 from packhorse.formats.kubernetes import quantities
-from packhorse.formats.kubernetes.cluster_nodes import PODS
+from packhorse.formats.kubernetes.cluster.nodes import PODS
 from packhorse.formats.kubernetes.pods import programs_of
 from packhorse.formats.kubernetes.resources import GPUS, read_resources
 from packhorse.formats.problems import invalid

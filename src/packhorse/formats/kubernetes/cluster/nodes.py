@@ -1,9 +1,9 @@
 """A cluster's nodes, as machines."""
 
 from packhorse.formats.kubernetes import quantities
-from packhorse.formats.kubernetes.cluster_notes import Notes
-from packhorse.formats.kubernetes.cluster_objects import Item, NodeTaint
-from packhorse.formats.kubernetes.placement import ATTRIBUTES
+from packhorse.formats.kubernetes.cluster.listing import Item, NodeTaint
+from packhorse.formats.kubernetes.cluster.notes import Notes
+from packhorse.formats.kubernetes.placement import ATTRIBUTES, HOSTNAME
 from packhorse.formats.kubernetes.resources import DISK, GPUS
 from packhorse.formats.problems import invalid
 from packhorse.model.machine import BUILT_IN_ATTRIBUTES, MAX_GPUS, Driver, Machine, MachineSpec, MachineState
@@ -12,7 +12,6 @@ from packhorse.model.taint import Effect, Taint
 
 PODS = "pods"  # the custom resource that stands for a node's limit on pods
 USUAL_PODS = 110
-HOSTNAME = "kubernetes.io/hostname"
 GPU_MAKE = "kubernetes/gpu"  # a label, with the name under which a node offers its GPUs
 
 _EFFECTS = {"PreferNoSchedule": Effect.AVOID, "NoExecute": Effect.EVICT}

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from msgspec import structs
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.kubernetes.cluster_notes import Notes
+from packhorse.formats.kubernetes.cluster.notes import Notes
 from packhorse.model.constraint import Constraint, Test
 from packhorse.model.job import JobSpec
 from packhorse.model.machine import Machine

@@ -1,0 +1,1 @@
+"""The nodes and pods of a running cluster, as a snapshot."""
