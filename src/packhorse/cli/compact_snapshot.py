@@ -13,7 +13,8 @@ from packhorse.model.job import JobKey
 from packhorse.model.quantities import count, format_thousandths
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
-from packhorse.sim.consolidation import Consolidated, consolidated
+from packhorse.sim.consolidation.outcome import Consolidated
+from packhorse.sim.consolidation.packing import consolidated
 from packhorse.sim.footprint import Footprint, Room, footprint
 from packhorse.sim.pack import SchedulerFailedError
 
