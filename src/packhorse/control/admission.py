@@ -11,7 +11,6 @@ from packhorse.cell.occupants import Tier
 from packhorse.control import quota
 from packhorse.control.backlog import check_queue_has_room
 from packhorse.control.dependencies import check_dependencies
-from packhorse.control.estimator import for_next_version
 from packhorse.control.infeasible import check_feasible
 from packhorse.control.journal import Journal
 from packhorse.control.permits import check_permitted, with_defaults
@@ -19,13 +18,13 @@ from packhorse.control.pins import with_pins_in_use
 from packhorse.control.secrets import check_may_put, check_secrets
 from packhorse.control.storage import check_volumes_are_kept
 from packhorse.control.story import shortfall_text
+from packhorse.control.versions import gaps, next_version, starts_over
 from packhorse.model.change import AssignmentDropped, JobRemoved
 from packhorse.model.decision import Outcome
 from packhorse.model.event import RefusedError, Remove, Scale, Stop, Submit
-from packhorse.model.job import MAX_GANG, MAX_REPLICAS, Awaiting, Job, JobSpec, Kind, Timetable
-from packhorse.model.rollout import Reversion, Rollout
+from packhorse.model.job import MAX_GANG, MAX_REPLICAS, Awaiting, JobSpec, Kind, Timetable
+from packhorse.model.rollout import Reversion
 from packhorse.model.secret import Secret
-from packhorse.scheduler.shrinking import best_to_keep
 
 MAX_TASKS_PER_REQUEST = 1_000_000
 _REFUSALS_SHOWN = 10
@@ -36,36 +35,44 @@ def submit(journal: Journal, request: Submit, policies: Collection[str]) -> None
     cell = journal.cell
     if (tasks := sum(spec.replicas for spec in request.specs)) > MAX_TASKS_PER_REQUEST:
         raise RefusedError(f"{tasks:,} tasks in one request is over the limit of {MAX_TASKS_PER_REQUEST:,}")
-    requests, given = [], check_may_put(cell, request.secrets)
-    for written in request.specs:
-        namespace, known = cell.tenant(written.namespace).spec, cell.jobs.get(written.key)
-        spec = with_defaults(namespace, written)
-        if isinstance(spec.policy, str) and spec.policy not in policies:
-            raise RefusedError(f"{spec.key}: this cell has no policy {spec.policy}; it has {', '.join(policies)}")
-        if known and known.spec.kind is not spec.kind and not _at_rest(known):
-            raise RefusedError(
-                f"{spec.key} is a {known.spec.kind} job and cannot become a {spec.kind} job while it runs; "
-                "stop it first, or use another name"
-            )
-        if known:
-            check_volumes_are_kept(known, spec)
-            check_hosting(known, spec)
-        afresh = known is None or request.again or _starts_over(known, spec)
-        if known and spec.image and not (afresh or spec.pins):
-            spec = with_pins_in_use(known, spec)
-        if afresh or known is None or known.spec != spec:
-            _check_allowed(cell, spec, given.get(spec.namespace))
-            requests.append(
-                _next_version(
-                    journal, known, spec, afresh=afresh, run_now=request.again, canaries=request.with_canaries
-                )
-            )
+    given = check_may_put(cell, request.secrets)
+    asked = (_asked_for(journal, spec, request, policies, given.get(spec.namespace)) for spec in request.specs)
+    requests = [each for each in asked if each is not None]
     check_dependencies(cell, [each.job.spec for each in requests])
     check_queue_has_room(cell, requests)
     check_feasible(journal, [each.job for each in requests])
     _admit(journal, requests)
     for secret in request.secrets:
         journal.record(secret)
+
+
+def _asked_for(
+    journal: Journal, written: JobSpec, request: Submit, policies: Collection[str], given: dict[str, Secret] | None
+) -> quota.Request | None:
+    """The next version of one of the request's jobs, unless it is already so."""
+    cell = journal.cell
+    spec, known = with_defaults(cell.tenant(written.namespace).spec, written), cell.jobs.get(written.key)
+    if isinstance(spec.policy, str) and spec.policy not in policies:
+        raise RefusedError(f"{spec.key}: this cell has no policy {spec.policy}; it has {', '.join(policies)}")
+    if known:
+        _check_may_become(known, spec)
+    afresh = known is None or request.again or starts_over(known, spec)
+    if known and not afresh:
+        spec = with_pins_in_use(known, spec) if spec.image and not spec.pins else spec
+        if spec == known.spec:
+            return None
+    _check_allowed(cell, spec, given)
+    return next_version(journal, known, spec, afresh=afresh, run_now=request.again, canaries=request.with_canaries)
+
+
+def _check_may_become(known: JobState, spec: JobSpec) -> None:
+    if known.spec.kind is not spec.kind and not _at_rest(known):
+        raise RefusedError(
+            f"{spec.key} is a {known.spec.kind} job and cannot become a {spec.kind} job while it runs; "
+            "stop it first, or use another name"
+        )
+    check_volumes_are_kept(known, spec)
+    check_hosting(known, spec)
 
 
 def _check_allowed(cell: Cell, spec: JobSpec, given: dict[str, Secret] | None = None) -> None:
@@ -95,12 +102,6 @@ def _sort_of(spec: JobSpec) -> str:
     return "a group of VMs" if spec.vm else "a function" if spec.slots else "a job that agents run"
 
 
-def _starts_over(known: JobState, spec: JobSpec) -> bool:
-    """Batch tasks and gangs split their work by how many they are, so those of another split count for nothing."""
-    resized = (spec.kind is Kind.BATCH or spec.gang) and spec.replicas != known.spec.replicas
-    return resized or known.job.stopped or known.spec.kind is not spec.kind
-
-
 def scale(journal: Journal, request: Scale) -> None:
     job = journal.cell.job(request.job)
     if job.spec.slots:
@@ -117,7 +118,7 @@ def scale(journal: Journal, request: Scale) -> None:
     if spec.replicas > job.spec.replicas:
         _check_allowed(journal.cell, spec)
     if spec.replicas != job.spec.replicas:
-        requests = [_next_version(journal, job, spec, afresh=spec.gang)]
+        requests = [next_version(journal, job, spec, afresh=spec.gang)]
         check_queue_has_room(journal.cell, requests)
         if spec.replicas > job.spec.replicas:
             check_feasible(journal, [requests[0].job])
@@ -127,13 +128,13 @@ def scale(journal: Journal, request: Scale) -> None:
 def leave_out(journal: Journal, job: JobState, task: int) -> None:
     """Scale a service down by this very task."""
     kept = set(job.indexes()) - {task}
-    request = _next_version(journal, job, structs.replace(job.spec, replicas=len(kept)), afresh=False)
-    _put(journal, request._replace(job=structs.replace(request.job, skipped=_gaps(kept))))
+    request = next_version(journal, job, structs.replace(job.spec, replicas=len(kept)), afresh=False)
+    _put(journal, request._replace(job=structs.replace(request.job, skipped=gaps(kept))))
 
 
 def start_run(journal: Journal, job: JobState, timetable: Timetable) -> None:
     """Of a scheduled job. It cannot be refused: it waits for quota instead."""
-    request = _next_version(journal, job, structs.replace(job.spec, pins={}), afresh=True, run_now=True)
+    request = next_version(journal, job, structs.replace(job.spec, pins={}), afresh=True, run_now=True)
     _put(journal, request._replace(job=structs.replace(request.job, timetable=timetable)))
 
 
@@ -141,7 +142,7 @@ def revert(journal: Journal, job: JobState, version: int, reversion: Reversion) 
     """To what the job ran before, at its present size. Tasks that still run that stay as they are."""
     spec = job.specs[version].at_size(job.spec.replicas)
     _check_allowed(journal.cell, spec)
-    request = _next_version(journal, job, spec, afresh=False)
+    request = next_version(journal, job, spec, afresh=False)
     failed = (*job.job.failed_versions, reversion.version)[-_FAILURES_KEPT:]
     proven = request.job.estimate and structs.replace(request.job.estimate, trial=None)
     back = structs.replace(request.job, reversion=reversion, failed_versions=failed, estimate=proven)
@@ -195,75 +196,3 @@ def _put(journal: Journal, request: quota.Request) -> None:
     journal.put_job(structs.replace(job, arrival=journal.cell.counters.arrival))
     asked = job.spec.resources.resized(journal.cell.jobs[job.key].need.charge) if job.estimate else job.spec.resources
     journal.arrivals.append((asked, job.spec.replicas - going_on))
-
-
-def _next_version(
-    journal: Journal,
-    known: JobState | None,
-    spec: JobSpec,
-    *,
-    afresh: bool,
-    run_now: bool = False,
-    canaries: bool = True,
-) -> quota.Request:
-    cell, version, going_on = journal.cell, known.job.version + 1 if known else 1, None if afresh else known
-    alike = going_on if going_on and going_on.spec.runs_like(spec) else None
-    timetable = (
-        known.job.timetable if known and known.spec.schedule == spec.schedule and not known.job.stopped else None
-    )
-    job = Job(
-        spec=spec,
-        version=version,
-        created_revision=known.job.created_revision if known else cell.counters.revision + 1,
-        submitted_at=journal.now.wall_s,
-        arrival=0,
-        run_since=version if going_on is None else going_on.job.run_since,
-        skipped=() if going_on is None else _skipped(cell, going_on, spec.replicas),
-        troubled=alike.job.troubled if alike else (),
-        awaiting=_awaiting(known, spec, new_run=afresh or (spec.kind is Kind.BATCH and not alike), run_now=run_now),
-        quota_gpu_milli=alike.job.quota_gpu_milli if alike else quota.counted_gpu_milli(cell, spec.resources),
-        rollout=_rollout(cell, going_on, spec, canaries=canaries) if going_on else None,
-        failed_versions=known.job.failed_versions if known else (),
-        estimate=for_next_version(cell, known, spec, version),
-        timetable=timetable or (Timetable(spec.schedule.next_after(journal.now.wall_s)) if spec.schedule else None),
-    )
-    return quota.Request(job, known, restarts=alike is None)
-
-
-def _rollout(cell: Cell, known: JobState, spec: JobSpec, *, canaries: bool) -> Rollout | None:
-    """A second update keeps the first one's fallback, since what that brought is not proven yet."""
-    earlier = known.job.rollout
-    if spec.kind is Kind.BATCH or spec.runs_like(known.spec):
-        return earlier
-    healthy = sum(each.active and each.progress.healthy for each in known.live())
-    fallback = earlier.fallback if earlier else known.job.version
-    if not (earlier or healthy) or spec.runs_like(known.specs[fallback]):
-        return None
-    return Rollout(
-        fallback,
-        cell.now_s,
-        max(healthy, earlier.healthy_before if earlier else 0),
-        promoted=not (canaries and spec.update.canary),
-    )
-
-
-def _awaiting(known: JobState | None, spec: JobSpec, *, new_run: bool, run_now: bool) -> Awaiting | None:
-    if known and not new_run and not known.job.awaiting:
-        return None
-    between_runs = not known or known.job.stopped or known.complete or known.job.awaiting is Awaiting.SCHEDULE
-    if spec.schedule and between_runs and not run_now:
-        return Awaiting.SCHEDULE
-    return Awaiting.DEPENDENCY if spec.after else Awaiting.QUOTA if spec.queues_for_quota else None
-
-
-def _skipped(cell: Cell, job: JobState, replicas: int) -> tuple[int, ...]:
-    """A service that shrinks keeps the tasks that leave the best spread. One that grows fills the gaps first."""
-    if replicas >= job.spec.replicas or job.spec.kind is not Kind.SERVICE:
-        return job.job.skipped[max(0, replicas - job.spec.replicas) :]
-    # Tasks that have volumes are known to each other by index, so the highest go.
-    kept = set(job.indexes()[:replicas] if job.spec.volumes else best_to_keep(cell, job, replicas))
-    return _gaps(kept)
-
-
-def _gaps(kept: set[int]) -> tuple[int, ...]:
-    return tuple(index for index in range(max(kept, default=0)) if index not in kept)
