@@ -4,7 +4,7 @@ import pytest
 
 from packhorse.master.cell_usage import compliance, totals
 from packhorse.master.job_usage import job_usage, job_usage_detail
-from packhorse.master.routes.machines import is_overfull
+from packhorse.master.machine_status import is_overfull
 from packhorse.master.suggestion import suggested
 from packhorse.master.why import decision_record, explain_now
 from packhorse.model import event as events

@@ -33,7 +33,7 @@ def each_total(cell: Cell) -> Iterator[tuple[str, api.Size]]:
     yield "used", used(cell)
     yield "reclaimed", _sum(columns.lent[columns.ready])
     yield "headroom", _headroom(columns)
-    yield "stranded", _sum(stranded(cell)[columns.ready.nonzero()[0]])
+    yield "stranded", _sum(stranded(cell, columns.ready.nonzero()[0]))
 
 
 def totals(cell: Cell) -> api.UsageTotals:

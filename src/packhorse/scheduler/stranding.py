@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.cell.columns import Columns, Ints, Mask
+from packhorse.cell.columns import Columns, Ints, Mask, Rows
 from packhorse.cell.fit import Machines, room_for
 from packhorse.cell.need import PLAIN, Dimension, Need
 from packhorse.model.job import Resources
-from packhorse.model.mix import Mix
+from packhorse.model.mix import Mix, Shape
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler import kernels
 from packhorse.scheduler.policy import Floats
@@ -61,21 +61,28 @@ def gpu_cost(gpu_milli: int, gap_values: Floats) -> float:
     return max(1 - float(gap_values[WHOLE_GPU_MILLI - gpu_milli]), devices / 2) if 0 < devices < 1 else devices
 
 
-def stranded(cell: Cell) -> Floats:
-    """(machines, 5): of what is free, how much the next unit of demand for it could not use. GPU is in millionths."""
+def stranded(cell: Cell, rows: Rows) -> Floats:
+    """(rows, 5): of what is free, how much the next unit of demand for it could not use. GPU is in millionths."""
     columns = cell.columns
-    unusable, demand = np.zeros((len(columns), 5)), np.zeros(5)
-    for shape in cell.mix.shapes:
+    unusable, demand = np.zeros((len(rows), 5)), np.zeros(5)
+    for shape in columns.derived(("holdable", cell.mix.revision), lambda: _holdable(columns, cell.mix)):
         need, wanted = Need.of_resources(shape.resources), shape.tasks * np.array(amounts_of(shape.resources))
-        machines = Machines.all(columns, need)
-        fits: Mask = with_gpu_model(columns, shape.resources.gpu_models)
-        is_large_enough = (columns.capacity[: len(columns)] >= need.amounts).all(axis=1)
-        if not (fits & is_large_enough & (columns.gpus[: len(columns)] >= need.devices)).any():
-            continue  # even an empty machine would not do, so it is no measure of what is left on one
-        fits &= room_for(columns, machines, need) > 0
+        machines = Machines.of(columns, rows, need)
+        fits: Mask = with_gpu_model(columns, shape.resources.gpu_models)[rows] & (room_for(columns, machines, need) > 0)
         lost = np.maximum(machines.free[:, PLAIN], 0) * ~fits[:, None]
         too_small = ~fits[:, None] | (machines.gpu_free < need.device_share)
         lost[:, Dimension.PORTS] = (np.maximum(machines.gpu_free, 0) * too_small).sum(axis=1)  # GPU takes its column
         unusable += lost * wanted
         demand += wanted
     return unusable / np.maximum(demand, 1e-9)
+
+
+def _holdable(columns: Columns, mix: Mix) -> list[Shape]:
+    """A shape that even an empty machine would not hold is no measure of what is left on one."""
+
+    def holders(resources: Resources) -> Mask:
+        need, size = Need.of_resources(resources), len(columns)
+        is_large_enough = (columns.capacity[:size] >= need.amounts).all(axis=1) & (columns.gpus[:size] >= need.devices)
+        return with_gpu_model(columns, resources.gpu_models) & is_large_enough
+
+    return [shape for shape in mix.shapes if holders(shape.resources).any()]

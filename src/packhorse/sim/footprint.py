@@ -44,7 +44,7 @@ def footprint(cell: Cell) -> Footprint:
     asked = [cell.jobs[each.job].specs[each.version].resources for each in active]
     work = [each for each in active if cell.jobs[each.job].spec.kind is not Kind.SYSTEM]
     wanted = [(job, _tasks(job)) for job in cell.jobs.values() if job.spec.kind is not Kind.SYSTEM]
-    lost = stranded(cell)[cell.columns.ready.nonzero()[0]].sum(axis=0).tolist()
+    lost = stranded(cell, cell.columns.ready.nonzero()[0]).sum(axis=0).tolist()
     return Footprint(
         machines=len(machines),
         in_service=sum(map(is_in_service, machines)),

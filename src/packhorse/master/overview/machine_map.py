@@ -20,7 +20,7 @@ def machine_map(cell: Cell) -> api.MachineMap:
     columns = cell.columns
     tag, layout, rows = columns.derived_from_state("map", lambda: _layout(columns))
     gpus = columns.gpus[rows] * WHOLE_DEVICE
-    capacity, unusable = np.column_stack((columns.capacity[rows, : Dimension.DISK], gpus)), stranded(cell)[rows]
+    capacity, unusable = np.column_stack((columns.capacity[rows, : Dimension.DISK], gpus)), stranded(cell, rows)
     measures = {
         "allocated": np.column_stack((charged_by_machine(columns)[rows], gpus - columns.gpu_free[rows].sum(axis=1))),
         "used": np.array([used_on(cell, columns.machines[row]) for row in rows.tolist()]).reshape(-1, 2),
