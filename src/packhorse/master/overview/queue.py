@@ -16,17 +16,17 @@ _SHOWN = 12
 
 def queue(cell: Cell, sees: Callable[[str], bool]) -> api.Queue:
     jobs = [
-        job
-        for name in filter(sees, cell.tenants)
-        for job in cell.tenants[name].jobs.values()
-        if (job.waiting or job.job.awaiting) and job.job.awaiting is not Awaiting.SCHEDULE and not job.job.stopped
+        job for name in filter(sees, cell.tenants) for job in cell.tenants[name].jobs.values() if waiting_tasks(job)
     ]
     first = nsmallest(_SHOWN, jobs, key=lambda job: (-job.spec.priority, job.job.arrival))
-    return api.Queue(jobs=len(jobs), tasks=sum(map(_waiting, jobs)), first=[_queued(cell, each) for each in first])
+    return api.Queue(jobs=len(jobs), tasks=sum(map(waiting_tasks, jobs)), first=[_queued(cell, each) for each in first])
 
 
-def _waiting(job: JobState) -> int:
-    return len(job.waiting) or job.spec.replicas
+def waiting_tasks(job: JobState) -> int:
+    """For room, quota or another job. A job that is between its scheduled runs is not kept waiting."""
+    if job.job.stopped or job.job.awaiting is Awaiting.SCHEDULE:
+        return 0
+    return len(job.waiting) or (job.spec.replicas if job.job.awaiting else 0)
 
 
 def _queued(cell: Cell, job: JobState) -> api.QueuedJob:
@@ -35,7 +35,7 @@ def _queued(cell: Cell, job: JobState) -> api.QueuedJob:
         namespace=job.key.namespace,
         name=job.key.name,
         priority=job.spec.priority,
-        waiting=_waiting(job),
+        waiting=waiting_tasks(job),
         since=as_datetime(job.job.submitted_at if task is None else cell.wall_time(job.waiting[task])),
         reason=held_text(cell, job) if task is None else JobView(cell, job).task(task).reason,
     )

@@ -8,8 +8,8 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.master import cell_usage
 from packhorse.master.leader import Leader, UnavailableError
+from packhorse.master.overview.queue import waiting_tasks
 from packhorse.model.instants import as_datetime
-from packhorse.model.job import Awaiting
 from packhorse.wire import api
 
 SPANS_S = {"1h": 3600, "1d": 86_400, "7d": 604_800}
@@ -25,7 +25,7 @@ def moment(cell: Cell, wall_s: float) -> api.Moment:
         machines=+Counter(ready=ready, unreachable=len(columns) - ready - lost, lost=lost - removed),
         jobs=len(cell.jobs),
         tasks=sum(map(len, cell.residents.values())),
-        pending=sum(len(job.waiting) for job in cell.jobs.values() if job.job.awaiting is not Awaiting.SCHEDULE),
+        pending=sum(map(waiting_tasks, cell.jobs.values())),
         capacity=cell_usage.capacity(columns),
         allocated=cell_usage.allocated(columns),
         used=cell_usage.used(cell),

@@ -89,7 +89,7 @@ function charts(moments) {
   ];
 }
 
-function queue({ jobs, tasks, first }) {
+function queue({ jobs, first }) {
   const columns = {
     Job: (each) => jobLink(each.namespace, each.name),
     "#Tasks": (each) => number(each.waiting),
@@ -99,7 +99,7 @@ function queue({ jobs, tasks, first }) {
   };
   return [
     table(first, columns, "Nothing is waiting."),
-    jobs > first.length && quiet(`These are the first of ${count(jobs, "job")}, with ${count(tasks, "task")}.`),
+    jobs > first.length && quiet(`These are the first of ${count(jobs, "job")}.`),
   ];
 }
 
