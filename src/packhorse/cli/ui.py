@@ -1,5 +1,7 @@
 """`ui`."""
 
+import webbrowser
+
 import click
 
 from packhorse.cli import options
@@ -22,5 +24,5 @@ def ui(url: str | None, opens: bool, as_json: bool) -> None:
     else:
         show(link)
         say("It works once, within ten minutes.")
-    if opens:
-        click.launch(link)
+    if opens and not webbrowser.open(link):
+        say("No browser could be opened here; copy the link into one.")
