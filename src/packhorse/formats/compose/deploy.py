@@ -21,11 +21,8 @@ _ATTRIBUTES = {"node.hostname": HOST, "node.platform.os": "os", "node.platform.a
 
 def read_deploy(draft: Draft, service: Entry, options: ImportOptions) -> None:
     deploy = service["deploy"]
-    if (
-        draft.kind != "system"
-        and (replicas := deploy["replicas"].number(service["scale"].number(1), most=MAX_REPLICAS)) != 1
-    ):
-        draft.set("replicas", replicas)
+    if draft.kind != "system":
+        draft.set_replicas(deploy["replicas"].number(service["scale"].number(1), most=MAX_REPLICAS))
     _read_sizes(draft, service)
     _read_devices(draft, service, options)
     _read_placement(draft, deploy["placement"])
@@ -35,7 +32,7 @@ def read_deploy(draft: Draft, service: Entry, options: ImportOptions) -> None:
     if deploy["update_config"] and draft.kind == "service":
         _read_update(draft, deploy["update_config"])
     elif draft.kind == "service":
-        draft.allow(0, 1)  # as there, the old one stops first
+        draft.set_allowance(0, 1)  # as there, the old one stops first
 
 
 def _cores(text: str) -> int:
@@ -97,7 +94,7 @@ def _read_devices(draft: Draft, service: Entry, options: ImportOptions) -> None:
         if "gpu" in kind.lower():
             gpus += value
         else:
-            draft.set("resources.custom", draft.get("resources.custom", {}) | {kind: value}, each)
+            draft.merge("resources.custom", {kind: value}, each)
     draft.set("resources.gpu", gpus or None, service)
 
 
@@ -123,11 +120,11 @@ def _read_placement(draft: Draft, placement: Entry) -> None:
 
 
 def _read_update(draft: Draft, update: Entry) -> None:
-    at_once = update["parallelism"].number(1, most=MAX_REPLICAS) or max(draft.get("replicas", 1), 1)
+    at_once = update["parallelism"].number(1, most=MAX_REPLICAS) or max(draft.replicas, 1)
     if update["order"].choice(("stop-first", "start-first"), "stop-first") == "stop-first":
-        draft.allow(0, at_once)
+        draft.set_allowance(0, at_once)
     else:
-        draft.allow(at_once, 0)
+        draft.set_allowance(at_once, 0)
     action = update["failure_action"].choice(("pause", "rollback", "continue"), "pause")
     draft.set("update.auto_revert", action == "rollback")
     if action == "continue":

@@ -62,12 +62,7 @@ def open_called_ports(drafts: Sequence[Draft]) -> None:
 
 def _open(draft: Draft, port: int, why: str) -> None:
     is_known = any(each.inner == port for each in draft.ports.all)
-    if (
-        0 < port < 65_536
-        and not is_known
-        and len(draft.ports.all) < MOST_PORTS
-        and draft.get("container.network") != "host"
-    ):
+    if 0 < port < 65_536 and not is_known and len(draft.ports.all) < MOST_PORTS and not draft.has_host_network:
         draft.ports.listening_on(port)
         draft.source.assume(f"it listens on {port}, since {why}")
 

@@ -13,6 +13,7 @@ from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.names import plain_name
 from packhorse.formats.importing.report import GivenUpError, ImportOptions, Report
+from packhorse.formats.importing.writing import write_out
 from packhorse.formats.tree import Node
 
 _CONDITIONS = ("service_started", "service_healthy", "service_completed_successfully")
@@ -65,7 +66,7 @@ def _convert(project: Project) -> None:
         root["services"].give_up(f"these wait for each other: {', '.join(error.args[1])}; remove one `depends_on`")
     open_called_ports(converted)
     for draft in converted:
-        draft.finish()
+        write_out(draft)
     for holder in (root, *(each for each in services if not each.is_refused)):
         holder.skip("version", *(each.key for each in holder.fields() if each.key.startswith("x-")))
     root.list_unread(_REASONS)

@@ -112,7 +112,7 @@ def _named(draft: Draft, name: str, path: str, source: Entry, project: Project, 
         why = f"{rival} has the volume {name} too, and a volume is one task's"
         source.refuse(f"{why}; bind a path on the machine in both, or make them parts of one job")
     else:
-        whose = "each task has one of its own" if draft.get("replicas", 1) > 1 else "it is on the task's machine"
+        whose = "each task has one of its own" if draft.replicas > 1 else "it is on the task's machine"
         source.assume(f"the volume starts empty, and {whose}")
         draft.data.add_volume(path, name, source, writable=is_writable)
 

@@ -7,6 +7,7 @@ from packhorse.formats.ecs.task import read_task
 from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.report import ImportOptions, Report
+from packhorse.formats.importing.writing import write_out
 from packhorse.formats.tree import Node
 
 _NO_ROLES = "a task has no AWS identity; give it keys as secrets"
@@ -51,7 +52,7 @@ def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -
             draft = Draft(family, task["family"])
             task["family"].assume("a service of one replica, since no service definition names it")
             read_task(draft, task)
-            draft.finish()
+            write_out(draft)
     for entry in entries:
         entry.list_unread(_REASONS)
 
@@ -66,7 +67,7 @@ def _convert_service(service: Entry, tasks: list[tuple[str, Entry]]) -> Entry | 
             read_task(draft, task)
         if not task.is_refused:
             read_service(draft, service)
-            draft.finish()
+            write_out(draft)
     if service.is_refused and task is not None:
         task.skip()
     return task

@@ -16,10 +16,9 @@ def read_service(draft: Draft, service: Entry) -> None:
     if service["schedulingStrategy"].choice(("REPLICA", "DAEMON"), "REPLICA") == "DAEMON":
         draft.set("kind", "system")
     else:
-        if (replicas := service["desiredCount"].number(1, most=MAX_REPLICAS)) != 1:
-            draft.set("replicas", replicas)
+        draft.set_replicas(service["desiredCount"].number(1, most=MAX_REPLICAS))
         _read_strategies(draft, service["placementStrategy"])
-        _read_deployment(draft, service["deploymentConfiguration"], replicas)
+        _read_deployment(draft, service["deploymentConfiguration"])
     if draft.get("liveness") and (grace := service["healthCheckGracePeriodSeconds"]).number():
         draft.set("liveness.startup", format_duration(grace.number()))
     providers = service["capacityProviderStrategy"]
@@ -55,11 +54,12 @@ def _read_strategies(draft: Draft, strategies: Entry) -> None:
         draft.set("spread", dict.fromkeys(("host", "zone", "rack", "power"), "off"))
 
 
-def _read_deployment(draft: Draft, deployment: Entry, replicas: int) -> None:
+def _read_deployment(draft: Draft, deployment: Entry) -> None:
+    replicas = draft.replicas
     if deployment["maximumPercent"] or deployment["minimumHealthyPercent"]:
         most = replicas * deployment["maximumPercent"].number(200, 100, 10_000) // 100
         least = -(-replicas * deployment["minimumHealthyPercent"].number(100, most=100) // 100)
-        draft.allow(min(most - replicas, MAX_REPLICAS), replicas - least)
+        draft.set_allowance(min(most - replicas, MAX_REPLICAS), replicas - least)
     if breaker := deployment["deploymentCircuitBreaker"]:
         draft.set("update.auto_revert", all([breaker["enable"].flag(), breaker["rollback"].flag()]))
 

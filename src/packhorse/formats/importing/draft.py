@@ -1,21 +1,16 @@
 """A job that is being put together from another system's file."""
 
-from collections.abc import Callable
 from typing import Any
 
 from packhorse.formats.importing.data import Data
 from packhorse.formats.importing.entry import Entry, Unknown
 from packhorse.formats.importing.names import job_name, plain_name
 from packhorse.formats.importing.ports import Ports
-from packhorse.formats.importing.programs import Amount, Program, together
-from packhorse.formats.importing.report import Converted
+from packhorse.formats.importing.programs import Amount, Program
 from packhorse.formats.problems import Problem
-from packhorse.formats.scalars import CPU, SIZE, UNLIMITED
-from packhorse.formats.shapes import Scalar
-from packhorse.model.job import DEFAULT_NAMESPACE, Resources
+from packhorse.model.job import DEFAULT_NAMESPACE
 from packhorse.model.names import JOB_NAME, VARIABLE_NAME
-from packhorse.model.parts import MAIN, Role
-from packhorse.model.quantities import MIB
+from packhorse.model.parts import Role
 from packhorse.model.rules import HOST
 
 _GRANTS = {"network": "host-network", "privileged": "privileged"}
@@ -29,8 +24,10 @@ class Draft:
         self.ports, self.data = Ports(source), Data(self.namespace or None)
         self.cpu_milli: Amount | None = None  # these two, if the task's are not the sum of its programs'
         self.memory_bytes: Amount | None = None
-        self._document: dict[str, Any] = {"name": self.name}
-        self._origins: dict[str, Problem] = {}
+        self.document: dict[str, Any] = {
+            "name": self.name
+        }  # without its programs, ports and data until it is written out
+        self.origins: dict[str, Problem] = {}  # by the dotted path of a field
         self.set("namespace", self.namespace or None)
 
     @property
@@ -41,8 +38,16 @@ class Draft:
     def kind(self) -> str:
         return str(self.get("kind", "service"))
 
+    @property
+    def replicas(self) -> int:
+        return int(self.get("replicas", 1))
+
+    @property
+    def has_host_network(self) -> bool:
+        return bool(self.get("container.network") == "host")
+
     def get(self, path: str, default: Any = None) -> Any:
-        found = self._document
+        found = self.document
         for step in path.split("."):
             if step not in found:
                 return default
@@ -53,20 +58,28 @@ class Draft:
         """By a dotted path. None and what is empty are left out. A fault in the value is laid at `source`."""
         if value not in (None, "", [], {}):
             *steps, last = path.split(".")
-            parent = self._document
+            parent = self.document
             for step in steps:
                 parent = parent.setdefault(step, {})
             parent[last] = value
             if source is not None:
-                self._origins[path] = source.place()
+                self.origins[path] = source.place()
 
     def add(self, path: str, value: Any, source: Entry) -> None:
         """To a list."""
         if value not in (values := self.get(path, [])):
-            self._origins[f"{path}[{len(values)}]"] = source.place()
+            self.origins[f"{path}[{len(values)}]"] = source.place()
             self.set(path, [*values, value])
 
-    def allow(self, surge: int, unavailable: int) -> None:
+    def merge(self, path: str, fields: dict[str, Any], source: Entry | None = None) -> None:
+        """Into a mapping."""
+        self.set(path, self.get(path, {}) | fields, source)
+
+    def set_replicas(self, replicas: int, source: Entry | None = None) -> None:
+        if replicas != 1:
+            self.set("replicas", replicas, source)
+
+    def set_allowance(self, surge: int, unavailable: int) -> None:
         """In an update. One of the two must be possible."""
         self.set("update.max_surge", surge)
         self.set("update.max_unavailable", unavailable or int(not surge))
@@ -113,84 +126,3 @@ class Draft:
     @property
     def variables(self) -> list[str]:
         return [name for each in self.programs for name in each.env]
-
-    def finish(self) -> None:
-        """Adds it to the report's jobs."""
-        self._write_programs()
-        self._write_resources()
-        self._write_data()
-        self._write_ports()
-        if self.kind == "service" and self.get("replicas", 1) > 1:
-            # Elsewhere no replica waits for a better spread unless its file says so. GPU jobs have none over zones.
-            usual = ("host",) if self.get("resources.gpu") else ("host", "zone")
-            self.set("spread", dict.fromkeys(usual, "prefer") | self.get("spread", {}))
-        if self.namespace not in ("", DEFAULT_NAMESPACE):
-            self.source.note(f"needs: the namespace {self.namespace}")
-        self.source.report.jobs.append(Converted(self._document, self.source.place(), self._origins, self.data.held))
-
-    def _write_programs(self) -> None:
-        main = self.main
-        for name, value in {"image": main.image, **main.command_fields(), "env": main.env}.items():
-            self.set(name, value, main.source)
-        if main.image:
-            self.set("container.user", main.user, main.source)
-            if any(each.entrypoint and not (each.user and self.get("container.workdir")) for each in self.programs):
-                self.set("container.image_defaults", True)
-        else:
-            main.source.note("needs: the grant process")
-        last_step = max((at for at, each in enumerate(self.programs) if each.role is Role.INIT), default=0)
-        for at, each in enumerate(self.programs):
-            if each is not main:
-                self._write_part(each, is_early=each.role is Role.SIDECAR and at < last_step)
-        if len(self.programs) > 1 and (main.env or self.data.secrets):
-            main.source.assume("this is the main part; the others see its variables, and all see the same secrets")
-
-    def _write_part(self, program: Program, *, is_early: bool) -> None:
-        name = plain_name(program.name)
-        part = {"name": f"{name}-part" if name == MAIN else name, "image": program.image, **program.command_fields()}
-        more = {"env": program.env, "user": program.user, "ready": program.ready, "early": is_early}
-        fields = {key: value for key, value in (part | more).items() if value}
-        self.add("init" if program.role is Role.INIT else "sidecars", fields, program.source)
-
-    def _write_resources(self) -> None:
-        others, usual = self._document.pop("resources", {}), Resources()
-        self._write_amount("cpu", CPU, self.cpu_milli, lambda each: each.cpu_milli, Amount(1, 10), usual.cpu_milli)
-        least = Amount(MIB, MIB)
-        self._write_amount("memory", SIZE, self.memory_bytes, lambda each: each.memory_bytes, least, usual.memory_bytes)
-        self.set("resources", self.get("resources", {}) | others)
-
-    def _write_amount(
-        self,
-        name: str,
-        shape: Scalar,
-        stated: Amount | None,
-        of: Callable[[Program], Amount],
-        least: Amount,
-        usual: int,
-    ) -> None:
-        whole, source = stated or together(self.programs, of), self.main.source
-        request, limit = (amount and max(amount, floor) for amount, floor in zip(whole, least, strict=True))
-        if request:
-            self.set(f"resources.{name}", shape.spell(request), source)
-        else:
-            source.assume(f"a request of {shape.spell(min(limit or usual, usual))} {name}")
-        implied = request if name == "memory" else 0  # the limit of a job file that states none
-        if limit != implied:
-            self.set(f"limits.{name}", shape.spell(limit) if limit else UNLIMITED, source)
-        for each in self.programs:
-            if of(each).limit not in (0, whole.limit):
-                instead = shape.spell(limit) if limit else "which has none unless every part has one"
-                each.source.note(f"not carried over: its own {name} limit; it has the task's, {instead}")
-
-    def _write_data(self) -> None:
-        data = self.data
-        for name in ("files", "secrets", "volumes", "artifacts"):
-            self.set(name, getattr(data, name))
-        for name, value in (("login", data.login), ("mounts", data.mounts), ("shared", data.shared())):
-            self.set(f"container.{name}", value)
-
-    def _write_ports(self) -> None:
-        has_own_network = bool(self.main.image) and self.get("container.network") != "host"
-        self.set("ports", ports := self.ports.document(has_own_network=has_own_network))
-        if fixed := [str(each["host"]) for each in ports.values() if "host" in each]:
-            self.source.note(f"needs: the grant host-ports, for {', '.join(fixed)}; a machine holds one such task")

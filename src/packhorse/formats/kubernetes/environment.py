@@ -123,7 +123,7 @@ class Environment:
 
     def _read_fact(self, name: str, source: Entry) -> None:
         path = source.required()
-        if path == "status.podIP" and self._draft.get("container.network"):
+        if path == "status.podIP" and self._draft.has_host_network:
             path = "status.hostIP"
         if path in _FACTS:
             self._values[name] = _FACTS[path], source

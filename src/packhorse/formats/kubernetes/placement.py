@@ -120,6 +120,6 @@ def _spread(draft: Draft, constraint: Entry, labels: dict[str, str]) -> None:
     if draft.kind == "system" or not selects(constraint["labelSelector"], labels):
         constraint.drop("a job spreads only its own tasks, and a system job none")
     elif is_hard:
-        draft.set("spread.max_skew", draft.get("spread.max_skew", {}) | {key: skew}, constraint)
+        draft.merge("spread.max_skew", {key: skew}, constraint)
     else:
         draft.prefer_spread(key, constraint)

@@ -87,7 +87,7 @@ class Volumes:
     def _claim(self, source: Entry, path: str, part: str, mount: Entry) -> None:
         name = source["claimName"].required()
         claim = self._objects.find("PersistentVolumeClaim", name, self._workload)
-        is_many = self._draft.get("replicas", 1) > 1 or self._draft.kind == "system"
+        is_many = self._draft.replicas > 1 or self._draft.kind == "system"
         if is_many or self._draft.rival_for(f"claim {name}"):
             why = f"several tasks share the claim {name}, and a volume is one task's"
             source.refuse(f"{why}; use a StatefulSet's volumeClaimTemplates, or shared storage through hostPath")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
+from packhorse.formats.importing.writing import write_out
 from packhorse.formats.kubernetes.objects import Object, Objects, selects
 from packhorse.formats.kubernetes.pods import read_pod
 from packhorse.model.job import MAX_REPLICAS
@@ -30,13 +31,12 @@ def convert_workload(workload: Object, objects: Objects) -> None:
     for budget in objects.selecting("PodDisruptionBudget", labels, workload):
         if selects(budget.entry["spec"]["selector"], labels):
             _read_budget(draft, budget.entry["spec"])
-    draft.finish()
+    write_out(draft)
 
 
 def _replica_set(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     spec = entry["spec"]
-    if (replicas := spec["replicas"].number(1, most=MAX_REPLICAS)) != 1:
-        draft.set("replicas", replicas)
+    draft.set_replicas(spec["replicas"].number(1, most=MAX_REPLICAS))
     return _lasting(draft, spec)
 
 
@@ -50,9 +50,9 @@ def _lasting(draft: Draft, spec: Entry) -> Entry:
 
 def _deployment(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     template, spec = _replica_set(draft, entry, given), entry["spec"]
-    replicas, strategy = draft.get("replicas", 1), spec["strategy"]
+    replicas, strategy = draft.replicas, spec["strategy"]
     if strategy["type"].choice(("RollingUpdate", "Recreate"), "RollingUpdate") == "Recreate":
-        draft.allow(0, max(replicas, 1))
+        draft.set_allowance(0, max(replicas, 1))
     else:
         _roll(draft, strategy["rollingUpdate"], replicas)
     if (deadline_s := spec["progressDeadlineSeconds"].number(600, 1)) != 600:
@@ -65,7 +65,7 @@ def _roll(draft: Draft, rolling: Entry, replicas: int) -> None:
     surge = _share(rolling["maxSurge"], replicas, math.ceil, 25)
     unavailable = _share(rolling["maxUnavailable"], replicas, math.floor, 25)
     if (surge, unavailable) != (1, 0) or rolling["maxUnavailable"]:
-        draft.allow(surge, unavailable)
+        draft.set_allowance(surge, unavailable)
 
 
 def _share(source: Entry, whole: int, rounded: Callable[[float], int], usual_percent: int = 0) -> int:
@@ -77,16 +77,16 @@ def _share(source: Entry, whole: int, rounded: Callable[[float], int], usual_per
 
 def _stateful_set(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     template, spec = _replica_set(draft, entry, given), entry["spec"]
-    replicas, strategy = draft.get("replicas", 1), spec["updateStrategy"]
+    replicas, strategy = draft.replicas, spec["updateStrategy"]
     spec.skip("serviceName")
     if replicas > 1:
         spec["serviceName"].drop(f"a task has no address of its own, so {draft.name}-0.SERVICE:PORT does not reach it")
     draft.set("stateful", True)
     draft.set("at_most_once", True)  # as there, a task is not replaced while it may be running
-    draft.allow(0, _share(strategy["rollingUpdate"]["maxUnavailable"], replicas, math.ceil) or 1)
+    draft.set_allowance(0, _share(strategy["rollingUpdate"]["maxUnavailable"], replicas, math.ceil) or 1)
     _rolls_by_itself(strategy)
     if 0 < (partition := strategy["rollingUpdate"]["partition"].number()) < replicas:
-        draft.set("update", draft.get("update") | {"canary": replicas - partition, "promote": "manual"})
+        draft.merge("update", {"canary": replicas - partition, "promote": "manual"})
     elif partition:
         strategy["rollingUpdate"]["partition"].drop("a new version reaches at least one task")
     if spec["podManagementPolicy"].text("OrderedReady") == "OrderedReady" and replicas > 1:
@@ -111,8 +111,7 @@ def _job(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     spec = entry["spec"]
     draft.set("kind", "batch")
     parallelism = spec["parallelism"].number(1, most=MAX_REPLICAS)
-    if (replicas := spec["completions"].number(parallelism, most=MAX_REPLICAS)) != 1:
-        draft.set("replicas", replicas)
+    draft.set_replicas(replicas := spec["completions"].number(parallelism, most=MAX_REPLICAS))
     if spec["suspend"].flag() or not parallelism:
         (spec["suspend"] or spec["parallelism"]).refuse("this job is held back, and here it would start; remove this")
     if parallelism < replicas:
@@ -165,12 +164,12 @@ def _read_budget(draft: Draft, spec: Entry) -> None:
     if draft.kind != "service":
         spec.drop("only a service has an allowance for disruption")
         return
-    replicas = draft.get("replicas", 1)
+    replicas = draft.replicas
     if spec["maxUnavailable"]:
         allowed = _share(spec["maxUnavailable"], replicas, math.ceil)
     else:
         allowed = max(replicas - _share(spec["minAvailable"], replicas, math.ceil), 0)
-    draft.allow(draft.get("update.max_surge", 1), min(allowed, draft.get("update.max_unavailable", 0)))
+    draft.set_allowance(draft.get("update.max_surge", 1), min(allowed, draft.get("update.max_unavailable", 0)))
     down = draft.get("update.max_unavailable")
     spec.assume(f"at most {down} of {draft.name}'s tasks are down, in updates and drains alike")
 

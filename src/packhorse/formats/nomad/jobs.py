@@ -6,6 +6,7 @@ from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
 from packhorse.formats.importing.report import ImportOptions, Report
+from packhorse.formats.importing.writing import write_out
 from packhorse.formats.nomad import tasks as task_rules
 from packhorse.formats.nomad.artifacts import read_artifacts
 from packhorse.formats.nomad.lifecycle import read_kind, read_lifecycle
@@ -61,7 +62,7 @@ def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOption
             draft.ask_of_host("network", "host", source)
         elif source.text("bridge") != "bridge":
             source.drop("a task's containers share a network of their own")
-    has_own_network = is_container and not draft.get("container.network")
+    has_own_network = is_container and not draft.has_host_network
     draft.ports.variables = [each.key for task in tasks for env in task["env"].one_or_more() for each in env.fields()]
     ports = read_ports(draft, group, tasks, has_own_network=has_own_network)
     facts = port_facts(ports, has_own_network=has_own_network) | {"NOMAD_GROUP_NAME": group.key, "TASKGROUP": group.key}
@@ -76,7 +77,7 @@ def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOption
         draft.set("resources.disk", f"{size}Mi")
     read_placement(draft, job, [job, group, *tasks])
     read_lifecycle(draft, job, group)
-    draft.finish()
+    write_out(draft)
 
 
 def _runtime(

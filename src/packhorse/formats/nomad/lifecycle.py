@@ -19,8 +19,7 @@ def read_kind(draft: Draft, job: Entry, group: Entry) -> None:
         job["parameterized"].refuse(
             "Packhorse has no parameterized jobs; use variables, and `run --again --var` each time"
         )
-    if (count := group["count"].number(1, most=MAX_REPLICAS)) != 1:
-        draft.set("replicas", count, group["count"])
+    draft.set_replicas(group["count"].number(1, most=MAX_REPLICAS), group["count"])
     if (theirs := job["priority"].number(_USUAL_PRIORITY, 1, 100)) != _USUAL_PRIORITY:
         ours = (Band.BATCH.lowest if kind == "batch" else PRODUCTION_PRIORITY) + theirs - _USUAL_PRIORITY
         draft.set("priority", ours)
@@ -56,7 +55,7 @@ def read_lifecycle(draft: Draft, job: Entry, group: Entry) -> None:
     elif draft.kind == "service" and (job["update"] or group["update"]):
         _read_update(draft, job["update"], group["update"])
     elif draft.kind == "service":
-        draft.allow(0, 1)
+        draft.set_allowance(0, 1)
     for field, sources in (
         ("stop_grace", [each.source["kill_timeout"] for each in draft.programs]),
         ("stop_delay", [group["shutdown_delay"], main["shutdown_delay"]]),
@@ -78,7 +77,7 @@ def _read_update(draft: Draft, of_job: Entry, of_group: Entry) -> None:
         return of_group[name] or of_job[name]
 
     canary = field("canary").number(most=MAX_REPLICAS)
-    draft.allow(canary, field("max_parallel").number(1, most=MAX_REPLICAS) or max(draft.get("replicas", 1), 1))
+    draft.set_allowance(canary, field("max_parallel").number(1, most=MAX_REPLICAS) or max(draft.replicas, 1))
     promotes_itself = field("auto_promote").flag()
     if canary:
         draft.set("update.canary", canary)

@@ -75,7 +75,7 @@ def _constraint(draft: Draft, source: Entry, job: Entry | None) -> None:
     else:
         within = HOST if op == "distinct_hosts" else _attribute(source[op] or source["attribute"])
         labels = {"group": draft.name} if job is None else {"job": job.key}
-        draft.set("labels", draft.get("labels", {}) | labels)
+        draft.merge("labels", labels)
         draft.add("anti_affinity", {"labels": labels, "within": within}, source)
 
 

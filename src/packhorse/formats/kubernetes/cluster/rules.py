@@ -12,6 +12,7 @@ from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Amount, Program
 from packhorse.formats.importing.report import GivenUpError, Report
+from packhorse.formats.importing.writing import write_out
 from packhorse.formats.job_shape import job_shape
 from packhorse.formats.kubernetes.cluster.listing import Item
 from packhorse.formats.kubernetes.cluster.nodes import label_key, taints_of
@@ -53,7 +54,7 @@ class RuleReader:
                 with contextlib.suppress(GivenUpError, InvalidInputError):
                     _read_part(draft, Entry(from_data(part), report), labels)
             told = [_told(each) for each in (*report.notes, *report.refusals)]
-            draft.finish()
+            write_out(draft)
             spec, refused = _spec(report.jobs[0].document)
             self._known[key] = Template(spec, list(dict.fromkeys(told + refused)))
         return self._known[key]
