@@ -82,7 +82,7 @@ class JobView:
 
     def assignment(self, task: int) -> Assignment | None:
         """The one that stands for the task: the newest that is wanted, or else the newest."""
-        if len(ids := self.job.by_task.get(task, ())) == 1:  # as nearly always, and lists ask this of every task
+        if len(ids := self.job.by_task.get(task, [])) == 1:  # as nearly always, and lists ask this of every task
             return self.job.assignments[ids[0]]
         return max(self.job.of_task(task), key=lambda each: (each.active, each.live, each.id), default=None)
 
