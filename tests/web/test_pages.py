@@ -47,6 +47,7 @@ def test_a_tour_of_every_page(visit, busy, role):
     page.get_by_role("button", name="GPU").click()
     page.get_by_role("application").press("ArrowRight")
     expect(region(page, "Machines").first).to_contain_text("m1 · zone a · rack r1 · GPU allocated 25%")
+    expect(page.locator(".pointed")).to_be_visible()
 
     page.keyboard.press("Enter")
     expect(region(page, "GPUs")).to_contain_text("trainer/0 50%")

@@ -27,10 +27,12 @@ function bytes(base64) {
 
 export class MachineMap {
   #canvas = h("canvas.map", { tabindex: 0, role: "application", "aria-label": "Map of machines" });
+  #frame = h("div.pointed", { hidden: true });
   #told = h("p.quiet.told", { "aria-live": "polite" }, "Loading…");
   #legend = h("div.legend");
   #view = { measure: "allocated", resource: "cpu" };
   #tag = "";
+  #drawn = ""; // what the picture was made from
   #at = -1; // the tile that is pointed at
   #layout;
   #plan;
@@ -42,7 +44,7 @@ export class MachineMap {
       this.#view[name] = value;
       this.#draw();
     };
-    const body = h("div", this.#canvas, this.#told, this.#legend);
+    const body = h("div.mapped", this.#canvas, this.#frame, this.#told, this.#legend);
     this.element = card(
       "Machines",
       body,
@@ -66,6 +68,9 @@ export class MachineMap {
   async #load() {
     const found = await get("/v1/machines/map", { known: this.#tag });
     if (found.layout) [this.#tag, this.#layout, this.#plan, this.#at] = [found.tag, found.layout, null, -1];
+    const source = JSON.stringify([found.tag, found.states, found.percents, this.#palette()("ink")]);
+    if (source === this.#drawn) return;
+    this.#drawn = source;
     this.#states = bytes(found.states);
     this.#percents = Object.fromEntries(Object.entries(found.percents).map(([name, text]) => [name, bytes(text)]));
     this.#draw();
@@ -82,14 +87,18 @@ export class MachineMap {
     return percent === LACKING ? "lacking" : `load-${STEPS.findIndex(([most]) => percent <= most)}`;
   }
 
+  #palette() {
+    const style = getComputedStyle(this.#canvas);
+    return (name) => style.getPropertyValue(`--${name}`);
+  }
+
   #draw() {
     const width = this.#canvas.parentElement.clientWidth;
     if (!this.#layout || !width) return;
     if (this.#plan?.width !== width) this.#plan = arrange(this.#layout, width);
     const { tiles, labels, height, isNamed } = this.#plan;
     if (tiles[0]?.width < SORTED_BELOW) this.#sortRacks();
-    const [style, colours] = [getComputedStyle(this.#canvas), {}];
-    const colour = (name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
+    const [colour, { fontFamily }] = [this.#palette(), getComputedStyle(this.#canvas)];
     Object.assign(this.#canvas, {
       width: width * devicePixelRatio,
       height: height * devicePixelRatio,
@@ -99,7 +108,7 @@ export class MachineMap {
     const pen = this.#canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
     const write = (text, x, y, ink, font, most) => {
-      Object.assign(pen, { fillStyle: colour(ink), font: `${font} ${style.fontFamily}` });
+      Object.assign(pen, { fillStyle: colour(ink), font: `${font} ${fontFamily}` });
       pen.fillText(shortened(pen, text, most ?? width), x, y);
     };
     for (const { x, y, text, isZone, most } of labels)
@@ -113,10 +122,17 @@ export class MachineMap {
       write(this.#layout.names[tile.machine], tile.x + 8, tile.y + 19, ink, "600 13px", tile.width - 16);
       write(this.#reading(tile.machine), tile.x + 8, tile.y + 37, ink, "12px", tile.width - 16);
     }
-    const pointed = tiles[this.#at];
-    Object.assign(pen, { strokeStyle: colour("ink"), lineWidth: 2 });
-    if (pointed) pen.strokeRect(pointed.x, pointed.y, pointed.width, pointed.height);
-    this.#explain(pointed);
+    update(this.#legend, tiles.length > 0 && legend());
+    this.#showPointed();
+  }
+
+  /** The frame lies over the picture, so pointing draws nothing. */
+  #showPointed() {
+    const tile = this.#plan.tiles[this.#at];
+    const sides = tile ? { left: tile.x, top: tile.y, width: tile.width, height: tile.height } : {};
+    for (const [name, pixels] of Object.entries(sides)) this.#frame.style[name] = `${pixels}px`;
+    this.#frame.hidden = !tile;
+    this.#explain(tile);
   }
 
   /** Tiles too small to tell apart would be noise. With the fullest first, each rack reads as a gauge. */
@@ -152,17 +168,6 @@ export class MachineMap {
         ? HINT
         : "The use of GPUs is not measured.";
     update(this.#told, pointed ? [...facts, reading].filter(Boolean).join(" · ") : idle);
-    const keys = [
-      ...STEPS.map(([, text], at) => [`load-${at}`, text]),
-      ["closed", "closed to new tasks"],
-      ["unreachable", "unreachable"],
-      ["lost", "lost"],
-    ];
-    update(
-      this.#legend,
-      names.length > 0 &&
-        keys.map(([name, text]) => h("span.key", h("i", { style: { background: `var(--${name})` } }), text)),
-    );
   }
 
   #tileUnder({ offsetX: x, offsetY: y }) {
@@ -177,7 +182,7 @@ export class MachineMap {
     if (at === this.#at) return;
     this.#at = at;
     this.#canvas.style.cursor = at < 0 ? "" : "pointer";
-    this.#draw();
+    if (this.#plan) this.#showPointed();
   }
 
   #press(event) {
@@ -190,6 +195,16 @@ export class MachineMap {
   #open(at) {
     if (at >= 0) location.hash = address(["machines", this.#layout.names[this.#plan.tiles[at].machine]]);
   }
+}
+
+function legend() {
+  const keys = [
+    ...STEPS.map(([, text], at) => [`load-${at}`, text]),
+    ["closed", "closed to new tasks"],
+    ["unreachable", "unreachable"],
+    ["lost", "lost"],
+  ];
+  return keys.map(([name, text]) => h("span.key", h("i", { style: { background: `var(--${name})` } }), text));
 }
 
 /** Names differ at their ends, so it is the start that goes. */
