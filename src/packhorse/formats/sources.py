@@ -123,9 +123,8 @@ class _Reader:
     def _forget_lost_dependencies(self) -> None:
         for key, job in self._converted.items():
             after = job.document.get("after", ())
-            if key in self._jobs and (
-                lost := [each for each in after if JobKey(key.namespace, each) not in self._jobs]
-            ):
+            lost = [each for each in after if JobKey(key.namespace, each) not in self._jobs]
+            if lost and key in self._jobs:
                 why = f"not carried over: it would wait for {', '.join(lost)}, which is left out"
                 self._report.notes.append(job.at("after[0]", why))
                 document = self._jobs[key].document | {"after": [each for each in after if each not in lost]}

@@ -87,10 +87,8 @@ def _read_devices(draft: Draft, service: Entry, options: ImportOptions) -> None:
             each.skip("driver")
         gpus += count(each)
     for each in reserved["generic_resources"]:
-        kind, value = (
-            each["discrete_resource_spec"]["kind"].required(),
-            each["discrete_resource_spec"]["value"].number(1),
-        )
+        spec = each["discrete_resource_spec"]
+        kind, value = spec["kind"].required(), spec["value"].number(1)
         if "gpu" in kind.lower():
             gpus += value
         else:

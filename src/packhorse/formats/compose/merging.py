@@ -37,9 +37,8 @@ def merged(base: Node, over: Node, key: str = "") -> Node:
         }
         return Node(kept, over.line, over.file)
     if key not in _REPLACED and isinstance(over.value, list) and isinstance(base.value, list):
-        return Node(
-            list({_identity(each, key): each for each in base.value + over.value}.values()), over.line, over.file
-        )
+        items = {_identity(each, key): each for each in base.value + over.value}
+        return Node(list(items.values()), over.line, over.file)
     return base if over.value is None and key not in _REPLACED else over
 
 

@@ -14,9 +14,7 @@ def projects_of(documents: Sequence[Node], report: Report) -> list[list[Node]]:
     projects: list[list[Node]] = []
     for each in documents:
         entry, is_named = Entry(each, report), each.file not in report.found_files
-        beside = [
-            files for files in projects if Path(files[0].file).absolute().parent == Path(each.file).absolute().parent
-        ]
+        beside = [files for files in projects if _folder(files[0]) == _folder(each)]
         namesakes = [files for files in beside if Path(each.file).stem.startswith(f"{Path(files[0].file).stem}.")]
         files = next(iter(namesakes or [files for files in beside if _amends(each, files[0], is_named=is_named)]), None)
         if files is None:
@@ -31,6 +29,10 @@ def projects_of(documents: Sequence[Node], report: Report) -> list[list[Node]]:
         if not rest and path.suffix and (override := path.with_stem(f"{path.stem}.override")).exists():
             Entry(first, report).note(f"not carried over: {override}; to use it, name it too")
     return projects
+
+
+def _folder(document: Node) -> Path:
+    return Path(document.file).absolute().parent
 
 
 def _amends(document: Node, base: Node, *, is_named: bool) -> bool:

@@ -70,10 +70,8 @@ class Project:
                     whole = merged(whole, self._whole(included, links + 1))
         services = {each.key: self._extended(each, entry, 0) for each in entry["services"].fields()}
         own = {each.key: each.node for each in entry.fields() if each.key != "include"}
-        return merged(
-            whole,
-            Node(own | {"services": Node(services, entry["services"].node.line, document.file)}, 1, document.file),
-        )
+        own["services"] = Node(services, entry["services"].node.line, document.file)
+        return merged(whole, Node(own, 1, document.file))
 
     def _extended(self, service: Entry, document: Entry, links: int) -> Node:
         if not (source := service["extends"]):

@@ -4,11 +4,12 @@ import contextlib
 import re
 import shlex
 
+from packhorse.formats.compose.configs import read_configs
 from packhorse.formats.compose.deploy import read_deploy
 from packhorse.formats.compose.network import read_network
 from packhorse.formats.compose.project import Project
-from packhorse.formats.compose.storage import read_storage
 from packhorse.formats.compose.variables import read_env
+from packhorse.formats.compose.volumes import read_volumes
 from packhorse.formats.importing.checks import docker_test, patient, timed
 from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
@@ -36,18 +37,16 @@ def read_service(service: Entry, project: Project, *, must_finish: bool) -> Draf
         service["build"].drop("Packhorse builds no images, so this one must have been pushed")
     _read_kind(draft, service, must_finish=must_finish)
     _read_environment(draft, service, project)
-    main.entrypoint, main.args, main.user = (
-        _words(service["entrypoint"]),
-        _words(service["command"]),
-        service["user"].text(),
-    )
+    main.entrypoint, main.args = _words(service["entrypoint"]), _words(service["command"])
+    main.user = service["user"].text()
     if service["entrypoint"].is_given and not any(main.entrypoint):  # which turns the image's off
         main.entrypoint, main.args = main.args, []
     main.keep_literal(draft.ports.variables)
     draft.set_workdir(main, service["working_dir"])
     read_deploy(draft, service, project.options)
     read_network(draft, service)
-    read_storage(draft, service, project)
+    read_volumes(draft, service, project)
+    read_configs(draft, service, project)
     _read_health(draft, service["healthcheck"])
     _read_powers(draft, service)
     if service["stop_grace_period"]:
@@ -90,9 +89,8 @@ def _read_environment(draft: Draft, service: Entry, project: Project) -> None:
     for each in service["env_file"].one_or_more():
         source, folder = each if each.is_text else each["path"], project.folder_of(each)
         if each.is_text or each["required"].flag(default=True) or folder.has(source.required()):
-            for name, value in _env_file(
-                source, project, is_raw=not each.is_text and each["format"].text() == "raw"
-            ).items():
+            is_raw = not each.is_text and each["format"].text() == "raw"
+            for name, value in _env_file(source, project, is_raw=is_raw).items():
                 draft.set_variable(draft.main, name, value, source)
     for each in service["environment"].fields():
         if each.is_given:
@@ -108,9 +106,9 @@ def _read_environment(draft: Draft, service: Entry, project: Project) -> None:
 def _env_file(source: Entry, project: Project, *, is_raw: bool) -> dict[str, str]:
     def read(name: str) -> dict[str, str]:
         text = project.folder_of(source).text(name, MIB)
-        return (
-            dict(re.findall(r"(?m)^([^#=\n]+)=(.*)", text)) if is_raw else read_env(text, project.variables_of(source))
-        )
+        if is_raw:
+            return dict(re.findall(r"(?m)^([^#=\n]+)=(.*)", text))
+        return read_env(text, project.variables_of(source))
 
     return source.parsed(read, {})
 

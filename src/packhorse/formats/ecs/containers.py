@@ -1,8 +1,8 @@
 """A task definition's containers, as the parts of a task."""
 
-import graphlib
 from typing import Any
 
+from packhorse.formats.ecs.order import in_order
 from packhorse.formats.importing.checks import docker_test, patient, timed
 from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
@@ -14,8 +14,8 @@ from packhorse.model.quantities import MIB, format_duration
 UNITS_PER_CORE = 1024
 
 
-def read_containers(draft: Draft, definitions: Entry, network_mode: str) -> None:
-    draft.programs, conditions = _in_order(definitions)
+def read_containers(draft: Draft, definitions: Entry, *, is_bridged: bool) -> None:
+    draft.programs, conditions = in_order(definitions)
     for each in draft.programs:
         _read_program(draft, each)
     draft.ports.variables = draft.variables
@@ -25,7 +25,7 @@ def read_containers(draft: Draft, definitions: Entry, network_mode: str) -> None
         for mapping in each.source["portMappings"]:
             if port_number(mapping["containerPort"]) in taken:
                 mapping.refuse("another container listens on this port, and a task's share a network; change one")
-            _read_port(draft, mapping, network_mode)
+            _read_port(draft, mapping, is_bridged=is_bridged)
         for link in each.source["links"]:
             draft.add_alias(link.text().rpartition(":")[2], link)
             link.assume("this name leads to the job's ports; its parts also reach each other on localhost")
@@ -37,43 +37,6 @@ def read_containers(draft: Draft, definitions: Entry, network_mode: str) -> None
             each.ready = _check(draft, each.source["healthCheck"])
     if (grace_s := max(each.source["stopTimeout"].number() for each in draft.programs)) not in (0, 30):
         draft.set("stop_grace", format_duration(grace_s))
-
-
-def _in_order(definitions: Entry) -> tuple[list[Program], dict[str, set[str]]]:
-    """With what is awaited of each. One whose end is awaited is an init step."""
-    programs = {each["name"].required(): Program(each["name"].text(), each, Role.SIDECAR) for each in definitions}
-    order, conditions = graphlib.TopologicalSorter[str](), dict[str, set[str]]()
-    for name, program in programs.items():
-        order.add(name)
-        for each in program.source["dependsOn"]:
-            if (other := each["containerName"].required()) not in programs:
-                each.give_up(f"there is no container {other}")
-            order.add(name, other)
-            conditions.setdefault(other, set()).add(
-                each["condition"].choice(("START", "COMPLETE", "SUCCESS", "HEALTHY"))
-            )
-            if each["condition"].text() == "COMPLETE":
-                each["condition"].assume(f"{other} must succeed, and not only end")
-    try:
-        ordered = [programs[name] for name in order.static_order()]
-    except graphlib.CycleError as error:
-        definitions.give_up(f"these containers wait for each other: {', '.join(error.args[1])}")
-    for program in ordered:
-        if conditions.get(program.name, set()) & {"COMPLETE", "SUCCESS"}:
-            program.role = Role.INIT
-            program.source.skip("essential")
-        elif not program.source["essential"].flag(default=True):
-            program.source["essential"].drop("the task is restarted when any of its parts ends")
-    if not (lasting := [each for each in programs.values() if each.role is not Role.INIT]):
-        definitions.give_up("a task needs an essential container")
-    main = max(lasting, key=lambda each: _claim_to_be_main(each.source, is_awaited=each.name in conditions))
-    main.role = Role.MAIN
-    return [*(each for each in ordered if each is not main), main], conditions
-
-
-def _claim_to_be_main(container: Entry, *, is_awaited: bool) -> tuple[bool, ...]:
-    is_essential, routes_logs = container["essential"].flag(default=True), bool(container["firelensConfiguration"])
-    return not is_awaited, is_essential, not routes_logs, bool(container["portMappings"])
 
 
 def _read_program(draft: Draft, program: Program) -> None:
@@ -108,13 +71,13 @@ def _secret_name(reference: str) -> str:
     return name.removeprefix("secret:").removeprefix("parameter/").strip(":/")
 
 
-def _read_port(draft: Draft, mapping: Entry, network_mode: str) -> None:
+def _read_port(draft: Draft, mapping: Entry, *, is_bridged: bool) -> None:
     """With awsvpc a task has an address of its own, so its port is not the machine's."""
     if mapping["protocol"].text("tcp").lower() != "tcp":
         mapping.drop(NO_UDP)
     elif inner := port_number(mapping["containerPort"]):
         port, host = draft.ports.listening_on(inner, mapping["name"].text()), port_number(mapping["hostPort"])
-        if host and network_mode == "bridge":
+        if host and is_bridged:
             draft.ports.publish(port, host, mapping)
         elif host and host != inner:
             port.service = host

@@ -75,14 +75,13 @@ def _convert_service(service: Entry, tasks: list[tuple[str, Entry]]) -> Entry | 
 
 def _task_of(reference: Entry, tasks: list[tuple[str, Entry]]) -> Entry:
     """It is FAMILY, FAMILY:REVISION or an ARN. A definition that states no revision will do for any."""
-    family, _, revision = reference.text().rpartition("/")[2].partition(":")
+    wanted = reference.text().rpartition("/")[2]
+    family, _, revision = wanted.partition(":")
     found = [
         task
         for name, task in tasks
         if family in (name, "") and task["revision"].text(revision) == (revision or task["revision"].text())
     ]
     if not found or (not family and len(found) > 1):
-        reference.give_up(
-            f"the task definition {reference.text().rpartition('/')[2]} is not in these files; give its file too"
-        )
+        reference.give_up(f"the task definition {wanted} is not in these files; give its file too")
     return max(found, key=lambda task: task["revision"].number())

@@ -13,20 +13,18 @@ from packhorse.formats.importing.programs import Amount
 from packhorse.formats.importing.rules import rule
 from packhorse.model.quantities import GIB, MIB
 
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
+
 
 def read_task(draft: Draft, task: Entry) -> None:
     task.skip("family", "taskDefinitionArn", "revision", "status", "registeredAt", "registeredBy")
     task.skip("compatibilities", "requiresAttributes")
-    mode = (
-        task["networkMode"]
-        .choice(("bridge", "awsvpc", "host", "none", "default"), "bridge")
-        .replace("default", "bridge")
-    )
+    mode = task["networkMode"].choice(("bridge", "awsvpc", "host", "none", "default"), "bridge")
     if mode == "host":
         draft.ask_of_host("network", "host", task["networkMode"])
     elif mode == "none":
         task["networkMode"].drop("every task has a network")
-    read_containers(draft, task["containerDefinitions"], mode)
+    read_containers(draft, task["containerDefinitions"], is_bridged=mode in ("bridge", "default"))
     if cpu_milli := task["cpu"].parsed(_cpu, 0):
         draft.cpu_milli = Amount(cpu_milli, cpu_milli)
     if memory_bytes := task["memory"].parsed(_memory, 0):
@@ -47,9 +45,7 @@ def read_task(draft: Draft, task: Entry) -> None:
 
 
 def _amount(text: str, unit: str, plain: Fraction, with_unit: int) -> int:
-    if not (
-        found := re.fullmatch(rf"([0-9]{{1,12}}(?:\.[0-9]{{1,9}})?|\.[0-9]{{1,9}}) ?({unit})?", text.strip(), re.I)
-    ):
+    if not (found := re.fullmatch(f"({_NUMBER}) ?({unit})?", text.strip(), re.IGNORECASE)):
         raise ValueError(f"expected a number, such as 1024 or 1 {unit}, but found {text[:40]!r}")
     return math.ceil(Fraction(found[1]) * (with_unit if found[2] else plain))
 
@@ -63,11 +59,8 @@ def _memory(text: str) -> int:
 
 
 def _mount(draft: Draft, mount: Entry, volumes: dict[str, Entry]) -> None:
-    name, path, is_writable = (
-        mount["sourceVolume"].required(),
-        mount["containerPath"].required(),
-        not mount["readOnly"].flag(),
-    )
+    name, path = mount["sourceVolume"].required(), mount["containerPath"].required()
+    is_writable = not mount["readOnly"].flag()
     if name not in volumes:
         mount["sourceVolume"].give_up(f"there is no volume {name}; add it under `volumes`")
     volume, docker = volumes[name], volumes[name]["dockerVolumeConfiguration"]

@@ -94,9 +94,8 @@ def _why_not_run(found: Object, objects: Objects) -> str:
     hook = metadata["annotations"]["helm.sh/hook"].peek()
     if isinstance(hook, str) and "install" not in hook:
         return f"is a hook of Helm's for {hook}"
-    return (
-        "has already finished" if status["completionTime"] or status["phase"].text() in ("Succeeded", "Failed") else ""
-    )
+    has_finished = status["completionTime"] or status["phase"].text() in ("Succeeded", "Failed")
+    return "has already finished" if has_finished else ""
 
 
 def _is_used(found: Object) -> bool:

@@ -36,9 +36,8 @@ class Objects:
         wanted = {at: _wanted_labels(each) for at, each in enumerate(self.all) if each.kind in _SELECTING}
         counts = Counter(label for labels in wanted.values() for label in labels)
         for at, labels in wanted.items():
-            self._by_label.setdefault(
-                (self.all[at].kind, min(labels, key=counts.__getitem__, default=None)), []
-            ).append(at)
+            rarest = min(labels, key=counts.__getitem__, default=None)
+            self._by_label.setdefault((self.all[at].kind, rarest), []).append(at)
 
     def selecting(self, kind: str, labels: dict[str, str], beside: Object) -> Iterator[Object]:
         """Those whose selector may hold for these labels, in the order of the files."""

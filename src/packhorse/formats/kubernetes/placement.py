@@ -49,12 +49,12 @@ def _attribute(label: str) -> str:
 
 
 def _tests(term: Entry) -> list[str]:
-    return [
-        rule(
-            _attribute(each["key"].required()), _OPERATORS[each["operator"].choice(_OPERATORS)], *each["values"].texts()
-        )
-        for each in (*term["matchExpressions"], *term["matchFields"])
-    ]
+    return [_test(each) for each in (*term["matchExpressions"], *term["matchFields"])]
+
+
+def _test(expression: Entry) -> str:
+    key, operator = _attribute(expression["key"].required()), expression["operator"].choice(_OPERATORS)
+    return rule(key, _OPERATORS[operator], *expression["values"].texts())
 
 
 def _node_affinity(draft: Draft, affinity: Entry) -> None:
@@ -114,12 +114,10 @@ def _toleration(draft: Draft, toleration: Entry) -> None:
 
 def _spread(draft: Draft, constraint: Entry, labels: dict[str, str]) -> None:
     key, skew = _attribute(constraint["topologyKey"].required()), constraint["maxSkew"].number(1, 1)
-    is_hard = (
-        constraint["whenUnsatisfiable"].choice(("DoNotSchedule", "ScheduleAnyway"), "DoNotSchedule") == "DoNotSchedule"
-    )
+    when_unmet = constraint["whenUnsatisfiable"].choice(("DoNotSchedule", "ScheduleAnyway"), "DoNotSchedule")
     if draft.kind == "system" or not selects(constraint["labelSelector"], labels):
         constraint.drop("a job spreads only its own tasks, and a system job none")
-    elif is_hard:
+    elif when_unmet == "DoNotSchedule":
         draft.merge("spread.max_skew", {key: skew}, constraint)
     else:
         draft.prefer_spread(key, constraint)

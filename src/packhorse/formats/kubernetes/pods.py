@@ -84,9 +84,8 @@ def _read_settings(draft: Draft, pod: Entry, workload: Object, objects: Objects)
     if (grace_s := pod["terminationGracePeriodSeconds"].number(30)) != 30:
         draft.set("stop_grace", format_duration(grace_s))
     if deadline_s := pod["activeDeadlineSeconds"].number():
-        draft.set(
-            "max_runtime", format_duration(min(deadline_s, parse_duration(draft.get("max_runtime", f"{deadline_s}s"))))
-        )
+        of_job_s = parse_duration(draft.get("max_runtime", f"{deadline_s}s"))
+        draft.set("max_runtime", format_duration(min(deadline_s, of_job_s)))
     if runtime := pod["runtimeClassName"].text():
         found = objects.find("RuntimeClass", runtime)
         handler = found.entry["handler"].required() if found else {"gvisor": "runsc"}.get(runtime, runtime)

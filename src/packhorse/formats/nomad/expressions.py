@@ -2,12 +2,12 @@
 
 import math
 import operator
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from packhorse.formats.importing.folder import Folder
 from packhorse.formats.nomad.functions import FUNCTIONS, MOST_ITEMS, as_number, as_text, as_truth
+from packhorse.formats.nomad.strings import branches_of, stripped
 from packhorse.formats.nomad.syntax import Syntax, has_token, heredoc_as_string, parse_expression, parts, word
 from packhorse.formats.problems import InvalidInputError
 from packhorse.model.quantities import MIB
@@ -26,7 +26,6 @@ _ARITHMETIC: dict[str, Callable[[float, float], object]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))", re.DOTALL)
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -59,6 +58,10 @@ class Evaluator:
             raise
         except _FAULTS:
             raise ValueError("this cannot be worked out; check the number and the types of its arguments") from None
+
+    def label(self, tree: Syntax, scope: Scope) -> str:
+        """Of a block: a name, or a string."""
+        return as_text(self.value(tree, scope)) if tree.data == "string" else word(tree)
 
     def spend(self, work: int) -> None:
         self._work_left -= work
@@ -142,11 +145,9 @@ class Evaluator:
         if name not in self._functions:
             raise ValueError(f"Packhorse lacks the function {name}; write its result in, or pass that with --var")
         values = [self._value(each, scope) for each in given]
-        return (
-            self._functions[name](*values[:-1], *values[-1])
-            if arguments and has_token(arguments, "ELLIPSIS")
-            else self._functions[name](*values)
-        )
+        if arguments and has_token(arguments, "ELLIPSIS"):
+            values = [*values[:-1], *values[-1]]
+        return self._functions[name](*values)
 
     def scopes(self, names: list[str], collection: Any, scope: Scope) -> Iterator[Scope]:
         """`names` are those of the key and the value, or of the value alone."""
@@ -178,7 +179,7 @@ class Evaluator:
         """One interpolation by itself keeps its type."""
         if len(pieces) == 1 and getattr(pieces[0], "data", "") == "interpolation":
             return self._value(parts(pieces[0])[0], scope)
-        return "".join(self._render(_stripped(pieces), scope))
+        return "".join(self._render(stripped(pieces), scope))
 
     def _render(self, pieces: list[Any], scope: Scope) -> Iterator[str]:
         at = 0
@@ -190,45 +191,12 @@ class Evaluator:
             elif piece.data == "interpolation":
                 yield as_text(self._value(parts(piece)[0], scope))
             else:
-                branches, at = _branches(pieces, at)
+                branches, at = branches_of(pieces, at)
                 if piece.data == "template_for_start":
                     for each in self._loop(piece, scope):
                         yield from self._render(branches[0], each)
                 else:
                     yield from self._render(branches[0 if as_truth(self._value(parts(piece)[0], scope)) else 1], scope)
-
-
-def _stripped(pieces: list[Any]) -> list[Any]:
-    """With text unescaped, and with the space gone that a directive's `~` takes away."""
-
-    def has_mark(at: int, place: int) -> bool:
-        return 0 <= at < len(pieces) and getattr(pieces[at], "children", ["", ""])[place] == "~"
-
-    def text(at: int, token: Any) -> str:
-        plain = _ESCAPE.sub(_unescape, token) if token.type == "STRING_CHARS" else str(token)[1:]
-        plain = plain.lstrip() if has_mark(at - 1, -2) else plain
-        return plain.rstrip() if has_mark(at + 1, 1) else plain
-
-    return [text(at, each) if isinstance(each, str) else each for at, each in enumerate(pieces)]
-
-
-def _unescape(match: re.Match[str]) -> str:
-    if match[3] is None:
-        return chr(int(match[1] or match[2], 16)).encode(errors="replace").decode()
-    return {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}.get(match[3], match[0])
-
-
-def _branches(pieces: list[Any], start: int) -> tuple[tuple[list[Any], list[Any]], int]:
-    """Of the directive that opens before `start`: what comes before and after its `else`, and where to go on."""
-    depth, middle = 1, None
-    for at in range(start, len(pieces)):
-        kind = getattr(pieces[at], "data", "")
-        depth += kind.endswith("_start") - kind.startswith("template_end")
-        if kind == "template_else" and depth == 1:
-            middle = at
-        if not depth:
-            return (pieces[start : middle or at], pieces[(middle or at) + 1 : at]), at + 1
-    raise ValueError("a %{...} directive is not opened or not closed; write %%{ for the text")
 
 
 def _operate(sign: str, left: Any, right: Any) -> object:

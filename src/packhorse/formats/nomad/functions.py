@@ -42,13 +42,9 @@ def _format(pattern: str, *values: Any) -> str:
             raise ValueError(f"format lacks the verb {verb[0]}; write its result in")
         if verb[2] in "dfx":
             return str(verb[0] % as_number(left.pop(0)))
-        return (
-            "%"
-            if verb[2] == "%"
-            else json.dumps(left.pop(0))
-            if verb[2] == "q"
-            else f"%{verb[1]}s" % as_text(left.pop(0))
-        )
+        if verb[2] == "%":
+            return "%"
+        return json.dumps(left.pop(0)) if verb[2] == "q" else f"%{verb[1]}s" % as_text(left.pop(0))
 
     return re.sub(r"%([-+0]?[0-9]{0,2}(?:\.[0-9]{1,2})?)(.)", spelt, pattern)
 

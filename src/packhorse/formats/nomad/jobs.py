@@ -14,10 +14,9 @@ from packhorse.formats.nomad.mounts import Mounts
 from packhorse.formats.nomad.network import read_ports, read_services
 from packhorse.formats.nomad.placement import read_placement
 from packhorse.formats.nomad.resources import read_resources
-from packhorse.formats.nomad.runtime import Runtime, port_facts
+from packhorse.formats.nomad.runtime import Runtime, port_facts, task_facts
 from packhorse.formats.nomad.templates import read_templates
 from packhorse.formats.tree import Node
-from packhorse.model.quantities import MIB
 
 _REASONS = {
     **dict.fromkeys(("restart", "reschedule"), "a task is restarted with pauses, and moved if it keeps failing"),
@@ -63,11 +62,13 @@ def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOption
         elif source.text("bridge") != "bridge":
             source.drop("a task's containers share a network of their own")
     has_own_network = is_container and not draft.has_host_network
-    draft.ports.variables = [each.key for task in tasks for env in task["env"].one_or_more() for each in env.fields()]
+    draft.ports.variables = [each.key for task in tasks for each in task_rules.env_of(task)]
     ports = read_ports(draft, group, tasks, has_own_network=has_own_network)
-    facts = port_facts(ports, has_own_network=has_own_network) | {"NOMAD_GROUP_NAME": group.key, "TASKGROUP": group.key}
-    facts |= dict.fromkeys(("NOMAD_JOB_NAME", "NOMAD_JOB_ID", "JOB"), name)
-    runtimes = {each.name: _runtime(draft, each, [job, group], facts, options, is_container) for each in draft.programs}
+    of_ports, runtimes = port_facts(ports, has_own_network=has_own_network), dict[str, Runtime]()
+    for each in draft.programs:
+        read_resources(draft, each, options)
+        facts = of_ports | _read_meta(draft, each, [job, group]) | task_facts(name, group.key, each)
+        runtimes[each.name] = Runtime(draft, facts, is_container=is_container)
     for each in draft.programs:
         _read_task(draft, each, group, runtimes[each.name], is_container=is_container)
     read_services(draft, group, ports, runtimes[draft.main.name])
@@ -80,26 +81,13 @@ def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOption
     write_out(draft)
 
 
-def _runtime(
-    draft: Draft,
-    program: Program,
-    outer: list[Entry],
-    facts: dict[str, str],
-    options: ImportOptions,
-    is_container: bool,
-) -> Runtime:
-    read_resources(draft, program, options)
+def _read_meta(draft: Draft, program: Program, outer: list[Entry]) -> dict[str, str]:
+    """Sets them as the task's variables, and returns them."""
     blocks = (block for holder in (*outer, program.source) for block in holder["meta"].one_or_more())
     meta = {f"NOMAD_META_{key}": value for block in blocks for key, value in block.pairs().items()}
-    own = {
-        "NOMAD_TASK_NAME": program.name,
-        "TASK": program.name,
-        "NOMAD_MEMORY_LIMIT": str(program.memory_bytes.request // MIB),
-    }
-    own["NOMAD_ALLOC_NAME"] = f"{facts['JOB']}.{facts['TASKGROUP']}[${{PACKHORSE_TASK}}]"
     for name, value in meta.items():
         draft.set_variable(program, name, value, program.source)
-    return Runtime(draft, facts | meta | own, is_container=is_container)
+    return meta
 
 
 def _read_task(draft: Draft, program: Program, group: Entry, runtime: Runtime, *, is_container: bool) -> None:

@@ -88,12 +88,10 @@ class Mounts:
         if (kind := volume["type"].text("host")) != "host":
             refuse_volume(kind, volume["type"])
             return
-        target, is_read_only = (
-            self._runtime.fixed(mount["destination"]),
-            [each["read_only"].flag() for each in (mount, volume)],
-        )
+        target = self._runtime.fixed(mount["destination"])
+        read_only = [each["read_only"].flag() for each in (mount, volume)]
         path = target if self._program.image else target.lstrip("/")
-        self._volume(path, volume["source"].required(), mount, writable=not any(is_read_only))
+        self._volume(path, volume["source"].required(), mount, writable=not any(read_only))
 
     def _volume(self, path: str, name: str, source: Entry, *, writable: bool) -> None:
         if rival := self._draft.rival_for(f"volume {name}"):

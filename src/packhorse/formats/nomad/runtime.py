@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.ports import DraftPort
+from packhorse.formats.importing.programs import Program
 from packhorse.formats.importing.rules import rule
 from packhorse.model.job import port_variable
+from packhorse.model.quantities import MIB
 
 DIRECTORIES = {"NOMAD_TASK_DIR": "local", "NOMAD_ALLOC_DIR": "alloc", "NOMAD_SECRETS_DIR": "secrets"}
 SCRATCH = "${PACKHORSE_SCRATCH}"
@@ -39,6 +41,17 @@ def port_facts(ports: Mapping[str, DraftPort], *, has_own_network: bool) -> dict
         for kind, value in (values | {"ADDR": address, "HOST_ADDR": address}).items():
             facts |= {f"NOMAD_{kind}_{each}": value for each in (label, label.replace("-", "_"))}
     return facts
+
+
+def task_facts(job: str, group: str, task: Program) -> dict[str, str]:
+    """Once the task has its resources."""
+    return {
+        **dict.fromkeys(("NOMAD_JOB_NAME", "NOMAD_JOB_ID", "JOB"), job),
+        **dict.fromkeys(("NOMAD_GROUP_NAME", "TASKGROUP"), group),
+        **dict.fromkeys(("NOMAD_TASK_NAME", "TASK"), task.name),
+        "NOMAD_ALLOC_NAME": f"{job}.{group}[${{PACKHORSE_TASK}}]",
+        "NOMAD_MEMORY_LIMIT": str(task.memory_bytes.request // MIB),
+    }
 
 
 class Runtime:

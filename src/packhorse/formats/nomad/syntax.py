@@ -45,6 +45,15 @@ def parts(tree: Syntax) -> list[Syntax]:
     return [each for each in tree.children if hasattr(each, "data") and each.data != "new_line_or_comment"]
 
 
+def attributes(body: Syntax) -> dict[str, Syntax]:
+    return {word(name): value for name, value in (parts(each) for each in parts(body) if each.data == "attribute")}
+
+
+def inner_bodies(body: Syntax) -> list[Syntax]:
+    """Of the blocks in it."""
+    return [parts(each)[-1] for each in parts(body) if each.data == "block"]
+
+
 def word(tree: Syntax) -> str:
     """Of a name, a number or an operator, which may have been joined with the line break or comment before it."""
     return str(tree.children[0]).split()[-1].rpartition("*/")[2]

@@ -52,8 +52,12 @@ def in_containers(tasks: list[Entry]) -> bool:
     return kinds[0]
 
 
+def env_of(task: Entry) -> list[Entry]:
+    return [each for block in task["env"].one_or_more() for each in block.fields()]
+
+
 def read_variables(draft: Draft, program: Program, runtime: Runtime) -> None:
-    for each in (each for block in program.source["env"].one_or_more() for each in block.fields()):
+    for each in env_of(program.source):
         with contextlib.suppress(GivenUpError):  # so that every variable that is not set is told at once
             draft.set_variable(program, each.key, runtime.text(each), each)
     runtime.variables = program.env
@@ -61,7 +65,7 @@ def read_variables(draft: Draft, program: Program, runtime: Runtime) -> None:
 
 def refer_to_templates(program: Program, runtime: Runtime) -> None:
     """Templates can use `env`, which in turn can use the variables that they set."""
-    for each in (each for block in program.source["env"].one_or_more() for each in block.fields()):
+    for each in env_of(program.source):
         if each.key in runtime.secrets:
             program.env.pop(each.key, None)
         elif "${" in program.env.get(each.key, "") and f"${{{each.key}}}" not in each.text():

@@ -10,6 +10,7 @@ from packhorse.formats.importing.programs import Program
 from packhorse.formats.nomad.runtime import Runtime
 
 _ACTION = re.compile(r'(-?)\s*+(?:env\s+"([\w.-]+)"|/\*.*\*/)\s*+(-?)', re.DOTALL)
+_KEYWORD = re.compile(r"\b(?:secret|key|keyOrDefault|service|nomad[A-Z][a-z]+|range|if)\b")
 
 
 class Template(NamedTuple):
@@ -62,12 +63,8 @@ def _rendered(template: Entry, runtime: Runtime) -> str:
     pieces = [first]
     for action, _, after in (each.partition(right) for each in actions):
         if not (found := _ACTION.fullmatch(action)):
-            named = re.findall(r"\b(?:secret|key|keyOrDefault|service|nomad[A-Z][a-z]+|range|if)\b", action) or [
-                "an action"
-            ]
-            data.give_up(
-                f"Packhorse renders no templates, and this has {named[0]}; write the text out, or use a secret"
-            )
+            named = word[0] if (word := _KEYWORD.search(action)) else "an action"
+            data.give_up(f"Packhorse renders no templates, and this has {named}; write the text out, or use a secret")
         pieces[-1] = pieces[-1].rstrip() if found[1] else pieces[-1]
         pieces += [runtime.value_of(found[2], data) if found[2] else "", after.lstrip() if found[3] else after]
     return "".join(pieces)

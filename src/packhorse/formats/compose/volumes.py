@@ -1,4 +1,4 @@
-"""A service's volumes, secrets and configs."""
+"""A service's volumes, and the files beside it that it binds."""
 
 import os
 import posixpath
@@ -6,71 +6,24 @@ import re
 from itertools import islice
 from pathlib import Path
 
+from packhorse.formats.compose.configs import carry, looks_secret
 from packhorse.formats.compose.project import Project
 from packhorse.formats.importing.data import file_text, refuse_volume
 from packhorse.formats.importing.draft import Draft
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.folder import Folder
 from packhorse.formats.scalars import MAX_TEXT_BYTES
-from packhorse.model.secret import MAX_SECRET_BYTES
 
 _MOST_COPIED = 50  # files of one directory
-_SENSITIVE = re.compile(r"(?i)(^|/)\.|\.env$|pass|secret|credential|token|key|acme")  # in a file's path
 
 
-def read_storage(draft: Draft, service: Entry, project: Project) -> None:
+def read_volumes(draft: Draft, service: Entry, project: Project) -> None:
     for each in service["volumes"]:
         _volume(draft, each, project)
     for each in service["tmpfs"].one_or_more():
         _temporary(draft, each.text().partition(":")[0], each)
     if service["volumes_from"]:
         service["volumes_from"].refuse("a volume is one task's; make the two services parts of one job")
-    for each in service["secrets"]:
-        name, path, value = _given(each, project, "/run/secrets")
-        draft.data.add_secret(name, value, each, file=path)
-    for each in service["configs"]:
-        name, path, value = _given(each, project, "/")
-        file = project.root["configs"][each.text() if each.is_text else each["source"].text()]["file"]
-        origin = file.parsed(project.folder_of(file).find, None) if value is not None else None
-        _carry(draft, name, path, value, each, is_secret=origin is not None and _is_secret(origin, project))
-
-
-def _carry(draft: Draft, name: str, path: str, value: bytes | None, source: Entry, *, is_secret: bool) -> None:
-    """A secret is also the way to carry what is kept elsewhere, or is not text."""
-    text = None if value is None or is_secret else file_text(value)
-    if text is None or "PRIVATE KEY" in text:
-        draft.data.add_secret(name, value, source, file=path)
-    else:
-        draft.data.add_file(path, text, source)
-
-
-def _is_secret(path: Path, project: Project) -> bool:
-    declared = (each["file"] for each in project.root["secrets"].fields() if each["file"])
-    is_declared = any(each.parsed(project.folder_of(each).find, None) == path for each in declared)
-    return is_declared or _SENSITIVE.search(os.path.relpath(path, project.folder_of(project.root).here)) is not None
-
-
-def _given(source: Entry, project: Project, directory: str) -> tuple[str, str, bytes | None]:
-    """A secret's or a config's name, its path in the container, and its content if that is at hand."""
-    name = (source if source.is_text else source["source"]).required()
-    path = posixpath.join(directory, name if source.is_text else source["target"].text(name))
-    if not (found := project.root[source.key][name]).is_given:
-        source.give_up(f"{name} is not defined; add it under the file's `{source.key}`")
-    if found["external"]:
-        found.skip("external")
-        return found["name"].text(name), path, None
-    if found["environment"]:
-        value = project.variables_of(found).get(variable := found["environment"].text())
-        if value is None and source.key == "configs":
-            found["environment"].give_up(f"the variable {variable} is not set; give --var {variable}=VALUE")
-        return name, path, None if value is None else os.fsencode(value)
-    if found["content"].is_given:
-        return name, path, found["content"].text().encode()
-    folder, file = project.folder_of(found["file"]), found["file"].required()
-    if not folder.has(file) or (source.key == "secrets" and not found["file"].parsed(folder.find, None)):
-        found["file"].assume(f"it comes from a secret, since this file's folder has no {file}")
-        return name, path, None
-    return name, path, found["file"].parsed(lambda text: folder.bytes(text, MAX_SECRET_BYTES), None)
 
 
 def _volume(draft: Draft, source: Entry, project: Project) -> None:
@@ -131,7 +84,7 @@ def _bind(draft: Draft, origin: str, path: str, source: Entry, project: Project,
         source.assume(f"a read-only copy of {origin}, as it is now")
         for file, content in copies.items():
             inside = posixpath.normpath(posixpath.join(path, file.relative_to(own)))
-            _carry(draft, f"{draft.name}{inside}", inside, content, source, is_secret=_is_secret(file, project))
+            carry(draft, f"{draft.name}{inside}", inside, content, source, is_secret=looks_secret(file, project))
     elif own and not own.exists() and not own.suffix and not draft.rival_for(f"directory {own}"):
         source.assume(f"a volume on the task's machine, since there is no {origin} yet")
         draft.data.add_volume(path, origin, source)
