@@ -65,7 +65,6 @@ class Housekeeping:
                 self.holdings, self.has_news = holdings, True
                 self._on_news()
             with contextlib.suppress(TimeoutError):
-                # Python 3.11's wait_for can swallow a cancellation, and the agent would then never exit.
                 async with asyncio.timeout(round_s - time.monotonic()):
                     await self._stock.changed.wait()
                 await asyncio.sleep(_SOONEST_S)

@@ -73,7 +73,8 @@ class Sessions:
     async def _read(self, found: _Open, asked: wire.ExecRead) -> wire.ExecReply:
         self._keep_alive(asked.session)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(found.news.wait(), wire.EXEC_WAIT_S)
+            async with asyncio.timeout(wire.EXEC_WAIT_S):
+                await found.news.wait()
         reply = wire.ExecReply(asked.request, output=bytes(found.output), errors=bytes(found.errors))
         del found.output[:], found.errors[:]
         found.room.set()

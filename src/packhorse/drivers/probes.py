@@ -37,7 +37,8 @@ async def over_network(addresses: Sequence[tuple[str, int]], path: str | None) -
         writer.write(f"GET {path} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
         head = await _up_to(reader, len("HTTP/1.1 200"))
         with contextlib.suppress(OSError, TimeoutError):  # many servers log an error if nobody takes their reply
-            await asyncio.wait_for(_up_to(reader, 65_536), 0.2)
+            async with asyncio.timeout(0.2):
+                await _up_to(reader, 65_536)
     finally:
         writer.close()
     if not (head.startswith(b"HTTP/1.") and (status := head[9:12]).isdigit()):

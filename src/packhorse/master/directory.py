@@ -38,7 +38,8 @@ class Directory:
                 await asyncio.sleep(_SOONEST_S)
                 if all(self._readers.values()):
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(next_commit.wait(), 1)
+                        async with asyncio.timeout(1):
+                            await next_commit.wait()
 
     def _changes(self, cell: Cell) -> wire.Directory:
         jobs = {key: job for key, job in cell.jobs.items() if job.has_ports}

@@ -37,7 +37,8 @@ class Outbox:
                 after = found[-1].seq
                 continue
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(news.wait(), api.WATCH_PULSE_S)
+                async with asyncio.timeout(api.WATCH_PULSE_S):
+                    await news.wait()
             await asyncio.sleep(_GATHER_S)
 
     async def horizon(self) -> int:

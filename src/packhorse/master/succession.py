@@ -134,7 +134,8 @@ class Succession:
             outlet.drop_all()
             if (epoch := self._candidate.step_down()) and self._store.shared:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(in_thread(self._store.resign, epoch), 1)
+                    async with asyncio.timeout(1):
+                        await in_thread(self._store.resign, epoch)
         gc.collect()  # the old cell, before a new one is loaded beside it
 
     async def _lead(self, outlet: Outlet) -> None:

@@ -42,9 +42,11 @@ class Verifier:
                 while not child.stdout.at_eof():
                     check_still_valid(self._leader, caller)
                     try:
-                        yield await asyncio.wait_for(child.stdout.readline(), api.WATCH_PULSE_S)
+                        async with asyncio.timeout(api.WATCH_PULSE_S):
+                            line = await child.stdout.readline()
                     except TimeoutError:
-                        yield b"\n"
+                        line = b"\n"
+                    yield line
             except (UnavailableError, TurnedAwayError) as error:
                 yield msgspec.json.encode(api.Verification(error=str(error))) + b"\n"
             finally:

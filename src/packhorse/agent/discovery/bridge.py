@@ -50,7 +50,8 @@ class Bridge:
         self.has_neighbours = any(self._is_neighbour(each) for service in services for each in service.instances)
         if self.has_neighbours and self._containers and self._subnet:
             with contextlib.suppress(OSError):
-                self._published = await asyncio.wait_for(self._containers.published(), _PATIENCE_S)
+                async with asyncio.timeout(_PATIENCE_S):
+                    self._published = await self._containers.published()
 
     def way_to(self, instance: Instance, published: int) -> tuple[str, int] | None:
         """A connection is translated only once on a machine, so a container here is reached past its published port."""

@@ -69,7 +69,8 @@ class ContainerDriver:
     async def needing_engine(self) -> AsyncIterator[None]:
         """For an attempt that has yet to start anything, and so can as well go to another machine."""
         try:
-            await asyncio.wait_for(self._usable.wait(), _PATIENCE_S)
+            async with asyncio.timeout(_PATIENCE_S):
+                await self._usable.wait()
             yield
         except (TimeoutError, EngineDownError) as error:
             reason = self.trouble or f"the container engine failed: {error}"

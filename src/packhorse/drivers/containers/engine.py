@@ -138,7 +138,8 @@ class Engine:
                 reader, writer = await asyncio.open_unix_connection(self.socket)
                 on_failure.callback(writer.close)
                 writer.write(head.encode() + content)
-                status = int((await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _ANSWER_S)).split()[1])
+                async with asyncio.timeout(_ANSWER_S):
+                    status = int((await reader.readuntil(b"\r\n\r\n")).split()[1])
                 if status not in (101, 200):
                     raise EngineError(status, await reader.read(1000))
             on_failure.pop_all()
