@@ -5,7 +5,9 @@ import csv
 import hmac
 import io
 import json
+import socket
 import ssl
+import struct
 import tempfile
 import threading
 import time
@@ -182,6 +184,19 @@ def test_a_webhook_that_is_down_slow_and_restarted_gets_every_event_in_order(own
         assert headers["webhook-signature"] == f"v1,{base64.b64encode(signature).decode()}"
     stored = b"".join(each.read_bytes() for each in cell.home.glob("cell.db*"))
     assert "hush" not in cell.cli("webhook", "list").stdout + cell.log("master") + stored.decode("latin-1")
+
+
+def test_a_webhook_that_resets_its_connection_has_its_trouble_named(own_cell):
+    own_cell.start_master()
+    record = own_cell.client.history
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        record.set_webhook("rude", WebhookRequest(f"http://127.0.0.1:{server.getsockname()[1]}/"))
+        own_cell.client.submit({"name": "web", "command": "true"})
+        server.settimeout(30)
+        with server.accept()[0] as line:
+            line.recv(65_536)
+            line.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        assert until(lambda: record.webhooks()[0].trouble) == "cannot reach it (ReadError)"
 
 
 def test_a_master_with_a_limit_exports_what_every_webhook_has_had(own_cell):

@@ -127,7 +127,8 @@ class Prometheus:
             answer = self._http.get(self._url + "/api/v1/query_range", params=asked)
         except httpx.HTTPError as error:
             advice = "give its CA with --ca-file" if "CERTIFICATE_VERIFY" in str(error) else "check the URL"
-            raise SourceError(f"no answer from {self._url} ({error or type(error).__name__}); {advice}") from None
+            reason = str(error) or type(error).__name__
+            raise SourceError(f"no answer from {self._url} ({reason}); {advice}") from None
         if answer.status_code in (401, 403):
             raise SourceError(
                 f"{self._url} refused access ({answer.status_code}); give a --token-file, or USER:PASSWORD@ in the URL"

@@ -132,5 +132,5 @@ class _Courier:
         except TimeoutError:
             return f"it did not answer within {_TIMEOUT_S:g}s"
         except (httpx.HTTPError, OSError) as error:
-            return f"cannot reach it ({error or type(error).__name__})"
+            return f"cannot reach it ({str(error) or type(error).__name__})"
         return "" if reply.is_success else f"it answered {reply.status_code}"
