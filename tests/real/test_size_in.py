@@ -55,6 +55,21 @@ def test_ctrl_c_stops_the_command(cell):
     until(lambda: all(each.ended for each in cell.client.jobs() if each.name.startswith("run-")))
 
 
+def test_a_command_that_waits_its_turn_outlasts_a_restart_of_the_master(own_cell):
+    cell = own_cell
+    cell.start_master()
+    cell.start_agents("m1")
+    cell.client.submit({"name": "hog", "command": "sleep 600", "resources": {"cpu": 5}})
+    cell.tasks("hog")
+    config = {"PACKHORSE_CONFIG": str(cell.home / "client.toml")}
+    cell.spawn("run", "run", "--cpu", "5", "--", "echo", "at last", env=config)
+    until(lambda: "waits" in cell.log("run"))
+    cell.kill("master")
+    cell.start_master()
+    cell.client.stop("hog")
+    assert (cell.processes["run"].wait(60), "at last" in cell.log("run")) == (0, True), cell.log("run")
+
+
 def test_a_lease_is_taken_renewed_released_and_on_record(cell):
     lease = cell.client.lease({"name": "resize", "resources": {"cpu": 1, "memory": "256Mi"}, "ttl": "30s"})
     assert (lease.machine, lease.expires_in_s, lease.recycled_in_s) == (MACHINE, 30, 12 * 3600)

@@ -10,6 +10,7 @@ from typing import Any
 
 from packhorse.cli.output import say
 from packhorse.client import Client, PackhorseError, RefusedError, WaitTimeoutError
+from packhorse.client._patience import Patience
 
 _POLL_S, _QUIET_S = 0.1, 2.0
 
@@ -62,12 +63,14 @@ def _follow(cell: Client, name: str, namespace: str) -> int:
 
 
 def _await_start(cell: Client, name: str, namespace: str) -> None:
-    said, quiet_until_s = "", time.monotonic() + _QUIET_S
+    """It waits out a master's restart, since giving up then would leave the job to run later, with nobody watching."""
+    said, quiet_until_s, patience = "", time.monotonic() + _QUIET_S, Patience()
     while True:
-        summary = cell.summary(name, namespace=namespace)
-        if summary.ended or summary.counts.get("running"):
-            return
-        if summary.note != said and time.monotonic() > quiet_until_s:
-            said, quiet_until_s = summary.note, time.monotonic() + _QUIET_S
-            say(f"{name} waits; {said.removeprefix('task 0: ')}")
+        with patience.trying():
+            summary = cell.summary(name, namespace=namespace)
+            if summary.ended or summary.counts.get("running"):
+                return
+            if summary.note != said and time.monotonic() > quiet_until_s:
+                said, quiet_until_s = summary.note, time.monotonic() + _QUIET_S
+                say(f"{name} waits; {said.removeprefix('task 0: ')}")
         time.sleep(_POLL_S)
