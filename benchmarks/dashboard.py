@@ -5,10 +5,11 @@ Placement is timed in pairs of rounds, with no dashboard and with ten, in altern
 """
 
 import argparse
+import math
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
 
 from playwright.sync_api import Browser, Page
 
@@ -53,12 +54,19 @@ def placing(cell: FakeCell, prefix: str, tasks: int) -> tuple[float, float]:
     return taken
 
 
+def slowdown(alone: list[float], watched: list[float]) -> str:
+    """The geometric mean over the pairs, with two standard errors to either side."""
+    logs = [math.log(ours / theirs) for ours, theirs in zip(watched, alone, strict=True)]
+    middle, doubt = mean(logs), 2 * stdev(logs) / math.sqrt(len(logs))
+    return f"{math.expm1(middle):+.1%} ({math.expm1(middle - doubt):+.1%} to {math.expm1(middle + doubt):+.1%})"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--machines", type=int, default=10_000)
     parser.add_argument("--tasks", type=int, default=100_000, help="that run or wait throughout, about")
     parser.add_argument("--placed", type=int, default=20_000, help="in each round")
-    parser.add_argument("--pairs", type=int, default=4)
+    parser.add_argument("--pairs", type=int, default=16, help="of rounds; two at least")
     parser.add_argument("--screenshots", type=Path, help="a directory for one of each page")
     asked = parser.parse_args()
     with (
@@ -88,8 +96,8 @@ def main() -> None:
         for name, is_watched in (("none", False), ("ten", True))
     ]
     rig.print_table(("Dashboards", f"Seconds for {asked.placed:,} tasks", "Of the master's CPU"), rows)
-    slower = [median(each[at] for each in rounds[True]) / median(each[at] for each in rounds[False]) for at in (0, 1)]
-    print(f"With ten, the median takes {slower[0] - 1:+.1%} in time and {slower[1] - 1:+.1%} in CPU.")
+    in_time, in_cpu = (slowdown(*([each[at] for each in rounds[ten]] for ten in (False, True))) for at in (0, 1))
+    print(f"With ten, a round takes {in_time} in time and {in_cpu} in CPU.")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ from benchmarks import rig, workloads
 
 class FakeCell:
     def __init__(self, master: rig.Master) -> None:
-        self.client, self._process, self.wait_for_tasks = master.client, master.process, master.wait_for_tasks
+        self._master, self.client, self.wait_for_tasks = master, master.client, master.wait_for_tasks
 
     def cpu_s(self) -> float:
-        """The master's, in all its threads."""
-        return rig.cpu_s([self._process])
+        """The master's, in all its threads and its writer process."""
+        return rig.cpu_s(self._master.processes)
 
     def wait_for_rest(self) -> None:
         """Until nothing has been committed for two seconds."""
@@ -46,7 +46,7 @@ def fake_cell(machines: int) -> Iterator[FakeCell]:
         yield FakeCell(master)
 
 
-def fleet(master: rig.Master, machines: int, *options: str) -> AbstractContextManager[object]:
-    command = [str(rig.PACKHORSE), "sim", "agents", *master.join_options, "--count", str(machines), *options]
-    log = master.directory.with_name(f"fleet{''.join(options)}.log")
-    return rig.daemon(command, log, lambda: "are connected" in log.read_text())
+def fleet(master: rig.Master, machines: int, *options: str, prefix: str = "fake") -> AbstractContextManager[object]:
+    command = [str(rig.PACKHORSE), "sim", "agents", *master.join_options, "--count", str(machines), "--prefix", prefix]
+    log = master.directory.with_name(f"{prefix}.log")
+    return rig.daemon([*command, *options], log, lambda: "are connected" in log.read_text())

@@ -18,7 +18,7 @@ import numpy as np
 import uvloop
 
 from benchmarks import rig
-from benchmarks.scale import fleet
+from benchmarks.fake_cell import fleet
 
 _FUNCTIONS, _CONNECTIONS, _WARM_UP_S = 200, 64, 5
 
@@ -98,7 +98,7 @@ def main() -> None:
         if asked.hosts:
             master.client.register_hosts({"name": "h", "count": asked.machines, "cpu": 32, "memory": "128Gi"})
         else:
-            stack.enter_context(fleet(master, "m", asked.machines))
+            stack.enter_context(fleet(master, asked.machines, prefix="m"))
         heading = "slots", "leases", "median ms", "p90", "p99", "longest", "% under 20 ms", "master's cores"
         rig.print_table(heading, _measure(master, asked))
 

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import rig
+from benchmarks.fake_cell import fleet
 from benchmarks.workloads import Document
 from packhorse.client import Client, JobChange, UnavailableError
 from tests.rigs.postgres import Postgres
@@ -30,14 +31,6 @@ _numbers = itertools.count()
 def _job(number: int) -> Document:
     resources = {"cpu": (0.25, 0.5, 1)[number % 3], "memory": ("512Mi", "2Gi")[number % 2]}
     return {"name": f"j{number}", "command": "x", "replicas": _REPLICAS, "resources": resources}
-
-
-@contextlib.contextmanager
-def fleet(master: rig.Master, prefix: str, count: int, *options: str) -> Iterator[None]:
-    log = master.directory.with_name(f"{prefix}.log")
-    command = [str(rig.PACKHORSE), "sim", "agents", *master.join_options, "--count", str(count), "--prefix", prefix]
-    with rig.daemon([*command, *options], log, lambda: "are connected" in log.read_text()):
-        yield
 
 
 def _at_rest(master: rig.Master, seconds: float) -> Iterator[Row]:
@@ -101,7 +94,7 @@ def _loss(master: rig.Master) -> Iterator[Row]:
     shape: Document = {"command": "x", "replicas": _REPLICAS, "preferences": ["machine matches doomed-*"]}
     shape |= {"spread": {"host": "off", "zone": "off"}}
     priorities = {f"d{number}": _PRIORITIES[number % 4] for number in range(tasks // _REPLICAS)}
-    with fleet(master, "doomed", _DOOMED):
+    with fleet(master, _DOOMED, prefix="doomed"):
         client.submit(*(shape | {"name": name, "priority": each} for name, each in priorities.items()))
         master.wait_for_tasks(healthy=int(before) + tasks)
     names = [f"doomed-{number}" for number in range(_DOOMED)]
@@ -152,7 +145,7 @@ def _measure(home: Path, stack: contextlib.ExitStack, asked: argparse.Namespace)
     options = ["--listen", f"127.0.0.1:{free_port()}"]
     options += ["--database", stack.enter_context(Postgres()).new_database()] if asked.postgres else []
     master = stack.enter_context(rig.master(home, *options))
-    stack.enter_context(fleet(master, "fake", asked.machines))
+    stack.enter_context(fleet(master, asked.machines))
     jobs = deque(itertools.islice(_numbers, (asked.tasks - asked.rate) // _REPLICAS))
     for start in range(0, len(jobs), 500):
         master.client.submit(*map(_job, itertools.islice(jobs, start, start + 500)))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import rig
-from benchmarks.scale import fleet
+from benchmarks.fake_cell import fleet
 from benchmarks.workloads import Document
 from packhorse.client import Client, NotFoundError
 from packhorse.scheduling import Draft, Scheduler
@@ -129,7 +129,7 @@ class _Run:
 
 def _measure(arrangement: str, service_priority: int, asked: argparse.Namespace) -> tuple[str, ...]:
     with rig.scratch() as home, rig.master(home) as master, ThreadPoolExecutor() as threads:
-        with fleet(master, "m", _MACHINES, "--cpu", str(_CORES)):
+        with fleet(master, _MACHINES, "--cpu", str(_CORES), prefix="m"):
             run, names = _Run(master, asked, service_priority), {kind: kind for kind in _KINDS}
             names = dict.fromkeys(_KINDS, "only") if arrangement == "one scheduler" else names
             work = run.take_offers if arrangement == "offers" else run.schedule
