@@ -29,7 +29,7 @@ def need(present, what):
 def until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while True:
-        with suppress(PackhorseError):
+        with suppress(PackhorseError, psutil.NoSuchProcess):  # a process can end between being listed and being read
             if result := condition():
                 return result
         assert time.monotonic() < deadline, "the condition never held"
