@@ -44,6 +44,29 @@ def test_a_secret_reaches_its_tasks_and_nothing_else(own_cell):
     assert (refused.returncode, "secrets.key is missing" in refused.stderr) == (1, True)
 
 
+def test_the_sdk_submits_a_file_with_the_secrets_that_it_holds(cell, tmp_path):
+    cell.client.create_namespace("filed", {"grants": ["container"]})
+    (path := tmp_path / "all.yaml").write_text("""
+apiVersion: v1
+kind: Secret
+metadata: {name: login}
+stringData: {word: hush}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: told}
+spec:
+  nodeSelector: {found: nowhere}
+  containers: [{name: main, image: told, envFrom: [{secretRef: {name: login}}]}]
+""")
+    [job] = cell.client.read_files(path, namespace="filed")
+    assert (job["name"], job["namespace"], "hush" in str(job)) == ("told", "filed", False)
+    [change] = cell.client.submit_files(path, namespace="filed")
+    stored = [each.name for each in cell.client.secrets(namespace="filed")]
+    assert (change.change, stored) == ("created", ["login-word"])
+    cell.client.stop("told", namespace="filed")
+
+
 def test_secrets_come_with_a_submission_or_not_at_all(cell):
     cell.grant("given")
     client, word = cell.client, GivenSecret("given", "word", VALUE.encode())
