@@ -39,6 +39,8 @@ def test_what_check_prints_is_the_same_job_again(example):
     ("arguments", "status", "advice"),
     [
         (["check", "missing.yaml"], 2, "missing.yaml: cannot read it"),
+        (["check", "examples/web"], 2, "did you mean `web.yaml`?"),
+        (["run", "echo", "a b"], 2, "run -- echo 'a b'"),
         (["run", "pyproject.toml"], 2, "pyproject.toml:"),
         (["stauts"], 2, "did you mean `status`"),
         (["status"], 1, "packhorse dev"),

@@ -1,6 +1,8 @@
 """`run`, `scale`, `stop` and `remove`."""
 
 import os
+import shlex
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -64,6 +66,8 @@ def run(
             raise click.UsageError("a command goes after `--`, and takes no files, --again or --json")
         job = {"namespace": namespace, "image": image, "command": command, "resources": resources}
         sys.exit(run_command(job, timeout))
+    if len(files) > 1 and shutil.which(files[0]) and not _is_job_file(files[0]):
+        raise click.UsageError(f"{files[0]} is a program; a command goes after `--`: run -- {shlex.join(files)}")
     with client_for(files, reading) as cell:
         found = importing.told(cell.load_files(*files, namespace=namespace, options=reading))
         changes = cell.submit(*found.jobs, again=again, secrets=found.secrets)

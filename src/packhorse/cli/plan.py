@@ -28,6 +28,8 @@ def plan(files: tuple[str, ...], again: bool, namespace: str | None, reading: Im
         forecast = cell.plan(*found.jobs, again=again, secrets=found.secrets)
     (show_json if as_json else show_jobs)(forecast)
     warn_if_cut_short(forecast)
+    if not as_json:
+        say("Nothing has been changed. `packhorse run` does that.")
 
 
 def warn_if_cut_short(forecast: Forecast) -> None:

@@ -70,7 +70,7 @@ def check_machines(machines: Sequence[MachineStatus]) -> Iterator[Finding]:
         return
     silent = [each.name for each in machines if each.state != MachineState.READY]
     if silent:
-        fix = "Run `packhorse doctor --dir DIR` there, or `packhorse retire` a machine that is gone for good."
+        fix = "Run `packhorse doctor` there, with its agent's --dir, or `packhorse retire` one that is gone for good."
         yield Finding("machines", Status.FAILED, f"silent or lost: {_some(silent)}", fix)
     # A host has no agent, and so no driver.
     awaited = [
@@ -86,7 +86,7 @@ def check_machines(machines: Sequence[MachineStatus]) -> Iterator[Finding]:
         for warning in machine.warnings:
             warned[warning].append(machine.name)
     for warning in sorted(warned, key=lambda each: -len(warned[each]))[:_MOST_WARNINGS]:
-        fix = "See `packhorse machines`, and run `packhorse doctor --dir DIR` there."
+        fix = "For the fix, run `packhorse doctor` on that machine, with its agent's --dir."
         yield Finding("machines", Status.WARNING, f"{_some(warned[warning])}: {warning}", fix)
 
 

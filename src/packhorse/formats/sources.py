@@ -15,6 +15,7 @@ from packhorse.formats.problems import InvalidInputError, Problem, invalid
 from packhorse.formats.text import read_text
 from packhorse.formats.tree import Node, from_data
 from packhorse.model.job import JobKey, JobSpec
+from packhorse.model.quantities import count
 
 
 class FiledJob(NamedTuple):
@@ -68,7 +69,7 @@ class _Reader:
         self._check_aliases()
         refusals = self._ordered(report.refusals)
         if refusals and not (self._options.partial and self._jobs):
-            hint = Problem(f"--partial would leave these out, and go on with the other {len(self._jobs):,}")
+            hint = Problem(f"--partial would leave these out, and go on with {count(len(self._jobs), 'other job')}")
             raise InvalidInputError(refusals + [hint] * bool(self._jobs and self._foreign))
         if self._files and not self._jobs:
             raise InvalidInputError([*self._ordered(report.notes), Problem("there is no job in these files")])

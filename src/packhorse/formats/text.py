@@ -1,5 +1,6 @@
 """The one place where a user's file becomes text."""
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -19,10 +20,18 @@ def read_bytes(path: str | Path, limit_bytes: int) -> bytes:
         with sys.stdin.buffer if path == STANDARD_INPUT else Path(path).open("rb") as file:
             data = file.read(limit_bytes + 1)
     except OSError as error:
-        raise invalid(f"cannot read it: {error.strerror}") from None
+        raise invalid(f"cannot read it: {error.strerror}{_with_suffix(path)}") from None
     if len(data) > limit_bytes:
         raise invalid(f"the file is over the limit of {format_size(limit_bytes)}; split it")
     return data
+
+
+def _with_suffix(path: str | Path) -> str:
+    with contextlib.suppress(OSError):
+        for suffix in (".yaml", ".yml", ".json"):
+            if (meant := Path(f"{path}{suffix}")).is_file():
+                return f"; did you mean `{meant.name}`?"
+    return ""
 
 
 def decode(data: bytes, legacy_encoding: str | None = None) -> str:

@@ -54,7 +54,7 @@ def _read_datacenters(draft: Draft, source: Entry) -> None:
     exact = [each for each in names if "*" not in each]
     constraint = any_of(filter(None, (rule("zone", "in", *exact) if exact else "", tests)))
     if _USUAL_DATACENTER in names:
-        source.drop(f"{_USUAL_DATACENTER} is Nomad's name for anywhere; to keep it to zones, add `{constraint}`")
+        source.drop(f"{_USUAL_DATACENTER} is Nomad's default, and is read as anywhere; for zones, add `{constraint}`")
     else:
         source.assume("datacenters are zones")
         draft.add("constraints", constraint, source)

@@ -8,7 +8,7 @@ export const percent = (part, whole) => `${number(whole ? (100 * part) / whole :
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 5);
   const scaled = bytes / 1024 ** power;
-  return bytes ? `${number(scaled, scaled < 100 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}` : "0";
+  return bytes ? `${number(scaled, scaled < 100 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power]}` : "0 B";
 }
 
 /** The two resources that are measured: each with its name, its field in a size, and how it is written. */

@@ -56,7 +56,7 @@ function headline({ machines, jobs, tasks, pending, capacity, allocated, used, g
         .map(([state, n]) => `${number(n)} ${state}`)
         .join(", "),
     ],
-    ["Tasks", number(tasks), `of ${count(jobs, "job")}`],
+    ["Tasks", number(tasks), `${count(jobs, "job")} in all`],
     ["Waiting", number(pending)],
     ...RESOURCES.map(({ name, field, write }) => [
       `${name} allocated`,
@@ -133,6 +133,9 @@ function savings({
         count(n, "machine"),
       ]),
     ),
-    quiet("The last three are how many average machines the running work would fill, by its CPU and memory alone."),
+    quiet(
+      "The bars are how many average machines the running work would fill, by its CPU and memory alone. " +
+        "Emptying also keeps to spread, constraints and what may move.",
+    ),
   );
 }
