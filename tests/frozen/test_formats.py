@@ -48,7 +48,8 @@ def test_the_present_format_has_a_sample():
 def test_its_directories_open_whole_and_its_calls_get_replies_of_the_same_shape(sample, own_cell):
     cell, calls = own_cell, json.loads((sample / "api.json").read_text())
     with tarfile.open(sample / "directories.tar.gz") as archive:
-        archive.extractall(cell.directory, filter="fully_trusted")
+        archive.extraction_filter = lambda member, _: member  # before Python 3.11.4, there is no `filter` argument
+        archive.extractall(cell.directory)
     reachable = tempfile.mkdtemp(prefix="packhorse-volumes-", dir="/var/tmp")  # by tasks, as pytest's directory is not
     subprocess.run(["cp", "-a", f"{cell.directory}/m1/volumes/.", reachable], check=True)
     shutil.rmtree(cell.directory / "m1/volumes")
@@ -85,8 +86,8 @@ def test_its_backup_is_restored_to_postgresql(sample, own_cell, postgres):
 @pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda sample: sample.name)
 def test_its_history_of_use_can_still_be_read(sample, tmp_path):
     with tarfile.open(sample / "directories.tar.gz") as archive:
-        archive.extract("master/cell.db", tmp_path, filter="data")
-    with closing(Store(open_sqlite(tmp_path / "master/cell.db"))) as store:
+        (tmp_path / "cell.db").write_bytes(archive.extractfile("master/cell.db").read())
+    with closing(Store(open_sqlite(tmp_path / "cell.db"))) as store:
         snapshot = store.take_over()
     days = [each for each in snapshot.usage if each.job.name == "waiting"]
     assert percentiles(days, 95) == [700]

@@ -113,8 +113,9 @@ def test_stranded_capacity_is_what_the_workload_cannot_use():
     desk = Desk(machine("no-cpu-left", cpu=4, gpus=2), machine("roomy", cpu=64, gpus=2))
     for name in desk.cell.machines:
         desk.run(name, resources={"cpu": 4, "gpu": 0.7}, constraints=f"machine == {name}")
-    assert (stranded(desk.cell, np.arange(2))[:, -1] / WHOLE_DEVICE).tolist() == pytest.approx([1.3, 0.3])
-    assert stranded(desk.cell)[1, 0] == 0
+    found = stranded(desk.cell, np.arange(2))
+    assert (found[:, -1] / WHOLE_DEVICE).tolist() == pytest.approx([1.3, 0.3])
+    assert found[1, 0] == 0
 
 
 @pytest.mark.parametrize("side", [-1, 0, 1])
