@@ -4,6 +4,7 @@ import pytest
 
 from packhorse.model import event as events
 from packhorse.model.attempt import End
+from packhorse.model.job import MAX_REPLICAS
 from packhorse.model.receipt import KEPT_S, Receipt
 from tests.rigs.desk import Desk, job_spec, key, machine
 
@@ -30,6 +31,15 @@ def test_the_namespace_with_the_most_ended_jobs_loses_its_oldest_but_none_that_i
     assert len(desk.cell.jobs) == 6
     desk.wait(30)
     assert sorted(each.name for each in desk.cell.jobs) == ["awaited", "only", "third", "waiter"]
+
+
+@pytest.mark.parametrize("replicas", [-1, MAX_REPLICAS + 1])
+def test_scaling_out_of_range_is_refused(replicas):
+    desk = Desk(machine("a"))
+    desk.run("web")
+    with pytest.raises(events.RefusedError, match=f"between 0 and {MAX_REPLICAS:,}"):
+        desk.handle(events.Scale(key("web"), replicas))
+    assert desk.cell.job(key("web")).spec.replicas == 1
 
 
 def test_receipts_expire():

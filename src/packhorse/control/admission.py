@@ -112,7 +112,8 @@ def scale(journal: Journal, request: Scale) -> None:
         raise RefusedError(f"{job.key} is a system job: it runs once on each eligible machine and cannot be scaled")
     if job.job.stopped:
         raise RefusedError(f"{job.key} is stopped; run its file again to start it")
-    if not 0 <= request.replicas <= (most := MAX_GANG if job.spec.gang else MAX_REPLICAS):
+    most = MAX_GANG if job.spec.gang else MAX_REPLICAS
+    if not 0 <= request.replicas <= most:
         raise RefusedError(f"replicas must be between 0 and {most:,}")
     spec = structs.replace(job.spec, replicas=request.replicas)
     if spec.replicas > job.spec.replicas:
