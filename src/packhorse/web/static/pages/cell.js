@@ -134,7 +134,7 @@ function savings({
       ]),
     ),
     quiet(
-      "The bars are how many average machines the running work would fill, by its CPU and memory alone. " +
+      "The last three are how many average machines the running work would fill, by its CPU and memory alone. " +
         "Emptying also keeps to spread, constraints and what may move.",
     ),
   );
