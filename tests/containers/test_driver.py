@@ -1,5 +1,6 @@
 """One suite for both engines."""
 
+import asyncio
 import json
 import time
 import urllib.request
@@ -8,6 +9,9 @@ import pytest
 
 from packhorse.client import RefusedError
 from packhorse.doctor.machine import check_engine
+from packhorse.drivers import probes
+from packhorse.drivers.containers.engine import Engine
+from packhorse.drivers.containers.session import ContainerSession
 from tests.rigs.real import until
 from tests.rigs.registry import base_archive
 from tests.rigs.stories import exec_works, parts_start_and_stop_in_order, volume_outlives_its_task
@@ -181,7 +185,7 @@ def test_a_runtime_is_used_where_the_engine_honours_it_and_waited_for_elsewhere(
     )
     if yard.engine.kind == "docker":
         yard.tasks("boxed")
-        [box] = (each for each in yard.containers("m") if each["Labels"]["packhorse.task"] == "default/boxed/0")
+        [box] = yard.containers("m", "boxed")
         assert yard.engine.api.get(f"/containers/{box['Id']}/json").json()["HostConfig"]["Runtime"] == "sandboxed"
     else:
         until(lambda: "no container runtime named sandboxed" in yard.client.status("boxed").tasks[0].reason)
@@ -199,6 +203,20 @@ def test_a_command_that_is_left_is_killed(yard):
         pid = int(next(iter(remote)).output)
     until(lambda: "gone" in yard.inside("left", f"kill -0 {pid} || echo gone"))
     yard.stop("left")
+
+
+def test_a_check_is_killed_however_early_it_times_out(yard):
+    async def time_out(container):
+        await (engine := Engine(yard.engine.socket)).greet()
+        for timeout_s in (0.005, 0.01, 0.02, 0.04, 0.08):
+            opening = ContainerSession.open(engine, container, ["sleep", "601"], None)
+            assert await probes.within(timeout_s, probes.by_command(opening, quote_output=False))
+
+    yard.serve("hasty", "exec sleep 600")
+    [container] = yard.containers("m", "hasty")
+    asyncio.run(time_out(container["Id"]))
+    until(lambda: "sleep 601" not in yard.inside("hasty", "ps"), 10)
+    yard.stop("hasty")
 
 
 def test_parts(yard):
@@ -289,7 +307,7 @@ def test_only_what_the_agent_made_is_evicted_or_swept(yard):
     foreign = yard.engine.api.post("/containers/create", json={"Image": yard.image, "Cmd": ["true"]}).json()["Id"]
     for name, image in (("theirs", theirs), ("ours", ours)):
         yard.contain(name, "true", image=image)
-    until(lambda: len(yard.containers("m")) == 1)
+        until(lambda: not yard.containers("m", name))  # noqa: B023
     yard.restart_agent("m", "--keep-images", "1s")
     until(lambda: yard.tags("m") == {theirs, yard.image})
-    assert [each["Id"] for each in yard.containers("m")] == [foreign]
+    assert foreign in [each["Id"] for each in yard.containers("m")]

@@ -60,8 +60,10 @@ class Yard(RealCell):
     def contain(self, name, command, **fields):
         return self.run_batch(name, command, **{"image": self.image} | fields)
 
-    def containers(self, machine):
-        return self.engines[machine].api.get("/containers/json", params={"all": 1}).json()
+    def containers(self, machine, job=None):
+        """All that its engine has, or those of a job's first task."""
+        found = self.engines[machine].api.get("/containers/json", params={"all": 1}).json()
+        return [each for each in found if not job or (each["Labels"] or {}).get("packhorse.task") == f"default/{job}/0"]
 
     def tags(self, machine):
         reply = self.engines[machine].api.get("/images/json")  # Podman fails if one is being deleted

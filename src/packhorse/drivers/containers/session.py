@@ -8,11 +8,13 @@ from collections import deque
 
 import psutil
 
-from packhorse.drivers.containers.engine import Engine, EngineError, Frames
+from packhorse.drivers.containers.engine import Engine, EngineError, Frames, Json
 from packhorse.drivers.containers.processes import locate
 from packhorse.drivers.sandbox import CANNOT_START, Output
 
 _DOCKERS_COMPLAINT = b"OCI runtime exec failed: "  # which it sends as the command's output
+_POLL_S = 0.05
+_LONGEST_START_S = 30.0
 
 
 class ContainerSession:
@@ -33,8 +35,13 @@ class ContainerSession:
         config = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True) | {"Tty": terminal is not None}
         more = {"Cmd": argv, "Env": [f"TERM={terminal}"] if terminal else []}
         path = "/exec/" + (await engine.call("POST", f"/containers/{container}/exec", config | more))["Id"]
-        streams = await engine.hijack(f"{path}/start", {"Detach": False, "Tty": config["Tty"]})
-        return cls(engine, path, streams, with_terminal=config["Tty"])
+        starting = asyncio.create_task(engine.hijack(f"{path}/start", {"Detach": False, "Tty": config["Tty"]}))
+        try:
+            return cls(engine, path, await asyncio.shield(starting), with_terminal=config["Tty"])
+        except asyncio.CancelledError:  # the engine starts it all the same
+            with contextlib.suppress(OSError):
+                await cls(engine, path, await starting, with_terminal=config["Tty"]).close()
+            raise
 
     async def read(self) -> Output | None:
         with contextlib.suppress(ConnectionResetError):  # it left some input unread
@@ -64,7 +71,7 @@ class ContainerSession:
     async def wait(self) -> int:
         try:
             while (state := await self._engine.call("GET", f"{self._path}/json"))["Running"]:
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(_POLL_S)
         except EngineError as error:  # an engine forgets a container's commands with the container
             raise OSError("it was started, but its task ended before its exit code could be read") from error
         self._ended = True
@@ -73,8 +80,17 @@ class ContainerSession:
     async def close(self) -> None:
         """No engine ends a command whose caller has left, so that is done from outside, where its id is ours to see."""
         with contextlib.closing(self._writer), contextlib.suppress(OSError, psutil.Error):
-            if not self._ended and (state := await self._engine.call("GET", f"{self._path}/json"))["Running"]:
+            if not self._ended and (state := await self._state_once_started())["Running"]:
                 await asyncio.to_thread(_kill_if_inside, state["Pid"], state["ContainerID"])
+
+    async def _state_once_started(self) -> Json:
+        """Docker hands over a command's streams, and even its first output, before it has learnt its process id."""
+        async with asyncio.timeout(_LONGEST_START_S):
+            while True:
+                state: Json = await self._engine.call("GET", f"{self._path}/json")
+                if state["Pid"] or state["ExitCode"] is not None:
+                    return state
+                await asyncio.sleep(_POLL_S)
 
 
 def _kill_if_inside(engines_pid: int, container: str) -> None:
