@@ -42,7 +42,7 @@ def seconds_until_usable(browser: Browser, cell: FakeCell, machines: int) -> flo
 def placing(cell: FakeCell, prefix: str, tasks: int) -> tuple[float, float]:
     """The time, and the master's CPU, until they are all healthy."""
     jobs = [each | {"name": prefix + str(each["name"])} for each in workloads.peer_jobs("plain", tasks)]
-    cell.wait_for_rest()
+    cell.wait_for_steady_tasks()
     began_s, cpu_s = time.monotonic(), cell.cpu_s()
     cell.client.submit(*jobs)
     for each in jobs:

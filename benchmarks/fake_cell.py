@@ -1,6 +1,6 @@
 """A real master with fake agents on real connections."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from benchmarks import rig, workloads
@@ -16,13 +16,15 @@ class FakeCell:
 
     def wait_for_rest(self) -> None:
         """Until nothing has been committed for two seconds."""
-        revisions = [-1]
+        _wait_until_steady(lambda: self.client.cell().revision, "the master to come to rest")
 
-        def unchanged() -> bool:
-            revisions.append(self.client.cell().revision)
-            return revisions[-1] == revisions[-2]
+    def wait_for_steady_tasks(self) -> None:
+        """For a large cell that is over five minutes old. It never rests, since its tasks lend what they leave idle."""
 
-        rig.wait_for(unchanged, "the master to come to rest", pause_s=2)
+        def counts() -> dict[str, float]:
+            return {name: count for name, count in self._master.gauges().items() if name.startswith("tasks{")}
+
+        _wait_until_steady(counts, "tasks to stop coming and going")
 
     def clear(self) -> None:
         """The lowest priorities go first, so that none takes the room of a job that has stopped."""
@@ -50,3 +52,13 @@ def fleet(master: rig.Master, machines: int, *options: str, prefix: str = "fake"
     command = [str(rig.PACKHORSE), "sim", "agents", *master.join_options, "--count", str(machines), "--prefix", prefix]
     log = master.directory.with_name(f"{prefix}.log")
     return rig.daemon([*command, *options], log, lambda: "are connected" in log.read_text())
+
+
+def _wait_until_steady(read: Callable[[], object], what: str) -> None:
+    readings: list[object] = [None]
+
+    def unchanged() -> bool:
+        readings.append(read())
+        return readings[-1] == readings[-2]
+
+    rig.wait_for(unchanged, what, pause_s=2)
