@@ -307,7 +307,7 @@ def test_only_what_the_agent_made_is_evicted_or_swept(yard):
     foreign = yard.engine.api.post("/containers/create", json={"Image": yard.image, "Cmd": ["true"]}).json()["Id"]
     for name, image in (("theirs", theirs), ("ours", ours)):
         yard.contain(name, "true", image=image)
-        until(lambda: not yard.containers("m", name))  # noqa: B023
+    until(lambda: len(yard.containers("m")) == 1)
     yard.restart_agent("m", "--keep-images", "1s")
     until(lambda: yard.tags("m") == {theirs, yard.image})
-    assert foreign in [each["Id"] for each in yard.containers("m")]
+    assert [each["Id"] for each in yard.containers("m")] == [foreign]
