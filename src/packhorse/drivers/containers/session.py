@@ -35,12 +35,17 @@ class ContainerSession:
         config = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True) | {"Tty": terminal is not None}
         more = {"Cmd": argv, "Env": [f"TERM={terminal}"] if terminal else []}
         path = "/exec/" + (await engine.call("POST", f"/containers/{container}/exec", config | more))["Id"]
-        starting = asyncio.create_task(engine.hijack(f"{path}/start", {"Detach": False, "Tty": config["Tty"]}))
+
+        async def start() -> "ContainerSession":
+            streams = await engine.hijack(f"{path}/start", {"Detach": False, "Tty": config["Tty"]})
+            return cls(engine, path, streams, with_terminal=config["Tty"])
+
+        starting = asyncio.create_task(start())
         try:
-            return cls(engine, path, await asyncio.shield(starting), with_terminal=config["Tty"])
+            return await asyncio.shield(starting)
         except asyncio.CancelledError:  # the engine starts it all the same
             with contextlib.suppress(OSError):
-                await cls(engine, path, await starting, with_terminal=config["Tty"]).close()
+                await (await starting).close()
             raise
 
     async def read(self) -> Output | None:
