@@ -39,5 +39,8 @@ VARIABLE_NAME = NameRule(r"[A-Za-z_][A-Za-z0-9_.-]{0,254}", "letters, digits and
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A question that offers the closest choice, or nothing if none is close."""
     spelled = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word[:100].lower(), spelled, n=1, cutoff=0.7)
+    word = word[:100].lower()
+    # Two swapped letters are most of a short word, so difflib does not find it close.
+    swaps = (word[:at] + word[at + 1] + word[at] + word[at + 2 :] for at in range(len(word) - 1))
+    close = [each for each in swaps if each in spelled] or difflib.get_close_matches(word, spelled, n=1, cutoff=0.7)
     return f"did you mean `{spelled[close[0]]}`?" if close else ""

@@ -1,0 +1,15 @@
+import pytest
+
+from packhorse.model.names import did_you_mean
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("wbe", "web"), ("bd", "db"), ("cup", "cpu"), ("WEB", "web"), ("replica", "replicas")]
+)
+def test_a_slip_of_the_fingers_leads_to_the_word_that_was_meant(typed, meant):
+    assert did_you_mean(typed, ["db", "web", "cpu", "gpu", "replicas"]) == f"did you mean `{meant}`?"
+
+
+@pytest.mark.parametrize("typed", ["", "x", "queue"])
+def test_a_word_that_is_like_none_gets_no_suggestion(typed):
+    assert did_you_mean(typed, ["db", "web"]) == ""
