@@ -101,6 +101,31 @@ def test_no_page_is_wider_than_a_phone(visit, busy):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, at
 
 
+def test_back_returns_to_where_the_reader_was(visit, busy):
+    page = visit(at="jobs/team/shown", viewport={"width": 360, "height": 400})
+    expect(page.get_by_role("log")).to_contain_text(MARKUP)
+    page.evaluate("new Promise((done) => { addEventListener('scrollend', () => done()); scrollTo(0, 600); })")
+    left_at = page.evaluate("scrollY")
+    page.go("namespaces")
+    assert page.evaluate("scrollY") == 0 < left_at
+    page.go_back()
+    until(lambda: page.evaluate("scrollY") >= left_at)
+
+
+def test_a_log_stays_at_its_end_when_the_window_narrows_unless_the_reader_has_left_it(visit, cell):
+    cell.client.submit({"name": "wordy", "command": "seq -f '%080g' 100; exec sleep 600"} | QUICK)
+    page = visit(at="jobs/default/wordy")
+    expect(log := page.get_by_role("log")).to_contain_text("0100")
+    page.set_viewport_size({"width": 360, "height": 700})
+    until(lambda: log.evaluate("(view) => view.scrollHeight - view.scrollTop - view.clientHeight") < 30)
+
+    log.evaluate("(view) => new Promise((done) => { view.onscrollend = () => done(); view.scrollTop = 0; })")
+    page.set_viewport_size({"width": 500, "height": 700})
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert log.evaluate("(view) => view.scrollTop") == 0
+    cell.stop("wordy")
+
+
 def test_a_jobs_life_with_each_effect_shown_first(visit, cell):
     page = visit(at="submit")
     text = f"name: life\ncommand: echo up; {LATER}\nstop_delay: 0s\n"

@@ -12,12 +12,14 @@ export function logView(live, path, wanted) {
   const view = h("pre.log", { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Output" });
   const state = h("p.quiet");
   let [source, cursor, decoder] = [];
+  let isAtEnd = true; // as the reader last left it
 
   async function read() {
     const { task, part, hasStarted } = wanted();
     if (source !== `${task}/${part}`) {
       [source, cursor, decoder] = [`${task}/${part}`, { offset: -FIRST_BYTES }, new TextDecoder()];
       view.replaceChildren();
+      isAtEnd = true;
     }
     if (!hasStarted) return say("It has not started.");
     const page = await get(`${path}/tasks/${task}/logs`, { ...cursor, part, limit: 4 * FIRST_BYTES });
@@ -40,13 +42,18 @@ export function logView(live, path, wanted) {
 
   function append(text) {
     if (!text) return;
-    const wasAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30;
     view.hidden = false;
     view.append(text);
     if (view.textContent.length > 2 * MOST_CHARACTERS) view.textContent = view.textContent.slice(-MOST_CHARACTERS);
-    if (wasAtEnd) view.scrollTop = view.scrollHeight;
+    keepToEnd();
   }
 
+  function keepToEnd() {
+    if (isAtEnd) view.scrollTop = view.scrollHeight;
+  }
+
+  view.onscroll = () => (isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30);
+  new ResizeObserver(keepToEnd).observe(view);
   live.repeat(read, (error) => say(error.message), 1000);
   return [view, state];
 }

@@ -3,6 +3,7 @@
 import { get, hasSession, signInWithCode, signOut } from "./api.js";
 import { h } from "./dom.js";
 import { Live, sentence } from "./live.js";
+import { resumeScroll } from "./scrolling.js";
 import { link } from "./widgets.js";
 
 // By the first step of the address: the page for a list, and the one for an item of it.
@@ -49,7 +50,7 @@ async function show(complaint = "") {
       caller && complaint && h("p.warning", `${sentence(complaint)} You are still signed in as ${caller.name}.`);
     main.replaceChildren(h("div.stack", remark, draw(context)));
     if ("path" in main.dataset) main.focus({ preventScroll: true });
-    if (main.dataset.path !== path) scrollTo(0, 0);
+    if (main.dataset.path !== path) resumeScroll();
     main.dataset.path = path;
   } catch (error) {
     if (own !== live) return;

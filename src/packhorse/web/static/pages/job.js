@@ -40,7 +40,7 @@ export default function job({ live, caller, steps: [namespace, name], query }) {
 
 /** It changes a part of the address in place, so that the reader stays where they are. */
 function view({ live, steps, query }, changes) {
-  history.replaceState(null, "", address(steps, Object.assign(query, changes)));
+  history.replaceState(history.state, "", address(steps, Object.assign(query, changes)));
   live.refresh();
 }
 
