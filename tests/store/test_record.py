@@ -16,7 +16,7 @@ from packhorse.model.order import Report
 from packhorse.model.webhook import Webhook
 from packhorse.plugins import Policies
 from packhorse.scheduler.policy import Scores
-from packhorse.store import audit, history, occupancy, retention
+from packhorse.store import audit, history, occupancy, recording, retention
 from packhorse.store.database import StoreError
 from packhorse.store.selection import Position, Selection
 from tests.rigs.desk import Desk, job_spec, key, machine
@@ -190,6 +190,14 @@ def crowded_day(desk):
     begin_term(desk)
     desk.run("high", replicas=2, resources={"cpu": 3})
     desk.obey()
+
+
+def test_a_checkpoint_that_is_written_in_several_pieces_is_read_back_whole(store):
+    desk = desk_on(store, machine("a", 4000, 4000))
+    desk.run("many", replicas=2500)
+    store.put_checkpoint(taken := checkpoint_of(desk.cell))
+    assert len(taken.records.assignments) == 2500
+    assert store.read(recording.checkpoint_at, taken.records.counters.revision) == taken
 
 
 @pytest.mark.parametrize("policy", ["hybrid", "round-robin", "random"])

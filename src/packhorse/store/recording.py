@@ -16,7 +16,8 @@ _NUMBERS: dict[type, int] = {kind: number for number, kind in enumerate(STEERING
 _DECODERS: list[Callable[[Raw], Change]] = [msgspec.msgpack.Decoder(kind).decode for kind in STEERING]
 _entry = msgspec.msgpack.Decoder(tuple[Counters, list[tuple[int, Raw]]])
 _encode = msgspec.msgpack.encode
-_AT_ONCE = 50
+_AT_ONCE, _ITEMS_IN_A_PIECE = 50, 1000
+_ARRAY_32, _MAP_32 = b"\xdd", b"\xdf"  # MessagePack's markers, each followed by a count
 
 
 class Mark(NamedTuple):
@@ -57,13 +58,27 @@ def continuing(connection: Connection, revision: int) -> Continuation | None:
 
 
 def checkpoint_statements(dialect: Dialect, checkpoint: Checkpoint) -> list[Statement]:
-    """Long lists are encoded an item at a time, so that other threads get their turns."""
-    kept = structs.replace(checkpoint.records, keyring=None, pending_causes={})
     none: dict[str, Any] = {name: [] for name in ("receipts", "credentials", "secrets", "webhooks", "usage", "strays")}
-    long = {name: [Raw(_encode(each)) for each in getattr(kept, name)] for name in ("assignments", "jobs", "machines")}
-    records: Snapshot = structs.replace(kept, **none, **long)
-    row = *Mark.of(records.counters), zlib.compress(_encode(structs.replace(checkpoint, records=records)), 1)
+    records = structs.replace(checkpoint.records, keyring=None, pending_causes={}, **none)
+    deflater, pieces = zlib.compressobj(1), _encode_in_pieces(structs.replace(checkpoint, records=records))
+    row = *Mark.of(records.counters), b"".join([*map(deflater.compress, pieces), deflater.flush()])
     return list(inserts(dialect, checkpoints, [row], replace=True))
+
+
+def _encode_in_pieces(value: object) -> Iterator[bytes]:
+    """A large cell would take hundreds of MiB in one piece, and keep other threads from their turns."""
+    if isinstance(value, Checkpoint | Snapshot):
+        fields = structs.asdict(value)
+        yield _MAP_32 + len(fields).to_bytes(4)
+        for name, each in fields.items():
+            yield _encode(name)
+            yield from _encode_in_pieces(each)
+    elif isinstance(value, list):
+        yield _ARRAY_32 + len(value).to_bytes(4)
+        for start in range(0, len(value), _ITEMS_IN_A_PIECE):
+            yield b"".join(map(_encode, value[start : start + _ITEMS_IN_A_PIECE]))
+    else:
+        yield _encode(value)
 
 
 def checkpoint_marks(connection: Connection) -> list[Mark]:
