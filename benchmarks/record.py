@@ -53,7 +53,8 @@ def lengthen(engine: Engine, decisions: int) -> int:
 
 def questions(client: Client) -> dict[str, Callable[[], Iterator[object]]]:
     rng, record, machines = random.Random(0), client.history, [each.name for each in client.machines()]
-    stays = [(each.job, each.task, each.opened.timestamp()) for each in record.occupancy(machine=machines[0])]
+    first_used = next(record.occupancy()).machine  # some machines are never given a task
+    stays = [(each.job, each.task, each.opened.timestamp()) for each in record.occupancy(machine=first_used)]
 
     def story() -> Iterator[object]:
         return record.decisions(rng.choice(stays)[0], rng.randrange(100))
