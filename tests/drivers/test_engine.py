@@ -1,10 +1,14 @@
+import asyncio
+import json
 import struct
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packhorse.drivers.containers.engine import EngineDownError, Frames, negotiate
+from packhorse.drivers.containers.engine import Engine, EngineDownError, EngineError, Frames, negotiate
 from packhorse.drivers.containers.logins import login_header
 from packhorse.model.image import Image
 from packhorse.model.supplies import Supplies
@@ -25,6 +29,40 @@ def test_the_newest_version_in_common_is_spoken():
     ]
     with pytest.raises(EngineDownError, match="upgrade"):
         negotiate("1.39", "1.12")
+
+
+async def ask_a_shaky_engine(method, statuses):
+    """The status that the caller ends with, and how many of the engine's answers were not needed."""
+    left, greeting = list(statuses), {"ApiVersion": "1.41", "NCPU": 1, "IPAM": {"Config": []}}
+
+    async def answer(reader, writer):
+        is_greeting = b"/containers/" not in await reader.readuntil(b"\r\n\r\n")
+        status = 200 if is_greeting else left.pop(0)
+        body = greeting if is_greeting else {"message": "read /proc/2410/cgroup: no such process"}
+        writer.write(f"HTTP/1.1 {status} -\r\nConnection: close\r\n\r\n{json.dumps(body)}".encode())
+        writer.close()
+
+    with tempfile.TemporaryDirectory() as short:
+        async with await asyncio.start_unix_server(answer, socket := Path(short, "api.sock")):
+            await (engine := Engine(socket)).greet()
+            try:
+                await engine.call(method, "/containers/brief/json")
+            except EngineError as error:
+                return error.status, len(left)
+    return 200, len(left)
+
+
+@pytest.mark.parametrize(
+    ("method", "statuses", "outcome"),
+    [
+        ("GET", [500, 200], (200, 0)),
+        ("GET", [500, 500, 500, 200], (500, 1)),
+        ("GET", [404, 200], (404, 1)),
+        ("POST", [500, 200], (500, 1)),
+    ],
+)
+def test_only_a_read_that_the_engine_fumbles_is_tried_again(method, statuses, outcome):
+    assert asyncio.run(ask_a_shaky_engine(method, statuses)) == outcome
 
 
 def test_a_login_goes_only_to_the_registry_of_the_main_image():

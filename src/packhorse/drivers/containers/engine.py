@@ -16,6 +16,7 @@ from packhorse.drivers.sandbox import Output
 OLDEST_API, NEWEST_API = (1, 40), (1, 47)
 
 _ANSWER_S = 120.0
+_REREAD_PAUSES_S = (0.02, 0.2)
 _HEADER = struct.Struct(">BxxxL")  # of a frame: the stream, and the length
 _STDERR = 2
 
@@ -151,12 +152,17 @@ class Engine:
         return self._version + path
 
     async def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """A read that fails is tried again: Podman 4.3 fails one during which a container's process ends."""
         options.setdefault("timeout", _ANSWER_S)
-        with self._reaching():
-            reply = await self._http.request(method, "http://engine" + path, **options)
-        if reply.is_error:
-            raise EngineError(reply.status_code, reply.content)
-        return reply
+        pauses_s = list(_REREAD_PAUSES_S if method == "GET" else ())
+        while True:
+            with self._reaching():
+                reply = await self._http.request(method, "http://engine" + path, **options)
+            if not reply.is_error:
+                return reply
+            if not (reply.is_server_error and pauses_s):
+                raise EngineError(reply.status_code, reply.content)
+            await asyncio.sleep(pauses_s.pop(0))
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:
