@@ -192,6 +192,11 @@ class JobState:
         return sum(map(len, self._rows.values()))
 
     @property
+    def behind(self) -> int:
+        """Of the active tasks, those that are not up to date."""
+        return sum(len(rows) for version, rows in self._rows.items() if version not in self.current)
+
+    @property
     def has_ports(self) -> bool:
         return any(spec.ports for spec in self.specs.values())
 

@@ -116,8 +116,10 @@ def promote(journal: Journal, key: JobKey) -> None:
 
 def outdated(cell: Cell, job: JobState) -> int:
     """How many tasks are yet to be replaced. A system task cannot be while its machine takes no new tasks."""
+    if job.spec.kind is not Kind.SYSTEM:
+        return job.behind
     old = (each for each in job.live() if each.active and each.version not in job.current)
-    return sum(job.spec.kind is not Kind.SYSTEM or bool(eligible(cell, job)[each.task]) for each in old)
+    return sum(bool(eligible(cell, job)[each.task]) for each in old)
 
 
 def _is_short(job: JobState) -> bool:

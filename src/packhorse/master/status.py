@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -42,6 +43,26 @@ def require_part(spec: JobSpec, part: str) -> None:
         raise NotFoundError(f"{spec.key} has no part {part[:70]}; it has {', '.join(names)}")
 
 
+class _Live(NamedTuple):
+    """Nearly every assignment is simply well, and a list of jobs shows thousands. Only the others get a closer look."""
+
+    well: set[int]  # by task: up to date, running and healthy, on a machine that is ready
+    others: list[Assignment]
+
+
+def _sort_out(cell: Cell, job: JobState) -> _Live:
+    live, running, ended, ready = _Live(set(), []), Phase.RUNNING, Phase.ENDED, MachineState.READY
+    for each in job.assignments.values():
+        if (progress := each.progress).phase is ended:
+            continue
+        runs = progress.phase is running and progress.healthy and not (each.stop or progress.preparation)
+        if runs and each.version in job.current and cell.machines[each.machine].state is ready:
+            live.well.add(each.task)
+        else:
+            live.others.append(each)
+    return live
+
+
 class JobView:
     """One job at one moment."""
 
@@ -54,9 +75,17 @@ class JobView:
         self._memo = Memo()
 
     @cached_property
+    def _live(self) -> _Live:
+        return _sort_out(self.cell, self.job)
+
+    @cached_property
     def states(self) -> dict[int, api.TaskState]:
         """The tasks that the job should have, and those it still has."""
-        return {task: self._state(task) for task in sorted(self._wanted | {each.task for each in self.job.live()})}
+        others = {each.task for each in self._live.others}
+        plain = self._live.well - others
+        return {
+            task: "running" if task in plain else self._state(task) for task in sorted(self._wanted | plain | others)
+        }
 
     @cached_property
     def _gang_is_whole(self) -> bool:
@@ -184,8 +213,10 @@ class JobView:
 
     def summary(self) -> api.JobSummary:
         job, counts = self.job, Counter(self.states.values())
-        fresh = [each for each in job.live() if each.active and each.version in job.current]
-        healthy = {each.task for each in fresh if each.progress.healthy and not self.cell.out_of_reach(each)}
+        fresh = [each for each in self._live.others if each.active and each.version in job.current]
+        healthy = self._live.well | {
+            each.task for each in fresh if each.progress.healthy and not self.cell.out_of_reach(each)
+        }
         failing = [each.task for each in fresh if each.progress.streak >= FAILING_STREAK and each.task not in healthy]
         held_up = [task for task, state in self.states.items() if state in ("pending", "failed") or task in job.causes]
         held_up += [each.task for each in fresh if each.progress.ailment and not each.progress.healthy]
@@ -244,19 +275,18 @@ class JobView:
     def _overall(self, counts: Counter[api.TaskState], healthy: int) -> api.JobState:
         job, total = self.job, counts.total()
         if job.job.stopped:
-            return "stopping" if any(job.live()) else "stopped"
+            return "stopping" if job.live_count else "stopped"
         if job.job.awaiting:
             return "scheduled" if job.job.awaiting is Awaiting.SCHEDULE else "pending"
         if job.spec.slots:
             return "running"
         if job.spec.kind is Kind.BATCH and counts["succeeded"] + counts["failed"] == total:
             return "failed" if counts["failed"] else "succeeded"
-        if outdated(self.cell, job) or any(each.stop in _REPLACED for each in job.live()):
+        if outdated(self.cell, job) or any(each.stop in _REPLACED for each in self._live.others):
             return "updating"
         if counts["pending"] == total and (total or job.spec.kind is Kind.SYSTEM):
             return "pending"
-        left_behind = sum(each.active and each.version not in job.current for each in job.live())
-        return "running" if healthy + left_behind == total or job.spec.kind is Kind.BATCH else "starting"
+        return "running" if healthy + job.behind == total or job.spec.kind is Kind.BATCH else "starting"
 
     def status(self, tasks: Iterable[int]) -> api.JobStatus:
         summary = self.summary()
