@@ -50,7 +50,7 @@ async function show(complaint = "") {
       caller && complaint && h("p.warning", `${sentence(complaint)} You are still signed in as ${caller.name}.`);
     main.replaceChildren(h("div.stack", remark, draw(context)));
     if ("path" in main.dataset) main.focus({ preventScroll: true });
-    if (main.dataset.path !== path) resumeScroll();
+    resumeScroll();
     main.dataset.path = path;
   } catch (error) {
     if (own !== live) return;
