@@ -12,7 +12,7 @@ expect.set_options(timeout=30_000)
 
 def go(page, at):
     page.goto(f"{page.origin}#/{at}")
-    expect(page.get_by_role("main")).to_have_attribute("data-path", at)
+    expect(page.get_by_role("main")).to_have_attribute("data-path", at.partition("?")[0])
 
 
 @pytest.fixture(scope="module")

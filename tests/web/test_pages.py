@@ -1,6 +1,7 @@
 """Every page and action, in a real browser against a real cell."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -35,6 +36,13 @@ def confirm(page, verb, *effects):
         expect(dialog).to_contain_text(each)
     dialog.get_by_role("button", name=verb, exact=True).click()
     expect(dialog).to_have_count(0)
+
+
+def scroll(page, top):
+    """Where it ends up, once the page has noted that."""
+    page.evaluate("(top) => scrollTo(0, top)", top)
+    until(lambda: page.evaluate("history.state?.top === scrollY && scrollY > 0"))
+    return page.evaluate("scrollY")
 
 
 @pytest.mark.parametrize("role", ["administrator", "viewer"])
@@ -104,12 +112,36 @@ def test_no_page_is_wider_than_a_phone(visit, busy):
 def test_back_returns_to_where_the_reader_was(visit, busy):
     page = visit(at="jobs/team/shown", viewport={"width": 360, "height": 400})
     expect(page.get_by_role("log")).to_contain_text(MARKUP)
-    page.evaluate("new Promise((done) => { addEventListener('scrollend', () => done()); scrollTo(0, 600); })")
-    left_at = page.evaluate("scrollY")
+    left_at = scroll(page, 600)
     page.go("namespaces")
     assert page.evaluate("scrollY") == 0 < left_at
     page.go_back()
     until(lambda: page.evaluate("scrollY") >= left_at)
+
+
+def test_back_returns_to_where_the_reader_was_under_another_filter(visit, busy):
+    page = visit(at="decisions", viewport={"width": 360, "height": 400})
+    expect(page.locator("tbody tr").first).to_be_visible()
+    left_at = scroll(page, 300)
+    page.go("decisions?job=absent")
+    expect(page.get_by_text("No decision matches.")).to_be_visible()
+    assert scroll(page, 50) < left_at
+    page.go_back()
+    until(lambda: page.evaluate("scrollY") >= left_at)
+
+
+def test_what_tells_the_time_moves_on_though_the_master_has_no_news(visit, busy):
+    page = visit(timezone_id="UTC")
+    expect(queue := region(page, "Queue")).to_contain_text("team/huge")
+    page.clock.set_fixed_time(datetime.now(UTC) + timedelta(days=3, hours=1))
+    expect(queue).to_contain_text("3 d")
+
+    page.go("decisions?namespace=team&job=shown&outcome=placed")
+    made = datetime.fromisoformat((shown := page.locator("time").first).get_attribute("datetime"))
+    page.clock.set_fixed_time(made)
+    expect(shown).to_have_text(f"{made:%H:%M:%S}")
+    page.clock.set_fixed_time(made + timedelta(days=1))
+    expect(shown).to_have_text(f"{made:%b} {made.day}, {made:%H:%M:%S}")
 
 
 def test_a_log_stays_at_its_end_when_the_window_narrows_unless_the_reader_has_left_it(visit, cell):

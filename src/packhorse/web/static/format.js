@@ -1,6 +1,13 @@
 // Amounts and times in words.
 
-export const number = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
+// Making a format costs many times as much as using it, so each is made once.
+const once = (make, made = new Map()) => (key) => made.get(key) ?? made.set(key, make(key)).get(key);
+const numbers = once((digits) => new Intl.NumberFormat("en", { maximumFractionDigits: digits }));
+const times = once((second) => new Intl.DateTimeFormat("en", timeOfDay(second)));
+const dates = once((second) => new Intl.DateTimeFormat("en", { month: "short", day: "numeric", ...timeOfDay(second) }));
+const timeOfDay = (second) => ({ hour: "2-digit", minute: "2-digit", second, hourCycle: "h23" });
+
+export const number = (value, digits = 0) => numbers(digits).format(value);
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const cores = (milli) => number(milli / 1000, milli < 1000 ? 3 : milli < 100_000 ? 1 : 0);
 export const percent = (part, whole) => `${number(whole ? (100 * part) / whole : 0)}%`;
@@ -23,8 +30,8 @@ export function outOf(part, whole, write) {
   return `${all.includes(unit) ? amount : write(part)} of ${all}`;
 }
 
-export function ago(instant) {
-  const seconds = Math.max((Date.now() - new Date(instant)) / 1000, 0);
+export function ago(instant, now) {
+  const seconds = Math.max((now - new Date(instant)) / 1000, 0);
   const [unit, length] = [
     ["d", 86_400],
     ["h", 3600],
@@ -35,14 +42,8 @@ export function ago(instant) {
 
 export function clock(instant, { seconds = true } = {}) {
   const date = new Date(instant);
-  const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
-  return date.toLocaleString("en", {
-    ...day,
-    hour: "2-digit",
-    minute: "2-digit",
-    second: seconds ? "2-digit" : undefined,
-    hour12: false,
-  });
+  const formats = date.toDateString() === new Date().toDateString() ? times : dates;
+  return formats(seconds ? "2-digit" : undefined).format(date);
 }
 
 export const words = (name) => name.replaceAll("_", " ");

@@ -11,11 +11,21 @@ export class Live {
   #refreshes = 0;
   #ended = false;
 
-  /** An element that shows `draw(await load())` for as long as the page is open. */
+  /** An element that shows `draw(await load())` for as long as the page is open. What is unchanged is not drawn again. */
   part(load, draw, everyMs = 2000) {
     const element = h("div.part", h("p.quiet", "Loading…"));
-    const fail = (error) => update(element, h("p.problem", sentence(error.message)));
-    this.repeat(async () => update(element, draw(await load())), fail, everyMs);
+    let drawn = "";
+    const step = async () => {
+      const found = await load();
+      const source = JSON.stringify([found, new Date().toDateString()]); // after midnight, times get their dates
+      if (source !== drawn) update(element, draw(found));
+      drawn = source;
+    };
+    const fail = (error) => {
+      update(element, h("p.problem", sentence(error.message)));
+      drawn = "";
+    };
+    this.repeat(step, fail, everyMs);
     return element;
   }
 

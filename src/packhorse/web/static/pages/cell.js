@@ -15,7 +15,7 @@ export default function cell({ live, caller }) {
     map,
     card(
       "Queue",
-      live.part(() => get("/v1/queue"), queue),
+      live.part(async () => ({ ...(await get("/v1/queue")), now: Date.now() }), queue),
     ),
     isWhole &&
       h(
@@ -89,12 +89,12 @@ function charts(moments) {
   ];
 }
 
-function queue({ jobs, first }) {
+function queue({ jobs, first, now }) {
   const columns = {
     Job: (each) => jobLink(each.namespace, each.name),
     "#Tasks": (each) => number(each.waiting),
     "#Priority": (each) => each.priority,
-    "#Waited": (each) => ago(each.since),
+    "#Waited": (each) => ago(each.since, now),
     "~Why": (each) => each.reason,
   };
   return [

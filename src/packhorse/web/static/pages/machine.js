@@ -141,18 +141,18 @@ function occupancy(name, live) {
     span = chosen;
     live.refresh();
   });
-  const load = () => getPage("/v1/history/occupancy", { machine: name, from: span, limit: MOST_STAYS });
-  return card(
-    "Occupancy",
-    live.part(load, (page) => timeline(page, 1000 * SPANS[span][1]), 5000),
-    spans,
-  );
+  const load = async () => ({
+    ...(await getPage("/v1/history/occupancy", { machine: name, from: span, limit: MOST_STAYS })),
+    spanMs: 1000 * SPANS[span][1],
+    now: Date.now(),
+  });
+  return card("Occupancy", live.part(load, timeline, 5000), spans);
 }
 
 /** A row for each task, with a bar for each of its stays. */
-function timeline({ data: stays, after }, spanMs) {
+function timeline({ data: stays, after, spanMs, now }) {
   if (!stays.length) return quiet("Nothing has been here in this time.");
-  const last = Math.max(Date.now(), Date.parse(stays.at(-1).opened) + 1);
+  const last = Math.max(now, Date.parse(stays.at(-1).opened) + 1);
   const first = Math.max(last - spanMs, Date.parse(stays[0].opened));
   const at = (instant) => (100 * Math.max((instant ? Date.parse(instant) : last) - first, 0)) / (last - first);
   const drawn = ({ namespace, job, task, version, opened, closed }) => {
