@@ -43,24 +43,24 @@ def require_part(spec: JobSpec, part: str) -> None:
         raise NotFoundError(f"{spec.key} has no part {part[:70]}; it has {', '.join(names)}")
 
 
-class _Live(NamedTuple):
+class _Triage(NamedTuple):
     """Nearly every assignment is simply well, and a list of jobs shows thousands. Only the others get a closer look."""
 
-    well: set[int]  # by task: up to date, running and healthy, on a machine that is ready
-    others: list[Assignment]
+    well: set[int]  # by task: up to date, running and healthy, on a machine that is ready (a removed one is lost)
+    others: list[Assignment]  # that are live
 
 
-def _sort_out(cell: Cell, job: JobState) -> _Live:
-    live, running, ended, ready = _Live(set(), []), Phase.RUNNING, Phase.ENDED, MachineState.READY
+def _triage(cell: Cell, job: JobState) -> _Triage:
+    found, running, ended, ready = _Triage(set(), []), Phase.RUNNING, Phase.ENDED, MachineState.READY
     for each in job.assignments.values():
         if (progress := each.progress).phase is ended:
             continue
         runs = progress.phase is running and progress.healthy and not (each.stop or progress.preparation)
         if runs and each.version in job.current and cell.machines[each.machine].state is ready:
-            live.well.add(each.task)
+            found.well.add(each.task)
         else:
-            live.others.append(each)
-    return live
+            found.others.append(each)
+    return found
 
 
 class JobView:
@@ -75,14 +75,14 @@ class JobView:
         self._memo = Memo()
 
     @cached_property
-    def _live(self) -> _Live:
-        return _sort_out(self.cell, self.job)
+    def _triaged(self) -> _Triage:
+        return _triage(self.cell, self.job)
 
     @cached_property
     def states(self) -> dict[int, api.TaskState]:
         """The tasks that the job should have, and those it still has."""
-        others = {each.task for each in self._live.others}
-        plain = self._live.well - others
+        others = {each.task for each in self._triaged.others}
+        plain = self._triaged.well - others
         return {
             task: "running" if task in plain else self._state(task) for task in sorted(self._wanted | plain | others)
         }
@@ -213,8 +213,8 @@ class JobView:
 
     def summary(self) -> api.JobSummary:
         job, counts = self.job, Counter(self.states.values())
-        fresh = [each for each in self._live.others if each.active and each.version in job.current]
-        healthy = self._live.well | {
+        fresh = [each for each in self._triaged.others if each.active and each.version in job.current]
+        healthy = self._triaged.well | {
             each.task for each in fresh if each.progress.healthy and not self.cell.out_of_reach(each)
         }
         failing = [each.task for each in fresh if each.progress.streak >= FAILING_STREAK and each.task not in healthy]
@@ -282,7 +282,7 @@ class JobView:
             return "running"
         if job.spec.kind is Kind.BATCH and counts["succeeded"] + counts["failed"] == total:
             return "failed" if counts["failed"] else "succeeded"
-        if outdated(self.cell, job) or any(each.stop in _REPLACED for each in self._live.others):
+        if outdated(self.cell, job) or any(each.stop in _REPLACED for each in self._triaged.others):
             return "updating"
         if counts["pending"] == total and (total or job.spec.kind is Kind.SYSTEM):
             return "pending"
