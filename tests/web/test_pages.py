@@ -10,6 +10,7 @@ from tests.rigs.real import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LATER = "until [ -e go ]; do sleep 0.1; done; echo later; exec sleep 600"
+TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 QUICK = {"stop_delay": "0s", "update": {"soak": "0s"}}
 
 
@@ -38,11 +39,17 @@ def confirm(page, verb, *effects):
     expect(dialog).to_have_count(0)
 
 
-def scroll(page, top):
-    """Where it ends up, once the page has noted that."""
-    page.evaluate("(top) => scrollTo(0, top)", top)
-    until(lambda: page.evaluate("history.state?.top === scrollY && scrollY > 0"))
+def place(page):
+    """How far it is scrolled, once its parts have loaded and been laid out."""
+    expect(page.locator(".card").first).to_be_visible()
+    expect(page.get_by_text("Loading…")).to_have_count(0)
+    page.evaluate(TWO_FRAMES)
     return page.evaluate("scrollY")
+
+
+def scroll(page, top):
+    page.evaluate("(top) => scrollTo(0, top)", top)
+    until(lambda: page.evaluate("history.state?.top") == top)
 
 
 @pytest.mark.parametrize("role", ["administrator", "viewer"])
@@ -109,25 +116,28 @@ def test_no_page_is_wider_than_a_phone(visit, busy):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, at
 
 
-def test_back_returns_to_where_the_reader_was(visit, busy):
-    page = visit(at="jobs/team/shown", viewport={"width": 360, "height": 400})
-    expect(page.get_by_role("log")).to_contain_text(MARKUP)
-    left_at = scroll(page, 600)
-    page.go("namespaces")
-    assert page.evaluate("scrollY") == 0 < left_at
+@pytest.mark.parametrize(
+    ("width", "start", "elsewhere"),
+    [(360, "jobs/team/shown", "namespaces/team"), (1280, "", "submit"), (360, "decisions", "decisions?job=absent")],
+)
+def test_back_returns_to_where_the_reader_was(visit, busy, width, start, elsewhere):
+    page = visit(at=start, viewport={"width": width, "height": 300})
+    assert place(page) == 0
+    scroll(page, 250)
+    page.go(elsewhere)
+    until(lambda: place(page) == 0)
+    scroll(page, 50)
     page.go_back()
-    until(lambda: page.evaluate("scrollY") >= left_at)
+    until(lambda: place(page) > 50)
+    assert place(page) == 250
 
 
-def test_back_returns_to_where_the_reader_was_under_another_filter(visit, busy):
-    page = visit(at="decisions", viewport={"width": 360, "height": 400})
-    expect(page.locator("tbody tr").first).to_be_visible()
-    left_at = scroll(page, 300)
-    page.go("decisions?job=absent")
-    expect(page.get_by_text("No decision matches.")).to_be_visible()
-    assert scroll(page, 50) < left_at
-    page.go_back()
-    until(lambda: page.evaluate("scrollY") >= left_at)
+def test_a_filter_that_matches_no_task_says_so_on_every_card(visit, busy):
+    page = visit(at="jobs/team/shown")
+    for state in ("failed", "stopped"):
+        page.get_by_label("State").select_option(state)
+        for card in ("Tasks", "Why", "Output"):
+            expect(region(page, card)).to_contain_text(f"No task is {state}.")
 
 
 def test_what_tells_the_time_moves_on_though_the_master_has_no_news(visit, busy):
@@ -148,12 +158,17 @@ def test_a_log_stays_at_its_end_when_the_window_narrows_unless_the_reader_has_le
     cell.client.submit({"name": "wordy", "command": "seq -f '%080g' 100; exec sleep 600"} | QUICK)
     page = visit(at="jobs/default/wordy")
     expect(log := page.get_by_role("log")).to_contain_text("0100")
+    gap = "(view) => view.scrollHeight - view.scrollTop - view.clientHeight"
     page.set_viewport_size({"width": 360, "height": 700})
-    until(lambda: log.evaluate("(view) => view.scrollHeight - view.scrollTop - view.clientHeight") < 30)
+    until(lambda: log.evaluate(gap) < 30)
+    log.evaluate("(view) => { view.style.width = '150px'; view.dispatchEvent(new Event('scroll')); }")  # a late one
+    until(lambda: log.evaluate(gap) < 30)
+    log.evaluate("(view) => { view.style.width = ''; }")
+    page.evaluate(TWO_FRAMES)
 
     log.evaluate("(view) => new Promise((done) => { view.onscrollend = () => done(); view.scrollTop = 0; })")
     page.set_viewport_size({"width": 500, "height": 700})
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    page.evaluate(TWO_FRAMES)
     assert log.evaluate("(view) => view.scrollTop") == 0
     cell.stop("wordy")
 

@@ -7,21 +7,21 @@ const FIRST_BYTES = 32_768;
 const MOST_CHARACTERS = 200_000;
 const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
-/** `wanted()` gives `{task, part, hasStarted}`. When the task or the part changes, it starts over. */
+/** `wanted()` gives `{task, part}`, and `absence` if there is nothing to read. A new task or part starts it over. */
 export function logView(live, path, wanted) {
   const view = h("pre.log", { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Output" });
   const state = h("p.quiet");
   let [source, cursor, decoder] = [];
-  let isAtEnd = true; // as the reader last left it
+  let [isAtEnd, top] = [true, 0]; // as the reader last left it
 
   async function read() {
-    const { task, part, hasStarted } = wanted();
+    const { task, part, absence } = wanted();
     if (source !== `${task}/${part}`) {
       [source, cursor, decoder] = [`${task}/${part}`, { offset: -FIRST_BYTES }, new TextDecoder()];
       view.replaceChildren();
       isAtEnd = true;
     }
-    if (!hasStarted) return say("It has not started.");
+    if (absence) return say(absence);
     const page = await get(`${path}/tasks/${task}/logs`, { ...cursor, part, limit: 4 * FIRST_BYTES });
     if (source !== `${wanted().task}/${wanted().part}`) return; // another was chosen meanwhile
     const data = Uint8Array.from(atob(page.data), (each) => each.charCodeAt(0));
@@ -50,9 +50,14 @@ export function logView(live, path, wanted) {
 
   function keepToEnd() {
     if (isAtEnd) view.scrollTop = view.scrollHeight;
+    top = view.scrollTop;
   }
 
-  view.onscroll = () => (isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30);
+  /** Only scrolling up leaves the end. A narrower window wraps the lines, which moves the end away by itself. */
+  view.onscroll = () => {
+    isAtEnd = view.scrollHeight - view.scrollTop - view.clientHeight < 30 || (isAtEnd && view.scrollTop >= top);
+    top = view.scrollTop;
+  };
   new ResizeObserver(keepToEnd).observe(view);
   live.repeat(read, (error) => say(error.message), 1000);
   return [view, state];

@@ -26,7 +26,7 @@ function bytes(base64) {
 }
 
 export class MachineMap {
-  #canvas = h("canvas.map", { tabindex: 0, role: "application", "aria-label": "Map of machines" });
+  #canvas = h("canvas.map", { hidden: true, tabindex: 0, role: "application", "aria-label": "Map of machines" });
   #frame = h("div.pointed", { hidden: true });
   #told = h("p.quiet.told", { "aria-live": "polite" }, "Loading…");
   #legend = h("div.legend");

@@ -31,6 +31,7 @@ export default function job({ live, caller, steps: [namespace, name], query }) {
   const tasks = h("div.part");
   const load = () => getPage(page.path, { after: query.after, state: query.state, limit: TASKS_A_PAGE });
   const draw = ({ data, after }) => {
+    if (page.status && chosen({ status: data, query }).index !== chosen(page).index) live.refresh();
     page.status = data;
     update(tasks, taskList(page), pager(page.steps, { after: query.after, state: query.state }, after));
     return summary(page);
@@ -154,9 +155,11 @@ function taskList(page) {
       GPUs: any((each) => each.gpus.length) && ((each) => each.gpus.join(", ")),
       "~Note": any((each) => each.reason) && ((each) => each.reason),
     },
-    query.state ? `No task is ${query.state}.` : "It has no tasks.",
+    noTasks(page),
   );
 }
+
+const noTasks = ({ query }) => (query.state ? `No task is ${query.state}.` : "It has no tasks.");
 
 function condition({ state, healthy, failures, reason }) {
   if (state === "starting" && failures >= 3) return "failing";
@@ -165,11 +168,13 @@ function condition({ state, healthy, failures, reason }) {
 
 function why(page) {
   const load = () =>
-    chosen(page).index === undefined ? { tasks: [] } : get(`${page.path}/why`, { task: chosen(page).index });
-  const draw = ({ tasks: [task], queue_position, estimated_start }) =>
+    chosen(page).index === undefined
+      ? { tasks: [], absence: noTasks(page) }
+      : get(`${page.path}/why`, { task: chosen(page).index });
+  const draw = ({ tasks: [task], absence, queue_position, estimated_start }) =>
     h(
       "div.stack",
-      task ? story(task, page.caller) : quiet("It has no tasks."),
+      task ? story(task, page.caller) : quiet(absence),
       queue_position &&
         quiet(
           `It is number ${number(queue_position)} in the queue${estimated_start ? `, and should start by ${clock(estimated_start)}` : ""}.`,
@@ -186,7 +191,11 @@ function output(page) {
     { onchange: () => page.live.refresh() },
     parts.map((each) => h("option", each)),
   );
-  const wanted = () => ({ task: chosen(page).index, part: part.value, hasStarted: Boolean(chosen(page).machine) });
+  const wanted = () => {
+    const { index, machine } = chosen(page);
+    const absence = index === undefined ? noTasks(page) : !machine && "It has not started.";
+    return { task: index, part: part.value, absence };
+  };
   return card("Output", logView(page.live, page.path, wanted), parts.length > 1 && field("Part", part));
 }
 
