@@ -1,7 +1,7 @@
 // Returns Back and Forward to where the reader was. The browser cannot, since a page is short until its parts load.
 
 let wanted = null; // held until the reader takes over, since each part that loads can move the page
-let reached = 0;
+let reached = {};
 
 /** For a page that has just been put in place. */
 export function resumeScroll() {
@@ -12,12 +12,13 @@ export function resumeScroll() {
 function seek() {
   if (wanted === null) return;
   scrollTo(0, wanted);
-  reached = scrollY;
+  reached = { top: scrollY, height: document.body.offsetHeight };
   if (wanted === 0) wanted = null;
 }
 
+/** If it has moved though its height is the same, that was the reader: by the scroll bar, say, or a search. */
 function note() {
-  if (scrollY !== reached) wanted = null; // by the scroll bar, a search or a screen reader
+  if (scrollY !== reached.top && document.body.offsetHeight === reached.height) wanted = null;
   if (wanted === null) history.replaceState({ top: scrollY }, "");
 }
 
