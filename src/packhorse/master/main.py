@@ -36,6 +36,7 @@ from packhorse.master.peers import Peers
 from packhorse.master.relay import Relay
 from packhorse.master.serving import Address, Certificate, Server, bind
 from packhorse.master.sessions import Sessions
+from packhorse.master.strain import Strain
 from packhorse.master.succession import Succession
 from packhorse.master.verifier import Verifier
 from packhorse.model.settings import Settings
@@ -89,7 +90,7 @@ class _Master:
         self._peers = Peers(url, self._keys, Roster(leader.store.engine))
         self._succession = Succession(leader, self._keys, self._peers)
         self._links = Links(leader, self._keys, lambda: self._succession.leader_url)
-        self._outbox = Outbox(leader)
+        self._outbox, self._strain = Outbox(leader), Strain()
         self._couriers, self._overview = Couriers(leader, self._outbox, self._keys), Overview(leader)
         self._plain_url = f"http://{Address(*plain.getsockname()[:2])}" if plain else None
 
@@ -100,7 +101,8 @@ class _Master:
         async with asyncio.TaskGroup() as tasks:
             work = self._succession.serve(self._links), self._links.directory.serve(), self._serve(), collect_garbage()
             record = self._couriers.serve(), Archivist(self._leader, self._options.retention).serve()
-            running = [tasks.create_task(each) for each in (*work, *record, self._overview.timeline.serve())]
+            watching = self._overview.timeline.serve(), self._strain.serve()
+            running = [tasks.create_task(each) for each in (*work, *record, *watching)]
             await stopping.wait()
             for task in running:
                 task.cancel()
@@ -146,7 +148,7 @@ class _Master:
         sessions = Sessions(self._keys, self._plain_url)
         browsers = {"sessions": sessions, "overview": self._overview}
         api = build_app(leader, self._keys, links=self._links, peers=self._peers, **record, **browsers)
-        gate = Gate(api, leader, limits, sessions)
+        gate = self._strain.told_by(Gate(api, leader, limits, sessions))
         if not leader.store.shared:
             return gate
         http = httpx.AsyncClient(

@@ -13,13 +13,21 @@ from packhorse.master.limits import Limits
 from packhorse.master.succession import Succession
 from packhorse.model.event import BusyError
 from packhorse.model.quantities import format_size
-from packhorse.wire.api import KEY_HEADER, LEADER_HEADER, MAX_BODY_BYTES, ErrorReply
+from packhorse.wire.api import BUSY_HEADER, KEY_HEADER, LEADER_HEADER, MAX_BODY_BYTES, ErrorReply
 from packhorse.wire.link import JOIN_PATH
 
 _HOLD_S = 6.0  # long enough for an election
 _RELAYED = b"packhorse-relayed"
 _PASSED_ON = (b"authorization", b"content-type", b"accept", b"last-event-id", KEY_HEADER.lower().encode())
-_PASSED_BACK = (b"content-type", b"content-length", b"retry-after", b"link", b"www-authenticate", b"allow")
+_PASSED_BACK = (
+    b"content-type",
+    b"content-length",
+    b"retry-after",
+    b"link",
+    b"www-authenticate",
+    b"allow",
+    BUSY_HEADER.lower().encode(),
+)
 
 
 class _Request:

@@ -9,6 +9,9 @@ export class ApiError extends Error {
   }
 }
 
+/** As its last reply said. */
+export let masterIsBusy = false;
+
 export const hasSession = () => localStorage.getItem(KEY) !== null;
 
 export function signOut(why = "") {
@@ -61,6 +64,7 @@ async function call(method, path, { body, token, key } = {}) {
   } catch {
     throw new ApiError(0, signal.aborted ? "the master does not answer" : "the master cannot be reached");
   }
+  masterIsBusy = reply.headers.has("Packhorse-Busy");
   if (reply.status === 401 && token === undefined) signOut(data.error);
   if (!reply.ok) throw new ApiError(reply.status, data.error);
   const next = reply.headers.get("Link")?.match(/<(.*)>/)?.[1];

@@ -1,9 +1,11 @@
-// Keeps the parts of a page up to date, and asks less often of a master that is slow to answer.
+// Keeps the parts of a page up to date, and asks less often of a master that is busy or slow to answer.
 
+import { masterIsBusy } from "./api.js";
 import { h, update } from "./dom.js";
 
-const LONGEST_MS = 30_000;
 const SHARE = 30; // a part waits this many times as long as its answer took
+const MOST_TURNS = 15; // but no longer than this many of its usual pauses
+const TURNS_YIELDED = 4; // that it then lets pass while the master is busy
 
 export class Live {
   #wakers = new Set();
@@ -50,8 +52,10 @@ export class Live {
       const [began, refreshes] = [performance.now(), this.#refreshes];
       if (lastMs === null || !document.hidden) await this.#try(step, fail);
       const tookMs = this.#cutOff.has(step) ? 0 : performance.now() - began;
-      if (refreshes === this.#refreshes)
-        await this.#pause(Math.max(everyMs, Math.min(SHARE * Math.min(tookMs, lastMs ?? 0), LONGEST_MS)));
+      const mayWait = () => refreshes === this.#refreshes;
+      if (mayWait())
+        await this.#pause(Math.max(everyMs, Math.min(SHARE * Math.min(tookMs, lastMs ?? 0), MOST_TURNS * everyMs)));
+      for (let turn = 0; turn < TURNS_YIELDED && masterIsBusy && mayWait(); turn++) await this.#pause(everyMs);
       lastMs = tookMs;
     }
   }

@@ -8,7 +8,7 @@ MAX_BODY_BYTES = 4 * 2**20
 LONGEST_WATCH_S = 30.0
 WATCH_PULSE_S = 2.0  # a watch with no news repeats its revision this often
 MOST_ON_A_PAGE = 1000
-KEY_HEADER, LEADER_HEADER = "Idempotency-Key", "Packhorse-Leader"
+KEY_HEADER, LEADER_HEADER, BUSY_HEADER = "Idempotency-Key", "Packhorse-Leader", "Packhorse-Busy"
 
 
 class FieldProblem(Struct, frozen=True):

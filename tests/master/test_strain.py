@@ -1,0 +1,25 @@
+import asyncio
+
+from packhorse.master.asgi import TurnedAwayError
+from packhorse.master.strain import Strain
+
+
+def headers_of_a_reply(strain):
+    sent = []
+
+    async def keep(message):
+        sent.append(message)
+
+    app = strain.told_by(lambda scope, receive, send: TurnedAwayError(400, "no").send(send))
+    asyncio.run(app({}, None, keep))
+    return dict(sent[0]["headers"])
+
+
+def test_replies_say_that_the_master_is_busy_for_as_long_as_it_is():
+    strain = Strain()
+    assert b"packhorse-busy" not in headers_of_a_reply(strain)
+    strain.note(100.0, 7.0)
+    strain.note(101.0, 7.9)
+    assert headers_of_a_reply(strain).items() >= {b"packhorse-busy": b"1", b"content-type": b"application/json"}.items()
+    strain.note(102.0, 8.2)
+    assert b"packhorse-busy" not in headers_of_a_reply(strain)
