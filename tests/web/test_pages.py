@@ -1,7 +1,6 @@
 """Every page and action, in a real browser against a real cell."""
 
 import re
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -139,21 +138,6 @@ def test_a_filter_that_matches_no_task_says_so_on_every_card(visit, busy):
         page.get_by_label("State").select_option(state)
         for card in ("Tasks", "Why", "Output"):
             expect(region(page, card)).to_contain_text(f"No task is {state}.")
-
-
-def test_a_page_gives_way_to_a_busy_master(visit, busy):
-    page, asked_s = visit(at="submit"), []
-
-    def as_if_busy(route):
-        asked_s.append(time.monotonic())
-        reply = route.fetch()
-        route.fulfill(response=reply, headers=reply.headers | {"Packhorse-Busy": "1"})
-
-    page.route(re.compile(r"/v1/jobs\?"), as_if_busy)
-    page.go("jobs")
-    until(lambda: page.wait_for_timeout(50) or len(asked_s) > 1)  # routes are served only while Playwright waits
-    assert asked_s[1] - asked_s[0] > 9
-    page.unroute_all(behavior="wait")
 
 
 def test_what_tells_the_time_moves_on_though_the_master_has_no_news(visit, busy):

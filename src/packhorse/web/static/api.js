@@ -1,6 +1,10 @@
 // Calls the master. The session is kept where only this origin can read it, and is sent by hand: there is no cookie.
 
 const KEY = "packhorse.session";
+const EAGER_MS = 30_000;
+
+let masterIsBusy = false; // as its last reply said
+let actedAt = -Infinity;
 
 export class ApiError extends Error {
   constructor(status, message) {
@@ -9,8 +13,8 @@ export class ApiError extends Error {
   }
 }
 
-/** As its last reply said. */
-export let masterIsBusy = false;
+/** Onlookers give way to a busy master. Someone who has just acted is waiting for the effect, and does not. */
+export const shouldGiveWay = () => masterIsBusy && performance.now() - actedAt > EAGER_MS;
 
 export const hasSession = () => localStorage.getItem(KEY) !== null;
 
@@ -49,7 +53,9 @@ export function getPage(path, query) {
 
 /** With a `key`, sending it again changes nothing more. */
 export async function post(path, body, key) {
-  return (await call("POST", path, { body, key })).data;
+  const { data } = await call("POST", path, { body, key });
+  actedAt = performance.now();
+  return data;
 }
 
 async function call(method, path, { body, token, key } = {}) {
@@ -62,6 +68,7 @@ async function call(method, path, { body, token, key } = {}) {
     reply = await fetch(path, { method, headers, body: body && JSON.stringify(body), cache: "no-store", signal });
     data = await reply.json();
   } catch {
+    masterIsBusy = false;
     throw new ApiError(0, signal.aborted ? "the master does not answer" : "the master cannot be reached");
   }
   masterIsBusy = reply.headers.has("Packhorse-Busy");

@@ -1,6 +1,6 @@
 // Keeps the parts of a page up to date, and asks less often of a master that is busy or slow to answer.
 
-import { masterIsBusy } from "./api.js";
+import { shouldGiveWay } from "./api.js";
 import { h, update } from "./dom.js";
 
 const SHARE = 30; // a part waits this many times as long as its answer took
@@ -27,7 +27,7 @@ export class Live {
       update(element, h("p.problem", sentence(error.message)));
       drawn = "";
     };
-    this.repeat(step, fail, everyMs);
+    this.repeat(step, fail, { everyMs });
     return element;
   }
 
@@ -47,7 +47,7 @@ export class Live {
   }
 
   /** One slow answer may be a hiccup, so it takes two in a row to slow it down. */
-  async repeat(step, fail, everyMs = 2000) {
+  async repeat(step, fail, { everyMs = 2000, yields = true } = {}) {
     for (let lastMs = null; !this.#ended;) {
       const [began, refreshes] = [performance.now(), this.#refreshes];
       if (lastMs === null || !document.hidden) await this.#try(step, fail);
@@ -55,7 +55,8 @@ export class Live {
       const mayWait = () => refreshes === this.#refreshes;
       if (mayWait())
         await this.#pause(Math.max(everyMs, Math.min(SHARE * Math.min(tookMs, lastMs ?? 0), MOST_TURNS * everyMs)));
-      for (let turn = 0; turn < TURNS_YIELDED && masterIsBusy && mayWait(); turn++) await this.#pause(everyMs);
+      const turns = yields && !this.#cutOff.has(step) ? TURNS_YIELDED : 0;
+      for (let turn = 0; turn < turns && shouldGiveWay() && mayWait(); turn++) await this.#pause(everyMs);
       lastMs = tookMs;
     }
   }

@@ -59,6 +59,6 @@ export function logView(live, path, wanted) {
     top = view.scrollTop;
   };
   new ResizeObserver(keepToEnd).observe(view);
-  live.repeat(read, (error) => say(error.message), 1000);
+  live.repeat(read, (error) => say(error.message), { everyMs: 1000, yields: false }); // or lines would be skipped
   return [view, state];
 }
