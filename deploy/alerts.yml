@@ -1,4 +1,4 @@
-# Alert rules for Prometheus. They expect every master in one scrape job named packhorse; see docs/operations.md.
+# Alert rules for Prometheus. They expect every master in one scrape job named packhorse; see docs/guides/operations.md.
 # A standby serves the leader's metrics, so each rule takes `instance` away, and a failover does not start it afresh.
 groups:
   - name: packhorse

@@ -99,7 +99,7 @@ def expected(alert, labels):
 def test_the_rules_are_well_formed_and_documented():
     done = subprocess.run(["promtool", "check", "rules", ALERTS], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert set(re.findall(r"^\| `(Packhorse\w+)`", Path("docs/operations.md").read_text(), re.M)) == RULES.keys()
+    assert set(re.findall(r"^\| `(Packhorse\w+)`", Path("docs/guides/operations.md").read_text(), re.M)) == RULES.keys()
 
 
 def test_each_trouble_raises_its_own_alert_once_and_no_other(tmp_path):

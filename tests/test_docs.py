@@ -11,11 +11,11 @@ from packhorse.formats.namespaces import namespace_shape
 from packhorse.formats.shapes import Record
 from packhorse.plugins import Policies
 
-PAGES = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
+PAGES = [Path("README.md"), *sorted(Path("docs").rglob("*.md"))]
 
 
 def missing(page, names):
-    text = Path("docs", page).read_text()
+    text = next(Path("docs").rglob(page)).read_text()
     return [name for name in names if f"`{name}" not in text]
 
 

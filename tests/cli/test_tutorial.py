@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def test_the_tutorial(tmp_path):
-    blocks = re.findall(r"```(yaml|console)\n(.*?)```", Path("docs/tutorial.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```(yaml|console)\n(.*?)```", Path("docs/getting-started/tutorial.md").read_text(), re.DOTALL)
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     options = {
         "shell": True,

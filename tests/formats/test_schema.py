@@ -59,7 +59,7 @@ def test_it_accepts_the_examples_and_what_check_makes_of_them():
 
 
 def test_it_accepts_the_jobs_and_parts_of_jobs_in_the_docs():
-    pages = (Path("README.md"), *Path("docs").glob("*.md"))
+    pages = (Path("README.md"), *Path("docs").rglob("*.md"))
     blocks = (block for page in pages for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S))
     found = [each for block in blocks for each in documents(block) if isinstance(each, dict)]
     jobs = [each for each in found if len(each.keys() & SHAPE.fields.keys()) > len(each) / 2]

@@ -56,7 +56,7 @@ def test_a_policy_from_another_package_is_found_through_its_entry_point(tmp_path
         "[packhorse.policies]\nroomiest = roomiest:Roomiest\n"
     )
     (tmp_path / "roomiest.py").write_text(
-        Path("docs/scheduling.md").read_text().split("```python\n")[1].split("```")[0]
+        Path("docs/concepts/scheduling.md").read_text().split("```python\n")[1].split("```")[0]
     )
     scenario = {
         "until": "1m",

@@ -1,7 +1,7 @@
 """The tables as they are now. `migrations` builds them, and a test holds the two together.
 
 A state table has its key in columns and the record as JSON, since the master reads it only once, whole.
-The record is there to be queried, so it has real columns. docs/history.md describes them.
+The record is there to be queried, so it has real columns. docs/guides/history.md describes them.
 """
 
 from sqlalchemy import (

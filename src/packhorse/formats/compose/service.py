@@ -116,7 +116,7 @@ def _env_file(source: Entry, project: Project, *, is_raw: bool) -> dict[str, str
 def _with_facts(source: Entry) -> str:
     def fact(match: re.Match[str]) -> str:
         if match[1] not in _SWARM_FACTS:
-            source.give_up(f"Packhorse has nothing for {match[0]}; see what a task sees in docs/job-file.md")
+            source.give_up(f"Packhorse has nothing for {match[0]}; see what a task sees in docs/reference/job-file.md")
         source.assume(f"{_SWARM_FACTS[match[1]]} for {match[0]}" + ", counting from 0" * (match[1] == "Task.Slot"))
         return _SWARM_FACTS[match[1]]
 
