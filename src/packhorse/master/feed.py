@@ -15,7 +15,7 @@ from packhorse.master.inquiry import Archive
 from packhorse.master.leader import Leader
 from packhorse.master.threads import in_thread
 from packhorse.master.vault import Vault
-from packhorse.model.change import Change
+from packhorse.model.change import TAGS, Change
 from packhorse.model.event import Event
 from packhorse.model.outside import Wanted
 from packhorse.store import recording
@@ -74,4 +74,4 @@ class Feed:
         def digest(place: object, value: object) -> str:
             return self._vault.hash(to_json((place, value)))
 
-        return [api.CellRecord(type(each).__name__, Raw(to_json(hidden_change(each, digest)))) for each in changes]
+        return [api.CellRecord(TAGS[type(each)], Raw(to_json(hidden_change(each, digest)))) for each in changes]

@@ -90,6 +90,47 @@ _Expiry = ReceiptsExpired | UsageExpired | StraysGone
 Removal = JobRemoved | CredentialRevoked | NamespaceRemoved | SecretRemoved | VolumeRemoved | WebhookRemoved | _Expiry
 Change = Record | Removal | AssignmentDropped | ClockStepped | Pinned | Trial | Turns | Offer | OfferEnded
 
+# How the standby feed and the scheduler sync name each kind. A tag never changes, though its class may be renamed.
+TAGS: dict[type, str] = {
+    Assignment: "Assignment",
+    AssignmentDropped: "AssignmentDropped",
+    Trial: "Trial",
+    Job: "Job",
+    JobRemoved: "JobRemoved",
+    Pinned: "Pinned",
+    Machine: "Machine",
+    Holdings: "Holdings",
+    Loans: "Loans",
+    Volume: "Volume",
+    VolumeRemoved: "VolumeRemoved",
+    Namespace: "Namespace",
+    NamespaceRemoved: "NamespaceRemoved",
+    Eviction: "Eviction",
+    Mix: "Mix",
+    Term: "Term",
+    Turns: "Turns",
+    Offer: "Offer",
+    OfferEnded: "OfferEnded",
+    Decision: "Decision",
+    UsageDay: "UsageDay",
+    Compliance: "Compliance",
+    Round: "Round",
+    Stray: "Stray",
+    Deed: "Deed",
+    Webhook: "Webhook",
+    Credential: "Credential",
+    Secret: "Secret",
+    Keyring: "Keyring",
+    Receipt: "Receipt",
+    ReceiptsExpired: "ReceiptsExpired",
+    UsageExpired: "UsageExpired",
+    StraysGone: "StraysGone",
+    CredentialRevoked: "CredentialRevoked",
+    SecretRemoved: "SecretRemoved",
+    WebhookRemoved: "WebhookRemoved",
+    ClockStepped: "ClockStepped",
+}
+
 # All that steers placement. The recording stores each with its kind's place here, so this only grows at its end.
 STEERING: tuple[type, ...] = (
     *(Assignment, AssignmentDropped, Trial, Job, JobRemoved, Pinned, Machine, Holdings, Loans, Volume, VolumeRemoved),

@@ -1,12 +1,11 @@
 """The last few minutes' commits, which standbys follow. Each is written in the transaction that it describes."""
 
 from collections.abc import Iterator
-from typing import get_args
 
 import msgspec
 from sqlalchemy import Connection, Dialect, delete, select
 
-from packhorse.model.change import Batch, Change, Counters
+from packhorse.model.change import TAGS, Batch, Counters
 from packhorse.model.decision import Decision, Outcome
 from packhorse.model.recording import Trial
 from packhorse.store import schema
@@ -17,14 +16,14 @@ _TRIM_EVERY = 128
 _AT_ONCE = 100
 
 _entry = msgspec.json.Decoder(tuple[Counters, list[tuple[str, msgspec.Raw]]])
-_decoders = {kind.__name__: msgspec.json.Decoder(kind).decode for kind in get_args(Change)}
+_decoders = {tag: msgspec.json.Decoder(kind).decode for kind, tag in TAGS.items()}
 
 
 def statements(dialect: Dialect, batch: Batch) -> Iterator[Statement | Call]:
     """Of the decisions, only a reason for waiting is part of the cell."""
     counters = batch.counters
     changes = [
-        (type(each).__name__, each)
+        (TAGS[type(each)], each)
         for each in batch.changes
         if type(each) is not Trial and (type(each) is not Decision or each.outcome is Outcome.PENDING)
     ]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import Assignment
-from packhorse.model.change import STEERING, Batch, Change, Checkpoint, Counters, Pinned, Snapshot
+from packhorse.model.change import STEERING, TAGS, Batch, Change, Checkpoint, Counters, Pinned, Snapshot
 from packhorse.model.holdings import Holdings, Volume
 from packhorse.model.job import Job
 from packhorse.model.machine import Machine
@@ -17,7 +17,7 @@ from packhorse.model.recording import Trial
 from packhorse.model.settings import Settings
 from packhorse.model.usage import Loans
 
-KINDS: dict[str, type] = {kind.__name__: kind for kind in STEERING if kind is not Trial}
+KINDS: dict[str, type] = {TAGS[kind]: kind for kind in STEERING if kind is not Trial}
 _LISTS = {
     Namespace: "namespaces",
     Machine: "machines",
@@ -41,7 +41,7 @@ def whole(checkpoint: Checkpoint) -> Iterator[Change]:
 
 
 def news(batches: Iterable[Batch]) -> Iterator[Change]:
-    return (change for batch in batches for change in batch.changes if type(change).__name__ in KINDS)
+    return (change for batch in batches for change in batch.changes if TAGS[type(change)] in KINDS)
 
 
 class Mirror:
