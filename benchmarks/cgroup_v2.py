@@ -22,17 +22,17 @@ import packhorse
 from packhorse.agent.runner import Runner
 from packhorse.agent.state import AgentState
 from packhorse.drivers.cgroups import NoCgroupsError, claim_parent
-from packhorse.drivers.counters import Counters
+from packhorse.drivers.counters import UsageCounters
 from packhorse.drivers.host import Host
 from packhorse.drivers.users import TaskUsers
 from packhorse.drivers.workspace import Workspace
 from packhorse.model.attempt import End, Exit, Phase
 from packhorse.model.job import JobKey, Kind, Limits, Resources
 from packhorse.model.machine import MachineSpec
-from packhorse.model.order import Desired, Order, Slot, Template
+from packhorse.model.order import AssignmentInfo, Desired, Order, Template
 from packhorse.model.priority import PRODUCTION_PRIORITY, Band
 from packhorse.model.quantities import GIB, MIB
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from packhorse.model.usage import Metering
 
 _QEMU = "qemu-system-x86_64"
@@ -105,20 +105,20 @@ class _Agent:
             stop_grace_s=1.0,
             priority=priority,
         )
-        slot = Slot(id=number, task=0, gpus=(), ports=(), attempt=1, failures=0)
+        slot = AssignmentInfo(id=number, task=0, gpus=(), ports=(), attempt=1, failures=0)
         self._runner.obey(Desired(whole=False, epoch=1, revision=1, run=[Order(template, [slot])]))
 
     async def group(self, number: int) -> Path:
         await _until(lambda: self._runner.supervisor.duties[number].progress.phase is Phase.RUNNING)
         return next(each for each in self.groups() if each.name.endswith(f"-{number}-1"))
 
-    def charge(self, number: int, charge: Amounts) -> None:
+    def charge(self, number: int, charge: CpuMemory) -> None:
         duty = self.duties[number]
         order = Order(structs.replace(duty.template, charge=charge), [duty.slot])
         self._runner.obey(Desired(whole=False, epoch=1, revision=1, run=[order]))
 
-    def read(self, number: int) -> Counters:
-        return self._runner.attempts[number].sandbox.read() or Counters()
+    def read(self, number: int) -> UsageCounters:
+        return self._runner.attempts[number].sandbox.read() or UsageCounters()
 
     async def shares(self, number: int) -> list[float]:
         """Of a few seconds: running, waiting and throttled."""
@@ -191,13 +191,13 @@ async def _rations(service: Path) -> None:
     async with agent.serving():
         agent.start(1, _SPIN, Limits(), Band.BATCH.lowest)
         batch = await agent.group(1)
-        agent.charge(1, Amounts(10_000, 64 * MIB))
+        agent.charge(1, CpuMemory(10_000, 64 * MIB))
         _expect("cpu.weight of batch that is charged 10 cores", (batch / "cpu.weight").read_text().strip(), "20")
         _expect("its io.weight", (batch / "io.weight").read_text().strip(), "default 10")
         score = Path(f"/proc/{agent.duties[1].progress.pid}/oom_score_adj").read_text().strip()
         _expect("its oom_score_adj", score, "800")
 
-        agent.charge(1, Amounts(100_000, 64 * MIB))  # so heavy that only a ceiling can make room for production
+        agent.charge(1, CpuMemory(100_000, 64 * MIB))  # so heavy that only a ceiling can make room for production
         agent.start(2, _SPIN, Limits())
         await agent.group(2)
         await _until(lambda: not (batch / "cpu.max").read_text().startswith("max"))

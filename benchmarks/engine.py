@@ -13,7 +13,7 @@ from benchmarks import rig, workloads
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.controller import Controller
-from packhorse.control.rehearsal import rehearse
+from packhorse.control.rehearsal import warm_up
 from packhorse.formats.jobs import read_job_documents
 from packhorse.master.garbage import tune_collector
 from packhorse.model import event as events
@@ -51,7 +51,7 @@ def place(machines: list[MachineSpec], jobs: list[workloads.Document], settings:
         finally:
             planning_s += time.perf_counter() - started_s
 
-    rehearse(settings, policies)
+    warm_up(settings, policies)
     Engine.plan = timed_plan  # type: ignore[method-assign, assignment]
     controller = Controller(Snapshot(counters=Counters(salt=1)), settings, policies, _NOW)
     for machine in machines:

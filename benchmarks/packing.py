@@ -16,7 +16,7 @@ from packhorse.formats.trace import read_machines, read_tasks
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
-from packhorse.sim.pack import Packing
+from packhorse.sim.pack import PackingRun
 
 LOADS = (1.0, 1.3)
 
@@ -26,7 +26,7 @@ def allocated_percent(machines_file: Path, tasks_file: Path, policy: str, seed: 
     rng, capacity = random.Random(seed), sum(machine.gpus for machine in machines) * WHOLE_GPU_MILLI
     rng.shuffle(tasks)
     arrivals = itertools.chain(tasks, (rng.choice(tasks) for _ in itertools.count()))
-    packing, asked, found = Packing(machines, Settings(policy=policy), Policies(), seed), 0, []
+    packing, asked, found = PackingRun(machines, Settings(policy=policy), Policies(), seed), 0, []
     for load in LOADS:
         while asked < load * capacity:
             task = next(arrivals)

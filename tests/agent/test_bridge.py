@@ -2,7 +2,7 @@ import asyncio
 from types import SimpleNamespace
 
 from packhorse.agent.discovery.bridge import Bridge
-from packhorse.model.directory import Instance, Service
+from packhorse.model.directory import Service, ServiceEndpoint
 from packhorse.model.job import JobKey
 
 HERE = "192.0.2.1"
@@ -24,7 +24,7 @@ class SlowEngine:
 def test_an_agent_that_is_stopped_just_as_the_engine_answers_does_stop():
     async def story():
         engine = SlowEngine()
-        neighbour = Service(JobKey("default", "web"), True, (Instance(1, 0, HERE, {}, {}),))
+        neighbour = Service(JobKey("default", "web"), True, (ServiceEndpoint(1, 0, HERE, {}, {}),))
         looking = asyncio.create_task(Bridge(engine, {}, HERE).find_neighbours([neighbour]))
         await engine.asked.wait()
         engine.may_answer.set()

@@ -10,7 +10,7 @@ import pytest
 from packhorse.client import RefusedError
 from packhorse.doctor.machine import check_engine
 from packhorse.drivers import probes
-from packhorse.drivers.containers.engine import Engine
+from packhorse.drivers.containers.engine import EngineClient
 from packhorse.drivers.containers.session import ContainerSession
 from tests.rigs.real import until
 from tests.rigs.registry import base_archive
@@ -207,7 +207,7 @@ def test_a_command_that_is_left_is_killed(yard):
 
 def test_a_check_is_killed_however_early_it_times_out(yard):
     async def time_out(container):
-        await (engine := Engine(yard.engine.socket)).greet()
+        await (engine := EngineClient(yard.engine.socket)).greet()
         for timeout_s in (0.005, 0.01, 0.02, 0.04, 0.08):
             opening = ContainerSession.open(engine, container, ["sleep", "601"], None)
             assert await probes.within(timeout_s, probes.by_command(opening, quote_output=False))

@@ -9,10 +9,10 @@ from packhorse.drivers.containers import sandbox
 from packhorse.drivers.containers.trace import Trace
 from packhorse.model.attempt import End
 from packhorse.model.job import Limits, Resources
-from packhorse.model.parts import Part, Role
+from packhorse.model.parts import Part, PartRole
 from packhorse.model.quantities import MIB
-from packhorse.model.sizing import Amounts
-from packhorse.model.supplies import Supplies
+from packhorse.model.sizing import CpuMemory
+from packhorse.model.supplies import Assets
 from tests.rigs.engines import Engine
 from tests.rigs.lab import Lab
 from tests.rigs.registry import Registry
@@ -27,7 +27,7 @@ def engine(request, tmp_path_factory):
         with Engine(request.param, host, place / "engine") as engine:
             image = registry.push("base:1")
             pins = {image.name: f"127.0.0.1:5000/base@{image.digest}"}
-            engine.contained = {"image": image.name, "supplies": Supplies("default", images=(image.name,), pins=pins)}
+            engine.contained = {"image": image.name, "supplies": Assets("default", images=(image.name,), pins=pins)}
             yield engine
 
 
@@ -54,7 +54,7 @@ async def inside(stall, number, command):
 async def test_parts_and_layers_are_summed_and_still_read_after_the_agent_restarts(tmp_path, engine, seen):
     async with Stall(tmp_path, engine=engine.socket) as stall:
         write = "for file in file /tmp/file; do dd if=/dev/urandom of=$file bs=1M count=4; done"
-        side = (Part("side", Role.SIDECAR, None, f"{hold(30)} & {SPIN}"),)
+        side = (Part("side", PartRole.SIDECAR, None, f"{hold(30)} & {SPIN}"),)
         await stall.start(1, f"{write}; {hold(40)}", before_main=side, limits=Limits(cpu_milli=100), **engine.contained)
         for restart in (True, False):
             use = await stall.reported(1, lambda use: use.memory_bytes > 70 * MIB and 50 < use.cpu_milli < 150)
@@ -82,7 +82,7 @@ async def test_weight_and_quota_change_while_it_runs(tmp_path, engine, seen):
         assert await inside(stall, 1, "cat /proc/1/oom_score_adj") == "800\n"
         stall.ceil(1, 300)
         await becomes(102, 30_000)
-        stall.change(1, charge=Amounts(10_000, 64 * MIB))
+        stall.change(1, charge=CpuMemory(10_000, 64 * MIB))
         stall.ceil(1, None)
         await becomes(204, -1)
         if seen:
@@ -95,7 +95,7 @@ async def test_weight_and_quota_change_while_it_runs(tmp_path, engine, seen):
 @story
 async def test_an_eviction_kills_every_part_without_a_word_and_says_why_in_the_log(tmp_path, engine, seen):
     async with Stall(tmp_path, engine=engine.socket, memory_bytes=64 * MIB) as stall:
-        side = (Part("side", Role.SIDECAR, None, "trap 'echo asked' TERM; while :; do sleep 0.1; done"),)
+        side = (Part("side", PartRole.SIDECAR, None, "trap 'echo asked' TERM; while :; do sleep 0.1; done"),)
         await stall.start(1, hold(80), priority=100, before_main=side, **engine.contained)
         last = await stall.ended(1)
         assert (last.end, last.code, stall.log(1, "side")) == (End.EVICTED, 137, "")

@@ -12,10 +12,10 @@ from packhorse.drivers.containers import images
 from packhorse.model.attempt import End
 from packhorse.model.health import Check
 from packhorse.model.job import Kind, Limits
-from packhorse.model.parts import Container, Part, Role
+from packhorse.model.parts import Container, Part, PartRole
 from packhorse.model.quantities import MIB
 from packhorse.model.secret import SecretUse
-from packhorse.model.supplies import Supplies
+from packhorse.model.supplies import Assets
 from tests.rigs.exits import Exits, order, stop
 from tests.rigs.real import until
 from tests.rigs.small_disk import SmallDisk
@@ -36,7 +36,7 @@ def yard(request, tmp_path_factory):
 def boxed(yard, image=None):
     image = image or yard.image
     pin = yard.pin if image == yard.image else f"{image.rpartition(':')[0]}@sha256:{'0' * 64}"
-    return {"image": image, "supplies": Supplies("default", (image,), pins={image: pin})}
+    return {"image": image, "supplies": Assets("default", (image,), pins={image: pin})}
 
 
 def let_go(stall, number):
@@ -105,7 +105,7 @@ async def test_a_restart_gets_a_secrets_new_value_in_every_place(yard, tmp_path)
 
 @story
 async def test_the_containers_of_a_task_share_its_memory_limit(yard, tmp_path):
-    fields = {"limits": Limits(memory_bytes=64 * MIB), "before_main": (Part("side", Role.SIDECAR, None, hold(40)),)}
+    fields = {"limits": Limits(memory_bytes=64 * MIB), "before_main": (Part("side", PartRole.SIDECAR, None, hold(40)),)}
     async with Stall(tmp_path, engine=yard.engine.socket) as stall:
         cached = await stall.start(
             1, "head -c 50M /dev/zero > file; cat file file | wc -c; sleep 600", **fields | boxed(yard)

@@ -5,7 +5,7 @@ import pytest
 from packhorse.model import event as events
 from packhorse.model.attempt import End
 from packhorse.model.job import MAX_REPLICAS
-from packhorse.model.receipt import KEPT_S, Receipt
+from packhorse.model.receipt import KEPT_S, IdempotencyRecord
 from tests.rigs.desk import Desk, job_spec, key, machine
 
 
@@ -44,7 +44,7 @@ def test_scaling_out_of_range_is_refused(replicas):
 
 def test_receipts_expire():
     desk = Desk()
-    desk.handle(events.Answered(Receipt("me", "k", "", b"")))
+    desk.handle(events.RequestCompleted(IdempotencyRecord("me", "k", "", b"")))
     desk.wait(int(KEPT_S))
     assert desk.cell.receipts.get("me", "k")
     desk.wait(15)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from packhorse.control.estimator import percentiles
 from packhorse.control.seeding import sort_out
-from packhorse.control.usage_days import Tally, level
+from packhorse.control.usage_days import DayTally, level
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit, Phase
 from packhorse.model.quantities import GIB, MIB
@@ -39,7 +39,7 @@ def measure(desk, minutes, cpu, memory_mib=1000):
         desk.seconds += 59
         desk.wait(1)
         uses = [Use(each.id, 60, round(cpu * 1000), round(cpu * 1000), memory_mib * MIB) for each in desk.live()]
-        desk.handle(events.Measured("a", uses), events.Tick())
+        desk.handle(events.UsageReported("a", uses), events.Tick())
 
 
 def spiky(n):
@@ -186,7 +186,7 @@ def test_compliance_counts_the_intervals_in_which_production_asked_for_too_much(
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 10**6), min_size=1, max_size=200), st.integers(50, 100), st.integers(0, 200))
 def test_a_histogram_gives_the_true_percentile_or_at_most_a_twentieth_more(values, percentile, cut):
-    tally, day = Tally(key("web"), 0), None
+    tally, day = DayTally(key("web"), 0), None
     for part in (values[:cut], values[cut:]):
         for value in part:
             tally.add(0, 60, value, 0)

@@ -18,10 +18,10 @@ from packhorse.model import outside
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Phase, Progress
 from packhorse.model.change import Keyring
-from packhorse.model.holdings import Holdings
+from packhorse.model.holdings import Inventory
 from packhorse.model.namespace import unrestricted
 from packhorse.model.order import Report
-from packhorse.model.receipt import Receipt
+from packhorse.model.receipt import IdempotencyRecord
 from packhorse.model.secret import Secret
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
@@ -50,18 +50,18 @@ HANDLERS = [
     (events.DeleteVolume(1, "default"), "storage.delete"),
     (events.Enrol("b", "digest"), "enrolment.enrol"),
     (events.Connected(machine("b")), "_liveness.connected"),
-    (events.Heard("a"), "_liveness.heard"),
-    (events.Stocked(Holdings("a")), "reports.take_holdings"),
-    (events.Measured("a"), "_charges.take"),
+    (events.StatusReported("a"), "_liveness.heard"),
+    (events.InventoryReported(Inventory("a")), "reports.take_holdings"),
+    (events.UsageReported("a"), "_charges.take"),
     (events.Disconnected("a"), "_liveness.disconnected"),
     (events.Drain(["a"]), "_drains.drain"),
     (events.Cordon(["a"]), "maintenance.cordon"),
     (events.Retaint("a"), "maintenance.retaint"),
     (events.Abandon(["a"]), "_liveness.abandon"),
     (events.RemoveMachine("a"), "maintenance.remove"),
-    (events.Issue(blank(Credential)), "tokens.issue"),
-    (events.Rekey(Keyring(b""), []), "tokens.rekey"),
-    (events.Revoke("token"), "tokens.revoke"),
+    (events.IssueToken(blank(Credential)), "tokens.issue"),
+    (events.RotateKeyring(Keyring(b""), []), "tokens.rekey"),
+    (events.RevokeToken("token"), "tokens.revoke"),
     (events.PutNamespace(unrestricted()), "namespaces.put"),
     (events.RemoveNamespace("team"), "namespaces.remove"),
     (events.PushErrorRate("default", 1), "namespaces.push_error_rate"),
@@ -71,9 +71,9 @@ HANDLERS = [
     (events.Rebalance([]), "_mover.begin"),
     (blank(events.PutWebhook), "webhooks.put"),
     (events.RemoveWebhook("hook"), "webhooks.remove"),
-    (blank(events.Delivered), "webhooks.note_delivery"),
+    (blank(events.WebhookDelivered), "webhooks.note_delivery"),
     (events.TookOver("", {}), "_begin_term"),
-    (events.Answered(blank(Receipt)), "_journal.record"),
+    (events.RequestCompleted(blank(IdempotencyRecord)), "_journal.record"),
     (events.Tick(), "_tick"),
     (blank(outside.Attend), "_proposals.attend"),
     (blank(outside.Propose), "_proposals.take"),
@@ -90,7 +90,7 @@ HANDLERS = [
     (blank(outside.MigrateVm), "vms.migrate"),
     (blank(outside.ReleaseVm), "vms.release"),
 ]
-FROM_AGENTS = events.Heard, events.Stocked, events.Measured, events.Disconnected
+FROM_AGENTS = events.StatusReported, events.InventoryReported, events.UsageReported, events.Disconnected
 
 
 class Broken:
@@ -231,7 +231,7 @@ def test_reports_and_orders_that_a_rule_failed_on_are_not_lost(desk, monkeypatch
         patch.setattr(*owner_of(desk.controller, "_journal.dispatch._template"), Broken())
         desk.run()
         patch.setattr(reports, "take_reports", Broken())
-        desk.handle(events.Heard("a", [Report(desk.live()[0].id, Progress(phase=Phase.RUNNING))]))
+        desk.handle(events.StatusReported("a", [Report(desk.live()[0].id, Progress(phase=Phase.RUNNING))]))
     desk.sent.clear()
     desk.wait(1)
     assert (desk.states(), [len(desired.run) for _, desired in desk.sent]) == (["running"], [1])
@@ -241,7 +241,7 @@ def test_a_change_that_is_applied_in_part_still_makes_the_leader_reload(tmp_path
     async def story():
         leader, serving = await take_charge(Store(open_sqlite(tmp_path / "cell.db")), Agents(), tmp_path)
         monkeypatch.setattr(Cell, "_put_machine", Broken())
-        with pytest.raises(leader_module.UnavailableError, match="reloading"):
+        with pytest.raises(leader_module.LeaderUnavailableError, match="reloading"):
             leader.tell(events.Connected(machine("a")))
         assert not leader.leading
         serving.cancel()

@@ -1,7 +1,7 @@
 import pytest
 
-from packhorse.control.election import Election, Handover, contact_window_s
-from packhorse.model.lease import LEASE_S, Lease
+from packhorse.control.election import Election, LeaderHandover, contact_window_s
+from packhorse.model.lease import LEASE_S, LeaderLease
 from packhorse.model.settings import Settings
 
 WINDOW_S = contact_window_s(Settings(), 10)
@@ -9,7 +9,7 @@ WINDOW_S = contact_window_s(Settings(), 10)
 
 def first_due_s(counts):
     """`counts` gives the leader's and the best standby's at each second of an hour's term."""
-    handover = Handover(0)
+    handover = LeaderHandover(0)
     return next((now_s for now_s in range(3600) if handover.is_due(*counts(now_s), WINDOW_S, now_s)), None)
 
 
@@ -27,6 +27,6 @@ def test_a_standby_that_is_ahead_only_for_moments_unseats_nobody():
 
 
 def test_a_master_that_defers_to_a_better_one_still_takes_a_lease_that_stays_free():
-    election, free = Election(), Lease(epoch=3)
+    election, free = Election(), LeaderLease(epoch=3)
     answers = [election.may_take(free, now_s, deferring=True) for now_s in (0, LEASE_S, 2 * LEASE_S)]
     assert answers == [False, False, True]

@@ -4,7 +4,7 @@ import pytest
 
 from packhorse.control.outside.offers import LASTS_S
 from packhorse.model.event import Connected, NotFoundError
-from packhorse.model.offer import Room
+from packhorse.model.offer import OfferedRoom
 from packhorse.model.outside import Accept, AskForOffers, Decline, Register
 from packhorse.model.quantities import GIB
 from tests.rigs.desk import Desk, job_spec, machine
@@ -42,7 +42,7 @@ def test_two_greedy_frameworks_end_with_three_and_two_tasks(order):
     desk.handle(Connected(machine("m", 9, 18)))
     for name in order * 10:
         for offer in offers(desk, name):
-            most = offer.room.holds(Room.of(task(name).resources), 100)
+            most = offer.room.holds(OfferedRoom.of(task(name).resources), 100)
             ((_, verdict),) = desk.ask(Accept(name, offer.id, [task(name, f"j{next(numbers)}", replicas=most)]))
             started[name] += len(verdict.accepted)
     assert started == {"a": 3, "b": 2}
@@ -82,7 +82,7 @@ def test_a_declined_machine_is_not_offered_until_the_time_is_up(desk):
 
 
 def test_a_filter_lets_through_what_is_large_enough(desk):
-    desk.ask(Decline("a", offers(desk, "a")[0].id, 600, everywhere=True, unless=Room(memory_bytes=32 * GIB)))
+    desk.ask(Decline("a", offers(desk, "a")[0].id, 600, everywhere=True, unless=OfferedRoom(memory_bytes=32 * GIB)))
     desk.handle(Connected(machine("small", 4, 16)), Connected(machine("large", 4, 64)))
     wait(desk, 1)
     assert [each.machine for each in offers(desk, "a")] == ["large"]

@@ -4,7 +4,7 @@ import pytest
 
 from packhorse.model import event as events
 from packhorse.model.attempt import Preparation
-from packhorse.model.holdings import Held, Holdings, Layer, VolumeLabel
+from packhorse.model.holdings import CachedAsset, Inventory, Layer, VolumeLabel
 from packhorse.model.machine import Driver
 from packhorse.model.quantities import GIB
 from packhorse.store.sqlite import open_in_memory
@@ -41,17 +41,19 @@ def test_the_first_digest_reported_is_the_versions_on_every_machine_and_after_a_
 def test_shared_layers_count_towards_warmth(desk):
     base, top = Layer("base", GIB), Layer("top", GIB // 10)
     for name, layers in (("b", (base, Layer("old", 1))), ("c", (base, top))):
-        desk.handle(events.Stocked(Holdings(name, (Held((f"docker.io/library/web:{name}",), layers),))))
+        desk.handle(
+            events.InventoryReported(Inventory(name, (CachedAsset((f"docker.io/library/web:{name}",), layers),)))
+        )
     desk.restart()
     desk.run(image="web:c", replicas=2)
     assert desk.homes() == ["c", "b"]
 
 
 def test_images_and_logs_take_disk_from_new_tasks_until_they_go(desk):
-    desk.handle(*(events.Stocked(Holdings(name, disk_bytes=6 * GIB)) for name in "abc"))
+    desk.handle(*(events.InventoryReported(Inventory(name, disk_bytes=6 * GIB)) for name in "abc"))
     desk.run(resources={"disk": "5Gi"})
     assert "not enough disk (needs 5Gi; the most free is 4Gi" in desk.view().task(0).reason
-    desk.handle(events.Stocked(Holdings("b", disk_bytes=GIB)))
+    desk.handle(events.InventoryReported(Inventory("b", disk_bytes=GIB)))
     assert desk.homes() == ["b"]
 
 
@@ -75,13 +77,13 @@ def test_a_volume_on_a_lost_machine_holds_its_task_until_released_and_is_kept_fo
     assert not any(desired.discard for _, desired in desk.sent)
     desk.wait(5)
     assert dict(desk.sent)[first.machine].discard == [first.id]
-    desk.handle(events.Stocked(Holdings(first.machine)))
+    desk.handle(events.InventoryReported(Inventory(first.machine)))
     desk.restart()
     assert first.machine not in desk.cell.volumes
 
 
 def holding(name, *labels):
-    return events.Stocked(Holdings(name, volumes=tuple(each.id for each in labels), labels=labels))
+    return events.InventoryReported(Inventory(name, volumes=tuple(each.id for each in labels), labels=labels))
 
 
 def test_an_unknown_volume_is_kept_for_its_task(desk):

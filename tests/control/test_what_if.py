@@ -13,7 +13,7 @@ from packhorse.formats.snapshot import read_snapshot, write_snapshot
 from packhorse.master import questions
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit, Preparation
-from packhorse.model.holdings import Held, Holdings
+from packhorse.model.holdings import CachedAsset, Inventory
 from packhorse.model.secret import Secret
 from packhorse.plugins import Policies
 from packhorse.wire.api import JobName, WhatIf
@@ -210,8 +210,8 @@ def test_a_snapshot_hides_the_hash_of_an_unchecked_url_and_still_knows_who_holds
     desk = racks()
     desk.run(artifacts={"app": {"url": "https://example.org/a.jar?key=hunter", "sha256": "unchecked"}})
     [name] = desk.job().spec.supplies.names()
-    desk.handle(events.Stocked(Holdings("m0", (Held.nominal(name),))))
+    desk.handle(events.InventoryReported(Inventory("m0", (CachedAsset.nominal(name),))))
     records = hidden(desk.controller.capture()).records
     assert name not in repr(records)
     assert "hunter" not in repr(records)
-    assert records.holdings[0].held == (Held.nominal(*records.jobs[0].spec.supplies.names()),)
+    assert records.holdings[0].held == (CachedAsset.nominal(*records.jobs[0].spec.supplies.names()),)

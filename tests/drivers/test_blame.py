@@ -9,10 +9,10 @@ import threading
 import psutil
 import pytest
 
-from packhorse.drivers.cgroups import Group
+from packhorse.drivers.cgroups import Cgroup
 from packhorse.model.job import Limits
-from packhorse.model.parts import Artifact, Part, Role
-from packhorse.model.supplies import Supplies
+from packhorse.model.parts import Artifact, Part, PartRole
+from packhorse.model.supplies import Assets
 from tests.rigs.exits import Exits, order
 from tests.rigs.real import free_port
 from tests.rigs.stall import Stall, own_cgroups, soon, story
@@ -35,7 +35,7 @@ async def test_what_is_plainly_the_jobs_own_stays_a_failure(tmp_path):
 
 @story
 async def test_a_cgroup_that_cannot_be_made_displaces_the_task(tmp_path):
-    async with Stall(tmp_path, cgroups=Group(1, {"pids": "/proc/nowhere"})) as stall:
+    async with Stall(tmp_path, cgroups=Cgroup(1, {"pids": "/proc/nowhere"})) as stall:
         exits = Exits(stall)
         order(stall, 1, "true")
         assert verdict(await exits.of(1)) == "machine"
@@ -51,8 +51,8 @@ async def test_a_keeper_that_cannot_fork_displaces_whichever_part_was_next(tmp_p
         try:
             (group.directory / "cgroup.procs").write_text(str(keeper.pid))
             order(stall, 2, "true")
-            order(stall, 3, "true", before_main=(Part("first", Role.INIT, None, "true"),))
-            order(stall, 4, "true", before_main=(Part("side", Role.SIDECAR, None, "true"),))
+            order(stall, 3, "true", before_main=(Part("first", PartRole.INIT, None, "true"),))
+            order(stall, 4, "true", before_main=(Part("side", PartRole.SIDECAR, None, "true"),))
             assert [verdict(await exits.of(number)) for number in (2, 3, 4)] == ["machine"] * 3
         finally:
             keeper.kill()
@@ -97,5 +97,5 @@ async def test_a_download_is_the_machines_only_if_the_server_gave_no_real_answer
             artifact = Artifact(
                 url=f"{url}/{answer}" if answer else f"http://127.0.0.1:{free_port()}/", sha256="0" * 64
             )
-            order(stall, 1, "true", artifacts={"a": artifact}, supplies=Supplies("default", artifacts=(artifact,)))
+            order(stall, 1, "true", artifacts={"a": artifact}, supplies=Assets("default", artifacts=(artifact,)))
             assert verdict(await exits.of(1)) == whose

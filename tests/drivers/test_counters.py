@@ -3,17 +3,17 @@ import threading
 
 import pytest
 
-from packhorse.drivers.counters import Counters, Tally, field
+from packhorse.drivers.counters import CounterSum, UsageCounters, field
 from packhorse.drivers.places import tree_bytes
 from packhorse.drivers.run_delay import RunDelay
 
 
 def test_parts_that_come_and_go_never_make_the_totals_jump():
-    tally = Tally()
-    assert tally.add({"init": Counters(10, 5.0)}) == Counters(10, 0.0)
-    assert tally.add({"init": Counters(10, 6.0)}) == Counters(10, 1.0)
-    assert tally.add({"side": Counters(1, 900.0), "main": Counters(2, 3600.0)}) == Counters(3, 1.0)
-    assert tally.add({"side": Counters(1, 0.0), "main": Counters(2, 3602.0)}) == Counters(3, 3.0)
+    tally = CounterSum()
+    assert tally.add({"init": UsageCounters(10, 5.0)}) == UsageCounters(10, 0.0)
+    assert tally.add({"init": UsageCounters(10, 6.0)}) == UsageCounters(10, 1.0)
+    assert tally.add({"side": UsageCounters(1, 900.0), "main": UsageCounters(2, 3600.0)}) == UsageCounters(3, 1.0)
+    assert tally.add({"side": UsageCounters(1, 0.0), "main": UsageCounters(2, 3602.0)}) == UsageCounters(3, 3.0)
 
 
 def test_a_field_is_found_by_its_whole_name():

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packhorse.drivers.containers.engine import Engine, EngineDownError, EngineError, Frames, negotiate
+from packhorse.drivers.containers.engine import EngineClient, EngineDownError, EngineError, Frames, negotiate
 from packhorse.drivers.containers.logins import login_header
 from packhorse.model.image import Image
-from packhorse.model.supplies import Supplies
+from packhorse.model.supplies import Assets
 
 
 @given(st.lists(st.tuples(st.binary(), st.booleans())), st.integers(1, 20))
@@ -44,7 +44,7 @@ async def ask_a_shaky_engine(method, statuses):
 
     with tempfile.TemporaryDirectory() as short:
         async with await asyncio.start_unix_server(answer, socket := Path(short, "api.sock")):
-            await (engine := Engine(socket)).greet()
+            await (engine := EngineClient(socket)).greet()
             try:
                 await engine.call(method, "/containers/brief/json")
             except EngineError as error:
@@ -66,7 +66,7 @@ def test_only_a_read_that_the_engine_fumbles_is_tried_again(method, statuses, ou
 
 
 def test_a_login_goes_only_to_the_registry_of_the_main_image():
-    supplies = Supplies("team", ("registry.test/app", "other.test/side"), login="key", secret_values={"key": b"a:b\n"})
+    supplies = Assets("team", ("registry.test/app", "other.test/side"), login="key", secret_values={"key": b"a:b\n"})
     assert [bool(login_header(supplies, each)) for each in ("registry.test", "other.test")] == [True, False]
 
 

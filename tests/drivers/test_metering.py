@@ -11,9 +11,9 @@ from packhorse.drivers.cgroup_gauge import CgroupGauge
 from packhorse.drivers.places import delete_tree
 from packhorse.model.attempt import End
 from packhorse.model.job import Limits, Resources
-from packhorse.model.parts import Part, Role
+from packhorse.model.parts import Part, PartRole
 from packhorse.model.quantities import MIB
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from tests.rigs.real import need
 from tests.rigs.stall import SPIN, Stall, hold, own_cgroups, soon, story
 
@@ -24,7 +24,7 @@ def either(request):
 
 
 def sidecar(command):
-    return (Part("side", Role.SIDECAR, None, command),)
+    return (Part("side", PartRole.SIDECAR, None, command),)
 
 
 def cpu_of(stall, number):
@@ -111,7 +111,7 @@ async def test_weight_follows_charge_and_band_and_the_quota_is_the_lower_of_limi
         await stall.start(1, "exec sleep 600", limits=Limits(cpu_milli=400))
         await stall.start(2, "exec sleep 600", priority=100, resources=Resources(cpu_milli=5000))
         assert (cpu_of(stall, 1), cpu_of(stall, 2)) == ((0.5, 40_000), (0.1, None))
-        stall.change(1, charge=Amounts(2000, 64 * MIB))
+        stall.change(1, charge=CpuMemory(2000, 64 * MIB))
         for ceiling, quotas in ((100, [10_000, 10_000]), (900, [40_000, 90_000]), (None, [40_000, None])):
             stall.ceil(1, ceiling)
             stall.ceil(2, ceiling)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from packhorse.drivers.cgroups import Group, NoCgroupsError, check_parent, unenforced
+from packhorse.drivers.cgroups import Cgroup, NoCgroupsError, check_parent, unenforced
 from packhorse.model.attempt import End
 from packhorse.model.job import Limits
 from packhorse.model.quantities import MIB
@@ -56,7 +56,7 @@ def test_machines_and_the_doctor_say_which_limits_are_not_enforced(own_cell):
 
 
 def test_under_v2_only_the_files_of_the_offered_controllers_are_written(tmp_path):
-    whole = Group(2, dict.fromkeys(("memory", "cpu", "pids"), str(tmp_path)))
+    whole = Cgroup(2, dict.fromkeys(("memory", "cpu", "pids"), str(tmp_path)))
     (tmp_path / "cgroup.procs").touch()
     (tmp_path / "cgroup.controllers").write_text("io memory\n")
     parent = check_parent(whole)
@@ -71,4 +71,4 @@ def test_under_v2_only_the_files_of_the_offered_controllers_are_written(tmp_path
 
 def test_a_group_that_the_first_release_saved_is_read():
     saved = b'{"version":1,"paths":{"memory":"/m/t","cpu":"/c/t","pids":"/p/t","cpuacct":"/a/t"}}'
-    assert msgspec.json.decode(saved, type=Group).directory == Path("/p/t")
+    assert msgspec.json.decode(saved, type=Cgroup).directory == Path("/p/t")

@@ -19,7 +19,7 @@ from packhorse.model.quantities import GIB
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.sim.consolidation.packing import consolidated, emptied, pack
-from packhorse.sim.consolidation.yard import Yard
+from packhorse.sim.consolidation.yard import PackingCell
 from packhorse.sim.footprint import footprint
 from packhorse.wire.api import JobName, WhatIf
 from tests.rigs.real import packhorse
@@ -249,7 +249,7 @@ def test_names_and_rules_that_packhorse_would_refuse_are_told_and_the_rest_is_ke
 
 def test_no_machine_is_overfull_and_no_hard_rule_is_broken_in_a_made_up_cluster(tmp_path):
     write_cluster(path := tmp_path / "cluster.json", nodes=40, pods=700, seed=3)
-    yard = Yard(emptied(source := cell_in(path), seed=1), Settings(), Policies())
+    yard = PackingCell(emptied(source := cell_in(path), seed=1), Settings(), Policies())
     cell, packed = yard.cell, pack(yard, lambda done, total: None)
     work = [job for job in cell.jobs.values() if job.spec.kind is not Kind.SYSTEM]
     assert (sum(job.live_count for job in work), packed.unplaced) == (footprint(source).tasks, 0)

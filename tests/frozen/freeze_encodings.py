@@ -12,8 +12,8 @@ from packhorse.agent.state import Identity, Setup
 from packhorse.drivers.keeper_link import RunRecord, RunRequest
 from packhorse.model.capture import Capture
 from packhorse.model.change import STEERING, TAGS, Checkpoint
-from packhorse.supervisor.duty import Duty
-from packhorse.supervisor.retention import Item
+from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.retention import AssetEntry
 from packhorse.wire import link
 
 PINNED = Path(__file__).with_name("encodings.txt")
@@ -23,7 +23,12 @@ def encodings():
     roots = {f"change:{tag}": kind for kind, tag in TAGS.items()}
     roots |= {f"link:{kind.__struct_config__.tag}": kind for kind in get_args(link.FromAgent | link.FromMaster)}
     roots |= {"checkpoint": Checkpoint, "snapshot": Capture, "keeper:request": RunRequest, "keeper:record": RunRecord}
-    roots |= {"agent:identity": Identity, "agent:setup": Setup, "agent:assignment": Duty, "agent:asset": Item}
+    roots |= {
+        "agent:identity": Identity,
+        "agent:setup": Setup,
+        "agent:assignment": LocalAssignment,
+        "agent:asset": AssetEntry,
+    }
     numbers = {f"recording:{number} {TAGS[kind]}" for number, kind in enumerate(STEERING)}
     return numbers | {line for name, kind in roots.items() for line in _lines(name, inspect.type_info(kind))}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from packhorse.control.forks.hiding import hidden
 from packhorse.formats.snapshot import FORMAT, write_snapshot
 from packhorse.model import event as events
-from packhorse.model.holdings import Held, Holdings
+from packhorse.model.holdings import CachedAsset, Inventory
 from packhorse.model.machine import Driver
 from packhorse.model.secret import Secret
 from packhorse.model.usage import Sample
@@ -19,7 +19,7 @@ def busy_cell():
     desk = Desk(*(machine(f"m{n}", 8, 32, gpus=2, rack=f"r{n // 2}", drivers=tuple(Driver)) for n in range(4)))
     desk.namespace("team", quota={"batch": {"gpu": 16}})
     desk.handle(events.PutSecret(Secret("default", "word", b"sealed", is_text=True, set_at=0)))
-    desk.handle(events.Stocked(Holdings("m0", (Held.nominal("app:1"),))))
+    desk.handle(events.InventoryReported(Inventory("m0", (CachedAsset.nominal("app:1"),))))
     desk.run("train", namespace="team", kind="batch", replicas=10, resources={"gpu": 1})
     desk.run("db", volumes={"data": "data"}, constraints="machine == m0", secrets={"word": {"env": "WORD"}})
     desk.run("model", resources={"gpu": 0.5})

@@ -32,7 +32,7 @@ def test_a_crowd_of_agents_is_thinned_and_a_user_behind_it_gets_in(tmp_path, mon
             callers = [socket.create_connection(listener.getsockname()) for _ in range(51)]
             for caller, context in zip(callers, [agents_context] * 50 + [pinned_context], strict=True):
                 caller.sendall(first_packet(context(authority.der)))
-            entrance = door.Door(listener)
+            entrance = door.Acceptor(listener)
             serving = asyncio.create_task(entrance.serve(served, asyncio.Protocol))
             *agents, user = await asyncio.gather(*map(is_answered, callers))
             serving.cancel()

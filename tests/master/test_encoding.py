@@ -7,11 +7,11 @@ import pytest
 
 from packhorse.master.app import build_app
 from packhorse.master.encoding import to_json
-from packhorse.master.gate import Gate
+from packhorse.master.gate import Authenticator
 from packhorse.master.keys import Keys
-from packhorse.master.limits import Limits
+from packhorse.master.limits import RequestLimits
 from packhorse.master.links import Links
-from packhorse.master.sessions import Sessions
+from packhorse.master.sessions import BrowserSessions
 from packhorse.model import event as events
 from packhorse.model.access import ADMIN
 from packhorse.model.machine import MachineSpec
@@ -30,7 +30,7 @@ def test_numpy_values_in_the_cell_are_stored_and_shown_as_plain_ones(tmp_path):
         await leader.ask(lambda _: leader.tell(events.Connected(spec)))
         services = dict.fromkeys(("peers", "outbox", "couriers", "verifier", "sessions", "overview"))
         api = build_app(leader, keys, links=Links(leader, keys, str), **services)
-        gate = httpx.ASGITransport(Gate(api, leader, Limits(100), Sessions(keys, None)))
+        gate = httpx.ASGITransport(Authenticator(api, leader, RequestLimits(100), BrowserSessions(keys, None)))
         async with httpx.AsyncClient(transport=gate) as http:
             token = {"Authorization": f"Bearer {keys.contents.tokens[ADMIN]}"}
             reply = await http.get("https://master/v1/machines", headers=token)

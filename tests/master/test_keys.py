@@ -11,7 +11,7 @@ def test_a_revoked_token_of_the_masters_is_replaced_at_a_takeover_and_the_other_
     desk, keys = Desk(), Keys(tmp_path)
     desk.handle(keys.repairs(desk.cell))
     assert keys.repairs(desk.cell) is None
-    desk.handle(events.Revoke("join"))
+    desk.handle(events.RevokeToken("join"))
     before, repairs = keys.contents, keys.repairs(desk.cell)
     after = open_keyring(keys.vault.key, repairs.keyring)
     assert [after.tokens[name] == before.tokens[name] for name in ("admin", "join")] == [True, False]

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from packhorse.master.leader import UnavailableError
+from packhorse.master.leader import LeaderUnavailableError
 from packhorse.model import event as events
 from packhorse.store.database import StoreError
 from packhorse.store.sqlite import open_sqlite
@@ -72,7 +72,11 @@ def test_nothing_leaves_the_master_before_it_is_durable(tmp_path, full):
         store.go_on.set()
         answers = await asyncio.gather(submitting, reading, about, return_exceptions=True)
         if full:
-            assert ([type(each) for each in answers], agents.told, agents.dropped) == ([UnavailableError] * 3, [], True)
+            assert ([type(each) for each in answers], agents.told, agents.dropped) == (
+                [LeaderUnavailableError] * 3,
+                [],
+                True,
+            )
             store.full = False
             while isinstance(
                 jobs := (await asyncio.gather(leader.ask(lambda cell: cell.jobs), return_exceptions=True))[0], Exception

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from packhorse.master.limits import Bound, RateLimit, Turnstile
+from packhorse.master.limits import ConcurrencyLimit, FairQueue, RateLimit
 from packhorse.model.event import BusyError
 
 
@@ -21,7 +21,7 @@ def test_a_token_gets_a_burst_and_then_its_rate():
 
 
 def test_one_token_cannot_take_all_of_a_bound():
-    bound = Bound(8, "things")
+    bound = ConcurrencyLimit(8, "things")
     with bound.holding("a", 2), bound.holding("b", 2), bound.holding("c", 2), bound.holding("d", 2):
         for holder, complaint in (("a", "the token has"), ("e", "the master has")):
             with pytest.raises(BusyError, match=complaint), bound.holding(holder):
@@ -38,7 +38,7 @@ def test_agents_are_heard_between_any_two_requests_and_tokens_take_turns():
         order.append(holder)
 
     async def story():
-        turnstile = Turnstile()
+        turnstile = FairQueue()
         requests = asyncio.gather(*(request(turnstile, holder) for holder in "a" * 300 + "b"), return_exceptions=True)
         while not requests.done():
             await asyncio.sleep(0)

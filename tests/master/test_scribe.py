@@ -56,7 +56,7 @@ def writers():
 
 
 async def with_a_writer(store, first):
-    pen = scribe.Scribe(store)
+    pen = scribe.Committer(store)
     pen.note_request()
     await pen.commit(first)
     async with asyncio.timeout(60):
@@ -151,7 +151,7 @@ def test_a_process_that_is_stopped_as_it_starts_is_killed(stores, monkeypatch, c
     monkeypatch.setattr(writer_process, "_START_S", 1.0)
 
     async def play():
-        (pen := scribe.Scribe(store)).note_request()
+        (pen := scribe.Committer(store)).note_request()
         await soon(writers)
         writers()[0].suspend()
         await pen.commit(first)

@@ -1,7 +1,7 @@
 import asyncio
 
 from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.strain import Strain
+from packhorse.master.strain import LoadSignal
 
 
 def headers_of_a_reply(strain):
@@ -16,7 +16,7 @@ def headers_of_a_reply(strain):
 
 
 def test_replies_say_that_the_master_is_busy_for_as_long_as_it_is():
-    strain = Strain()
+    strain = LoadSignal()
     assert b"packhorse-busy" not in headers_of_a_reply(strain)
     strain.note(100.0, 7.0)
     strain.note(101.0, 7.9)

@@ -11,7 +11,7 @@ from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit, Phase
 from packhorse.model.move import Goal, Move
 from packhorse.model.quantities import GIB, MIB
-from packhorse.model.sizing import DAY_S, Amounts, Observe
+from packhorse.model.sizing import DAY_S, CpuMemory, Observe
 from packhorse.model.usage import Compliance, Intervals, Loans, Sample, Use
 from packhorse.wire.api import Size
 from tests.rigs.desk import Desk, key, machine
@@ -46,7 +46,7 @@ def test_the_reason_for_a_charge_follows_the_jobs_life():
     usage = job_usage_detail(desk.cell, key("web"))
     assert (usage.basis, usage.caveat, {day.cpu_percentile_milli for day in usage.days}) == ("observed", "", {500})
     desk.wait(100)
-    desk.handle(events.Measured("a", [Use(desk.live()[0].id, 60, 2000, 3000, MIB, throttled=0.25)]), events.Tick())
+    desk.handle(events.UsageReported("a", [Use(desk.live()[0].id, 60, 2000, 3000, MIB, throttled=0.25)]), events.Tick())
     usage = job_usage(desk.cell, key("web"))
     assert (usage.reason, usage.now.throttled) == ("grown above its p95 of 0.5 CPU; CPU held to its limit", 0.25)
     desk.run(command="serve --better")
@@ -58,7 +58,7 @@ def test_the_reason_for_a_charge_follows_the_jobs_life():
     [((0, 0), (10, 16 * MIB)), ((123, 100 * MIB), (130, 112 * MIB)), ((12_300, 14 * GIB), (13_000, 15.5 * GIB))],
 )
 def test_a_suggestion_is_rounded_up(use, request_):
-    assert suggested(Amounts(*use), Observe()) == request_
+    assert suggested(CpuMemory(*use), Observe()) == request_
 
 
 def test_totals_count_each_version_and_only_machines_that_are_ready():
@@ -66,7 +66,7 @@ def test_totals_count_each_version_and_only_machines_that_are_ready():
     desk.run(constraints=["machine = a"], resources={"cpu": 1, "memory": "1Gi"})
     desk.run("far", constraints=["machine = b"])
     desk.obey()
-    desk.handle(events.Measured("b", [Use(desk.live("far")[0].id, 60, 50, 50, MIB)]))
+    desk.handle(events.UsageReported("b", [Use(desk.live("far")[0].id, 60, 50, 50, MIB)]))
     desk.run(constraints=["machine = a"], resources={"cpu": 2, "memory": "1Gi"})
     desk.silent.add("b")
     desk.wait(35)
@@ -98,9 +98,9 @@ def test_lent_room_that_is_taken_back_is_no_warning_but_productions_growth_is():
     desk = Desk(machine("a"))
     desk.run(priority="production", replicas=2, spread={"host": "off"}, resources={"cpu": 2})
     desk.obey()
-    desk.handle(events.Measured("a", loans=Loans("a", {each.id: (100, MIB) for each in desk.live()})))
+    desk.handle(events.UsageReported("a", loans=Loans("a", {each.id: (100, MIB) for each in desk.live()})))
     desk.run("borrower", priority="batch", resources={"cpu": 2})
-    desk.handle(events.Measured("a", loans=Loans("a")))
+    desk.handle(events.UsageReported("a", loans=Loans("a")))
     assert (desk.cell.columns.free[0, 0], is_overfull(desk.cell, desk.cell.machines["a"])) == (-2000, False)
     seed(desk, 3000)
     assert is_overfull(desk.cell, desk.cell.machines["a"])

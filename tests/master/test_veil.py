@@ -1,7 +1,7 @@
 import asyncio
 import json
 
-from packhorse.master.veil import Veil
+from packhorse.master.veil import Redaction
 from packhorse.model.access import Credential
 from tests.rigs.desk import Desk, machine
 
@@ -14,7 +14,7 @@ def veiled(kind, *pieces):
         sent.append(message.get("body", b""))
 
     async def reply():
-        veil = Veil(send, desk.cell, Credential(subject="t", digest="", namespaces=("default",)))
+        veil = Redaction(send, desk.cell, Credential(subject="t", digest="", namespaces=("default",)))
         await veil({"type": "http.response.start", "headers": [(b"content-type", kind)]})
         for piece in pieces:
             await veil({"type": "http.response.body", "body": piece, "more_body": piece is not pieces[-1]})

@@ -212,7 +212,7 @@ def test_cgroups_and_nftables_that_are_there_and_that_are_not(cell, tmp_path, mo
 
 
 def test_a_v2_cgroup_is_judged_without_a_write(tmp_path):
-    parent = cgroups.Group(2, dict.fromkeys(("memory", "cpu", "pids"), str(tmp_path)))
+    parent = cgroups.Cgroup(2, dict.fromkeys(("memory", "cpu", "pids"), str(tmp_path)))
     for name, text in {"type": "domain", "procs": f"1\n{os.getpid()}", "controllers": "io"}.items():
         (tmp_path / f"cgroup.{name}").write_text(text)
     with pytest.raises(cgroups.NoCgroupsError, match="lacks the controllers: cpu, memory, pids"):

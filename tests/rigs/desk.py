@@ -88,7 +88,9 @@ class Desk:
     def wait(self, seconds):
         for _ in range(seconds):
             self.seconds += 1
-            self.handle(*(events.Heard(name) for name in self.cell.machines if name not in self.silent), events.Tick())
+            self.handle(
+                *(events.StatusReported(name) for name in self.cell.machines if name not in self.silent), events.Tick()
+            )
 
     def job(self, name="web"):
         return self.cell.jobs[key(name)]
@@ -107,7 +109,9 @@ class Desk:
 
     def report(self, assignment, **progress):
         self.handle(
-            events.Heard(assignment.machine, [Report(assignment.id, structs.replace(assignment.progress, **progress))])
+            events.StatusReported(
+                assignment.machine, [Report(assignment.id, structs.replace(assignment.progress, **progress))]
+            )
         )
 
     def finish(self, assignment, end=End.SUCCEEDED, code=0):
@@ -123,7 +127,9 @@ class Desk:
                 if name not in self.silent and (each.stop or not (each.progress.healthy or each.withheld)):
                     up = Progress(each.progress.attempt, Phase.RUNNING, healthy=True)
                     news.append(
-                        events.Heard(name, [Report(each.id, each.progress.ended(End.STOPPED) if each.stop else up)])
+                        events.StatusReported(
+                            name, [Report(each.id, each.progress.ended(End.STOPPED) if each.stop else up)]
+                        )
                     )
         self.handle(*news)
         return bool(news)

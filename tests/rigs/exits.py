@@ -1,7 +1,7 @@
 """Orders for a `Stall` whose attempts are not expected to start, and what its agent makes of them."""
 
 from packhorse.model.job import JobKey, Kind, Limits, Resources
-from packhorse.model.order import Desired, Order, Slot, Template
+from packhorse.model.order import AssignmentInfo, Desired, Order, Template
 from packhorse.supervisor.duty import Exited
 from tests.rigs.stall import soon
 
@@ -10,7 +10,7 @@ def order(stall, number, command, **fields):
     usual = {"job": JobKey("default", "j"), "version": 1, "kind": Kind.BATCH, "replicas": 1, "image": None}
     usual |= {"env": {}, "resources": Resources(cpu_milli=500), "limits": Limits(), "port_names": ()}
     usual |= {"retries": 0, "max_runtime_s": None, "stop_grace_s": 60.0, "command": command}
-    slot = Slot(number, 0, (), (), attempt=1, failures=0)
+    slot = AssignmentInfo(number, 0, (), (), attempt=1, failures=0)
     stall.runner.obey(Desired(whole=False, epoch=1, revision=1, run=[Order(Template(**usual | fields), [slot])]))
 
 

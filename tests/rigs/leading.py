@@ -5,7 +5,7 @@ import asyncio
 from packhorse.master.keys import Keys
 from packhorse.master.leader import Leader
 from packhorse.master.peers import Peers
-from packhorse.master.succession import Succession
+from packhorse.master.succession import Leadership
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.store.roster import Roster
@@ -24,7 +24,7 @@ class Agents:
 
 async def take_charge(store, agents, home):
     leader, keys = Leader(store, Settings(), Policies()), Keys(home)
-    succession = Succession(leader, keys, Peers("https://a", keys, Roster(store.engine)))
+    succession = Leadership(leader, keys, Peers("https://a", keys, Roster(store.engine)))
     serving = asyncio.create_task(succession.serve(agents))
     await succession.ready.wait()
     return leader, serving

@@ -19,7 +19,7 @@ from packhorse.drivers.workspace import Workspace
 from packhorse.model.attempt import Phase
 from packhorse.model.job import JobKey, Kind, Limits, Resources
 from packhorse.model.machine import MachineSpec
-from packhorse.model.order import Desired, Order, Slot, Template
+from packhorse.model.order import AssignmentInfo, Desired, Order, Template
 from packhorse.model.quantities import GIB
 from packhorse.model.usage import Metering
 from tests.rigs.real import need
@@ -89,7 +89,7 @@ class Stall:
         usual = {"job": JobKey("default", "j"), "version": 1, "kind": Kind.BATCH, "replicas": 1, "image": None}
         usual |= {"env": {}, "resources": Resources(cpu_milli=500), "limits": Limits(), "port_names": ()}
         usual |= {"retries": 0, "max_runtime_s": None, "stop_grace_s": 60.0, "command": command}
-        self._order(run=[Order(Template(**usual | fields), [Slot(number, 0, (), (), attempt=1, failures=0)])])
+        self._order(run=[Order(Template(**usual | fields), [AssignmentInfo(number, 0, (), (), attempt=1, failures=0)])])
         duty = self.duties[number]
         await soon(lambda: duty.progress.phase is not Phase.STARTING)
         assert duty.started_s or duty.ousted, duty.progress.last_exit

@@ -2,8 +2,8 @@ import pytest
 
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit
-from packhorse.model.event import Stocked
-from packhorse.model.holdings import Held, Holdings
+from packhorse.model.event import InventoryReported
+from packhorse.model.holdings import CachedAsset, Inventory
 from packhorse.model.machine import Driver
 from packhorse.model.taint import Taint
 from tests.rigs.desk import Desk, key, machine
@@ -145,7 +145,7 @@ def test_hybrid_spares_gpu_machines_before_any_gpu_job_has_come():
 def test_hybrid_prefers_a_warm_image_and_a_mix_of_priorities():
     desk = Desk(*(machine(name, drivers=tuple(Driver)) for name in "abc"))
     for name in "abc":
-        desk.handle(Stocked(Holdings(name, (Held.nominal(f"docker.io/library/{name}:1"),))))
+        desk.handle(InventoryReported(Inventory(name, (CachedAsset.nominal(f"docker.io/library/{name}:1"),))))
     desk.run("warm", image="b:1")
     desk.run("batch", kind="batch", constraints="machine == c")
     desk.run("second")

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from packhorse.formats.problems import InvalidInputError
-from packhorse.scheduler.queue import Queue
+from packhorse.scheduler.queue import JobQueue
 from packhorse.sim.invariants import BrokenInvariantError
 from tests.rigs.real import packhorse
 from tests.rigs.scenario import lives, play, run
@@ -75,7 +75,7 @@ def test_a_refusal_is_recorded():
 
 
 def test_a_missed_wake_up_breaks_an_invariant(monkeypatch):
-    monkeypatch.setattr(Queue, "wake_for", lambda self, rows: None)
+    monkeypatch.setattr(JobQueue, "wake_for", lambda self, rows: None)
     with pytest.raises(BrokenInvariantError, match="waits, but would fit"):
         play(run(kind="batch", replicas=3, resources={"cpu": 4}, behave={"runtime": "1m"}))
 

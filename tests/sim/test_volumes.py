@@ -3,7 +3,7 @@
 import pytest
 
 from packhorse.model import event as events
-from packhorse.model.holdings import Held, Holdings
+from packhorse.model.holdings import CachedAsset, Inventory
 from packhorse.store.sqlite import open_in_memory
 from packhorse.store.store import Store
 from tests.rigs.desk import Desk, key, machine
@@ -83,7 +83,7 @@ def serving_from_a_volume():
     desk = Desk(machine("a"), store=Store(open_in_memory()))
     desk.run(**DATA)
     desk.obey()
-    desk.handle(events.Stocked(Holdings("a", volumes=(desk.live()[0].id,))))
+    desk.handle(events.InventoryReported(Inventory("a", volumes=(desk.live()[0].id,))))
     return desk
 
 
@@ -98,7 +98,7 @@ def test_it_serves_on_while_its_machine_has_not_fetched_the_update_and_a_new_mas
     desk.wait(16)
     [errand] = (each for _, desired in desk.sent for each in desired.fetch)
     assert desk.states() == ["running"]
-    desk.handle(events.Stocked(Holdings("a", tuple(map(Held.nominal, errand.names())))))
+    desk.handle(events.InventoryReported(Inventory("a", tuple(map(CachedAsset.nominal, errand.names())))))
     assert desk.states() == ["stopping"]
 
 

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from packhorse.cell.records import checkpoint_of
 from packhorse.master import history_rows
-from packhorse.master.verification import Commission, verify
+from packhorse.master.verification import ReplayRequest, verify
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Phase, Progress
 from packhorse.model.order import Report
@@ -18,7 +18,7 @@ from packhorse.plugins import Policies
 from packhorse.scheduler.policy import Scores
 from packhorse.store import audit, history, occupancy, recording, retention
 from packhorse.store.database import StoreError
-from packhorse.store.selection import Position, Selection
+from packhorse.store.selection import PageCursor, Selection
 from tests.rigs.desk import Desk, job_spec, key, machine
 from tests.store.test_store import run_sql
 
@@ -40,7 +40,7 @@ def ranges(store, **asked):
 
 
 def verified(desk, policies=None, **asked):
-    news = list(verify(desk.store.engine, Commission(desk.cell.counters.decision, **asked), policies or Policies()))
+    news = list(verify(desk.store.engine, ReplayRequest(desk.cell.counters.decision, **asked), policies or Policies()))
     return news[-1], [each for some in news for each in some.differences]
 
 
@@ -87,9 +87,9 @@ def test_pages_join_up_even_when_rows_share_a_time(store):
     desk.run(replicas=7)
     desk.run("more", replicas=4)
     for read, place, asked in (
-        (occupancy.ranges, lambda row: Position(row.opened, row.assignment), {"machine": "a"}),
-        (history.listed, lambda row: Position(row.at, row.seq), {}),
-        (history.listed, lambda row: Position(row.at, row.seq), {"job": "web"}),
+        (occupancy.ranges, lambda row: PageCursor(row.opened, row.assignment), {"machine": "a"}),
+        (history.listed, lambda row: PageCursor(row.at, row.seq), {}),
+        (history.listed, lambda row: PageCursor(row.at, row.seq), {"job": "web"}),
     ):
         whole, paged = store.read(read, Selection(**asked)), []
         while page := store.read(read, Selection(**asked, limit=3, after=place(paged[-1]) if paged else None)):
@@ -142,7 +142,7 @@ def test_a_range_on_a_lost_machine_stays_open_until_there_is_word_but_is_not_met
     if ending == "reports":
         desk.handle(events.Connected(machine("a"), [Report(old.id, running)]))
         assert ranges(store, machine="a")[0].closed is None
-        desk.handle(events.Heard("a", [Report(old.id, running.ended(End.STOPPED))]))
+        desk.handle(events.StatusReported("a", [Report(old.id, running.ended(End.STOPPED))]))
     else:
         desk.handle(events.RemoveMachine("a") if ending == "is removed" else events.Connected(machine("a")))
     assert ranges(store, machine="a", from_s=START + 9)[0].closed == START + 10
@@ -289,7 +289,7 @@ def test_nothing_goes_that_a_webhook_has_yet_to_get(store):
     crowded_day(desk)
     let_go(desk, lambda *_: None)
     assert store.read(history.between, 0) == desk.decisions
-    desk.handle(events.Delivered(desk.cell.webhooks["billing"], desk.cell.counters.decision))
+    desk.handle(events.WebhookDelivered(desk.cell.webhooks["billing"], desk.cell.counters.decision))
     let_go(desk, lambda *_: None)
     assert len(store.read(history.between, 0)) < len(desk.decisions)
 

@@ -1,9 +1,9 @@
 from packhorse.model.holdings import Layer
-from packhorse.supervisor.retention import Item, size_bytes, to_evict
+from packhorse.supervisor.retention import AssetEntry, size_bytes, to_evict
 
 BASE = Layer("base", 100)
 ITEMS = [
-    Item(key=key, is_image=True, names=[], layers=(BASE, Layer(key, 10)), used_at=at, ours=key != "theirs")
+    AssetEntry(key=key, is_image=True, names=[], layers=(BASE, Layer(key, 10)), used_at=at, ours=key != "theirs")
     for at, key in enumerate(["busy", "theirs", "old", "middle", "new"])
 ]
 

@@ -4,7 +4,7 @@ import pytest
 
 from packhorse.model.attempt import End
 from packhorse.model.machine import MachineSpec
-from packhorse.model.order import Desired, Order, Slot, Template
+from packhorse.model.order import AssignmentInfo, Desired, Order, Template
 from packhorse.model.quantities import GIB, MIB
 from packhorse.supervisor.duty import Exited, Started, Verb
 from packhorse.supervisor.meter import Reading
@@ -18,7 +18,7 @@ SERVICE, BATCH = 1, 2
 def running():
     supervisor = Supervisor(MachineSpec(name="m", cpu_milli=4000, memory_bytes=8 * GIB, disk_bytes=100 * GIB))
     specs = {SERVICE: job_spec(resources={"memory": "2Gi"}), BATCH: job_spec(kind="batch", resources={"memory": "2Gi"})}
-    orders = [Order(Template.of(spec, 1), [Slot(each, 0, (), (), 1, 0)]) for each, spec in specs.items()]
+    orders = [Order(Template.of(spec, 1), [AssignmentInfo(each, 0, (), (), 1, 0)]) for each, spec in specs.items()]
     supervisor.obey(Desired(True, 1, 1, orders), 0)
     supervisor.step(0)
     for each in specs:

@@ -2,8 +2,8 @@ import pytest
 from msgspec import structs
 
 from packhorse.model.attempt import End, Phase
-from packhorse.model.order import Desired, Order, Slot, Template
-from packhorse.supervisor.duty import Checked, Duty, Exited, Started, Verb
+from packhorse.model.order import AssignmentInfo, Desired, Order, Template
+from packhorse.supervisor.duty import Checked, Exited, LocalAssignment, Started, Verb
 from packhorse.supervisor.environment import arguments, variables
 from packhorse.supervisor.supervisor import StaleOrderError, Supervisor
 from tests.rigs.desk import job_spec, machine
@@ -11,7 +11,9 @@ from tests.rigs.desk import job_spec, machine
 
 def order(number=1, **fields):
     spec = job_spec(**fields)
-    return Order(Template.of(spec, 1), [Slot(number, 0, (), tuple(range(5000, 5000 + len(spec.ports))), 1, 0)])
+    return Order(
+        Template.of(spec, 1), [AssignmentInfo(number, 0, (), tuple(range(5000, 5000 + len(spec.ports))), 1, 0)]
+    )
 
 
 class Story:
@@ -126,7 +128,7 @@ def test_an_order_from_a_deposed_master_is_refused():
 )
 def test_variables_are_expanded_in_arguments_but_never_into_a_script(command, expected):
     given = order(command=command, ports={"http": {}}, env={"URL": "x:${PORT_HTTP}; rm"})
-    duty = Duty(template=given.template, slot=given.slots[0], progress=Story().progress)
+    duty = LocalAssignment(template=given.template, slot=given.slots[0], progress=Story().progress)
     assert arguments(given.template.command, variables(duty, given.template.parts[-1], "a", "10.0.0.1", {})) == expected
 
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.sessions import Sessions
+from packhorse.master.sessions import BrowserSessions
 from packhorse.master.vault import Vault
 
 
@@ -48,7 +48,7 @@ def test_a_session_has_its_tokens_role_and_cannot_outlive_itself(cell):
 
 
 def test_a_session_ends():
-    sessions = Sessions(type("Keys", (), {"vault": Vault(bytes(32))}))
+    sessions = BrowserSessions(type("Keys", (), {"vault": Vault(bytes(32))}))
     fresh, stale = (sessions.begin(sessions.new_code("digest"), time.time() + each) for each in (60, -60))
     assert sessions.holder(fresh, "/v1/jobs") == "digest"
     with pytest.raises(TurnedAwayError, match="the session is over"):

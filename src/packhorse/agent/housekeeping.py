@@ -16,12 +16,12 @@ from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import CannotStartError
 from packhorse.logbook import event
 from packhorse.model.attempt import Phase
-from packhorse.model.holdings import MAX_HELD, Held, Holdings
+from packhorse.model.holdings import MAX_HELD, CachedAsset, Inventory
 from packhorse.model.machine import MachineSpec
-from packhorse.model.order import Errand
+from packhorse.model.order import Prefetch
 from packhorse.model.quantities import MIB
-from packhorse.supervisor.duty import Duty
-from packhorse.supervisor.retention import KEEP_S, Item, size_bytes, to_evict
+from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.retention import KEEP_S, AssetEntry, size_bytes, to_evict
 
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver
@@ -40,7 +40,7 @@ class Housekeeping:
         state: AgentState,
         host: Host,
         containers: "ContainerDriver | None",
-        duties: Mapping[int, Duty],
+        duties: Mapping[int, LocalAssignment],
         on_news: Callable[[], None],
     ) -> None:
         self._machine, self._state, self._host, self._stock = machine, state, host, host.stock
@@ -70,7 +70,7 @@ class Housekeeping:
                     await self._stock.changed.wait()
                 await asyncio.sleep(_SOONEST_S)
 
-    async def fetch_ahead(self, errand: Errand) -> None:
+    async def fetch_ahead(self, errand: Prefetch) -> None:
         try:
             for image in errand.images:
                 if self._containers is None:
@@ -92,7 +92,7 @@ class Housekeeping:
             self._unwanted.update(volumes)
             self._stock.changed.set()
 
-    def clean_up(self, duty: Duty) -> None:
+    def clean_up(self, duty: LocalAssignment) -> None:
         background.start("deleting a task's files", asyncio.to_thread(self._host.workspace.discard, duty))
         if duty.template.image or duty.template.artifacts or duty.slot.volume:
             self._stock.changed.set()
@@ -103,26 +103,26 @@ class Housekeeping:
             return [self._host.workspace.root, self._containers.engine.facts.data_root]
         return [self._host.workspace.root]
 
-    def _live(self) -> list[Duty]:
+    def _live(self) -> list[LocalAssignment]:
         return [each for each in self._duties.values() if each.progress.phase is not Phase.ENDED]
 
-    def _in_use(self) -> list[Item]:
+    def _in_use(self) -> list[AssetEntry]:
         names = {name for each in self._live() if each.template.supplies for name in each.template.supplies.names()}
         return [item for item in self._stock.items.values() if not names.isdisjoint(item.names)]
 
-    def _holdings(self) -> Holdings:
+    def _holdings(self) -> Inventory:
         latest = sorted(self._stock.items.values(), key=lambda item: -item.used_at)[:MAX_HELD]
         held = tuple(self._with_receipts(item) for item in sorted(latest, key=lambda item: item.key))
         found = self._containers.images.found if self._containers else {}
         held += tuple(each for key, each in found.items() if key not in self._stock.items)[: MAX_HELD - len(held)]
         kept_bytes = size_bytes(self._in_use()) + self._log_bytes + sum(self._idle_volumes.values())
         volumes, kept_bytes = self._host.volumes, kept_bytes - kept_bytes % _GRAIN_BYTES
-        return Holdings(self._machine.name, held, volumes.ids(), kept_bytes, volumes.labels())
+        return Inventory(self._machine.name, held, volumes.ids(), kept_bytes, volumes.labels())
 
-    def _with_receipts(self, item: Item) -> Held:
+    def _with_receipts(self, item: AssetEntry) -> CachedAsset:
         """A receipt is listed with the first thing that it is for, while all of them are kept."""
         receipts = [receipt for receipt, names in self._receipts if names[0] in item.names and self._keeps(names)]
-        return Held((*dict.fromkeys(receipts), *item.held.names)[:MAX_HELD], item.held.layers)
+        return CachedAsset((*dict.fromkeys(receipts), *item.held.names)[:MAX_HELD], item.held.layers)
 
     def _keeps(self, names: list[str]) -> bool:
         return all(any(name in item.names for item in self._stock.items.values()) for name in names)
@@ -189,7 +189,7 @@ class Housekeeping:
                     del self._stock.items[item.key]
                     self._stock.save()
 
-    async def _remove(self, item: Item) -> bool:
+    async def _remove(self, item: AssetEntry) -> bool:
         if not item.is_image:
             return await self._host.artifacts.remove(item)
         return self._containers is None or await self._containers.images.remove(item)

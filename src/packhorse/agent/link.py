@@ -16,7 +16,7 @@ from packhorse import background
 from packhorse.agent.enrolment import enrol, line_to
 from packhorse.agent.redial import Redial
 from packhorse.agent.runner import Runner
-from packhorse.agent.sessions import Sessions
+from packhorse.agent.sessions import ExecSessions
 from packhorse.agent.state import AgentState, Identity
 from packhorse.files import SetupError
 from packhorse.logbook import event
@@ -61,7 +61,7 @@ class Link:
         token: JoinToken | None,
         on_directory: Callable[[wire.Directory], None] | None = None,
     ) -> None:
-        self._on_directory, self._sessions = on_directory, Sessions(runner.attempts)
+        self._on_directory, self._sessions = on_directory, ExecSessions(runner.attempts)
         self._described = False
         self._machine, self._runner, self._state, self._identity, self._token = (
             machine,

@@ -16,7 +16,7 @@ from packhorse.drivers.leftovers import Leftover
 from packhorse.logbook import event
 from packhorse.model.attempt import End, Phase, Progress
 from packhorse.model.order import Desired, Report
-from packhorse.supervisor.duty import Duty, Exited
+from packhorse.supervisor.duty import Exited, LocalAssignment
 
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver
@@ -28,15 +28,15 @@ log = logging.getLogger(__name__)
 
 
 class Adoption(NamedTuple):
-    duty: Duty
+    duty: LocalAssignment
     exit: asyncio.Future[Exited] | None  # if its attempt is being killed, and is not to be looked for
 
 
-def trusted(duties: Iterable[Duty], leftovers: Sequence[Leftover]) -> list[Duty]:
+def trusted(duties: Iterable[LocalAssignment], leftovers: Sequence[Leftover]) -> list[LocalAssignment]:
     """Without those that are older than what runs, since a later save failed."""
     latest = {each.assignment: each.attempt or 0 for each in sorted(leftovers, key=lambda each: each.attempt or 0)}
 
-    def is_outdated(duty: Duty) -> bool:
+    def is_outdated(duty: LocalAssignment) -> bool:
         has_yet_to_start = not duty.launched and duty.progress.phase is Phase.STARTING
         return latest.get(duty.id, 0) > duty.progress.attempt - has_yet_to_start
 
@@ -47,7 +47,7 @@ class Recovery:
     def __init__(
         self,
         leftovers: Sequence[Leftover],
-        duties: Mapping[int, Duty],
+        duties: Mapping[int, LocalAssignment],
         state: AgentState,
         host: Host,
         containers: "ContainerDriver | None",
@@ -102,7 +102,7 @@ class Recovery:
                 self._kill(found)
                 continue
             progress = Progress(attempt, failures=slot.failures, streak=slot.streak, last_exit=slot.last_exit)
-            duty = Duty(template=template, slot=slot, progress=progress, launched=True, launched_s=now_s)
+            duty = LocalAssignment(template=template, slot=slot, progress=progress, launched=True, launched_s=now_s)
             if (found.assignment, found.attempt) in self._killing:
                 adoptions.append(Adoption(duty, background.start("killing a task", self._exit(found, attempt))))
             else:

@@ -23,7 +23,7 @@ from packhorse.drivers.sandbox import Sandbox
 from packhorse.model.health import Check
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Desired
-from packhorse.supervisor.duty import Checked, Duty, Exited, Observation, Verb
+from packhorse.supervisor.duty import Checked, Exited, LocalAssignment, Observation, Verb
 from packhorse.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class Runner:
         if (next_s := self.supervisor.next_step_s(now_s)) is not None:
             self._timer = asyncio.get_running_loop().call_later(next_s - time.monotonic(), self._step)
 
-    def _carry_out(self, verb: Verb, duty: Duty) -> None:
+    def _carry_out(self, verb: Verb, duty: LocalAssignment) -> None:
         attempt = self.attempts.get(duty.id)
         match verb:
             case Verb.START:
@@ -179,14 +179,14 @@ class Runner:
             case Verb.FORGET:
                 self._state.forget(duty.id)
 
-    def _start(self, duty: Duty, *, adopted: bool = False) -> None:
+    def _start(self, duty: LocalAssignment, *, adopted: bool = False) -> None:
         self._to_find.discard(duty.id)
         attempt = Attempt(duty, self._sandbox(duty), self._host, self._observe, adopted=adopted)
         self.attempts[duty.id] = attempt
         self._running.add(task := self._in_background(f"minding assignment {duty.id}", attempt.run))
         task.add_done_callback(self._running.remove)
 
-    def _refuse(self, duty: Duty, trouble: str) -> None:
+    def _refuse(self, duty: LocalAssignment, trouble: str) -> None:
         """An attempt that is not on record could be started again by the next agent."""
         refusal = Exited(duty.id, duty.progress.attempt, None, detail=f"its agent {trouble}", displaced=True)
         asyncio.get_running_loop().call_soon(self._observe, refusal)
@@ -200,7 +200,7 @@ class Runner:
             self._observe(Checked(attempt.duty.id, number, verb, f"the check could not be made: {error}"))
             raise
 
-    def _sandbox(self, duty: Duty) -> Sandbox:
+    def _sandbox(self, duty: LocalAssignment) -> Sandbox:
         if not duty.template.image:
             return ProcessSandbox(self._processes, duty)
         from packhorse.drivers.containers.driver import ContainerDriver

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from packhorse import background
 from packhorse.drivers.attempt import Attempt
-from packhorse.drivers.sandbox import Session
+from packhorse.drivers.sandbox import ExecSession
 from packhorse.wire import link as wire
 
 MOST_SESSIONS = 64
@@ -16,7 +16,7 @@ _BUFFERED_BYTES = wire.MAX_LOG_CHUNK_BYTES
 
 
 class _Open:
-    def __init__(self, session: Session, assignment: int) -> None:
+    def __init__(self, session: ExecSession, assignment: int) -> None:
         self.session, self.assignment = session, assignment
         self.output, self.errors = bytearray(), bytearray()
         self.news, self.room = asyncio.Event(), asyncio.Event()
@@ -38,7 +38,7 @@ class _Open:
             await self.session.close()
 
 
-class Sessions:
+class ExecSessions:
     def __init__(self, attempts: Mapping[int, Attempt]) -> None:
         self._attempts, self._open = attempts, dict[str, _Open]()
 
@@ -106,7 +106,7 @@ class Sessions:
                     each.cancel()
 
 
-async def _pass_on(session: Session, asked: wire.ExecWrite) -> None:
+async def _pass_on(session: ExecSession, asked: wire.ExecWrite) -> None:
     with contextlib.suppress(OSError):  # it wants no more
         if asked.size:
             await session.resize(*asked.size)

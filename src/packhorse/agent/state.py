@@ -13,7 +13,7 @@ from packhorse.drivers.places import tree_bytes
 from packhorse.files import SetupError, write_private
 from packhorse.logbook import event
 from packhorse.model.quantities import GIB
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 
 FORMAT = 1
 KEEP_LOGS_S = 7 * 86_400
@@ -102,19 +102,19 @@ class AgentState:
     def directory(self, assignment_id: int) -> Path:
         return self.records / str(assignment_id)
 
-    def duties(self) -> list[Duty]:
+    def duties(self) -> list[LocalAssignment]:
         """One that cannot be read is skipped. The master sends it again, and `recovery` finds what it has running."""
         found = []
         for path in self.records.glob(f"*/{_DUTY}"):
             with contextlib.suppress(OSError):
-                found.append(_read(path, Duty))
+                found.append(_read(path, LocalAssignment))
         return [each for each in found if each]
 
-    def clear(self, duty: Duty) -> None:
+    def clear(self, duty: LocalAssignment) -> None:
         """A master that has gone back to an older database gives out ids again. What they once meant must go."""
         shutil.rmtree(self.directory(duty.id), ignore_errors=True)
 
-    def save(self, duty: Duty) -> str:
+    def save(self, duty: LocalAssignment) -> str:
         """Returns what went wrong, if anything."""
         return self._write(self.directory(duty.id) / _DUTY, duty, durable=False)
 

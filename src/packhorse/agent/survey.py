@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from packhorse.drivers.cgroups import Group
+from packhorse.drivers.cgroups import Cgroup
 from packhorse.drivers.host import Host
 from packhorse.model.machine import MachineSpec
 from packhorse.model.quantities import GIB, MIB
@@ -51,7 +51,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _numbers(group: Group, controller: str, *names: str) -> list[list[int]]:
+def _numbers(group: Cgroup, controller: str, *names: str) -> list[list[int]]:
     """The named files' numbers in the group and in each group above it, where they set a limit."""
     if controller not in group.paths:
         return []
@@ -64,12 +64,12 @@ def _numbers(group: Group, controller: str, *names: str) -> list[list[int]]:
     return found
 
 
-def _cpu_quota(group: Group) -> int:
+def _cpu_quota(group: Cgroup) -> int:
     names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if group.version == 1 else ("cpu.max",)
     return min((quota * 1000 // period for quota, period in _numbers(group, "cpu", *names)), default=2**62)
 
 
-def _memory_limit(group: Group) -> int:
+def _memory_limit(group: Cgroup) -> int:
     name = "memory.limit_in_bytes" if group.version == 1 else "memory.max"
     return min((limit for (limit,) in _numbers(group, "memory", name)), default=2**62)
 

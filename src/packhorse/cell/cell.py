@@ -8,14 +8,14 @@ from packhorse.cell.labels import LabelIndex
 from packhorse.cell.ledger import Ledger
 from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
-from packhorse.cell.outsiders import Outsiders
-from packhorse.cell.receipts import Receipts
+from packhorse.cell.outsiders import ExternalSchedulers
+from packhorse.cell.receipts import IdempotencyCache
 from packhorse.cell.recent_use import RecentUse
 from packhorse.cell.slots import Margins, SlotCounts
 from packhorse.cell.tenant import Tenant, hold
-from packhorse.cell.warmth import Warmth
+from packhorse.cell.warmth import ImageLocality
 from packhorse.model.access import Credential
-from packhorse.model.attempt import Assignment, Stray, StraysGone
+from packhorse.model.attempt import Assignment, Orphan, OrphansGone
 from packhorse.model.change import (
     AssignmentDropped,
     Batch,
@@ -31,7 +31,7 @@ from packhorse.model.change import (
 )
 from packhorse.model.decision import Decision, Outcome
 from packhorse.model.event import NotFoundError
-from packhorse.model.holdings import Holdings, Volume
+from packhorse.model.holdings import Inventory, Volume
 from packhorse.model.job import BUILT_IN_SCHEDULER, Job, JobKey, JobSpec, Kind
 from packhorse.model.machine import Machine, MachineState, MassSilence
 from packhorse.model.mix import Mix
@@ -39,8 +39,8 @@ from packhorse.model.move import Round
 from packhorse.model.names import did_you_mean
 from packhorse.model.namespace import Eviction, Namespace, unrestricted
 from packhorse.model.offer import Offer, OfferEnded
-from packhorse.model.receipt import Receipt, ReceiptsExpired
-from packhorse.model.recording import Term, Turns
+from packhorse.model.receipt import IdempotencyExpired, IdempotencyRecord
+from packhorse.model.recording import LastAssignments, Term
 from packhorse.model.secret import Secret
 from packhorse.model.settings import Settings
 from packhorse.model.usage import Compliance, Loans, UsageDay, UsageExpired
@@ -52,12 +52,12 @@ class Cell:
         self.counters, self.settings = structs.replace(snapshot.counters), settings
         # Cell time is the wall clock with its steps taken out. Unlike the monotonic one, it outlives a master.
         self.now_s = max(wall_s + self.counters.clock_skew_s, self.counters.time_s)
-        self.keyring, self.receipts = snapshot.keyring, Receipts()
+        self.keyring, self.receipts = snapshot.keyring, IdempotencyCache()
         self.mass_silence: MassSilence | None = None  # never stored: each master judges for itself
         self.unheard: set[str] = set()  # never stored: ready machines that have yet to call a new master
         self.columns = Columns()
         self.occupants = Occupants(self.columns)
-        self.warmth = Warmth(self.columns)
+        self.warmth = ImageLocality(self.columns)
         self.volumes: dict[str, dict[int, Volume]] = {}  # by machine, with those that it has yet to delete
         self.kept_volumes: dict[int, Volume] = {}  # those of them that no task has
         self.machines: dict[str, Machine] = {}
@@ -73,7 +73,7 @@ class Cell:
         self.loans = self._ledger.loans
         self.history: dict[JobKey, dict[int, UsageDay]] = {}  # a job may be given history before it exists
         self.recent_use, self.compliance, self.round = RecentUse(), snapshot.compliance, snapshot.round
-        self.labelled, self.outsiders = LabelIndex(), Outsiders()
+        self.labelled, self.outsiders = LabelIndex(), ExternalSchedulers()
         self.mix = snapshot.mix
         self.healthy_tasks = self.machines_revision = 0
         self.credentials: dict[str, Credential] = {}  # by subject
@@ -172,8 +172,8 @@ class Cell:
     def wall_time(self, cell_time_s: float) -> float:
         return cell_time_s - self.counters.clock_skew_s
 
-    def turns(self) -> Turns:
-        return Turns(self.columns.last_assignment[: len(self.columns)].tolist())
+    def turns(self) -> LastAssignments:
+        return LastAssignments(self.columns.last_assignment[: len(self.columns)].tolist())
 
     def apply(self, change: Change) -> None:
         match change:
@@ -203,9 +203,9 @@ class Cell:
                 self.compliance = change
             case Round():
                 self.round = change
-            case Receipt():
+            case IdempotencyRecord():
                 self.receipts.put(change)
-            case ReceiptsExpired():
+            case IdempotencyExpired():
                 self.receipts.expire(change.before_s)
             case Keyring():
                 self.keyring = change
@@ -215,7 +215,7 @@ class Cell:
                 self.tenants[change.namespace].secrets[change.name] = change
             case SecretRemoved():
                 del self.tenants[change.namespace].secrets[change.name]
-            case Holdings():
+            case Inventory():
                 self.warmth.put(self.machines[change.machine].number, change)
             case Volume():
                 self._put_volume(change)
@@ -223,11 +223,11 @@ class Cell:
                 del self.volumes[change.machine][change.id], self.kept_volumes[change.id]
             case Pinned():
                 self.jobs[change.job].pin(change.specs)
-            case Stray():
+            case Orphan():
                 self.strays.setdefault(change.machine, set()).add(change.assignment)
-            case StraysGone():
+            case OrphansGone():
                 self.strays[change.machine].difference_update(change.assignments)
-            case Turns():
+            case LastAssignments():
                 self.columns.last_assignment[: len(change.last_assignments)] = change.last_assignments
             case Offer():
                 self.outsiders.offers[change.id] = change

@@ -6,16 +6,16 @@ from msgspec import structs
 
 from packhorse.model.job import Job, JobSpec
 from packhorse.model.quantities import MIB
-from packhorse.model.sizing import Amounts, Estimate, Profile
+from packhorse.model.sizing import CpuMemory, Estimate, Profile
 
-LEAST = Amounts(10, 16 * MIB)  # or its request, if that is less
+LEAST = CpuMemory(10, 16 * MIB)  # or its request, if that is less
 _ON_TRIAL = 1.5
 
 
-def measured(estimate: Estimate, margin_percent: float) -> Amounts:
+def measured(estimate: Estimate, margin_percent: float) -> CpuMemory:
     """Before limits, growth and caution."""
     with_margin = estimate.memory_peak_bytes * (100 + margin_percent) / 100
-    return Amounts(estimate.cpu_milli, math.ceil(round(with_margin / MIB, 6)) * MIB)
+    return CpuMemory(estimate.cpu_milli, math.ceil(round(with_margin / MIB, 6)) * MIB)
 
 
 def can_move(job: Job, spec: JobSpec) -> bool:
@@ -23,15 +23,15 @@ def can_move(job: Job, spec: JobSpec) -> bool:
     return job.spec.can_move and not spec.volumes
 
 
-def charge_of(job: Job, spec: JobSpec, version: int) -> Amounts:
+def charge_of(job: Job, spec: JobSpec, version: int) -> CpuMemory:
     """For a task of one version."""
     charge, floor = _by_sizing(job, spec, version), job.floor
     if floor and floor.first_version <= version <= floor.last_version:
-        return Amounts(max(charge.cpu_milli, floor.cpu_milli), max(charge.memory_bytes, floor.memory_bytes))
+        return CpuMemory(max(charge.cpu_milli, floor.cpu_milli), max(charge.memory_bytes, floor.memory_bytes))
     return charge
 
 
-def _by_sizing(job: Job, spec: JobSpec, version: int) -> Amounts:
+def _by_sizing(job: Job, spec: JobSpec, version: int) -> CpuMemory:
     """How a job is sized needs no restart, so the present version says that."""
     asked, estimate = spec.resources.sized, job.estimate
     if estimate is None or not (job.spec.is_observed and spec.purchase is job.spec.purchase):
@@ -48,10 +48,10 @@ def _by_sizing(job: Job, spec: JobSpec, version: int) -> Amounts:
         # A task that takes all it can get must still fit somewhere after a restart.
         ceiling = min(limits[at], max(request, estimate.largest[at]) if estimate.largest else math.inf)
         charges.append(int(min(max(use, cautious, least), ceiling)))
-    return Amounts(*charges)
+    return CpuMemory(*charges)
 
 
-def profiles_of(job: Job, spec: JobSpec, charge: Amounts) -> tuple[Profile, Profile] | None:
+def profiles_of(job: Job, spec: JobSpec, charge: CpuMemory) -> tuple[Profile, Profile] | None:
     """Raised by as much as the charge is above the measure, and cut down to the limits."""
     if job.estimate is None or not job.spec.is_observed:
         return None

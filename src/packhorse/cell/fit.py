@@ -109,7 +109,7 @@ def _shares(columns: Columns, rows: Rows, need: Need) -> Ints:
     return columns.derived(("share", need.device_share, need.device_memory_bytes), on_each_machine).take(rows)
 
 
-class Bound(NamedTuple):
+class FitLimit(NamedTuple):
     """How many more such tasks one resource or rule lets each machine take."""
 
     name: str
@@ -119,7 +119,7 @@ class Bound(NamedTuple):
     offered: Ints | None = None
 
 
-def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[Bound]:
+def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[FitLimit]:
     """One bound for each resource that the task needs. It fits where all have room."""
     for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
         if amount:
@@ -127,16 +127,16 @@ def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[Bound]:
             # Unless something is lent, the firm amount is never the less.
             if columns.lending and dimension < Dimension.DISK and need.amounts[Dimension.FIRM_CPU + dimension]:
                 free = np.minimum(free, machines.free[:, Dimension.FIRM_CPU + dimension])
-            yield Bound(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
+            yield FitLimit(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
     if need.devices:
         yield _devices(columns, machines, need)
     for at, (name, amount) in enumerate(need.custom):
-        yield Bound("custom", machines.extras[:, at] // amount, name, amount, machines.extras[:, at])
+        yield FitLimit("custom", machines.extras[:, at] // amount, name, amount, machines.extras[:, at])
     for at, port in enumerate(need.host_ports, len(need.custom)):
-        yield Bound("host_port", machines.extras[:, at], str(port))
+        yield FitLimit("host_port", machines.extras[:, at], str(port))
     if wanted := need.amounts[Dimension.PORTS]:
         free = machines.free[:, Dimension.PORTS] - _fixed_ports_in_range(columns, machines.rows, need)
-        yield Bound("ports", free // wanted, needs=wanted, offered=free)
+        yield FitLimit("ports", free // wanted, needs=wanted, offered=free)
 
 
 def room_for(columns: Columns, machines: Machines, need: Need) -> Ints:
@@ -158,19 +158,19 @@ def _count_shares(gpu_free: Ints, share: Ints, shares: Ints, largest: Ints) -> N
             largest[m] = max(largest[m], gap)
 
 
-def _devices(columns: Columns, machines: Machines, need: Need) -> Bound:
+def _devices(columns: Columns, machines: Machines, need: Need) -> FitLimit:
     shares, largest = np.empty((2, len(machines)), np.int64)
     _count_shares(machines.gpu_free, machines.share, shares, largest)
     if need.device_share == WHOLE_DEVICE:
-        return Bound("gpu", shares // need.devices, needs=need.devices * WHOLE_DEVICE, offered=shares * WHOLE_DEVICE)
+        return FitLimit("gpu", shares // need.devices, needs=need.devices * WHOLE_DEVICE, offered=shares * WHOLE_DEVICE)
     if need.device_memory_bytes:
         sizes = columns.derived(
             "device sizes", lambda: np.array([each.spec.gpu_memory_bytes for each in columns.machines])
         )
         offered = (largest / WHOLE_DEVICE * sizes.take(machines.rows)).astype(np.int64)
         if (offered[shares == 0] < need.device_memory_bytes).all():  # otherwise the share is what is short
-            return Bound("gpu_memory", shares, needs=need.device_memory_bytes, offered=offered)
-    return Bound("gpu", shares, needs=need.device_share, offered=largest)
+            return FitLimit("gpu_memory", shares, needs=need.device_memory_bytes, offered=offered)
+    return FitLimit("gpu", shares, needs=need.device_share, offered=largest)
 
 
 def _fixed_ports_in_range(columns: Columns, rows: Rows, need: Need) -> Ints | int:

@@ -9,7 +9,7 @@ from packhorse.cell.charge import can_move, charge_of, profiles_of
 from packhorse.model.job import Job, JobSpec, Purchase, Resources
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.quantities import WHOLE_GPU_MILLI
-from packhorse.model.sizing import Amounts, Profile
+from packhorse.model.sizing import CpuMemory, Profile
 
 # Devices are counted in millionths, so that a share given as an amount of memory loses next to nothing.
 WHOLE_DEVICE = 1_000_000
@@ -42,7 +42,7 @@ class Need(Struct, frozen=True, cache_hash=True):
     custom: tuple[tuple[str, int], ...]
     production: bool
     profiles: tuple[Profile, Profile] | None = None  # of production that is sized by its use
-    above_request: Amounts | None = None  # of its charge
+    above_request: CpuMemory | None = None  # of its charge
     reserved: bool = False
 
     @classmethod
@@ -61,7 +61,7 @@ class Need(Struct, frozen=True, cache_hash=True):
     def _of(
         cls,
         spec: JobSpec,
-        charge: Amounts,
+        charge: CpuMemory,
         production: bool,
         profiles: tuple[Profile, Profile] | None = None,
         *,
@@ -80,7 +80,7 @@ class Need(Struct, frozen=True, cache_hash=True):
             asked.custom,
             production,
             profiles,
-            Amounts(*above) if any(above := [max(each, 0) for each in map(sub, charge, asked.sized)]) else None,
+            CpuMemory(*above) if any(above := [max(each, 0) for each in map(sub, charge, asked.sized)]) else None,
             spec.purchase is Purchase.RESERVED,
         )
 
@@ -89,8 +89,8 @@ class Need(Struct, frozen=True, cache_hash=True):
         return cls._of(JobSpec(name="", resources=resources), resources.sized, production)
 
     @property
-    def charge(self) -> Amounts:
-        return Amounts(*self.amounts[: Dimension.DISK])
+    def charge(self) -> CpuMemory:
+        return CpuMemory(*self.amounts[: Dimension.DISK])
 
     def unsized(self) -> "Need":
         """All but its CPU and memory."""

@@ -6,7 +6,7 @@ from packhorse.model.offer import Offer
 ABSENT_AFTER_S = 5.0
 
 
-class Outsiders:
+class ExternalSchedulers:
     def __init__(self) -> None:
         self.heard: dict[str, dict[str, float]] = {}  # by scheduler and replica; each master hears for itself
         self.held: dict[str, list[int]] = {}  # by scheduler, as `Tenant.held`

@@ -2,24 +2,24 @@
 
 from collections import Counter, OrderedDict
 
-from packhorse.model.receipt import Receipt
+from packhorse.model.receipt import IdempotencyRecord
 
 _OVERHEAD_BYTES = 500
 
 
-class Receipts:
+class IdempotencyCache:
     def __init__(self) -> None:
-        self._oldest_first = OrderedDict[tuple[str, str], Receipt]()
+        self._oldest_first = OrderedDict[tuple[str, str], IdempotencyRecord]()
         self.size_bytes = Counter[str]()  # by holder
 
-    def get(self, holder: str, key: str) -> Receipt | None:
+    def get(self, holder: str, key: str) -> IdempotencyRecord | None:
         return self._oldest_first.get((holder, key))
 
     @property
     def oldest_s(self) -> float:
         return next((each.at_s for each in self._oldest_first.values()), float("inf"))
 
-    def put(self, receipt: Receipt) -> None:
+    def put(self, receipt: IdempotencyRecord) -> None:
         self._oldest_first[receipt.holder, receipt.key] = receipt
         self.size_bytes[receipt.holder] += _OVERHEAD_BYTES + len(receipt.sealed_answer)
 

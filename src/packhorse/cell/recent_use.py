@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from packhorse.model.attempt import Assignment
 from packhorse.model.job import JobKey
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from packhorse.model.usage import Use
 
 
@@ -18,7 +18,7 @@ class Totals(NamedTuple):
 
 class RecentUse:
     def __init__(self) -> None:
-        self.by_job: dict[JobKey, Amounts] = {}  # what a task of it wants, on average
+        self.by_job: dict[JobKey, CpuMemory] = {}  # what a task of it wants, on average
         self._uses: dict[str, dict[int, Use]] = {}
         self._totals: dict[str, Totals] = {}
         self._sum = Totals()

@@ -4,14 +4,14 @@ import numpy as np
 
 from packhorse.cell.columns import Columns, Ints
 from packhorse.cell.memo import Memo
-from packhorse.model.holdings import Held, Holdings, Layer
+from packhorse.model.holdings import CachedAsset, Inventory, Layer
 from packhorse.model.job import JobSpec
 
 
-class Warmth:
+class ImageLocality:
     def __init__(self, columns: Columns) -> None:
         self._columns, self._memo = columns, Memo()
-        self._holdings: dict[int, Holdings] = {}
+        self._holdings: dict[int, Inventory] = {}
         self._meanings: dict[str, dict[int, tuple[Layer, ...]]] = {}  # name: row: layers, the latest news last
         self._holders: dict[str, set[int]] = {}  # layer: rows
 
@@ -19,13 +19,13 @@ class Warmth:
     def generation(self) -> int:
         return self._memo.generation
 
-    def of(self, row: int) -> Holdings:
-        return self._holdings.get(row) or Holdings(self._columns.machines[row].name)
+    def of(self, row: int) -> Inventory:
+        return self._holdings.get(row) or Inventory(self._columns.machines[row].name)
 
-    def holdings(self) -> list[Holdings]:
+    def holdings(self) -> list[Inventory]:
         return list(self._holdings.values())
 
-    def put(self, row: int, holdings: Holdings) -> None:
+    def put(self, row: int, holdings: Inventory) -> None:
         before, self._holdings[row] = self.of(row), holdings
         self._columns.set_disk_held(row, holdings.disk_bytes)
         if before.held == holdings.held:
@@ -53,7 +53,7 @@ class Warmth:
 
     def meaning(self, name: str) -> tuple[Layer, ...]:
         known = self._meanings.get(name)
-        return known[next(reversed(known))] if known else Held.nominal(name).layers
+        return known[next(reversed(known))] if known else CachedAsset.nominal(name).layers
 
     def bytes_to_fetch(self, layers: tuple[Layer, ...]) -> Ints:
         """By machine."""

@@ -12,7 +12,7 @@ from packhorse.files import SetupError
 from packhorse.model.quantities import count
 
 if TYPE_CHECKING:
-    from packhorse.store.backup import Contents
+    from packhorse.store.backup import BackupContents
 
 
 @click.command()
@@ -47,7 +47,7 @@ def restore(file: Path, directory: Path, database: Path | str | None, as_json: b
     say("Start a master with the same --dir and --database. Agents will stop any task that is newer than the backup.")
 
 
-def _report(lead: str, contents: "Contents", as_json: bool) -> None:
+def _report(lead: str, contents: "BackupContents", as_json: bool) -> None:
     if as_json:
         show_json(contents._asdict())
     else:

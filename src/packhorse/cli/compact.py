@@ -128,11 +128,11 @@ def _measure(
     machines: list[MachineSpec], workload: list[TraceTask], cases: dict[str, _Case], seeds: range
 ) -> dict[str, list[int]]:
     """For each case and seed, the machines of all its cells."""
-    from packhorse.sim.compact import NeverFitsError, Trial, check_can_fit, fewest_machines
+    from packhorse.sim.compact import CompactionRun, NeverFitsError, check_can_fit, fewest_machines
     from packhorse.sim.pack import SchedulerFailedError
 
     trials = [
-        (name, Trial(machines, tasks, settings, seed))
+        (name, CompactionRun(machines, tasks, settings, seed))
         for name, (settings, cells) in cases.items()
         for seed in seeds
         for tasks in cells

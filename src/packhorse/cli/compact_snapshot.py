@@ -15,23 +15,23 @@ from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.sim.consolidation.outcome import Consolidated
 from packhorse.sim.consolidation.packing import consolidated
-from packhorse.sim.footprint import Footprint, Room, footprint
+from packhorse.sim.footprint import Capacity, Footprint, footprint
 from packhorse.sim.pack import SchedulerFailedError
 
 _TASKS_IN_ALL_TRIALS = 30_000  # unless the number of seeds is given
 _MOST_SEEDS = 11
 
 
-class Need(Struct, frozen=True, kw_only=True):
+class MachineNeed(Struct, frozen=True, kw_only=True):
     policy: str
     machines: int
     trials: list[int]
     packing: Consolidated  # of the median trial
 
 
-class Answer(Struct, frozen=True):
+class CompactionResult(Struct, frozen=True):
     today: Footprint
-    needed: list[Need]
+    needed: list[MachineNeed]
     notes: list[str]
 
 
@@ -48,7 +48,9 @@ def compact_snapshot(path: str, policies: tuple[Any, ...], seed: int, seeds: int
         if seeds < _MOST_SEEDS:
             say(f"The cell is large, so each policy gets {count(seeds, 'trial')}; --seeds asks for more.")
     choices = [structs.replace(capture.settings, policy=each) for each in policies or [capture.settings.policy]]
-    answer = Answer(today, [_need(cell, each, range(seed, seed + seeds)) for each in dict.fromkeys(choices)], notes)
+    answer = CompactionResult(
+        today, [_need(cell, each, range(seed, seed + seeds)) for each in dict.fromkeys(choices)], notes
+    )
     (show_json if as_json else _show)(answer)
     bars = {"there are": today.machines, "in use today": today.in_use}
     bars |= {f"needed by {each.policy}": each.machines for each in answer.needed}
@@ -74,7 +76,7 @@ def _left_out(cell: Cell) -> list[str]:
     return lines
 
 
-def _need(cell: Cell, settings: Settings, seeds: range) -> Need:
+def _need(cell: Cell, settings: Settings, seeds: range) -> MachineNeed:
     with offline.long_work() as progress:
 
         def trial(seed: int) -> Consolidated:
@@ -90,16 +92,16 @@ def _need(cell: Cell, settings: Settings, seeds: range) -> Need:
             raise SetupError(str(error)) from None
     median = sorted(trials, key=lambda each: (each.unplaced, len(each.kept)))[(len(trials) - 1) // 2]
     counts = [len(each.kept) for each in trials]
-    return Need(policy=settings.policy_name, machines=len(median.kept), trials=counts, packing=median)
+    return MachineNeed(policy=settings.policy_name, machines=len(median.kept), trials=counts, packing=median)
 
 
-def _show(answer: Answer) -> None:
+def _show(answer: CompactionResult) -> None:
     today = answer.today
     show(f"machines: {today.machines:,}, of which {today.in_service:,} in service and {today.in_use:,} in use")
     show(f"tasks: {today.tasks:,}, of which {today.waiting:,} waiting; and {count(today.system_tasks, 'system task')}")
     has_gpus = bool(today.capacity.gpu_milli or today.requested.gpu_milli)
 
-    def amounts(room: Room) -> tuple[str | None, ...]:
+    def amounts(room: Capacity) -> tuple[str | None, ...]:
         gpus = format_thousandths(round(room.gpu_milli, -2)) if has_gpus else None
         return rounded.cores(room.cpu_milli), rounded.size(room.memory_bytes), gpus
 

@@ -11,13 +11,13 @@ from click.core import ParameterSource
 from packhorse.cli import agent, joining, options
 from packhorse.cli.output import printable, say, show_json
 from packhorse.doctor import rounds
-from packhorse.doctor.finding import Finding, Status
+from packhorse.doctor.finding import Finding, Severity
 from packhorse.doctor.machine import Wants
 from packhorse.model.machine import MAX_GPUS
 from packhorse.model.quantities import count
 from packhorse.wire.tokens import JoinToken
 
-_COLOURS = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "red"}
+_COLOURS = {Severity.OK: "green", Severity.WARNING: "yellow", Severity.FAILED: "red"}
 
 
 @click.command()
@@ -65,8 +65,8 @@ def doctor(
     if as_json:
         show_json(findings)
     else:
-        say(f"{count(tally[Status.FAILED], 'failure')}, {count(tally[Status.WARNING], 'warning')}.")
-    sys.exit(bool(tally[Status.FAILED]))
+        say(f"{count(tally[Severity.FAILED], 'failure')}, {count(tally[Severity.WARNING], 'warning')}.")
+    sys.exit(bool(tally[Severity.FAILED]))
 
 
 def _show(finding: Finding) -> None:

@@ -144,7 +144,7 @@ def master(
         raise click.BadParameter("the least is 2s; leave it out to keep all history", param_hint="--keep-history")
     if export_to and not keep_history:
         raise click.UsageError("nothing is exported without --keep-history")
-    from packhorse.master.archivist import Retention
+    from packhorse.master.archivist import RetentionPolicy
     from packhorse.master.main import MasterOptions, run_master
     from packhorse.master.serving import Address
 
@@ -167,7 +167,7 @@ def master(
             ),
             requests_per_second=rate_limit,
             certificate_life_s=certificate_life,
-            retention=Retention(keep_history, (export_to or directory / "history").absolute())
+            retention=RetentionPolicy(keep_history, (export_to or directory / "history").absolute())
             if keep_history
             else None,
         )

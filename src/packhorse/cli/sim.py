@@ -16,7 +16,7 @@ from packhorse.cli.output import progress, say, show, show_json
 from packhorse.files import SetupError, allow_many_files
 from packhorse.formats.scenario import read_scenario
 from packhorse.formats.trace import read_machines, read_tasks
-from packhorse.model.job import Spot
+from packhorse.model.job import BookedRoom
 from packhorse.model.machine import MAX_GPUS, Driver, MachineSpec
 from packhorse.model.names import MACHINE_NAME
 from packhorse.model.quantities import TIB, format_duration
@@ -43,7 +43,7 @@ sim.add_command(compact)
 @options.as_json
 def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: bool) -> None:
     """Place tasks one by one, in file order. None leaves, and one that fits nowhere is dropped."""
-    from packhorse.sim.pack import Packing, SchedulerFailedError
+    from packhorse.sim.pack import PackingRun, SchedulerFailedError
 
     cell, arrivals = read_machines(machines), read_tasks(tasks)
     if not out.parent.is_dir() or (
@@ -52,11 +52,11 @@ def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: 
         raise click.BadParameter(
             "name a file in a directory that exists, and not one of the inputs", param_hint="--out"
         )
-    packing, rows = Packing(cell, Settings(policy=policy), Policies(), seed), []
+    packing, rows = PackingRun(cell, Settings(policy=policy), Policies(), seed), []
     with progress() as draw:
         for done, task in enumerate(arrivals, 1):
             try:
-                machine, gpus = structs.astuple(packing.place(task) or Spot(""))
+                machine, gpus = structs.astuple(packing.place(task) or BookedRoom(""))
             except SchedulerFailedError as error:
                 raise SetupError(f"the policy {policy} failed on {task.name}: {error}") from None
             rows.append((_as_text(task.name), _as_text(machine), "|".join(map(str, gpus))))
@@ -134,7 +134,7 @@ def agents(
     """Put fake machines on a real master until Ctrl-C. They report each task as running, and run nothing."""
     import uvloop
 
-    from packhorse.sim.agents import Fleet
+    from packhorse.sim.agents import FakeAgents
 
     if allow_many_files() < count + 100:
         raise SetupError(f"{count:,} machines need as many open files; raise `ulimit -Hn`, or use several fleets")
@@ -163,4 +163,4 @@ def agents(
 
     with contextlib.suppress(KeyboardInterrupt), progress() as draw:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        uvloop.run(Fleet(urls, token, announce).serve(machines))
+        uvloop.run(FakeAgents(urls, token, announce).serve(machines))

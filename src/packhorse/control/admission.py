@@ -23,7 +23,7 @@ from packhorse.model.attempt import End
 from packhorse.model.change import AssignmentDropped, JobRemoved
 from packhorse.model.decision import Outcome
 from packhorse.model.event import RefusedError, Remove, Restart, Scale, Stop, Submit
-from packhorse.model.job import MAX_GANG, MAX_REPLICAS, Awaiting, JobSpec, Kind, Timetable
+from packhorse.model.job import MAX_GANG, MAX_REPLICAS, Awaiting, CronState, JobSpec, Kind
 from packhorse.model.rollout import Reversion
 from packhorse.model.secret import Secret
 
@@ -49,7 +49,7 @@ def submit(journal: Journal, request: Submit, policies: Collection[str]) -> None
 
 def _asked_for(
     journal: Journal, written: JobSpec, request: Submit, policies: Collection[str], given: dict[str, Secret] | None
-) -> quota.Request | None:
+) -> quota.QuotaRequest | None:
     """The next version of one of the request's jobs, unless it is already so."""
     cell = journal.cell
     spec, known = with_defaults(cell.tenant(written.namespace).spec, written), cell.jobs.get(written.key)
@@ -91,7 +91,7 @@ def _would_disturb_a_run(known: JobState, spec: JobSpec) -> bool:
     return starts_over(known, spec) or not _with_pins(known, spec).runs_like(known.spec)
 
 
-def _from_the_next_run(journal: Journal, known: JobState, spec: JobSpec) -> quota.Request:
+def _from_the_next_run(journal: Journal, known: JobState, spec: JobSpec) -> quota.QuotaRequest:
     """Only the schedule changes at once, and limits that become more generous. Others may suit only the new program."""
     now = known.spec
     max_runtime_s = now.max_runtime_s and spec.max_runtime_s and max(now.max_runtime_s, spec.max_runtime_s)
@@ -187,7 +187,7 @@ def leave_out(journal: Journal, job: JobState, task: int) -> None:
     _put(journal, request.with_fields(skipped=gaps(kept)))
 
 
-def start_run(journal: Journal, job: JobState, timetable: Timetable) -> None:
+def start_run(journal: Journal, job: JobState, timetable: CronState) -> None:
     """Of a scheduled job. It cannot be refused: it waits for quota instead."""
     spec = structs.replace(job.job.next_run or job.spec, pins={})
     _put(journal, next_version(journal, job, spec, afresh=True, again=True).with_fields(timetable=timetable))
@@ -234,7 +234,7 @@ def _at_rest(job: JobState) -> bool:
     return not job.live_count and (job.job.stopped or job.complete or job.job.awaiting is Awaiting.SCHEDULE)
 
 
-def _admit(journal: Journal, requests: list[quota.Request]) -> None:
+def _admit(journal: Journal, requests: list[quota.QuotaRequest]) -> None:
     """A refusal for quota is put on record, and nothing else is."""
     if refused := list(quota.refusals(journal.cell, requests, journal.now.wall_s)):
         lines = []
@@ -248,7 +248,7 @@ def _admit(journal: Journal, requests: list[quota.Request]) -> None:
         _put(journal, request)
 
 
-def _put(journal: Journal, request: quota.Request) -> None:
+def _put(journal: Journal, request: quota.QuotaRequest) -> None:
     job, known, _ = request
     going_on = known.spec.replicas if known and job.run_since < job.version else 0
     journal.cell.counters.arrival += 1

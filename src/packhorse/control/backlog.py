@@ -3,7 +3,7 @@
 from collections import Counter
 
 from packhorse.cell.cell import Cell
-from packhorse.control.quota import Request
+from packhorse.control.quota import QuotaRequest
 from packhorse.model.event import BusyError
 
 MOST_WAITING, MOST_WAITING_IN_CELL = 1_000_000, 2_000_000
@@ -11,7 +11,7 @@ MOST_JOBS, MOST_JOBS_IN_CELL = 200_000, 300_000
 _RETRY_AFTER_S = 60
 
 
-def check_queue_has_room(cell: Cell, requests: list[Request]) -> None:
+def check_queue_has_room(cell: Cell, requests: list[QuotaRequest]) -> None:
     tasks, jobs = Counter[str](), Counter[str]()
     for job, known, _ in requests:
         replaced = known.spec.replicas - len(known.results) if known and not known.job.stopped else 0

@@ -12,7 +12,7 @@ from packhorse.control.journal import Journal
 from packhorse.model.job import Booking, JobKey, Purchase
 from packhorse.scheduler.booking import soonest_room
 from packhorse.scheduler.fair_share import level, queue_order
-from packhorse.scheduler.queue import Queue
+from packhorse.scheduler.queue import JobQueue
 
 _MOST_BOOKED = 8  # at or above any one priority
 _MOST_CONSIDERED, _MOST_TRIED_AT_ONCE = 256, 8
@@ -20,7 +20,7 @@ _RETRY_S, _FRESH_S = 10.0, 1.0
 
 
 class Bookings:
-    def __init__(self, journal: Journal, queue: Queue) -> None:
+    def __init__(self, journal: Journal, queue: JobQueue) -> None:
         self._journal, self._cell, self._queue = journal, journal.cell, queue
         self._in_vain: set[JobKey] = set()  # no room could be found for them lately
         self._known: dict[JobKey, Booking | None] = {}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from packhorse.model.job import JobSpec, Limits
-from packhorse.model.namespace import NamespaceSpec, Shape
+from packhorse.model.namespace import InstanceShape, NamespaceSpec
 from packhorse.model.quantities import WHOLE_GPU_MILLI, format_size
 
 _SHOWN = 8
@@ -20,7 +20,7 @@ def limited_to_shape(spec: JobSpec) -> Limits:
 def off_catalogue(namespace: NamespaceSpec, spec: JobSpec) -> Iterator[str]:
     if not (shapes := namespace.shapes):
         return
-    asked = Shape(spec.resources.cpu_milli, spec.resources.memory_bytes, spec.resources.gpu_milli)
+    asked = InstanceShape(spec.resources.cpu_milli, spec.resources.memory_bytes, spec.resources.gpu_milli)
     if spec.resources.gpu_memory_bytes:
         yield "the namespace's shapes give GPUs by share; remove resources.gpu_memory"
     elif asked not in shapes:
@@ -34,6 +34,6 @@ def off_catalogue(namespace: NamespaceSpec, spec: JobSpec) -> Iterator[str]:
         yield "its limits are above its shape; remove them, or ask for a larger shape"
 
 
-def _text(shape: Shape) -> str:
+def _text(shape: InstanceShape) -> str:
     gpu = f", gpu: {shape.gpu_milli / WHOLE_GPU_MILLI:g}" if shape.gpu_milli else ""
     return f"{{cpu: {shape.cpu_milli / 1000:g}, memory: {format_size(shape.memory_bytes)}{gpu}}}"

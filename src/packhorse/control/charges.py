@@ -6,10 +6,10 @@ from packhorse.cell.charge import LEAST, charge_of
 from packhorse.cell.job_state import JobState
 from packhorse.control.estimator import REVISED_EVERY_S, estimate, measured_s
 from packhorse.control.journal import Journal
-from packhorse.control.usage_days import Tally, level
+from packhorse.control.usage_days import DayTally, level
 from packhorse.model.attempt import Assignment
 from packhorse.model.job import JobKey
-from packhorse.model.sizing import DAY_S, HISTORY_DAYS, Amounts, Estimate
+from packhorse.model.sizing import DAY_S, HISTORY_DAYS, CpuMemory, Estimate
 from packhorse.model.usage import INTERVAL_S, UsageExpired, Use
 
 CHECKPOINT_S = 600.0  # the most history that a master's death loses
@@ -25,7 +25,7 @@ class _Watch:
     """What the leader has heard of one job lately."""
 
     def __init__(self, job: JobState, now_s: float, earlier_s: float) -> None:
-        self.tally, self.born = Tally(job.key, int(now_s // DAY_S)), job.job.created_revision
+        self.tally, self.born = DayTally(job.key, int(now_s // DAY_S)), job.job.created_revision
         self.earlier_s = earlier_s  # for how long it had been measured before the tally
         self.heard_s, self.due_s = 0.0, now_s + CHECKPOINT_S
         self.revised_s = job.job.estimate.made_s if job.job.estimate else 0.0
@@ -135,7 +135,7 @@ class Charges:
             watch = self._watches[job.key] = _Watch(job, self._cell.now_s, measured_s(self._cell, job.key))
         elif watch.tally.day != day:
             self.checkpoint(job.key)
-            watch.tally = Tally(job.key, day)
+            watch.tally = DayTally(job.key, day)
         return watch
 
     def _note_memory(self, job: JobState, watch: _Watch, version: int, size_bytes: int) -> bool:
@@ -161,7 +161,7 @@ class Charges:
             watch.trial = job.job.version, cell.now_s
         turn[:] = turn[0] + 1, turn[1] + use.wanted_milli, turn[2] + use.memory_bytes
         if turn[0] >= job.live_count:
-            cell.recent_use.by_job[job.key] = mean = Amounts(turn[1] // turn[0], turn[2] // turn[0])
+            cell.recent_use.by_job[job.key] = mean = CpuMemory(turn[1] // turn[0], turn[2] // turn[0])
             turn[:] = 0, 0, 0
             if self._calls_for_estimate(job, watch, mean.cpu_milli):
                 self._urgent[job.key] = None

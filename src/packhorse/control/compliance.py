@@ -6,7 +6,7 @@ from packhorse.model.sizing import DAY_S, HISTORY_DAYS
 from packhorse.model.usage import INTERVAL_S, Compliance, Intervals, Use
 
 
-class Auditor:
+class ComplianceMeter:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._cell = journal, journal.cell
         # By machine: the interval, the seconds reported in it, the CPU asked for times those, and the most memory.

@@ -24,11 +24,11 @@ from packhorse.control import (
 )
 from packhorse.control.bookings import Bookings
 from packhorse.control.charges import Charges
-from packhorse.control.compliance import Auditor
-from packhorse.control.deeds import note_deeds
+from packhorse.control.compliance import ComplianceMeter
+from packhorse.control.deeds import record_audit_entries
 from packhorse.control.exits import Exits
-from packhorse.control.failures import Histories
-from packhorse.control.forgetting import EndedJobs
+from packhorse.control.failures import FailureHistories
+from packhorse.control.forgetting import JobCollector
 from packhorse.control.guard import Contained
 from packhorse.control.handover import Handovers
 from packhorse.control.journal import Journal
@@ -41,13 +41,13 @@ from packhorse.control.outside.proposals import Proposals
 from packhorse.control.placing import Placer
 from packhorse.control.quarantine import Quarantines
 from packhorse.control.reconciler import Reconciler
-from packhorse.control.relief import Relief
-from packhorse.control.reports import Inbox, take_all_reports
+from packhorse.control.relief import BudgetWakeup
+from packhorse.control.reports import ReportInbox, take_all_reports
 from packhorse.control.reservations import keep_reserved
 from packhorse.control.retries import Retries
 from packhorse.control.rollouts import Rollouts, promote
 from packhorse.control.seeding import seed
-from packhorse.control.timetables import Timetables
+from packhorse.control.timetables import Cron
 from packhorse.control.waits import Waits
 from packhorse.model import event as events
 from packhorse.model import outside, receipt
@@ -55,14 +55,14 @@ from packhorse.model.capture import Capture
 from packhorse.model.change import Batch, Snapshot
 from packhorse.model.event import Event, Now
 from packhorse.model.job import JobKey
-from packhorse.model.mix import Tally
+from packhorse.model.mix import ArrivalCounts
 from packhorse.model.order import Desired
 from packhorse.model.recording import Term
 from packhorse.model.settings import Settings
 from packhorse.scheduler import preemption
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
-from packhorse.scheduler.queue import Queue
+from packhorse.scheduler.queue import JobQueue
 from packhorse.scheduler.workload import Workload
 
 _SWEEP_EVERY_S = 10.0
@@ -84,19 +84,19 @@ class Controller:
         self.settings, self.policies = settings, policies
         self._journal = journal = Journal(self.cell, now)
         self._liveness = Liveness(journal, settings)
-        self._waits, self._timetables, self._handovers = Waits(journal), Timetables(journal), Handovers(journal)
+        self._waits, self._timetables, self._handovers = Waits(journal), Cron(journal), Handovers(journal)
         self._rollouts, self._drains = Rollouts(journal), maintenance.Drains(journal)
-        self._queue = Queue(self.cell)
-        self._bookings, self._relief = Bookings(journal, self._queue), Relief(self.cell)
+        self._queue = JobQueue(self.cell)
+        self._bookings, self._relief = Bookings(journal, self._queue), BudgetWakeup(self.cell)
         self._engine = Engine(settings, policies)
         self._placer = Placer(journal, self._queue, self._bookings, self._engine)
         self._leases = Leases(journal, self._bookings, self._engine, policies)
         self._proposals = Proposals(journal, self._queue, self._bookings, self._placer)
         this = weakref.proxy(self)  # in a cycle, a fork's whole cell would stay until the next full collection
         self._offers = Offers(journal, self._queue, self._proposals, lambda: this._settle())
-        self._workload, self._ended = Workload(self.cell), EndedJobs(journal)
-        self._charges, self._auditor, self._mover = Charges(journal), Auditor(journal), moves.Mover(journal)
-        self._inbox, histories = Inbox(journal), Histories(self.cell)
+        self._workload, self._ended = Workload(self.cell), JobCollector(journal)
+        self._charges, self._auditor, self._mover = Charges(journal), ComplianceMeter(journal), moves.Mover(journal)
+        self._inbox, histories = ReportInbox(journal), FailureHistories(self.cell)
         self._retries, self._quarantines = Retries(journal, histories, self._placer), Quarantines(journal, histories)
         self._exits = Exits(journal, histories, self._retries, self._quarantines)
         reviews = self._timetables.review, self._waits.review, self._rollouts.review
@@ -121,11 +121,11 @@ class Controller:
         journal.set_time(now)
         self._stalled = False
         match event:
-            case events.Heard():
+            case events.StatusReported():
                 with journal.guard.around("noting that a machine is up"):
                     self._liveness.heard(event.machine)
                 self._inbox.take_reports(event.machine, event.reports)
-            case events.Measured():
+            case events.UsageReported():
                 with journal.guard.around("taking in measurements"):
                     self._take_measures(event)
             case events.Tick():
@@ -137,7 +137,7 @@ class Controller:
             case events.Disconnected():
                 with journal.guard.around("noting that a link has closed"):
                     self._liveness.disconnected(event.machine)
-            case events.Stocked():
+            case events.InventoryReported():
                 self._inbox.take_holdings(event.holdings)
             case events.AttachVolume():
                 storage.attach(journal, event)
@@ -174,13 +174,13 @@ class Controller:
                 self._liveness.forget(event.machine)
             case events.Retaint():
                 maintenance.retaint(journal, event)
-            case events.Issue():
+            case events.IssueToken():
                 tokens.issue(journal, event)
-            case events.Rekey():
+            case events.RotateKeyring():
                 tokens.rekey(journal, event)
-            case events.Answered():
+            case events.RequestCompleted():
                 journal.record(structs.replace(event.receipt, at_s=self.cell.now_s))
-            case events.Revoke():
+            case events.RevokeToken():
                 tokens.revoke(journal, event.subject)
             case events.PutNamespace():
                 namespaces.put(journal, event.spec)
@@ -197,7 +197,7 @@ class Controller:
                 webhooks.put(journal, event)
             case events.RemoveWebhook():
                 webhooks.remove(journal, event.name)
-            case events.Delivered():
+            case events.WebhookDelivered():
                 webhooks.note_delivery(journal, event)
             case events.TookOver():
                 self._begin_term(event)
@@ -245,7 +245,7 @@ class Controller:
         """Likewise, and put on record who asked."""
         earlier = len(self._journal.changes)
         answer = self.handle(event, now)
-        note_deeds(self._journal, caller, event, self._journal.changes[earlier:])
+        record_audit_entries(self._journal, caller, event, self._journal.changes[earlier:])
         return answer
 
     @property
@@ -296,7 +296,7 @@ class Controller:
             last_assignments=cell.turns().last_assignments,
         )
 
-    def resume(self, tally: Tally) -> None:
+    def resume(self, tally: ArrivalCounts) -> None:
         """Go on learning the mix where another controller was."""
         self._workload.resume(tally)
 
@@ -311,7 +311,7 @@ class Controller:
         budget_window.resume(self._journal)
         self._liveness.expect_calls()
 
-    def _take_measures(self, event: events.Measured) -> None:
+    def _take_measures(self, event: events.UsageReported) -> None:
         if event.loans:
             take_loans(self._journal, event.loans)
         self._charges.take(event.machine, event.uses)
@@ -369,7 +369,7 @@ class Controller:
 
     def _expire_receipts(self) -> None:
         if self.cell.receipts.oldest_s < (before_s := self.cell.now_s - receipt.KEPT_S) - _SWEEP_EVERY_S:
-            self._journal.record(receipt.ReceiptsExpired(before_s))
+            self._journal.record(receipt.IdempotencyExpired(before_s))
 
     def _learn_mix(self) -> None:
         arrivals, self._journal.arrivals = self._journal.arrivals, []

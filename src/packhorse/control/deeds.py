@@ -6,7 +6,7 @@ from typing import NamedTuple
 from packhorse.control.journal import Journal
 from packhorse.model import event as events
 from packhorse.model.change import Change
-from packhorse.model.deed import Deed
+from packhorse.model.deed import AuditEntry
 from packhorse.model.job import Job, JobSpec
 from packhorse.model.machine import Machine
 from packhorse.model.outside import Accept, MigrateVm, RegisterHosts, ReleaseVm
@@ -20,11 +20,11 @@ class _Act(NamedTuple):
     detail: str = ""
 
 
-def note_deeds(journal: Journal, by: str, event: events.Event, changes: list[Change]) -> None:
+def record_audit_entries(journal: Journal, by: str, event: events.Event, changes: list[Change]) -> None:
     counters = journal.cell.counters
     for act in list(_acts(event, changes)) if changes else ():
         counters.deed += 1
-        journal.record(Deed(counters.deed, journal.now.wall_s, counters.revision + 1, by, *act))
+        journal.record(AuditEntry(counters.deed, journal.now.wall_s, counters.revision + 1, by, *act))
 
 
 def _acts(event: events.Event, changes: list[Change]) -> Iterator[_Act]:
@@ -66,13 +66,13 @@ def _acts(event: events.Event, changes: list[Change]) -> Iterator[_Act]:
             yield from _on_machines("taint", [event.machine], ", ".join(steps))
         case events.Rebalance():
             yield _Act("cell.rebalance", None, "", count(len(event.moves), "move") if event.moves else "cancelled")
-        case events.Issue():
+        case events.IssueToken():
             token = event.credential
             scope = "the whole cell" if token.namespaces is None else ", ".join(token.namespaces)
             yield _Act("token.create", _sole(token.namespaces), token.subject, f"{token.role} of {scope}")
-        case events.Rekey():
+        case events.RotateKeyring():
             yield from (_Act("token.rotate", None, each.subject) for each in event.credentials)
-        case events.Revoke():
+        case events.RevokeToken():
             yield _Act("token.revoke", _sole(event.namespaces), event.subject)
         case events.PutNamespace():
             yield _Act("namespace.set", event.spec.name, event.spec.name, event.summary)

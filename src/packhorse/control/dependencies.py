@@ -10,7 +10,7 @@ from packhorse.model.job import Awaiting, Dependency, JobKey, JobSpec, Kind, Unt
 from packhorse.model.names import did_you_mean
 
 
-class Unmet(NamedTuple):
+class UnmetDependency(NamedTuple):
     chain: list[str]  # from the job that is waited for, through those that it waits for in turn
     fate: str  # of the last, if waiting is in vain: such as "failed"
     until: Until
@@ -55,7 +55,7 @@ def is_met(cell: Cell, namespace: str, wanted: Dependency) -> bool:
     return other.succeeded + healthy >= other.spec.replicas and (other.spec.replicas > 0 or other.complete)
 
 
-def first_unmet(cell: Cell, job: JobState) -> Unmet | None:
+def first_unmet(cell: Cell, job: JobState) -> UnmetDependency | None:
     """One that is waited for in vain, if there is any, however far up the chain."""
     namespace, first = job.key.namespace, None
     paths, seen = [(job, list[str]())], set[str]()
@@ -65,7 +65,7 @@ def first_unmet(cell: Cell, job: JobState) -> Unmet | None:
                 continue
             seen.add(wanted.job)
             other = cell.jobs.get(JobKey(namespace, wanted.job))
-            found = Unmet([*chain, wanted.job], _fate(other), _until(wanted, other))
+            found = UnmetDependency([*chain, wanted.job], _fate(other), _until(wanted, other))
             if found.fate:
                 return found
             first = first or found

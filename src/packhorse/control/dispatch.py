@@ -10,7 +10,7 @@ from packhorse.control.guard import Guard
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.holdings import Volume
 from packhorse.model.job import TASK_SETTINGS, JobKey, JobSpec, Kind
-from packhorse.model.order import Desired, Errand, Order, Peer, Slot, Template, receipt_for, supplies_of
+from packhorse.model.order import AssignmentInfo, Desired, Order, Peer, Prefetch, Template, receipt_for, supplies_of
 from packhorse.model.priority import PRODUCTION_PRIORITY
 
 
@@ -99,7 +99,7 @@ class Dispatch:
         for job in filter(None, map(self._cell.jobs.get, dict.fromkeys(news.fetch))):
             if supplies := supplies_of(job.spec, self._sealed(job.spec)):
                 receipt = receipt_for(job.job) if job.spec.volumes else ""
-                desired.fetch.append(Errand(**structs.asdict(supplies), receipt=receipt))
+                desired.fetch.append(Prefetch(**structs.asdict(supplies), receipt=receipt))
         return desired
 
     def _sealed(self, spec: JobSpec) -> dict[str, bytes]:
@@ -126,11 +126,11 @@ class Dispatch:
         )
 
 
-def _slot(assignment: Assignment, volume: Volume | None) -> Slot:
+def _slot(assignment: Assignment, volume: Volume | None) -> AssignmentInfo:
     # An agent that knows the assignment ignores this number. One that has lost its state must not reuse one.
     progress = assignment.progress
     attempt = progress.attempt + (progress.phase is not Phase.STARTING)
-    return Slot(
+    return AssignmentInfo(
         assignment.id,
         assignment.task,
         assignment.gpus,

@@ -10,7 +10,7 @@ lately. The leader yields to a standby with a higher count, and standbys let the
 
 import math
 
-from packhorse.model.lease import LEASE_S, Lease
+from packhorse.model.lease import LEASE_S, LeaderLease
 from packhorse.model.settings import Settings
 
 _LONGEST_REDIAL_S = 15.0  # for an agent to try two masters that do not answer, and pause
@@ -19,10 +19,10 @@ _OUTDONE_FOR_S = LEASE_S + 1  # by then a standby that has died is known to be s
 
 class Election:
     def __init__(self) -> None:
-        self.seen: Lease | None = None
+        self.seen: LeaderLease | None = None
         self._seen_since_s, self._own_epoch, self._held_until_s = 0.0, -1, -math.inf
 
-    def may_take(self, lease: Lease, now_s: float, *, deferring: bool = False) -> bool:
+    def may_take(self, lease: LeaderLease, now_s: float, *, deferring: bool = False) -> bool:
         """`now_s` is from after the row was read. One that is `deferring` gives a better master time to go first."""
         if lease != self.seen:
             self.seen, self._seen_since_s = lease, now_s
@@ -48,7 +48,7 @@ def contact_window_s(settings: Settings, machines: int) -> float:
     return max(2 * settings.poll_interval_s + 1, _LONGEST_REDIAL_S) + 2 * settings.redial_within_s(machines)
 
 
-class Handover:
+class LeaderHandover:
     """Decides, for one term, when the leader should yield.
 
     Agents call a standby only while they have no link to the leader. If they are all down, or there are none, no count

@@ -13,7 +13,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.control.usage_days import Floats, histogram, level, series
 from packhorse.model.job import JobKey, JobSpec, Kind
-from packhorse.model.sizing import DAY_S, HOURS, SWING_TERMS, Amounts, Estimate, Observe, Profile, Trial
+from packhorse.model.sizing import DAY_S, HOURS, SWING_TERMS, CpuMemory, Estimate, Observe, Probation, Profile
 from packhorse.model.usage import INTERVALS_A_DAY, UsageDay
 from packhorse.scheduler.seeding import scramble
 from packhorse.scheduler.standing import admitted
@@ -44,7 +44,7 @@ def percentiles(days: Iterable[UsageDay], *wanted: float) -> list[int]:
     return found
 
 
-def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, trial: Trial | None = None) -> Estimate | None:
+def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, trial: Probation | None = None) -> Estimate | None:
     """None unless the job is sized by its use, and has been measured for long enough."""
     if not spec.is_observed or spec.key not in cell.history or measured_s(cell, spec.key) < spec.observe.history_s:
         return None
@@ -75,7 +75,7 @@ def for_next_version(cell: Cell, known: JobState | None, spec: JobSpec, version:
     trial = earlier.trial if earlier else None
     if known and not structs.replace(known.spec, pins={}).runs_like(structs.replace(spec, pins={})):
         asks_more = any(map(int.__gt__, spec.resources.sized, known.spec.resources.sized))
-        trial = Trial(trial.version, asks_more or trial.asks_more) if trial else Trial(version, asks_more)
+        trial = Probation(trial.version, asks_more or trial.asks_more) if trial else Probation(version, asks_more)
     if known and earlier and spec.is_observed and spec.observe == known.spec.observe:
         alike = spec.constraints == known.spec.constraints
         if alike and cell.now_s - earlier.made_s < REVISED_EVERY_S:
@@ -83,18 +83,18 @@ def for_next_version(cell: Cell, known: JobState | None, spec: JobSpec, version:
     return estimate(cell, spec, earlier.grown_milli if earlier and known and known.live_count else 0, trial)
 
 
-def _largest(cell: Cell, spec: JobSpec) -> Amounts | None:
+def _largest(cell: Cell, spec: JobSpec) -> CpuMemory | None:
     """The most that still lets it start: one task, a whole gang, or a system job's task on each machine."""
     whole = cell.columns.capacity[admitted(cell, spec).nonzero()[0], : Dimension.DISK]
     if not len(machines := whole[(whole >= spec.resources.sized).all(axis=1)] * _MOST_OF_A_MACHINE):
         return None
     if spec.kind is Kind.SYSTEM:
-        return Amounts(*map(int, machines.min(axis=0) / 2))
+        return CpuMemory(*map(int, machines.min(axis=0) / 2))
 
     def for_each(sizes: Floats) -> int:
         return bisect_left(range(1, int(sizes.max()) + 1), True, key=lambda each: (sizes // each).sum() < spec.replicas)
 
-    return Amounts(*map(for_each, machines.T)) if spec.gang else Amounts(*map(int, machines.max(axis=0)))
+    return CpuMemory(*map(for_each, machines.T)) if spec.gang else CpuMemory(*map(int, machines.max(axis=0)))
 
 
 def _profile(values: Floats, days: Ints, goal_percent: float) -> Profile:

@@ -1,7 +1,7 @@
 """Passes the end of each attempt to the rules that judge machines by it."""
 
 from packhorse.cell.job_state import JobState
-from packhorse.control.failures import Histories, failure_of
+from packhorse.control.failures import FailureHistories, failure_of
 from packhorse.control.journal import Journal
 from packhorse.control.quarantine import Quarantines
 from packhorse.control.retries import Retries
@@ -10,7 +10,9 @@ from packhorse.model.job import Kind
 
 
 class Exits:
-    def __init__(self, journal: Journal, histories: Histories, retries: Retries, quarantines: Quarantines) -> None:
+    def __init__(
+        self, journal: Journal, histories: FailureHistories, retries: Retries, quarantines: Quarantines
+    ) -> None:
         self._journal, self._cell, self._histories = journal, journal.cell, histories
         self._retries, self._quarantines = retries, quarantines
 

@@ -39,7 +39,7 @@ def failure_of(cell: Cell, job: JobState, before: Assignment, progress: Progress
     return Failure(before, last.end, progress.streak, is_quick, lasted_s)
 
 
-class History:
+class FailureHistory:
     """Of one run of one job, from its first failure on."""
 
     def __init__(self, job: JobState) -> None:
@@ -73,17 +73,17 @@ class History:
         return len(self.failed.get(machine, ())) >= enough and not self.may_be_chance(machine)
 
 
-class Histories:
+class FailureHistories:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
-        self._by_job: dict[JobKey, History] = {}
+        self._by_job: dict[JobKey, FailureHistory] = {}
 
-    def get(self, job: JobState) -> History | None:
+    def get(self, job: JobState) -> FailureHistory | None:
         history = self._by_job.get(job.key)
         return history if history and history.is_of(job) else None
 
-    def of(self, job: JobState) -> History:
-        history = self._by_job[job.key] = self.get(job) or History(job)
+    def of(self, job: JobState) -> FailureHistory:
+        history = self._by_job[job.key] = self.get(job) or FailureHistory(job)
         return history
 
     def forget_ended(self) -> None:

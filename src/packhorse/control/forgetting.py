@@ -13,7 +13,7 @@ _KEPT_AT_LEAST_S = 120.0  # so that whoever waits for it sees how it ended
 _TASKS_A_TICK = 5000
 
 
-class EndedJobs:
+class JobCollector:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._cell = journal, journal.cell
         self._ended: dict[str, dict[JobKey, tuple[float, int]]] = {}  # by namespace, oldest first: since when, and size

@@ -14,7 +14,7 @@ from packhorse.control import attempts
 from packhorse.control.dispatch import Dispatch, has_clients
 from packhorse.control.guard import CellDamagedError, Guard
 from packhorse.control.particulars import demand_of, site_of, site_wanted
-from packhorse.model.attempt import Assignment, End, Exit, Phase, Progress, StopCause, Stray, StraysGone
+from packhorse.model.attempt import Assignment, End, Exit, Orphan, OrphansGone, Phase, Progress, StopCause
 from packhorse.model.change import AssignmentDropped, Change, ClockStepped, Pinned
 from packhorse.model.decision import DECLINED, ERROR, Decision, Grounds, Outcome, decision_id
 from packhorse.model.event import Now
@@ -25,7 +25,7 @@ from packhorse.model.machine import Machine
 from packhorse.model.move import REQUESTED, Move
 from packhorse.model.namespace import Eviction, Namespace
 from packhorse.model.plan import Placement, Plan
-from packhorse.model.recording import Question, Trial
+from packhorse.model.recording import CallPurpose, SchedulerCall
 from packhorse.scheduler.affinity import in_conflict
 from packhorse.scheduler.allowance import protection, takes_back
 from packhorse.scheduler.filters import domain_rules
@@ -89,7 +89,12 @@ class Journal:
 
     @contextmanager
     def answering(
-        self, question: Question, job: JobState, tasks: list[int], replaces: int | None = None, move: Move | None = None
+        self,
+        question: CallPurpose,
+        job: JobState,
+        tasks: list[int],
+        replaces: int | None = None,
+        move: Move | None = None,
     ) -> Iterator[None]:
         """Around the acting on the scheduler's answer, so that a replay can ask again. The cell is as it was asked."""
         counters, at, first = self.cell.counters, len(self.changes), self.cell.counters.decision + 1
@@ -97,7 +102,7 @@ class Journal:
         on_fallback = replaces is None and tasks[0] in job.on_fallback
         yield
         if counters.decision >= first:
-            self.changes.insert(at, Trial(*asked, (first, counters.decision), replaces, move, on_fallback))
+            self.changes.insert(at, SchedulerCall(*asked, (first, counters.decision), replaces, move, on_fallback))
 
     def revisit(self, key: JobKey) -> None:
         self.unsettled[key] = None
@@ -270,7 +275,7 @@ class Journal:
             stopping = structs.replace(stopping, gone_by=gone_by, lease=structs.replace(lease, until_s=gone_by))
         if self.cell.written_off(assignment):
             if not (assignment.withheld or self.cell.machines[assignment.machine].removed):
-                self.record(Stray(assignment.id, assignment.machine))
+                self.record(Orphan(assignment.id, assignment.machine))
             self.advance(stopping, assignment.progress.ended(End.LOST))
         else:
             self.record(stopping)
@@ -291,7 +296,7 @@ class Journal:
     def confirm_gone(self, machine: str, assignments: Iterable[int]) -> None:
         """For those of them that had been written off."""
         if gone := sorted(self.cell.strays.get(machine, set()).intersection(assignments)):
-            self.record(StraysGone(machine, gone, self.now.wall_s))
+            self.record(OrphansGone(machine, gone, self.now.wall_s))
 
     def advance(self, assignment: Assignment, progress: Progress) -> None:
         job, advanced = self.cell.jobs[assignment.job], attempts.advanced(self.cell, assignment, progress)

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from packhorse.control.flapping import Flapping
 from packhorse.control.journal import Journal
-from packhorse.control.mass_silence import Brake
+from packhorse.control.mass_silence import MassSilenceBrake
 from packhorse.model.event import RefusedError
 from packhorse.model.machine import Machine, MachineSpec, MachineState
 from packhorse.model.settings import Settings
@@ -19,7 +19,7 @@ class Liveness:
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self._journal, self._cell, self._settings = journal, journal.cell, settings
         self._awake_s, self._last_tick_s = 0.0, journal.now.monotonic_s
-        self._brake, self._flapping = Brake(self._cell), Flapping(journal)
+        self._brake, self._flapping = MassSilenceBrake(self._cell), Flapping(journal)
         # A new master has heard nothing yet, so every machine that is not lost starts with a full grace period.
         present = [each for each in self._cell.machines.values() if not (each.removed or each.agentless)]
         back_by_s = settings.redial_within_s(len(present))

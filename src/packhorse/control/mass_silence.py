@@ -17,7 +17,7 @@ _FEWEST_TO_SLOW, _FEWEST_TO_STOP = 3, 5  # a share of a handful says little
 _SLOW_SHARE_A_MINUTE = 0.01
 
 
-class Brake:
+class MassSilenceBrake:
     def __init__(self, cell: Cell) -> None:
         self._cell, self._last_loss_s, self._on_since_s = cell, -math.inf, 0.0
 

@@ -20,7 +20,7 @@ from packhorse.model.attempt import FAILING_STREAK, Assignment, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.model.move import Move, Round
 from packhorse.model.plan import Placement, Plan
-from packhorse.model.recording import Question
+from packhorse.model.recording import CallPurpose
 from packhorse.scheduler.ports import choose_ports
 from packhorse.scheduler.preemption import may_preempt, preempt
 from packhorse.scheduler.rebalance.draft import is_movable
@@ -99,7 +99,7 @@ class Mover:
 
     def start(self, job: JobState, old: Assignment, move: Move, *, overlap: bool) -> bool:
         if plan := plan_for(self._cell, job, move):
-            with self._journal.answering(Question.MOVE, job, [old.task], move=move):
+            with self._journal.answering(CallPurpose.MOVE, job, [old.task], move=move):
                 self._journal.migrate(job, plan, move, overlap=overlap)
             self._under_way[old.id], self._moved_s = job.key, self._cell.now_s
         return plan is not None

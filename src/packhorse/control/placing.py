@@ -17,9 +17,9 @@ from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import Funnel, Grounds
 from packhorse.model.job import BUILT_IN_SCHEDULER, Kind
 from packhorse.model.plan import Placement, Plan
-from packhorse.model.recording import Question
+from packhorse.model.recording import CallPurpose
 from packhorse.scheduler import engine
-from packhorse.scheduler.queue import Queue
+from packhorse.scheduler.queue import JobQueue
 
 # A slice is measured in tasks, since the core has no clock. It comes to about 50 ms.
 _SLICE_TASKS = 1000
@@ -53,7 +53,7 @@ def rows_given_up(cell: Cell, job: JobState, tasks: list[int]) -> Rows:
 
 
 class Placer:
-    def __init__(self, journal: Journal, queue: Queue, bookings: Bookings, scheduler: engine.Engine) -> None:
+    def __init__(self, journal: Journal, queue: JobQueue, bookings: Bookings, scheduler: engine.Engine) -> None:
         self._journal, self._queue, self._bookings, self._scheduler = journal, queue, bookings, scheduler
 
     def place_slice(self) -> None:
@@ -106,7 +106,7 @@ class Placer:
         except Exception:  # when its turn in the queue comes, the job is set aside with the error
             return tasks
         if accepted:
-            with journal.answering(Question.PLACE if rows is None else Question.STAY, job, tasks):
+            with journal.answering(CallPurpose.PLACE if rows is None else CallPurpose.STAY, job, tasks):
                 self.carry_out(
                     job, plan if rows is None else structs.replace(plan, scheduler=BUILT_IN_SCHEDULER), accepted
                 )
@@ -117,7 +117,7 @@ class Placer:
         journal = self._journal
         plan = self._scheduler.plan_retry(journal.cell, job, failed)
         if accepted := verify(journal.cell, plan).accepted:
-            with journal.answering(Question.RETRY, job, [failed.task], failed.id):
+            with journal.answering(CallPurpose.RETRY, job, [failed.task], failed.id):
                 journal.stop(failed, StopCause.RETRIED)
                 journal.carry_out(job, plan, accepted, None)
         return bool(accepted)
@@ -134,7 +134,7 @@ class Placer:
             self.set_aside(job, tasks, Funnel(0, 0, error=f"{type(error).__name__}: {error}"[:500]))
             return 0
         if verdict.accepted:
-            with journal.answering(Question.PLACE, job, tasks):
+            with journal.answering(CallPurpose.PLACE, job, tasks):
                 self.carry_out(job, plan, verdict.accepted)
         if verdict.conflicts and job.placeable:  # the plan was made from this very cell, so that is no race
             wrong = verdict.conflicts[0]
@@ -151,7 +151,7 @@ class Placer:
             self._queue.remove(job.key)
 
     def set_aside(self, job: JobState, tasks: list[int], why: Funnel) -> None:
-        with self._journal.answering(Question.PLACE, job, tasks):
+        with self._journal.answering(CallPurpose.PLACE, job, tasks):
             self._bookings.cancel(job)
             self._queue.set_aside(job)
             self._keep_waiting(job, why)
@@ -163,11 +163,11 @@ class Placer:
             self._queue.park(job.key, None)
             job.hopeless = False  # its tasks have reasons of their own
             for tasks in [[task] for task in job.waiting] if each_alone else map(list, job.waiting_by_version()):
-                with journal.answering(Question.PLACE, job, tasks[:1]):
+                with journal.answering(CallPurpose.PLACE, job, tasks[:1]):
                     self._keep_waiting(job, engine.explain(cell, job, tasks[0]), tasks)
             return
         funnel = engine.explain(cell, job, tried[0])
-        with journal.answering(Question.PLACE, job, tried):
+        with journal.answering(CallPurpose.PLACE, job, tried):
             for each in self._queue.park(job.key, funnel):
                 each.hopeless = funnel.hopeless
                 self._keep_waiting(each, funnel)

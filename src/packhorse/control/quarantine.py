@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from packhorse.cell.job_state import JobState
-from packhorse.control.failures import QUICK_S, Failure, Histories
+from packhorse.control.failures import QUICK_S, Failure, FailureHistories
 from packhorse.control.journal import Journal
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.job import JobKey, Kind
@@ -35,7 +35,7 @@ class _Suspicion(NamedTuple):
 
 
 class Quarantines:
-    def __init__(self, journal: Journal, histories: Histories) -> None:
+    def __init__(self, journal: Journal, histories: FailureHistories) -> None:
         self._journal, self._cell, self._histories = journal, journal.cell, histories
         self._suspicions: dict[str, list[_Suspicion]] = {}  # by machine: quick failures since it last did well
         self._out = {name: each.quarantine for name, each in self._cell.machines.items() if each.quarantine}

@@ -19,14 +19,14 @@ from packhorse.scheduler.standing import eligible
 _NOTHING = Quota(0, 0, 0, 0, 0)
 
 
-class Request(NamedTuple):
+class QuotaRequest(NamedTuple):
     """A job as it would be on record."""
 
     job: Job
     known: JobState | None
     restarts: bool  # no task of `known` serves for it
 
-    def with_fields(self, **fields: Any) -> "Request":
+    def with_fields(self, **fields: Any) -> "QuotaRequest":
         """With these fields of the job's record replaced."""
         return self._replace(job=structs.replace(self.job, **fields))
 
@@ -55,9 +55,9 @@ def counted_gpu_milli(cell: Cell, resources: Resources) -> int | None:
     return max(resources.gpu_milli, -(-resources.gpu_memory_bytes * WHOLE_GPU_MILLI // device))
 
 
-def refusals(cell: Cell, requests: list[Request], wall_s: float) -> Iterator[tuple[Job, Grounds]]:
+def refusals(cell: Cell, requests: list[QuotaRequest], wall_s: float) -> Iterator[tuple[Job, Grounds]]:
     """The requests stand or fall together, and one that asks for no more than before is never at fault."""
-    groups: dict[tuple[str, str], list[Request]] = {}
+    groups: dict[tuple[str, str], list[QuotaRequest]] = {}
     for request in requests:
         spec = request.job.spec
         for pool in pools(spec.priority, spec.purchase):
@@ -110,7 +110,7 @@ def holds_back(cell: Cell, job: JobState, wall_s: float, *, alone: bool = False)
 
     What is pledged to jobs that wait for others does not count here, since they may be waiting for this one.
     """
-    tenant, asked = cell.tenants[job.key.namespace], _asked(cell, Request(job.job, job, restarts=False))
+    tenant, asked = cell.tenants[job.key.namespace], _asked(cell, QuotaRequest(job.job, job, restarts=False))
     for pool in pools(job.spec.priority, job.spec.purchase):
         if (quota := quota_of(tenant, pool)) is not None:
             others = Usage() if alone else used(cell, tenant, pool).plus(tenant.usage.get(pledged(pool), Usage()), -1)
@@ -141,7 +141,7 @@ def _usage(cell: Cell, job: JobState) -> Usage:
     return job.usage(int(eligible(cell, job).sum()) if job.spec.kind is Kind.SYSTEM else 0)
 
 
-def _asked(cell: Cell, request: Request) -> Usage:
+def _asked(cell: Cell, request: QuotaRequest) -> Usage:
     job, known, restarts = request
     spec, tasks = job.spec, job.spec.replicas
     if spec.kind is Kind.SYSTEM:

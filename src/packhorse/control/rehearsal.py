@@ -13,7 +13,7 @@ from packhorse.model.settings import Settings
 from packhorse.scheduler.policy import Policy
 
 
-def rehearse(settings: Settings, policies: Mapping[str, Policy]) -> None:
+def warm_up(settings: Settings, policies: Mapping[str, Policy]) -> None:
     now = Now(0.0, 0.0)
     controller = Controller(Snapshot(counters=Counters(salt=0)), settings, policies, now)
     controller.handle(Connected(MachineSpec(name="m", cpu_milli=1, memory_bytes=1, gpus=1)), now)

@@ -6,13 +6,13 @@ from itertools import chain
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.occupants import Tier
-from packhorse.scheduler.allowance import Headroom, headroom
+from packhorse.scheduler.allowance import BudgetLeft, headroom
 
 
-class Relief:
+class BudgetWakeup:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
-        self._known: dict[Tier, Headroom] = {}
+        self._known: dict[Tier, BudgetLeft] = {}
 
     def has_come(self, parked: Iterable[JobState]) -> bool:
         """Since it was last asked."""

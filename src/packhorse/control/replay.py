@@ -21,14 +21,14 @@ from packhorse.model.decision import ERROR, Decision, Outcome
 from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.quantities import count
-from packhorse.model.recording import Question, Term, Trial
+from packhorse.model.recording import CallPurpose, SchedulerCall, Term
 from packhorse.model.rules import Strategy
 from packhorse.model.settings import Settings
 from packhorse.scheduler import engine
 from packhorse.scheduler.policy import Policy
 
 
-class Finding(NamedTuple):
+class ReplayResult(NamedTuple):
     decision: Decision
     instead: str = ""  # what came out this time, if it is not the same
     machine: str | None = None  # where, if that is a placement
@@ -49,11 +49,11 @@ class Replay:
         self._load(start.records, start.settings)
         self._cell.apply(start.turns)
 
-    def follow(self, batch: Batch, decisions: list[Decision]) -> Iterator[Finding]:
+    def follow(self, batch: Batch, decisions: list[Decision]) -> Iterator[ReplayResult]:
         """One finding for each of the batch's decisions that is given."""
         unseen = {each.seq: each for each in decisions if is_replayable(each)}
         for change in batch.changes:
-            if type(change) is Trial:
+            if type(change) is SchedulerCall:
                 first, last = change.decisions
                 if made := [unseen.pop(seq) for seq in range(first, last + 1) if seq in unseen]:
                     yield from self._retry(change, made)
@@ -62,13 +62,15 @@ class Replay:
                 self._load(records_of(self._cell), change.settings)
             elif type(change) in STEERING:
                 self._cell.apply(change)
-        yield from (Finding(each, "nothing, as the recording does not show it being made") for each in unseen.values())
+        yield from (
+            ReplayResult(each, "nothing, as the recording does not show it being made") for each in unseen.values()
+        )
 
     def _load(self, records: Snapshot, settings: Settings) -> None:
         settings = structs.replace(settings, policy=self._policy or settings.policy)
         self._cell, self._engine = Cell(records, settings, -math.inf), engine.Engine(settings, self._policies)
 
-    def _retry(self, trial: Trial, made: list[Decision]) -> list[Finding]:
+    def _retry(self, trial: SchedulerCall, made: list[Decision]) -> list[ReplayResult]:
         cell, job = self._cell, self._cell.jobs[trial.job]
         cell.now_s, cell.counters.assignment = trial.now_s, trial.assignment
         others = range(len(trial.tasks) - trial.waiting, 0)  # of which it matters only how many they are
@@ -84,38 +86,40 @@ class Replay:
                 placements = {each.task: each for each in plan.placements}
                 return [self._compare(each, made, plan, placements) for each in made]
         except Exception as error:  # as in production, where the job is set aside
-            return [Finding(each, "" if each.cause == ERROR else f"an error, {error!r}"[:500]) for each in made]
+            return [ReplayResult(each, "" if each.cause == ERROR else f"an error, {error!r}"[:500]) for each in made]
         return [
-            Finding(each, "" if (each.outcome, each.cause) == (Outcome.PENDING, cause) else f"pending ({cause})")
+            ReplayResult(each, "" if (each.outcome, each.cause) == (Outcome.PENDING, cause) else f"pending ({cause})")
             for each in made
         ]
 
-    def _plan(self, job: JobState, trial: Trial) -> Plan | None:
-        if trial.question is Question.MOVE and trial.move:
+    def _plan(self, job: JobState, trial: SchedulerCall) -> Plan | None:
+        if trial.question is CallPurpose.MOVE and trial.move:
             return moves.plan_for(self._cell, job, trial.move)
-        if trial.question is Question.SWAP and trial.replaces is not None:
+        if trial.question is CallPurpose.SWAP and trial.replaces is not None:
             return swaps.plan_for(job, job.assignments[trial.replaces])
-        if trial.question is Question.RETRY and trial.replaces is not None:
+        if trial.question is CallPurpose.RETRY and trial.replaces is not None:
             return self._engine.plan_retry(self._cell, job, job.assignments[trial.replaces])
-        if trial.question is Question.STAY:
+        if trial.question is CallPurpose.STAY:
             return self._engine.plan(self._cell, job, trial.tasks, rows_given_up(self._cell, job, trial.tasks))
         return self._engine.plan(self._cell, job, trial.tasks)
 
-    def _compare(self, old: Decision, made: list[Decision], plan: Plan, placements: dict[int, Placement]) -> Finding:
+    def _compare(
+        self, old: Decision, made: list[Decision], plan: Plan, placements: dict[int, Placement]
+    ) -> ReplayResult:
         if old.outcome is Outcome.PREEMPTED:
             task = next((each.task for each in made if each.id == old.preempted_by), -1)
             same = task in placements and old.assignment in placements[task].victims
-            return Finding(old, "" if same else "not preempted", policy=plan.policy)
+            return ReplayResult(old, "" if same else "not preempted", policy=plan.policy)
         new = placements.get(old.task) if old.machine else next(iter(placements.values()))
         if new is None:
-            return Finding(old, "not placed in this plan", policy=plan.policy)
+            return ReplayResult(old, "not placed in this plan", policy=plan.policy)
         instead = f"placed on {new.machine}" + f" by preempting {count(len(new.victims), 'task')}" * bool(new.victims)
         if (old.machine, old.grounds.victims) == (new.machine, len(new.victims)):
             score = sum(new.ranking[0].parts) if new.ranking else None
             comparable = old.outcome is Outcome.PLACED and old.policy == plan.policy
             same = not comparable or (old.feasible_count == new.feasible_count and _close(old.score, score))
             instead = "" if same else f"{instead} as one of {new.feasible_count:,} that fitted, at a cost of {score}"
-        return Finding(old, instead, new.machine, plan.policy)
+        return ReplayResult(old, instead, new.machine, plan.policy)
 
 
 def _close(old: float | None, new: float | None) -> bool:

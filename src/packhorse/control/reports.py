@@ -4,7 +4,7 @@ from packhorse.control.journal import Journal
 from packhorse.control.pins import take_pins
 from packhorse.control.storage import take_holdings
 from packhorse.model.attempt import End, Phase
-from packhorse.model.holdings import Holdings
+from packhorse.model.holdings import Inventory
 from packhorse.model.order import Report
 
 
@@ -36,13 +36,13 @@ def take_all_reports(journal: Journal, machine: str, reports: list[Report]) -> N
         journal.confirm_gone(machine, strays - {each.id for each in reports})
 
 
-class Inbox:
+class ReportInbox:
     """Takes in what machines say. An agent says each thing once, so what a rule fails on is kept for another try."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._reports: dict[tuple[str, int], Report] = {}
-        self._holdings: dict[str, Holdings] = {}
+        self._holdings: dict[str, Inventory] = {}
 
     def take_reports(self, machine: str, reports: list[Report]) -> None:
         with self._journal.guard.around("taking in a machine's reports"):
@@ -50,7 +50,7 @@ class Inbox:
             return
         self._reports |= {(machine, each.id): each for each in reports}
 
-    def take_holdings(self, holdings: Holdings) -> None:
+    def take_holdings(self, holdings: Inventory) -> None:
         self._holdings[holdings.machine] = holdings
         with self._journal.guard.around("taking in what a machine holds"):
             take_holdings(self._journal, holdings)

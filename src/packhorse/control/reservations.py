@@ -12,14 +12,14 @@ from packhorse.cell.occupants import ENDS_S, NEVER
 from packhorse.cell.tenant import Tenant
 from packhorse.control.journal import Journal
 from packhorse.control.lending import call_in_loans
-from packhorse.model.job import Job, JobSpec, Purchase, Spot
+from packhorse.model.job import BookedRoom, Job, JobSpec, Purchase
 from packhorse.model.machine import MachineState
 from packhorse.model.namespace import Namespace, NamespaceSpec, Reservation
 from packhorse.model.priority import MAX_PRIORITY, PRODUCTION_PRIORITY
 from packhorse.model.rules import Mode, Spread
 from packhorse.scheduler.booking import spots_without
 
-_Slots = tuple[tuple[Spot, ...], ...]
+_Slots = tuple[tuple[BookedRoom, ...], ...]
 _LAST_RESORT = 1e12
 
 
@@ -37,7 +37,7 @@ def keep_reserved(journal: Journal) -> None:
                     _hold(journal, tenant, at, kept)
 
 
-def _hold(journal: Journal, tenant: Tenant, at: int, slots: tuple[Spot, ...]) -> None:
+def _hold(journal: Journal, tenant: Tenant, at: int, slots: tuple[BookedRoom, ...]) -> None:
     if slots != (held := tenant.record.slots)[at]:
         journal.put_namespace(structs.replace(tenant.record, slots=(*held[:at], slots, *held[at + 1 :])))
         call_in_loans(journal, [slot.machine for slot in slots])
@@ -45,7 +45,7 @@ def _hold(journal: Journal, tenant: Tenant, at: int, slots: tuple[Spot, ...]) ->
 
 def slots_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Slots:
     """Room stays where it is if its size is still wanted. Of too much, what the namespace is using stays."""
-    held: dict[Reservation, list[Spot]] = {}
+    held: dict[Reservation, list[BookedRoom]] = {}
     for reservation, slots in zip(record.spec.reserved, record.slots, strict=False):
         held.setdefault(structs.replace(reservation, count=0), []).extend(
             _busiest_first(cell, spec.name, reservation, slots)
@@ -58,24 +58,26 @@ def slots_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Slots:
     return tuple(kept)
 
 
-def _busiest_first(cell: Cell, namespace: str, reservation: Reservation, slots: tuple[Spot, ...]) -> list[Spot]:
+def _busiest_first(
+    cell: Cell, namespace: str, reservation: Reservation, slots: tuple[BookedRoom, ...]
+) -> list[BookedRoom]:
     unhoused: Counter[str] = Counter()  # by machine, the CPU of reserved tasks that no slot so far accounts for
     for job in cell.tenants[namespace].jobs.values():
         for each in job.live() if job.spec.purchase is Purchase.RESERVED else ():
             unhoused[each.machine] += job.specs[each.version].resources.cpu_milli
-    busy, idle = list[Spot](), list[Spot]()
+    busy, idle = list[BookedRoom](), list[BookedRoom]()
     for slot in slots:
         (busy if unhoused[slot.machine] > 0 else idle).append(slot)
         unhoused[slot.machine] -= reservation.resources.cpu_milli
     return busy + idle
 
 
-def _sound(cell: Cell, slot: Spot) -> bool:
+def _sound(cell: Cell, slot: BookedRoom) -> bool:
     machine = cell.machines[slot.machine]
     return machine.state is not MachineState.LOST and not machine.draining
 
 
-def _find(cell: Cell, namespace: str, reservation: Reservation, count: int, *, patient: bool) -> tuple[Spot, ...]:
+def _find(cell: Cell, namespace: str, reservation: Reservation, count: int, *, patient: bool) -> tuple[BookedRoom, ...]:
     """As if for a job that outranks everything. Room with GPUs is packed, and other room is spread.
 
     If `patient`, a slot may lie under work that will end or is below production. No more of that is let in.

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from packhorse.cell.job_state import JobState
-from packhorse.control.failures import QUICK_S, Failure, Histories
+from packhorse.control.failures import QUICK_S, Failure, FailureHistories
 from packhorse.control.journal import Journal
 from packhorse.control.placing import Placer
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, StopCause
@@ -27,7 +27,7 @@ _SECOND_LOOK_S = 3.0  # within the time for which an agent holds a retry back
 
 
 class Retries:
-    def __init__(self, journal: Journal, histories: Histories, placer: Placer) -> None:
+    def __init__(self, journal: Journal, histories: FailureHistories, placer: Placer) -> None:
         self._journal, self._cell, self._histories, self._placer = journal, journal.cell, histories, placer
         self._reviewed_s = now_s = self._cell.now_s
         self._undecided: dict[int, tuple[JobKey, float]] = {}  # by assignment: retries that get a second look then

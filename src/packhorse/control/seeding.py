@@ -7,7 +7,7 @@ import numpy as np
 from packhorse.cell.cell import Cell
 from packhorse.control.charges import Charges
 from packhorse.control.journal import Journal
-from packhorse.control.usage_days import Tally, series
+from packhorse.control.usage_days import DayTally, series
 from packhorse.model.event import RefusedError, Seed
 from packhorse.model.sizing import DAY_S, HISTORY_DAYS
 from packhorse.model.usage import INTERVAL_S, INTERVALS_A_DAY, MAX_SAMPLES, Sample
@@ -45,12 +45,12 @@ def sort_out(cell: Cell, request: Seed) -> Sorted:
 
 
 def seed(journal: Journal, charges: Charges, request: Seed) -> None:
-    cell, tallies = journal.cell, dict[int, Tally]()
+    cell, tallies = journal.cell, dict[int, DayTally]()
     charges.checkpoint(request.job)  # even for no samples, so that `sort_out` can be asked what is known
     new = sort_out(cell, request).new
     for interval, sample in new:
         day = interval // INTERVALS_A_DAY
-        tally = tallies.get(day) or tallies.setdefault(day, Tally(request.job, day))
+        tally = tallies.get(day) or tallies.setdefault(day, DayTally(request.job, day))
         tally.add(interval, sample.seconds / len(sample.intervals), sample.cpu_milli, sample.memory_bytes)
         tally.memory_peak_bytes = max(tally.memory_peak_bytes, sample.memory_bytes)
     for interval in {interval for interval, _ in new}:

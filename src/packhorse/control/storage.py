@@ -10,14 +10,14 @@ from packhorse.control.journal import Journal
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.change import VolumeRemoved
 from packhorse.model.event import AttachVolume, DeleteVolume, NotFoundError, RefusedError, ReleaseVolumes
-from packhorse.model.holdings import Holdings, Volume, VolumeLabel, owner_text
+from packhorse.model.holdings import Inventory, Volume, VolumeLabel, owner_text
 from packhorse.model.job import JobKey, JobSpec, Kind
 from packhorse.model.machine import MachineState
 
 _OWNER = re.compile(r"([\w-]+)/([\w-]+)/([0-9]{1,7})", re.ASCII)
 
 
-def take_holdings(journal: Journal, holdings: Holdings) -> None:
+def take_holdings(journal: Journal, holdings: Inventory) -> None:
     cell = journal.cell
     before = cell.warmth.of(row := cell.machines[holdings.machine].number)
     if holdings != before:

@@ -10,14 +10,14 @@ from packhorse.control.verify import verify
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
-from packhorse.model.recording import Question
+from packhorse.model.recording import CallPurpose
 
 POLICY = "in-place@1"
 
 
 def swap(journal: Journal, job: JobState, old: Assignment) -> bool:
     if accepted := verify(journal.cell, plan := plan_for(job, old)).accepted:
-        with journal.answering(Question.SWAP, job, [old.task], old.id):
+        with journal.answering(CallPurpose.SWAP, job, [old.task], old.id):
             journal.stop(old, StopCause.UPDATED)
             journal.carry_out(job, plan, accepted, None)
     return bool(accepted)

@@ -7,7 +7,7 @@ from msgspec import structs
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission import start_run
 from packhorse.control.journal import Journal
-from packhorse.model.job import Awaiting, JobKey, Timetable
+from packhorse.model.job import Awaiting, CronState, JobKey
 from packhorse.model.schedule import Missed, Overlap, Schedule
 
 _LATE_S = 60.0
@@ -15,7 +15,7 @@ _LATE_S = 60.0
 _CORRECTION_S = 3 * 3600
 
 
-class Timetables:
+class Cron:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._alarms: list[tuple[float, JobKey]] = []  # a heap, with outdated entries
@@ -46,7 +46,7 @@ class Timetables:
                 with self._journal.guard.around("starting a scheduled run", key):
                     self._fall_due(job, job.spec.schedule, job.job.timetable, due_at)
 
-    def _fall_due(self, job: JobState, schedule: Schedule, before: Timetable, due_at: float) -> None:
+    def _fall_due(self, job: JobState, schedule: Schedule, before: CronState, due_at: float) -> None:
         if job.job.stopped:
             return
         wall_s = self._journal.now.wall_s
@@ -59,8 +59,8 @@ class Timetables:
         elif overlap is Overlap.QUEUE:
             self._put(job, structs.replace(after, owed=True))
         else:
-            start_run(self._journal, job, Timetable(after.next_at))
+            start_run(self._journal, job, CronState(after.next_at))
         self._journal.revisit(job.key)
 
-    def _put(self, job: JobState, timetable: Timetable) -> None:
+    def _put(self, job: JobState, timetable: CronState) -> None:
         self._journal.record(structs.replace(job.job, timetable=timetable))

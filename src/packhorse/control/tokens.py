@@ -3,12 +3,12 @@
 from packhorse.control.journal import Journal
 from packhorse.model.access import ADMIN, JOIN, Credential, Role, machine_subject
 from packhorse.model.change import CredentialRevoked
-from packhorse.model.event import Issue, NotFoundError, RefusedError, Rekey
+from packhorse.model.event import IssueToken, NotFoundError, RefusedError, RotateKeyring
 
 MAX_TOKENS = 1000  # that operators make, and that each namespace's administrators do
 
 
-def issue(journal: Journal, request: Issue) -> None:
+def issue(journal: Journal, request: IssueToken) -> None:
     cell, credential = journal.cell, request.credential
     for namespace in credential.namespaces or ():
         cell.tenant(namespace)
@@ -22,7 +22,7 @@ def issue(journal: Journal, request: Issue) -> None:
     journal.record(credential)
 
 
-def rekey(journal: Journal, request: Rekey) -> None:
+def rekey(journal: Journal, request: RotateKeyring) -> None:
     journal.record(request.keyring)
     for credential in request.credentials:
         journal.record(credential)

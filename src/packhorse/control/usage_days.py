@@ -34,7 +34,7 @@ def series(day: UsageDay) -> Floats:
     return np.where(parts == _UNMEASURED, np.nan, parts * (np.array(day.scales)[:, None] / _FULL))
 
 
-class Tally:
+class DayTally:
     """Of one job in one day."""
 
     def __init__(self, job: JobKey, day: int) -> None:

@@ -27,22 +27,22 @@ class Conflict(Struct, frozen=True):
     reason: str
 
 
-class Verdict(Struct, frozen=True):
+class PlanVerdict(Struct, frozen=True):
     accepted: list[Placement]
     conflicts: list[Conflict]
 
 
-def verify(cell: Cell, plan: Plan) -> Verdict:
+def verify(cell: Cell, plan: Plan) -> PlanVerdict:
     """The placements for one machine pass or fail together. So does a gang, and a plan that preempts."""
     job = cell.jobs.get(plan.job)
     if job is None or not is_up_to_date(job, plan):
-        return Verdict([], [Conflict(each, "the job has changed") for each in plan.placements])
+        return PlanVerdict([], [Conflict(each, "the job has changed") for each in plan.placements])
     if plan.replaces is not None and (job := _replacing(cell, job, plan, plan.replaces)) is None:
-        return Verdict([], [Conflict(each, "the task cannot be replaced so") for each in plan.placements])
+        return PlanVerdict([], [Conflict(each, "the task cannot be replaced so") for each in plan.placements])
     job = job.as_seen_by(plan.placements[0].task) if plan.placements else job
     preempts = any(each.victims or each.awaits for each in plan.placements)
     if fault := _count_fault(job, plan) or (_victim_fault(cell, job, plan) if preempts else ""):
-        return Verdict([], [Conflict(each, fault) for each in plan.placements])
+        return PlanVerdict([], [Conflict(each, fault) for each in plan.placements])
     leaving = (each for placement in plan.placements for each in (*placement.victims, *placement.awaits))
     gone = cell.occupants.these(leaving) if preempts else None
     by_machine: dict[str, list[Placement]] = {}
@@ -64,7 +64,7 @@ def verify(cell: Cell, plan: Plan) -> Verdict:
     if faults and (preempts or job.spec.gang):
         first = next(iter(faults))
         faults = dict.fromkeys(by_machine, f"on {first}, {faults[first]}") | faults
-    return Verdict(
+    return PlanVerdict(
         [each for each in plan.placements if each.machine not in faults],
         [Conflict(each, faults[each.machine]) for each in plan.placements if each.machine in faults],
     )

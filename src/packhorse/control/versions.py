@@ -8,7 +8,7 @@ from packhorse.control import quota
 from packhorse.control.estimator import for_next_version
 from packhorse.control.journal import Journal
 from packhorse.model.health import Check
-from packhorse.model.job import Awaiting, Job, JobSpec, Kind, Purchase, Timetable
+from packhorse.model.job import Awaiting, CronState, Job, JobSpec, Kind, Purchase
 from packhorse.model.rollout import Floor, Rollout
 from packhorse.scheduler.shrinking import best_to_keep
 
@@ -32,7 +32,7 @@ def next_version(
     again: bool = False,
     canaries: bool = True,
     going_back: bool = False,
-) -> quota.Request:
+) -> quota.QuotaRequest:
     """With `afresh`, no task of an earlier version serves for it. `again` says that the user has asked for that."""
     cell, version, going_on = journal.cell, known.job.version + 1 if known else 1, None if afresh else known
     alike = going_on if going_on and going_on.spec.runs_like(spec) else None
@@ -58,9 +58,9 @@ def next_version(
         floor=_floor(serving, spec, rollout) if serving else None,
         failed_versions=known.job.failed_versions if known else (),
         estimate=for_next_version(cell, known, spec, version),
-        timetable=timetable or (Timetable(spec.schedule.next_after(journal.now.wall_s)) if spec.schedule else None),
+        timetable=timetable or (CronState(spec.schedule.next_after(journal.now.wall_s)) if spec.schedule else None),
     )
-    return quota.Request(job, known, restarts=alike is None)
+    return quota.QuotaRequest(job, known, restarts=alike is None)
 
 
 def _floor(known: JobState, spec: JobSpec, rollout: Rollout | None) -> Floor | None:

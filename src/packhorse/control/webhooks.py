@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from packhorse.control.journal import Journal
-from packhorse.model.event import Delivered, NotFoundError, PutWebhook, RefusedError
+from packhorse.model.event import NotFoundError, PutWebhook, RefusedError, WebhookDelivered
 from packhorse.model.webhook import MAX_WEBHOOKS, WebhookRemoved
 
 
@@ -25,7 +25,7 @@ def remove(journal: Journal, name: str) -> None:
     journal.record(WebhookRemoved(name))
 
 
-def note_delivery(journal: Journal, news: Delivered) -> None:
+def note_delivery(journal: Journal, news: WebhookDelivered) -> None:
     """It is no news if the webhook has been set anew or removed meanwhile."""
     if journal.cell.webhooks.get(news.webhook.name) == news.webhook:
         journal.record(structs.replace(news.webhook, delivered=news.seq))

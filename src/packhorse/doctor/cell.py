@@ -8,7 +8,7 @@ from pathlib import Path
 from packhorse.client import Client, MachineStatus, PackhorseError, RefusedError, SettingsError
 from packhorse.client._settings import load_settings
 from packhorse.doctor.dates import REPLACE, check_certificate
-from packhorse.doctor.finding import Finding, Status
+from packhorse.doctor.finding import Finding, Severity
 from packhorse.doctor.masters import check_masters
 from packhorse.model.machine import MachineState
 from packhorse.model.names import some
@@ -24,9 +24,9 @@ def check_cell(settings_file: Path, timeout_s: float) -> list[Finding]:
         Client.from_file(settings_file).close()  # which checks the addresses, the token's form and the authority's file
     except SettingsError as error:
         fix = "Copy client.toml and ca.pem from a master's directory, and name the first in PACKHORSE_CONFIG."
-        return [Finding("settings", Status.FAILED, str(error), fix)]
+        return [Finding("settings", Severity.FAILED, str(error), fix)]
     urls = list(dict.fromkeys(each.strip().rstrip("/") for each in (*settings.url.split(","), *settings.other_urls)))
-    findings = [Finding("settings", Status.OK, f"{settings_file} names {count(len(urls), 'master')}")]
+    findings = [Finding("settings", Severity.OK, f"{settings_file} names {count(len(urls), 'master')}")]
     if settings.ca_file:
         findings += [check_certificate(settings.ca_file, Path(settings.ca_file).read_bytes(), REPLACE)]
     masters = check_masters(urls, ssl.create_default_context(cafile=settings.ca_file), timeout_s)
@@ -41,55 +41,55 @@ def _inside(cell: Client, urls: Sequence[str]) -> Iterator[Finding]:
     try:
         masters = cell.cell().masters
     except RefusedError as error:
-        yield Finding("token", Status.FAILED, str(error), "Have an administrator make one: `packhorse token create`.")
+        yield Finding("token", Severity.FAILED, str(error), "Have an administrator make one: `packhorse token create`.")
         return
     except PackhorseError as error:
-        yield Finding("token", Status.FAILED, f"the token could not be tried: {error}", "Try again.")
+        yield Finding("token", Severity.FAILED, f"the token could not be tried: {error}", "Try again.")
         return
-    yield Finding("token", Status.OK, "the master accepts the token")
+    yield Finding("token", Severity.OK, "the master accepts the token")
     yield from check_roster(masters, urls)
     try:
         yield from check_machines(cell.machines())
     except PackhorseError as error:
-        yield Finding("machines", Status.WARNING, f"they cannot be listed: {error}", "Try an operator's token.")
+        yield Finding("machines", Severity.WARNING, f"they cannot be listed: {error}", "Try an operator's token.")
 
 
 def check_roster(masters: Sequence[MasterStatus], urls: Sequence[str]) -> Iterator[Finding]:
     if away := [each.url for each in masters if each.role == "away"]:
         fix = "Start it. One that is gone for good is forgotten after a day."
-        yield Finding("standbys", Status.WARNING, f"the leader does not hear from {', '.join(away)}", fix)
+        yield Finding("standbys", Severity.WARNING, f"the leader does not hear from {', '.join(away)}", fix)
     if len(versions := sorted({each.version for each in masters if each.role != "away"})) > 1:
-        yield Finding("standbys", Status.WARNING, f"the masters run {' and '.join(versions)}", "Finish the upgrade.")
+        yield Finding("standbys", Severity.WARNING, f"the masters run {' and '.join(versions)}", "Finish the upgrade.")
     if len(masters) - len(away) > len(urls):
         message = f"the cell has {len(masters) - len(away)} masters, and this client knows {len(urls)}"
-        yield Finding("standbys", Status.NOTE, message, "Unless a balancer is between, add the rest to `other_urls`.")
+        yield Finding("standbys", Severity.NOTE, message, "Unless a balancer is between, add the rest to `other_urls`.")
 
 
 def check_machines(machines: Sequence[MachineStatus]) -> Iterator[Finding]:
     if not machines:
-        yield Finding("machines", Status.WARNING, "the cell has no machine", "Start `packhorse agent` on one.")
+        yield Finding("machines", Severity.WARNING, "the cell has no machine", "Start `packhorse agent` on one.")
         return
     silent = [each.name for each in machines if each.state != MachineState.READY]
     if silent:
         fix = "Run `packhorse doctor` there, with its agent's --dir, or `packhorse retire` one that is gone for good."
-        yield Finding("machines", Status.FAILED, f"silent or lost: {some(silent, _MOST_NAMED)}", fix)
+        yield Finding("machines", Severity.FAILED, f"silent or lost: {some(silent, _MOST_NAMED)}", fix)
     # A host has no agent, and so no driver.
     awaited = [
         each.name for each in machines if each.state == MachineState.READY and each.drivers and not each.connected
     ]
     if awaited:
         fix = "They may be coming back after a restart. If not, start their agents."
-        yield Finding("machines", Status.WARNING, f"not connected: {some(awaited, _MOST_NAMED)}", fix)
+        yield Finding("machines", Severity.WARNING, f"not connected: {some(awaited, _MOST_NAMED)}", fix)
     faulty = [each for each in machines if each.faults and each.state == MachineState.READY]
     for machine in faulty[:_MOST_WARNINGS]:
         fix = "Mend that on the machine. It then takes tasks again by itself."
-        yield Finding("machines", Status.FAILED, f"{machine.name} takes no tasks, as {machine.faults[0]}", fix)
+        yield Finding("machines", Severity.FAILED, f"{machine.name} takes no tasks, as {machine.faults[0]}", fix)
     if not (silent or awaited or faulty):
-        yield Finding("machines", Status.OK, f"{len(machines):,} of {len(machines):,} ready")
+        yield Finding("machines", Severity.OK, f"{len(machines):,} of {len(machines):,} ready")
     warned = defaultdict[str, list[str]](list)
     for machine in machines:
         for warning in machine.warnings[len(machine.faults) :]:  # its faults come first
             warned[warning].append(machine.name)
     for warning in sorted(warned, key=lambda each: -len(warned[each]))[:_MOST_WARNINGS]:
         fix = "For the fix, run `packhorse doctor` on that machine, with its agent's --dir."
-        yield Finding("machines", Status.WARNING, f"{some(warned[warning], _MOST_NAMED)}: {warning}", fix)
+        yield Finding("machines", Severity.WARNING, f"{some(warned[warning], _MOST_NAMED)}: {warning}", fix)

@@ -2,7 +2,7 @@
 
 import time
 
-from packhorse.doctor.finding import Finding, Status
+from packhorse.doctor.finding import Finding, Severity
 from packhorse.model.instants import format_instant
 from packhorse.model.quantities import format_duration
 from packhorse.wire.certificates import validity
@@ -19,21 +19,21 @@ def check_certificate(what: str, certificate: bytes, fix: str) -> Finding:
     try:
         valid, now_s = validity(certificate), time.time()
     except ValueError:
-        return Finding("certificate", Status.FAILED, f"{what} is damaged", fix)
+        return Finding("certificate", Severity.FAILED, f"{what} is damaged", fix)
     until = format_instant(valid.until_s)
     if now_s < valid.from_s:
         message = f"{what} is not valid until {format_instant(valid.from_s)}"
-        return Finding("certificate", Status.FAILED, message, _SYNCHRONISE)
+        return Finding("certificate", Severity.FAILED, message, _SYNCHRONISE)
     if now_s > valid.until_s:
-        return Finding("certificate", Status.FAILED, f"{what} expired at {until}", fix)
+        return Finding("certificate", Severity.FAILED, f"{what} expired at {until}", fix)
     if valid.until_s - now_s < min(valid.life_s / 4, _LAST_DAYS_S):
-        return Finding("certificate", Status.WARNING, f"{what} expires soon, at {until}", fix)
-    return Finding("certificate", Status.OK, f"{what} is valid until {until}")
+        return Finding("certificate", Severity.WARNING, f"{what} expires soon, at {until}", fix)
+    return Finding("certificate", Severity.OK, f"{what} is valid until {until}")
 
 
 def check_clock(url: str, ahead_s: float) -> Finding:
     if abs(ahead_s) < _OFF_S:
-        return Finding("clock", Status.OK, f"this clock is within {_OFF_S}s of that of {url}")
+        return Finding("clock", Severity.OK, f"this clock is within {_OFF_S}s of that of {url}")
     way = "ahead of" if ahead_s > 0 else "behind"
     message = f"this clock is {format_duration(round(abs(ahead_s)))} {way} that of {url}"
-    return Finding("clock", Status.FAILED if abs(ahead_s) >= _FAR_OFF_S else Status.WARNING, message, _SYNCHRONISE)
+    return Finding("clock", Severity.FAILED if abs(ahead_s) >= _FAR_OFF_S else Severity.WARNING, message, _SYNCHRONISE)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from packhorse.doctor.dates import RENEW, check_certificate
-from packhorse.doctor.finding import Finding, Status
+from packhorse.doctor.finding import Finding, Severity
 from packhorse.files import is_claimed
 from packhorse.model.quantities import GIB, MIB, format_size, round_size_down
 
@@ -23,33 +23,33 @@ def role_of(home: Path) -> str | None:
 
 def check_process(home: Path, role: str) -> Finding:
     if is_claimed(home, role):
-        return Finding("process", Status.OK, f"the {role} of {home} is running")
+        return Finding("process", Severity.OK, f"the {role} of {home} is running")
     fix = f"Start it, and if it ends again, read its last words: `journalctl -u packhorse-{role}`."
-    return Finding("process", Status.FAILED, f"no {role} is running in {home}", fix)
+    return Finding("process", Severity.FAILED, f"no {role} is running in {home}", fix)
 
 
 def check_directory(home: Path) -> Iterator[Finding]:
     nearest = next(each for each in (home, *home.parents) if each.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         fix = "Run this as the daemon's user, or choose another --dir."
-        yield Finding("directory", Status.FAILED, f"this user cannot make files in {nearest}", fix)
+        yield Finding("directory", Severity.FAILED, f"this user cannot make files in {nearest}", fix)
         return
     if exposed := [name for name in _PRIVATE if _is_exposed(home / name)]:
         fix = f"`chmod 600` them in {home}, and replace the tokens that others may have read."
-        yield Finding("directory", Status.FAILED, f"other users can read {', '.join(exposed)}", fix)
+        yield Finding("directory", Severity.FAILED, f"other users can read {', '.join(exposed)}", fix)
     free = shutil.disk_usage(nearest).free
     message = f"{home} has {format_size(round_size_down(free))} free"
     if free < _LOW_BYTES:
-        status = Status.FAILED if free < _FULL_BYTES else Status.WARNING
+        status = Severity.FAILED if free < _FULL_BYTES else Severity.WARNING
         yield Finding("disk", status, message, "Make room. A master that cannot commit stops serving.")
     else:
-        yield Finding("disk", Status.OK, message)
+        yield Finding("disk", Severity.OK, message)
 
 
 def check_masters_files(home: Path) -> Iterator[Finding]:
     if not (home / _KEY).exists():
         fix = "Copy it from another master, or from where it is kept. No master starts and no backup opens without it."
-        yield Finding("directory", Status.FAILED, f"{home / _KEY} is missing", fix)
+        yield Finding("directory", Severity.FAILED, f"{home / _KEY} is missing", fix)
     if (served := home / "server.pem").exists():
         yield check_certificate(str(served), served.read_bytes(), RENEW)
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 _T = TypeVar("_T")
 
 
-class Status(StrEnum):
+class Severity(StrEnum):
     OK = "ok"
     NOTE = "note"  # something is absent that nobody has asked for
     WARNING = "warning"
@@ -21,7 +21,7 @@ class Status(StrEnum):
 
 class Finding(Struct, frozen=True):
     check: str
-    status: Status
+    status: Severity
     message: str
     fix: str = ""
 

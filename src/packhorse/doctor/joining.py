@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from packhorse.agent.state import Identity
 from packhorse.doctor.dates import REPLACE, check_certificate
-from packhorse.doctor.finding import Finding, Status
+from packhorse.doctor.finding import Finding, Severity
 from packhorse.doctor.masters import ask, check_masters
 from packhorse.wire.link import JOIN_PATH, LINK_PATH
 from packhorse.wire.tokens import JoinToken, pinned_context
@@ -16,7 +16,7 @@ def check_joining(
     if identity and identity.enrolled:
         if token and token.authority_der != identity.authority_der:
             message = f"the machine {identity.machine} belongs to another cell than this join token"
-            return [Finding("token", Status.FAILED, message, "Choose another --dir, or that cell's token.")]
+            return [Finding("token", Severity.FAILED, message, "Choose another --dir, or that cell's token.")]
         authority, secret, path = identity.authority_der, identity.credential, LINK_PATH
         what, fix = f"the credential of {identity.machine}", "Stop its tasks with --stop-tasks; join with a new --dir."
     elif token:
@@ -35,7 +35,7 @@ def check_joining(
     except OSError:
         status = 503
     if status in (401, 403):
-        return [*findings, Finding("token", Status.FAILED, f"the master refuses {what}", fix)]
+        return [*findings, Finding("token", Severity.FAILED, f"the master refuses {what}", fix)]
     if status == 429 or status >= 500:
-        return [*findings, Finding("token", Status.WARNING, f"the master was too busy to try {what}", "Try again.")]
-    return [*findings, Finding("token", Status.OK, f"the master accepts {what}")]
+        return [*findings, Finding("token", Severity.WARNING, f"the master was too busy to try {what}", "Try again.")]
+    return [*findings, Finding("token", Severity.OK, f"the master accepts {what}")]

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from packhorse.agent.discovery import nat
 from packhorse.agent.survey import NoGpusError, read_gpus
-from packhorse.doctor.finding import Finding, Status, together
+from packhorse.doctor.finding import Finding, Severity, together
 from packhorse.drivers import cgroups
-from packhorse.drivers.containers.engine import Engine, EngineDownError
+from packhorse.drivers.containers.engine import EngineClient, EngineDownError
 from packhorse.drivers.users import TaskUsers
 from packhorse.files import SetupError
 from packhorse.model.quantities import count, format_duration, format_size
@@ -53,7 +53,7 @@ def check_machine(wants: Wants, timeout_s: float) -> list[Finding]:
     }
     late = f"there was no answer in {format_duration(timeout_s)}"
     return [
-        found or Finding(name, Status.FAILED, late, "See whether it hangs, and restart it; or raise --timeout.")
+        found or Finding(name, Severity.FAILED, late, "See whether it hangs, and restart it; or raise --timeout.")
         for name, found in together(checks, timeout_s).items()
     ]
 
@@ -61,46 +61,46 @@ def check_machine(wants: Wants, timeout_s: float) -> list[Finding]:
 def check_users() -> Finding:
     users = TaskUsers()
     if not users.warning:
-        return Finding("users", Status.OK, "each namespace's tasks can have a user of their own")
+        return Finding("users", Severity.OK, "each namespace's tasks can have a user of their own")
     fix = "Give this user namespace the full range of ids." if users.can_switch else "Run the agent, and this, as root."
-    return Finding("users", Status.WARNING, users.warning, fix)
+    return Finding("users", Severity.WARNING, users.warning, fix)
 
 
 def check_cgroups(agents_trouble: str | None = None) -> Finding:
     # One who is not root seldom has any, and can do without.
-    lacking = Status.WARNING if os.geteuid() else Status.FAILED
+    lacking = Severity.WARNING if os.geteuid() else Severity.FAILED
     if agents_trouble == "":
-        return Finding("cgroups", Status.OK, "the agent enforces limits")
+        return Finding("cgroups", Severity.OK, "the agent enforces limits")
     if agents_trouble and agents_trouble.startswith(cgroups.SOME_LIMITS):
-        return Finding("cgroups", Status.WARNING, agents_trouble, _ADD_CONTROLLERS)
+        return Finding("cgroups", Severity.WARNING, agents_trouble, _ADD_CONTROLLERS)
     if agents_trouble:
         return Finding("cgroups", lacking, f"limits are not enforced: {agents_trouble}", _DELEGATE)
     try:
         parent = cgroups.check_parent(cgroups.group_of("self"))
     except cgroups.SharedCgroupError:  # as every shell's is
         message = "cgroups v2 is here, but an agent that is started straight from this shell would enforce no limits"
-        return Finding("cgroups", Status.WARNING, message, _DELEGATE)
+        return Finding("cgroups", Severity.WARNING, message, _DELEGATE)
     except cgroups.NoCgroupsError as error:
         return Finding("cgroups", lacking, f"limits would not be enforced: {error}", _DELEGATE)
     if unenforced := cgroups.unenforced(parent):
-        return Finding("cgroups", Status.WARNING, f"for an agent that starts here, {unenforced}", _ADD_CONTROLLERS)
-    return Finding("cgroups", Status.OK, f"limits can be enforced, with cgroups v{parent.version}")
+        return Finding("cgroups", Severity.WARNING, f"for an agent that starts here, {unenforced}", _ADD_CONTROLLERS)
+    return Finding("cgroups", Severity.OK, f"limits can be enforced, with cgroups v{parent.version}")
 
 
 def check_engine(socket: Path | None, runtime: str | None = None) -> Finding:
     start = "Start Docker, or `podman system service`, let this user write to its socket, and name that with --engine."
     if socket is None:
-        return Finding("engine", Status.NOTE, "there is no container engine, so only processes can run here", start)
-    engine = Engine(socket)
+        return Finding("engine", Severity.NOTE, "there is no container engine, so only processes can run here", start)
+    engine = EngineClient(socket)
     try:
         asyncio.run(engine.greet())
     except EngineDownError as error:
-        return Finding("engine", Status.FAILED, f"the container engine at {socket} cannot be used: {error}", start)
+        return Finding("engine", Severity.FAILED, f"the container engine at {socket} cannot be used: {error}", start)
     name, runtimes = "Podman" if engine.facts.is_podman else "Docker", ", ".join(engine.facts.runtimes)
     if runtime and runtime not in engine.facts.runtimes:
         message = f"{name} at {socket} cannot use the runtime {runtime}; it has {runtimes}"
-        return Finding("engine", Status.FAILED, message, "Add it to the engine's settings, or change --runtime.")
-    return Finding("engine", Status.OK, f"{name} answers at {socket}, with {runtimes}")
+        return Finding("engine", Severity.FAILED, message, "Add it to the engine's settings, or change --runtime.")
+    return Finding("engine", Severity.OK, f"{name} answers at {socket}, with {runtimes}")
 
 
 def check_nftables(network: IPv4Network | None) -> Finding:
@@ -108,8 +108,8 @@ def check_nftables(network: IPv4Network | None) -> Finding:
         asyncio.run(nat.try_out(network or _ANY_RANGE))
     except SetupError as error:
         fix = "For --service-addresses, run the agent as root, with the nft program on its PATH."
-        return Finding("nftables", Status.FAILED if network else Status.NOTE, str(error), fix)
-    return Finding("nftables", Status.OK, "the kernel takes the rules for service addresses")
+        return Finding("nftables", Severity.FAILED if network else Severity.NOTE, str(error), fix)
+    return Finding("nftables", Severity.OK, "the kernel takes the rules for service addresses")
 
 
 def check_gpus(expected: int, pci_devices: Path = _PCI_DEVICES) -> Finding:
@@ -120,12 +120,16 @@ def check_gpus(expected: int, pci_devices: Path = _PCI_DEVICES) -> Finding:
         seen, model, memory_bytes, trouble = 0, "", 0, f" ({error})"
     fix = "Install or reload NVIDIA's driver, until `nvidia-smi` lists every device, and restart the agent."
     if seen < expected:
-        return Finding("gpus", Status.FAILED, f"NVML sees {seen} of the agent's {count(expected, 'GPU')}{trouble}", fix)
+        return Finding(
+            "gpus", Severity.FAILED, f"NVML sees {seen} of the agent's {count(expected, 'GPU')}{trouble}", fix
+        )
     if seen < fitted:  # a container or a virtual machine may have been given only some
-        return Finding("gpus", Status.WARNING, f"NVML sees {seen} of {count(fitted, 'GPU')} on the bus{trouble}", fix)
+        return Finding("gpus", Severity.WARNING, f"NVML sees {seen} of {count(fitted, 'GPU')} on the bus{trouble}", fix)
     if not seen:
-        return Finding("gpus", Status.NOTE, "there is no NVIDIA GPU")
-    return Finding("gpus", Status.OK, f"NVML sees {count(seen, 'GPU')}: {model}, with {format_size(memory_bytes)} each")
+        return Finding("gpus", Severity.NOTE, "there is no NVIDIA GPU")
+    return Finding(
+        "gpus", Severity.OK, f"NVML sees {count(seen, 'GPU')}: {model}, with {format_size(memory_bytes)} each"
+    )
 
 
 def _nvidia_devices(pci_devices: Path) -> int:

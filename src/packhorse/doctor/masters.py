@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from packhorse.doctor.dates import RENEW, check_certificate, check_clock
-from packhorse.doctor.finding import Finding, Status, together
+from packhorse.doctor.finding import Finding, Severity, together
 from packhorse.model.quantities import format_duration
 from packhorse.wire.api import LEADER_HEADER, ErrorReply
 
@@ -22,7 +22,7 @@ _OUT_OF_DATE, _OTHER_NAME = (9, 10), (62, 64)  # OpenSSL's X509_V_ERR codes
 _START = "Start the master, see that its --listen is not only on loopback, and open its port in the firewalls between."
 
 
-class Answer(NamedTuple):
+class MasterReply(NamedTuple):
     status: int
     error: str | None  # None if the body is not a master's refusal
     is_well: bool
@@ -36,7 +36,7 @@ class Masters(NamedTuple):
     serving: list[str]  # those that can be trusted with a token
 
 
-def ask(url: str, path: str, context: ssl.SSLContext, timeout_s: float, token: str = "") -> Answer:
+def ask(url: str, path: str, context: ssl.SSLContext, timeout_s: float, token: str = "") -> MasterReply:
     """Raises OSError."""
     parts = urlsplit(url)
     connection = partial(http.client.HTTPSConnection, context=context)
@@ -62,7 +62,7 @@ def ask(url: str, path: str, context: ssl.SSLContext, timeout_s: float, token: s
     with contextlib.suppress(msgspec.DecodeError):
         error = msgspec.json.decode(body, type=ErrorReply).error
     is_well = reply.status == 200 and body.startswith(b'{"status":"ok"')
-    return Answer(reply.status, error, is_well, reply.getheader(LEADER_HEADER, ""), certificate, ahead_s)
+    return MasterReply(reply.status, error, is_well, reply.getheader(LEADER_HEADER, ""), certificate, ahead_s)
 
 
 def check_masters(urls: Sequence[str], context: ssl.SSLContext | None, timeout_s: float) -> Masters:
@@ -76,7 +76,7 @@ def check_masters(urls: Sequence[str], context: ssl.SSLContext | None, timeout_s
 
 
 def _silent(url: str, timeout_s: float) -> Finding:
-    return Finding("master", Status.FAILED, f"{url} gave no answer in {format_duration(timeout_s)}", _START)
+    return Finding("master", Severity.FAILED, f"{url} gave no answer in {format_duration(timeout_s)}", _START)
 
 
 def _check(url: str, context: ssl.SSLContext | None, timeout_s: float) -> Masters:
@@ -90,10 +90,10 @@ def _check(url: str, context: ssl.SSLContext | None, timeout_s: float) -> Master
     except TimeoutError:
         return Masters([_silent(url, timeout_s)], [])
     except ssl.SSLError:
-        return Masters([Finding("master", Status.FAILED, f"{url} does not speak TLS", "Check the port.")], [])
+        return Masters([Finding("master", Severity.FAILED, f"{url} does not speak TLS", "Check the port.")], [])
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
-        return Masters([Finding("master", Status.FAILED, f"cannot reach {url}: {reason}", _START)], [])
+        return Masters([Finding("master", Severity.FAILED, f"cannot reach {url}: {reason}", _START)], [])
     findings = [_role(url, answer)]
     if answer.certificate:
         findings += [_trust(url, distrust, is_verified=context is not None)]
@@ -103,29 +103,29 @@ def _check(url: str, context: ssl.SSLContext | None, timeout_s: float) -> Master
     return Masters(findings, [url] if answer.is_well and context and not distrust else [])
 
 
-def _role(url: str, answer: Answer) -> Finding:
+def _role(url: str, answer: MasterReply) -> Finding:
     if answer.is_well:
         return Finding(
-            "master", Status.OK, f"{url} " + (f"stands by for {answer.leader}" if answer.leader else "leads")
+            "master", Severity.OK, f"{url} " + (f"stands by for {answer.leader}" if answer.leader else "leads")
         )
     if answer.error is None:
         message = f"{url} answered {answer.status}, and not as a Packhorse master does"
-        return Finding("master", Status.FAILED, message, "Check the host and the port.")
+        return Finding("master", Severity.FAILED, message, "Check the host and the port.")
     fix = "An election takes seconds. If this lasts, mend the database; the masters' logs say what is wrong with it."
-    return Finding("master", Status.FAILED, f"{url} cannot serve: {answer.error}", fix)
+    return Finding("master", Severity.FAILED, f"{url} cannot serve: {answer.error}", fix)
 
 
 def _trust(url: str, error: ssl.SSLCertVerificationError | None, *, is_verified: bool) -> Finding:
     if not is_verified:
-        return Finding("tls", Status.NOTE, f"{url} was not verified", "Give the cell's join token with --token-file.")
+        return Finding("tls", Severity.NOTE, f"{url} was not verified", "Give the cell's join token with --token-file.")
     if error is None:
-        return Finding("tls", Status.OK, f"{url} is verified")
+        return Finding("tls", Severity.OK, f"{url} is verified")
     fix = "It is of another cell. Check the address, or copy ca.pem or join-token from its directory again."
     if error.verify_code in _OUT_OF_DATE:
         fix = "Mend the certificate or the clock, whichever has failed here too."
     elif error.verify_code in _OTHER_NAME:
         fix = f"Start the master with --advertise {urlsplit(url).hostname}."
-    return Finding("tls", Status.FAILED, f"{url} cannot be trusted: {error.verify_message.rstrip('.')}", fix)
+    return Finding("tls", Severity.FAILED, f"{url} cannot be trusted: {error.verify_message.rstrip('.')}", fix)
 
 
 def _unverified() -> ssl.SSLContext:

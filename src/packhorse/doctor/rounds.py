@@ -12,7 +12,7 @@ from packhorse.client import SettingsError
 from packhorse.client._settings import find_settings
 from packhorse.doctor import directories
 from packhorse.doctor.cell import check_cell
-from packhorse.doctor.finding import Finding, Status
+from packhorse.doctor.finding import Finding, Severity
 from packhorse.doctor.joining import check_joining
 from packhorse.doctor.machine import Wants, check_machine
 from packhorse.files import SetupError
@@ -25,11 +25,11 @@ def at_large(wants: Wants, timeout_s: float, *, is_for_an_agent: bool) -> Iterat
         settings_file = find_settings()
     except SettingsError as error:
         yield from check_machine(wants, timeout_s)
-        yield Finding("settings", Status.NOTE, str(error))
+        yield Finding("settings", Severity.NOTE, str(error))
         return
     for each in check_machine(wants, timeout_s):
-        if not is_for_an_agent and each.status in (Status.WARNING, Status.FAILED):
-            each = structs.replace(each, status=Status.NOTE, message=f"for an agent here, {each.message}")
+        if not is_for_an_agent and each.status in (Severity.WARNING, Severity.FAILED):
+            each = structs.replace(each, status=Severity.NOTE, message=f"for an agent here, {each.message}")
         yield each
     yield from check_cell(settings_file, timeout_s)
 
@@ -50,10 +50,10 @@ def of_a_daemon(
         else:
             yield from _of_an_agent(home, wants, urls, token, timeout_s)
     except SetupError as error:
-        yield Finding("directory", Status.FAILED, str(error))
+        yield Finding("directory", Severity.FAILED, str(error))
     except OSError as error:
         message = f"cannot read {error.filename or home}: {error.strerror}"
-        yield Finding("directory", Status.FAILED, message, "Run this as the user that runs the daemon.")
+        yield Finding("directory", Severity.FAILED, message, "Run this as the user that runs the daemon.")
 
 
 def _of_an_agent(
@@ -65,16 +65,18 @@ def _of_an_agent(
         state = AgentState(home)
         identity, setup = state.identity(), state.setup()
         if setup:
-            wants, urls = _as_started(wants, setup, is_running=process.status is Status.OK), urls or setup.urls
+            wants, urls = _as_started(wants, setup, is_running=process.status is Severity.OK), urls or setup.urls
     elif home:
-        yield Finding("process", Status.NOTE, f"no master or agent has run in {home}, so it is checked for a new agent")
+        yield Finding(
+            "process", Severity.NOTE, f"no master or agent has run in {home}, so it is checked for a new agent"
+        )
     if home:
         yield from directories.check_directory(home)
     yield from check_machine(wants, timeout_s)
     if urls:
         yield from check_joining(urls, token, identity, timeout_s)
     else:
-        yield Finding("master", Status.NOTE, "no master was tried", "Name the masters with --join.")
+        yield Finding("master", Severity.NOTE, "no master was tried", "Name the masters with --join.")
 
 
 def _as_started(wants: Wants, setup: Setup, *, is_running: bool) -> Wants:

@@ -13,13 +13,13 @@ from urllib.parse import urlsplit
 from packhorse import background
 from packhorse.drivers.places import delete_tree, tree_bytes
 from packhorse.drivers.sandbox import CannotStartError, Tell
-from packhorse.drivers.stock import Stock
+from packhorse.drivers.stock import AssetCache
 from packhorse.drivers.users import TaskUsers
 from packhorse.model.holdings import Layer
 from packhorse.model.order import Template
 from packhorse.model.parts import UNCHECKED, Artifact
 from packhorse.model.quantities import format_size
-from packhorse.supervisor.retention import Item
+from packhorse.supervisor.retention import AssetEntry
 
 _QUIET_S = 60.0
 _DRAFT = "draft-"
@@ -28,7 +28,7 @@ _DRAFT = "draft-"
 class Artifacts:
     """Each is `ROOT/NAMESPACE/IDENTITY/content`, which is a directory if it was unpacked."""
 
-    def __init__(self, root: Path, stock: Stock, users: TaskUsers) -> None:
+    def __init__(self, root: Path, stock: AssetCache, users: TaskUsers) -> None:
         self._root, self._stock, self._users = root, stock, users
         for draft in root.glob(f"*/{_DRAFT}*"):
             delete_tree(draft)
@@ -38,10 +38,10 @@ class Artifacts:
         namespace = template.job.namespace
         return {path: self._root / each.stock_name(namespace) / "content" for path, each in template.artifacts.items()}
 
-    def has(self, item: Item) -> bool:
+    def has(self, item: AssetEntry) -> bool:
         return (self._root / item.key).exists()
 
-    async def remove(self, item: Item) -> bool:
+    async def remove(self, item: AssetEntry) -> bool:
         if self.has(item):  # it is renamed first, so that no crash leaves half of it under its own name
             path = self._root / item.key
             await asyncio.to_thread(delete_tree, path.rename(path.with_name(_DRAFT + path.name)))
@@ -56,7 +56,7 @@ class Artifacts:
         tell(f"downloading {_shown(artifact.url)}")
         await self._stock.shared((name, artifact.url), partial(self._fetch, namespace, artifact))
 
-    async def _fetch(self, namespace: str, artifact: Artifact) -> Item:
+    async def _fetch(self, namespace: str, artifact: Artifact) -> AssetEntry:
         from packhorse.drivers.unpack import BadArchiveError, NoRoomError  # an agent that needs no artifact stays small
 
         name = artifact.stock_name(namespace)
@@ -77,7 +77,7 @@ class Artifacts:
         finally:
             background.start("deleting a download", asyncio.to_thread(delete_tree, draft))
         return self._stock.put(
-            Item(key=name, is_image=False, names=[], layers=(Layer(name, size_bytes),), used_at=0), name
+            AssetEntry(key=name, is_image=False, names=[], layers=(Layer(name, size_bytes),), used_at=0), name
         )
 
 

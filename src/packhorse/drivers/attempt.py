@@ -23,9 +23,19 @@ from packhorse.drivers.sandbox import CANNOT_START, CannotStartError, PartExit, 
 from packhorse.logbook import event
 from packhorse.model.attempt import Phase
 from packhorse.model.health import Check
-from packhorse.model.parts import Part, Role
+from packhorse.model.parts import Part, PartRole
 from packhorse.model.quantities import format_duration
-from packhorse.supervisor.duty import Broken, Checked, Duty, Exited, Observation, Preparing, Ready, Started, Verb
+from packhorse.supervisor.duty import (
+    Broken,
+    Checked,
+    Exited,
+    LocalAssignment,
+    Observation,
+    Preparing,
+    Ready,
+    Started,
+    Verb,
+)
 from packhorse.supervisor.meter import Reading
 
 _TOGETHER_S = 0.5  # a sidecar that ends this close to the main part is not blamed
@@ -42,7 +52,13 @@ class _InterruptedError(Exception):
 
 class Attempt:
     def __init__(
-        self, duty: Duty, sandbox: Sandbox, host: Host, notify: Callable[[Observation], None], *, adopted: bool = False
+        self,
+        duty: LocalAssignment,
+        sandbox: Sandbox,
+        host: Host,
+        notify: Callable[[Observation], None],
+        *,
+        adopted: bool = False,
     ) -> None:
         """The agent that began an `adopted` attempt left no record of it, so any of its parts may have run."""
         self.sandbox, self.duty, self._host, self._notify = sandbox, duty, host, notify
@@ -119,7 +135,7 @@ class Attempt:
         for part, ending in reversed(self._started.values()):
             if ending.done():
                 continue
-            if part.role is Role.SIDECAR and not at_once:
+            if part.role is PartRole.SIDECAR and not at_once:
                 self._ask_to_stop(part)
                 asyncio.get_running_loop().call_later(_SIDECAR_GRACE_S, self._kill_if_running, part)
             else:
@@ -146,7 +162,7 @@ class Attempt:
         parts = self.duty.template.parts
         while parts and not (self._main_has_begun or self.sandbox.has_begun(parts[-1])):
             parts.pop()
-        self._main_has_begun = bool(parts) and parts[-1].role is Role.MAIN
+        self._main_has_begun = bool(parts) and parts[-1].role is PartRole.MAIN
         return {each.name for each in parts}
 
     async def _in_order(self) -> Exited:
@@ -159,18 +175,18 @@ class Attempt:
             pid = await self._start(part, begun=part.name in begun)
             if following and following.name in begun:
                 continue
-            if part.role is Role.SIDECAR:
+            if part.role is PartRole.SIDECAR:
                 await self._await_ready(part, pid)
                 continue
-            if part.role is Role.INIT:
+            if part.role is PartRole.INIT:
                 self._tell(f"running {part.title}")
             elif pid is not None:
                 self._notify(Started(*self._key, pid, pull_s=self._pull_s))
             ended = await self._follow(part)
-            if part.role is Role.INIT and (ended.code != 0 or ended.out_of_memory):
+            if part.role is PartRole.INIT and (ended.code != 0 or ended.out_of_memory):
                 detail = _ending(part, ended)
                 return Exited(*self._key, ended.code, ended.out_of_memory, detail, displaced=ended.displaced)
-        never_ran = any(each.role is Role.INIT and self.running_part(each.name) for each in parts)
+        never_ran = any(each.role is PartRole.INIT and self.running_part(each.name) for each in parts)
         unobserved = ended.unobserved and not never_ran
         return Exited(*self._key, ended.code, ended.out_of_memory, ended.detail, ended.displaced, unobserved)
 
@@ -190,7 +206,7 @@ class Attempt:
     async def _start(self, part: Part, *, begun: bool) -> int | None:
         pid = await self.sandbox.start(part, begun=begun)
         self._started[part.name] = part, asyncio.create_task(self._await_exit(part))
-        self._main_has_begun |= part.role is Role.MAIN
+        self._main_has_begun |= part.role is PartRole.MAIN
         if self._killed:
             self.sandbox.signal(part, kill=True)
         return pid
@@ -236,7 +252,7 @@ class Attempt:
         self._lead, ending = lead, self._started[lead.name][1]
         if self._signalled:
             self.sandbox.signal(lead, kill=False)
-        if sidecars := {task: part for part, task in self._started.values() if part.role is Role.SIDECAR}:
+        if sidecars := {task: part for part, task in self._started.values() if part.role is PartRole.SIDECAR}:
             done, _ = await asyncio.wait([ending, *sidecars], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([ending], timeout=_TOGETHER_S)
             first = done.pop()

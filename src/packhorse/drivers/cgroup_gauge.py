@@ -2,8 +2,8 @@
 
 import time
 
-from packhorse.drivers.cgroups import Group
-from packhorse.drivers.counters import Counters, contents, field
+from packhorse.drivers.cgroups import Cgroup
+from packhorse.drivers.counters import UsageCounters, contents, field
 from packhorse.drivers.run_delay import RunDelay
 
 # A group that has neither run nor grown is read no further for this long. The kernel's own statistics lag a little.
@@ -11,21 +11,21 @@ _STILL_S = 4.0
 
 
 class CgroupGauge:
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Cgroup) -> None:
         self._group, self._v1 = group, group.version == 1
         self._cpu_file = f"{group.paths['cpuacct']}/cpuacct.usage" if self._v1 else f"{group.directory}/cpu.stat"
         self._memory_file = f"{group.paths['memory']}/memory.{'usage_in_bytes' if self._v1 else 'current'}"
         self._pressure = group.paths.get("unified" if self._v1 else "memory")
-        self._delay, self._last = RunDelay(), Counters()
+        self._delay, self._last = RunDelay(), UsageCounters()
         self._seen, self._seen_s = (b"", b""), 0.0
 
     @classmethod
-    def of(cls, group: Group | None) -> "CgroupGauge | None":
+    def of(cls, group: Cgroup | None) -> "CgroupGauge | None":
         """None if the group does not count both CPU time and memory. Under v2, every group counts CPU time."""
         counts = group and "memory" in group.paths and (group.version == 2 or "cpuacct" in group.paths)
         return cls(group) if group and counts else None
 
-    def read(self) -> Counters | None:
+    def read(self) -> UsageCounters | None:
         """None once the group has gone."""
         try:
             seen, now_s = (contents(self._cpu_file), contents(self._memory_file)), time.monotonic()
@@ -35,7 +35,7 @@ class CgroupGauge:
             return None
         return self._last
 
-    def _read_in_full(self, cpu: bytes, memory: bytes) -> Counters:
+    def _read_in_full(self, cpu: bytes, memory: bytes) -> UsageCounters:
         paths = self._group.paths
         if self._v1:
             throttling = contents(f"{paths['cpu']}/cpu.stat") if "cpu" in paths else b""
@@ -50,7 +50,7 @@ class CgroupGauge:
             delay_s = self._delay.since_last_s(self._group.threads())
             waited_s = self._last.waited_s + max(delay_s, throttled_s - self._last.throttled_s)
         stalls = self._stalled_s("memory") or 0.0, self._stalled_s("io") or 0.0
-        return Counters(memory_bytes, cpu_s, waited_s, throttled_s, *stalls)
+        return UsageCounters(memory_bytes, cpu_s, waited_s, throttled_s, *stalls)
 
     def _stalled_s(self, resource: str) -> float | None:
         """For how long some of its threads were. None if the kernel does not keep track."""

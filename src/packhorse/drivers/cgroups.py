@@ -34,14 +34,14 @@ class SharedCgroupError(NoCgroupsError):
     """They could be, from a cgroup that held no other process."""
 
 
-class Group(Struct, frozen=True):
+class Cgroup(Struct, frozen=True):
     """A cgroup's directory for each controller that it has. Under v2 they are all the same."""
 
     version: Version
     paths: dict[str, str]
 
-    def child(self, name: str) -> "Group":
-        return Group(self.version, {controller: f"{path}/{name}" for controller, path in self.paths.items()})
+    def child(self, name: str) -> "Cgroup":
+        return Cgroup(self.version, {controller: f"{path}/{name}" for controller, path in self.paths.items()})
 
     def _directories(self) -> list[Path]:
         return [Path(path) for path in dict.fromkeys(self.paths.values())]
@@ -97,10 +97,10 @@ class Group(Struct, frozen=True):
                 taken = True
         return taken
 
-    def without(self, *controllers: str) -> "Group":
-        return Group(self.version, {name: path for name, path in self.paths.items() if name not in controllers})
+    def without(self, *controllers: str) -> "Cgroup":
+        return Cgroup(self.version, {name: path for name, path in self.paths.items() if name not in controllers})
 
-    def part(self, name: str) -> "Group":
+    def part(self, name: str) -> "Cgroup":
         """A group within this one, which shares its limits."""
         for directory in (group := self.child(f"part-{name}"))._directories():
             directory.mkdir(exist_ok=True)
@@ -180,7 +180,7 @@ def settings(version: Version, weight_milli: float, limits: Limits) -> dict[str,
     return {name: str(value) for name, value in values.items()}
 
 
-def own_group(cgroup_text: str, mountinfo_text: str, *, with_unified: bool = False) -> Group:
+def own_group(cgroup_text: str, mountinfo_text: str, *, with_unified: bool = False) -> Cgroup:
     """Where a process is, from its `cgroup` and `mountinfo` files. On a hybrid host, v1 has the controllers.
 
     Such a host's v2 group, `unified`, is only for reading pressure. Joining it would take the slow, global lock.
@@ -200,13 +200,13 @@ def own_group(cgroup_text: str, mountinfo_text: str, *, with_unified: bool = Fal
                 found[controller] = str(Path(mount_point, PurePosixPath(memberships[controller]).relative_to(root)))
     if any(controller in found for controller in _CONTROLLERS):
         mounted = (each for each in (*_CONTROLLERS, *_V1_EXTRAS, *[""] * with_unified) if each in found)
-        return Group(1, {each or "unified": found[each] for each in mounted})
+        return Cgroup(1, {each or "unified": found[each] for each in mounted})
     if "" in found:
-        return Group(2, dict.fromkeys(_CONTROLLERS, found[""].removesuffix(f"/{_AGENT_LEAF}")))
+        return Cgroup(2, dict.fromkeys(_CONTROLLERS, found[""].removesuffix(f"/{_AGENT_LEAF}")))
     raise NoCgroupsError("no cgroup file system is mounted")
 
 
-def group_of(process: int | Literal["self"], *, with_unified: bool = False) -> Group:
+def group_of(process: int | Literal["self"], *, with_unified: bool = False) -> Cgroup:
     try:
         texts = Path(f"/proc/{process}/cgroup").read_text(), Path("/proc/self/mountinfo").read_text(errors="replace")
     except OSError:
@@ -214,7 +214,7 @@ def group_of(process: int | Literal["self"], *, with_unified: bool = False) -> G
     return own_group(*texts, with_unified=with_unified)
 
 
-def claim_parent() -> Group:
+def claim_parent() -> Cgroup:
     """The group under which this agent makes one for each attempt, with each controller that passes a trial."""
     parent = check_parent(group_of("self"))
     try:
@@ -229,7 +229,7 @@ def claim_parent() -> Group:
     return parent
 
 
-def unenforced(parent: Group) -> str:
+def unenforced(parent: Cgroup) -> str:
     """Says which limits groups below this one cannot enforce. It is empty if they can enforce all."""
     if not (missing := [each for each in _CONTROLLERS if each not in parent.paths]):
         return ""
@@ -237,7 +237,7 @@ def unenforced(parent: Group) -> str:
     return f"{SOME_LIMITS} {limits} are not enforced: the agent's cgroup lacks {controllers}"
 
 
-def check_parent(parent: Group) -> Group:
+def check_parent(parent: Cgroup) -> Cgroup:
     """Returns or raises what `claim_parent` would, as far as can be told without writing anything."""
     if parent.version == 2:
         with contextlib.suppress(OSError):  # the test for writing names it
@@ -254,7 +254,7 @@ def check_parent(parent: Group) -> Group:
     return writable
 
 
-def _hand_down_controllers(parent: Group) -> None:
+def _hand_down_controllers(parent: Cgroup) -> None:
     """Under v2, a group that gives controllers to its children holds no process, so the agent steps into a leaf."""
     directory = parent.directory
     if (directory / "cgroup.type").exists():  # the machine's root group has no such file, and no such rule
@@ -265,9 +265,9 @@ def _hand_down_controllers(parent: Group) -> None:
             (directory / "cgroup.subtree_control").write_text(f"+{controller}")
 
 
-def _try_out(parent: Group, controller: str) -> str:
+def _try_out(parent: Cgroup, controller: str) -> str:
     """Why no group can be made with this controller, or nothing if one can."""
-    trial = Group(parent.version, {controller: parent.paths[controller]}).child(f"packhorse-trial-{os.getpid()}")
+    trial = Cgroup(parent.version, {controller: parent.paths[controller]}).child(f"packhorse-trial-{os.getpid()}")
     try:
         trial.create(1000, Limits(cpu_milli=100, memory_bytes=2**26))
         return "the kernel has no I/O weights" if controller == "blkio" and not trial.set_io_weight(100) else ""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 _CHUNK_BYTES = 16_384
 
 
-class Counters(NamedTuple):
+class UsageCounters(NamedTuple):
     """After the working set, all are totals, of which only the growth means anything."""
 
     memory_bytes: int = 0
@@ -18,19 +18,19 @@ class Counters(NamedTuple):
     io_stalled_s: float = 0.0
 
 
-class Tally:
+class CounterSum:
     """Sums parts that come and go. Each counts from when it is first seen, so one found again brings no jump."""
 
     def __init__(self) -> None:
-        self._last: dict[str, Counters] = {}
-        self._totals = list(Counters()[1:])
+        self._last: dict[str, UsageCounters] = {}
+        self._totals = list(UsageCounters()[1:])
 
-    def add(self, parts: Mapping[str, Counters]) -> Counters:
+    def add(self, parts: Mapping[str, UsageCounters]) -> UsageCounters:
         for name, now in parts.items():
             before, self._last[name] = self._last.get(name, now), now
             times = zip(self._totals, before[1:], now[1:], strict=True)
             self._totals = [total + max(new - old, 0) for total, old, new in times]
-        return Counters(sum(each.memory_bytes for each in parts.values()), *self._totals)
+        return UsageCounters(sum(each.memory_bytes for each in parts.values()), *self._totals)
 
 
 def contents(path: str) -> bytes:

@@ -8,16 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 from packhorse.drivers.artifacts import Artifacts
-from packhorse.drivers.cgroups import Group
+from packhorse.drivers.cgroups import Cgroup
 from packhorse.drivers.faults import Faults
 from packhorse.drivers.logs import part_directory
 from packhorse.drivers.sandbox import CannotStartError
-from packhorse.drivers.stock import Stock
+from packhorse.drivers.stock import AssetCache
 from packhorse.drivers.users import TaskUsers, User
 from packhorse.drivers.volumes import Volumes
 from packhorse.drivers.workspace import Workspace
 from packhorse.model.parts import MAIN
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -29,7 +29,7 @@ class Host:
     records: Path  # holds a directory for each assignment, out of the tasks' reach
     workspace: Workspace
     users: TaskUsers
-    cgroups: Group | None
+    cgroups: Cgroup | None
     path: str = DEFAULT_PATH
 
     @cached_property
@@ -47,8 +47,8 @@ class Host:
         return Faults()
 
     @cached_property
-    def stock(self) -> Stock:
-        return Stock(self.records.with_name("stock.json"))
+    def stock(self) -> AssetCache:
+        return AssetCache(self.records.with_name("stock.json"))
 
     @cached_property
     def artifacts(self) -> Artifacts:
@@ -58,16 +58,16 @@ class Host:
     def volumes(self) -> Volumes:
         return Volumes(self.records.parent, other_users=self.users.can_switch)
 
-    def user(self, duty: Duty) -> User:
+    def user(self, duty: LocalAssignment) -> User:
         return self.users.of(duty.template.job.namespace)
 
-    def attempt_name(self, duty: Duty) -> str:
+    def attempt_name(self, duty: LocalAssignment) -> str:
         return f"{self.mark}-{duty.id}-{duty.progress.attempt}"
 
-    def directory(self, duty: Duty, part: str = MAIN) -> Path:
+    def directory(self, duty: LocalAssignment, part: str = MAIN) -> Path:
         return part_directory(self.records / str(duty.id), part)
 
-    def volumes_of(self, duty: Duty) -> dict[str, Path]:
+    def volumes_of(self, duty: LocalAssignment) -> dict[str, Path]:
         """By the path that the task knows."""
         if duty.slot.volume is None:
             return {}
@@ -78,7 +78,7 @@ class Host:
         return found
 
 
-def check_ports_are_free(duty: Duty) -> None:
+def check_ports_are_free(duty: LocalAssignment) -> None:
     for port in duty.slot.ports:
         with socket.socket() as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

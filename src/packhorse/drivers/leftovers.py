@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from packhorse.drivers.cgroups import Group, NoCgroupsError, group_of
+from packhorse.drivers.cgroups import Cgroup, NoCgroupsError, group_of
 from packhorse.drivers.host import Host
 from packhorse.drivers.keeper_link import saved_record
 from packhorse.drivers.keeper_watch import is_keeper
@@ -35,7 +35,7 @@ class Leftover:
 
     assignment: int
     attempt: int | None  # None if only a work directory shows that there was one
-    group: Group | None = None
+    group: Cgroup | None = None
     trees: dict[str, Tree] = field(default_factory=dict)  # by mark
     in_containers: bool = False
     main_runs: bool = False  # for certain
@@ -140,10 +140,10 @@ def _is_in_our_pid_namespace(pid: int) -> bool:
     return not own.exists() or own.samefile(f"/proc/{pid}/ns/pid")
 
 
-def _group_named(name: str, pid: int) -> Group | None:
+def _group_named(name: str, pid: int) -> Cgroup | None:
     """The agent that made it may have run in another cgroup than this one does."""
     with contextlib.suppress(NoCgroupsError):
         found = group_of(pid)
         paths = {each: path.partition(name)[0] + name for each, path in found.paths.items() if name in Path(path).parts}
-        return Group(found.version, paths) if paths else None
+        return Cgroup(found.version, paths) if paths else None
     return None

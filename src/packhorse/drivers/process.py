@@ -10,21 +10,21 @@ from msgspec import structs
 
 from packhorse import background
 from packhorse.drivers.cgroup_gauge import CgroupGauge
-from packhorse.drivers.cgroups import Group
-from packhorse.drivers.counters import Counters, Tally
+from packhorse.drivers.cgroups import Cgroup
+from packhorse.drivers.counters import CounterSum, UsageCounters
 from packhorse.drivers.host import Host, check_ports_are_free
 from packhorse.drivers.keeper_link import KeeperLink, RunRecord, RunRequest, saved_record
 from packhorse.drivers.keeper_watch import SILENCE, KeeperWatch
 from packhorse.drivers.permit import Permit
-from packhorse.drivers.process_run import Run
+from packhorse.drivers.process_run import PartRun
 from packhorse.drivers.process_session import ProcessSession
-from packhorse.drivers.sandbox import CannotStartError, PartExit, Session, Tell
-from packhorse.drivers.standing import USUAL, Standing, rank_processes
+from packhorse.drivers.sandbox import CannotStartError, ExecSession, PartExit, Tell
+from packhorse.drivers.standing import USUAL, KernelPriority, rank_processes
 from packhorse.drivers.tree import MARK_VARIABLE, Marks, Tree
 from packhorse.files import write_private
 from packhorse.model.job import Kind
-from packhorse.model.parts import MAX_SIDE_PARTS, Command, Part, Role
-from packhorse.supervisor.duty import Duty
+from packhorse.model.parts import MAX_SIDE_PARTS, Command, Part, PartRole
+from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.environment import arguments, secret_variables, variables
 from packhorse.supervisor.throttle import weight_milli
 
@@ -34,8 +34,8 @@ _PATROL_S = 1.0
 class ProcessDriver:
     def __init__(self, host: Host) -> None:
         self.host, self.marks = host, Marks()
-        self.runs: dict[int, Run] = {}  # by the keeper's id
-        self.keeper = KeeperLink(host.records, lambda: map(Run.for_keeper, self._unfinished()), self._learn)
+        self.runs: dict[int, PartRun] = {}  # by the keeper's id
+        self.keeper = KeeperLink(host.records, lambda: map(PartRun.for_keeper, self._unfinished()), self._learn)
         self.keeper.on_hang_up = self._hold_pipes
         self.watch = KeeperWatch(self.keeper, host.records, host.faults, self._hold_pipes)
 
@@ -51,7 +51,7 @@ class ProcessDriver:
         for run_id in (assignment_id, *(_side_id(assignment_id, at) for at in range(2 * MAX_SIDE_PARTS))):
             self.keeper.release(run_id)
 
-    def _unfinished(self) -> list[Run]:
+    def _unfinished(self) -> list[PartRun]:
         return [run for run in self.runs.values() if not run.exit]
 
     def _hold_pipes(self) -> None:
@@ -75,15 +75,15 @@ class ProcessDriver:
 
 
 class ProcessSandbox:
-    def __init__(self, driver: ProcessDriver, duty: Duty) -> None:
+    def __init__(self, driver: ProcessDriver, duty: LocalAssignment) -> None:
         self.on_trouble: Tell = lambda ailment: None
         self._driver, self._host, self._duty = driver, driver.host, duty
         self._attempt, self._name = duty.progress.attempt, driver.host.attempt_name(duty)
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, PartRun] = {}
         self._secrets: dict[str, str] = {}  # its variables, as they were when it began
-        self._group: Group | None = None
+        self._group: Cgroup | None = None
         self._gauge: CgroupGauge | None = None
-        self._tally = Tally()
+        self._tally = CounterSum()
 
     def has_begun(self, part: Part) -> bool:
         if (used := self._permit(part).was_used()) is not None:
@@ -125,7 +125,7 @@ class ProcessSandbox:
         run.graceful, run.awaits_code = not kill, False
         run.killed |= run.tree.send(signal.SIGKILL if kill else signal.SIGTERM) and kill
 
-    def read(self) -> Counters | None:
+    def read(self) -> UsageCounters | None:
         if self._gauge:
             return self._gauge.read()
         found = {name: run.gauge.read(run.tree.recent_members()) for name, run in self._runs.items() if not run.exit}
@@ -136,7 +136,7 @@ class ProcessSandbox:
         return 0
 
     def weigh(self) -> None:
-        standing = Standing.of(self._duty)
+        standing = KernelPriority.of(self._duty)
         if self._group:
             with contextlib.suppress(OSError):  # it has just ended
                 standing.write_to(self._group)
@@ -149,11 +149,13 @@ class ProcessSandbox:
         number = self._duty.slot.ports[self._duty.template.port_names.index(port)]
         return [(each, number) for each in dict.fromkeys(filter(None, ("127.0.0.1", self._host.address)))]
 
-    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> Session:
+    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> ExecSession:
         run = self._runs[part.name]
         env = run.request.env | ({"TERM": terminal} if terminal else {})
         request = structs.replace(run.request, argv=arguments(command, run.variables), env=env)
-        return await ProcessSession.open(request, Standing.of(self._duty).rank, with_terminal=terminal is not None)
+        return await ProcessSession.open(
+            request, KernelPriority.of(self._duty).rank, with_terminal=terminal is not None
+        )
 
     async def can_run_beside(self) -> bool:
         return True
@@ -180,9 +182,9 @@ class ProcessSandbox:
         self._group = self._find_group(begun=begun) or (None if begun else self._make_group())
         self._gauge = CgroupGauge.of(self._group)
 
-    def _new_run(self, part: Part, *, begun: bool) -> Run:
+    def _new_run(self, part: Part, *, begun: bool) -> PartRun:
         duty, host, permit = self._duty, self._host, self._permit(part)
-        directory, user, rank = host.directory(duty, part.name), host.user(duty), Standing.of(duty).rank
+        directory, user, rank = host.directory(duty, part.name), host.user(duty), KernelPriority.of(duty).rank
         if begun:
             with contextlib.suppress(OSError):  # a full disk is no reason to end what runs
                 directory.mkdir(0o700, parents=True, exist_ok=True)
@@ -195,7 +197,7 @@ class ProcessSandbox:
         marked, base = {MARK_VARIABLE: mark}, self._base_variables()
         environment = variables(duty, part, host.machine, host.address, base | marked) | marked
         request = RunRequest(
-            id=duty.id if part.role is Role.MAIN else _side_id(duty.id, duty.template.parts.index(part)),
+            id=duty.id if part.role is PartRole.MAIN else _side_id(duty.id, duty.template.parts.index(part)),
             attempt=self._attempt,
             dir=str(directory),
             argv=arguments(part.command, environment),
@@ -206,19 +208,19 @@ class ProcessSandbox:
             oom_score_adj=rank.oom_score_adj,
         )
         stopping = duty.kill_at_s is not None
-        return Run(
+        return PartRun(
             request,
             environment,
             Tree(group, mark, self._driver.marks),
             permit,
             begun=begun,
             graceful=stopping,
-            awaits_code=duty.template.kind is Kind.BATCH and part.role is not Role.SIDECAR and not stopping,
-            pid=duty.progress.pid if part.role is Role.MAIN else None,
+            awaits_code=duty.template.kind is Kind.BATCH and part.role is not PartRole.SIDECAR and not stopping,
+            pid=duty.progress.pid if part.role is PartRole.MAIN else None,
             rank=rank if not begun and rank.io_priority == USUAL.io_priority else None,
         )
 
-    def _release(self, run: Run) -> None:
+    def _release(self, run: PartRun) -> None:
         if self._driver.runs.get(run.request.id) is run:
             run.close_pipe()
             del self._driver.runs[run.request.id]
@@ -238,17 +240,17 @@ class ProcessSandbox:
             "PACKHORSE_NOTICE_FILE": str(host.workspace.notice_file(duty)),
         }
 
-    def _find_group(self, *, begun: bool) -> Group | None:
+    def _find_group(self, *, begun: bool) -> Cgroup | None:
         """An attempt stays in the group it started in, even if the agent has since moved to another."""
         with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
-            group = msgspec.json.decode(self._group_record.read_bytes(), type=Group)
+            group = msgspec.json.decode(self._group_record.read_bytes(), type=Cgroup)
             if group.paths and group.directory.name == self._name and group.directory.exists():
                 return group
         if begun and self._host.cgroups and (group := self._host.cgroups.child(self._name)).directory.exists():
             return group
         return None
 
-    def _make_group(self) -> Group | None:
+    def _make_group(self) -> Cgroup | None:
         if self._host.cgroups is None:
             return None
         group = self._host.cgroups.child(self._name)

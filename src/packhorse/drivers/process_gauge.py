@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import psutil
 
-from packhorse.drivers.counters import Counters
+from packhorse.drivers.counters import UsageCounters
 from packhorse.drivers.run_delay import RunDelay
 from packhorse.drivers.tree import threads_of
 
@@ -14,7 +14,7 @@ class ProcessGauge:
     def __init__(self) -> None:
         self._delay, self._waited_s = RunDelay(), 0.0
 
-    def read(self, pids: Collection[int]) -> Counters | None:
+    def read(self, pids: Collection[int]) -> UsageCounters | None:
         """A child's time passes to the parent that reaps it, so even the shortest is counted."""
         cpu_s, private, shared = 0.0, 0, list[int]()
         for pid in pids:
@@ -27,4 +27,4 @@ class ProcessGauge:
         if not shared:
             return None
         self._waited_s += self._delay.since_last_s(threads_of(pids))
-        return Counters(private + max(shared), cpu_s, self._waited_s)
+        return UsageCounters(private + max(shared), cpu_s, self._waited_s)

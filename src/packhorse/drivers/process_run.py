@@ -24,7 +24,7 @@ _WIDE_PIPE_BYTES = 2**20
 
 
 @dataclass
-class Run:
+class PartRun:
     request: RunRequest
     variables: dict[str, str]  # without its secrets
     tree: Tree

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from packhorse.drivers.counters import Counters
+from packhorse.drivers.counters import UsageCounters
 from packhorse.model.parts import Command, Part
 
 CANNOT_START = 127
@@ -41,7 +41,7 @@ class Output(NamedTuple):
     is_error: bool = False
 
 
-class Session(Protocol):
+class ExecSession(Protocol):
     """A command that runs beside a part. Its methods raise OSError."""
 
     async def read(self) -> Output | None:
@@ -80,7 +80,7 @@ class Sandbox(Protocol):
 
     def signal(self, part: Part, *, kill: bool) -> None: ...
 
-    def read(self) -> Counters | None:
+    def read(self) -> UsageCounters | None:
         """Of all its parts together, without waiting. None if none of them can be read just now."""
 
     async def layer_bytes(self) -> int:
@@ -92,7 +92,7 @@ class Sandbox(Protocol):
     def addresses(self, port: str) -> list[tuple[str, int]]:
         """Where the named port may be listening, to be tried in order."""
 
-    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> Session:
+    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> ExecSession:
         """As the part's user, with its variables and limits. `terminal` is a value for TERM, if it is to have one."""
 
     async def can_run_beside(self) -> bool:

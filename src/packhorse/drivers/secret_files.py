@@ -11,7 +11,7 @@ from typing import NamedTuple
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-class Access(NamedTuple):
+class FileAccess(NamedTuple):
     """Of the file, and of each directory that has to be made for it."""
 
     file_mode: int
@@ -20,7 +20,7 @@ class Access(NamedTuple):
     gid: int = -1
 
 
-def replace_file(root: Path, name: str, content: bytes, access: Access) -> None:
+def replace_file(root: Path, name: str, content: bytes, access: FileAccess) -> None:
     """Whatever is in the way below `root` is deleted. Each step goes by descriptor, since a task may be running."""
     *parents, leaf = PurePosixPath(name).parts
     with contextlib.ExitStack() as stack:
@@ -39,7 +39,7 @@ def replace_file(root: Path, name: str, content: bytes, access: Access) -> None:
         os.replace(draft, leaf, src_dir_fd=directory, dst_dir_fd=directory)
 
 
-def _enter(directory: int, name: str, access: Access) -> int:
+def _enter(directory: int, name: str, access: FileAccess) -> int:
     if _is_directory(directory, name):
         return os.open(name, _DIRECTORY, dir_fd=directory)
     _unlink(directory, name)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import psutil
 
-from packhorse.drivers.cgroups import Group
+from packhorse.drivers.cgroups import Cgroup
 from packhorse.drivers.tree import threads_of
 from packhorse.model.priority import Band
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.throttle import weight_milli
 
 _IO_BY_NICE, _IO_BEST_EFFORT, _IO_IDLE = 0, 2, 3  # the kernel's classes
@@ -33,14 +33,14 @@ _RANK_OF_THE_REST = USUAL._replace(oom_score_adj=500)
 _SCORES_IF_UNMOVABLE = {Band.BEST_EFFORT: 900, Band.BATCH: 650}
 
 
-class Standing(NamedTuple):
+class KernelPriority(NamedTuple):
     weight_milli: float
     quota_milli: int | None  # the lower of its limit and its ceiling
     limit_milli: int | None
     rank: Rank
 
     @classmethod
-    def of(cls, duty: Duty) -> "Standing":
+    def of(cls, duty: LocalAssignment) -> "KernelPriority":
         template, limit_milli = duty.template, duty.template.limits.cpu_milli
         quota_milli = min(filter(None, (limit_milli, duty.cpu_ceiling_milli)), default=None)
         rank = _RANKS.get(band := Band.of(template.priority), _RANK_OF_THE_REST)
@@ -48,7 +48,7 @@ class Standing(NamedTuple):
             rank = rank._replace(oom_score_adj=_SCORES_IF_UNMOVABLE.get(band, 0))
         return cls(weight_milli(template), quota_milli, limit_milli, rank)
 
-    def write_to(self, group: Group) -> None:
+    def write_to(self, group: Cgroup) -> None:
         """Raises OSError."""
         group.set_cpu_weight(self.weight_milli)
         group.set_cpu_quota(self.quota_milli, self.limit_milli)

@@ -13,7 +13,7 @@ import msgspec
 
 from packhorse.files import write_private
 from packhorse.logbook import event
-from packhorse.supervisor.retention import Item
+from packhorse.supervisor.retention import AssetEntry
 
 _FETCHES_AT_ONCE = 4
 
@@ -22,21 +22,21 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Fetch:
-    task: asyncio.Task[Item]
+    task: asyncio.Task[AssetEntry]
     waiters: int = 0
 
 
-class Stock:
+class AssetCache:
     def __init__(self, path: Path) -> None:
         self._path, self._fetches = path, dict[Hashable, _Fetch]()
         self._turns = asyncio.Semaphore(_FETCHES_AT_ONCE)
-        self.items: dict[str, Item] = {}
+        self.items: dict[str, AssetEntry] = {}
         self.changed = asyncio.Event()
         self.evicting = asyncio.Lock()  # held while one is deleted, so that nothing finds it half gone
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            self.items = {each.key: each for each in msgspec.json.decode(path.read_bytes(), type=list[Item])}
+            self.items = {each.key: each for each in msgspec.json.decode(path.read_bytes(), type=list[AssetEntry])}
 
-    def put(self, item: Item, *names: str) -> Item:
+    def put(self, item: AssetEntry, *names: str) -> AssetEntry:
         """It has been used just now. A name means one item at a time."""
         for other in self.items.values():
             other.names = [each for each in other.names if each not in names]
@@ -51,10 +51,10 @@ class Stock:
         except OSError as error:
             log.error("cannot save %s: %s", self._path, error.strerror, extra=event("file.failed", path=self._path))
 
-    async def shared(self, key: Hashable, fetch: Callable[[], Coroutine[Any, Any, Item]]) -> Item:
+    async def shared(self, key: Hashable, fetch: Callable[[], Coroutine[Any, Any, AssetEntry]]) -> AssetEntry:
         """Those who ask at the same time share one fetch, which is given up when the last of them leaves."""
 
-        async def in_turn() -> Item:
+        async def in_turn() -> AssetEntry:
             async with self._turns:
                 return await fetch()
 

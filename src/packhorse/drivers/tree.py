@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import psutil
 
-from packhorse.drivers.cgroups import Group
+from packhorse.drivers.cgroups import Cgroup
 
 MARK_VARIABLE = "PACKHORSE_RUN"
 _CLOCK_SLACK_S = 5.0
@@ -49,7 +49,7 @@ class Marks:
 class Tree:
     """With a cgroup, its members. Without, the attempt's session and whatever carries its mark."""
 
-    def __init__(self, group: Group | None, mark: str, marks: Marks) -> None:
+    def __init__(self, group: Cgroup | None, mark: str, marks: Marks) -> None:
         self.group, self._mark, self._marks = group, mark, marks
         self._session: int | None = None
 

@@ -11,7 +11,7 @@ from packhorse.drivers.sandbox import CannotStartError
 from packhorse.drivers.users import User
 from packhorse.files import write_private
 from packhorse.model.holdings import VolumeLabel, owner_text
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 
 _OWNER, _MADE = "owner.txt", "made.txt"  # no volume's name has a dot
 
@@ -36,7 +36,7 @@ class Volumes:
     def size_bytes(self, volume: int) -> int:
         return tree_bytes(self._root / str(volume))
 
-    def open(self, duty: Duty, user: User, *, must_exist: bool) -> dict[str, Path]:
+    def open(self, duty: LocalAssignment, user: User, *, must_exist: bool) -> dict[str, Path]:
         """Each directory, by the path that the task knows."""
         template, path = duty.template, self._root / str(duty.slot.volume)
         owner = f"{duty.slot.volume_owner or owner_text(template.job, duty.slot.task)}\n"

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from packhorse.drivers.places import delete_tree, reachable_directory
-from packhorse.drivers.secret_files import Access, replace_file
+from packhorse.drivers.secret_files import FileAccess, replace_file
 from packhorse.drivers.users import User
 from packhorse.files import write_private
 from packhorse.model.parts import SCRATCH
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.environment import files
 
 NOTICES = "/.packhorse"  # inside a container
@@ -27,12 +27,12 @@ class Workspace:
                 self._lock.callback(os.close, descriptor := os.open(self.root, os.O_RDONLY))
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
-    def for_processes(self, duty: Duty, user: User, links: Mapping[str, Path]) -> None:
+    def for_processes(self, duty: LocalAssignment, user: User, links: Mapping[str, Path]) -> None:
         """Before each attempt. A later one finds what the last has left, but for the files of secrets."""
         path, contents = self.directory(duty), files(duty.template)
         if path.exists():
             for name in _secret_paths(duty) & contents.keys():
-                replace_file(path, name, contents[name], Access(0o600, 0o700, user.uid, user.gid))
+                replace_file(path, name, contents[name], FileAccess(0o600, 0o700, user.uid, user.gid))
             return
         with _drafting(path) as draft:
             for name in (*contents, *links):
@@ -45,7 +45,7 @@ class Workspace:
             for each in made:
                 os.chown(each, user.uid, user.gid)
 
-    def for_containers(self, duty: Duty, *, new_attempt: bool) -> dict[str, Path]:
+    def for_containers(self, duty: LocalAssignment, *, new_attempt: bool) -> dict[str, Path]:
         """What to mount where. Parts may run as any user, so all is open to all, inside a directory that is not."""
         path, contents = self.directory(duty), files(duty.template)
         names = {SCRATCH: "scratch", NOTICES: "notices"}
@@ -62,7 +62,7 @@ class Workspace:
                     made.chmod(0o777 if made.is_dir() else 0o644)
         elif new_attempt:
             for name in _secret_paths(duty) & contents.keys():
-                replace_file(path, names.get(name, f"scratch/{name}"), contents[name], Access(0o644, 0o777))
+                replace_file(path, names.get(name, f"scratch/{name}"), contents[name], FileAccess(0o644, 0o777))
         return {inside: path / name for inside, name in names.items()}
 
     def assignments(self) -> set[int]:
@@ -81,21 +81,21 @@ class Workspace:
                     draft.chmod(0o777)
         return places
 
-    def directory(self, duty: Duty) -> Path:
+    def directory(self, duty: LocalAssignment) -> Path:
         return self.root / str(duty.id)
 
-    def notice_file(self, duty: Duty) -> Path:
+    def notice_file(self, duty: LocalAssignment) -> Path:
         """Where the task cannot write, since it could turn the name into a link to anywhere."""
         return self.root / (f"{duty.id}/notices/notice" if duty.template.image else f"{duty.id}.notice")
 
-    def give_notice(self, duty: Duty, user: User, text: bytes) -> None:
+    def give_notice(self, duty: LocalAssignment, user: User, text: bytes) -> None:
         write_private(path := self.notice_file(duty), text, durable=False)
         if duty.template.image:
             path.chmod(0o644)
         else:
             os.chown(path, user.uid, user.gid)
 
-    def discard(self, duty: Duty) -> None:
+    def discard(self, duty: LocalAssignment) -> None:
         self.discard_assignment(duty.id)
 
     def discard_assignment(self, assignment_id: int) -> None:
@@ -111,7 +111,7 @@ class Workspace:
             self.root.rmdir()
 
 
-def _secret_paths(duty: Duty) -> set[str]:
+def _secret_paths(duty: LocalAssignment) -> set[str]:
     return {use.file for use in duty.template.secrets.values() if use.file}
 
 

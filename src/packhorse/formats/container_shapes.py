@@ -16,7 +16,7 @@ from packhorse.formats.tree import Node
 from packhorse.model.image import Image
 from packhorse.model.job import Port
 from packhorse.model.names import JOB_NAME, LABEL_NAME, VARIABLE_NAME
-from packhorse.model.parts import MAIN, MAX_SIDE_PARTS, Container, Mount, Network, Part, Role
+from packhorse.model.parts import MAIN, MAX_SIDE_PARTS, Container, Mount, Network, Part, PartRole
 
 
 def _image(text: str) -> str:
@@ -92,12 +92,16 @@ _CONTAINER = Record(
 CONTAINER_FIELDS = {
     "container": Field(_CONTAINER, "How its containers are run."),
     "init": Field(
-        ListOf(Record(partial(Part, role=Role.INIT), _PART_FIELDS, review=_review_part), MAX_SIDE_PARTS, or_one=True),
+        ListOf(
+            Record(partial(Part, role=PartRole.INIT), _PART_FIELDS, review=_review_part), MAX_SIDE_PARTS, or_one=True
+        ),
         "Steps that must succeed, in order, before the main part starts.",
     ),
     "sidecars": Field(
         ListOf(
-            Record(partial(Part, role=Role.SIDECAR), _SIDECAR_FIELDS, review=_review_part), MAX_SIDE_PARTS, or_one=True
+            Record(partial(Part, role=PartRole.SIDECAR), _SIDECAR_FIELDS, review=_review_part),
+            MAX_SIDE_PARTS,
+            or_one=True,
         ),
         "Programs that start before the main part and stop after it.",
     ),

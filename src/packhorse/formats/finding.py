@@ -9,7 +9,7 @@ from pathlib import Path
 from packhorse.formats.compose import stack
 from packhorse.formats.compose.merging import TAGS
 from packhorse.formats.ecs import definitions
-from packhorse.formats.importing.report import ImportOptions, Report
+from packhorse.formats.importing.report import ImportOptions, ImportReport
 from packhorse.formats.jobs import SUFFIXES, check_count, job_nodes
 from packhorse.formats.kubernetes import manifests
 from packhorse.formats.nomad import jobs as nomad
@@ -20,7 +20,7 @@ from packhorse.formats.tree import Node, from_yaml
 
 MAX_FOLDER_FILES = 1000
 
-Importer = Callable[[Sequence[Node], ImportOptions, Report], None]  # of all the documents of its format
+Importer = Callable[[Sequence[Node], ImportOptions, ImportReport], None]  # of all the documents of its format
 
 _IN_YAML: tuple[tuple[Callable[[Node], bool], Importer], ...] = (
     (manifests.is_manifest, manifests.convert),

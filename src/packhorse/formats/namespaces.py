@@ -17,7 +17,7 @@ from packhorse.formats.tree import Node, from_data, from_yaml
 from packhorse.model.instants import format_instant, parse_instant
 from packhorse.model.job import Resources
 from packhorse.model.names import JOB_NAME
-from packhorse.model.namespace import Grant, JobBounds, NamespaceSpec, Quota, Reservation, Shape
+from packhorse.model.namespace import Grant, InstanceShape, JobBounds, NamespaceSpec, Quota, Reservation
 from packhorse.model.priority import Band
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI, parse_gpu_total
 
@@ -69,7 +69,8 @@ _RESERVATION = Record(
     },
 )
 _SHAPE = Record(
-    Shape, {name: _SLOT.fields[name] for name in ("cpu", "memory")} | {"gpu": Field(GPU, "Devices.", "gpu_milli")}
+    InstanceShape,
+    {name: _SLOT.fields[name] for name in ("cpu", "memory")} | {"gpu": Field(GPU, "Devices.", "gpu_milli")},
 )
 _BOUNDS = Record(
     JobBounds,

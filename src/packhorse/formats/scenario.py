@@ -17,7 +17,7 @@ from packhorse.formats.scalars import (
     at_least,
     whole_number,
 )
-from packhorse.formats.scenario_events import Happening, event_shape
+from packhorse.formats.scenario_events import ScenarioEvent, event_shape
 from packhorse.formats.scenario_machines import MACHINES, MAX_MACHINES, ScenarioMachine, flat
 from packhorse.formats.shapes import Field, Findings, ListOf, Record
 from packhorse.formats.sizing_shapes import GOAL, LEND_AFTER, REBALANCE_EVERY, SLOT_LIFE, USAGE_EVERY
@@ -43,7 +43,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     namespaces: tuple[NamespaceSpec, ...] = ()
     machines: tuple[ScenarioMachine, ...] = ()
-    events: tuple[Happening, ...] = ()
+    events: tuple[ScenarioEvent, ...] = ()
 
 
 def _scenario(machines: tuple[list[ScenarioMachine], ...] = (), **values: Any) -> Scenario:
@@ -137,7 +137,7 @@ def _unknown_names(scenario: Scenario, document: Node) -> Iterator[Problem]:
     parts = document.value if isinstance(document.value, dict) else {}
     nodes = parts["events"].value if "events" in parts else None
     lines = [node.line for node in nodes] if isinstance(nodes, list) else []
-    start = Happening(at_s=-1, verb="add", added=scenario.machines)
+    start = ScenarioEvent(at_s=-1, verb="add", added=scenario.machines)
     timeline = [(start, parts.get("machines", document).line, "machines")]
     timeline += [
         (event, line, f"events[{at}]") for at, (event, line) in enumerate(zip(scenario.events, lines, strict=True))

@@ -41,7 +41,7 @@ class Behaviour(Struct, frozen=True):
     fails_on: tuple[str, ...] = ()  # machines on which it exits 1 at once
 
 
-class Weather(Struct, frozen=True):
+class NetworkFaults(Struct, frozen=True):
     """What happens to messages between agents and masters, and how long a commit takes."""
 
     drop_percent: float = 0.0
@@ -50,7 +50,7 @@ class Weather(Struct, frozen=True):
     commit_s: float = 0.0
 
 
-class Happening(Struct, frozen=True, kw_only=True):
+class ScenarioEvent(Struct, frozen=True, kw_only=True):
     at_s: float
     verb: str  # the name of the field that says what happens
     job: JobKey | None = None
@@ -65,7 +65,7 @@ class Happening(Struct, frozen=True, kw_only=True):
     step_s: float = 0.0
     deadline_s: float | None = None
     duration_s: float = 0.0
-    weather: Weather = Weather()
+    weather: NetworkFaults = NetworkFaults()
     failure: str = ""  # of a commit
     outsider: str = ""  # a scheduler or a framework
     lag_s: float = 0.0
@@ -102,7 +102,7 @@ _BEHAVE = Record(
 
 
 _WEATHER = Record(
-    Weather,
+    NetworkFaults,
     {
         "drop": Field(PERCENT, "Of messages. Each takes its connection with it.", "drop_percent"),
         "repeat": Field(PERCENT, "Of messages, which come again up to a minute later.", "repeat_percent"),
@@ -166,7 +166,7 @@ def event_shape(policies: Collection[str], namespace: Record) -> Record:
     return Record(_happening, fields, review=_review)
 
 
-def _happening(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -> Happening:
+def _happening(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -> ScenarioEvent:
     verb = next(each for each in _VERBS if each in values)
     what = values.pop(verb)
     if verb in OUTSIDE_VERBS:
@@ -181,7 +181,7 @@ def _happening(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -
         values["error_rate"] = namespace, what
     elif verb == "add":
         values["added"] = flat(what)
-    return Happening(at_s=at_s, verb=verb, **values)
+    return ScenarioEvent(at_s=at_s, verb=verb, **values)
 
 
 def _review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from packhorse.formats.finding import Importer, documents_in, files_in
-from packhorse.formats.importing.report import Converted, HeldSecret, ImportOptions, Report
+from packhorse.formats.importing.report import Converted, HeldSecret, ImportOptions, ImportReport
 from packhorse.formats.job_shape import job_shape
 from packhorse.formats.jobs import MAX_FILE_BYTES, in_order, once
 from packhorse.formats.problems import InvalidInputError, Problem, invalid
@@ -39,7 +39,7 @@ def read_sources(paths: Iterable[str | Path], policies: Collection[str], options
 
 class _Reader:
     def __init__(self, policies: Collection[str], options: ImportOptions) -> None:
-        self._shape, self._options, self._report = job_shape(policies), options, Report()
+        self._shape, self._options, self._report = job_shape(policies), options, ImportReport()
         self._foreign: dict[Importer, list[Node]] = {}
         self._files: dict[str, int] = {}  # with their places in the order of reading
         self._unused = set(options.variables)

@@ -13,7 +13,7 @@ from packhorse.model.job import Resources
 from packhorse.model.machine import MAX_GPUS, MachineSpec
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 
 _AMOUNTS = {"cpu_milli": Column(whole_number(10**9)), "memory_mib": Column(whole_number(2**36))}
 _MACHINES = {
@@ -55,7 +55,7 @@ class TraceTask(NamedTuple):
     resources: Resources
     production: bool = False
     namespace: str = ""
-    use: Amounts | None = None
+    use: CpuMemory | None = None
 
 
 @contextmanager
@@ -121,11 +121,11 @@ def read_tasks(path: str | Path, *, with_sharing: bool = False) -> list[TraceTas
     return tasks
 
 
-def _use(values: dict[str, Any], asked: Resources) -> Amounts | None:
+def _use(values: dict[str, Any], asked: Resources) -> CpuMemory | None:
     """What is left out is taken to be the request."""
     cpu_milli, memory_bytes = values["cpu_used_milli"], values["memory_used_mib"] * MIB
     if cpu_milli < 0 and memory_bytes < 0:
         return None
-    return Amounts(
+    return CpuMemory(
         asked.cpu_milli if cpu_milli < 0 else cpu_milli, asked.memory_bytes if memory_bytes < 0 else memory_bytes
     )

@@ -13,12 +13,12 @@ from packhorse import __version__
 from packhorse.formats.problems import InvalidInputError
 from packhorse.logbook import event
 from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.desk import Desk, RepeatedError, open_desk
+from packhorse.master.desk import IdempotentWriter, RepeatedError, open_desk
 from packhorse.master.encoding import REPLY_ENCODERS
-from packhorse.master.inquiry import Archive
+from packhorse.master.inquiry import HistoryReader
 from packhorse.master.keys import Keys
-from packhorse.master.leader import Leader, UnavailableError
-from packhorse.master.oracle import Oracle
+from packhorse.master.leader import Leader, LeaderUnavailableError
+from packhorse.master.oracle import WhatIfRunner
 from packhorse.master.paging import open_page
 from packhorse.master.rights import guard
 from packhorse.master.routes import (
@@ -57,9 +57,9 @@ log = logging.getLogger(__name__)
 
 def build_app(leader: Leader, keys: Keys, **services: object) -> Litestar:
     """Routes ask for the services by these names."""
-    services |= {"leader": leader, "keys": keys, "oracle": Oracle(leader), "archive": Archive(leader)}
+    services |= {"leader": leader, "keys": keys, "oracle": WhatIfRunner(leader), "archive": HistoryReader(leader)}
 
-    async def desk(request: Request[Any, Credential, Any]) -> Desk:
+    async def desk(request: Request[Any, Credential, Any]) -> IdempotentWriter:
         return await open_desk(leader, keys, request)
 
     return Litestar(
@@ -140,7 +140,7 @@ def _reply(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorR
             exc_info=error,
             extra=event("request.failed", method=request.method, path=path),
         )
-    wait = str(error.retry_after_s if isinstance(error, BusyError | UnavailableError) else 1)
+    wait = str(error.retry_after_s if isinstance(error, BusyError | LeaderUnavailableError) else 1)
     return Response(reply, status_code=status, headers={"Retry-After": wait} if status in (429, 503) else None)
 
 
@@ -158,7 +158,7 @@ def _interpret(error: Exception) -> tuple[int, ErrorReply]:
             return 429, ErrorReply(str(error))
         case RefusedError():
             return 409, ErrorReply(str(error))
-        case UnavailableError() | StoreError():
+        case LeaderUnavailableError() | StoreError():
             return 503, ErrorReply(str(error))
         case RecursionError() | UnicodeError():
             return 400, ErrorReply("the request is nested too deeply, or is not UTF-8")

@@ -11,7 +11,7 @@ from packhorse.cell.records import checkpoint_of
 from packhorse.files import SetupError, sync_directory, write_private
 from packhorse.logbook import event
 from packhorse.master.encoding import without_numpy
-from packhorse.master.leader import Leader, UnavailableError
+from packhorse.master.leader import Leader, LeaderUnavailableError
 from packhorse.master.threads import in_thread
 from packhorse.store import recording, retention
 from packhorse.store.database import StoreError
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Retention:
+class RetentionPolicy:
     keep_s: float
     exports: Path
 
@@ -34,8 +34,8 @@ class Retention:
             raise SetupError(f"cannot export history to {self.exports}: the master cannot make files in {nearest}")
 
 
-class Archivist:
-    def __init__(self, leader: Leader, limit: Retention | None) -> None:
+class Retention:
+    def __init__(self, leader: Leader, limit: RetentionPolicy | None) -> None:
         self._leader, self._limit = leader, limit
         # History is cut only at checkpoints, so a limit calls for several within it.
         self._every_s = min(_CHECKPOINT_EVERY_S, limit.keep_s / 4) if limit else _CHECKPOINT_EVERY_S
@@ -46,7 +46,7 @@ class Archivist:
             try:
                 await self._tend()
                 self._leader.metrics.record_trouble.set(0)
-            except UnavailableError:
+            except LeaderUnavailableError:
                 pass
             except Exception as error:  # nothing here is worth the master's life
                 self._leader.metrics.record_trouble.set(1)

@@ -14,12 +14,12 @@ from packhorse.master.databases import Database, chosen, opened, remember
 from packhorse.master.keys import Keys
 from packhorse.model.access import Credential, machine_subject
 from packhorse.model.change import Counters, Keyring
-from packhorse.store.backup import BadBackupError, Contents, restore_backup, write_backup
+from packhorse.store.backup import BackupContents, BadBackupError, restore_backup, write_backup
 
 log = logging.getLogger(__name__)
 
 
-def back_up(home: Path, database: Database | None, path: Path, *, with_key: bool) -> Contents:
+def back_up(home: Path, database: Database | None, path: Path, *, with_key: bool) -> BackupContents:
     """The file appears whole or not at all."""
     database, keys = chosen(home, database), Keys(home)
     if isinstance(database, Path) and not database.is_file():
@@ -43,7 +43,7 @@ def back_up(home: Path, database: Database | None, path: Path, *, with_key: bool
     return contents
 
 
-def restore(home: Path, database: Database | None, path: Path) -> Contents:
+def restore(home: Path, database: Database | None, path: Path) -> BackupContents:
     def take_key(keyring: Keyring | None, key: bytes | None) -> None:
         keys = Keys(home)
         if key and not keys.has_key:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from packhorse.cell.cell import Cell
 from packhorse.control.election import Election
-from packhorse.master.recent import Recent
+from packhorse.master.recent import RecentCommits
 from packhorse.model.change import Counters
 from packhorse.model.event import Now
 from packhorse.model.settings import Settings
@@ -15,7 +15,7 @@ from packhorse.store.database import DeposedError, StoreError
 from packhorse.store.store import Store
 
 
-class Candidate:
+class Standby:
     def __init__(
         self, store: Store, settings: Settings, url: str, clock: Callable[[], Now], salt: int | None = None
     ) -> None:
@@ -24,7 +24,7 @@ class Candidate:
         self._copy: Cell | None = None
         self._won: Counters | None = None
         self._time_origin_s = 0.0  # cell time less this master's monotonic clock, so its wall clock need not be right
-        self.recent = Recent(0)
+        self.recent = RecentCommits(0)
 
     @property
     def leader_url(self) -> str:
@@ -106,6 +106,6 @@ class Candidate:
     def _load(self) -> None:
         self._copy = None
         if snapshot := self._store.load():
-            self.recent = Recent(snapshot.counters.revision)
+            self.recent = RecentCommits(snapshot.counters.revision)
             self._copy = Cell(snapshot, self._settings, (now := self._clock()).wall_s)
             self._time_origin_s = self._copy.now_s - now.monotonic_s

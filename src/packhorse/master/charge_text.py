@@ -6,7 +6,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.estimator import measured_s
 from packhorse.model.job import Purchase
 from packhorse.model.quantities import format_duration, format_percent, format_size, format_thousandths
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from packhorse.wire import api
 
 
@@ -27,7 +27,7 @@ def basis_of(cell: Cell, job: JobState) -> tuple[api.Basis, str]:
             return "learning", "no recent history"
         return "learning", f"too little history, {history_text(history_s, observe.history_s)}"
     charge, usual = job.need.charge, measured(estimate, observe.margin_percent)
-    uses = Amounts(max(usual.cpu_milli, estimate.grown_milli), usual.memory_bytes)
+    uses = CpuMemory(max(usual.cpu_milli, estimate.grown_milli), usual.memory_bytes)
     if estimate.trial and job.job.version >= estimate.trial.version:
         return "trial", "new version on trial, so sized with caution"
     limits = spec.limits.cpu_milli, spec.limits.memory_bytes
@@ -50,5 +50,5 @@ def charge_text(cell: Cell, job: JobState) -> str:
     return f"each task is charged {_amounts(charge)}, not its request of {_amounts(request)} ({basis_of(cell, job)[1]})"
 
 
-def _amounts(amounts: Amounts) -> str:
+def _amounts(amounts: CpuMemory) -> str:
     return f"{format_thousandths(amounts.cpu_milli)} CPU and {format_size(amounts.memory_bytes)}"

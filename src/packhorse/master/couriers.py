@@ -17,11 +17,11 @@ from packhorse import __version__, background
 from packhorse.logbook import event
 from packhorse.master.encoding import to_json
 from packhorse.master.keys import Keys
-from packhorse.master.leader import Leader, UnavailableError
+from packhorse.master.leader import Leader, LeaderUnavailableError
 from packhorse.master.outbox import Outbox, type_of
 from packhorse.master.threads import in_thread
 from packhorse.model.decision import Decision
-from packhorse.model.event import Delivered
+from packhorse.model.event import WebhookDelivered
 from packhorse.model.webhook import Webhook
 from packhorse.store.database import StoreError
 from packhorse.wire import api
@@ -37,12 +37,12 @@ def seal_label(name: str) -> str:
     return f"webhook {name}"
 
 
-class Couriers:
+class WebhookSender:
     """One for each webhook, while this master leads."""
 
     def __init__(self, leader: Leader, outbox: Outbox, keys: Keys) -> None:
         self._leader, self._outbox, self._keys = leader, outbox, keys
-        self._running: dict[str, tuple[_Courier, asyncio.Task[None]]] = {}
+        self._running: dict[str, tuple[_Delivery, asyncio.Task[None]]] = {}
 
     def trouble(self, name: str) -> str:
         return self._running[name][0].trouble if name in self._running else ""
@@ -56,7 +56,7 @@ class Couriers:
                     if task.done() or wanted.get(name) != courier.webhook:
                         self._running.pop(name)[1].cancel()
                 for name in wanted.keys() - self._running.keys():
-                    courier = _Courier(self._leader, self._outbox, self._keys, wanted[name])
+                    courier = _Delivery(self._leader, self._outbox, self._keys, wanted[name])
                     delivering = background.restarting(f"delivering to webhook {name}", courier.serve)
                     self._running[name] = courier, asyncio.create_task(delivering)
         finally:
@@ -64,7 +64,7 @@ class Couriers:
                 task.cancel()
 
 
-class _Courier:
+class _Delivery:
     def __init__(self, leader: Leader, outbox: Outbox, keys: Keys, webhook: Webhook) -> None:
         self._leader, self._outbox, self.webhook, self.trouble = leader, outbox, webhook, ""
         self._open = partial(keys.vault.open, seal_label(webhook.name))
@@ -72,7 +72,7 @@ class _Courier:
 
     async def serve(self) -> None:
         agent = {"User-Agent": f"packhorse/{__version__}"}
-        with contextlib.suppress(UnavailableError, StoreError):  # another takes its place
+        with contextlib.suppress(LeaderUnavailableError, StoreError):  # another takes its place
             durable = await self._leader.ask(lambda cell: cell.counters.decision)  # and so is the webhook
             trust = await in_thread(ssl.create_default_context)  # the system's authorities, which are slow to load
             async with httpx.AsyncClient(headers=agent, timeout=None, verify=trust, trust_env=False) as http:
@@ -93,7 +93,7 @@ class _Courier:
         """The cursor is committed only now and then, so a new leader may send the last second's events again."""
         self._at = seq
         if seq > self.webhook.delivered and time.monotonic() - self._noted_s >= _NOTE_EVERY_S:
-            self._leader.tell(Delivered(self.webhook, seq))
+            self._leader.tell(WebhookDelivered(self.webhook, seq))
             self.webhook, self._noted_s = msgspec.structs.replace(self.webhook, delivered=seq), time.monotonic()
 
     async def _deliver(self, http: httpx.AsyncClient, decisions: list[Decision]) -> None:

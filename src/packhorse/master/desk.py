@@ -12,9 +12,9 @@ from packhorse.master.keys import Keys
 from packhorse.master.leader import Leader
 from packhorse.master.vault import Vault
 from packhorse.model.access import Credential
-from packhorse.model.event import Answered, BusyError, Event, RefusedError
+from packhorse.model.event import BusyError, Event, RefusedError, RequestCompleted
 from packhorse.model.quantities import MIB
-from packhorse.model.receipt import Receipt
+from packhorse.model.receipt import IdempotencyRecord
 from packhorse.wire.api import KEY_HEADER
 
 _T = TypeVar("_T")
@@ -29,7 +29,7 @@ class RepeatedError(Exception):
         self.answer = answer
 
 
-class Desk:
+class IdempotentWriter:
     def __init__(self, leader: Leader, vault: Vault, caller: Credential, key: str | None, request: str) -> None:
         self._vault, self._key, self._request = vault, key, request
         self.leader, self.caller, self._holder = leader, caller, caller.digest
@@ -49,7 +49,7 @@ class Desk:
                 raise BusyError("the token has made too many changes in the last 15 minutes", 60)
             answer = on_record(cell)
             sealed = self._vault.seal(self._key, to_json(answer))
-            self.leader.tell(Answered(Receipt(self._holder, self._key, self._request, sealed)))
+            self.leader.tell(RequestCompleted(IdempotencyRecord(self._holder, self._key, self._request, sealed)))
             return answer
 
         return await self.leader.ask(once)
@@ -69,7 +69,7 @@ class Desk:
             raise RepeatedError(self._vault.open(receipt.key, receipt.sealed_answer))
 
 
-async def open_desk(leader: Leader, keys: Keys, request: Request[Any, Credential, Any]) -> Desk:
+async def open_desk(leader: Leader, keys: Keys, request: Request[Any, Credential, Any]) -> IdempotentWriter:
     vault = keys.vault
     key, asked = request.headers.get(KEY_HEADER), ""
     if key is not None:
@@ -79,6 +79,6 @@ async def open_desk(leader: Leader, keys: Keys, request: Request[Any, Credential
         asked = vault.hash(
             b" ".join((request.method.encode(), scope["raw_path"], scope["query_string"], await request.body()))
         )
-    desk = Desk(leader, vault, request.auth, key, asked)
+    desk = IdempotentWriter(leader, vault, request.auth, key, asked)
     await desk.check_is_new()
     return desk

@@ -8,15 +8,15 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.master.encoding import to_msgpack
 from packhorse.master.endpoints import serving, serving_stamp
-from packhorse.master.leader import Leader, UnavailableError
-from packhorse.model.directory import Instance, Service
+from packhorse.master.leader import Leader, LeaderUnavailableError
+from packhorse.model.directory import Service, ServiceEndpoint
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.wire import link as wire
 
 _SOONEST_S = 0.05  # changes that come closer together than this share a message
 
 
-class Directory:
+class DirectoryPublisher:
     def __init__(self, leader: Leader) -> None:
         self._leader, self._wanted = leader, asyncio.Event()
         self._known: dict[JobKey, tuple[object, Service]] = {}
@@ -37,7 +37,7 @@ class Directory:
             self._wanted.clear()
             while self._readers:
                 next_commit = self._leader.next_commit()
-                with contextlib.suppress(UnavailableError):  # every link is then dropped, and starts again whole
+                with contextlib.suppress(LeaderUnavailableError):  # every link is then dropped, and starts again whole
                     self._publish(await self._leader.ask(self._changes))
                 await asyncio.sleep(_SOONEST_S)
                 if all(self._readers.values()):
@@ -83,7 +83,7 @@ def _aliases(cell: Cell, jobs: Iterable[JobState]) -> dict[JobKey, tuple[str, ..
 def _service(cell: Cell, job: JobState, aliases: tuple[str, ...]) -> Service:
     numbers = {version: _service_ports(spec) for version, spec in job.specs.items()}
     instances = tuple(
-        Instance(each.id, each.task, address, ports, numbers[each.version])
+        ServiceEndpoint(each.id, each.task, address, ports, numbers[each.version])
         for each, address, ports in serving(cell, job)
     )
     wants_address = bool(numbers[job.job.version]) or any(each.service_ports for each in instances)

@@ -21,7 +21,7 @@ _MOST_WAITING, _AGENTS_A_TURN = 1000, 4
 _AT_ONCE = 64
 
 
-class Door:
+class Acceptor:
     def __init__(self, listener: socket.socket) -> None:
         self._listener, self._agents, self._knock = listener, deque[tuple[float, socket.socket]](), asyncio.Event()
         self._crowded_until_s = 0.0

@@ -11,7 +11,7 @@ from packhorse.cell.records import checkpoint_of
 from packhorse.control.forks.hiding import hidden_change
 from packhorse.control.outside import mirror
 from packhorse.master.encoding import to_json
-from packhorse.master.inquiry import Archive
+from packhorse.master.inquiry import HistoryReader
 from packhorse.master.leader import Leader
 from packhorse.master.threads import in_thread
 from packhorse.master.vault import Vault
@@ -42,8 +42,8 @@ def waiting_job(wanted: Wanted) -> api.WaitingJob:
     return api.WaitingJob(namespace=namespace, name=name, version=version, tasks=tasks, waiting=waiting)
 
 
-class Feed:
-    def __init__(self, leader: Leader, archive: Archive, vault: Vault, holder: str) -> None:
+class SchedulerFeed:
+    def __init__(self, leader: Leader, archive: HistoryReader, vault: Vault, holder: str) -> None:
         self._leader, self._archive, self._vault, self._holder = leader, archive, vault, holder
 
     async def since(self, epoch: int, revision: int, wanted: list[Wanted]) -> api.CellUpdate:

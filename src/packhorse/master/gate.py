@@ -7,9 +7,9 @@ from typing import Any
 
 from packhorse.master import veil
 from packhorse.master.asgi import App, Receive, Scope, Send, TurnedAwayError, body_bytes
-from packhorse.master.leader import Leader, UnavailableError
-from packhorse.master.limits import Limits
-from packhorse.master.sessions import Sessions
+from packhorse.master.leader import Leader, LeaderUnavailableError
+from packhorse.master.limits import RequestLimits
+from packhorse.master.sessions import BrowserSessions
 from packhorse.model.access import JOIN, Credential, machine_subject
 from packhorse.model.event import BusyError
 from packhorse.model.instants import format_instant
@@ -22,13 +22,13 @@ _AGENTS_PATHS = {JOIN_PATH: JOIN, LINK_PATH: machine_subject("")}  # with how th
 
 
 def admit(
-    leader: Leader, path: str, authorization: str, *, secure: bool, link: bool, sessions: Sessions | None = None
+    leader: Leader, path: str, authorization: str, *, secure: bool, link: bool, sessions: BrowserSessions | None = None
 ) -> Credential:
     scheme, _, token = authorization.partition(" ")
     try:
         leader.check_lease()
         cell, path = leader.cell, path.rstrip("/")
-    except UnavailableError as error:
+    except LeaderUnavailableError as error:
         raise TurnedAwayError(503, str(error), error.retry_after_s) from None
     holder = sessions.holder(token.strip(), path) if sessions else digest(token.strip())
     if (caller := cell.holders.get(holder) if scheme.lower() == "bearer" else None) is None:
@@ -51,8 +51,8 @@ def check_still_valid(leader: Leader, caller: Credential) -> None:
         raise TurnedAwayError(401, f"the token expired at {format_instant(caller.expires_at)}; ask for a new one")
 
 
-class Gate:
-    def __init__(self, api: App, leader: Leader, limits: Limits, sessions: Sessions) -> None:
+class Authenticator:
+    def __init__(self, api: App, leader: Leader, limits: RequestLimits, sessions: BrowserSessions) -> None:
         self._api, self._leader, self._limits = api, leader, limits
         self._admit = partial(admit, leader, link=False, sessions=sessions)
 
@@ -80,7 +80,7 @@ class Gate:
                 scope["auth"] = caller = check()
                 if caller.namespaces and veil.is_veiled(self._leader.cell, caller):
                     veil.check_may_ask(scope)
-                    send = veil.Veil(send, self._leader.cell, caller)
+                    send = veil.Redaction(send, self._leader.cell, caller)
             except (TurnedAwayError, BusyError) as error:
                 refusal = (
                     error

@@ -5,11 +5,11 @@ from typing import Any
 
 from packhorse.model.attempt import End
 from packhorse.model.decision import Decision
-from packhorse.model.deed import Deed
+from packhorse.model.deed import AuditEntry
 from packhorse.model.instants import as_datetime
 from packhorse.model.quantities import GIB
 from packhorse.model.recording import Term
-from packhorse.store.occupancy import Metered, Neighbour, Range
+from packhorse.store.occupancy import Metered, NeighbourRow, Range
 from packhorse.wire import api
 
 _KILLED = 137
@@ -21,7 +21,7 @@ def occupancy(stay: Range) -> api.Occupancy:
     )
 
 
-def neighbour(row: Neighbour) -> api.Neighbour:
+def neighbour(row: NeighbourRow) -> api.Neighbour:
     times: dict[str, Any] = {"first_opened": as_datetime(row.first_opened), "last_closed": as_datetime(row.last_closed)}
     return api.Neighbour(**row._asdict() | times)
 
@@ -37,7 +37,7 @@ def metered(row: Metered) -> api.MeteredUse:
     )
 
 
-def change(deed: Deed) -> api.ChangeRecord:
+def change(deed: AuditEntry) -> api.ChangeRecord:
     return api.ChangeRecord(
         at=as_datetime(deed.at),
         token=deed.by,

@@ -11,13 +11,13 @@ from packhorse.cell.cell import Cell
 from packhorse.formats.problems import invalid
 from packhorse.master import rights
 from packhorse.master.leader import Leader
-from packhorse.master.limits import Bound
+from packhorse.master.limits import ConcurrencyLimit
 from packhorse.master.paging import Cut, Page
 from packhorse.master.parameters import From, JobName, To, check_task, span_of
 from packhorse.master.threads import in_thread
 from packhorse.model.access import Credential
 from packhorse.model.job import DEFAULT_NAMESPACE
-from packhorse.store.selection import Position, Selection
+from packhorse.store.selection import PageCursor, Selection
 from packhorse.wire.tables import csv_heading, csv_rows
 
 _T = TypeVar("_T")
@@ -25,10 +25,10 @@ _R = TypeVar("_R", bound=Struct)
 _AT_ONCE, _MOST_WAITING = 4, 32
 
 
-class Archive:
+class HistoryReader:
     def __init__(self, leader: Leader) -> None:
         self._leader, self._turns = leader, asyncio.Semaphore(_AT_ONCE)
-        self._bound = Bound(_MOST_WAITING, "questions about history open")
+        self._bound = ConcurrencyLimit(_MOST_WAITING, "questions about history open")
 
     async def read(self, holder: str, query: Callable[..., _T], *arguments: object) -> _T:
         with self._bound.holding(holder):
@@ -36,10 +36,12 @@ class Archive:
                 return await in_thread(self._leader.store.read, query, *arguments)
 
 
-class Inquiry:
+class HistoryQuery:
     """One request's."""
 
-    def __init__(self, archive: Archive, caller: Credential, asked: Selection, page: Page, *, as_csv: bool) -> None:
+    def __init__(
+        self, archive: HistoryReader, caller: Credential, asked: Selection, page: Page, *, as_csv: bool
+    ) -> None:
         self._archive, self.caller, self._asked, self._page, self._as_csv = archive, caller, asked, page, as_csv
 
     def selection(self, **narrowed: Any) -> Selection:
@@ -51,7 +53,7 @@ class Inquiry:
         try:
             if not 0 <= int(number or 0) < 2**62 or not abs(float(at or 0)) < 1e12:
                 raise ValueError
-            place = {"after": Position(float(at), int(number))} if at else {"skipped": int(number or 0)}
+            place = {"after": PageCursor(float(at), int(number))} if at else {"skipped": int(number or 0)}
         except ValueError:
             raise invalid("after is not a place in this list; follow the last page's Link header") from None
         return structs.replace(asked, **narrowed, **place, limit=self._page.limit + 1)
@@ -81,14 +83,16 @@ def scope_of(cell: Cell, caller: Credential, namespace: str | None) -> dict[str,
 
 async def open_inquiry(
     leader: Leader,
-    archive: Archive,
+    archive: HistoryReader,
     caller: Credential,
     page: Page,
     namespace: JobName = None,
     start: From = None,
     end: To = None,
     format: Literal["json", "csv"] = "json",
-) -> Inquiry:
+) -> HistoryQuery:
     from_s, to_s = span_of(start, end, leader.wall_s)
     scope = await leader.ask(lambda cell: scope_of(cell, caller, namespace))
-    return Inquiry(archive, caller, Selection(namespaces=scope, from_s=from_s, to_s=to_s), page, as_csv=format == "csv")
+    return HistoryQuery(
+        archive, caller, Selection(namespaces=scope, from_s=from_s, to_s=to_s), page, as_csv=format == "csv"
+    )

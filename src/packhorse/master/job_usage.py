@@ -12,7 +12,7 @@ from packhorse.master.charge_text import basis_of, history_text
 from packhorse.master.suggestion import observed, suggested
 from packhorse.model.attempt import Assignment, Phase
 from packhorse.model.job import JobKey, JobSpec
-from packhorse.model.sizing import DAY_S, Amounts, Observe
+from packhorse.model.sizing import DAY_S, CpuMemory, Observe
 from packhorse.model.usage import UsageDay
 from packhorse.wire import api
 
@@ -94,7 +94,7 @@ def _kept_and_lent(cell: Cell, job: JobState, tasks: list[Assignment]) -> tuple[
     return api.Size(*kept), api.Size(*map(int.__sub__, charged, kept))
 
 
-def _caveat(spec: JobSpec, suggestion: Amounts, history_s: float) -> str:
+def _caveat(spec: JobSpec, suggestion: CpuMemory, history_s: float) -> str:
     notes = []
     if history_s < spec.observe.history_s:
         notes.append(f"its history is still short, {history_text(history_s, spec.observe.history_s)}")

@@ -19,7 +19,7 @@ from packhorse.master.authority import Authority, new_authority
 from packhorse.master.vault import KEY_BYTES, Vault, WrongKeyError
 from packhorse.model.access import ADMIN, JOIN, Credential
 from packhorse.model.change import Keyring
-from packhorse.model.event import Rekey
+from packhorse.model.event import RotateKeyring
 from packhorse.wire.settings import ClientSettings
 from packhorse.wire.tokens import JoinToken, digest, new_token
 
@@ -29,7 +29,7 @@ _LABEL = "keyring"
 log = logging.getLogger(__name__)
 
 
-class Contents(Struct, frozen=True):
+class KeyringContents(Struct, frozen=True):
     authority: bytes  # its key and certificate, in PEM
     tokens: dict[str, str]  # by subject
 
@@ -38,15 +38,15 @@ class Contents(Struct, frozen=True):
         return str(JoinToken(token, Authority(self.authority).der)) if subject == JOIN else token
 
 
-def open_keyring(key: bytes, keyring: Keyring) -> Contents:
-    return msgspec.json.decode(Vault(key).open(_LABEL, keyring.sealed), type=Contents)
+def open_keyring(key: bytes, keyring: Keyring) -> KeyringContents:
+    return msgspec.json.decode(Vault(key).open(_LABEL, keyring.sealed), type=KeyringContents)
 
 
 class Keys:
     def __init__(self, home: Path) -> None:
         self._home, self.path = home, home / KEY_FILE
         self._vault: Vault | None = None
-        self.contents: Contents | None = None
+        self.contents: KeyringContents | None = None
         self._written: tuple[object, ...] = ()
         self.look_again()
 
@@ -72,7 +72,7 @@ class Keys:
         with self._blaming_the_file():
             self.contents = open_keyring(self.vault.key, keyring)
 
-    def repairs(self, cell: Cell) -> Rekey | None:
+    def repairs(self, cell: Cell) -> RotateKeyring | None:
         """For a master that takes over: a new cell's keyring, or new tokens in place of any that were revoked."""
         if cell.keyring is None and not cell.credentials and self.has_key and (self._home / "ca.pem").exists():
             raise SetupError(
@@ -84,7 +84,7 @@ class Keys:
         self.unlock(cell.keyring)
         return rekey if (rekey := self.rotation(cell, ())).credentials else None
 
-    def rotation(self, cell: Cell, subjects: Sequence[str]) -> Rekey:
+    def rotation(self, cell: Cell, subjects: Sequence[str]) -> RotateKeyring:
         assert cell.keyring, "a leader has one"
         return self._rekey(open_keyring(self.vault.key, cell.keyring), cell, subjects)
 
@@ -107,26 +107,26 @@ class Keys:
                 extra=event("file.failed", path=self._home),
             )
 
-    def _found(self, cell: Cell) -> Contents:
+    def _found(self, cell: Cell) -> KeyringContents:
         """A cell from before there were keyrings has its authority and tokens in files."""
         if not (secrets := [each for tenant in cell.tenants.values() for each in tenant.secrets.values()]):
             self.keep(self._vault.key if self._vault else os.urandom(KEY_BYTES))
         with self._blaming_the_file():
             for each in secrets:
                 self.vault.open(f"{each.namespace}/{each.name}", each.sealed)
-        found = Contents(new_authority(), {})
+        found = KeyringContents(new_authority(), {})
         with contextlib.suppress(FileNotFoundError, ValueError):
-            found = Contents((self._home / "ca-key.pem").read_bytes(), {})
+            found = KeyringContents((self._home / "ca-key.pem").read_bytes(), {})
             found.tokens[ADMIN] = ClientSettings.parse((self._home / "client.toml").read_text()).token
             found.tokens[JOIN] = JoinToken.parse((self._home / "join-token").read_text()).secret
         return found
 
-    def _rekey(self, contents: Contents, cell: Cell, subjects: Sequence[str]) -> Rekey:
+    def _rekey(self, contents: KeyringContents, cell: Cell, subjects: Sequence[str]) -> RotateKeyring:
         void = [each for each in (ADMIN, JOIN) if digest(contents.tokens.get(each, "")) not in cell.holders]
         fresh = {subject: new_token(subject[0]) for subject in subjects or void}
         contents = structs.replace(contents, tokens=contents.tokens | fresh)
         credentials = [Credential(subject=subject, digest=digest(token)) for subject, token in fresh.items()]
-        return Rekey(Keyring(self.vault.seal(_LABEL, msgspec.json.encode(contents))), credentials)
+        return RotateKeyring(Keyring(self.vault.seal(_LABEL, msgspec.json.encode(contents))), credentials)
 
     @contextlib.contextmanager
     def _blaming_the_file(self) -> Iterator[None]:

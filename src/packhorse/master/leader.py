@@ -12,8 +12,8 @@ from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
 from packhorse.control.guard import CellDamagedError, Contained
 from packhorse.master.metrics import Metrics
-from packhorse.master.recent import Recent
-from packhorse.master.scribe import Scribe
+from packhorse.master.recent import RecentCommits
+from packhorse.master.scribe import Committer
 from packhorse.model.capture import Capture
 from packhorse.model.change import Batch
 from packhorse.model.decision import Decision
@@ -34,7 +34,7 @@ _RETRY_S, _RETRY_FOR_S = 0.2, 10.0
 log = logging.getLogger(__name__)
 
 
-class UnavailableError(Exception):
+class LeaderUnavailableError(Exception):
     """The master cannot answer now. A change that was asked for may or may not have been made."""
 
     def __init__(self, message: str, retry_after_s: int = 1) -> None:
@@ -42,7 +42,7 @@ class UnavailableError(Exception):
         self.retry_after_s = retry_after_s
 
 
-class Outlet(Protocol):
+class OrderSender(Protocol):
     def deliver(self, messages: Mapping[str, Desired]) -> None: ...
 
     def drop_all(self) -> None: ...
@@ -65,9 +65,9 @@ class _Commit:
 class Leader:
     def __init__(self, store: Store, settings: Settings, policies: Mapping[str, Policy]) -> None:
         self.store, self.settings, self.policies = store, settings, policies
-        self._scribe = Scribe(store)
-        self.metrics, self.recent = Metrics(), Recent(0)
-        self.trouble = UnavailableError("the master is starting")  # why it does not lead
+        self._scribe = Committer(store)
+        self.metrics, self.recent = Metrics(), RecentCommits(0)
+        self.trouble = LeaderUnavailableError("the master is starting")  # why it does not lead
         self.is_crowded: Callable[[], bool] = lambda: False
         self._controller: Controller | None = None
         self._holds_lease: Callable[[], bool] = lambda: False
@@ -92,7 +92,7 @@ class Leader:
         """Without it, another master may have changed the cell."""
         self._in_charge()
         if not self._holds_lease():
-            raise UnavailableError("the master cannot reach its database to renew its lease")
+            raise LeaderUnavailableError("the master cannot reach its database to renew its lease")
 
     def next_commit(self) -> asyncio.Event:
         """Set when the next step is durable, or has failed. Waiting for it hurries nothing."""
@@ -165,13 +165,13 @@ class Leader:
     async def capture(self) -> Capture:
         return await self.ask(lambda _: self._in_charge().capture())
 
-    def begin(self, controller: Controller, recent: Recent, holds_lease: Callable[[], bool]) -> None:
+    def begin(self, controller: Controller, recent: RecentCommits, holds_lease: Callable[[], bool]) -> None:
         self._controller, self.recent, self._holds_lease = controller, recent, holds_lease
         self._current, self._next = _Commit(), _Commit()
         self._current.done.set()
         controller.contain_failures(self._note_failure)
 
-    async def serve(self, outlet: Outlet) -> None:
+    async def serve(self, outlet: OrderSender) -> None:
         """Until something fails, after which the caller must `step_down`."""
         ticking = asyncio.create_task(self._tick())
         try:
@@ -190,7 +190,7 @@ class Leader:
                 commit.failed = True
                 commit.done.set()
 
-    async def commit(self, batch: Batch, recent: Recent) -> None:
+    async def commit(self, batch: Batch, recent: RecentCommits) -> None:
         """A commit can be repeated safely, so a database that is soon back costs no reload."""
         give_up_s = time.monotonic() + _RETRY_FOR_S
         with self.metrics.commit_seconds.time():
@@ -213,15 +213,15 @@ class Leader:
         if commit.failed:
             raise self._refusal()
 
-    def _refusal(self) -> UnavailableError:
-        return UnavailableError(str(self.trouble), self.trouble.retry_after_s)
+    def _refusal(self) -> LeaderUnavailableError:
+        return LeaderUnavailableError(str(self.trouble), self.trouble.retry_after_s)
 
     def _in_charge(self) -> Controller:
         if self._controller is None:
             raise self._refusal()
         return self._controller
 
-    async def _step(self, outlet: Outlet) -> None:
+    async def _step(self, outlet: OrderSender) -> None:
         while not self._in_charge().busy:
             self._work.clear()
             await self._work.wait()
@@ -248,7 +248,7 @@ class Leader:
             await asyncio.sleep(_TICK_S)
             try:
                 self.tell(Tick(self.is_crowded()))
-            except UnavailableError:
+            except LeaderUnavailableError:
                 pass  # `serve` is about to end
             except Exception as error:
                 self._note_failure(Contained("ticking", None, error))
@@ -277,11 +277,11 @@ def _log_decisions(batch: Batch) -> None:
         log.debug("%s/%s: %s%s", each.job, each.task, each.outcome, f" on {machine}" if machine else "", extra=extra)
 
 
-def _explain(error: Exception) -> UnavailableError:
-    if isinstance(error, DeposedError | UnavailableError):
-        return UnavailableError(str(error))
+def _explain(error: Exception) -> LeaderUnavailableError:
+    if isinstance(error, DeposedError | LeaderUnavailableError):
+        return LeaderUnavailableError(str(error))
     if isinstance(error, StoreError):  # an election is soon over, but a full disk waits for an operator
-        return UnavailableError(
+        return LeaderUnavailableError(
             f"the master cannot use its database: {error}", 60 if isinstance(error, FullError) else 1
         )
-    return UnavailableError(f"the master hit an internal error and is reloading: {error!r}")
+    return LeaderUnavailableError(f"the master hit an internal error and is reloading: {error!r}")

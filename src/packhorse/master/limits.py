@@ -35,7 +35,7 @@ class RateLimit:
         self._full_at_s[holder] = full_at_s
 
 
-class Bound:
+class ConcurrencyLimit:
     def __init__(self, most: int, what: str) -> None:
         self._most, self._what, self._held, self._total = most, what, Counter[str](), 0
 
@@ -56,10 +56,10 @@ class Bound:
                 del self._held[holder]
 
 
-class Turnstile:
+class FairQueue:
     def __init__(self) -> None:
         self._lines: dict[str, deque[asyncio.Future[None]]] = {}  # the first is next
-        self._bound, self._turning = Bound(_MOST_WAITING, "requests waiting"), False
+        self._bound, self._turning = ConcurrencyLimit(_MOST_WAITING, "requests waiting"), False
 
     async def wait(self, holder: str) -> None:
         loop = asyncio.get_running_loop()
@@ -86,11 +86,11 @@ class Turnstile:
         asyncio.get_running_loop().call_soon(self._turn)
 
 
-class Limits:
+class RequestLimits:
     def __init__(self, requests_per_second: float) -> None:
-        self.rate, self.turnstile = RateLimit(requests_per_second), Turnstile()
-        self._open = Bound(_MOST_OPEN, "requests open")
-        self._bodies = Bound(_MOST_BODY_BYTES, "bytes of requests in hand")
+        self.rate, self.turnstile = RateLimit(requests_per_second), FairQueue()
+        self._open = ConcurrencyLimit(_MOST_OPEN, "requests open")
+        self._bodies = ConcurrencyLimit(_MOST_BODY_BYTES, "bytes of requests in hand")
 
     @contextmanager
     def holding(self, holder: str, body_bytes: int) -> Iterator[None]:

@@ -18,15 +18,23 @@ from packhorse.control.enrolment import check_claim
 from packhorse.logbook import event
 from packhorse.master.after_restore import forgotten_results
 from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.directory import Directory
+from packhorse.master.directory import DirectoryPublisher
 from packhorse.master.encoding import to_msgpack
 from packhorse.master.gate import admit
 from packhorse.master.keys import Keys
-from packhorse.master.leader import Leader, UnavailableError
+from packhorse.master.leader import Leader, LeaderUnavailableError
 from packhorse.master.websocket import WebSocket
 from packhorse.model.access import machine_subject
-from packhorse.model.event import Connected, Disconnected, Event, Heard, Measured, RefusedError, Stocked
-from packhorse.model.holdings import Holdings
+from packhorse.model.event import (
+    Connected,
+    Disconnected,
+    Event,
+    InventoryReported,
+    RefusedError,
+    StatusReported,
+    UsageReported,
+)
+from packhorse.model.holdings import Inventory
 from packhorse.model.machine import MachineState
 from packhorse.model.order import Desired, Report
 from packhorse.model.usage import Loans, Use
@@ -53,7 +61,7 @@ class _Link:
         digest: str,
         leader: Leader,
         links: dict[str, "_Link"],
-        directory: Directory,
+        directory: DirectoryPublisher,
         note_contact: Callable[[str], None],
     ) -> None:
         self._directory, self._note_contact = directory, note_contact
@@ -91,7 +99,7 @@ class _Link:
             self._dismiss(f"the master cannot read this agent's message: {error}")
         except RefusedError as error:
             self._dismiss(str(error))
-        except UnavailableError:
+        except LeaderUnavailableError:
             self.closed()
         except Exception as error:
             background.report("greeting an agent", error)
@@ -100,7 +108,7 @@ class _Link:
     def closed(self) -> None:
         if self.drop():
             log.info("%s has disconnected", self._machine, extra=event("machine.disconnected", machine=self._machine))
-            with contextlib.suppress(UnavailableError):
+            with contextlib.suppress(LeaderUnavailableError):
                 self._tell(Disconnected(self._machine))
 
     def drop(self) -> bool:
@@ -127,7 +135,7 @@ class _Link:
         """Returns whether the cell took it in. A bug in that costs this piece of news, and not the link."""
         try:
             self._leader.tell(news)
-        except (RefusedError, UnavailableError):
+        except (RefusedError, LeaderUnavailableError):
             raise
         except Exception as error:
             background.report(f"taking in an agent's news ({type(news).__name__})", error)
@@ -137,18 +145,22 @@ class _Link:
     def _take_reports(self, reports: list[Report]) -> None:
         """An agent sends each report once, so those that fail are tried again, one by one, with its next message."""
         self._untaken = {
-            number: each for number, each in self._untaken.items() if not self._tell(Heard(self._machine, [each]))
+            number: each
+            for number, each in self._untaken.items()
+            if not self._tell(StatusReported(self._machine, [each]))
         }
-        if not self._tell(Heard(self._machine, reports)):
+        if not self._tell(StatusReported(self._machine, reports)):
             self._untaken |= {each.id: each for each in reports}
 
-    def _take_holdings(self, holdings: Holdings | None) -> None:
+    def _take_holdings(self, holdings: Inventory | None) -> None:
         if holdings:
-            self._tell(Stocked(msgspec.structs.replace(holdings, machine=self._machine)))
+            self._tell(InventoryReported(msgspec.structs.replace(holdings, machine=self._machine)))
 
     def _take_measures(self, uses: list[Use], loans: Loans | None) -> None:
         if uses or loans:
-            self._tell(Measured(self._machine, uses, loans and msgspec.structs.replace(loans, machine=self._machine)))
+            self._tell(
+                UsageReported(self._machine, uses, loans and msgspec.structs.replace(loans, machine=self._machine))
+            )
 
     def _greet(self, hello: wire.Hello) -> None:
         name = hello.machine.name
@@ -229,7 +241,12 @@ class Links:
     ) -> None:
         """`note_contact` is given the digest of the credential with each call and each message, valid or not."""
         self._note_contact = note_contact
-        self._leader, self._keys, self._leader_url, self.directory = leader, keys, leader_url, Directory(leader)
+        self._leader, self._keys, self._leader_url, self.directory = (
+            leader,
+            keys,
+            leader_url,
+            DirectoryPublisher(leader),
+        )
         self._links: dict[str, _Link] = {}
         self._requests = itertools.count()
 

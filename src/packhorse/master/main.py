@@ -15,37 +15,37 @@ import httpx
 import uvloop
 
 from packhorse import background
-from packhorse.control.rehearsal import rehearse
+from packhorse.control.rehearsal import warm_up
 from packhorse.files import allow_many_files, claim_directory
 from packhorse.logbook import event
 from packhorse.master.app import build_app
-from packhorse.master.archivist import Archivist, Retention
+from packhorse.master.archivist import Retention, RetentionPolicy
 from packhorse.master.asgi import App
 from packhorse.master.authority import Authority
-from packhorse.master.couriers import Couriers
+from packhorse.master.couriers import WebhookSender
 from packhorse.master.databases import Database, chosen, opened, remember
-from packhorse.master.door import Door
+from packhorse.master.door import Acceptor
 from packhorse.master.garbage import collect_garbage, tune_collector
-from packhorse.master.gate import Gate
+from packhorse.master.gate import Authenticator
 from packhorse.master.keys import Keys
 from packhorse.master.leader import Leader
-from packhorse.master.limits import Limits
+from packhorse.master.limits import RequestLimits
 from packhorse.master.links import Links
 from packhorse.master.outbox import Outbox
 from packhorse.master.overview.overview import Overview
 from packhorse.master.peers import Peers
 from packhorse.master.redo import RedoingStore
-from packhorse.master.relay import Relay
-from packhorse.master.serving import Address, Certificate, Server, bind
-from packhorse.master.sessions import Sessions
-from packhorse.master.strain import Strain
-from packhorse.master.succession import Succession
-from packhorse.master.verifier import Verifier
+from packhorse.master.relay import LeaderProxy
+from packhorse.master.serving import Address, ApiServer, Certificate, bind
+from packhorse.master.sessions import BrowserSessions
+from packhorse.master.strain import LoadSignal
+from packhorse.master.succession import Leadership
+from packhorse.master.verifier import ReplayRunner
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.store.roster import Roster
 from packhorse.store.store import Store
-from packhorse.web.site import Site
+from packhorse.web.site import DashboardSite
 from packhorse.wire.addresses import address_towards
 from packhorse.wire.tokens import pinned_context
 
@@ -62,7 +62,7 @@ class MasterOptions:
     settings: Settings
     requests_per_second: int
     certificate_life_s: float
-    retention: Retention | None = None
+    retention: RetentionPolicy | None = None
 
 
 def run_master(options: MasterOptions) -> None:
@@ -73,7 +73,7 @@ def run_master(options: MasterOptions) -> None:
         engine = stack.enter_context(opened(database := chosen(home, options.database), exclusively=True))
         store = Store(engine) if isinstance(database, Path) else RedoingStore(engine)
         policies = Policies()
-        rehearse(options.settings, policies)
+        warm_up(options.settings, policies)
         allow_many_files()
         tune_collector()
         sys.setswitchinterval(0.001)  # the writer needs the GIL often and briefly
@@ -91,10 +91,10 @@ class _Master:
         self._hosts, self._keys = [*options.advertise, _own_host(options, secure)], Keys(home)
         url = f"https://{Address(self._hosts[0], secure.getsockname()[1])}"
         self._peers = Peers(url, self._keys, Roster(leader.store.engine))
-        self._succession = Succession(leader, self._keys, self._peers)
+        self._succession = Leadership(leader, self._keys, self._peers)
         self._links = Links(leader, self._keys, lambda: self._succession.leader_url, self._succession.note_contact)
-        self._outbox, self._strain = Outbox(leader), Strain()
-        self._couriers, self._overview = Couriers(leader, self._outbox, self._keys), Overview(leader)
+        self._outbox, self._strain = Outbox(leader), LoadSignal()
+        self._couriers, self._overview = WebhookSender(leader, self._outbox, self._keys), Overview(leader)
         self._plain_url = f"http://{Address(*plain.getsockname()[:2])}" if plain else None
 
     async def run(self) -> None:
@@ -107,7 +107,7 @@ class _Master:
             "telling agents where services are": self._links.directory.serve,
             "collecting garbage": collect_garbage,
             "looking after webhooks": self._couriers.serve,
-            "tending the history": Archivist(self._leader, self._options.retention).serve,
+            "tending the history": Retention(self._leader, self._options.retention).serve,
             "keeping the dashboard's timeline": self._overview.timeline.serve,
             "measuring the master's load": self._strain.serve,
         }
@@ -125,10 +125,10 @@ class _Master:
         authority, options = Authority(self._keys.contents.authority), self._options
         certificate = Certificate(authority, self._hosts, options.certificate_life_s, self._home / "server.pem")
         self._leader.metrics.watch_certificate(certificate.path)
-        app, door = Site(self._app(authority)), Door(self._secure)
+        app, door = DashboardSite(self._app(authority)), Acceptor(self._secure)
         self._leader.is_crowded, servers = (
             door.is_crowded,
-            [Server(app, self._links, each) for each in (certificate, None)],
+            [ApiServer(app, self._links, each) for each in (certificate, None)],
         )
         serving = [asyncio.create_task(servers[0].serve_through(door))]
         log.info(
@@ -153,13 +153,13 @@ class _Master:
             await asyncio.wait(serving, timeout=1)
 
     def _app(self, authority: Authority) -> App:
-        leader, limits = self._leader, Limits(self._options.requests_per_second)
-        verifier = Verifier(leader, chosen(self._home, self._options.database))
+        leader, limits = self._leader, RequestLimits(self._options.requests_per_second)
+        verifier = ReplayRunner(leader, chosen(self._home, self._options.database))
         record = {"outbox": self._outbox, "couriers": self._couriers, "verifier": verifier}
-        sessions = Sessions(self._keys, self._plain_url)
+        sessions = BrowserSessions(self._keys, self._plain_url)
         browsers = {"sessions": sessions, "overview": self._overview}
         api = build_app(leader, self._keys, links=self._links, peers=self._peers, **record, **browsers)
-        gate = self._strain.told_by(Gate(api, leader, limits, sessions))
+        gate = self._strain.told_by(Authenticator(api, leader, limits, sessions))
         if not leader.store.shared:
             return gate
         http = httpx.AsyncClient(
@@ -168,7 +168,7 @@ class _Master:
             limits=httpx.Limits(max_connections=None, keepalive_expiry=20),
             trust_env=False,
         )
-        return Relay(gate, leader, self._succession, limits, http)
+        return LeaderProxy(gate, leader, self._succession, limits, http)
 
 
 def _own_host(options: MasterOptions, listener: socket.socket) -> str:

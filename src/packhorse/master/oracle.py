@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from packhorse.control.forks.fork import Means
 from packhorse.master.leader import Leader
-from packhorse.master.limits import Bound
+from packhorse.master.limits import ConcurrencyLimit
 from packhorse.master.threads import in_thread
 from packhorse.model.capture import Capture
 from packhorse.model.event import BusyError
@@ -19,10 +19,10 @@ _T = TypeVar("_T")
 _MOST_QUESTIONS, _LONGEST_WAIT_S = 16, 10.0
 
 
-class Oracle:
+class WhatIfRunner:
     def __init__(self, leader: Leader) -> None:
         self._leader, self._turn = leader, asyncio.Lock()
-        self._bound = Bound(_MOST_QUESTIONS, "plans and what-ifs waiting")
+        self._bound = ConcurrencyLimit(_MOST_QUESTIONS, "plans and what-ifs waiting")
 
     async def ask(self, holder: str, question: Callable[[Capture, Means], _T]) -> _T:
         async with self.turn(holder):

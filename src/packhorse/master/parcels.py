@@ -9,7 +9,7 @@ from packhorse.master.vault import KEY_BYTES, Vault
 _LABEL = "parcel"
 
 
-class Letterbox:
+class KeyExchange:
     """Its private key is only ever in memory."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Literal
 from packhorse import __version__
 from packhorse.logbook import event
 from packhorse.master.keys import Keys
-from packhorse.master.parcels import Letterbox
+from packhorse.master.parcels import KeyExchange
 from packhorse.model.lease import LEASE_S
 from packhorse.store.roster import Roster, Seat
 from packhorse.wire.api import MasterStatus
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 class Peers:
     def __init__(self, url: str, keys: Keys, roster: Roster) -> None:
-        self.url, self._keys, self._roster, self._letterbox = url, keys, roster, Letterbox()
+        self.url, self._keys, self._roster, self._letterbox = url, keys, roster, KeyExchange()
         self._seats = {url: (Seat(url, __version__), float("inf"))}  # each with when it last changed
         self._own_beats, self._strange_beats = list[int](), set[int]()
 

@@ -13,7 +13,7 @@ Watched = Job | JobRemoved | Assignment | Machine
 _WATCHED = frozenset((Job, JobRemoved, Assignment, Machine))
 
 
-class Recent:
+class RecentCommits:
     def __init__(self, revision: int) -> None:
         self.revision, self._size = revision, 0
         self._commits = deque[list[Watched]]()

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from packhorse.logbook import event
 from packhorse.model.change import Batch, Counters
-from packhorse.model.lease import Lease
+from packhorse.model.lease import LeaderLease
 from packhorse.model.quantities import count
 from packhorse.store.database import DeposedError, Engine, LostCommitsError, StoreError
 from packhorse.store.store import Store
@@ -40,7 +40,7 @@ class RedoingStore(Store):
             super().commit(batch)
         self._keep(batch)
 
-    def lease(self) -> Lease:
+    def lease(self) -> LeaderLease:
         with suppress(DeposedError):
             self._redo()
         return super().lease()
@@ -58,7 +58,7 @@ class RedoingStore(Store):
         self._latest_revision = max(self._latest_revision, revision)
         return super().batches_after(revision)
 
-    def claim(self, holder: str, seen: Lease | None = None, salt: int | None = None) -> Counters | None:
+    def claim(self, holder: str, seen: LeaderLease | None = None, salt: int | None = None) -> Counters | None:
         if (counters := super().claim(holder, seen, salt)) is None:
             return None
         if (lost := self._latest_revision - counters.revision) > 0:

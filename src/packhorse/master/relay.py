@@ -9,8 +9,8 @@ import msgspec
 
 from packhorse.master.asgi import App, Receive, Scope, Send, TurnedAwayError, body_bytes
 from packhorse.master.leader import Leader
-from packhorse.master.limits import Limits
-from packhorse.master.succession import Succession
+from packhorse.master.limits import RequestLimits
+from packhorse.master.succession import Leadership
 from packhorse.model.event import BusyError
 from packhorse.model.quantities import format_size
 from packhorse.wire.api import BUSY_HEADER, KEY_HEADER, LEADER_HEADER, MAX_BODY_BYTES, ErrorReply
@@ -39,9 +39,9 @@ class _Request:
         self.last_refusal = ""
 
 
-class Relay:
+class LeaderProxy:
     def __init__(
-        self, local: App, leader: Leader, succession: Succession, limits: Limits, http: httpx.AsyncClient
+        self, local: App, leader: Leader, succession: Leadership, limits: RequestLimits, http: httpx.AsyncClient
     ) -> None:
         self._local, self._leader, self._succession, self._limits, self._http = local, leader, succession, limits, http
 

@@ -9,7 +9,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.occupants import ROW, TIER
 from packhorse.master.suggestion import observed, suggested
 from packhorse.model.move import Goal
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from packhorse.scheduler.rebalance.planner import propose
 from packhorse.wire import api
 
@@ -41,7 +41,7 @@ def _idle(cell: Cell) -> list[str]:
     return sorted(columns.machines[row].name for row in rows.tolist())
 
 
-async def _running_work(cell: Cell) -> tuple[Amounts, Amounts, bool]:
+async def _running_work(cell: Cell) -> tuple[CpuMemory, CpuMemory, bool]:
     """What it is charged, what it would be if charged as suggested, and whether every history was read."""
     charged, resized, histories, work = [0, 0], [0, 0], 0, 0
     for job in list(cell.jobs.values()):
@@ -50,17 +50,17 @@ async def _running_work(cell: Cell) -> tuple[Amounts, Amounts, bool]:
         if not job.live_count:
             continue
         estimate, observe = job.job.estimate, job.spec.observe
-        use = Amounts(estimate.cpu_milli, estimate.memory_peak_bytes) if estimate else None
+        use = CpuMemory(estimate.cpu_milli, estimate.memory_peak_bytes) if estimate else None
         if use is None and job.key in cell.history and (histories := histories + 1) <= _MOST_HISTORIES:
             use, work = observed(cell, job.key, observe), work + _WORK_OF_A_HISTORY
         charge = job.need.charge
         for at, (now, then) in enumerate(zip(charge, suggested(use, observe) if use else charge, strict=True)):
             charged[at] += job.live_count * now
             resized[at] += job.live_count * then
-    return Amounts(*charged), Amounts(*resized), histories <= _MOST_HISTORIES
+    return CpuMemory(*charged), CpuMemory(*resized), histories <= _MOST_HISTORIES
 
 
-def machines_for(cell: Cell, work: Amounts) -> int:
+def machines_for(cell: Cell, work: CpuMemory) -> int:
     """Average ones, filled to the brim with the scarcer resource."""
     capacity = cell.columns.capacity[cell.columns.ready, : len(work)]
     if not len(capacity):

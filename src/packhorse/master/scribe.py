@@ -25,7 +25,7 @@ _IDLE_S = 300.0  # after this long without being busy, the process goes
 _REST_S = 60.0  # after one has failed
 
 
-class Scribe:
+class Committer:
     def __init__(self, store: Store) -> None:
         self._store, self._file = store, None if store.shared else store.engine.url.database
         self._process: WriterProcess | None = None  # while it is ready for a batch

@@ -19,7 +19,7 @@ from packhorse.files import SetupError, write_private
 from packhorse.logbook import event
 from packhorse.master.asgi import App, dropping_slow_readers
 from packhorse.master.authority import Authority
-from packhorse.master.door import Door
+from packhorse.master.door import Acceptor
 from packhorse.master.links import Links
 from packhorse.master.websocket import WebSocket
 
@@ -66,7 +66,7 @@ class Certificate:
         return True
 
 
-class Server(uvicorn.Server):
+class ApiServer(uvicorn.Server):
     def __init__(self, app: App, links: Links, certificate: Certificate | None) -> None:
         config = uvicorn.Config(
             dropping_slow_readers(app),
@@ -85,7 +85,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._certificate = certificate
 
-    async def serve_through(self, door: Door) -> None:
+    async def serve_through(self, door: Acceptor) -> None:
         self.config.load()
         assert self.config.ssl, "it has a certificate"
         self.config.ssl.num_tickets = 0  # nobody resumes a session, and they are dear

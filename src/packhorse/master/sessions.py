@@ -31,7 +31,7 @@ class _Link(NamedTuple):
     until_s: float
 
 
-class Sessions:
+class BrowserSessions:
     def __init__(self, keys: Keys, plain_url: str | None = None) -> None:
         self._keys, self.plain_url = keys, plain_url
         self._links: dict[str, _Link] = {}  # by the digest of the code

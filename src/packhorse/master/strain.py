@@ -11,7 +11,7 @@ _EVERY_S = 0.5
 _BUSY_CORES = 0.5  # an idle cell of 10,000 machines takes about half of this
 
 
-class Strain:
+class LoadSignal:
     def __init__(self) -> None:
         self._is_busy, self._last = False, (time.monotonic(), time.thread_time())
 

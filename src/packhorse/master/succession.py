@@ -10,13 +10,13 @@ import time
 from packhorse import __version__, background
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
-from packhorse.control.election import Handover, contact_window_s
+from packhorse.control.election import LeaderHandover, contact_window_s
 from packhorse.files import SetupError
 from packhorse.logbook import event
-from packhorse.master.candidate import Candidate
+from packhorse.master.candidate import Standby
 from packhorse.master.contacts import Contacts
 from packhorse.master.keys import Keys
-from packhorse.master.leader import Leader, Outlet, UnavailableError, now
+from packhorse.master.leader import Leader, LeaderUnavailableError, OrderSender, now
 from packhorse.master.peers import Peers
 from packhorse.master.revoked_tokens import RevokedTokens
 from packhorse.master.threads import in_thread
@@ -35,10 +35,10 @@ _LISTING = "listing revoked tokens"
 log = logging.getLogger(__name__)
 
 
-class Succession:
+class Leadership:
     def __init__(self, leader: Leader, keys: Keys, peers: Peers) -> None:
         self._leader, self._store, self._keys, self._peers = leader, leader.store, keys, peers
-        self._candidate = Candidate(leader.store, leader.settings, peers.url, now)
+        self._candidate = Standby(leader.store, leader.settings, peers.url, now)
         self.ready = asyncio.Event()  # it has the keyring, and leads or knows who does
         self.leader_url = ""
         self._epoch: int | None = None  # of this term, once it leads
@@ -57,7 +57,7 @@ class Succession:
         if cell and (caller := cell.holders.get(digest)) and caller.subject.startswith(machine_subject("")):
             self._contacts.note(digest)
 
-    async def serve(self, outlet: Outlet) -> None:
+    async def serve(self, outlet: OrderSender) -> None:
         stopping, pause_s = threading.Event(), 0.0
         if self._store.shared:
             for work, run in (("renewing the lease", self._renew), ("updating the roster", self._attend)):
@@ -109,7 +109,7 @@ class Succession:
 
     def _note_leader(self) -> None:
         self._point_to(self._candidate.leader_url)
-        self._leader.step_down(UnavailableError("the masters are choosing a leader"))
+        self._leader.step_down(LeaderUnavailableError("the masters are choosing a leader"))
         if self._peers.has_twin and time.monotonic() - self._started_s < _NEWCOMER_S:
             raise SetupError(f"another master advertises {self._peers.url}; give each its own first --advertise")
         if self._keys.contents and self.leader_url:
@@ -134,7 +134,7 @@ class Succession:
             logging.ERROR, f"{self._leader.trouble}. Tasks keep running; trying again.", extra=event("database.failed")
         )
 
-    async def _take_a_term(self, outlet: Outlet) -> None:
+    async def _take_a_term(self, outlet: OrderSender) -> None:
         self._deposed, self._epoch, self._pulse_s = False, None, time.monotonic()
         self._point_to("")
         duties = {"leading": self._lead(outlet), "watching the lease": self._watch_the_lease()}
@@ -145,10 +145,10 @@ class Succession:
             done, _ = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         except (SetupError, asyncio.CancelledError):
-            self._leader.step_down(UnavailableError("the master is stopping"))
+            self._leader.step_down(LeaderUnavailableError("the master is stopping"))
             raise
         except Exception as error:
-            if not isinstance(error, StoreError | UnavailableError):
+            if not isinstance(error, StoreError | LeaderUnavailableError):
                 log.exception("the loop failed", extra=event("leader.failed"))
             self._leader.step_down(error)
             self._say(
@@ -167,7 +167,7 @@ class Succession:
                         await in_thread(self._store.resign, epoch)
         gc.collect()  # the old cell, before a new one is loaded beside it
 
-    async def _lead(self, outlet: Outlet) -> None:
+    async def _lead(self, outlet: OrderSender) -> None:
         leader, candidate = self._leader, self._candidate
         controller = await in_thread(self._load)
         controller.handle(TookOver(__version__, await in_thread(Policies().versions)), now())
@@ -203,16 +203,16 @@ class Succession:
 
     async def _watch_the_standbys(self) -> None:
         """Ends the term when more machines reach a standby than reach this master."""
-        leader, handover = self._leader, Handover(time.monotonic())
+        leader, handover = self._leader, LeaderHandover(time.monotonic())
         while True:
             await asyncio.sleep(RENEW_EVERY_S)
             if not leader.leading or leader.is_crowded():  # agents that it turns away itself are no sign of anything
-                handover = Handover(time.monotonic())
+                handover = LeaderHandover(time.monotonic())
                 continue
             window_s = contact_window_s(leader.settings, len(leader.cell.machines))
             own, best = self._contacts.count(window_s), self._peers.best_standby
             if handover.is_due(own, best.contacts if best else 0, window_s, time.monotonic()) and best:
-                raise UnavailableError(
+                raise LeaderUnavailableError(
                     f"this master yields to {best.url}, which {count(best.contacts, 'machine')} can reach, "
                     f"while {own:,} can reach this one"
                 )

@@ -10,7 +10,7 @@ from packhorse.model.decision import DECLINED, ERROR, Want
 from packhorse.model.instants import as_datetime
 from packhorse.model.job import Awaiting, Kind
 from packhorse.model.priority import Band
-from packhorse.store.history import Unmet
+from packhorse.store.history import UnmetRow
 from packhorse.wire import api
 
 ALARM_AFTER_S = 300.0
@@ -49,7 +49,7 @@ def starved_bands(cell: Cell) -> set[Band]:
     }
 
 
-def report(recorded: list[Unmet], waiting: Counter[Want]) -> list[api.UnmetDemand]:
+def report(recorded: list[UnmetRow], waiting: Counter[Want]) -> list[api.UnmetDemand]:
     """The largest first."""
     told = {each.want: each for each in recorded}
     rows = [

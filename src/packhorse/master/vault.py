@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import structs
 
 from packhorse.model.order import Desired, Template
-from packhorse.model.supplies import Supplies
+from packhorse.model.supplies import Assets
 
 KEY_BYTES = 32
 _NONCE_BYTES = 12
@@ -51,7 +51,7 @@ class Vault:
         supplies = template.supplies and self._opened_supplies(template.supplies)
         return structs.replace(template, secret_values=values, supplies=supplies)
 
-    def _opened_supplies(self, supplies: Supplies) -> Supplies:
+    def _opened_supplies(self, supplies: Assets) -> Assets:
         return structs.replace(supplies, secret_values=self._values(supplies.namespace, supplies.secret_values))
 
     def _values(self, namespace: str, sealed: dict[str, bytes]) -> dict[str, bytes]:

@@ -36,7 +36,7 @@ def check_may_ask(scope: Scope) -> None:
         raise TurnedAwayError(403, "this would show machines, which the token's namespace hides")
 
 
-class Veil:
+class Redaction:
     """Takes the place of an ASGI `send`."""
 
     def __init__(self, send: Send, cell: Cell, caller: Credential) -> None:

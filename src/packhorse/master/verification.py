@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from packhorse.control.replay import Finding, Replay
+from packhorse.control.replay import Replay, ReplayResult
 from packhorse.control.story import decision_text
 from packhorse.master.databases import opened
 from packhorse.master.encoding import to_json
@@ -26,14 +26,14 @@ from packhorse.store.database import Engine, StoreError, transaction
 from packhorse.wire import api
 
 
-class Commission(Struct, frozen=True):
+class ReplayRequest(Struct, frozen=True):
     last: int  # the decision to stop at
     from_s: float | None = None
     to_s: float | None = None
     policy: str | tuple[Strategy, ...] | None = None
 
 
-def verify(engine: Engine, asked: Commission, policies: Mapping[str, Policy]) -> Iterator[api.Verification]:
+def verify(engine: Engine, asked: ReplayRequest, policies: Mapping[str, Policy]) -> Iterator[api.Verification]:
     """Each reading is a short transaction, since a long one would keep the database from tidying up."""
     with transaction(engine, "read", slow=True) as connection:
         first, *later = recording.checkpoint_marks(connection)
@@ -64,7 +64,7 @@ def verify(engine: Engine, asked: Commission, policies: Mapping[str, Policy]) ->
     yield msgspec.structs.replace(tally, done=True)
 
 
-def _count(tally: api.Verification, finding: Finding) -> None:
+def _count(tally: api.Verification, finding: ReplayResult) -> None:
     old, instead, machine, policy = finding
     (old_name, _, old_version), (name, _, version) = ((each or "").partition("@") for each in (old.policy, policy))
     if old_name == name and old_version != version:
@@ -93,7 +93,7 @@ def _count(tally: api.Verification, finding: Finding) -> None:
 
 def _main() -> None:
     os.nice(10)
-    database, is_file, asked = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[str, bool, Commission])
+    database, is_file, asked = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[str, bool, ReplayRequest])
     try:
         with opened(Path(database) if is_file else database, exclusively=False) as engine:
             for news in verify(engine, asked, Policies()):

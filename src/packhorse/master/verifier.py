@@ -12,7 +12,7 @@ from packhorse.master import verification
 from packhorse.master.asgi import TurnedAwayError
 from packhorse.master.databases import Database
 from packhorse.master.gate import check_still_valid
-from packhorse.master.leader import Leader, UnavailableError
+from packhorse.master.leader import Leader, LeaderUnavailableError
 from packhorse.model.access import Credential
 from packhorse.model.event import BusyError
 from packhorse.wire import api
@@ -20,16 +20,16 @@ from packhorse.wire import api
 _AT_ONCE = 2  # each holds a copy of the cell
 
 
-class Verifier:
+class ReplayRunner:
     def __init__(self, leader: Leader, database: Database) -> None:
         self._leader, self._database, self._turns = leader, database, asyncio.Semaphore(_AT_ONCE)
 
-    def start(self, caller: Credential, asked: verification.Commission) -> AsyncIterator[bytes]:
+    def start(self, caller: Credential, asked: verification.ReplayRequest) -> AsyncIterator[bytes]:
         if self._turns.locked():
             raise BusyError(f"{_AT_ONCE} verifications are running already; try again when one has ended", 30)
         return self._lines(caller, asked)
 
-    async def _lines(self, caller: Credential, asked: verification.Commission) -> AsyncIterator[bytes]:
+    async def _lines(self, caller: Credential, asked: verification.ReplayRequest) -> AsyncIterator[bytes]:
         """Empty ones keep the connection alive. The process ends when the caller hangs up."""
         async with self._turns:
             command, pipe = (sys.executable, "-P", "-m", verification.__name__), asyncio.subprocess.PIPE
@@ -50,7 +50,7 @@ class Verifier:
                 if status := await child.wait():
                     trouble = f"the verification's process ended with status {status}; see the master's log"
                     yield b"\n" + msgspec.json.encode(api.Verification(error=trouble)) + b"\n"
-            except (UnavailableError, TurnedAwayError) as error:
+            except (LeaderUnavailableError, TurnedAwayError) as error:
                 yield msgspec.json.encode(api.Verification(error=str(error))) + b"\n"
             finally:
                 with contextlib.suppress(ProcessLookupError):

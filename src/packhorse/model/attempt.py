@@ -193,14 +193,14 @@ class Assignment(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.result in (End.FAILED, End.OOM)
 
 
-class Stray(Struct, frozen=True):
+class Orphan(Struct, frozen=True):
     """An assignment that was written off while its machine was silent. Its attempt may yet be running."""
 
     assignment: int
     machine: str
 
 
-class StraysGone(Struct, frozen=True):
+class OrphansGone(Struct, frozen=True):
     machine: str
     assignments: list[int]
     at: float  # by the wall clock

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from packhorse.model.change import Snapshot
-from packhorse.model.mix import Tally
+from packhorse.model.mix import ArrivalCounts
 from packhorse.model.settings import Settings
 
 
@@ -14,5 +14,5 @@ class Capture(Struct, frozen=True, kw_only=True):
     settings: Settings
     wall_s: float
     # These steer placement, and the leader has them only in memory.
-    tally: Tally
+    tally: ArrivalCounts
     last_assignments: list[int]  # by machine's row; the assignment itself may be long gone

@@ -3,18 +3,18 @@
 from msgspec import Struct
 
 from packhorse.model.access import Credential
-from packhorse.model.attempt import Assignment, Stray, StraysGone
+from packhorse.model.attempt import Assignment, Orphan, OrphansGone
 from packhorse.model.decision import Decision
-from packhorse.model.deed import Deed
-from packhorse.model.holdings import Holdings, Volume
+from packhorse.model.deed import AuditEntry
+from packhorse.model.holdings import Inventory, Volume
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.machine import Machine
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.namespace import Eviction, Namespace
 from packhorse.model.offer import Offer, OfferEnded
-from packhorse.model.receipt import Receipt, ReceiptsExpired
-from packhorse.model.recording import Term, Trial, Turns
+from packhorse.model.receipt import IdempotencyExpired, IdempotencyRecord
+from packhorse.model.recording import LastAssignments, SchedulerCall, Term
 from packhorse.model.secret import Secret
 from packhorse.model.settings import Settings
 from packhorse.model.usage import Compliance, Loans, UsageDay, UsageExpired
@@ -84,22 +84,26 @@ class AssignmentDropped(Struct, frozen=True, gc=False):
 # A record stands for its own creation or replacement.
 _OfWork = Job | Assignment | Decision | Eviction | Mix | Volume
 _OfUse = Loans | UsageDay | Compliance | Round
-_OfHistory = Stray | Deed | Term | Webhook
-Record = _OfWork | _OfUse | _OfHistory | Machine | Holdings | Namespace | Credential | Secret | Keyring | Receipt
-_Expiry = ReceiptsExpired | UsageExpired | StraysGone
+_OfHistory = Orphan | AuditEntry | Term | Webhook
+Record = (
+    _OfWork | _OfUse | _OfHistory | Machine | Inventory | Namespace | Credential | Secret | Keyring | IdempotencyRecord
+)
+_Expiry = IdempotencyExpired | UsageExpired | OrphansGone
 Removal = JobRemoved | CredentialRevoked | NamespaceRemoved | SecretRemoved | VolumeRemoved | WebhookRemoved | _Expiry
-Change = Record | Removal | AssignmentDropped | ClockStepped | Pinned | Trial | Turns | Offer | OfferEnded
+Change = (
+    Record | Removal | AssignmentDropped | ClockStepped | Pinned | SchedulerCall | LastAssignments | Offer | OfferEnded
+)
 
 # How the standby feed and the scheduler sync name each kind. A tag never changes, though its class may be renamed.
 TAGS: dict[type, str] = {
     Assignment: "Assignment",
     AssignmentDropped: "AssignmentDropped",
-    Trial: "Trial",
+    SchedulerCall: "Trial",
     Job: "Job",
     JobRemoved: "JobRemoved",
     Pinned: "Pinned",
     Machine: "Machine",
-    Holdings: "Holdings",
+    Inventory: "Holdings",
     Loans: "Loans",
     Volume: "Volume",
     VolumeRemoved: "VolumeRemoved",
@@ -108,23 +112,23 @@ TAGS: dict[type, str] = {
     Eviction: "Eviction",
     Mix: "Mix",
     Term: "Term",
-    Turns: "Turns",
+    LastAssignments: "Turns",
     Offer: "Offer",
     OfferEnded: "OfferEnded",
     Decision: "Decision",
     UsageDay: "UsageDay",
     Compliance: "Compliance",
     Round: "Round",
-    Stray: "Stray",
-    Deed: "Deed",
+    Orphan: "Stray",
+    AuditEntry: "Deed",
     Webhook: "Webhook",
     Credential: "Credential",
     Secret: "Secret",
     Keyring: "Keyring",
-    Receipt: "Receipt",
-    ReceiptsExpired: "ReceiptsExpired",
+    IdempotencyRecord: "Receipt",
+    IdempotencyExpired: "ReceiptsExpired",
     UsageExpired: "UsageExpired",
-    StraysGone: "StraysGone",
+    OrphansGone: "StraysGone",
     CredentialRevoked: "CredentialRevoked",
     SecretRemoved: "SecretRemoved",
     WebhookRemoved: "WebhookRemoved",
@@ -133,8 +137,20 @@ TAGS: dict[type, str] = {
 
 # All that steers placement. The recording stores each with its kind's place here, so this only grows at its end.
 STEERING: tuple[type, ...] = (
-    *(Assignment, AssignmentDropped, Trial, Job, JobRemoved, Pinned, Machine, Holdings, Loans, Volume, VolumeRemoved),
-    *(Namespace, NamespaceRemoved, Eviction, Mix, Term, Turns, Offer, OfferEnded),
+    *(
+        Assignment,
+        AssignmentDropped,
+        SchedulerCall,
+        Job,
+        JobRemoved,
+        Pinned,
+        Machine,
+        Inventory,
+        Loans,
+        Volume,
+        VolumeRemoved,
+    ),
+    *(Namespace, NamespaceRemoved, Eviction, Mix, Term, LastAssignments, Offer, OfferEnded),
 )
 
 
@@ -151,14 +167,14 @@ class Snapshot(Struct, kw_only=True):
     counters: Counters
     mix: Mix = Mix()
     keyring: Keyring | None = None
-    receipts: list[Receipt] = []  # oldest first
+    receipts: list[IdempotencyRecord] = []  # oldest first
     credentials: list[Credential] = []
     namespaces: list[Namespace] = []
     secrets: list[Secret] = []
     webhooks: list[Webhook] = []
     evictions: list[Eviction] = []
     machines: list[Machine] = []
-    holdings: list[Holdings] = []
+    holdings: list[Inventory] = []
     volumes: list[Volume] = []
     loans: list[Loans] = []
     usage: list[UsageDay] = []
@@ -167,7 +183,7 @@ class Snapshot(Struct, kw_only=True):
     jobs: list[Job] = []
     earlier_specs: dict[JobKey, dict[int, JobSpec]] = {}  # versions that assignments still refer to
     assignments: list[Assignment] = []
-    strays: list[Stray] = []
+    strays: list[Orphan] = []
     offers: list[Offer] = []
     pending_causes: dict[JobKey, dict[int, str]] = {}  # of tasks whose last decision is PENDING
 
@@ -177,4 +193,4 @@ class Checkpoint(Struct, frozen=True):
 
     records: Snapshot
     settings: Settings = Settings()
-    turns: Turns = Turns([])
+    turns: LastAssignments = LastAssignments([])

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Deed(Struct, frozen=True, gc=False):
+class AuditEntry(Struct, frozen=True, gc=False):
     seq: int
     at: float
     revision: int

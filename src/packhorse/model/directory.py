@@ -5,7 +5,7 @@ from msgspec import Struct
 from packhorse.model.job import JobKey
 
 
-class Instance(Struct, frozen=True, array_like=True):
+class ServiceEndpoint(Struct, frozen=True, array_like=True):
     """A healthy task."""
 
     assignment: int
@@ -18,5 +18,5 @@ class Instance(Struct, frozen=True, array_like=True):
 class Service(Struct, frozen=True, array_like=True):
     job: JobKey
     wants_address: bool  # whether a service address would lead anywhere
-    instances: tuple[Instance, ...]
+    instances: tuple[ServiceEndpoint, ...]
     aliases: tuple[str, ...] = ()  # those of its own that no other job has a better right to

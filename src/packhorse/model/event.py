@@ -6,14 +6,14 @@ from msgspec import Struct
 
 from packhorse.model.access import Credential
 from packhorse.model.change import Keyring
-from packhorse.model.holdings import Holdings
+from packhorse.model.holdings import Inventory
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.machine import MachineSpec
 from packhorse.model.move import Move
 from packhorse.model.namespace import NamespaceSpec
 from packhorse.model.order import Report
 from packhorse.model.outside import OutsideEvent
-from packhorse.model.receipt import Receipt
+from packhorse.model.receipt import IdempotencyRecord
 from packhorse.model.secret import Secret
 from packhorse.model.taint import Taint
 from packhorse.model.usage import Loans, Sample, Use
@@ -76,24 +76,24 @@ class DeleteVolume(Struct, frozen=True):
     namespace: str
 
 
-class Issue(Struct, frozen=True):
+class IssueToken(Struct, frozen=True):
     credential: Credential
 
 
-class Rekey(Struct, frozen=True):
+class RotateKeyring(Struct, frozen=True):
     """New tokens of the masters' own, with the keyring that holds them."""
 
     keyring: Keyring
     credentials: list[Credential]
 
 
-class Answered(Struct, frozen=True):
+class RequestCompleted(Struct, frozen=True):
     """A request that may be sent again has been carried out."""
 
-    receipt: Receipt
+    receipt: IdempotencyRecord
 
 
-class Revoke(Struct, frozen=True):
+class RevokeToken(Struct, frozen=True):
     subject: str
     namespaces: tuple[str, ...] | None = None  # the token's, for the record
 
@@ -132,7 +132,7 @@ class RemoveWebhook(Struct, frozen=True):
     name: str
 
 
-class Delivered(Struct, frozen=True):
+class WebhookDelivered(Struct, frozen=True):
     webhook: Webhook
     seq: int
 
@@ -156,20 +156,20 @@ class Connected(Struct, frozen=True):
     reports: list[Report] = []
 
 
-class Heard(Struct, frozen=True):
+class StatusReported(Struct, frozen=True):
     """Any word from a machine, with or without news."""
 
     machine: str
     reports: list[Report] = []
 
 
-class Stocked(Struct, frozen=True):
+class InventoryReported(Struct, frozen=True):
     """What a machine holds has changed."""
 
-    holdings: Holdings
+    holdings: Inventory
 
 
-class Measured(Struct, frozen=True):
+class UsageReported(Struct, frozen=True):
     """What a machine's attempts use, and what they keep."""
 
     machine: str
@@ -228,11 +228,24 @@ class Tick(Struct, frozen=True):
 
 
 JobEvent = Submit | Scale | Stop | Restart | Promote | Remove | ReleaseVolumes | AttachVolume | DeleteVolume
-MachineEvent = Enrol | Connected | Heard | Stocked | Disconnected | Drain | Cordon | Retaint | Abandon | RemoveMachine
-TenancyEvent = Issue | Rekey | Revoke | PutNamespace | RemoveNamespace | PutSecret | RemoveSecret | PushErrorRate
-UsageEvent = Measured | Seed | Rebalance
-HistoryEvent = PutWebhook | RemoveWebhook | Delivered | TookOver
-Event = JobEvent | MachineEvent | TenancyEvent | UsageEvent | HistoryEvent | OutsideEvent | Answered | Tick
+MachineEvent = (
+    Enrol
+    | Connected
+    | StatusReported
+    | InventoryReported
+    | Disconnected
+    | Drain
+    | Cordon
+    | Retaint
+    | Abandon
+    | RemoveMachine
+)
+TenancyEvent = (
+    IssueToken | RotateKeyring | RevokeToken | PutNamespace | RemoveNamespace | PutSecret | RemoveSecret | PushErrorRate
+)
+UsageEvent = UsageReported | Seed | Rebalance
+HistoryEvent = PutWebhook | RemoveWebhook | WebhookDelivered | TookOver
+Event = JobEvent | MachineEvent | TenancyEvent | UsageEvent | HistoryEvent | OutsideEvent | RequestCompleted | Tick
 
 
 class RefusedError(Exception):

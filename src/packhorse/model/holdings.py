@@ -18,14 +18,14 @@ class Layer(Struct, frozen=True, array_like=True):
     size_bytes: _Bytes
 
 
-class Held(Struct, frozen=True, array_like=True):
+class CachedAsset(Struct, frozen=True, array_like=True):
     """An image, or an artifact, which has one layer."""
 
     names: Annotated[tuple[_Name, ...], Meta(max_length=MAX_HELD)]
     layers: Annotated[tuple[Layer, ...], Meta(max_length=MAX_HELD)]
 
     @classmethod
-    def nominal(cls, name: str) -> "Held":
+    def nominal(cls, name: str) -> "CachedAsset":
         return cls((name,), (Layer(name, NOMINAL_BYTES),))
 
 
@@ -37,9 +37,9 @@ class VolumeLabel(Struct, frozen=True, array_like=True):
     names: Annotated[tuple[_Name, ...], Meta(max_length=MAX_HELD)]
 
 
-class Holdings(Struct, frozen=True):
+class Inventory(Struct, frozen=True):
     machine: str
-    held: Annotated[tuple[Held, ...], Meta(max_length=MAX_HELD)] = ()
+    held: Annotated[tuple[CachedAsset, ...], Meta(max_length=MAX_HELD)] = ()
     volumes: tuple[int, ...] = ()
     disk_bytes: _Bytes = 0  # what it cannot give up to make room: images in use, logs and idle volumes
     labels: tuple[VolumeLabel, ...] = ()  # of `volumes`

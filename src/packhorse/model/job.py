@@ -15,8 +15,8 @@ from packhorse.model.rollout import Floor, Reversion, Rollout, Update
 from packhorse.model.rules import Affinity, Preference, Spread, Strategy, Together
 from packhorse.model.schedule import Schedule
 from packhorse.model.secret import SecretUse
-from packhorse.model.sizing import Amounts, Estimate, Observe, Sizing
-from packhorse.model.supplies import Supplies
+from packhorse.model.sizing import CpuMemory, Estimate, Observe, Sizing
+from packhorse.model.supplies import Assets
 
 DEFAULT_NAMESPACE = "default"
 BUILT_IN_SCHEDULER = "default"
@@ -51,10 +51,10 @@ class Resources(Struct, frozen=True, cache_hash=True):
     custom: tuple[tuple[str, int], ...] = ()  # counted resources that machines declare, by name
 
     @property
-    def sized(self) -> Amounts:
-        return Amounts(self.cpu_milli, self.memory_bytes)
+    def sized(self) -> CpuMemory:
+        return CpuMemory(self.cpu_milli, self.memory_bytes)
 
-    def resized(self, amounts: Amounts) -> "Resources":
+    def resized(self, amounts: CpuMemory) -> "Resources":
         return structs.replace(self, cpu_milli=amounts.cpu_milli, memory_bytes=amounts.memory_bytes)
 
     @property
@@ -187,10 +187,10 @@ class JobSpec(Struct, frozen=True, kw_only=True):
         return JobKey(self.namespace, self.name)
 
     @property
-    def supplies(self) -> Supplies:
+    def supplies(self) -> Assets:
         images = dict.fromkeys(filter(None, (self.image, *(each.image for each in self.init + self.sidecars))))
         login = self.container.login if self.container else None
-        return Supplies(self.namespace, tuple(images), self.pins, tuple(self.artifacts.values()), login)
+        return Assets(self.namespace, tuple(images), self.pins, tuple(self.artifacts.values()), login)
 
     @property
     def secret_names(self) -> list[str]:
@@ -263,7 +263,7 @@ class Awaiting(StrEnum):
     QUOTA = "quota"
 
 
-class Spot(Struct, frozen=True, array_like=True):
+class BookedRoom(Struct, frozen=True, array_like=True):
     """Room for one task."""
 
     machine: str
@@ -273,13 +273,13 @@ class Spot(Struct, frozen=True, array_like=True):
 class Booking(Struct, frozen=True):
     """Room that is kept for a blocked job as it comes free."""
 
-    spots: tuple[Spot, ...]
+    spots: tuple[BookedRoom, ...]
     start_s: int | None  # in cell time; None if a task in the way has no max_runtime
     since: int  # the count of assignments when it was first made, which orders bookings
     behind: tuple[str, ...]  # namespaces that have been behind the job's by fair share since then
 
 
-class Timetable(Struct, frozen=True):
+class CronState(Struct, frozen=True):
     """Where a scheduled job stands."""
 
     next_at: float | None
@@ -304,7 +304,7 @@ class Job(Struct, frozen=True, kw_only=True):
     awaiting: Awaiting | None = None
     quota_gpu_milli: int | None = None  # what a task counts for, if its GPU is given as memory
     booking: Booking | None = None
-    timetable: Timetable | None = None
+    timetable: CronState | None = None
     rollout: Rollout | None = None
     floor: Floor | None = None
     next_run: JobSpec | None = None  # an edit to a scheduled job that came while a run was under way

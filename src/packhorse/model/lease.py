@@ -7,7 +7,7 @@ RENEW_EVERY_S = 0.5
 LOOK_EVERY_S = 0.2
 
 
-class Lease(NamedTuple):
+class LeaderLease(NamedTuple):
     epoch: int = 0
     holder: str = ""  # the leader's URL; empty if it has resigned, or there has been none
     beat: int = 0  # rises with each renewal

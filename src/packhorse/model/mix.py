@@ -5,7 +5,7 @@ from msgspec import Struct
 from packhorse.model.job import Resources
 
 
-class Shape(Struct, frozen=True):
+class TaskShape(Struct, frozen=True):
     """A common kind of task."""
 
     resources: Resources
@@ -17,7 +17,7 @@ class Mix(Struct, frozen=True):
     """It steers placement, so it reaches the cell as a recorded change like any other."""
 
     revision: int = 0
-    shapes: tuple[Shape, ...] = ()
+    shapes: tuple[TaskShape, ...] = ()
     prices: tuple[float, ...] = ()  # of one unit of CPU, memory, disk, network and GPU; the scarce ones are dear
     gap_values: tuple[float, ...] = ()  # what each thousandth of a GPU left free is worth; empty if no task takes parts
 
@@ -26,7 +26,7 @@ class Mix(Struct, frozen=True):
 Bucket = tuple[int, int, int, int, int, int, tuple[str, ...]]
 
 
-class Tally(Struct, frozen=True):
+class ArrivalCounts(Struct, frozen=True):
     """The arrivals that the next mix will be learned from, and what makes that due."""
 
     buckets: dict[Bucket, list[float]]

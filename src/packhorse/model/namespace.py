@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from packhorse.model.constraint import Constraint
-from packhorse.model.job import DEFAULT_NAMESPACE, Preemption, Resources, Spot
+from packhorse.model.job import DEFAULT_NAMESPACE, BookedRoom, Preemption, Resources
 from packhorse.model.priority import MAX_PRIORITY, Band
 
 HIDDEN_MACHINE = "hidden"  # what every machine is called, in a namespace that hides them
@@ -91,7 +91,7 @@ class Protection(NamedTuple):
     error_rate_percent: float
 
 
-class Shape(Struct, frozen=True):
+class InstanceShape(Struct, frozen=True):
     cpu_milli: int
     memory_bytes: int
     gpu_milli: int = 0
@@ -115,7 +115,7 @@ class NamespaceSpec(Struct, frozen=True, kw_only=True):
     hide_machines: bool = False
     own_machines: bool = False
     runtime: str | None = None  # the sandbox that all its tasks run in
-    shapes: tuple[Shape, ...] = ()  # the only sizes that it may ask for, if there are any
+    shapes: tuple[InstanceShape, ...] = ()  # the only sizes that it may ask for, if there are any
 
     def usual_protection(self, *, stateful: bool) -> Protection:
         return Protection(
@@ -164,7 +164,7 @@ class PushedRate(Struct, frozen=True):
 class Namespace(Struct, frozen=True, kw_only=True):
     spec: NamespaceSpec
     created_revision: int = 0  # decisions from before it are about an earlier namespace of the same name
-    slots: tuple[tuple[Spot, ...], ...] = ()  # for each of `spec.reserved`, where its room is held so far
+    slots: tuple[tuple[BookedRoom, ...], ...] = ()  # for each of `spec.reserved`, where its room is held so far
     pushed_rate: PushedRate | None = None
 
     @property

@@ -5,11 +5,11 @@ from msgspec import Struct, structs
 from packhorse.model.attempt import Exit, Progress
 from packhorse.model.health import Check
 from packhorse.model.job import Job, JobKey, JobSpec, Kind, Limits, Resources
-from packhorse.model.parts import MAIN, Artifact, Command, Container, Part, Role
+from packhorse.model.parts import MAIN, Artifact, Command, Container, Part, PartRole
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.secret import SecretUse
-from packhorse.model.sizing import Amounts
-from packhorse.model.supplies import Supplies
+from packhorse.model.sizing import CpuMemory
+from packhorse.model.supplies import Assets
 from packhorse.model.usage import Metering
 
 
@@ -50,24 +50,24 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
     before_main: tuple[Part, ...] = ()  # in the order that they start
     artifacts: dict[str, Artifact] = {}
     volumes: dict[str, str] = {}
-    supplies: Supplies | None = None
+    supplies: Assets | None = None
     hides_machine: bool = False
     # These change while it runs.
     priority: int = PRODUCTION_PRIORITY
-    charge: Amounts | None = None  # if it is not the request
+    charge: CpuMemory | None = None  # if it is not the request
     can_move: bool = True
     at_most_once: bool = False
     secrets_revision: int = 0  # of the newest of `secret_values`
     sets_settings: bool = False  # its time limits, retries and checks replace those that a running task has
 
     @property
-    def charged(self) -> Amounts:
+    def charged(self) -> CpuMemory:
         return self.charge or self.resources.sized
 
     @property
     def parts(self) -> list[Part]:
         user = self.container.user if self.container else None
-        main = Part(MAIN, Role.MAIN, self.image, self.command, self.args, user=user)
+        main = Part(MAIN, PartRole.MAIN, self.image, self.command, self.args, user=user)
         # Another image may well not have the job's user.
         others = (
             each if each.image else structs.replace(each, image=self.image, user=each.user or user)
@@ -115,14 +115,14 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
 
-def supplies_of(spec: JobSpec, sealed: dict[str, bytes]) -> Supplies | None:
+def supplies_of(spec: JobSpec, sealed: dict[str, bytes]) -> Assets | None:
     if not (spec.image or spec.artifacts):
         return None
     supplies = spec.supplies
     return structs.replace(supplies, secret_values={k: v for k, v in sealed.items() if k == supplies.login})
 
 
-class Errand(Supplies, frozen=True, omit_defaults=True):
+class Prefetch(Assets, frozen=True, omit_defaults=True):
     """Supplies to fetch ahead of a rollout."""
 
     receipt: str = ""  # a name for the machine to list among its holdings once it has them all
@@ -135,7 +135,7 @@ def receipt_for(job: Job) -> str:
     return f"receipt {job.key.namespace}/{job.key.name} {job.created_revision}.{job.version}"
 
 
-class Slot(Struct, frozen=True, gc=False, omit_defaults=True):
+class AssignmentInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     """The part of an assignment that an agent needs."""
 
     id: int
@@ -153,7 +153,7 @@ class Slot(Struct, frozen=True, gc=False, omit_defaults=True):
 
 class Order(Struct, frozen=True):
     template: Template
-    slots: list[Slot]
+    slots: list[AssignmentInfo]
 
 
 class Desired(Struct, tag="desired", omit_defaults=True):
@@ -167,7 +167,7 @@ class Desired(Struct, tag="desired", omit_defaults=True):
     forget: list[int] = []  # their end is on record, so the agent need not report it again
     evicted: list[int] = []  # those of `stop` that get their notice in place of their grace
     withdrawn: list[int] = []  # those of `stop` whose clients are given time to go elsewhere first
-    fetch: list[Errand] = []
+    fetch: list[Prefetch] = []
     discard: list[int] = []  # volumes
     metering: Metering | None = None
 

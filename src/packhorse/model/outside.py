@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.machine import MachineSpec
-from packhorse.model.offer import Room
+from packhorse.model.offer import OfferedRoom
 from packhorse.model.plan import Plan
 
 
@@ -62,7 +62,7 @@ class Decline(Struct, frozen=True):
     offer: str
     for_s: float
     everywhere: bool = False  # not just its machine
-    unless: Room | None = None  # this much is free
+    unless: OfferedRoom | None = None  # this much is free
 
 
 class TakeLease(Struct, frozen=True):

@@ -27,7 +27,7 @@ def script_position(command: tuple[str, ...]) -> int | None:
     return next((at + 1 for at in flags), None)
 
 
-class Role(StrEnum):
+class PartRole(StrEnum):
     INIT = "init"  # it must succeed before the next part starts
     SIDECAR = "sidecar"  # it runs until the main part has ended
     MAIN = "main"
@@ -35,7 +35,7 @@ class Role(StrEnum):
 
 class Part(Struct, frozen=True, omit_defaults=True):
     name: str
-    role: Role
+    role: PartRole
     image: str | None = None
     command: Command = ()
     args: tuple[str, ...] = ()
@@ -46,7 +46,9 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
     @property
     def title(self) -> str:
-        return {Role.INIT: "its init step ", Role.SIDECAR: "its sidecar "}.get(self.role, "the part ") + self.name
+        return {PartRole.INIT: "its init step ", PartRole.SIDECAR: "its sidecar "}.get(
+            self.role, "the part "
+        ) + self.name
 
 
 class Mount(Struct, frozen=True):

@@ -5,7 +5,7 @@ from msgspec import Struct
 KEPT_S = 900.0
 
 
-class Receipt(Struct, frozen=True, gc=False):
+class IdempotencyRecord(Struct, frozen=True, gc=False):
     """It is committed with the change that it is for."""
 
     holder: str  # the digest of the caller's token
@@ -15,5 +15,5 @@ class Receipt(Struct, frozen=True, gc=False):
     at_s: float = 0.0  # in cell time
 
 
-class ReceiptsExpired(Struct, frozen=True):
+class IdempotencyExpired(Struct, frozen=True):
     before_s: float

@@ -19,13 +19,13 @@ class Term(Struct, frozen=True, kw_only=True):
     policies: dict[str, str]  # their versions
 
 
-class Turns(Struct, frozen=True):
+class LastAssignments(Struct, frozen=True):
     """By machine's row, its latest assignment. That may be long gone, so the records do not say."""
 
     last_assignments: list[int]
 
 
-class Question(StrEnum):
+class CallPurpose(StrEnum):
     PLACE = "place"  # or say why they must wait
     SWAP = "swap"
     MOVE = "move"
@@ -33,10 +33,10 @@ class Question(StrEnum):
     STAY = "stay"  # place them only where they are leaving
 
 
-class Trial(Struct, gc=False, array_like=True):
+class SchedulerCall(Struct, gc=False, array_like=True):
     """One question to the built-in scheduler. It stands among the changes, after all that the answer could see."""
 
-    question: Question
+    question: CallPurpose
     job: JobKey
     tasks: list[int]
     waiting: int  # how many of the job's tasks were

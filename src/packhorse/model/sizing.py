@@ -25,7 +25,7 @@ class Observe(Struct, frozen=True):
     history_s: float = DAY_S  # until it has been measured for this long, it is charged its request
 
 
-class Amounts(NamedTuple):
+class CpuMemory(NamedTuple):
     """The two resources that are sized by use."""
 
     cpu_milli: int
@@ -48,7 +48,7 @@ class Profile(Struct, frozen=True, cache_hash=True, array_like=True):
         return max(self.hourly) + round(math.hypot(*self.swing))
 
 
-class Trial(Struct, frozen=True):
+class Probation(Struct, frozen=True):
     """Versions from this one on have yet to show that they use what the earlier did."""
 
     version: int
@@ -64,6 +64,6 @@ class Estimate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory_peak_bytes: int
     profiles: tuple[Profile, Profile]  # of CPU and memory
     grown_milli: int = 0  # what it has been using lately, if that is well above `cpu_milli`
-    largest: Amounts | None = None  # what the roomiest of its machines could give it
-    trial: Trial | None = None
+    largest: CpuMemory | None = None  # what the roomiest of its machines could give it
+    trial: Probation | None = None
     made_s: float = 0.0  # in cell time

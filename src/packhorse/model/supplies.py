@@ -6,7 +6,7 @@ from packhorse.model.image import Image
 from packhorse.model.parts import Artifact
 
 
-class Supplies(Struct, frozen=True, omit_defaults=True):
+class Assets(Struct, frozen=True, omit_defaults=True):
     namespace: str
     images: tuple[str, ...] = ()  # as written; the main part's is the first
     pins: dict[str, str] = {}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.cell.fit import Bound, Machines
+from packhorse.cell.fit import FitLimit, Machines
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.model.quantities import MIB, format_bandwidth, format_size, format_thousandths, round_size_down
@@ -81,7 +81,7 @@ def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
     return [way for number, way in enumerate(ways) if way not in ways[:number]][:_MOST_WAYS]
 
 
-def _beyond_help(bound: Bound) -> np.typing.NDArray[np.bool_]:
+def _beyond_help(bound: FitLimit) -> np.typing.NDArray[np.bool_]:
     """Where no change to the job is worth suggesting: asking for none of something is not a smaller task."""
     if bound.offered is not None:
         return bound.offered < {"memory": MIB, "disk": MIB, "gpu_memory": MIB, "gpu": WHOLE_DEVICE // 1000}.get(
@@ -90,7 +90,7 @@ def _beyond_help(bound: Bound) -> np.typing.NDArray[np.bool_]:
     return np.full(len(bound.room), bound.name not in _RULE_CHANGES)
 
 
-def _change(cell: Cell, bound: Bound, at: int, machine: str) -> str:
+def _change(cell: Cell, bound: FitLimit, at: int, machine: str) -> str:
     bookings = (job.job.booking for job in cell.booked.values()) if bound.name == claims.BOOKED else ()
     if any(each and each.start_s is None and machine in [spot.machine for spot in each.spots] for each in bookings):
         return "once the job ahead has started (a task in its way has no max_runtime, so nothing can backfill)"

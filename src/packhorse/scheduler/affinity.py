@@ -7,7 +7,7 @@ import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Mask
-from packhorse.cell.fit import Bound, Machines
+from packhorse.cell.fit import FitLimit, Machines
 from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import Assignment
 from packhorse.model.job import JobSpec
@@ -78,14 +78,14 @@ def in_conflict(cell: Cell, job: JobState, row: int) -> list[int]:
     return sorted(found)
 
 
-def affinity_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[Bound]:
+def affinity_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[FitLimit]:
     for rule in job.spec.affinity:
         if rule.weight is None:
-            yield Bound("affinity", near(cell, job, rule).take(machines.rows), str(rule))
+            yield FitLimit("affinity", near(cell, job, rule).take(machines.rows), str(rule))
     place_of = cell.occupants.place_of
     for conflict in _conflicts(cell, job):
         rows = [cell.row(each) for each in conflict.tasks if gone is None or not gone[place_of[each.id]]]
-        yield Bound(conflict.filter, ~_sharing(cell, conflict.within, rows).take(machines.rows), conflict.detail)
+        yield FitLimit(conflict.filter, ~_sharing(cell, conflict.within, rows).take(machines.rows), conflict.detail)
 
 
 def own_anti_affinity(cell: Cell, job: JobState) -> Iterator[DomainRule]:

@@ -13,7 +13,7 @@ from packhorse.model.namespace import Protection
 from packhorse.model.priority import MAX_PRIORITY, Band
 
 
-class Headroom(NamedTuple):
+class BudgetLeft(NamedTuple):
     """What a namespace's terms allow of one tier, whoever asks."""
 
     tasks: int  # left under the budget
@@ -45,14 +45,14 @@ def protection(cell: Cell, tier: Tier) -> Protection:
     return cell.tenants[tier.namespace].spec.protection(tier.preemption, stateful=tier.stateful)
 
 
-def headroom(cell: Cell, tier: Tier, error_rate_percent: float) -> Headroom:
+def headroom(cell: Cell, tier: Tier, error_rate_percent: float) -> BudgetLeft:
     tenant, terms = cell.tenants[tier.namespace], protection(cell, tier)
     unshielded = tier.purchase is Purchase.SPOT or Band.of(tier.priority) is Band.BEST_EFFORT
     if error_rate_percent > terms.error_rate_percent and not unshielded:
-        return Headroom(0, window_is_open=False, shielded=True)
+        return BudgetLeft(0, window_is_open=False, shielded=True)
     in_window = tenant.preempted(cell.now_s)
     cap = int(terms.budget_percent * (tenant.running + in_window) / 100 + 1e-9)
-    return Headroom(
+    return BudgetLeft(
         max(cap - in_window, 0), bool(terms.budget_percent) and not (in_window or tenant.spec.strict_budget)
     )
 
@@ -64,7 +64,7 @@ class Allowance:
         self._cell, self._spec = cell, spec
         self._spent: Counter[str] = Counter()
         self._error_rates: dict[str, float] = {}
-        self._at_first: dict[Tier, Headroom] = {}
+        self._at_first: dict[Tier, BudgetLeft] = {}
 
     def left(self, tier: Tier) -> int:
         """How many of this tier's namespace the job's next task may preempt, if they are of this tier."""
@@ -75,17 +75,17 @@ class Allowance:
     def shielded(self, tier: Tier) -> bool:
         return self._headroom(tier).shielded
 
-    def _headroom(self, tier: Tier) -> Headroom:
+    def _headroom(self, tier: Tier) -> BudgetLeft:
         if tier not in self._at_first:
             self._at_first[tier] = self._before_plan(tier)
         return self._at_first[tier]
 
-    def _before_plan(self, tier: Tier) -> Headroom:
+    def _before_plan(self, tier: Tier) -> BudgetLeft:
         cell, spec, namespace = self._cell, self._spec, tier.namespace
         if not (spec.preemption.evict_others and outranks(cell, spec, tier)):
-            return Headroom(0, window_is_open=False)
+            return BudgetLeft(0, window_is_open=False)
         if takes_back(spec, tier):
-            return Headroom(UNBOUNDED, window_is_open=True)
+            return BudgetLeft(UNBOUNDED, window_is_open=True)
         if namespace not in self._error_rates:
             self._error_rates[namespace] = cell.tenants[namespace].error_rate_percent(cell.now_s)
         return headroom(cell, tier, self._error_rates[namespace])

@@ -13,7 +13,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.cell.occupants import ENDS_S, NEVER, SOME_DAY, TIER
 from packhorse.model.attempt import OVERDUE_S
-from packhorse.model.job import Kind, Spot
+from packhorse.model.job import BookedRoom, Kind
 from packhorse.scheduler.allowance import Allowance
 from packhorse.scheduler.claims import usable
 from packhorse.scheduler.filters import domain_rules
@@ -39,7 +39,7 @@ class _ByRow:
         return Scores(self._costs.take(machines.rows)[:, None])
 
 
-def spots_without(cell: Cell, job: JobState, gone: Mask, tasks: list[int], costs: Floats) -> tuple[Spot, ...]:
+def spots_without(cell: Cell, job: JobState, gone: Mask, tasks: list[int], costs: Floats) -> tuple[BookedRoom, ...]:
     """Where as many as possible of the tasks would go if these occupants left. `costs` are by machine."""
     own_machines = np.array(tasks, np.intp) if job.spec.kind is Kind.SYSTEM else None
     machines, room, _ = filter_rows(cell, job, own_machines, gone)
@@ -50,10 +50,10 @@ def spots_without(cell: Cell, job: JobState, gone: Mask, tasks: list[int], costs
     task, policy = Task(job.spec, job.need, cell), _ByRow(costs)
     picker = Picker(task, policy, machines, room, policy.score(machines, task), with_ports=False)
     wishes = [ranker for _, ranker in rankers(cell, job, (), machines, room)]
-    return tuple(Spot(each.machine, each.gpus) for each in picker.pick(tasks, domain_rules(cell, job), wishes))
+    return tuple(BookedRoom(each.machine, each.gpus) for each in picker.pick(tasks, domain_rules(cell, job), wishes))
 
 
-def soonest_room(cell: Cell, job: JobState) -> tuple[tuple[Spot, ...], int | None] | None:
+def soonest_room(cell: Cell, job: JobState) -> tuple[tuple[BookedRoom, ...], int | None] | None:
     """The spots for its next task, or for all of a gang or a system job, and when they will be free, if known.
 
     There are none if what is in the way never ends, so a job never blocks others to no purpose.
@@ -69,7 +69,7 @@ def soonest_room(cell: Cell, job: JobState) -> tuple[tuple[Spot, ...], int | Non
     costs = missing_share(cell, job)
 
     @cache
-    def spots_at(moment_s: int) -> tuple[Spot, ...]:
+    def spots_at(moment_s: int) -> tuple[BookedRoom, ...]:
         return spots_without(cell, job, certain | (ends_s <= moment_s), tasks, costs)
 
     wanted = len(spots_at(SOME_DAY))

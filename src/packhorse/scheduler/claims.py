@@ -18,7 +18,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension, Need
 from packhorse.cell.occupants import ENDS_S, NEVER, Tier
 from packhorse.cell.tenant import Tenant
-from packhorse.model.job import Booking, Kind, Purchase, Spot
+from packhorse.model.job import BookedRoom, Booking, Kind, Purchase
 from packhorse.scheduler.allowance import Allowance, takes_back
 
 BOOKED, RESERVED, OWN_RESERVED = "booked", "reserved", "own_reserved"
@@ -215,7 +215,7 @@ def _staying(cell: Cell, allowance: Allowance, booking: Booking, places: Rows) -
     return ~(ended | _of_tier(cell, allowance.covers_all)(places))
 
 
-def _kept(cell: Cell, spots: Iterable[tuple[Spot, Need]]) -> _Kept:
+def _kept(cell: Cell, spots: Iterable[tuple[BookedRoom, Need]]) -> _Kept:
     columns, width = cell.columns, len(Dimension) + cell.columns.gpu_free.shape[1]
     amounts: dict[int, Ints] = {}
     count: Counter[int] = Counter()
@@ -234,7 +234,7 @@ def _kept(cell: Cell, spots: Iterable[tuple[Spot, Need]]) -> _Kept:
 def _slots(cell: Cell, namespace: str | None) -> _Kept:
     """One namespace's reserved room, or everybody's."""
 
-    def spots(tenant: Tenant) -> Iterator[tuple[Spot, Need]]:
+    def spots(tenant: Tenant) -> Iterator[tuple[BookedRoom, Need]]:
         for reservation, slots in zip(tenant.spec.reserved, tenant.record.slots, strict=False):
             need = Need.of_resources(reservation.resources, production=True)
             yield from ((slot, need) for slot in slots)

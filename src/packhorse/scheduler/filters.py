@@ -10,7 +10,7 @@ import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Mask
-from packhorse.cell.fit import UNBOUNDED, Bound, Machines, bounds, filled, room_for
+from packhorse.cell.fit import UNBOUNDED, FitLimit, Machines, bounds, filled, room_for
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Funnel, Refusal
 from packhorse.model.job import JobSpec, Kind, Purchase
@@ -24,47 +24,47 @@ from packhorse.scheduler.standing import REMOVED, rules_key, standing_bounds
 from packhorse.scheduler.together import could_hold_all, one_domain
 
 # The mask, if there is one, is of occupants that count as gone.
-Filter = Callable[[Cell, JobState, Machines, Mask | None], Iterable[Bound]]
+Filter = Callable[[Cell, JobState, Machines, Mask | None], Iterable[FitLimit]]
 
 
-def _standing(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[Bound]:
-    return [Bound(each.name, each.room.take(machines.rows), each.detail) for each in standing_bounds(cell, job.spec)]
+def _standing(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[FitLimit]:
+    return [FitLimit(each.name, each.room.take(machines.rows), each.detail) for each in standing_bounds(cell, job.spec)]
 
 
-def _home(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[Bound]:
-    return [Bound("volume", machines.rows == cell.machines[job.home].number, job.home)] if job.home else []
+def _home(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[FitLimit]:
+    return [FitLimit("volume", machines.rows == cell.machines[job.home].number, job.home)] if job.home else []
 
 
-def _barred(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[Bound]:
+def _barred(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[FitLimit]:
     rows = [cell.machines[name].number for name in job.job.barred]
-    return [Bound("barred", ~np.isin(machines.rows, rows))] if rows else []
+    return [FitLimit("barred", ~np.isin(machines.rows, rows))] if rows else []
 
 
-def _per_machine(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[Bound]:
+def _per_machine(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[FitLimit]:
     return per_machine(cell, job, machines)
 
 
-def _resources(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[Bound]:
+def _resources(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[FitLimit]:
     return bounds(cell.columns, machines, job.need)
 
 
-def _domains(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[Bound]:
+def _domains(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[FitLimit]:
     for rule in domain_rules(cell, job):
         has_domain = rule.has_domain(machines.rows)
         if needs_one := rule.name in ("max_skew", "together"):
-            yield Bound("no_domain", has_domain, rule.detail)
+            yield FitLimit("no_domain", has_domain, rule.detail)
         allowed = rule.allows(machines.rows)
-        yield Bound(rule.name, allowed | ~has_domain if needs_one else allowed, rule.detail)
+        yield FitLimit(rule.name, allowed | ~has_domain if needs_one else allowed, rule.detail)
 
 
-def _unoffered(cell: Cell, job: JobState, machines: Machines) -> Bound:
+def _unoffered(cell: Cell, job: JobState, machines: Machines) -> FitLimit:
     spec, free = job.spec, np.ones(len(cell.columns), np.bool_)
     if spec.kind is not Kind.SYSTEM and spec.purchase is not Purchase.RESERVED:
         for offer in cell.outsiders.offers.values():
             if offer.scheduler != spec.scheduler and offer.priority >= spec.priority:
                 free[cell.machines[offer.machine].number] = False
         free[own_rows(cell, job)] = True
-    return Bound("offered", free.take(machines.rows))
+    return FitLimit("offered", free.take(machines.rows))
 
 
 FILTERS: tuple[Filter, ...] = (_standing, _home, _barred, affinity_bounds, _resources, _per_machine, _domains)
@@ -92,13 +92,13 @@ def equivalence_class(job: JobState) -> Hashable:
     return job.need, rules_key(spec), rights, spec.replicas if spec.gang else 1, *spec.labels.items()
 
 
-def all_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None = None) -> list[Bound]:
+def all_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None = None) -> list[FitLimit]:
     """`machines` are as they would be without the occupants in `gone`."""
     found = [bound for each in FILTERS for bound in each(cell, job, machines, gone)]
     if cell.columns.profiled_tasks or job.need.profiles:
         found += headroom_bounds(cell, job, machines, gone)
     for name, left in under_claims(cell, job, machines, gone) if cell.booked or cell.reserving else ():
-        found.append(Bound(name, room_for(cell.columns, left, job.need)))
+        found.append(FitLimit(name, room_for(cell.columns, left, job.need)))
     if cell.outsiders.offers:
         found.append(_unoffered(cell, job, machines))
     return found
@@ -119,11 +119,11 @@ def narrow(
     The bounds named in `first` are applied before the others.
     """
     room, left = filled(len(machines), UNBOUNDED), len(machines)
-    steps: list[tuple[Bound, int, Ints, Ints]] = []
+    steps: list[tuple[FitLimit, int, Ints, Ints]] = []
     found, together = all_bounds(cell, job, machines, gone), job.spec.together
     if whole and together.mode is Mode.REQUIRE and not (job.home or len(counted_rows(cell, job))):
         roomy = could_hold_all(cell, job, machines.rows, reduce(_limited, found, room))
-        found.append(Bound("together_room", roomy, together.within))
+        found.append(FitLimit("together_room", roomy, together.within))
     for bound in sorted(found, key=lambda bound: bound.name not in first) if first else found:
         before, room = room, _limited(room, bound)
         if removed := left - int(np.count_nonzero(room)):
@@ -143,11 +143,11 @@ def funnel_of(cell: Cell, examined: int, refusals: tuple[Refusal, ...]) -> Funne
     return Funnel(machines, examined, refusals)
 
 
-def _limited(room: Ints, bound: Bound) -> Ints:
+def _limited(room: Ints, bound: FitLimit) -> Ints:
     return room * bound.room if bound.room.dtype.kind == "b" else np.minimum(room, np.maximum(bound.room, 0))
 
 
-def _refusal(cell: Cell, machines: Machines, bound: Bound, removed: int, before: Ints, after: Ints) -> Refusal:
+def _refusal(cell: Cell, machines: Machines, bound: FitLimit, removed: int, before: Ints, after: Ints) -> Refusal:
     if bound.offered is None:
         return Refusal(bound.name, removed, bound.detail, bound.needs)
     refused = np.flatnonzero((before > 0) & (after == 0))

@@ -21,12 +21,12 @@ from packhorse.scheduler.standing import eligible
 _MOST_TASKS_AHEAD = 50_000
 
 
-class Forecast(NamedTuple):
+class QueueEstimate(NamedTuple):
     position: int  # from 1, in jobs
     start_s: float | None  # in cell time, if every task in the way takes its whole max_runtime
 
 
-def forecast(cell: Cell, job: JobState) -> Forecast | None:
+def forecast(cell: Cell, job: JobState) -> QueueEstimate | None:
     """None for a job that is not in the queue, or that the cell could never hold."""
     if not job.placeable or job.hopeless or job.spec.kind is Kind.SYSTEM or job.volumes:
         return None
@@ -42,14 +42,14 @@ def forecast(cell: Cell, job: JobState) -> Forecast | None:
     if not ahead and job.causes.get(next(iter(job.waiting))) == Obstacle.BUDGET:
         lower = {tier.namespace for tier in cell.occupants.tiers if outranks(cell, job.spec, tier)}
         if (reopens_s := max((cell.tenants[name].window_empty_s for name in lower), default=0)) > cell.now_s:
-            return Forecast(1, reopens_s)
+            return QueueEstimate(1, reopens_s)
     if booking := job.job.booking:
-        return Forecast(len(ahead) + 1, booking.start_s)
+        return QueueEstimate(len(ahead) + 1, booking.start_s)
     _, soonest_s = soonest_room(cell, job) or ((), None)
     turn_s = _turn_s(cell, job, ahead) if ahead else cell.now_s
     # Room that is booked for a job ahead is not on offer yet, so its turn alone may be known.
     start_s = max(soonest_s or (cell.now_s if ahead else math.inf), turn_s)
-    return Forecast(len(ahead) + 1, start_s if cell.now_s < start_s < math.inf else None)
+    return QueueEstimate(len(ahead) + 1, start_s if cell.now_s < start_s < math.inf else None)
 
 
 def _amounts(need: Need) -> tuple[int, int, int]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Columns, Mask, Rows
-from packhorse.cell.fit import Bound, Machines, filled
+from packhorse.cell.fit import FitLimit, Machines, filled
 from packhorse.cell.job_state import JobState
 from packhorse.cell.loads import count_within, peaks, profile_of
 from packhorse.cell.need import Dimension, Need
@@ -22,7 +22,7 @@ from packhorse.scheduler.policy import Floats
 NAME = "headroom"
 
 
-def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[Bound]:
+def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[FitLimit]:
     """Monitoring, system jobs, gangs and reserved work are not held to it, since it could keep them out for good."""
     spec, columns, rows = job.spec, cell.columns, machines.rows
     if not job.need.production or spec.priority >= Band.MONITORING.lowest:
@@ -39,7 +39,7 @@ def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | 
     room = filled(len(rows), max(spec.replicas, 1))
     count_within(profiles, positions, left, profile_of(job.need), room)
     # A task whose peaks no machine could meet still gets one that has no other such task.
-    yield Bound(NAME, np.maximum(room, profiled == 0))
+    yield FitLimit(NAME, np.maximum(room, profiled == 0))
 
 
 def _active_production(cell: Cell, rows: Rows, gone: Mask) -> list[tuple[int, Need]]:

@@ -27,7 +27,7 @@ from packhorse.scheduler.filters import domain_rules
 from packhorse.scheduler.ports import choose_ports
 from packhorse.scheduler.ranking import Ranker, rankers
 from packhorse.scheduler.sampling import Filtered, filter_rows
-from packhorse.scheduler.victims import Choice, Trial, Victim, candidates, tiers
+from packhorse.scheduler.victims import Choice, Victim, VictimSearch, candidates, tiers
 
 POLICY, PARTS = "preemption@1", ("victims",)
 
@@ -161,7 +161,7 @@ class _Search:
         leaving = gone.take(places)
 
         def cheapest_with(gone: Mask | None, victims: list[Victim]) -> Choice | None:
-            trial = Trial(cell, self._job, machine, gone, self._taken.get(position, 0), victims)
+            trial = VictimSearch(cell, self._job, machine, gone, self._taken.get(position, 0), victims)
             return trial.cheapest(self._allowance)
 
         choice = cheapest_with(gone, candidates(cell, self._job.spec, places[self._reach.take(places) & ~leaving]))

@@ -56,7 +56,7 @@ class _Lane:
         return self.funnel is None or any(each.filter in filters for each in self.refusals)
 
 
-class Queue:
+class JobQueue:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         self._lanes: dict[Hashable, _Lane] = {}

@@ -8,7 +8,7 @@ import numpy as np
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Mask, Rows
 from packhorse.cell.compiled import compiled
-from packhorse.cell.fit import Bound, Machines
+from packhorse.cell.fit import FitLimit, Machines
 from packhorse.cell.job_state import JobState
 from packhorse.model.job import JobSpec
 from packhorse.model.rules import HOST, Mode
@@ -30,7 +30,7 @@ def may_share(cell: Cell, job: JobState) -> bool:
     return _hosts(cell, job) < job.spec.replicas
 
 
-def per_machine(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound]:
+def per_machine(cell: Cell, job: JobState, machines: Machines) -> Iterator[FitLimit]:
     """Replicas share a machine only when there are too few, and then no machine takes more than its part."""
     spec, caps = job.spec, []
     if spec.replicas < 2 or job.home:
@@ -43,7 +43,7 @@ def per_machine(cell: Cell, job: JobState, machines: Machines) -> Iterator[Bound
         caps.append(("host_spread", -(-spec.replicas // hosts)))
     if caps:
         there = np.bincount(counted_rows(cell, job), minlength=len(cell.columns)).take(machines.rows)
-        yield from (Bound(name, cap - there, str(cap)) for name, cap in caps)
+        yield from (FitLimit(name, cap - there, str(cap)) for name, cap in caps)
 
 
 def eligible_domains(cell: Cell, job: JobState, key: str) -> Mask:

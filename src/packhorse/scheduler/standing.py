@@ -6,7 +6,7 @@ import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Columns, Mask
-from packhorse.cell.fit import Bound, fits_when_empty
+from packhorse.cell.fit import FitLimit, fits_when_empty
 from packhorse.cell.job_state import JobState
 from packhorse.model.constraint import Constraint
 from packhorse.model.job import JobSpec, Purchase
@@ -50,33 +50,33 @@ def _runtime(spec: JobSpec) -> str | None:
     return (spec.container.runtime or "") if spec.container else None
 
 
-def _rules(cell: Cell, spec: JobSpec) -> Iterator[Bound]:
+def _rules(cell: Cell, spec: JobSpec) -> Iterator[FitLimit]:
     columns = cell.columns
     driver = Driver.CONTAINER if spec.image else Driver.PROCESS
     lacking = "container engine" if spec.image else "process driver"
     if spec.vm:
-        yield Bound("driver", hosts(columns), "hypervisor manager")
+        yield FitLimit("driver", hosts(columns), "hypervisor manager")
     elif not spec.slots:
-        yield Bound("driver", where(columns, driver, lambda machine: driver in machine.spec.drivers), lacking)
+        yield FitLimit("driver", where(columns, driver, lambda machine: driver in machine.spec.drivers), lacking)
     if runtime := _runtime(spec):
-        yield Bound(
+        yield FitLimit(
             "runtime", where(columns, ("runtime", runtime), lambda each: runtime in each.spec.runtimes), runtime
         )
     owners = columns.derived(
         "owners", lambda: np.array([machine.spec.dedicated_to for machine in columns.machines], str)
     )
-    yield Bound("dedicated", (owners == "") | (owners == spec.namespace))
+    yield FitLimit("dedicated", (owners == "") | (owners == spec.namespace))
     if (tenant := cell.tenants.get(spec.namespace)) and tenant.spec.own_machines:
-        yield Bound("own_machines", owners == spec.namespace)
+        yield FitLimit("own_machines", owners == spec.namespace)
     if spec.purchase is Purchase.RESERVED:
-        yield Bound("unreserved", has_slots(cell, spec.namespace))
+        yield FitLimit("unreserved", has_slots(cell, spec.namespace))
     for constraint in spec.constraints:
-        yield Bound("constraint", satisfying(columns, constraint), str(constraint))
+        yield FitLimit("constraint", satisfying(columns, constraint), str(constraint))
     if models := spec.resources.gpu_models:
-        yield Bound("gpu_model", with_gpu_model(columns, models), " or ".join(models))
+        yield FitLimit("gpu_model", with_gpu_model(columns, models), " or ".join(models))
     for taint, machines in tainted(columns, spec):
         if taint.effect is not Effect.AVOID:
-            yield Bound("taint", ~machines, taint.name)
+            yield FitLimit("taint", ~machines, taint.name)
 
 
 def model_will_do(models: tuple[str, ...]) -> Callable[[str | None], bool]:
@@ -107,11 +107,11 @@ def _own_rules_key(spec: JobSpec) -> Hashable:
     return reserved, driver, spec.constraints, spec.tolerations, spec.resources.gpu_models
 
 
-def standing_bounds(cell: Cell, spec: JobSpec) -> list[Bound]:
+def standing_bounds(cell: Cell, spec: JobSpec) -> list[FitLimit]:
     """Over all machines. Those that every machine passes are left out, so most jobs have none."""
     columns, key = cell.columns, standing_key(cell, spec)
 
-    def compute() -> list[Bound]:
+    def compute() -> list[FitLimit]:
         states = {
             REMOVED: ~columns.removed,
             "ready": columns.ready,
@@ -119,7 +119,7 @@ def standing_bounds(cell: Cell, spec: JobSpec) -> list[Bound]:
             "cordoned": ~columns.cordoned,
             "faulty": ~columns.faulty,
         }
-        state = [Bound(name, passing[: len(columns)]) for name, passing in states.items()]
+        state = [FitLimit(name, passing[: len(columns)]) for name, passing in states.items()]
         rules = columns.derived(("rules", key), lambda: list(_rules(cell, spec)))
         return [bound for bound in (*state, *rules) if not bound.room.all()]
 

@@ -9,7 +9,7 @@ from packhorse.cell.columns import Columns, Ints, Mask, Rows
 from packhorse.cell.fit import Machines, room_for
 from packhorse.cell.need import PLAIN, Dimension, Need
 from packhorse.model.job import Resources
-from packhorse.model.mix import Mix, Shape
+from packhorse.model.mix import Mix, TaskShape
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler import kernels
 from packhorse.scheduler.policy import Floats
@@ -77,7 +77,7 @@ def stranded(cell: Cell, rows: Rows) -> Floats:
     return unusable / np.maximum(demand, 1e-9)
 
 
-def _holdable(columns: Columns, mix: Mix) -> list[Shape]:
+def _holdable(columns: Columns, mix: Mix) -> list[TaskShape]:
     """A shape that even an empty machine would not hold is no measure of what is left on one."""
 
     def holders(resources: Resources) -> Mask:

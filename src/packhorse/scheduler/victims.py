@@ -52,7 +52,7 @@ def candidates(cell: Cell, spec: JobSpec, places: Rows) -> list[Victim]:
     return sorted(found.values(), key=lambda victim: (victim.rank, -victim.newest))
 
 
-class Trial:
+class VictimSearch:
     """One machine, for trying sets of victims on. A set is a row of 0s and 1s, with a column for each candidate.
 
     `gone` are the occupants that are leaving anyway, and `taken` is what the plan has put there so far.

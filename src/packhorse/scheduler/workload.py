@@ -10,7 +10,7 @@ from msgspec import structs
 from packhorse.cell.cell import Cell
 from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.model.job import Resources
-from packhorse.model.mix import Bucket, Mix, Shape, Tally
+from packhorse.model.mix import ArrivalCounts, Bucket, Mix, TaskShape
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler import kernels
 from packhorse.scheduler.policy import Floats
@@ -38,11 +38,11 @@ class Workload:
             self._add(shape.resources, shape.tasks)
         self._mark()
 
-    def tally(self) -> Tally:
+    def tally(self) -> ArrivalCounts:
         buckets = {key: sums.copy() for key, sums in self._tally.items()}
-        return Tally(buckets, self._tasks, self._arrived, self._assignment, self._machines)
+        return ArrivalCounts(buckets, self._tasks, self._arrived, self._assignment, self._machines)
 
-    def resume(self, tally: Tally) -> None:
+    def resume(self, tally: ArrivalCounts) -> None:
         self._tally, self._tasks = {key: sums.copy() for key, sums in tally.buckets.items()}, tally.tasks
         self._arrived, self._assignment, self._machines = tally.arrived, tally.assignment, tally.machines
 
@@ -91,7 +91,7 @@ class Workload:
             self._tasks *= kept
 
 
-def _common_shapes(tally: dict[Bucket, list[float]]) -> list[Shape]:
+def _common_shapes(tally: dict[Bucket, list[float]]) -> list[TaskShape]:
     sums = np.array(list(tally.values()))
     for width, share_step in ((1, 1), (2, 10), (4, 25), (6, 50), (8, 50), (12, 100), (16, 125), (32, 250), (256, 999)):
         groups: dict[Bucket, int] = {}
@@ -113,7 +113,7 @@ def _common_shapes(tally: dict[Bucket, list[float]]) -> list[Shape]:
     for at in common.tolist():
         tasks, *totals = merged[at].tolist()
         cpu, memory, disk, network, gpu_milli = (round(total / tasks) for total in totals)
-        shapes.append(Shape(Resources(cpu, memory, disk, network, gpu_milli, gpu_models=keys[at][6]), tasks, 1.0))
+        shapes.append(TaskShape(Resources(cpu, memory, disk, network, gpu_milli, gpu_models=keys[at][6]), tasks, 1.0))
     return shapes
 
 
@@ -130,7 +130,7 @@ def _fractions(tally: dict[Bucket, list[float]]) -> dict[int, float]:
     return found
 
 
-def _priced(cell: Cell, shapes: list[Shape], fractions: dict[int, float]) -> Mix:
+def _priced(cell: Cell, shapes: list[TaskShape], fractions: dict[int, float]) -> Mix:
     columns = cell.columns
     in_use = np.flatnonzero(~(columns.lost | columns.draining)[: len(columns)])
     tasks = np.array([shape.tasks for shape in shapes])

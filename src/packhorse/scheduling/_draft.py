@@ -12,7 +12,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.outside.offers import free_amounts, taken_by
 from packhorse.control.placing import batches_of
 from packhorse.model.decision import Ranked
-from packhorse.model.offer import Room
+from packhorse.model.offer import OfferedRoom
 from packhorse.model.outside import Propose
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.quantities import WHOLE_GPU_MILLI
@@ -67,7 +67,7 @@ class Draft:
         if before := self._open.get(row):
             for rule in self._rules:
                 rule.add(row)
-            free = Quantities(*Room(*structs.astuple(before.free)).less(taken_by(self._job), 1))
+            free = Quantities(*OfferedRoom(*structs.astuple(before.free)).less(taken_by(self._job), 1))
             self._open[row] = before._replace(free=free, fits=before.fits - 1, tasks=before.tasks + 1)
             if before.fits == 1:
                 del self._open[row]

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from packhorse.client import Client, NotFoundError
-from packhorse.model.offer import Room
+from packhorse.model.offer import OfferedRoom
 from packhorse.model.plan import MOST_PLACEMENTS
 from packhorse.scheduling._persistence import repeat
 from packhorse.wire import api
@@ -24,7 +24,7 @@ class Offer:
 
     def holds(self, needs: api.Quantities) -> int:
         """How many tasks that need so much."""
-        return Room(*structs.astuple(self.free)).holds(Room(*structs.astuple(needs)), MOST_PLACEMENTS)
+        return OfferedRoom(*structs.astuple(self.free)).holds(OfferedRoom(*structs.astuple(needs)), MOST_PLACEMENTS)
 
     def accept(self, *jobs: Mapping[str, Any]) -> list[api.PlanResult]:
         """Each job is laid over the framework's task, and submitted. The list is empty if the offer was rescinded."""

@@ -15,7 +15,7 @@ from packhorse.model.decision import Decision, Outcome
 from packhorse.model.job import JobKey
 from packhorse.model.names import some
 from packhorse.model.quantities import count, format_duration
-from packhorse.sim.fake_machine import Run
+from packhorse.sim.fake_machine import FakeAttempt
 from packhorse.sim.world import World
 
 _ENDS = {
@@ -32,7 +32,7 @@ def _everyone(namespace: str) -> bool:
     return True
 
 
-def _runs(world: World) -> list[Run]:
+def _runs(world: World) -> list[FakeAttempt]:
     ends = {each.assignment: _ENDS[each.grounds.stop] for each in world.decisions if each.grounds.stop in _ENDS}
     ends |= {each.assignment: "preempted" for each in world.decisions if each.outcome is Outcome.PREEMPTED}
     runs = sorted(

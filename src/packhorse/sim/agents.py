@@ -33,7 +33,7 @@ _DIALLING_AT_ONCE, _PATIENCE_FACTOR = 128, 2
 _TIMER_GRAIN_S = 0.001
 
 
-class Fleet:
+class FakeAgents:
     def __init__(self, urls: Sequence[str], token: JoinToken, on_change: Callable[[int], None]) -> None:
         self._urls, self._token, self._on_change = urls, token, on_change
         self._context = agents_context(token.authority_der)

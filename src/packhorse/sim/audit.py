@@ -21,7 +21,7 @@ class _Preempted(NamedTuple):
     preemptor: object  # one task's placement, or one gang's
 
 
-class Audit:
+class SharingCheck:
     """It is shown every batch of a run, across restarts of the master."""
 
     def __init__(self) -> None:

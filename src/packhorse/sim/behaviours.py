@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from packhorse.cell.job_state import JobState
-from packhorse.formats.scenario_events import Behaviour, Happening
+from packhorse.formats.scenario_events import Behaviour, ScenarioEvent
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.order import Template
 
@@ -21,7 +21,7 @@ class Behaviours:
         """Each run of a scheduled job is a version of its own, and behaves as the one before."""
         return self._latest(template.job, template.version) or Behaviour()
 
-    def submitted(self, job: JobState, event: Happening) -> None:
+    def submitted(self, job: JobState, event: ScenarioEvent) -> None:
         """A version that needs no restart goes on behaving as the one before did, unless the event says otherwise."""
         version, versions = job.job.version, self._versions.setdefault(job.key, {})
         self._specs.setdefault(job.key, {})[version] = job.spec

@@ -11,7 +11,7 @@ from packhorse.sim.mayhem import Document, is_cure, story
 from packhorse.sim.world import World
 
 
-class Trial(NamedTuple):
+class ChaosResult(NamedTuple):
     seed: int
     fault: str  # empty if it passed
     at: str
@@ -19,11 +19,11 @@ class Trial(NamedTuple):
     takeovers: int
 
 
-def try_seed(seed: int) -> Trial:
+def try_seed(seed: int) -> ChaosResult:
     return _try(story(seed))
 
 
-def reproduction(trial: Trial, within_s: float = 20.0) -> Document:
+def reproduction(trial: ChaosResult, within_s: float = 20.0) -> Document:
     """A scenario that fails in the same words."""
     document, give_up_s = story(trial.seed), time.monotonic() + within_s
     for event in reversed(document["events"]):
@@ -43,7 +43,7 @@ def _without(events: list[Document], unwanted: Document) -> list[Document]:
     return kept
 
 
-def _try(document: Document) -> Trial:
+def _try(document: Document) -> ChaosResult:
     policies, fault = Policies(), ""
     world = World(scenario_of(document, policies), policies, replays=True)
     try:
@@ -53,4 +53,6 @@ def _try(document: Document) -> Trial:
     except Exception as error:  # a crash is a finding like any other
         fault = f"{type(error).__name__}: {error}"
     attempts = sum(len(each.runs()) for each in world.machines.values())
-    return Trial(document["seed"], fault, format_duration(round(world.clock.now_s, 3)), attempts, len(world.takeovers))
+    return ChaosResult(
+        document["seed"], fault, format_duration(round(world.clock.now_s, 3)), attempts, len(world.takeovers)
+    )

@@ -12,7 +12,7 @@ from packhorse.model.machine import MachineSpec
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
-from packhorse.sim.pack import Packing
+from packhorse.sim.pack import PackingRun
 from packhorse.supervisor.meter import settled_reservation
 
 MAY_STAY_PENDING = 0.002
@@ -23,7 +23,7 @@ class NeverFitsError(Exception):
     pass
 
 
-class Trial(NamedTuple):
+class CompactionRun(NamedTuple):
     machines: list[MachineSpec]
     tasks: list[TraceTask]
     settings: Settings
@@ -32,19 +32,19 @@ class Trial(NamedTuple):
 
 def check_can_fit(machines: list[MachineSpec], tasks: list[TraceTask]) -> None:
     """No number of copies helps a task that no empty machine holds."""
-    empty = Packing(machines, Settings(), Policies(), 0)
+    empty = PackingRun(machines, Settings(), Policies(), 0)
     misfits = {each for each in {task.resources for task in tasks} if not empty.would_fit(each)}
     if (hopeless := sum(each.resources in misfits for each in tasks)) > MAY_STAY_PENDING * len(tasks):
         raise NeverFitsError(f"{hopeless:,} of {len(tasks):,} tasks fit on none of these machines, even when empty")
 
 
-def fewest_machines(trial: Trial) -> int:
+def fewest_machines(trial: CompactionRun) -> int:
     tasks = random.Random(f"tasks {trial.seed}").sample(trial.tasks, len(trial.tasks))
     tasks.sort(key=lambda task: not task.production)  # as the queue would, so nothing is preempted
     allowed, policies, copies = int(MAY_STAY_PENDING * len(tasks)), Policies(), 0
 
     def holds(cell: list[MachineSpec]) -> bool:
-        packing, pending = Packing(cell, trial.settings, policies, trial.seed), 0
+        packing, pending = PackingRun(cell, trial.settings, policies, trial.seed), 0
         for task in tasks:
             pending += packing.place(task) is None
             if pending > allowed:

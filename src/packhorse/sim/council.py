@@ -8,8 +8,8 @@ from msgspec import structs
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
 from packhorse.formats.scenario import Scenario
-from packhorse.formats.scenario_events import Happening
-from packhorse.master.candidate import Candidate
+from packhorse.formats.scenario_events import ScenarioEvent
+from packhorse.master.candidate import Standby
 from packhorse.model.change import Batch, Change
 from packhorse.model.event import Now
 from packhorse.model.lease import LOOK_EVERY_S
@@ -26,7 +26,7 @@ from packhorse.store.store import Store
 _QUIET_ROUND_S = 20.0
 
 
-class Council:
+class FakeMasters:
     def __init__(
         self,
         scenario: Scenario,
@@ -49,7 +49,7 @@ class Council:
         for master in self._masters:
             self._boot(master)
 
-    def play(self, event: Happening, leader: FakeMaster | None) -> None:
+    def play(self, event: ScenarioEvent, leader: FakeMaster | None) -> None:
         self.hold_round()
         if event.verb == "fail_commit":
             self._failure = event.failure
@@ -121,7 +121,7 @@ class Council:
             self._clock.at(self._next_round_s, partial(hold, self._next_round_s))
 
     def _boot(self, master: FakeMaster) -> None:
-        master.up, master.candidate = True, Candidate(self.store, self._scenario.settings, master.name, self._now)
+        master.up, master.candidate = True, Standby(self.store, self._scenario.settings, master.name, self._now)
         self.hold_round()
 
     def _thaw(self, master: FakeMaster) -> None:

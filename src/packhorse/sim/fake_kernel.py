@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from packhorse.formats.scenario_events import Behaviour
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.meter import Reading
 from packhorse.supervisor.throttle import share_out, weight_milli
 
@@ -29,7 +29,7 @@ class FakeKernel:
         self._cpu_milli, self._as_of_s = cpu_milli, 0.0
         self._accounts: dict[int, Account] = {}
 
-    def put(self, duty: Duty, behaviour: Behaviour, now_s: float) -> Account:
+    def put(self, duty: LocalAssignment, behaviour: Behaviour, now_s: float) -> Account:
         """It has started, or its behaviour or its terms have changed."""
         self.advance(now_s)
         account, template = self._accounts.setdefault(duty.id, Account(duty.progress.attempt)), duty.template

@@ -8,13 +8,13 @@ from msgspec import Struct, structs
 
 from packhorse.formats.scenario_events import Behaviour
 from packhorse.formats.scenario_machines import ScenarioMachine
-from packhorse.model.holdings import Held, Holdings, VolumeLabel, owner_text
+from packhorse.model.holdings import CachedAsset, Inventory, VolumeLabel, owner_text
 from packhorse.model.image import Image
 from packhorse.model.job import JobKey, Resources
 from packhorse.model.order import Desired, Template
 from packhorse.sim.clock import Clock
 from packhorse.sim.fake_kernel import Account, FakeKernel
-from packhorse.supervisor.duty import Checked, Duty, Exited, Observation, Ready, Started, Verb
+from packhorse.supervisor.duty import Checked, Exited, LocalAssignment, Observation, Ready, Started, Verb
 from packhorse.supervisor.restarts import after_exit
 from packhorse.supervisor.supervisor import Supervisor
 
@@ -22,7 +22,7 @@ _SIGKILL, _SIGTERM = 137, 143
 _READINGS_AFTER_A_CHANGE = 3
 
 
-class Run(Struct, kw_only=True):
+class FakeAttempt(Struct, kw_only=True):
     """One attempt, in seconds from the start."""
 
     namespace: str
@@ -51,18 +51,18 @@ class FakeMachine:
         clock: Clock,
         behaviour: Callable[[Template], Behaviour],
         on_news: Callable[["FakeMachine"], None],
-        on_start: Callable[[Run], None],
+        on_start: Callable[[FakeAttempt], None],
     ) -> None:
         self.spec, self.supervisor = spec, Supervisor(spec)
         self.up = self.agent_up = self.reachable = True
         self._clock, self._behaviour, self._on_news = clock, behaviour, on_news
-        self.running: dict[int, Run] = {}
-        self._on_start, self._saved = on_start, dict[int, Duty]()
+        self.running: dict[int, FakeAttempt] = {}
+        self._on_start, self._saved = on_start, dict[int, LocalAssignment]()
         self._exits: dict[int, Exited] = {}  # that the agent has yet to learn of
         self._next_step_s = math.inf
         self._held = dict.fromkeys(str(Image.parse(each)) for each in spec.images)
         self._volumes: dict[int, VolumeLabel] = {}
-        self._kernel, self._accounts = FakeKernel(spec.cpu_milli), list[tuple[Run, Account]]()
+        self._kernel, self._accounts = FakeKernel(spec.cpu_milli), list[tuple[FakeAttempt, Account]]()
         self._next_reading_s, self._eager_readings = math.inf, 0
         self._last_read: dict[int, int] = {}
         self.overcommits = False  # it has lent room, or had a task that is not charged its request
@@ -71,19 +71,19 @@ class FakeMachine:
     def can_talk(self) -> bool:
         return self.agent_up and self.reachable
 
-    def holdings(self) -> Holdings:
+    def holdings(self) -> Inventory:
         """Fetching takes no time, and nothing is ever evicted."""
-        held, volumes = tuple(map(Held.nominal, self._held)), tuple(sorted(self._volumes))
-        return Holdings(self.spec.name, held, volumes, labels=tuple(map(self._volumes.__getitem__, volumes)))
+        held, volumes = tuple(map(CachedAsset.nominal, self._held)), tuple(sorted(self._volumes))
+        return Inventory(self.spec.name, held, volumes, labels=tuple(map(self._volumes.__getitem__, volumes)))
 
     def requests(self) -> list[Resources]:
         return [self.supervisor.duties[each].template.resources for each in self.running]
 
-    def memory_bytes(self, duty: Duty) -> int:
+    def memory_bytes(self, duty: LocalAssignment) -> int:
         """As its agent last read it."""
         return self._last_read.get(duty.id, 0)
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[FakeAttempt]:
         self._kernel.advance(self._clock.now_s)
         for run, account in self._accounts:
             run.cpu_used, run.cpu_throttled = round(account.used_s, 3), round(account.denied_s, 3)
@@ -122,7 +122,7 @@ class FakeMachine:
             self._put_use(self.supervisor.duties[run.assignment])
             self._live(run)
 
-    def _put_use(self, duty: Duty) -> Account:
+    def _put_use(self, duty: LocalAssignment) -> Account:
         self.overcommits |= duty.template.charge is not None
         self._read_soon()
         return self._kernel.put(duty, self._behaviour(duty.template), self._clock.now_s)
@@ -183,12 +183,12 @@ class FakeMachine:
             self.supervisor.observe(seen, self._clock.now_s)
             self._step()
 
-    def _start(self, duty: Duty) -> None:
+    def _start(self, duty: LocalAssignment) -> None:
         template, slot, attempt = duty.template, duty.slot, duty.progress.attempt
         if slot.id in self._exits or slot.id in self.running:  # an earlier agent started it
             self._clock.after(0, partial(self._find_again, slot.id))
             return
-        run = self.running[slot.id] = Run(
+        run = self.running[slot.id] = FakeAttempt(
             namespace=template.job.namespace,
             job=template.job.name,
             version=template.version,
@@ -216,7 +216,7 @@ class FakeMachine:
             self._observe(Started(assignment, run.attempt, None, ready=False))
             self._live(run)
 
-    def _live(self, run: Run) -> None:
+    def _live(self, run: FakeAttempt) -> None:
         """Do what the behaviour calls for by now, and come back when it next does."""
         if run.ended is not None:
             return
@@ -240,13 +240,13 @@ class FakeMachine:
             if (next_s := min(done_s, ready_s if ready_s > now_s else math.inf)) < math.inf:
                 self._clock.at(next_s, partial(self._live, run))
 
-    def _signal(self, run: Run, duty: Duty, verb: Verb) -> None:
+    def _signal(self, run: FakeAttempt, duty: LocalAssignment, verb: Verb) -> None:
         run.stopping = self._clock.now_s if run.stopping is None else run.stopping
         if (shutdown_s := self._behaviour(duty.template).shutdown_s) < math.inf:
             delay_s, code = (shutdown_s, _SIGTERM) if verb is Verb.TERMINATE else (0.0, _SIGKILL)
             self._clock.after(delay_s, partial(self._exit, run, code))
 
-    def _exit(self, run: Run, code: int, *, out_of_memory: bool = False) -> None:
+    def _exit(self, run: FakeAttempt, code: int, *, out_of_memory: bool = False) -> None:
         if run.ended is None:
             duty, now_s = self.supervisor.duties[self.running.pop(run.assignment).assignment], self._clock.now_s
             self._kernel.remove(run.assignment, now_s)

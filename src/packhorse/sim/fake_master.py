@@ -11,7 +11,7 @@ from packhorse.sim.clock import Clock
 from packhorse.sim.invariants import BrokenInvariantError
 
 if TYPE_CHECKING:
-    from packhorse.master.candidate import Candidate
+    from packhorse.master.candidate import Standby
 
 _MOST_STEPS = 100_000
 
@@ -30,7 +30,7 @@ class Surroundings(Protocol):
 class FakeMaster:
     def __init__(self, name: str, clock: Clock, now: Callable[[], Now], around: Surroundings) -> None:
         self.name, self._clock, self._now, self._around = name, clock, now, around
-        self.candidate: Candidate | None = None
+        self.candidate: Standby | None = None
         self.controller: Controller | None = None
         self.up, self.frozen = True, False
         self.commit_s = self._next_step_s = 0.0

@@ -12,13 +12,13 @@ from packhorse.model.sizing import Sizing
 from packhorse.scheduler.stranding import stranded
 
 
-class Room(Struct, frozen=True):
+class Capacity(Struct, frozen=True):
     cpu_milli: int
     memory_bytes: int
     gpu_milli: int
 
     @classmethod
-    def of(cls, machines: list[MachineSpec]) -> "Room":
+    def of(cls, machines: list[MachineSpec]) -> "Capacity":
         return cls(
             sum(each.cpu_milli for each in machines),
             sum(each.memory_bytes for each in machines),
@@ -33,9 +33,9 @@ class Footprint(Struct, frozen=True, kw_only=True):
     tasks: int  # running or waiting, apart from system tasks
     waiting: int
     system_tasks: int
-    capacity: Room
-    requested: Room
-    stranded: Room  # on the machines that are ready
+    capacity: Capacity
+    requested: Capacity
+    stranded: Capacity  # on the machines that are ready
 
 
 def footprint(cell: Cell) -> Footprint:
@@ -52,9 +52,9 @@ def footprint(cell: Cell) -> Footprint:
         tasks=sum(tasks for _, tasks in wanted),
         waiting=sum(max(tasks - job.active, 0) for job, tasks in wanted),
         system_tasks=len(active) - len(work),
-        capacity=Room.of([each.spec for each in machines]),
-        requested=Room(*(sum(getattr(each, name) for each in asked) for name in Room.__struct_fields__)),
-        stranded=Room(
+        capacity=Capacity.of([each.spec for each in machines]),
+        requested=Capacity(*(sum(getattr(each, name) for each in asked) for name in Capacity.__struct_fields__)),
+        stranded=Capacity(
             round(lost[Dimension.CPU]), round(lost[Dimension.MEMORY]), round(lost[-1] * WHOLE_GPU_MILLI / WHOLE_DEVICE)
         ),
     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from packhorse.formats.scenario_events import Weather
+from packhorse.formats.scenario_events import NetworkFaults
 from packhorse.model import event as events
 from packhorse.model.order import Desired
 from packhorse.model.settings import Settings
@@ -30,10 +30,10 @@ class _Link:
     arrives_s: float = 0.0  # the last message that is on its way
 
 
-class Network:
+class FakeNetwork:
     def __init__(self, clock: Clock, settings: Settings, seed: int, leader: Callable[[], FakeMaster | None]) -> None:
         self._clock, self._settings, self._random, self._leader = clock, settings, random.Random(seed), leader
-        self.weather = Weather()
+        self.weather = NetworkFaults()
         self._agents_ends: dict[str, _Link] = {}
         self._masters_ends: dict[FakeMaster, dict[str, _Link]] = {}
 
@@ -45,14 +45,18 @@ class Network:
                 link = self._agents_ends[machine.spec.name] = _Link(machine, leader, self._clock.now_s)
                 hello = events.Connected(machine.spec, machine.supervisor.take_reports(everything=True))
                 _, loans = machine.supervisor.steward.take_news(everything=True)
-                news = hello, events.Stocked(machine.holdings()), events.Measured(machine.spec.name, loans=loans)
+                news = (
+                    hello,
+                    events.InventoryReported(machine.holdings()),
+                    events.UsageReported(machine.spec.name, loans=loans),
+                )
                 self._send(link, partial(leader.soon, partial(self._greet, link, *news)))
 
     def report(self, machine: FakeMachine) -> None:
         if link := self._agents_ends.get(machine.spec.name):
-            heard = events.Heard(machine.spec.name, machine.supervisor.take_reports())
-            measured = events.Measured(machine.spec.name, *machine.supervisor.steward.take_news())
-            news = measured, heard, events.Stocked(machine.holdings())
+            heard = events.StatusReported(machine.spec.name, machine.supervisor.take_reports())
+            measured = events.UsageReported(machine.spec.name, *machine.supervisor.steward.take_news())
+            news = measured, heard, events.InventoryReported(machine.holdings())
             self._send(link, partial(link.master.soon, partial(self._hear, link, *news)))
             self._perhaps_repeat(partial(link.master.soon, partial(self._hear, link, heard)))
 
@@ -117,7 +121,7 @@ class Network:
     def _answer_poll(self, link: _Link) -> None:
         if self._agents_ends.get(name := link.machine.spec.name) is link:
             link.heard_s = self._clock.now_s
-            self._send(link, partial(link.master.soon, partial(self._hear, link, events.Heard(name))))
+            self._send(link, partial(link.master.soon, partial(self._hear, link, events.StatusReported(name))))
 
     def _obey(self, link: _Link, desired: Desired, *, repeat: bool = False) -> None:
         machine, own = link.machine, self._agents_ends.get(link.machine.spec.name)

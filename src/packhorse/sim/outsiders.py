@@ -10,7 +10,7 @@ import msgspec
 from packhorse.cell.cell import Cell
 from packhorse.cell.records import checkpoint_of
 from packhorse.control.outside.mirror import Mirror, news, whole
-from packhorse.formats.scenario_events import Happening
+from packhorse.formats.scenario_events import ScenarioEvent
 from packhorse.model import outside
 from packhorse.model.change import Batch, Change
 from packhorse.model.event import Event, RefusedError
@@ -31,7 +31,7 @@ def _as_sent(change: Change) -> Change:
     return msgspec.convert(msgspec.json.decode(msgspec.json.encode(change)), type(change), str_keys=True)
 
 
-class Outsiders:
+class FakeSchedulers:
     def __init__(self, clock: Clock, leader: Callable[[], FakeMaster | None], policies: Mapping[str, Policy]) -> None:
         self._clock, self._leader, self._policies = clock, leader, policies
         self._copy: tuple[Cell, Mirror, Engine] | None = None  # of that leader's cell, as committed
@@ -40,7 +40,7 @@ class Outsiders:
         self._fitting_s: dict[str, dict[tuple[JobKey, int], float]] = {}
         self._alive_until_s: dict[str, float] = {}  # by scheduler: when the last of its replicas dies
 
-    def play(self, event: Happening) -> None:
+    def play(self, event: ScenarioEvent) -> None:
         self._replicas += 1
         until_s = self._clock.now_s + event.duration_s
         if event.lease:

@@ -12,11 +12,11 @@ from packhorse.model import event as events
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import Counters, Snapshot
 from packhorse.model.decision import Decision
-from packhorse.model.job import Job, JobSpec, Kind, Resources, Spot
+from packhorse.model.job import BookedRoom, Job, JobSpec, Kind, Resources
 from packhorse.model.machine import MachineSpec
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.settings import Settings
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from packhorse.model.usage import Loans
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.standing import eligible
@@ -39,7 +39,7 @@ class SchedulerFailedError(Exception):
     pass
 
 
-class Packing:
+class PackingRun:
     """Each task is a job of its own, and goes through admission, the queue and the verifier like any other."""
 
     def __init__(
@@ -51,7 +51,7 @@ class Packing:
             self._controller.handle(events.Connected(machine), _NOW)
         self._controller.step(_NOW)
 
-    def place(self, task: TraceTask) -> Spot | None:
+    def place(self, task: TraceTask) -> BookedRoom | None:
         """If its use is known, it at once lends what it would in the end."""
         controller = self._controller
         self._arrived += 1
@@ -63,7 +63,7 @@ class Packing:
         for assignment in controller.cell.jobs[spec.key].live():
             if task.use:
                 self._lend(assignment, settled_reservation(task.use, task.resources.sized))
-            return Spot(assignment.machine, assignment.gpus)
+            return BookedRoom(assignment.machine, assignment.gpus)
         for change in changes:
             if isinstance(change, Decision) and change.grounds.funnel and change.grounds.funnel.error:
                 raise SchedulerFailedError(change.grounds.funnel.error)
@@ -71,9 +71,9 @@ class Packing:
         controller.handle(events.Remove(spec.key), _NOW)
         return None
 
-    def _lend(self, assignment: Assignment, kept: Amounts) -> None:
+    def _lend(self, assignment: Assignment, kept: CpuMemory) -> None:
         earlier = self._controller.cell.loans.get(name := assignment.machine, Loans(name)).reservations
-        self._controller.handle(events.Measured(name, loans=Loans(name, earlier | {assignment.id: kept})), _NOW)
+        self._controller.handle(events.UsageReported(name, loans=Loans(name, earlier | {assignment.id: kept})), _NOW)
 
     def would_fit(self, resources: Resources) -> bool:
         spec = JobSpec(name="trial", resources=resources)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from packhorse.cell.cell import Cell
 from packhorse.cell.records import checkpoint_of
 from packhorse.control.replay import Replay
-from packhorse.model.attempt import Stray, StraysGone
+from packhorse.model.attempt import Orphan, OrphansGone
 from packhorse.model.change import Batch
 from packhorse.model.decision import Decision, Outcome
 from packhorse.scheduler.policy import Policy
@@ -34,10 +34,10 @@ class RecordCheck:
             self._replay = Replay(checkpoint_of(cell), self._policies)
         closed = {each.assignment: each.grounds.left or "" for each in decisions if each.outcome is Outcome.RELEASED}
         for change in batch.changes:
-            if type(change) is Stray:
+            if type(change) is Orphan:
                 del closed[change.assignment]
         closed |= {
-            each: gone.machine for gone in batch.changes if type(gone) is StraysGone for each in gone.assignments
+            each: gone.machine for gone in batch.changes if type(gone) is OrphansGone for each in gone.assignments
         }
         for assignment, name in closed.items():
             running = name in self._machines and assignment in self._machines[name].running

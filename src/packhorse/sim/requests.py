@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.scenario_events import Happening
+from packhorse.formats.scenario_events import ScenarioEvent
 from packhorse.model import event as events
 from packhorse.model.change import Batch
 from packhorse.model.job import JobKey
-from packhorse.model.receipt import Receipt
+from packhorse.model.receipt import IdempotencyRecord
 from packhorse.sim.fake_master import FakeMaster
 from packhorse.sim.invariants import require
 
@@ -19,19 +19,19 @@ _HOLDER = "scenario"
 @dataclass
 class _Request:
     key: str
-    event: Happening
+    event: ScenarioEvent
     sent_to: object = None  # a controller
 
 
-class Requests:
-    def __init__(self, carry_out: Callable[[FakeMaster, Happening], bool]) -> None:
+class FakeUsers:
+    def __init__(self, carry_out: Callable[[FakeMaster, ScenarioEvent], bool]) -> None:
         """`carry_out` returns False for a refusal."""
         self._carry_out, self._count = carry_out, 0
         self.open = deque[_Request]()
         self._carried_out: set[str] = set()
         self._acknowledged: dict[JobKey, int] = {}  # versions
 
-    def add(self, event: Happening) -> None:
+    def add(self, event: ScenarioEvent) -> None:
         self._count += 1
         self.open.append(_Request(str(self._count), event))
 
@@ -44,12 +44,12 @@ class Requests:
             if not controller or controller.cell.receipts.get(_HOLDER, request.key):
                 self.open.remove(request)
             elif self._carry_out(leader, request.event):
-                leader.tell(events.Answered(Receipt(_HOLDER, request.key, "", b"")))
+                leader.tell(events.RequestCompleted(IdempotencyRecord(_HOLDER, request.key, "", b"")))
             else:
                 self.open.remove(request)
 
     def committed(self, cell: Cell, batch: Batch, *, known: bool) -> None:
-        keys = [each.key for each in batch.changes if isinstance(each, Receipt)]
+        keys = [each.key for each in batch.changes if isinstance(each, IdempotencyRecord)]
         require(self._carried_out.isdisjoint(keys), "a request that was sent again was carried out again")
         self._carried_out.update(keys)
         for request in [each for each in self.open if known and each.key in keys]:

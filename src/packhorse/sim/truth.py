@@ -9,7 +9,7 @@ from packhorse.control.reconcile import wanted_tasks
 from packhorse.model.attempt import Phase
 from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineState
-from packhorse.sim.fake_machine import FakeMachine, Run
+from packhorse.sim.fake_machine import FakeAttempt, FakeMachine
 from packhorse.sim.invariants import require
 
 
@@ -18,9 +18,9 @@ class Starts:
 
     def __init__(self) -> None:
         self._seen: set[tuple[int, int]] = set()
-        self._sole: dict[tuple[JobKey, int], Run] = {}
+        self._sole: dict[tuple[JobKey, int], FakeAttempt] = {}
 
-    def check(self, run: Run, *, at_most_once: bool) -> None:
+    def check(self, run: FakeAttempt, *, at_most_once: bool) -> None:
         key = JobKey(run.namespace, run.job)
         require((run.assignment, run.attempt) not in self._seen, f"attempt {run.attempt} of {key}/{run.task} ran twice")
         self._seen.add((run.assignment, run.attempt))

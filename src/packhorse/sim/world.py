@@ -10,7 +10,7 @@ from packhorse import __version__
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
 from packhorse.formats.scenario import Scenario
-from packhorse.formats.scenario_events import MASTER_VERBS, OUTSIDE_VERBS, Happening
+from packhorse.formats.scenario_events import MASTER_VERBS, OUTSIDE_VERBS, ScenarioEvent
 from packhorse.formats.scenario_machines import ScenarioMachine
 from packhorse.model import event as events
 from packhorse.model.attempt import Assignment
@@ -25,19 +25,19 @@ from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.rebalance.planner import propose
 from packhorse.sim import invariants, truth
-from packhorse.sim.audit import Audit
+from packhorse.sim.audit import SharingCheck
 from packhorse.sim.behaviours import Behaviours
 from packhorse.sim.clock import Clock
-from packhorse.sim.fake_machine import FakeMachine, Run
+from packhorse.sim.fake_machine import FakeAttempt, FakeMachine
 from packhorse.sim.fake_master import FakeMaster
-from packhorse.sim.network import Network
-from packhorse.sim.outsiders import Outsiders
+from packhorse.sim.network import FakeNetwork
+from packhorse.sim.outsiders import FakeSchedulers
 from packhorse.sim.record import RecordCheck
-from packhorse.sim.requests import Requests
+from packhorse.sim.requests import FakeUsers
 from packhorse.sim.safety import SafetyCheck, check_evictions
 
 if TYPE_CHECKING:
-    from packhorse.sim.council import Council
+    from packhorse.sim.council import FakeMasters
 
 _MISHAPS = ("fail", "recover", "partition", "heal", "kill_agent", "start_agent")
 
@@ -61,15 +61,15 @@ class World:
         self.machine_changes: list[tuple[float, Machine]] = []
         self.reversions: list[tuple[float, Job]] = []
         self.takeovers: list[tuple[float, str]] = []
-        self._wall_at_start_s, self._audit, self._starts = scenario.start_at, Audit(), truth.Starts()
-        self._behaviours, self._requests = Behaviours(), Requests(self._carry_out)
+        self._wall_at_start_s, self._audit, self._starts = scenario.start_at, SharingCheck(), truth.Starts()
+        self._behaviours, self._requests = Behaviours(), FakeUsers(self._carry_out)
         self._masters = [FakeMaster(f"master-{n}", self.clock, self._now, self) for n in range(scenario.masters)]
         self._latest = self._masters[0]  # to have taken over
-        self._network = Network(self.clock, scenario.settings, scenario.seed, self._leader)
-        self._outsiders = Outsiders(self.clock, self._leader, policies)
+        self._network = FakeNetwork(self.clock, scenario.settings, scenario.seed, self._leader)
+        self._outsiders = FakeSchedulers(self.clock, self._leader, policies)
         self._safety = SafetyCheck(self.machines)
         self._records: dict[str, Machine] = {}  # as far as the commits have been inspected
-        self._council: Council | None = None
+        self._council: FakeMasters | None = None
         self._record = RecordCheck(policies, self.machines) if replays else None
 
     def run(self, on_progress: Callable[[float], None] = lambda now_s: None) -> None:
@@ -118,9 +118,9 @@ class World:
         scenario = self.scenario
         namespaces = [Namespace(spec=each, slots=((),) * len(each.reserved)) for each in scenario.namespaces]
         if any(event.verb in MASTER_VERBS for event in scenario.events):  # only then is a database of any use
-            from packhorse.sim.council import Council
+            from packhorse.sim.council import FakeMasters
 
-            self._council = Council(scenario, self._policies, self._masters, self.clock, self._now, self._took_over)
+            self._council = FakeMasters(scenario, self._policies, self._masters, self.clock, self._now, self._took_over)
             self._council.found([*namespaces])
         else:
             snapshot = Snapshot(counters=Counters(salt=scenario.seed), namespaces=namespaces)
@@ -185,7 +185,7 @@ class World:
         check_evictions(machine)
         self._network.report(machine)
 
-    def _started(self, run: Run) -> None:
+    def _started(self, run: FakeAttempt) -> None:
         job = self.cell.jobs.get(JobKey(run.namespace, run.job))
         self._starts.check(run, at_most_once=bool(job and job.spec.at_most_once))
 
@@ -194,7 +194,7 @@ class World:
         self.machines |= {each.spec.name: each for each in added}
         self._network.dial(added)
 
-    def _play(self, event: Happening) -> None:
+    def _play(self, event: ScenarioEvent) -> None:
         if event.verb in MASTER_VERBS and self._council:
             self._council.play(event, self._leader())
         elif event.verb in _MISHAPS:
@@ -236,7 +236,7 @@ class World:
                 machine.start_agent()
         self._network.dial([machine])
 
-    def _carry_out(self, leader: FakeMaster, event: Happening) -> bool:
+    def _carry_out(self, leader: FakeMaster, event: ScenarioEvent) -> bool:
         try:
             for each in _as_events(self.cell, event):
                 leader.tell(each)
@@ -263,7 +263,7 @@ def _missing_secrets(cell: Cell, spec: JobSpec) -> tuple[Secret, ...]:
     return tuple(Secret(spec.namespace, name, b"", is_text=True, set_at=0.0) for name in names)
 
 
-def _as_events(cell: Cell, event: Happening) -> list[events.Event]:
+def _as_events(cell: Cell, event: ScenarioEvent) -> list[events.Event]:
     machines = list(event.machines)
     match event.verb:
         case "run" if event.spec:

@@ -3,18 +3,18 @@
 import msgspec
 from sqlalchemy import Connection, select
 
-from packhorse.model.deed import Deed
+from packhorse.model.deed import AuditEntry
 from packhorse.model.recording import Term
 from packhorse.store import schema
 from packhorse.store.selection import Selection
 
 
-def deeds(connection: Connection, asked: Selection, token: str | None, subject: str | None) -> list[Deed]:
+def deeds(connection: Connection, asked: Selection, token: str | None, subject: str | None) -> list[AuditEntry]:
     columns = schema.deeds.c
     query = select(schema.deeds).where(*asked.whose(schema.deeds), *asked.when(columns.at))
     query = query.filter_by(**{name: value for name, value in (("token", token), ("subject", subject)) if value})
     query = query.where(*asked.beyond(columns.at, columns.seq)).order_by(columns.at, columns.seq).limit(asked.limit)
-    return [Deed(*row) for row in connection.execute(query)]
+    return [AuditEntry(*row) for row in connection.execute(query)]
 
 
 def terms(connection: Connection) -> list[Term]:

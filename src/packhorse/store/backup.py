@@ -39,7 +39,7 @@ class BadBackupError(Exception):
     pass
 
 
-class Contents(NamedTuple):
+class BackupContents(NamedTuple):
     revision: int
     jobs: int
     machines: int
@@ -48,7 +48,7 @@ class Contents(NamedTuple):
 
 def write_backup(
     source: Engine, draft: Path, home: Path, key_for: Callable[[Keyring | None], bytes | None]
-) -> Contents:
+) -> BackupContents:
     """Of one moment, while the cell runs."""
     with _scratch(draft.parent) as (path, copy):
         with transaction(source, "read") as reading, transaction(copy) as writing:
@@ -75,7 +75,7 @@ def restore_backup(
     wall_s: float,
     take_key: Callable[[Keyring | None, bytes | None], None],
     check_tokens: TokenCheck,
-) -> Contents:
+) -> BackupContents:
     """Into a database that holds no cell, all or nothing."""
     with _scratch(scratch, backup) as (_, copy), transaction(copy) as reading:
         if (counters := read_counters(reading)) is None:
@@ -150,7 +150,7 @@ def _copy(source: Connection, target: Connection, *, tables_of: Connection) -> N
             execute(target, inserts(target.dialect, shape, [tuple(each) for each in rows], replace=False))
 
 
-def _contents(connection: Connection) -> Contents:
+def _contents(connection: Connection) -> BackupContents:
     counters, tables = read_counters(connection), (schema.jobs, schema.machines, schema.decisions)
     counts = (connection.execute(select(func.count()).select_from(table)).scalar_one() for table in tables)
-    return Contents(counters.revision if counters else 0, *counts)
+    return BackupContents(counters.revision if counters else 0, *counts)

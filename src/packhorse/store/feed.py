@@ -1,13 +1,13 @@
 """The last few minutes' commits, which standbys follow. Each is written in the transaction that it describes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 from sqlalchemy import Connection, Dialect, delete, select
 
-from packhorse.model.change import TAGS, Batch, Counters
+from packhorse.model.change import TAGS, Batch, Change, Counters
 from packhorse.model.decision import Decision, Outcome
-from packhorse.model.recording import Trial
+from packhorse.model.recording import SchedulerCall
 from packhorse.store import schema
 from packhorse.store.bulk import Call, Statement, inserts
 
@@ -16,7 +16,9 @@ _TRIM_EVERY = 128
 _AT_ONCE = 100
 
 _entry = msgspec.json.Decoder(tuple[Counters, list[tuple[str, msgspec.Raw]]])
-_decoders = {tag: msgspec.json.Decoder(kind).decode for kind, tag in TAGS.items()}
+_decoders: dict[str, Callable[[msgspec.Raw], Change]] = {
+    tag: msgspec.json.Decoder(kind).decode for kind, tag in TAGS.items()
+}
 
 
 def statements(dialect: Dialect, batch: Batch) -> Iterator[Statement | Call]:
@@ -25,7 +27,7 @@ def statements(dialect: Dialect, batch: Batch) -> Iterator[Statement | Call]:
     changes = [
         (TAGS[type(each)], each)
         for each in batch.changes
-        if type(each) is not Trial and (type(each) is not Decision or each.outcome is Outcome.PENDING)
+        if type(each) is not SchedulerCall and (type(each) is not Decision or each.outcome is Outcome.PENDING)
     ]
     row = counters.revision, counters.time_s, msgspec.json.encode((counters, changes)).decode()
     yield from inserts(dialect, schema.feed, [row], replace=False)

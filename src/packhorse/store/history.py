@@ -17,7 +17,7 @@ _grounds = msgspec.json.Decoder(Grounds)
 _SITE = slice(-len(Site._fields) - len(Demand._fields), -len(Demand._fields))  # of a row
 
 
-class Unmet(NamedTuple):
+class UnmetRow(NamedTuple):
     want: Want
     tasks: int
     last_at: float
@@ -136,7 +136,7 @@ def preemptions(connection: Connection, asked: Selection) -> list[tuple[Decision
     return [(_from_row(row[:width]), _from_row(row[width:]) if row[width] else None) for row in rows]
 
 
-def unmet(connection: Connection, asked: Selection) -> list[Unmet]:
+def unmet(connection: Connection, asked: Selection) -> list[UnmetRow]:
     """The tasks that were left pending or were refused, by what they wanted and why they did not get it."""
     columns, names = decisions.c, Want._fields[:-1]
     latest = (
@@ -148,11 +148,11 @@ def unmet(connection: Connection, asked: Selection) -> list[Unmet]:
     refusal = case((columns.outcome != Outcome.PENDING.value, columns.grounds))  # one row stands for all its tasks
     rows = select(*columns[*names, "at"], refusal.label("refusal")).where(columns.seq.in_(latest)).subquery().c
     query = select(*rows[*names, "refusal"], func.count(), func.max(rows.at)).group_by(*rows[*names, "refusal"])
-    found: dict[Want, Unmet] = {}
+    found: dict[Want, UnmetRow] = {}
     for *wanted, grounds, times, last_at in connection.execute(query):
         want, tasks = Want._make((*wanted, bool(grounds))), times * (_grounds.decode(grounds).tasks if grounds else 1)
-        known = found.get(want, Unmet(want, 0, last_at))
-        found[want] = Unmet(want, known.tasks + tasks, max(known.last_at, last_at))
+        known = found.get(want, UnmetRow(want, 0, last_at))
+        found[want] = UnmetRow(want, known.tasks + tasks, max(known.last_at, last_at))
     return list(found.values())
 
 

@@ -7,15 +7,15 @@ import msgspec
 from sqlalchemy import Connection, Table, select
 
 from packhorse.model.access import Credential
-from packhorse.model.attempt import Assignment, Stray
+from packhorse.model.attempt import Assignment, Orphan
 from packhorse.model.change import Counters, Keyring, Snapshot
-from packhorse.model.holdings import Holdings, Volume
+from packhorse.model.holdings import Inventory, Volume
 from packhorse.model.job import Job, JobSpec, Kind
 from packhorse.model.machine import Machine
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.namespace import Eviction, Namespace
-from packhorse.model.receipt import Receipt
+from packhorse.model.receipt import IdempotencyRecord
 from packhorse.model.secret import Secret
 from packhorse.model.usage import Compliance, Loans, UsageDay
 from packhorse.model.webhook import Webhook
@@ -38,13 +38,13 @@ def read_snapshot(connection: Connection, counters: Counters) -> Snapshot:
         counters=counters,
         mix=next(iter(_records(connection, schema.mixes, Mix)), Mix()),
         keyring=read_keyring(connection),
-        receipts=sorted(_records(connection, schema.receipts, Receipt), key=lambda each: each.at_s),
+        receipts=sorted(_records(connection, schema.receipts, IdempotencyRecord), key=lambda each: each.at_s),
         credentials=_records(connection, schema.credentials, Credential),
         namespaces=_records(connection, schema.namespaces, Namespace),
         secrets=_records(connection, schema.secrets, Secret),
         evictions=_records(connection, schema.evictions, Eviction),
         machines=_records(connection, schema.machines, Machine),
-        holdings=_records(connection, schema.holdings, Holdings),
+        holdings=_records(connection, schema.holdings, Inventory),
         volumes=_records(connection, schema.volumes, Volume),
         loans=_records(connection, schema.loans, Loans),
         usage=_records(connection, schema.usage, UsageDay),
@@ -52,7 +52,7 @@ def read_snapshot(connection: Connection, counters: Counters) -> Snapshot:
         round=next(iter(_records(connection, schema.rounds, Round)), Round()),
         jobs=_records(connection, schema.jobs, Job),
         assignments=_records(connection, schema.assignments, Assignment),
-        strays=_records(connection, schema.strays, Stray),
+        strays=_records(connection, schema.strays, Orphan),
         webhooks=_records(connection, schema.webhooks, Webhook),
     )
     _add_earlier_specs(connection, snapshot)

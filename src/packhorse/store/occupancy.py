@@ -21,7 +21,7 @@ from sqlalchemy import (
     union_all,
 )
 
-from packhorse.model.attempt import StraysGone
+from packhorse.model.attempt import OrphansGone
 from packhorse.model.decision import Decision, Outcome
 from packhorse.store.bulk import Call
 from packhorse.store.schema import decisions, occupancy, strays
@@ -50,7 +50,7 @@ class Range(NamedTuple):
     closed: float | None  # when it was known to be gone, which on a lost machine is later
 
 
-class Neighbour(NamedTuple):
+class NeighbourRow(NamedTuple):
     machine: str
     namespace: str
     job: str
@@ -116,7 +116,7 @@ def follow(made: list[Decision]) -> Iterator[Call]:
         yield Call(_RELEASE, bounds)
 
 
-def close(gone: StraysGone) -> Iterator[Call]:
+def close(gone: OrphansGone) -> Iterator[Call]:
     for start in range(0, len(gone.assignments), _AT_ONCE):
         some, at = gone.assignments[start : start + _AT_ONCE], _later(_range.released, gone.at)
         yield Call(occupancy.update().where(_range.assignment.in_(some)).values(_closing(at)))
@@ -147,7 +147,7 @@ def _within(span_s: int, asked: Selection) -> list[ColumnElement[bool]]:
     return [_range.span == span_s, _range.opened >= max(earliest_s, asked.after.at if asked.after else 0)]
 
 
-def neighbours(connection: Connection, namespace: str, asked: Selection) -> list[Neighbour]:
+def neighbours(connection: Connection, namespace: str, asked: Selection) -> list[NeighbourRow]:
     """The other namespaces' jobs that were on a machine at the same time as one of this one's tasks.
 
     Along each machine's ranges in order of opening, one overlaps the namespace's if one of those that opened earlier
@@ -170,7 +170,7 @@ def neighbours(connection: Connection, namespace: str, asked: Selection) -> list
         .group_by(*group)
         .order_by(*group)
     )
-    return [Neighbour._make(row) for row in connection.execute(query.offset(asked.skipped).limit(asked.limit))]
+    return [NeighbourRow._make(row) for row in connection.execute(query.offset(asked.skipped).limit(asked.limit))]
 
 
 def metered(connection: Connection, asked: Selection, now_s: float) -> list[Metered]:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Table, false, or_, tuple_
 Condition = ColumnElement[bool]
 
 
-class Position(NamedTuple):
+class PageCursor(NamedTuple):
     """Rows are in order of time, and then of their number."""
 
     at: float
@@ -24,7 +24,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     machine: str | None = None
     from_s: float | None = None
     to_s: float | None = None
-    after: Position | None = None
+    after: PageCursor | None = None
     skipped: int = 0  # in its place, for sums, which have no time
     limit: int = 1000
     newest_first: bool = False  # for decisions

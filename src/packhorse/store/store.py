@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Engine, select, text, update
 from packhorse.model.change import Batch, Checkpoint, Counters, Keyring, Snapshot
 from packhorse.model.decision import Decision
 from packhorse.model.job import Job, JobKey, JobSpec
-from packhorse.model.lease import Lease
+from packhorse.model.lease import LeaderLease
 from packhorse.store import feed, history, recording, schema, upgrades, writing
 from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import DeposedError, LostCommitsError, StoreError, transaction
@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 _LEASE = select(*schema.lease.c["epoch", "holder", "beat"])
 
 
-class Position(NamedTuple):
+class CommitPosition(NamedTuple):
     """How far the database has got, and which master holds its lease."""
 
     holder: str
@@ -51,15 +51,15 @@ class Store:
     def close(self) -> None:
         self.engine.dispose()
 
-    def lease(self) -> Lease:
+    def lease(self) -> LeaderLease:
         with transaction(self.engine, "lease") as connection:
-            return Lease(*connection.execute(_LEASE).one())
+            return LeaderLease(*connection.execute(_LEASE).one())
 
-    def position(self) -> Position:
+    def position(self) -> CommitPosition:
         holder, cell = select(schema.lease.c.holder).scalar_subquery(), schema.cell.c
         with transaction(self.engine, "lease") as connection:
             row = connection.execute(select(holder, cell.epoch, cell.revision)).one_or_none()
-            return Position(*row) if row else Position("", 0, 0)
+            return CommitPosition(*row) if row else CommitPosition("", 0, 0)
 
     def replicates_asynchronously(self) -> bool:
         if not self._on_postgres:
@@ -69,7 +69,7 @@ class Store:
         with transaction(self.engine, "lease") as connection:
             return postgres.replicates_asynchronously(connection)
 
-    def claim(self, holder: str, seen: Lease | None = None, salt: int | None = None) -> Counters | None:
+    def claim(self, holder: str, seen: LeaderLease | None = None, salt: int | None = None) -> Counters | None:
         """Take the lease, unless it has changed since it was `seen`. `salt` is for a new cell.
 
         This raises the epoch, which shuts out every earlier writer.

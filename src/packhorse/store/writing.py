@@ -10,7 +10,7 @@ import msgspec
 from sqlalchemy import Delete, Dialect, Table, bindparam, delete
 
 from packhorse.model.access import Credential
-from packhorse.model.attempt import Assignment, Stray, StraysGone
+from packhorse.model.attempt import Assignment, Orphan, OrphansGone
 from packhorse.model.change import (
     AssignmentDropped,
     Change,
@@ -24,15 +24,15 @@ from packhorse.model.change import (
     VolumeRemoved,
 )
 from packhorse.model.decision import Decision
-from packhorse.model.deed import Deed
-from packhorse.model.holdings import Holdings, Volume
+from packhorse.model.deed import AuditEntry
+from packhorse.model.holdings import Inventory, Volume
 from packhorse.model.job import Job
 from packhorse.model.machine import Machine
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.namespace import Eviction, Namespace
-from packhorse.model.receipt import Receipt, ReceiptsExpired
-from packhorse.model.recording import Term, Trial
+from packhorse.model.receipt import IdempotencyExpired, IdempotencyRecord
+from packhorse.model.recording import SchedulerCall, Term
 from packhorse.model.secret import Secret
 from packhorse.model.usage import Compliance, Loans, UsageDay, UsageExpired
 from packhorse.model.webhook import Webhook, WebhookRemoved
@@ -72,9 +72,9 @@ def _puts(dialect: Dialect, changes: list[Change]) -> Iterator[Statement | Call 
             assignments[change.id] = change
         elif type(change) is Decision:
             decisions.append(change)
-        elif type(change) is Deed:
+        elif type(change) is AuditEntry:
             rows[schema.deeds][change.seq,] = msgspec.structs.astuple(change)
-        elif type(change) is not Trial:
+        elif type(change) is not SchedulerCall:
             for table, key, record in _records(change):
                 rows[table][key[: len(table.primary_key)]] = *key, as_json(record)
     for table, keyed in rows.items():
@@ -96,12 +96,12 @@ def _records(change: Change) -> Iterator[tuple[Table, Row, object]]:
         case Job():
             yield schema.jobs, change.key, change
             yield schema.job_versions, (*change.key, change.version), change.spec
-        case Receipt():
+        case IdempotencyRecord():
             yield schema.receipts, (change.holder, change.key, change.at_s), change
         case Pinned():
             for version, spec in change.specs.items():
                 yield schema.job_versions, (*change.job, version), spec
-        case Holdings():
+        case Inventory():
             yield schema.holdings, (change.machine,), change
         case Loans():
             yield schema.loans, (change.machine,), change
@@ -123,7 +123,7 @@ def _records(change: Change) -> Iterator[tuple[Table, Row, object]]:
             yield schema.secrets, (change.namespace, change.name), change
         case Mix():
             yield schema.mixes, (1,), change
-        case Stray():
+        case Orphan():
             yield schema.strays, (change.assignment,), change
         case Term():
             yield schema.terms, (change.epoch,), change
@@ -141,11 +141,11 @@ def _removals(changes: list[Change]) -> Iterator[Call | Delete]:
         match change:
             case JobRemoved(job=key):
                 jobs[key.namespace].append(key.name)
-            case StraysGone():
+            case OrphansGone():
                 yield from occupancy.close(change)
             case WebhookRemoved():
                 yield delete(schema.webhooks).filter_by(name=change.name)
-            case ReceiptsExpired():
+            case IdempotencyExpired():
                 yield delete(schema.receipts).where(schema.receipts.c.at < change.before_s)
             case UsageExpired():
                 yield delete(schema.usage).where(schema.usage.c.day < change.before_day)

@@ -10,14 +10,14 @@ from msgspec import Struct
 
 from packhorse.model.attempt import Phase
 from packhorse.model.health import Check
-from packhorse.supervisor.duty import Checked, Duty, Verb
+from packhorse.supervisor.duty import Checked, LocalAssignment, Verb
 
 _EAGER_S = 0.25  # a task that is starting is checked sooner, then less and less so
 _NEW_CHECK_S = 60.0  # the least time that the master gets to take back a changed check, before that does harm
 _NEW_CHECK_FAILURES = 3
 
 
-class Verdict(Enum):
+class CheckVerdict(Enum):
     PASSING = auto()
     FAILING = auto()
     STARTING = auto()  # it is failing, and still has time to start
@@ -37,7 +37,7 @@ class Checks:
     def __init__(self) -> None:
         self._watches: dict[tuple[int, Verb], _Watch] = {}
 
-    def due(self, duty: Duty, now_s: float) -> Iterator[Verb]:
+    def due(self, duty: LocalAssignment, now_s: float) -> Iterator[Verb]:
         for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
             if duty.check(verb) is None or duty.progress.phase is not Phase.RUNNING:
                 continue
@@ -52,13 +52,13 @@ class Checks:
     def times_s(self) -> list[float]:
         return [watch.due_s for watch in self._watches.values() if watch.due_s is not None]
 
-    def forget(self, duty: Duty) -> None:
+    def forget(self, duty: LocalAssignment) -> None:
         for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
             self._watches.pop((duty.id, verb), None)
 
-    def judge(self, duty: Duty, check: Check, result: Checked, now_s: float) -> Verdict:
+    def judge(self, duty: LocalAssignment, check: Check, result: Checked, now_s: float) -> CheckVerdict:
         if (watch := self._watches.get((duty.id, result.verb))) is None:
-            return Verdict.UNCHANGED
+            return CheckVerdict.UNCHANGED
         is_new = duty.checks_changed_s is not None and duty.progress.healthy
         running_s = now_s - (duty.checks_changed_s or duty.started_s or 0)
         watch.has_passed |= not result.fault
@@ -67,15 +67,19 @@ class Checks:
         watch.due_s = now_s + (min(max(running_s / 4, _EAGER_S), check.interval_s) if eager else check.interval_s)
         if not result.fault:
             watch.failures = watch.excused = 0
-            return Verdict.PASSING
+            return CheckVerdict.PASSING
         watch.failures += 1
         watch.excused += starting
         if watch.failures - watch.excused >= check.failures:
-            return Verdict.FAILING
+            return CheckVerdict.FAILING
         if is_new and not watch.has_passed:
-            return Verdict.UNPROVEN if watch.failures >= min(check.failures, _NEW_CHECK_FAILURES) else Verdict.UNCHANGED
-        return Verdict.STARTING if watch.excused and watch.failures >= check.failures else Verdict.UNCHANGED
+            return (
+                CheckVerdict.UNPROVEN
+                if watch.failures >= min(check.failures, _NEW_CHECK_FAILURES)
+                else CheckVerdict.UNCHANGED
+            )
+        return CheckVerdict.STARTING if watch.excused and watch.failures >= check.failures else CheckVerdict.UNCHANGED
 
-    def all_have_passed(self, duty: Duty) -> bool:
+    def all_have_passed(self, duty: LocalAssignment) -> bool:
         watches = (self._watches.get((duty.id, verb)) for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS))
         return all(watch.has_passed for watch in watches if watch)

@@ -7,14 +7,14 @@ from msgspec import Struct
 
 from packhorse.model.attempt import Progress
 from packhorse.model.health import Check
-from packhorse.model.order import Slot, Template
+from packhorse.model.order import AssignmentInfo, Template
 
 
-class Duty(Struct, kw_only=True):
+class LocalAssignment(Struct, kw_only=True):
     """Saved on every change. Times are on the monotonic clock, which outlives the agent but not a reboot."""
 
     template: Template
-    slot: Slot
+    slot: AssignmentInfo
     progress: Progress
     launched: bool = False  # the driver has the current attempt
     ready: bool = True
@@ -121,12 +121,12 @@ class Verb(Enum):
 
 class Action(NamedTuple):
     verb: Verb
-    duty: Duty
+    duty: LocalAssignment
 
 
 class Orders(Struct, frozen=True):
     """The caller makes a clean place for the `new`, saves the `changed`, carries out `actions`, then reports."""
 
-    new: list[Duty]
-    changed: list[Duty]
+    new: list[LocalAssignment]
+    changed: list[LocalAssignment]
     actions: list[Action]

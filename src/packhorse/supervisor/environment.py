@@ -7,12 +7,12 @@ from packhorse.model.job import port_variable
 from packhorse.model.namespace import HIDDEN_MACHINE
 from packhorse.model.order import Template
 from packhorse.model.parts import Command, Part, script_position
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 
 _REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
-def variables(duty: Duty, part: Part, machine: str, address: str, base: Mapping[str, str]) -> dict[str, str]:
+def variables(duty: LocalAssignment, part: Part, machine: str, address: str, base: Mapping[str, str]) -> dict[str, str]:
     """The driver's `base`, then the job's and the part's, then the facts of the placement, which nothing overrides."""
     template, slot = duty.template, duty.slot
     facts = {
@@ -37,7 +37,7 @@ def variables(duty: Duty, part: Part, machine: str, address: str, base: Mapping[
     return {**base, **{name: _expand(value, known) for name, value in (template.env | part.env).items()}, **facts}
 
 
-def _container_facts(duty: Duty) -> dict[str, str]:
+def _container_facts(duty: LocalAssignment) -> dict[str, str]:
     """It has ports of its own, and sees only its own devices. CUDA images ask for all unless they are overruled."""
     template, gpus = duty.template, duty.slot.gpus
     facts = {
@@ -61,7 +61,7 @@ def files(template: Template) -> dict[str, bytes]:
     return plain | {use.file: values[name] for name, use in template.secrets.items() if use.file and name in values}
 
 
-def _gang_facts(duty: Duty) -> dict[str, str]:
+def _gang_facts(duty: LocalAssignment) -> dict[str, str]:
     if not (peers := duty.template.peers):
         return {}
     facts = {

@@ -5,12 +5,12 @@ import math
 from msgspec import Struct
 
 from packhorse.model.quantities import MIB
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from packhorse.model.usage import Use
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 
 _MARGIN = 1.15
-_LEAST_KEPT = Amounts(10, 8 * MIB)
+_LEAST_KEPT = CpuMemory(10, 8 * MIB)
 _LONGEST_GAP_S = 3600.0  # readings further apart say nothing of the time between
 
 
@@ -28,21 +28,21 @@ class Reading(Struct, frozen=True, gc=False):
     io_stalled_s: float = 0.0
 
 
-def settled_reservation(use: Amounts, charge: Amounts) -> Amounts:
+def settled_reservation(use: CpuMemory, charge: CpuMemory) -> CpuMemory:
     """What an attempt keeps in the end, if its use stays as it is."""
     amounts = zip(use, _LEAST_KEPT, charge, strict=True)
-    return Amounts(*(min(math.ceil(used * _MARGIN) + least, charged) for used, least, charged in amounts))
+    return CpuMemory(*(min(math.ceil(used * _MARGIN) + least, charged) for used, least, charged in amounts))
 
 
 class Meter:
-    def __init__(self, duty: Duty, first: Reading, now_s: float) -> None:
+    def __init__(self, duty: LocalAssignment, first: Reading, now_s: float) -> None:
         self.last, self._read_s = first, now_s
         self.cpu_milli = self.wanted_milli = 0.0  # between the last two readings
         self._kept: list[float] = [*duty.template.charged]
         self._sums = [0.0] * 6  # since the last report: the time, then the rest of a Use, each times the time
         self._peak_bytes = first.memory_bytes
 
-    def read(self, duty: Duty, reading: Reading, now_s: float, lend_after_s: float | None) -> None:
+    def read(self, duty: LocalAssignment, reading: Reading, now_s: float, lend_after_s: float | None) -> None:
         before, seconds = self.last, now_s - self._read_s
         self.last, self._read_s = reading, now_s
         self._peak_bytes = max(self._peak_bytes, reading.memory_bytes)
@@ -59,12 +59,12 @@ class Meter:
             self._kept[at] = need + max(min(self._kept[at], charged) - need, 0) * left
 
     @property
-    def use(self) -> Amounts:
-        return Amounts(round(self.wanted_milli), self.last.memory_bytes)
+    def use(self) -> CpuMemory:
+        return CpuMemory(round(self.wanted_milli), self.last.memory_bytes)
 
     @property
-    def kept(self) -> Amounts:
-        return Amounts(*map(math.ceil, self._kept))
+    def kept(self) -> CpuMemory:
+        return CpuMemory(*map(math.ceil, self._kept))
 
     def report(self) -> Use | None:
         """Since the last."""
@@ -78,7 +78,7 @@ class Meter:
             self.last.id, min(seconds, _LONGEST_GAP_S), *means, peak_bytes, self.last.disk_bytes, throttled, memory, io
         )
 
-    def _take_rates(self, duty: Duty, before: Reading, seconds: float) -> None:
+    def _take_rates(self, duty: LocalAssignment, before: Reading, seconds: float) -> None:
         now = self.last
         self.cpu_milli = 1000 * max(now.cpu_s - before.cpu_s, 0) / seconds
         # A task on a crowded machine uses less than it needs, and must not be sized by that. But many threads that

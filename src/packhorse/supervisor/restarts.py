@@ -5,7 +5,7 @@ from msgspec import structs
 from packhorse.model.attempt import FAILING_STREAK, End, Exit, Phase, Progress
 from packhorse.model.job import Kind
 from packhorse.model.quantities import format_size
-from packhorse.supervisor.duty import Duty, Exited
+from packhorse.supervisor.duty import Exited, LocalAssignment
 
 FIRST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 60.0
@@ -17,7 +17,7 @@ def pause_s(streak: int) -> float:
     return float(min(FIRST_PAUSE_S * 2 ** min(streak - 1, 16), LONGEST_PAUSE_S)) if streak else 0.0
 
 
-def after_exit(duty: Duty, exited: Exited, now_s: float) -> Progress:
+def after_exit(duty: LocalAssignment, exited: Exited, now_s: float) -> Progress:
     before, template = duty.progress, duty.template
     last = _exit(duty, exited, now_s)
     complete = last.end is End.SUCCEEDED and template.kind is Kind.BATCH
@@ -40,7 +40,7 @@ def after_exit(duty: Duty, exited: Exited, now_s: float) -> Progress:
     return Progress(before.attempt + 1, Phase.STARTING, failures=failures, streak=streak, last_exit=last)
 
 
-def _exit(duty: Duty, exited: Exited, now_s: float) -> Exit:
+def _exit(duty: LocalAssignment, exited: Exited, now_s: float) -> Exit:
     attempt, template = duty.progress.attempt, duty.template
     if duty.condemned:
         return Exit(attempt, End.FAILED, exited.code, duty.condemned)

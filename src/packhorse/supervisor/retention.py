@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from packhorse.model.holdings import MAX_HELD, Held, Layer
+from packhorse.model.holdings import MAX_HELD, CachedAsset, Layer
 
 KEEP_S = 72 * 3600.0
 
 
-class Item(Struct, kw_only=True):
+class AssetEntry(Struct, kw_only=True):
     """An image or an artifact that tasks here have used."""
 
     key: str  # an image's id, or an artifact's name
@@ -22,21 +22,23 @@ class Item(Struct, kw_only=True):
     private_to: list[str] = []  # if it took a login, the namespaces that have shown one
 
     @property
-    def held(self) -> Held:
-        return Held(tuple(self.names[-MAX_HELD:]), self.layers[:MAX_HELD])
+    def held(self) -> CachedAsset:
+        return CachedAsset(tuple(self.names[-MAX_HELD:]), self.layers[:MAX_HELD])
 
     def open_to(self, namespace: str) -> bool:
         return not self.private_to or namespace in self.private_to
 
 
-def size_bytes(items: Iterable[Item]) -> int:
+def size_bytes(items: Iterable[AssetEntry]) -> int:
     """A layer that several share counts once."""
     return sum(layer.size_bytes for layer in {layer for item in items for layer in item.layers})
 
 
-def to_evict(items: Collection[Item], in_use: Collection[str], stale_before: float, short_bytes: int) -> list[Item]:
+def to_evict(
+    items: Collection[AssetEntry], in_use: Collection[str], stale_before: float, short_bytes: int
+) -> list[AssetEntry]:
     """What is stale, and then the least recently used, until `short_bytes` are freed. `in_use` are keys."""
-    sharers, evicted = Counter(layer for item in items for layer in set(item.layers)), list[Item]()
+    sharers, evicted = Counter(layer for item in items for layer in set(item.layers)), list[AssetEntry]()
     for item in sorted((item for item in items if item.key not in in_use), key=lambda item: (item.used_at, item.key)):
         if item.used_at < stale_before or len(items) - len(evicted) > MAX_HELD or (short_bytes > 0 and item.ours):
             evicted.append(item)

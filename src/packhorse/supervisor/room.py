@@ -5,13 +5,18 @@ from collections.abc import Callable, Collection
 from packhorse.model.attempt import Phase
 from packhorse.model.machine import MachineSpec
 from packhorse.model.priority import PRODUCTION_PRIORITY
-from packhorse.model.sizing import Amounts
-from packhorse.supervisor.duty import Duty
+from packhorse.model.sizing import CpuMemory
+from packhorse.supervisor.duty import LocalAssignment
 
 _AMOUNTS = ("disk_bytes", "network_bps")
 
 
-def fits_beside(duty: Duty, launched: Collection[Duty], machine: MachineSpec, kept: Callable[[Duty], Amounts]) -> bool:
+def fits_beside(
+    duty: LocalAssignment,
+    launched: Collection[LocalAssignment],
+    machine: MachineSpec,
+    kept: Callable[[LocalAssignment], CpuMemory],
+) -> bool:
     """The master has promised that the wanted tasks fit together, so only those that are leaving can clash."""
     leaving = [each.slot for each in launched if each.progress.phase is Phase.STOPPING]
     if not leaving:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.quantities import MIB, format_size, round_size_down
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 
 _NOT_WORTH_IT_BYTES = 16 * MIB
 
@@ -21,14 +21,14 @@ class Lack(NamedTuple):
 NO_LACK = Lack()
 
 
-class Victim(NamedTuple):
-    duty: Duty
+class ShortageVictim(NamedTuple):
+    duty: LocalAssignment
     reason: str
     for_excess: bool
 
 
 class Holder(NamedTuple):
-    duty: Duty
+    duty: LocalAssignment
     used_bytes: int
     own_bytes: int  # its request, or its charge if that is more
 
@@ -42,7 +42,7 @@ class Holder(NamedTuple):
         return bool(self.over_bytes) or (template.priority < PRODUCTION_PRIORITY and template.can_move)
 
 
-def evictions(resource: str, holders: list[Holder], offered_bytes: int, lack_bytes: int) -> Iterator[Victim]:
+def evictions(resource: str, holders: list[Holder], offered_bytes: int, lack_bytes: int) -> Iterator[ShortageVictim]:
     """Tasks that are over their own go first, then those that can move, and then the lowest priorities. Of equals
     the newest goes, which is the borrower, and has the least work to lose.
 
@@ -61,7 +61,7 @@ def evictions(resource: str, holders: list[Holder], offered_bytes: int, lack_byt
         short_bytes = max(over_offer, lack_bytes if helps_host else 0)
         if short_bytes > 0 and each.used_bytes >= min(short_bytes, _NOT_WORTH_IT_BYTES, offered_bytes // 100):
             over_offer, lack_bytes = over_offer - each.used_bytes, lack_bytes - each.used_bytes
-            yield Victim(each.duty, _reason(resource, each), bool(each.over_bytes))
+            yield ShortageVictim(each.duty, _reason(resource, each), bool(each.over_bytes))
 
 
 def _turn(resource: str, holder: Holder) -> tuple[bool, bool, int, int, bool, int]:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import structs
 
 from packhorse.model.machine import MachineSpec
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from packhorse.model.usage import Loans, Metering, Use
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.meter import Meter, Reading
-from packhorse.supervisor.shortage import Holder, Lack, Victim, evictions
+from packhorse.supervisor.shortage import Holder, Lack, ShortageVictim, evictions
 from packhorse.supervisor.throttle import Contender, ceilings
 
 _CALM_EVERY_S, _TIGHT_EVERY_S = 5.0, 0.5
@@ -20,8 +20,8 @@ _SOONEST_REPORT_S = 5.0
 _MOST_UNSENT = 10_000
 
 
-class Steward:
-    def __init__(self, machine: MachineSpec, duties: Mapping[int, Duty]) -> None:
+class ResourceMonitor:
+    def __init__(self, machine: MachineSpec, duties: Mapping[int, LocalAssignment]) -> None:
         self.metering = Metering()
         self._machine, self._duties = machine, duties
         self._meters: dict[int, Meter] = {}
@@ -55,12 +55,12 @@ class Steward:
         self._uses, self._loans_told = [], True
         return uses, loans
 
-    def kept(self, duty: Duty) -> Amounts:
+    def kept(self, duty: LocalAssignment) -> CpuMemory:
         """As the master has been told."""
         charged = duty.template.charged
-        return Amounts(*map(min, self._loans.reservations.get(duty.id, charged), charged))
+        return CpuMemory(*map(min, self._loans.reservations.get(duty.id, charged), charged))
 
-    def forget(self, duty: Duty) -> None:
+    def forget(self, duty: LocalAssignment) -> None:
         """Its attempt is over. The next one starts with its whole charge."""
         self._peaks_told.pop(duty.id, None)
         if (meter := self._meters.pop(duty.id, None)) and (use := meter.report()):
@@ -86,12 +86,12 @@ class Steward:
             self._peaks_told = {each.assignment: each.memory_bytes for each in regular}
         self._revise_loans(may_lend_more=due)
 
-    def new_ceilings(self) -> list[tuple[Duty, int | None]]:
+    def new_ceilings(self) -> list[tuple[LocalAssignment, int | None]]:
         contenders = [Contender(duty, meter.cpu_milli, meter.wanted_milli) for duty, meter in self._metered()]
         found = ceilings(contenders, self._machine.cpu_milli)
         return [(duty, found.get(duty.id)) for duty, *_ in contenders if found.get(duty.id) != duty.cpu_ceiling_milli]
 
-    def victims(self, lack: Lack) -> Iterator[Victim]:
+    def victims(self, lack: Lack) -> Iterator[ShortageVictim]:
         """The caller marks each as ousted before it takes the next."""
         memory = [
             Holder(duty, meter.last.memory_bytes, _own_memory(duty, self._now_s)) for duty, meter in self._metered()
@@ -104,7 +104,7 @@ class Steward:
             disk = [Holder(duty, meter.last.disk_bytes, _own_disk(duty, offered)) for duty, meter in self._metered()]
             yield from evictions("disk", disk, offered, lack.disk_bytes)
 
-    def _metered(self) -> Iterator[tuple[Duty, Meter]]:
+    def _metered(self) -> Iterator[tuple[LocalAssignment, Meter]]:
         return ((self._duties[each], meter) for each, meter in self._meters.items())
 
     def _revise_loans(self, *, may_lend_more: bool) -> None:
@@ -114,7 +114,7 @@ class Steward:
             charged, before = duty.template.charged, self.kept(duty)
             excess_bytes += 0 if duty.ousted else max(meter.last.memory_bytes - charged.memory_bytes, 0)
             if may_lend_more or (duty.id in told and any(map(_exceeds, meter.use, before, charged))):
-                before = Amounts(*map(_in_steps, meter.kept, before, charged))
+                before = CpuMemory(*map(_in_steps, meter.kept, before, charged))
             if before != charged:
                 reservations[duty.id] = before.cpu_milli, before.memory_bytes
         step_bytes = self._machine.memory_bytes // (8 * _STEPS) + 1
@@ -127,11 +127,11 @@ class Steward:
             self._loans, self._loans_told = Loans(self._machine.name, reservations, excess_bytes), False
 
 
-def _own_memory(duty: Duty, now_s: float) -> int:
+def _own_memory(duty: LocalAssignment, now_s: float) -> int:
     return max(duty.template.resources.memory_bytes, duty.settled_memory_bytes(now_s))
 
 
-def _own_disk(duty: Duty, offered_bytes: int) -> int:
+def _own_disk(duty: LocalAssignment, offered_bytes: int) -> int:
     """Most jobs state none, and a few files must not put production ahead of batch work."""
     return duty.template.resources.disk_bytes or offered_bytes // 20
 

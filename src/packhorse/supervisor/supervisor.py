@@ -8,15 +8,15 @@ from msgspec import structs
 from packhorse.model.attempt import End, Phase, Preparation, Progress, Startup
 from packhorse.model.job import TASK_SETTINGS, Kind
 from packhorse.model.machine import MachineSpec
-from packhorse.model.order import Desired, Report, Slot, Template
+from packhorse.model.order import AssignmentInfo, Desired, Report, Template
 from packhorse.model.quantities import format_duration
-from packhorse.supervisor.checks import Checks, Verdict
+from packhorse.supervisor.checks import Checks, CheckVerdict
 from packhorse.supervisor.duty import (
     Action,
     Broken,
     Checked,
-    Duty,
     Exited,
+    LocalAssignment,
     Observation,
     Orders,
     Preparing,
@@ -28,7 +28,7 @@ from packhorse.supervisor.meter import Reading
 from packhorse.supervisor.restarts import LONGEST_PAUSE_S, after_exit, pause_s
 from packhorse.supervisor.room import fits_beside
 from packhorse.supervisor.shortage import NO_LACK, Lack
-from packhorse.supervisor.steward import Steward
+from packhorse.supervisor.steward import ResourceMonitor
 
 # A service counts as healthy once it has stayed up this long, so one that dies at once never does.
 SETTLING_S = 1.0
@@ -47,7 +47,7 @@ class Supervisor:
     def __init__(
         self,
         machine: MachineSpec,
-        saved: Iterable[Duty] = (),
+        saved: Iterable[LocalAssignment] = (),
         fence: tuple[int, int] = (0, 0),
         now_s: float = 0.0,
         *,
@@ -55,9 +55,9 @@ class Supervisor:
     ) -> None:
         self.duties = {duty.id: duty for duty in sorted(saved, key=lambda duty: duty.id)}
         self.fence = fence  # the highest (epoch, revision) obeyed
-        self._machine, self._checks, self.steward = machine, Checks(), Steward(machine, self.duties)
-        self._changed: dict[int, Duty] = {}
-        self._new: list[Duty] = []
+        self._machine, self._checks, self.steward = machine, Checks(), ResourceMonitor(machine, self.duties)
+        self._changed: dict[int, LocalAssignment] = {}
+        self._new: list[LocalAssignment] = []
         self._unreported: dict[int, Progress] = {}
         self._actions: list[Action] = []
         # An attempt may have ended in good time while the agent was away, so no deadline applies until that is known.
@@ -87,7 +87,7 @@ class Supervisor:
                     progress = Progress(
                         slot.attempt, failures=slot.failures, streak=slot.streak, last_exit=slot.last_exit
                     )
-                    self.duties[slot.id] = duty = Duty(template=order.template, slot=slot, progress=progress)
+                    self.duties[slot.id] = duty = LocalAssignment(template=order.template, slot=slot, progress=progress)
                     duty.start_at_s = now_s + pause_s(slot.streak)
                     self._changed[slot.id] = duty
                     self._new.append(duty)
@@ -110,7 +110,7 @@ class Supervisor:
                 self._changed.pop(each, None)
                 self._actions.append(Action(Verb.FORGET, self.duties.pop(each)))
 
-    def _revise(self, duty: Duty, template: Template, slot: Slot, now_s: float) -> None:
+    def _revise(self, duty: LocalAssignment, template: Template, slot: AssignmentInfo, now_s: float) -> None:
         """Take what may change while an assignment lasts."""
         if duty.progress.phase is Phase.ENDED:
             return
@@ -122,14 +122,14 @@ class Supervisor:
         if duty.retry_at_s is not None and slot.failures >= duty.progress.failures:
             duty.start_at_s, duty.retry_at_s = duty.retry_at_s, None
 
-    def _take_secrets(self, duty: Duty, template: Template) -> None:
+    def _take_secrets(self, duty: LocalAssignment, template: Template) -> None:
         """The attempt that runs keeps the values that it started with."""
         if template.secrets_revision != duty.template.secrets_revision:
             fields = {name: getattr(template, name) for name in ("secret_values", "secrets_revision", "supplies")}
             duty.template = structs.replace(duty.template, **fields)
             self._changed[duty.id] = duty
 
-    def _take_settings(self, duty: Duty, template: Template, now_s: float) -> None:
+    def _take_settings(self, duty: LocalAssignment, template: Template, now_s: float) -> None:
         before = duty.template
         fields = {name: getattr(template, name) for name in (*TASK_SETTINGS, "at_most_once")}
         if all(getattr(before, name) == value for name, value in fields.items()):
@@ -143,18 +143,18 @@ class Supervisor:
             duty.ready |= bool(before.health and not template.health)
             self._report_new_check(duty, "")
 
-    def _report_new_check(self, duty: Duty, fault: str) -> None:
+    def _report_new_check(self, duty: LocalAssignment, fault: str) -> None:
         if bool(fault) != bool((progress := duty.progress).new_check_fault):
             reports = progress.new_check_reports + 1
             self._advance(duty, structs.replace(progress, new_check_fault=fault, new_check_reports=reports))
 
-    def _take_pins(self, duty: Duty, template: Template) -> None:
+    def _take_pins(self, duty: LocalAssignment, template: Template) -> None:
         if (known := duty.template.supplies) and template.supplies and known.pins != template.supplies.pins:
             duty.template = structs.replace(duty.template, supplies=structs.replace(known, pins=template.supplies.pins))
             self._changed[duty.id] = duty
             self._actions.append(Action(Verb.PROCEED, duty))
 
-    def _take_standing(self, duty: Duty, template: Template, now_s: float) -> None:
+    def _take_standing(self, duty: LocalAssignment, template: Template, now_s: float) -> None:
         if template.charged.memory_bytes > duty.template.charged.memory_bytes:
             duty.grown = duty.settled_memory_bytes(now_s), now_s
         fields = {name: getattr(template, name) for name in ("priority", "charge", "can_move")}
@@ -162,7 +162,7 @@ class Supervisor:
             duty.template = structs.replace(duty.template, **fields)
             self._weigh(duty)
 
-    def _weigh(self, duty: Duty) -> None:
+    def _weigh(self, duty: LocalAssignment) -> None:
         self._changed[duty.id] = duty
         self._actions.append(Action(Verb.WEIGH, duty))
 
@@ -178,7 +178,7 @@ class Supervisor:
                 self._begin_stopping(duty, now_s)
             duty.ousted, duty.terminate_at_s, duty.kill_at_s = reason, None, now_s
 
-    def dismiss(self, duty: Duty, now_s: float, *, evicted: bool = False, withdrawn: bool = False) -> None:
+    def dismiss(self, duty: LocalAssignment, now_s: float, *, evicted: bool = False, withdrawn: bool = False) -> None:
         if duty.dismissed or duty.progress.phase is Phase.ENDED:
             return
         duty.dismissed = True
@@ -268,18 +268,18 @@ class Supervisor:
     def has_reports(self) -> bool:
         return bool(self._unreported)
 
-    def _waiting(self) -> Iterator[Duty]:
+    def _waiting(self) -> Iterator[LocalAssignment]:
         duties = () if self.in_doubt else self.duties.values()
         return (each for each in duties if not each.launched and each.progress.phase is Phase.STARTING)
 
-    def _take_start(self, duty: Duty, seen: Started, now_s: float) -> None:
+    def _take_start(self, duty: LocalAssignment, seen: Started, now_s: float) -> None:
         duty.started_s, duty.ready = now_s, seen.ready and not duty.template.health
         healthy = duty.ready and duty.template.kind is Kind.BATCH
         startup = Startup(seen.pull_s, _since(duty.launched_s + seen.pull_s, now_s), 0.0 if healthy else None)
         running = {"phase": Phase.RUNNING, "pid": seen.pid, "preparation": None}
         self._advance(duty, structs.replace(duty.progress, healthy=healthy, startup=startup, **running))
 
-    def _set_ready(self, duty: Duty, ready: bool, ailment: str = "") -> None:
+    def _set_ready(self, duty: LocalAssignment, ready: bool, ailment: str = "") -> None:
         progress, duty.ready = duty.progress, ready
         if progress.healthy and not ready:
             self._advance(
@@ -288,18 +288,18 @@ class Supervisor:
         elif ailment and not progress.ailment:
             self._advance(duty, structs.replace(progress, ailment=ailment))
 
-    def _take_verdict(self, duty: Duty, result: Checked, verdict: Verdict, now_s: float) -> None:
-        if verdict is Verdict.PASSING and self._checks.all_have_passed(duty):
+    def _take_verdict(self, duty: LocalAssignment, result: Checked, verdict: CheckVerdict, now_s: float) -> None:
+        if verdict is CheckVerdict.PASSING and self._checks.all_have_passed(duty):
             self._report_new_check(duty, "")
-        if verdict is Verdict.UNPROVEN:
+        if verdict is CheckVerdict.UNPROVEN:
             self._report_new_check(duty, result.fault)
-        elif result.verb is Verb.CHECK_HEALTH and verdict is not Verdict.UNCHANGED:
-            self._set_ready(duty, verdict is Verdict.PASSING, result.fault)
-        elif result.verb is Verb.CHECK_LIVENESS and verdict is Verdict.FAILING:
+        elif result.verb is Verb.CHECK_HEALTH and verdict is not CheckVerdict.UNCHANGED:
+            self._set_ready(duty, verdict is CheckVerdict.PASSING, result.fault)
+        elif result.verb is Verb.CHECK_LIVENESS and verdict is CheckVerdict.FAILING:
             duty.condemned = f"its liveness check failed ({result.fault})"
             self._begin_stopping(duty, now_s)
 
-    def _mind(self, duty: Duty, now_s: float) -> None:
+    def _mind(self, duty: LocalAssignment, now_s: float) -> None:
         if _due(_healthy_at_s(duty), now_s):
             if (startup := duty.progress.startup) and startup.healthy_s is None:
                 startup = structs.replace(startup, healthy_s=_since(duty.started_s or 0, now_s))
@@ -318,13 +318,13 @@ class Supervisor:
             self._changed[duty.id] = duty
             self._actions.append(Action(Verb.KILL, duty))
 
-    def _begin_stopping(self, duty: Duty, signal_s: float) -> None:
+    def _begin_stopping(self, duty: LocalAssignment, signal_s: float) -> None:
         duty.terminate_at_s = signal_s if duty.progress.phase is Phase.RUNNING or duty.progress.preparation else None
         duty.kill_at_s = signal_s + (duty.template.stop_grace_s if duty.evicted_s is None else duty.template.notice_s)
         self._checks.forget(duty)
         self._advance(duty, structs.replace(duty.progress, phase=Phase.STOPPING, healthy=False, preparation=None))
 
-    def _advance(self, duty: Duty, progress: Progress) -> None:
+    def _advance(self, duty: LocalAssignment, progress: Progress) -> None:
         duty.progress = self._unreported[duty.id] = progress
         self._changed[duty.id] = duty
         if progress.phase is Phase.ENDED:
@@ -340,19 +340,19 @@ def _due(at_s: float | None, now_s: float) -> bool:
     return at_s is not None and at_s <= now_s
 
 
-def _is_at_rest(duty: Duty) -> bool:
+def _is_at_rest(duty: LocalAssignment) -> bool:
     """Nothing about it goes by the clock. Most are so, most of the time."""
     template = duty.template
     return duty.progress.healthy and template.max_runtime_s is None and not (template.health or template.liveness)
 
 
-def _healthy_at_s(duty: Duty) -> float | None:
+def _healthy_at_s(duty: LocalAssignment) -> float | None:
     if duty.progress.phase is not Phase.RUNNING or duty.progress.healthy or duty.started_s is None:
         return None
     return duty.started_s + SETTLING_S if duty.ready else None
 
 
-def _overrun_at_s(duty: Duty) -> float | None:
+def _overrun_at_s(duty: LocalAssignment) -> float | None:
     if duty.progress.phase is not Phase.RUNNING or duty.template.max_runtime_s is None or duty.started_s is None:
         return None
     return duty.started_s + duty.template.max_runtime_s

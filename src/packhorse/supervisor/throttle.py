@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from packhorse.model.order import Template
 from packhorse.model.priority import PRODUCTION_PRIORITY, Band
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 
 _DIVISORS = {Band.BEST_EFFORT: 500, Band.BATCH: 50}
 _ROOM_TO_GROW = 1.2
@@ -17,7 +17,7 @@ _LEAST_MILLI = 20
 
 
 class Contender(NamedTuple):
-    duty: Duty
+    duty: LocalAssignment
     got_milli: float
     wanted_milli: float
 

@@ -36,7 +36,7 @@ class _File(NamedTuple):
         return cls(content, tag.encode(), [(name.encode(), value.encode()) for name, value in (_HEADERS | own).items()])
 
 
-class Site:
+class DashboardSite:
     """In front of the API, to which it passes every other request."""
 
     def __init__(self, api: _App) -> None:

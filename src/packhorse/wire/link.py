@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.model.directory import Service
-from packhorse.model.holdings import Holdings
+from packhorse.model.holdings import Inventory
 from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Desired, Report
@@ -30,7 +30,7 @@ class Hello(Struct, tag="hello"):
 
     machine: MachineSpec
     reports: list[Report]
-    holdings: Holdings | None = None
+    holdings: Inventory | None = None
     wants_directory: bool = False
     incarnation: str = ""  # new each time that the agent starts
     loans: Loans | None = None
@@ -40,7 +40,7 @@ class Status(Struct, tag="status", omit_defaults=True):
     """Sent when there is news, and in answer to a poll."""
 
     reports: list[Report] = []
-    holdings: Holdings | None = None
+    holdings: Inventory | None = None
     uses: list[Use] = []
     loans: Loans | None = None
 

@@ -10,7 +10,7 @@ from packhorse.agent.discovery.bridge import Bridge
 from packhorse.agent.discovery.catalogue import Catalogue
 
 
-class Access:
+class DnsAccess:
     """A container sees one namespace. Only this machine gets service addresses, and has other names passed on."""
 
     def __init__(self, catalogue: Catalogue, bridge: Bridge, own_address: str, upstreams: list[str]) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from ipaddress import IPv4Network, ip_address
 from typing import TYPE_CHECKING
 
-from packhorse.model.directory import Instance, Service
-from packhorse.supervisor.duty import Duty
+from packhorse.model.directory import Service, ServiceEndpoint
+from packhorse.supervisor.duty import LocalAssignment
 
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver
@@ -18,7 +18,9 @@ _PATIENCE_S = 2.0
 class Bridge:
     """Nothing is known of it until the engine has answered."""
 
-    def __init__(self, containers: "ContainerDriver | None", duties: Mapping[int, Duty], own_address: str) -> None:
+    def __init__(
+        self, containers: "ContainerDriver | None", duties: Mapping[int, LocalAssignment], own_address: str
+    ) -> None:
         self._containers, self._duties, self._own_address = containers, duties, own_address
         self._published: dict[int, tuple[str, int]] = {}
         self.has_neighbours = False  # tasks of other agents on this computer, as under `packhorse dev`
@@ -53,7 +55,7 @@ class Bridge:
                 async with asyncio.timeout(_PATIENCE_S):
                     self._published = await self._containers.published()
 
-    def way_to(self, instance: Instance, published: int) -> tuple[str, int] | None:
+    def way_to(self, instance: ServiceEndpoint, published: int) -> tuple[str, int] | None:
         """A connection is translated only once on a machine, so a container here is reached past its published port."""
         duty = self._duties.get(instance.assignment)
         if duty and duty.template.image and self._containers:
@@ -66,7 +68,7 @@ class Bridge:
         # To a container, the machine's loopback is out of reach.
         return (instance.address.startswith("127.") and self.gateway) or instance.address, published
 
-    def _is_neighbour(self, instance: Instance) -> bool:
+    def _is_neighbour(self, instance: ServiceEndpoint) -> bool:
         return instance.address == self._own_address and instance.assignment not in self._duties
 
     @property

@@ -9,7 +9,7 @@ from ipaddress import IPv4Network
 from typing import TYPE_CHECKING
 
 from packhorse.agent.discovery import nat, server
-from packhorse.agent.discovery.access import Access
+from packhorse.agent.discovery.access import DnsAccess
 from packhorse.agent.discovery.bridge import Bridge
 from packhorse.agent.discovery.catalogue import Catalogue
 from packhorse.agent.discovery.naming import naming
@@ -19,7 +19,7 @@ from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import Naming
 from packhorse.files import SetupError
 from packhorse.logbook import event
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 from packhorse.wire import link as wire
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Discovery:
         self,
         host: Host,
         state: AgentState,
-        duties: Mapping[int, Duty],
+        duties: Mapping[int, LocalAssignment],
         containers: "ContainerDriver | None",
         listen: tuple[str, int] | None,
         network: IPv4Network | None,
@@ -44,7 +44,7 @@ class Discovery:
         self._host, self._state, self._listen = host, state, listen
         self._catalogue, self._bridge = Catalogue(state, network), Bridge(containers, duties, host.address)
         self._stale, self._upstreams = asyncio.Event(), server.upstreams()
-        self._access = Access(self._catalogue, self._bridge, host.address, self._upstreams)
+        self._access = DnsAccess(self._catalogue, self._bridge, host.address, self._upstreams)
         self._server, self._table = self._new_server(), nat.Table(host.table)
         if containers:
             containers.on_move, containers.naming = self._stale.set, self._naming
@@ -100,9 +100,9 @@ class Discovery:
             resolver = as_target((self._dns_host() or self._host.address, self._server.address[1]))
             await self._table.write(book.network, routes(self._catalogue, self._bridge), resolver)
 
-    def _new_server(self) -> server.Server:
+    def _new_server(self) -> server.DnsServer:
         host, port = self._listen or (self._bridge.gateway or "127.0.0.1", 0)
-        return server.Server(host, port, self._access.respond)
+        return server.DnsServer(host, port, self._access.respond)
 
     def _dns_host(self) -> str | None:
         """As containers reach it."""

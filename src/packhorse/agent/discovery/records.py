@@ -11,7 +11,7 @@ import dns.rcode
 import dns.rrset
 from dns.rdatatype import RdataType
 
-from packhorse.model.directory import Instance, Service
+from packhorse.model.directory import Service, ServiceEndpoint
 from packhorse.model.job import JobKey
 
 DOMAIN = "packhorse"
@@ -77,7 +77,7 @@ def _records(service: Service, front: list[str], virtual: str | None) -> list[tu
     return None
 
 
-def _addresses(instances: tuple[Instance, ...]) -> list[tuple[RdataType, str]]:
+def _addresses(instances: tuple[ServiceEndpoint, ...]) -> list[tuple[RdataType, str]]:
     found = []
     for text in dict.fromkeys(each.address for each in instances):
         with contextlib.suppress(ValueError):  # a host's name that did not resolve

@@ -45,7 +45,7 @@ async def forward(query: dns.message.Message, servers: list[str]) -> dns.message
     return refusal(query, dns.rcode.SERVFAIL)
 
 
-class Server:
+class DnsServer:
     def __init__(self, host: str, port: int, respond: Responder) -> None:
         """Port 0 takes any that is free."""
         self._respond, self._busy = respond, set[asyncio.Future[None]]()

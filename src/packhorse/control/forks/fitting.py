@@ -17,13 +17,13 @@ class Blocked(NamedTuple):
     job: JobKey
 
 
-class Room(NamedTuple):
+class FitCount(NamedTuple):
     tasks: int
     limit: Blocked | str | None = None  # the try that found no room, or admission's refusal
     complete: bool = True
 
 
-def room_for(start: Fork, written: JobSpec, means: Means) -> Room:
+def room_for(start: Fork, written: JobSpec, means: Means) -> FitCount:
     """Without preempting, and within quota. It stops counting at MAX_REPLICAS."""
     if written.kind is Kind.SYSTEM:
         raise RefusedError(f"{written.key} is a system job, which runs once on each machine; use `packhorse plan`")
@@ -42,7 +42,7 @@ def room_for(start: Fork, written: JobSpec, means: Means) -> Room:
     return _largest_size(fork, spec, present, means)
 
 
-def _largest_size(first: Fork, spec: JobSpec, present: int, means: Means) -> Room:
+def _largest_size(first: Fork, spec: JobSpec, present: int, means: Means) -> FitCount:
     """Each size is tried afresh, since spread allows a smaller job fewer tasks on each machine."""
     capture, unused = first.capture(), [first]
     fits, too_many, guess = 0, MAX_REPLICAS - present + 1, _FIRST_GUESS
@@ -54,7 +54,7 @@ def _largest_size(first: Fork, spec: JobSpec, present: int, means: Means) -> Roo
             unused.append(fork)
             limit, too_many = refusal, tasks
         elif not fork.complete:
-            return Room(fits, complete=False)
+            return FitCount(fits, complete=False)
         elif not (waiting := len(fork.cell.jobs[more.key].waiting)):
             fits = tasks
         elif spec.together.mode is Mode.REQUIRE:  # none is placed unless all are, so that is no clue
@@ -63,20 +63,20 @@ def _largest_size(first: Fork, spec: JobSpec, present: int, means: Means) -> Roo
             limit, too_many, guess = Blocked(fork, more.key), tasks - waiting + 1, tasks - waiting
             continue
         guess = (fits + too_many) // 2 if limit else tasks * _GROWTH
-    return Room(fits, limit)
+    return FitCount(fits, limit)
 
 
-def _whole_gangs(fork: Fork, spec: JobSpec) -> Room:
+def _whole_gangs(fork: Fork, spec: JobSpec) -> FitCount:
     added = 0
     while 0 < spec.replicas <= MAX_REPLICAS - added:
         if refusal := _refusal(fork, more := _twin(fork, spec, added, spec.replicas), spec.key):
-            return Room(added, refusal)
+            return FitCount(added, refusal)
         if not fork.complete:
-            return Room(added, complete=False)
+            return FitCount(added, complete=False)
         if fork.cell.jobs[more.key].waiting:
-            return Room(added, Blocked(fork, more.key))
+            return FitCount(added, Blocked(fork, more.key))
         added += spec.replicas
-    return Room(added)
+    return FitCount(added)
 
 
 def _refusal(fork: Fork, more: JobSpec, known_as: JobKey) -> str:

@@ -14,11 +14,11 @@ from packhorse.control.rollouts import canaries_are_healthy
 from packhorse.model import event as events
 from packhorse.model.attempt import Assignment, End, Phase, Progress
 from packhorse.model.capture import Capture
-from packhorse.model.holdings import Held
+from packhorse.model.holdings import CachedAsset
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.machine import MachineState
 from packhorse.model.order import Report
-from packhorse.model.recording import Turns
+from packhorse.model.recording import LastAssignments
 from packhorse.model.rollout import Promotion
 from packhorse.scheduler.policy import Policy
 
@@ -57,7 +57,7 @@ class Fork:
         self._controller = Controller(records, capture.settings, means.policies, self._now)
         self.cell = cell = self._controller.cell
         cell.outsiders.stood_in_for = True
-        cell.apply(Turns(capture.last_assignments))
+        cell.apply(LastAssignments(capture.last_assignments))
         self.placed: dict[int, Placed] = {}  # both by assignment, in the order that it happened
         self.stopped: dict[int, Assignment] = {}
         self.complete = True  # False once it has run out of steps or time
@@ -134,7 +134,7 @@ class Fork:
             if progress := self._answer(each):
                 if progress.healthy and ((spec := cell.jobs[each.job].specs[each.version]).image or spec.artifacts):
                     self._fetch(each.machine, spec.supplies.names())
-                self._controller.handle(events.Heard(each.machine, [Report(each.id, progress)]), self._now)
+                self._controller.handle(events.StatusReported(each.machine, [Report(each.id, progress)]), self._now)
         return self._controller.busy
 
     def _fetch(self, name: str, wanted: list[str]) -> None:
@@ -142,10 +142,10 @@ class Fork:
         machine, warmth = self.cell.machines[name], self.cell.warmth
         holdings = warmth.of(machine.number)
         has = {known for each in holdings.held for known in each.names}
-        fetched = [Held((each,), warmth.meaning(each)) for each in wanted if each not in has]
+        fetched = [CachedAsset((each,), warmth.meaning(each)) for each in wanted if each not in has]
         if fetched and machine.state is MachineState.READY:
             holdings = structs.replace(holdings, held=(*holdings.held, *fetched))
-            self._controller.handle(events.Stocked(holdings), self._now)
+            self._controller.handle(events.InventoryReported(holdings), self._now)
 
     def _promote(self) -> bool:
         """Canaries that would be promoted after their soak are spared the wait."""

@@ -13,7 +13,7 @@ from packhorse.model.attempt import Assignment, Exit
 from packhorse.model.capture import Capture
 from packhorse.model.change import Change, Pinned
 from packhorse.model.health import Check
-from packhorse.model.holdings import Held, Holdings, Layer
+from packhorse.model.holdings import CachedAsset, Inventory, Layer
 from packhorse.model.job import Job, JobSpec
 from packhorse.model.parts import BY_URL, UNCHECKED, Artifact, Command, Part
 
@@ -49,7 +49,7 @@ def hidden_change(change: Change, replace: StandIn) -> Change:
     match change:
         case Assignment():
             return _quiet_assignment(change)
-        case Holdings():
+        case Inventory():
             return _hidden_holdings(change, replace)
         case Job():
             return _hidden_job(change, replace)
@@ -121,17 +121,19 @@ def _hidden_url(namespace: str, identity: str, replace: StandIn) -> str:
     return replace((namespace, UNCHECKED), identity)
 
 
-def _hidden_holdings(holdings: Holdings, replace: StandIn) -> Holdings:
+def _hidden_holdings(holdings: Inventory, replace: StandIn) -> Inventory:
     def name(this: str) -> str:
         if not (found := _CACHED_BY_URL.fullmatch(this)):
             return this
         namespace, identity, rest = found.groups()
         return f"{namespace}/{Artifact(_hidden_url(namespace, identity, replace), UNCHECKED).identity}{rest}"
 
-    def held(this: Held) -> Held:
+    def held(this: CachedAsset) -> CachedAsset:
         if not any(BY_URL in each for each in this.names):
             return this
-        return Held(tuple(map(name, this.names)), tuple(Layer(name(each.id), each.size_bytes) for each in this.layers))
+        return CachedAsset(
+            tuple(map(name, this.names)), tuple(Layer(name(each.id), each.size_bytes) for each in this.layers)
+        )
 
     return structs.replace(holdings, held=tuple(map(held, holdings.held)))
 

@@ -24,7 +24,7 @@ from packhorse.model.hosting import Lease
 from packhorse.model.job import MAX_REPLICAS, Job, JobKey, JobSpec
 from packhorse.model.outside import ReleaseLease, RenewLease, TakeLease
 from packhorse.model.plan import Plan
-from packhorse.model.recording import Question
+from packhorse.model.recording import CallPurpose
 from packhorse.scheduler.engine import Engine, explain
 from packhorse.scheduler.sampling import filter_rows
 
@@ -57,7 +57,7 @@ class Leases:
             if not verify(cell, plan).accepted:
                 self._refuse_for_room(function)
             lease = Lease(self._until_s(cell.now_s, request.term_s), request.term_s, request.idle)
-            with self._journal.answering(Question.PLACE, function, [task]):
+            with self._journal.answering(CallPurpose.PLACE, function, [task]):
                 slot = self._journal.lease(function, plan, lease)
         finally:
             function.waiting = {}

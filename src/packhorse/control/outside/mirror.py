@@ -7,21 +7,21 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import STEERING, TAGS, Batch, Change, Checkpoint, Counters, Pinned, Snapshot
-from packhorse.model.holdings import Holdings, Volume
+from packhorse.model.holdings import Inventory, Volume
 from packhorse.model.job import Job
 from packhorse.model.machine import Machine
 from packhorse.model.namespace import Eviction, Namespace
 from packhorse.model.offer import Offer
 from packhorse.model.outside import Wanted
-from packhorse.model.recording import Trial
+from packhorse.model.recording import SchedulerCall
 from packhorse.model.settings import Settings
 from packhorse.model.usage import Loans
 
-KINDS: dict[str, type] = {TAGS[kind]: kind for kind in STEERING if kind is not Trial}
+KINDS: dict[str, type] = {TAGS[kind]: kind for kind in STEERING if kind is not SchedulerCall}
 _LISTS = {
     Namespace: "namespaces",
     Machine: "machines",
-    Holdings: "holdings",
+    Inventory: "holdings",
     Job: "jobs",
     Volume: "volumes",
     Eviction: "evictions",

@@ -21,16 +21,16 @@ from packhorse.control import admission, quota
 from packhorse.control.journal import Journal
 from packhorse.control.outside.proposals import Proposals
 from packhorse.control.permits import check_permitted, with_defaults
-from packhorse.control.verify import Verdict
+from packhorse.control.verify import PlanVerdict
 from packhorse.model.event import NotFoundError, RefusedError, Submit
 from packhorse.model.job import Job, JobKey, JobSpec
-from packhorse.model.offer import OFFER_POLICY, Offer, OfferEnded, Room
+from packhorse.model.offer import OFFER_POLICY, Offer, OfferedRoom, OfferEnded
 from packhorse.model.outside import Accept, Attend, Decline, Propose, Register, Wanted
 from packhorse.model.plan import MOST_PLACEMENTS, Placement, Plan
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler.claims import usable
 from packhorse.scheduler.fair_share import dominant, tasks_until
-from packhorse.scheduler.queue import Queue
+from packhorse.scheduler.queue import JobQueue
 from packhorse.scheduler.sampling import filter_rows
 
 LASTS_S = 10.0
@@ -42,7 +42,7 @@ _MILLI = WHOLE_DEVICE // WHOLE_GPU_MILLI
 
 class _Filter(NamedTuple):
     until_s: float
-    unless: Room | None = None
+    unless: OfferedRoom | None = None
 
 
 class _Framework:
@@ -54,7 +54,7 @@ class _Framework:
 class Offers:
     """Frameworks are known to the leader alone. They register again with the next."""
 
-    def __init__(self, journal: Journal, queue: Queue, proposals: Proposals, settle: Callable[[], None]) -> None:
+    def __init__(self, journal: Journal, queue: JobQueue, proposals: Proposals, settle: Callable[[], None]) -> None:
         self._journal, self._cell, self._queue = journal, journal.cell, queue
         self._proposals, self._settle = proposals, settle
         self._frameworks: dict[str, _Framework] = {}
@@ -79,7 +79,7 @@ class Offers:
         self._framework(scheduler)
         return self._open_to(scheduler), self._proposals.attend(Attend(scheduler, ""))
 
-    def accept(self, request: Accept, policies: Collection[str]) -> list[tuple[JobKey, Verdict]]:
+    def accept(self, request: Accept, policies: Collection[str]) -> list[tuple[JobKey, PlanVerdict]]:
         offer, cell = self._offer(request.scheduler, request.offer), self._cell
         for each in request.jobs:
             known = cell.job(each) if isinstance(each, JobKey) else cell.jobs.get(each.key)
@@ -147,7 +147,7 @@ class Offers:
             next_in_queue and next_in_queue.spec.priority >= task.spec.priority
         ):
             return False
-        one_more = quota.Request(task.job, None, restarts=True)
+        one_more = quota.QuotaRequest(task.job, None, restarts=True)
         return any(self._queue.handed_out(name)) or not any(
             quota.refusals(self._cell, [one_more], self._journal.now.wall_s)
         )
@@ -172,9 +172,9 @@ class Offers:
         if not room.any():
             return False
         row = int(np.where(room > 0, room, UNBOUNDED + 1).argmin())
-        machine, offered = cell.columns.machines[row].name, Room(*amounts[row].tolist())
+        machine, offered = cell.columns.machines[row].name, OfferedRoom(*amounts[row].tolist())
         if most < room[row]:
-            offered = Room(*(min(free, each * most) for free, each in zip(offered, taken_by(task), strict=True)))
+            offered = OfferedRoom(*(min(free, each * most) for free, each in zip(offered, taken_by(task), strict=True)))
         for lower in [each for each in cell.outsiders.offers.values() if each.machine == machine]:
             self._end(lower)
         self._made += 1
@@ -182,7 +182,7 @@ class Offers:
         self._journal.record(Offer(number, name, machine, task.spec.priority, offered, cell.now_s + LASTS_S, since))
         return True
 
-    def _launch(self, job: JobState, offer: Offer, left: Room) -> Verdict:
+    def _launch(self, job: JobState, offer: Offer, left: OfferedRoom) -> PlanVerdict:
         rows, waiting = np.array([self._cell.machines[offer.machine].number], np.intp), job.waiting_by_version()
         job = job.fallback() if job.on_fallback else job
         fits = filter_rows(self._cell, job, rows, whole=False).room.item()
@@ -192,7 +192,7 @@ class Offers:
         plan = Plan(
             job=job.key, version=job.job.version, scheduler=offer.scheduler, policy=OFFER_POLICY, placements=placements
         )
-        return self._proposals.take(Propose(plan)) if placements else Verdict([], [])
+        return self._proposals.take(Propose(plan)) if placements else PlanVerdict([], [])
 
     def _end(self, offer: Offer) -> None:
         cell, row = self._cell, self._cell.machines[offer.machine].number
@@ -217,8 +217,8 @@ class Offers:
         return offer
 
 
-def taken_by(job: JobState) -> Room:
-    return Room.of(job.spec.resources.resized(job.need.charge))
+def taken_by(job: JobState) -> OfferedRoom:
+    return OfferedRoom.of(job.spec.resources.resized(job.need.charge))
 
 
 def free_amounts(cell: Cell, task: JobState, machines: Machines) -> Ints:

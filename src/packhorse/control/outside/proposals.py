@@ -14,12 +14,12 @@ from packhorse.control.bookings import Bookings
 from packhorse.control.journal import Journal
 from packhorse.control.outside.completion import completed
 from packhorse.control.placing import Placer
-from packhorse.control.verify import Conflict, Verdict, is_up_to_date, verify
+from packhorse.control.verify import Conflict, PlanVerdict, is_up_to_date, verify
 from packhorse.model.decision import Funnel
 from packhorse.model.event import BusyError, RefusedError
 from packhorse.model.outside import Attend, Propose, Wanted
 from packhorse.model.plan import MOST_PLACEMENTS
-from packhorse.scheduler.queue import Queue
+from packhorse.scheduler.queue import JobQueue
 from packhorse.scheduler.sampling import filter_rows
 
 MOST_SCHEDULERS, MOST_REPLICAS = 256, 64
@@ -28,7 +28,7 @@ _ASK_AGAIN_S = 10.0
 
 
 class Proposals:
-    def __init__(self, journal: Journal, queue: Queue, bookings: Bookings, placer: Placer) -> None:
+    def __init__(self, journal: Journal, queue: JobQueue, bookings: Bookings, placer: Placer) -> None:
         self._cell, self._queue, self._bookings, self._placer = journal.cell, queue, bookings, placer
         self._asked_s = self._cell.now_s
 
@@ -49,7 +49,7 @@ class Proposals:
             for tasks in _next_tasks(job)
         ]
 
-    def take(self, proposal: Propose) -> Verdict:
+    def take(self, proposal: Propose) -> PlanVerdict:
         cell, plan = self._cell, proposal.plan
         job = cell.jobs.get(plan.job)
         if job is None or not is_up_to_date(job, plan):
@@ -58,7 +58,7 @@ class Proposals:
             raise RefusedError(f"{job.key} is placed by the scheduler {job.spec.scheduler}, not by {plan.scheduler}")
         if not plan.placements:
             self._leave_waiting(job, proposal)
-            return Verdict([], [])
+            return PlanVerdict([], [])
         self._bookings.guard_against(job)
         plan = structs.replace(
             plan, placements=completed(cell, job.as_seen_by(plan.placements[0].task), plan.placements)
@@ -67,7 +67,7 @@ class Proposals:
         if proposal.all_or_nothing and verdict.conflicts:
             first = verdict.conflicts[0]
             reason = f"the plan is all or nothing, and on {first.placement.machine}, {first.reason}"
-            return Verdict([], verdict.conflicts + [Conflict(each, reason) for each in verdict.accepted])
+            return PlanVerdict([], verdict.conflicts + [Conflict(each, reason) for each in verdict.accepted])
         if verdict.accepted:
             self._placer.carry_out(job, plan, verdict.accepted)
         return verdict

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from packhorse.drivers.cgroups import PERIOD_US, cpu_shares, quota_us
 from packhorse.drivers.containers.engine import Facts, Json
 from packhorse.drivers.sandbox import CannotStartError, Naming
-from packhorse.drivers.standing import Standing
+from packhorse.drivers.standing import KernelPriority
 from packhorse.drivers.users import User
 from packhorse.drivers.workspace import NOTICES
-from packhorse.model.parts import SCRATCH, Container, Mount, Network, Part, Role
-from packhorse.supervisor.duty import Duty
+from packhorse.model.parts import SCRATCH, Container, Mount, Network, Part, PartRole
+from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.environment import arguments, variables
 
 AGENT_LABEL, ATTEMPT_LABEL = "packhorse.agent", "packhorse.attempt"
@@ -22,10 +22,10 @@ _ROOT_KEEPS = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "NET_BIND_SERVICE", "S
 _LEAST_MEMORY_BYTES = 6 * 2**20  # Docker refuses less
 
 
-class Setting(NamedTuple):
+class AttemptConfig(NamedTuple):
     """What all the parts of one attempt have in common."""
 
-    duty: Duty
+    duty: LocalAssignment
     machine: str
     address: str
     labels: dict[str, str]
@@ -38,12 +38,12 @@ class Setting(NamedTuple):
     secrets: Mapping[str, str]  # its variables, as they were when it began
 
 
-def environment(duty: Duty, part: Part, machine: str, address: str) -> dict[str, str]:
+def environment(duty: LocalAssignment, part: Part, machine: str, address: str) -> dict[str, str]:
     base = {"PYTHONUNBUFFERED": "1", "PACKHORSE_SCRATCH": SCRATCH, "PACKHORSE_NOTICE_FILE": f"{NOTICES}/notice"}
     return variables(duty, part, machine, address, base)
 
 
-def container_config(setting: Setting, part: Part, image: Json, network_of: str | None) -> Json:
+def container_config(setting: AttemptConfig, part: Part, image: Json, network_of: str | None) -> Json:
     """`network_of` is the container whose network it joins, if it has none of its own."""
     template, own = setting.duty.template, image.get("Config") or {}
     options, env = template.container or Container(), environment(setting.duty, part, setting.machine, setting.address)
@@ -56,7 +56,7 @@ def container_config(setting: Setting, part: Part, image: Json, network_of: str 
         **ports,
         "Env": [f"{name}={value}" for name, value in {**identity, **env, **setting.secrets}.items()],
         "User": user,
-        "WorkingDir": (options.workdir if part.role is Role.MAIN else None)
+        "WorkingDir": (options.workdir if part.role is PartRole.MAIN else None)
         or own.get("WorkingDir")
         or ("/" if like_entrypoint else SCRATCH),
         "Labels": setting.labels,
@@ -76,7 +76,7 @@ def container_config(setting: Setting, part: Part, image: Json, network_of: str 
     }
 
 
-def _user(setting: Setting, named: str | None, *, like_entrypoint: bool) -> tuple[str, dict[str, str]]:
+def _user(setting: AttemptConfig, named: str | None, *, like_entrypoint: bool) -> tuple[str, dict[str, str]]:
     """With the variables that the image cannot supply for one that it does not know."""
     if named:
         return named, {}
@@ -93,7 +93,7 @@ def _program(part: Part, env: Mapping[str, str]) -> Json:
     return {"Cmd": arguments(part.args, env)} if part.args else {}
 
 
-def _network(setting: Setting, part: Part, network_of: str | None) -> tuple[Json, Json]:
+def _network(setting: AttemptConfig, part: Part, network_of: str | None) -> tuple[Json, Json]:
     template, naming = setting.duty.template, setting.naming
     if network_of:
         return {}, {"NetworkMode": f"container:{network_of}"}
@@ -103,7 +103,7 @@ def _network(setting: Setting, part: Part, network_of: str | None) -> tuple[Json
         names = {"Dns": naming.servers, "DnsSearch": naming.search, "ExtraHosts": hosts}
     if template.container and template.container.network is Network.HOST:
         return {}, names | {"NetworkMode": "host"}
-    pairs = setting.duty.port_pairs if part.role is not Role.INIT else []
+    pairs = setting.duty.port_pairs if part.role is not PartRole.INIT else []
     bindings = {f"{inner}/tcp": [{"HostPort": str(outer)}] for outer, inner in pairs}
     hostname = f"{template.job.name[:55]}-{setting.duty.slot.task}".replace("_", "-")
     return {"Hostname": hostname, "ExposedPorts": {port: {} for port in bindings}}, names | {
@@ -120,7 +120,7 @@ def _powers(options: Container, *, is_root: bool) -> Json:
     return {"CapDrop": ["ALL"], "CapAdd": _ROOT_KEEPS if is_root else [], "SecurityOpt": ["no-new-privileges"]}
 
 
-def cpu_settings(standing: Standing, facts: Facts) -> dict[str, int]:
+def cpu_settings(standing: KernelPriority, facts: Facts) -> dict[str, int]:
     """Not `NanoCpus`, which no update can lift again."""
     found = {"CpuShares": cpu_shares(standing.weight_milli)}
     if standing.quota_milli:
@@ -128,8 +128,8 @@ def cpu_settings(standing: Standing, facts: Facts) -> dict[str, int]:
     return found
 
 
-def _limits(setting: Setting) -> Json:
-    limits, standing = setting.duty.template.limits, Standing.of(setting.duty)
+def _limits(setting: AttemptConfig) -> Json:
+    limits, standing = setting.duty.template.limits, KernelPriority.of(setting.duty)
     # A ceiling is set once it runs, so that the engine's record of it holds only what lasts.
     found = cpu_settings(standing._replace(quota_milli=limits.cpu_milli), setting.facts)
     found["PidsLimit"] = limits.processes
@@ -140,7 +140,7 @@ def _limits(setting: Setting) -> Json:
     return found
 
 
-def _devices(setting: Setting) -> Json:
+def _devices(setting: AttemptConfig) -> Json:
     if not (gpus := [str(each) for each in setting.duty.slot.gpus]):
         return {}
     # PyTorch's loaders and NCCL need more shared memory than the usual 64 MiB. It counts against the memory limit.
@@ -152,7 +152,7 @@ def _devices(setting: Setting) -> Json:
     return room | {"DeviceRequests": [{"Driver": "nvidia", "DeviceIDs": gpus, "Capabilities": [["gpu"]]}]}
 
 
-def _mounts(setting: Setting, options: Container) -> Json:
+def _mounts(setting: AttemptConfig, options: Container) -> Json:
     """`Mounts` fails if the engine cannot see a path, where `Binds` makes an empty one. Only `Binds` can relabel."""
     ours = {str(Path(SCRATCH, inside)): Mount(str(path), writable=True) for inside, path in setting.writable.items()}
     ours |= {str(Path(SCRATCH, inside)): Mount(str(path)) for inside, path in setting.read_only.items()}

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import msgspec
 
 from packhorse.drivers.containers.config import AGENT_LABEL, ATTEMPT_LABEL
-from packhorse.drivers.containers.engine import Engine, EngineDownError, EngineError
+from packhorse.drivers.containers.engine import EngineClient, EngineDownError, EngineError
 from packhorse.drivers.containers.images import Images
 from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import CannotStartError, Naming
 from packhorse.logbook import event
-from packhorse.supervisor.duty import Duty
+from packhorse.supervisor.duty import LocalAssignment
 
 _PING_S, _RETRY_S = 2.0, 0.5
 _PATIENCE_S = 15.0
@@ -34,7 +34,7 @@ class Listed(NamedTuple):
 class ContainerDriver:
     def __init__(self, host: Host, socket: Path, runtime: str | None = None) -> None:
         """With `runtime`, every container here runs under that one."""
-        self.host, self.engine, self.runtime = host, Engine(socket), runtime
+        self.host, self.engine, self.runtime = host, EngineClient(socket), runtime
         self.images = Images(self.engine, host.stock)
         self.trouble = f"the container engine at {socket} has not been tried yet"
         self.addresses: dict[int, str] = {}  # of running assignments; empty if only its published ports can be reached
@@ -94,7 +94,7 @@ class ContainerDriver:
             reason = self.trouble or f"the container engine failed: {error}"
             raise CannotStartError(reason, displaced=True) from None
 
-    def note_address(self, duty: Duty, address: str | None) -> None:
+    def note_address(self, duty: LocalAssignment, address: str | None) -> None:
         if address is None:
             self.addresses.pop(duty.id, None)
         else:

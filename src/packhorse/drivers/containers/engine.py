@@ -63,7 +63,7 @@ def negotiate(newest: str, oldest: str) -> str:
     return ".".join(map(str, max(min(theirs, NEWEST_API), their_oldest)))
 
 
-class Engine:
+class EngineClient:
     def __init__(self, socket: Path) -> None:
         self.socket, self._version = socket, ""
         self.known_facts: Facts | None = None

@@ -10,14 +10,14 @@ from itertools import accumulate, zip_longest
 import msgspec
 
 from packhorse.drivers.containers import refusals
-from packhorse.drivers.containers.engine import Engine, EngineError, Json
+from packhorse.drivers.containers.engine import EngineClient, EngineError, Json
 from packhorse.drivers.containers.logins import login_header
 from packhorse.drivers.sandbox import CannotStartError, Tell
-from packhorse.drivers.stock import Stock
-from packhorse.model.holdings import MAX_HELD, Held, Layer
+from packhorse.drivers.stock import AssetCache
+from packhorse.model.holdings import MAX_HELD, CachedAsset, Layer
 from packhorse.model.image import DIGEST, Image
-from packhorse.model.supplies import Supplies
-from packhorse.supervisor.retention import Item
+from packhorse.model.supplies import Assets
+from packhorse.supervisor.retention import AssetEntry
 
 _QUIET_S = 3600.0  # Podman says nothing while a layer downloads
 _RETRY_PAUSES_S = (1.0, 4.0)
@@ -28,11 +28,13 @@ class _RefusedError(CannotStartError):
 
 
 class Images:
-    def __init__(self, engine: Engine, stock: Stock) -> None:
+    def __init__(self, engine: EngineClient, stock: AssetCache) -> None:
         self._engine, self._stock = engine, stock
-        self.found: dict[str, Held] = {}  # by id: those that somebody else put on the machine, and no task has used
+        self.found: dict[
+            str, CachedAsset
+        ] = {}  # by id: those that somebody else put on the machine, and no task has used
 
-    async def resolve(self, supplies: Supplies, image: str, tell: Tell) -> str:
+    async def resolve(self, supplies: Assets, image: str, tell: Tell) -> str:
         """The pin for what a tag means now."""
         reference = Image.parse(image)
         local = await self._usable(supplies, str(reference))
@@ -52,7 +54,7 @@ class Images:
         await self._note(found, pin, str(reference))
         return pin
 
-    async def fetch(self, supplies: Supplies, image: str, tell: Tell) -> None:
+    async def fetch(self, supplies: Assets, image: str, tell: Tell) -> None:
         """By its pin, if it has one."""
         if (pin := supplies.pin_of(image)) is None:
             await self.resolve(supplies, image, tell)
@@ -72,11 +74,11 @@ class Images:
             with contextlib.suppress(EngineError, CannotStartError):  # it has just been deleted
                 known = self.found.get(each["Id"])
                 layers = known.layers if known else await self._layers_of(await self._inspect(each["Id"]))
-                found[each["Id"]] = Held(_names(each)[:MAX_HELD], layers[:MAX_HELD])
+                found[each["Id"]] = CachedAsset(_names(each)[:MAX_HELD], layers[:MAX_HELD])
         self.found = found
         return {each["Id"] for each in listed}
 
-    async def remove(self, item: Item) -> bool:
+    async def remove(self, item: AssetEntry) -> bool:
         """Whether it is no longer ours to keep. Nothing is forced, so an image that any container uses stays."""
         if not item.ours or (found := await self._engine.find(f"/images/{item.key}/json")) is None:
             return True
@@ -91,7 +93,7 @@ class Images:
             return False
         return True
 
-    async def _usable(self, supplies: Supplies, name: str) -> Json | None:
+    async def _usable(self, supplies: Assets, name: str) -> Json | None:
         """An image that took a login is not there for a namespace that has shown none."""
         found = await self._engine.find(f"/images/{name}/json")
         item = self._stock.items.get(found["Id"]) if found else None
@@ -108,7 +110,7 @@ class Images:
             )
         return found
 
-    async def _pull(self, supplies: Supplies, image: Image, tell: Tell, *, patient: bool) -> None:
+    async def _pull(self, supplies: Assets, image: Image, tell: Tell, *, patient: bool) -> None:
         login = login_header(supplies, image.registry)
         tell(f"pulling {image}")
         for pause_s in (*(_RETRY_PAUSES_S if patient else ()), None):
@@ -127,7 +129,7 @@ class Images:
                     raise kind(f"could not pull {image}: {error}{hint}", displaced=displaced) from None
                 await asyncio.sleep(pause_s)
 
-    async def _pull_once(self, image: Image, login: str | None, namespace: str) -> Item:
+    async def _pull_once(self, image: Image, login: str | None, namespace: str) -> AssetEntry:
         before = {each["Id"] for each in await self._engine.call("GET", "/images/json") or ()}
         # Without a tag, an engine pulls every one.
         query = {"fromImage": str(image)} if image.digest else {"fromImage": image.repository, "tag": image.tag}
@@ -150,10 +152,10 @@ class Images:
             item.private_to = sorted({*item.private_to, namespace})
         return self._stock.put(item)
 
-    async def _note(self, found: Json, *names: str, ours: bool = False) -> Item:
+    async def _note(self, found: Json, *names: str, ours: bool = False) -> AssetEntry:
         if found["Id"] not in self._stock.items:
             layers = await self._layers_of(found)
-            new = Item(key=found["Id"], is_image=True, names=[], layers=layers, used_at=0, ours=ours)
+            new = AssetEntry(key=found["Id"], is_image=True, names=[], layers=layers, used_at=0, ours=ours)
             self._stock.items.setdefault(new.key, new)
         return self._stock.put(self._stock.items[found["Id"]], *names)
 

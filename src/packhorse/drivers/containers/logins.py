@@ -6,7 +6,7 @@ import msgspec
 
 from packhorse.drivers.sandbox import CannotStartError
 from packhorse.model.image import Image, registry_name
-from packhorse.model.supplies import Supplies
+from packhorse.model.supplies import Assets
 
 
 class _Entry(msgspec.Struct):
@@ -20,7 +20,7 @@ class _DockerConfig(msgspec.Struct):
     auths: dict[str, _Entry]
 
 
-def login_header(supplies: Supplies, registry: str) -> str | None:
+def login_header(supplies: Assets, registry: str) -> str | None:
     """A login goes only to its own registry. A bare USER:PASSWORD is for that of the main image."""
     if (secret := supplies.secret_values.get(supplies.login or "")) is None:
         return None

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from packhorse import background
-from packhorse.drivers.containers.engine import Engine, EngineError, Frames
+from packhorse.drivers.containers.engine import EngineClient, EngineError, Frames
 from packhorse.drivers.keeper import Log
 from packhorse.drivers.sandbox import Output
 
@@ -22,7 +22,7 @@ _COPYING = "copying a container's output"
 
 
 class OutputCopy:
-    def __init__(self, engine: Engine, container: str, directory: Path) -> None:
+    def __init__(self, engine: EngineClient, container: str, directory: Path) -> None:
         self._engine, self._container = engine, container
         self._directory, self._mark = directory, directory / "copied"  # whose time says up to when
         self._log: Log | None = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from packhorse.drivers.cgroups import Group, NoCgroupsError, group_of
+from packhorse.drivers.cgroups import Cgroup, NoCgroupsError, group_of
 
 
 class Process(NamedTuple):
@@ -30,7 +30,7 @@ def locate(engines_pid: int, container_id: str) -> Process | None:
     return found or next(filter(None, (_if_it_is(each, engines_pid, container_id) for each in psutil.pids())), None)
 
 
-def cgroup_of(process: Process, container_id: str) -> Group | None:
+def cgroup_of(process: Process, container_id: str) -> Cgroup | None:
     """The process may be in a group within the container's. Where it is in none, the group is somebody else's."""
     try:
         found = group_of(process.pid, with_unified=True)
@@ -41,7 +41,7 @@ def cgroup_of(process: Process, container_id: str) -> Group | None:
         above, named, below = path.partition(container_id)
         if named:
             paths[controller] = above + named + below.partition("/")[0]
-    return Group(found.version, paths) if paths.keys() >= {"cpu", "memory", "pids"} else None
+    return Cgroup(found.version, paths) if paths.keys() >= {"cpu", "memory", "pids"} else None
 
 
 def _if_it_is(pid: int, engines_pid: int, container_id: str) -> Process | None:

@@ -16,7 +16,7 @@ from packhorse.drivers.containers.processes import Process, cgroup_of
 from packhorse.drivers.containers.stats import EngineGauge
 from packhorse.drivers.counters import contents, field
 from packhorse.drivers.places import tree_bytes
-from packhorse.drivers.standing import Rank, Standing, rank_processes
+from packhorse.drivers.standing import KernelPriority, Rank, rank_processes
 from packhorse.logbook import event
 
 _RETRY_S = 1.0
@@ -31,7 +31,7 @@ class RunningContainer:
         self._group = cgroup_of(process, self._id) if process else None
         self._layer: str = ((found.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir", "")
         self.runs, self._layer_bytes = True, 0
-        self._wanted: Standing | None = None  # what the engine has yet to be told
+        self._wanted: KernelPriority | None = None  # what the engine has yet to be told
         self._refused = False
         self._ranked: Rank | None = None
         self._polling: asyncio.Future[None] | None = None
@@ -43,7 +43,7 @@ class RunningContainer:
             self.gauge = EngineGauge(self._engine, self._id, driver.stats_turn)
             self._polling = background.start("asking the engine what a container uses", self.gauge.serve())
 
-    def weigh(self, standing: Standing) -> None:
+    def weigh(self, standing: KernelPriority) -> None:
         if group := self._group:
             if standing.rank != self._ranked:
                 self._ranked = standing.rank
@@ -108,7 +108,7 @@ class RunningContainer:
                     )
                 self._refused = True
 
-    async def _ask_engine(self, standing: Standing) -> None:
+    async def _ask_engine(self, standing: KernelPriority) -> None:
         cpu = {"CpuQuota": -1} | cpu_settings(standing, self._engine.facts)  # 0 would leave a quota as it is
         if self._engine.facts.is_podman:  # before version 5 it has only a call of its own for this
             body = {"cpu": {name.removeprefix("Cpu").lower(): value for name, value in cpu.items()}}

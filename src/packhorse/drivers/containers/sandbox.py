@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from packhorse import background
-from packhorse.drivers.containers.config import AGENT_LABEL, ATTEMPT_LABEL, Setting, container_config, environment
+from packhorse.drivers.containers.config import AGENT_LABEL, ATTEMPT_LABEL, AttemptConfig, container_config, environment
 from packhorse.drivers.containers.driver import ContainerDriver
 from packhorse.drivers.containers.engine import EngineDownError, EngineError, EngineHungError, Json
 from packhorse.drivers.containers.hairpin import allow_hairpin
@@ -22,15 +22,15 @@ from packhorse.drivers.containers.refusals import is_machines_at_start
 from packhorse.drivers.containers.running import RunningContainer
 from packhorse.drivers.containers.session import ContainerSession
 from packhorse.drivers.containers.trace import Trace
-from packhorse.drivers.counters import Counters, Tally
+from packhorse.drivers.counters import CounterSum, UsageCounters
 from packhorse.drivers.host import check_ports_are_free
-from packhorse.drivers.sandbox import CannotStartError, PartExit, Session, Tell
-from packhorse.drivers.standing import Standing
+from packhorse.drivers.sandbox import CannotStartError, ExecSession, PartExit, Tell
+from packhorse.drivers.standing import KernelPriority
 from packhorse.logbook import event
 from packhorse.model.job import Kind
-from packhorse.model.parts import SCRATCH, Command, Container, Network, Part, Role
-from packhorse.model.supplies import Supplies
-from packhorse.supervisor.duty import Duty
+from packhorse.model.parts import SCRATCH, Command, Container, Network, Part, PartRole
+from packhorse.model.supplies import Assets
+from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.environment import arguments, secret_variables
 
 _T = TypeVar("_T")
@@ -45,13 +45,13 @@ log = logging.getLogger(__name__)
 
 
 class ContainerSandbox:
-    def __init__(self, driver: ContainerDriver, duty: Duty) -> None:
+    def __init__(self, driver: ContainerDriver, duty: LocalAssignment) -> None:
         self._driver, self._engine, self._host, self._duty = driver, driver.engine, driver.host, duty
         self._attempt, self._name = duty.progress.attempt, driver.host.attempt_name(duty)
-        self._network_owner = next(each for each in duty.template.parts if each.role is not Role.INIT)
+        self._network_owner = next(each for each in duty.template.parts if each.role is not PartRole.INIT)
         self._copies: dict[str, OutputCopy] = {}
         self._containers: dict[str, RunningContainer] = {}  # by part; one that has ended still holds its layer
-        self._tally = Tally()
+        self._tally = CounterSum()
         self._stop_signals: dict[str, str] = {}
         self._signalling: set[asyncio.Future[None]] = set()
         self._unstarted: set[str] = set()  # parts that were made just now, and that the engine was not asked to start
@@ -95,7 +95,7 @@ class ContainerSandbox:
         self._stop_signals[part.name] = str(found["Config"].get("StopSignal") or "SIGTERM")
         process = await self._locate(part, found)
         self._containers[part.name] = RunningContainer(self._driver, found, process)
-        self._containers[part.name].weigh(Standing.of(self._duty))
+        self._containers[part.name].weigh(KernelPriority.of(self._duty))
         in_company = sum(each.runs for each in self._containers.values()) > 1
         if in_company and not self._memory_watch and (trace := self._trace(part)) and trace.shares_memory_limit:
             self._memory_watch = background.start("watching a task's memory", self._watch_memory())
@@ -138,7 +138,7 @@ class ContainerSandbox:
             send_directly()
         self._signalling.add(background.start("signalling a container", send()))
 
-    def read(self) -> Counters | None:
+    def read(self) -> UsageCounters | None:
         parts = {name: found for name, each in self._containers.items() if each.runs and (found := each.gauge.read())}
         return self._tally.add(parts) if parts else None
 
@@ -148,7 +148,7 @@ class ContainerSandbox:
     def weigh(self) -> None:
         for each in self._containers.values():
             if each.runs:
-                each.weigh(Standing.of(self._duty))
+                each.weigh(KernelPriority.of(self._duty))
 
     def addresses(self, port: str) -> list[tuple[str, int]]:
         """Docker's proxy accepts a connection to a published port whether or not anything is behind it."""
@@ -157,7 +157,7 @@ class ContainerSandbox:
             return [(self._inner_address, inner)]
         return [(each, outer) for each in dict.fromkeys(filter(None, ("127.0.0.1", self._host.address)))]
 
-    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> Session:
+    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> ExecSession:
         argv = arguments(command, environment(self._duty, part, self._host.machine, self._host.address))
         return await ContainerSession.open(self._engine, self._container(part), argv, terminal)
 
@@ -179,8 +179,8 @@ class ContainerSandbox:
             await self._driver.remove(self._container(part))
 
     @property
-    def _supplies(self) -> Supplies:
-        return self._duty.template.supplies or Supplies(self._duty.template.job.namespace)
+    def _supplies(self) -> Assets:
+        return self._duty.template.supplies or Assets(self._duty.template.job.namespace)
 
     def _container(self, part: Part) -> str:
         return f"{self._name}-{part.name}"
@@ -280,7 +280,7 @@ class ContainerSandbox:
                 del self._away_since_s[part.name]
             if not running:
                 return await self._exit(part, found)
-            if part.role is Role.MAIN:
+            if part.role is PartRole.MAIN:
                 self.on_trouble("")
             await self._await_change(part)
 
@@ -317,7 +317,7 @@ class ContainerSandbox:
             return False
         stopped_by_engine = bool(trace.incarnation) and not engine_hangs
         is_starting = self._duty.started_s is None
-        if part.role is not Role.INIT and (stopped_by_engine or trace.has_ended or is_starting):
+        if part.role is not PartRole.INIT and (stopped_by_engine or trace.has_ended or is_starting):
             self.on_trouble(f"its container engine {'does not answer' if engine_hangs else 'has stopped'}")
         if part.name in self._signalled or (engine_hangs and self._duty.template.kind is not Kind.BATCH):
             return trace.has_ended  # its exit code is not worth waiting for
@@ -327,14 +327,14 @@ class ContainerSandbox:
         return Trace.load(self._host.directory(self._duty, part.name), self._attempt)
 
     @cached_property
-    def _setting(self) -> Setting:
+    def _setting(self) -> AttemptConfig:
         duty, host, template = self._duty, self._host, self._duty.template
         is_new = not self._copies  # no part has been started or found yet
         volumes, own = host.volumes_of(duty), host.workspace.for_containers(duty, new_attempt=is_new)
         shared = host.workspace.shared(duty.id, (template.container or Container()).shared)
         labels = {AGENT_LABEL: host.mark, ATTEMPT_LABEL: self._name}
         labels["packhorse.task"] = f"{template.job.namespace}/{template.job.name}/{duty.slot.task}"
-        return Setting(
+        return AttemptConfig(
             duty=duty,
             machine=host.machine,
             address=host.address,

@@ -8,7 +8,7 @@ from collections import deque
 
 import psutil
 
-from packhorse.drivers.containers.engine import Engine, EngineError, Frames, Json
+from packhorse.drivers.containers.engine import EngineClient, EngineError, Frames, Json
 from packhorse.drivers.containers.processes import locate
 from packhorse.drivers.sandbox import CANNOT_START, Output
 
@@ -20,7 +20,7 @@ _LONGEST_START_S = 30.0
 class ContainerSession:
     def __init__(
         self,
-        engine: Engine,
+        engine: EngineClient,
         path: str,
         streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
         *,
@@ -31,7 +31,9 @@ class ContainerSession:
         self._ended = self._has_spoken = False
 
     @classmethod
-    async def open(cls, engine: Engine, container: str, argv: list[str], terminal: str | None) -> "ContainerSession":
+    async def open(
+        cls, engine: EngineClient, container: str, argv: list[str], terminal: str | None
+    ) -> "ContainerSession":
         config = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True) | {"Tty": terminal is not None}
         more = {"Cmd": argv, "Env": [f"TERM={terminal}"] if terminal else []}
         path = "/exec/" + (await engine.call("POST", f"/containers/{container}/exec", config | more))["Id"]

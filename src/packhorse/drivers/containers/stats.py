@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import time
 
-from packhorse.drivers.containers.engine import Engine, Json
-from packhorse.drivers.counters import Counters
+from packhorse.drivers.containers.engine import EngineClient, Json
+from packhorse.drivers.counters import UsageCounters
 
 _EVERY_S, _STALE_S = 2.0, 60.0
 
@@ -13,22 +13,22 @@ _EVERY_S, _STALE_S = 2.0, 60.0
 class EngineGauge:
     """Answers come at the engine's pace, so the totals run on at the last known rates and not in steps."""
 
-    def __init__(self, engine: Engine, container: str, turn: asyncio.Lock) -> None:
+    def __init__(self, engine: EngineClient, container: str, turn: asyncio.Lock) -> None:
         """All of an engine's gauges share `turn`."""
         self._engine, self._container, self._turn = engine, container, turn
-        self._answer: Counters | None = None
+        self._answer: UsageCounters | None = None
         self._rates: tuple[float, float] | None = None  # of CPU time and of throttling
         self._answered_s = self._read_s = time.monotonic()
         self._cpu_s = self._throttled_s = 0.0
 
-    def read(self) -> Counters | None:
+    def read(self) -> UsageCounters | None:
         now_s = time.monotonic()
         seconds, self._read_s = now_s - self._read_s, now_s
         if self._answer is None or self._rates is None or now_s - self._answered_s > _STALE_S:
             return None
         self._cpu_s += self._rates[0] * seconds
         self._throttled_s += self._rates[1] * seconds
-        return Counters(self._answer.memory_bytes, self._cpu_s, self._throttled_s, self._throttled_s)
+        return UsageCounters(self._answer.memory_bytes, self._cpu_s, self._throttled_s, self._throttled_s)
 
     async def serve(self) -> None:
         query = {"stream": "false", "one-shot": "true"}
@@ -42,7 +42,7 @@ class EngineGauge:
                 await asyncio.sleep(min(3 * (time.monotonic() - began_s), _EVERY_S))
             await asyncio.sleep(_EVERY_S)
 
-    def _take(self, answer: Counters) -> None:
+    def _take(self, answer: UsageCounters) -> None:
         now_s = time.monotonic()
         if before := self._answer:
             seconds = now_s - self._answered_s
@@ -51,11 +51,11 @@ class EngineGauge:
         self._answer, self._answered_s = answer, now_s
 
 
-def _counters(stats: Json) -> Counters:
+def _counters(stats: Json) -> UsageCounters:
     cpu, memory = stats["cpu_stats"], stats["memory_stats"]
     kinds = memory.get("stats") or {}
     idle_cache = kinds.get("total_inactive_file", kinds.get("inactive_file", 0))
     throttled_ns = (cpu.get("throttling_data") or {}).get("throttled_time", 0)
-    return Counters(
+    return UsageCounters(
         max(memory["usage"] - idle_cache, 0), cpu["cpu_usage"]["total_usage"] / 1e9, throttled_s=throttled_ns / 1e9
     )

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from packhorse.formats.compose.project import Project
 from packhorse.formats.importing.data import file_text
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.model.secret import MAX_SECRET_BYTES
 
 _SENSITIVE = re.compile(r"(?i)(^|/)\.|\.env$|pass|secret|credential|token|key|acme")  # in a file's path
 
 
-def read_configs(draft: Draft, service: Entry, project: Project) -> None:
+def read_configs(draft: JobBuilder, service: Entry, project: Project) -> None:
     for each in service["secrets"]:
         name, path, value = _given(each, project, "/run/secrets")
         draft.data.add_secret(name, value, each, file=path)
@@ -25,7 +25,7 @@ def read_configs(draft: Draft, service: Entry, project: Project) -> None:
         carry(draft, name, path, value, each, is_secret=origin is not None and looks_secret(origin, project))
 
 
-def carry(draft: Draft, name: str, path: str, value: bytes | None, source: Entry, *, is_secret: bool) -> None:
+def carry(draft: JobBuilder, name: str, path: str, value: bytes | None, source: Entry, *, is_secret: bool) -> None:
     """A secret is also the way to carry what is kept elsewhere, or is not text."""
     text = None if value is None or is_secret else file_text(value)
     if text is None or "PRIVATE KEY" in text:

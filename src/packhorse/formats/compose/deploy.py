@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Amount
 from packhorse.formats.importing.report import ImportOptions
@@ -19,7 +19,7 @@ _NUMBER = r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})"
 _ATTRIBUTES = {"node.hostname": HOST, "node.platform.os": "os", "node.platform.arch": "arch"}
 
 
-def read_deploy(draft: Draft, service: Entry, options: ImportOptions) -> None:
+def read_deploy(draft: JobBuilder, service: Entry, options: ImportOptions) -> None:
     deploy = service["deploy"]
     if draft.kind != "system":
         draft.set_replicas(deploy["replicas"].number(service["scale"].number(1), most=MAX_REPLICAS))
@@ -50,7 +50,7 @@ def _size(text: str) -> int:
     return size
 
 
-def _read_sizes(draft: Draft, service: Entry) -> None:
+def _read_sizes(draft: JobBuilder, service: Entry) -> None:
     limits, reserved = (service["deploy"]["resources"][side] for side in ("limits", "reservations"))
     draft.main.cpu_milli = _amount(reserved["cpus"], limits["cpus"] or service["cpus"], _cores)
     memory_limit = limits["memory"] or service["mem_limit"]
@@ -66,7 +66,7 @@ def _amount(request: Entry, limit: Entry, parse: Callable[[str], int]) -> Amount
     return Amount(request.parsed(parse, most), most)
 
 
-def _read_devices(draft: Draft, service: Entry, options: ImportOptions) -> None:
+def _read_devices(draft: JobBuilder, service: Entry, options: ImportOptions) -> None:
     def count(source: Entry) -> int:
         """Without a count or a list, it is all of them."""
         if not source.is_text and source["device_ids"]:
@@ -102,7 +102,7 @@ def _attribute(name: str, source: Entry) -> str:
     return _ATTRIBUTES.get(name) or source.give_up(f"machines have no {name}; use node.hostname, or a label")
 
 
-def _read_placement(draft: Draft, placement: Entry) -> None:
+def _read_placement(draft: JobBuilder, placement: Entry) -> None:
     for each in placement["constraints"]:
         if not (found := re.fullmatch(r"\s*([^\s=!]+)\s*(==|!=)(.+)", each.text())):
             each.give_up("write ATTRIBUTE == VALUE or ATTRIBUTE != VALUE")
@@ -117,7 +117,7 @@ def _read_placement(draft: Draft, placement: Entry) -> None:
         draft.set("max_per_machine", placement["max_replicas_per_node"].number() or None, placement)
 
 
-def _read_update(draft: Draft, update: Entry) -> None:
+def _read_update(draft: JobBuilder, update: Entry) -> None:
     at_once = update["parallelism"].number(1, most=MAX_REPLICAS) or max(draft.replicas, 1)
     if update["order"].choice(("stop-first", "start-first"), "stop-first") == "stop-first":
         draft.set_allowance(0, at_once)

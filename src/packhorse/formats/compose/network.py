@@ -2,7 +2,7 @@
 
 import re
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.ports import NO_UDP
 
@@ -10,7 +10,7 @@ _RANGE = r"[0-9]{1,5}(?:-[0-9]{1,5})?"
 _SHORT = re.compile(rf"(?:(?:(?P<ip>\[.*\]|[^/]*):)?(?P<host>{_RANGE})?:)?(?P<inner>{_RANGE})(?:/(?P<protocol>\w+))?")
 
 
-def read_network(draft: Draft, service: Entry) -> None:
+def read_network(draft: JobBuilder, service: Entry) -> None:
     if (mode := service["network_mode"].text("bridge")) == "host":
         draft.ask_of_host("network", "host", service["network_mode"])
     elif mode.startswith(("service:", "container:")):
@@ -32,7 +32,7 @@ def read_network(draft: Draft, service: Entry) -> None:
         service["networks"].note("not carried over: every job of a namespace can reach every other")
 
 
-def _port(draft: Draft, source: Entry) -> None:
+def _port(draft: JobBuilder, source: Entry) -> None:
     if source.is_text:
         if not (found := _SHORT.fullmatch(source.text().strip())):
             source.give_up("write [[ADDRESS:]PUBLISHED:]PORT, such as 8080:80")

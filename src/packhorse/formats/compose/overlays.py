@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from packhorse.formats.importing.entry import Entry
-from packhorse.formats.importing.report import Report
+from packhorse.formats.importing.report import ImportReport
 from packhorse.formats.tree import Node
 
 
-def projects_of(documents: Sequence[Node], report: Report) -> list[list[Node]]:
+def projects_of(documents: Sequence[Node], report: ImportReport) -> list[list[Node]]:
     """Each is a file, and those that are laid over it. In a folder, as for Compose, that is only its override."""
     projects: list[list[Node]] = []
     for each in documents:

@@ -8,7 +8,7 @@ from packhorse.formats.compose.merging import TAGS, merged, with_mappings
 from packhorse.formats.compose.variables import interpolate, read_env
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.folder import Folder
-from packhorse.formats.importing.report import ImportOptions, Report
+from packhorse.formats.importing.report import ImportOptions, ImportReport
 from packhorse.formats.problems import InvalidInputError
 from packhorse.formats.tree import Node, from_yaml
 from packhorse.model.quantities import MIB
@@ -20,7 +20,7 @@ _MOST_FILES = 100
 class Project:
     """Raises GivenUpError if it cannot be put together."""
 
-    def __init__(self, documents: Sequence[Node], options: ImportOptions, report: Report) -> None:
+    def __init__(self, documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
         self.options, self._report = options, report
         first = documents[0].file
         self._folders = dict.fromkeys((each.file for each in documents), Folder.of(first))

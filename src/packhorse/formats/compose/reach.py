@@ -6,7 +6,7 @@ Compose lets every port through, so files often declare none. Packhorse must kno
 import re
 from collections.abc import Iterator, Sequence
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.ports import MOST_PORTS
 
 # By the name of an image or the scheme of a URL.
@@ -45,7 +45,7 @@ _CALL = re.compile(
 )
 
 
-def open_called_ports(drafts: Sequence[Draft]) -> None:
+def open_called_ports(drafts: Sequence[JobBuilder]) -> None:
     by_name = {name: each for each in drafts for name in (*each.get("aliases", ()), each.name)}
     for caller in drafts:
         for host, port in _calls(caller):
@@ -60,14 +60,14 @@ def open_called_ports(drafts: Sequence[Draft]) -> None:
             each.source.assume("no other service calls it; if one does, list the port under `expose`")
 
 
-def _open(draft: Draft, port: int, why: str) -> None:
+def _open(draft: JobBuilder, port: int, why: str) -> None:
     is_known = any(each.inner == port for each in draft.ports.all)
     if 0 < port < 65_536 and not is_known and len(draft.ports.all) < MOST_PORTS and not draft.has_host_network:
         draft.ports.listening_on(port)
         draft.source.assume(f"it listens on {port}, since {why}")
 
 
-def _calls(draft: Draft) -> Iterator[tuple[str, int]]:
+def _calls(draft: JobBuilder) -> Iterator[tuple[str, int]]:
     """`localhost` counts only in a health check, where it must be the service itself."""
     main, check = draft.main, draft.get("health.command", "")
     for name, value in main.env.items():  # DB_HOST=db beside DB_PORT=5432

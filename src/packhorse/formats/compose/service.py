@@ -11,7 +11,7 @@ from packhorse.formats.compose.project import Project
 from packhorse.formats.compose.variables import read_env
 from packhorse.formats.compose.volumes import read_volumes
 from packhorse.formats.importing.checks import docker_test, patient, timed
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
 from packhorse.formats.importing.report import GivenUpError
@@ -26,8 +26,8 @@ _SWARM_FACTS = {
 }
 
 
-def read_service(service: Entry, project: Project, *, must_finish: bool) -> Draft:
-    draft = Draft(service.key, service)
+def read_service(service: Entry, project: Project, *, must_finish: bool) -> JobBuilder:
+    draft = JobBuilder(service.key, service)
     draft.programs = [main := Program("main", service, image=service["image"].text())]
     if service["build"] and not main.image:
         service["build"].refuse("Packhorse builds no images; build and push this one, and name it with `image`")
@@ -62,7 +62,7 @@ def _words(source: Entry) -> list[str]:
         source.give_up(f"{str(error).lower()}; mend it, or write a list of words")
 
 
-def _read_kind(draft: Draft, service: Entry, *, must_finish: bool) -> None:
+def _read_kind(draft: JobBuilder, service: Entry, *, must_finish: bool) -> None:
     deploy = service["deploy"]
     mode = deploy["mode"].choice(("replicated", "global", "replicated-job", "global-job"), "replicated")
     source = deploy["restart_policy"]["condition"] or service["restart"]
@@ -85,7 +85,7 @@ def _read_kind(draft: Draft, service: Entry, *, must_finish: bool) -> None:
         source.assume(f"a service, which is restarted whenever it exits{way}")
 
 
-def _read_environment(draft: Draft, service: Entry, project: Project) -> None:
+def _read_environment(draft: JobBuilder, service: Entry, project: Project) -> None:
     for each in service["env_file"].one_or_more():
         source, folder = each if each.is_text else each["path"], project.folder_of(each)
         if each.is_text or each["required"].flag(default=True) or folder.has(source.required()):
@@ -123,7 +123,7 @@ def _with_facts(source: Entry) -> str:
     return re.sub(r"\{\{ ?\.((?:Node|Service|Task)\.[\w.]+) ?\}\}", fact, source.text())
 
 
-def _read_health(draft: Draft, source: Entry) -> None:
+def _read_health(draft: JobBuilder, source: Entry) -> None:
     if source["disable"].flag():
         source.skip()
     elif source and not source["test"]:
@@ -134,7 +134,7 @@ def _read_health(draft: Draft, source: Entry) -> None:
         draft.set("health", patient(check, source["start_period"].seconds()), source)
 
 
-def _read_powers(draft: Draft, service: Entry) -> None:
+def _read_powers(draft: JobBuilder, service: Entry) -> None:
     if service["privileged"].flag():
         draft.ask_of_host("privileged", True, service["privileged"])
         service.skip("devices", "cap_add")

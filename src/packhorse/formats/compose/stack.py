@@ -9,10 +9,10 @@ from packhorse.formats.compose.overlays import projects_of
 from packhorse.formats.compose.project import Project
 from packhorse.formats.compose.reach import open_called_ports
 from packhorse.formats.compose.service import read_service
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.names import plain_name
-from packhorse.formats.importing.report import GivenUpError, ImportOptions, Report
+from packhorse.formats.importing.report import GivenUpError, ImportOptions, ImportReport
 from packhorse.formats.importing.writing import write_out
 from packhorse.formats.tree import Node
 
@@ -35,7 +35,7 @@ def is_stack(document: Node) -> bool:
     return "include" in fields and fields.keys() <= {"include", "name", "version"}
 
 
-def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -> None:
+def convert(documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
     projects = []
     for files in projects_of(documents, report):
         with contextlib.suppress(GivenUpError):
@@ -49,7 +49,7 @@ def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -
 
 
 def _convert(project: Project) -> None:
-    root, drafts = project.root, dict[str, Draft]()
+    root, drafts = project.root, dict[str, JobBuilder]()
     services = _enabled(project)
     names = {each.key for each in services}
     finishing = {name for each in services for name in _awaited_to_finish(each)}
@@ -91,7 +91,7 @@ def _awaited_to_finish(service: Entry) -> list[str]:
     return [name for name, each in conditions if isinstance(each, dict) and each.get("condition") == _CONDITIONS[-1]]
 
 
-def _read_dependencies(service: Entry, drafts: dict[str, Draft], enabled: Collection[str]) -> None:
+def _read_dependencies(service: Entry, drafts: dict[str, JobBuilder], enabled: Collection[str]) -> None:
     draft, awaited = drafts[service.key], {each.key: each for each in service["depends_on"].fields()}
     for each in service["links"]:
         name, _, alias = each.text().partition(":")

@@ -9,7 +9,7 @@ from pathlib import Path
 from packhorse.formats.compose.configs import carry, looks_secret
 from packhorse.formats.compose.project import Project
 from packhorse.formats.importing.data import file_text, refuse_volume
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.folder import Folder
 from packhorse.formats.scalars import MAX_TEXT_BYTES
@@ -17,7 +17,7 @@ from packhorse.formats.scalars import MAX_TEXT_BYTES
 _MOST_COPIED = 50  # files of one directory
 
 
-def read_volumes(draft: Draft, service: Entry, project: Project) -> None:
+def read_volumes(draft: JobBuilder, service: Entry, project: Project) -> None:
     for each in service["volumes"]:
         _volume(draft, each, project)
     for each in service["tmpfs"].one_or_more():
@@ -26,7 +26,7 @@ def read_volumes(draft: Draft, service: Entry, project: Project) -> None:
         service["volumes_from"].refuse("a volume is one task's; make the two services parts of one job")
 
 
-def _volume(draft: Draft, source: Entry, project: Project) -> None:
+def _volume(draft: JobBuilder, source: Entry, project: Project) -> None:
     if source.is_text:
         if re.match(r"[A-Za-z]:[\\/].*:/", text := source.text()):
             source.give_up("this is a Windows path; write one from this file's folder, such as ./data")
@@ -45,12 +45,12 @@ def _volume(draft: Draft, source: Entry, project: Project) -> None:
         refuse_volume(kind, source)
 
 
-def _temporary(draft: Draft, path: str, source: Entry) -> None:
+def _temporary(draft: JobBuilder, path: str, source: Entry) -> None:
     source.assume("an empty directory on disk, which goes with the task")
     draft.data.add_shared(path, path, source)
 
 
-def _named(draft: Draft, name: str, path: str, source: Entry, project: Project, *, is_writable: bool) -> None:
+def _named(draft: JobBuilder, name: str, path: str, source: Entry, project: Project, *, is_writable: bool) -> None:
     found = project.root["volumes"][name]
     options, driver = found["driver_opts"], found["driver"].text("local")
     if driver == "local" and "bind" in options["o"].text().split(","):
@@ -70,7 +70,7 @@ def _named(draft: Draft, name: str, path: str, source: Entry, project: Project, 
         draft.data.add_volume(path, name, source, writable=is_writable)
 
 
-def _bind(draft: Draft, origin: str, path: str, source: Entry, project: Project, *, is_writable: bool) -> None:
+def _bind(draft: JobBuilder, origin: str, path: str, source: Entry, project: Project, *, is_writable: bool) -> None:
     """What lies beside the file is on no machine of the cell, so it is brought along where that changes nothing."""
     folder = project.folder_of(source)
     try:

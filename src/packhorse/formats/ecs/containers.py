@@ -4,17 +4,17 @@ from typing import Any
 
 from packhorse.formats.ecs.order import in_order
 from packhorse.formats.importing.checks import docker_test, patient, timed
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.ports import NO_UDP, port_number
 from packhorse.formats.importing.programs import Amount, Program
-from packhorse.model.parts import Role
+from packhorse.model.parts import PartRole
 from packhorse.model.quantities import MIB, format_duration
 
 UNITS_PER_CORE = 1024
 
 
-def read_containers(draft: Draft, definitions: Entry, *, is_bridged: bool) -> None:
+def read_containers(draft: JobBuilder, definitions: Entry, *, is_bridged: bool) -> None:
     draft.programs, conditions = in_order(definitions)
     for each in draft.programs:
         _read_program(draft, each)
@@ -29,17 +29,17 @@ def read_containers(draft: Draft, definitions: Entry, *, is_bridged: bool) -> No
         for link in each.source["links"]:
             draft.add_alias(link.text().rpartition(":")[2], link)
             link.assume("this name leads to the job's ports; its parts also reach each other on localhost")
-        if each.role is Role.MAIN and (check := _check(draft, each.source["healthCheck"])):
+        if each.role is PartRole.MAIN and (check := _check(draft, each.source["healthCheck"])):
             startup_s = each.source["healthCheck"]["startPeriod"].number()
             draft.set("health", patient(check, startup_s), each.source["healthCheck"])
             draft.set("liveness", check | {"startup": format_duration(startup_s)}, each.source["healthCheck"])
-        elif each.role is Role.SIDECAR and "HEALTHY" in conditions.get(each.name, ()):
+        elif each.role is PartRole.SIDECAR and "HEALTHY" in conditions.get(each.name, ()):
             each.ready = _check(draft, each.source["healthCheck"])
     if (grace_s := max(each.source["stopTimeout"].number() for each in draft.programs)) not in (0, 30):
         draft.set("stop_grace", format_duration(grace_s))
 
 
-def _read_program(draft: Draft, program: Program) -> None:
+def _read_program(draft: JobBuilder, program: Program) -> None:
     source = program.source
     program.image, program.user = source["image"].required(), source["user"].text()
     program.entrypoint, program.args = source["entryPoint"].texts(), source["command"].texts()
@@ -71,7 +71,7 @@ def _secret_name(reference: str) -> str:
     return name.removeprefix("secret:").removeprefix("parameter/").strip(":/")
 
 
-def _read_port(draft: Draft, mapping: Entry, *, is_bridged: bool) -> None:
+def _read_port(draft: JobBuilder, mapping: Entry, *, is_bridged: bool) -> None:
     """With awsvpc a task has an address of its own, so its port is not the machine's."""
     if mapping["protocol"].text("tcp").lower() != "tcp":
         mapping.drop(NO_UDP)
@@ -84,7 +84,7 @@ def _read_port(draft: Draft, mapping: Entry, *, is_bridged: bool) -> None:
             mapping["hostPort"].assume("this is its port on the job's service address")
 
 
-def _check(draft: Draft, source: Entry) -> dict[str, Any] | None:
+def _check(draft: JobBuilder, source: Entry) -> dict[str, Any] | None:
     if probe := docker_test(source["command"], draft.variables):
         return timed(probe, source["interval"].number(30), source["timeout"].number(5, 1), source["retries"].number(3))
     return None

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from packhorse.formats.ecs.service import read_service
 from packhorse.formats.ecs.task import read_task
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
-from packhorse.formats.importing.report import ImportOptions, Report
+from packhorse.formats.importing.report import ImportOptions, ImportReport
 from packhorse.formats.importing.writing import write_out
 from packhorse.formats.tree import Node
 
@@ -31,7 +31,7 @@ def is_definition(document: Node) -> bool:
     return is_service or bool({"containerDefinitions", "taskDefinition", "serviceName"} & fields.keys())
 
 
-def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -> None:
+def convert(documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
     entries = [Entry(each, report) for each in documents]
     tasks: list[tuple[str, Entry]] = []
     services: list[Entry] = []
@@ -49,7 +49,7 @@ def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -
             task.drop("its services name another revision")
             continue
         with task.converting():
-            draft = Draft(family, task["family"])
+            draft = JobBuilder(family, task["family"])
             task["family"].assume("a service of one replica, since no service definition names it")
             read_task(draft, task)
             write_out(draft)
@@ -62,7 +62,7 @@ def _convert_service(service: Entry, tasks: list[tuple[str, Entry]]) -> Entry | 
     task = None
     with service.converting():
         task = _task_of(service["taskDefinition"], tasks)
-        draft = Draft(service["serviceName"].text() or task["family"].text(), service["serviceName"])
+        draft = JobBuilder(service["serviceName"].text() or task["family"].text(), service["serviceName"])
         with task.converting():
             read_task(draft, task)
         if not task.is_refused:

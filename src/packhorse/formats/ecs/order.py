@@ -4,12 +4,12 @@ import graphlib
 
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
-from packhorse.model.parts import Role
+from packhorse.model.parts import PartRole
 
 
 def in_order(definitions: Entry) -> tuple[list[Program], dict[str, set[str]]]:
     """With what is awaited of each. One whose end is awaited is an init step."""
-    programs = {each["name"].required(): Program(each["name"].text(), each, Role.SIDECAR) for each in definitions}
+    programs = {each["name"].required(): Program(each["name"].text(), each, PartRole.SIDECAR) for each in definitions}
     order, conditions = graphlib.TopologicalSorter[str](), dict[str, set[str]]()
     for name, program in programs.items():
         order.add(name)
@@ -27,14 +27,14 @@ def in_order(definitions: Entry) -> tuple[list[Program], dict[str, set[str]]]:
         definitions.give_up(f"these containers wait for each other: {', '.join(error.args[1])}")
     for program in ordered:
         if conditions.get(program.name, set()) & {"COMPLETE", "SUCCESS"}:
-            program.role = Role.INIT
+            program.role = PartRole.INIT
             program.source.skip("essential")
         elif not program.source["essential"].flag(default=True):
             program.source["essential"].drop("the task is restarted when any of its parts ends")
-    if not (lasting := [each for each in programs.values() if each.role is not Role.INIT]):
+    if not (lasting := [each for each in programs.values() if each.role is not PartRole.INIT]):
         definitions.give_up("a task needs an essential container")
     main = max(lasting, key=lambda each: _claim_to_be_main(each.source, is_awaited=each.name in conditions))
-    main.role = Role.MAIN
+    main.role = PartRole.MAIN
     return [*(each for each in ordered if each is not main), main], conditions
 
 

@@ -1,7 +1,7 @@
 """A service definition: how many tasks, where they go, and how they are replaced."""
 
 from packhorse.formats.ecs.query import attribute_of, constraints_for
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.model.job import MAX_REPLICAS
 from packhorse.model.quantities import format_duration
@@ -9,7 +9,7 @@ from packhorse.model.quantities import format_duration
 _OBSERVED = ("status", "runningCount", "pendingCount", "deployments", "events", "createdAt", "createdBy", "serviceArn")
 
 
-def read_service(draft: Draft, service: Entry) -> None:
+def read_service(draft: JobBuilder, service: Entry) -> None:
     """Once the draft has its task."""
     service.skip(*_OBSERVED)
     read_constraints(draft, service["placementConstraints"])
@@ -29,7 +29,7 @@ def read_service(draft: Draft, service: Entry) -> None:
         _read_names(draft, each)
 
 
-def read_constraints(draft: Draft, constraints: Entry) -> None:
+def read_constraints(draft: JobBuilder, constraints: Entry) -> None:
     for each in constraints:
         if each["type"].choice(("distinctInstance", "memberOf")) == "distinctInstance":
             draft.set("max_per_machine", 1)
@@ -39,7 +39,7 @@ def read_constraints(draft: Draft, constraints: Entry) -> None:
                 draft.add("constraints", constraint, each["expression"])
 
 
-def _read_strategies(draft: Draft, strategies: Entry) -> None:
+def _read_strategies(draft: JobBuilder, strategies: Entry) -> None:
     """Each only breaks the ties of the one before, and nothing else spreads the tasks."""
     for each in strategies:
         match each["type"].choice(("spread", "binpack", "random")):
@@ -54,7 +54,7 @@ def _read_strategies(draft: Draft, strategies: Entry) -> None:
         draft.set("spread", dict.fromkeys(("host", "zone", "rack", "power"), "off"))
 
 
-def _read_deployment(draft: Draft, deployment: Entry) -> None:
+def _read_deployment(draft: JobBuilder, deployment: Entry) -> None:
     replicas = draft.replicas
     if deployment["maximumPercent"] or deployment["minimumHealthyPercent"]:
         most = replicas * deployment["maximumPercent"].number(200, 100, 10_000) // 100
@@ -64,7 +64,7 @@ def _read_deployment(draft: Draft, deployment: Entry) -> None:
         draft.set("update.auto_revert", all([breaker["enable"].flag(), breaker["rollback"].flag()]))
 
 
-def _read_names(draft: Draft, connect: Entry) -> None:
+def _read_names(draft: JobBuilder, connect: Entry) -> None:
     name = connect["portName"].required()
     port = next((each for each in draft.ports.all if each.name == name), None)
     usual = connect["discoveryName"].text(name)

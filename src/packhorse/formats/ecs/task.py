@@ -7,7 +7,7 @@ from fractions import Fraction
 from packhorse.formats.ecs.containers import UNITS_PER_CORE, read_containers
 from packhorse.formats.ecs.service import read_constraints
 from packhorse.formats.importing.data import refuse_volume
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Amount
 from packhorse.formats.importing.rules import rule
@@ -16,7 +16,7 @@ from packhorse.model.quantities import GIB, MIB
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
 
 
-def read_task(draft: Draft, task: Entry) -> None:
+def read_task(draft: JobBuilder, task: Entry) -> None:
     task.skip("family", "taskDefinitionArn", "revision", "status", "registeredAt", "registeredBy")
     task.skip("compatibilities", "requiresAttributes")
     mode = task["networkMode"].choice(("bridge", "awsvpc", "host", "none", "default"), "bridge")
@@ -58,7 +58,7 @@ def _memory(text: str) -> int:
     return _amount(text, "GB", Fraction(MIB), GIB)
 
 
-def _mount(draft: Draft, mount: Entry, volumes: dict[str, Entry]) -> None:
+def _mount(draft: JobBuilder, mount: Entry, volumes: dict[str, Entry]) -> None:
     name, path = mount["sourceVolume"].required(), mount["containerPath"].required()
     is_writable = not mount["readOnly"].flag()
     if name not in volumes:

@@ -10,14 +10,14 @@ from packhorse.formats.importing.programs import Amount, Program
 from packhorse.formats.problems import Problem
 from packhorse.model.job import DEFAULT_NAMESPACE
 from packhorse.model.names import JOB_NAME, VARIABLE_NAME
-from packhorse.model.parts import Role
+from packhorse.model.parts import PartRole
 from packhorse.model.rules import HOST
 
 _GRANTS = {"network": "host-network", "privileged": "privileged"}
 _OURS = ("PACKHORSE_", "CUDA_VISIBLE_DEVICES")
 
 
-class Draft:
+class JobBuilder:
     def __init__(self, name: str, source: Entry, namespace: str = "") -> None:
         self.source, self.name, self.namespace = source, job_name(name, source), namespace and plain_name(namespace)
         self.programs: list[Program] = []  # in the order that they start; one is the main part
@@ -32,7 +32,7 @@ class Draft:
 
     @property
     def main(self) -> Program:
-        return next(each for each in self.programs if each.role is Role.MAIN)
+        return next(each for each in self.programs if each.role is PartRole.MAIN)
 
     @property
     def kind(self) -> str:
@@ -118,7 +118,7 @@ class Draft:
             program.env[name] = value
 
     def set_workdir(self, program: Program, source: Entry) -> None:
-        if program.role is Role.MAIN:
+        if program.role is PartRole.MAIN:
             self.set("container.workdir", source.text(), source)
         elif source:
             source.refuse("only a task's main part has a working directory of its own; `cd` in the command instead")

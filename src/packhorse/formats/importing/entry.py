@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NoReturn, TypeVar
 
-from packhorse.formats.importing.report import GivenUpError, Report
+from packhorse.formats.importing.report import GivenUpError, ImportReport
 from packhorse.formats.problems import Problem
 from packhorse.formats.scalars import BOOLEAN, whole_number
 from packhorse.formats.tree import Node
@@ -28,7 +28,9 @@ class Entry:
     Only taking a value, `skip` and `drop` count as reading. Looking into a mapping does not.
     """
 
-    def __init__(self, node: Node, report: Report, expand: Callable[[str, str], str] = lambda text, file: text) -> None:
+    def __init__(
+        self, node: Node, report: ImportReport, expand: Callable[[str, str], str] = lambda text, file: text
+    ) -> None:
         """`expand` fills in variables, and raises ValueError."""
         self.node, self.report, self._expand = node, report, expand
         self.key = self.path = ""

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
-class Setting(NamedTuple):
+class EnvLine(NamedTuple):
     name: str
     value: str | None  # None if the name stands alone
     is_literal: bool  # it was in single quotes
 
 
-def settings_in(text: str) -> Iterator[Setting]:
+def settings_in(text: str) -> Iterator[EnvLine]:
     """Raises ValueError, which never quotes the text."""
     from dotenv.parser import parse_stream
 
@@ -22,4 +22,4 @@ def settings_in(text: str) -> Iterator[Setting]:
             line += written[: len(written) - len(written.lstrip())].count("\n")
             raise ValueError(f"on line {line}, write NAME=VALUE, and close any quotes")
         if name:
-            yield Setting(name, value, written.partition("=")[2].lstrip().startswith("'"))
+            yield EnvLine(name, value, written.partition("=")[2].lstrip().startswith("'"))

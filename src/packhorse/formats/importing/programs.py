@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from packhorse.formats.importing.entry import Entry
-from packhorse.model.parts import Role, script_position
+from packhorse.model.parts import PartRole, script_position
 
 
 class Amount(NamedTuple):
@@ -20,7 +20,7 @@ class Amount(NamedTuple):
 class Program:
     name: str
     source: Entry
-    role: Role = Role.MAIN
+    role: PartRole = PartRole.MAIN
     image: str = ""
     entrypoint: list[str] = field(default_factory=list)
     args: list[str] = field(default_factory=list)
@@ -55,7 +55,7 @@ def peak(programs: Sequence[Program], amount: Callable[[Program], int]) -> int:
     """The most that is needed at once. An init step runs beside only the sidecars that come before it."""
     lasting = most = 0
     for each in programs:
-        if each.role is Role.INIT:
+        if each.role is PartRole.INIT:
             most = max(most, lasting + amount(each))
         else:
             lasting += amount(each)

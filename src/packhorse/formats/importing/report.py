@@ -53,7 +53,7 @@ class GivenUpError(Exception):
 
 
 @dataclass
-class Report:
+class ImportReport:
     notes: list[Problem] = field(default_factory=list)
     refusals: list[Problem] = field(default_factory=list)
     jobs: list[Converted] = field(default_factory=list)

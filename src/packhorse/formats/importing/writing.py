@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.names import plain_name
 from packhorse.formats.importing.programs import Amount, Program, together
 from packhorse.formats.importing.report import Converted
 from packhorse.formats.scalars import CPU, SIZE, UNLIMITED
 from packhorse.formats.shapes import Scalar
 from packhorse.model.job import DEFAULT_NAMESPACE, Resources
-from packhorse.model.parts import MAIN, Role
+from packhorse.model.parts import MAIN, PartRole
 from packhorse.model.quantities import MIB
 
 
-def write_out(draft: Draft) -> None:
+def write_out(draft: JobBuilder) -> None:
     """Adds it to the report's jobs."""
     _write_programs(draft)
     _write_resources(draft)
@@ -28,7 +28,7 @@ def write_out(draft: Draft) -> None:
     draft.source.report.jobs.append(Converted(draft.document, draft.source.place(), draft.origins, draft.data.held))
 
 
-def _write_programs(draft: Draft) -> None:
+def _write_programs(draft: JobBuilder) -> None:
     main = draft.main
     for name, value in {"image": main.image, **main.command_fields(), "env": main.env}.items():
         draft.set(name, value, main.source)
@@ -38,23 +38,23 @@ def _write_programs(draft: Draft) -> None:
             draft.set("container.image_defaults", True)
     else:
         main.source.note("needs: the grant process")
-    last_step = max((at for at, each in enumerate(draft.programs) if each.role is Role.INIT), default=0)
+    last_step = max((at for at, each in enumerate(draft.programs) if each.role is PartRole.INIT), default=0)
     for at, each in enumerate(draft.programs):
         if each is not main:
-            _write_part(draft, each, is_early=each.role is Role.SIDECAR and at < last_step)
+            _write_part(draft, each, is_early=each.role is PartRole.SIDECAR and at < last_step)
     if len(draft.programs) > 1 and (main.env or draft.data.secrets):
         main.source.assume("this is the main part; the others see its variables, and all see the same secrets")
 
 
-def _write_part(draft: Draft, program: Program, *, is_early: bool) -> None:
+def _write_part(draft: JobBuilder, program: Program, *, is_early: bool) -> None:
     name = plain_name(program.name)
     part = {"name": f"{name}-part" if name == MAIN else name, "image": program.image, **program.command_fields()}
     more = {"env": program.env, "user": program.user, "ready": program.ready, "early": is_early}
     fields = {key: value for key, value in (part | more).items() if value}
-    draft.add("init" if program.role is Role.INIT else "sidecars", fields, program.source)
+    draft.add("init" if program.role is PartRole.INIT else "sidecars", fields, program.source)
 
 
-def _write_resources(draft: Draft) -> None:
+def _write_resources(draft: JobBuilder) -> None:
     others, usual = draft.document.pop("resources", {}), Resources()
     _write_amount(draft, "cpu", CPU, draft.cpu_milli, lambda each: each.cpu_milli, Amount(1, 10), usual.cpu_milli)
     least = Amount(MIB, MIB)
@@ -63,7 +63,7 @@ def _write_resources(draft: Draft) -> None:
 
 
 def _write_amount(
-    draft: Draft,
+    draft: JobBuilder,
     name: str,
     shape: Scalar,
     stated: Amount | None,
@@ -86,7 +86,7 @@ def _write_amount(
             each.source.note(f"not carried over: its own {name} limit; it has the task's, {instead}")
 
 
-def _write_data(draft: Draft) -> None:
+def _write_data(draft: JobBuilder) -> None:
     data = draft.data
     for name in ("files", "secrets", "volumes", "artifacts"):
         draft.set(name, getattr(data, name))
@@ -94,7 +94,7 @@ def _write_data(draft: Draft) -> None:
         draft.set(f"container.{name}", value)
 
 
-def _write_ports(draft: Draft) -> None:
+def _write_ports(draft: JobBuilder) -> None:
     has_own_network = bool(draft.main.image) and not draft.has_host_network
     draft.set("ports", ports := draft.ports.document(has_own_network=has_own_network))
     if fixed := [str(each["host"]) for each in ports.values() if "host" in each]:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from packhorse.formats.importing.data import file_text
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
 from packhorse.formats.kubernetes import quantities
@@ -33,7 +33,7 @@ class _Secret(NamedTuple):
 class Environment:
     """Of one container. A later variable replaces an earlier, and may refer to it."""
 
-    def __init__(self, draft: Draft, workload: Object, objects: Objects, template: Entry) -> None:
+    def __init__(self, draft: JobBuilder, workload: Object, objects: Objects, template: Entry) -> None:
         self._draft, self._workload, self._objects, self._template = draft, workload, objects, template
         self._values: dict[str, tuple[str, Entry] | _Secret] = {}
         self._lacking: set[str] = set()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from packhorse.formats.importing.entry import Entry
-from packhorse.formats.importing.report import ImportOptions, Report
+from packhorse.formats.importing.report import ImportOptions, ImportReport
 from packhorse.formats.kubernetes.objects import Object, Objects
 from packhorse.formats.kubernetes.workloads import KINDS, convert_workload
 from packhorse.formats.tree import Node
@@ -50,7 +50,7 @@ def is_manifest(document: Node) -> bool:
     return isinstance(fields, dict) and len({"apiVersion", "kind", "metadata"} & fields.keys()) > 1
 
 
-def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -> None:
+def convert(documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
     entries = [Entry(each, report) for each in documents]
     objects, refusals = Objects(entries), len(report.refusals)
     # A Service leads to the first job that it selects, which should not be a batch job.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.ports import NO_UDP, DraftPort, port_number
 from packhorse.formats.kubernetes.objects import Object
@@ -14,7 +14,7 @@ _CLUSTER_NAME = re.compile(
 )
 
 
-def read_ports(draft: Draft, container: Entry) -> None:
+def read_ports(draft: JobBuilder, container: Entry) -> None:
     for each in container["ports"]:
         if each["protocol"].text("TCP") != "TCP":
             each.drop(NO_UDP)
@@ -25,7 +25,7 @@ def read_ports(draft: Draft, container: Entry) -> None:
             draft.ports.publish(port, host, each)
 
 
-def port_of(draft: Draft, source: Entry) -> DraftPort:
+def port_of(draft: JobBuilder, source: Entry) -> DraftPort:
     """By its number, which need not have been declared, or by its name."""
     if (name := source.required()).isdecimal():
         return draft.ports.listening_on(port_number(source))
@@ -35,7 +35,7 @@ def port_of(draft: Draft, source: Entry) -> DraftPort:
     return draft.ports.listening_on(port_number(named[0]["containerPort"]))
 
 
-def read_services(draft: Draft, services: Iterable[Object], labels: dict[str, str]) -> None:
+def read_services(draft: JobBuilder, services: Iterable[Object], labels: dict[str, str]) -> None:
     for service in services:
         spec = service.entry["spec"]
         wanted = {each.key: each.peek() for each in spec["selector"].fields()}
@@ -55,7 +55,7 @@ def read_services(draft: Draft, services: Iterable[Object], labels: dict[str, st
             _service_port(draft, each)
 
 
-def _service_port(draft: Draft, source: Entry) -> None:
+def _service_port(draft: JobBuilder, source: Entry) -> None:
     if source["protocol"].text("TCP") != "TCP":
         source.drop(NO_UDP)
         return
@@ -72,7 +72,7 @@ def _service_port(draft: Draft, source: Entry) -> None:
         draft.ports.publish(port, node_port, source["nodePort"])
 
 
-def rename_hosts(draft: Draft) -> None:
+def rename_hosts(draft: JobBuilder) -> None:
     """`db.shop.svc.cluster.local` is `db.shop.packhorse` here."""
 
     def renamed(text: str, source: Entry) -> str:

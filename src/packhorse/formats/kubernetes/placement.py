@@ -2,7 +2,7 @@
 
 import functools
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.rules import any_of, either, rule
 from packhorse.formats.kubernetes.objects import selects
@@ -26,7 +26,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-def read_placement(draft: Draft, pod: Entry, labels: dict[str, str]) -> None:
+def read_placement(draft: JobBuilder, pod: Entry, labels: dict[str, str]) -> None:
     """`labels` are the pod's own."""
     for each in pod["nodeSelector"].fields():
         draft.add("constraints", rule(_attribute(each.key), "==", each.text()), each)
@@ -57,7 +57,7 @@ def _test(expression: Entry) -> str:
     return rule(key, _OPERATORS[operator], *expression["values"].texts())
 
 
-def _node_affinity(draft: Draft, affinity: Entry) -> None:
+def _node_affinity(draft: JobBuilder, affinity: Entry) -> None:
     """One term must hold in full. A job has it the other way round, so the terms are multiplied out."""
     if source := affinity[REQUIRED]["nodeSelectorTerms"]:
         if not (terms := [tests for each in source if (tests := _tests(each))]):
@@ -78,7 +78,7 @@ def _node_affinity(draft: Draft, affinity: Entry) -> None:
             draft.add("preferences", {"rule": test, "weight": max(weight // len(tests), 1)}, each)
 
 
-def _pod_affinity(draft: Draft, field: str, term: Entry, labels: dict[str, str], weight: int | None) -> None:
+def _pod_affinity(draft: JobBuilder, field: str, term: Entry, labels: dict[str, str], weight: int | None) -> None:
     within, wanted = _attribute(term["topologyKey"].required()), _labels(term["labelSelector"])
     own = [draft.namespace or DEFAULT_NAMESPACE]
     if not wanted or term["namespaces"].texts() not in ([], own) or term["namespaceSelector"].is_given:
@@ -103,7 +103,7 @@ def _labels(selector: Entry) -> dict[str, str]:
     return wanted if all(wanted.values()) else {}
 
 
-def _toleration(draft: Draft, toleration: Entry) -> None:
+def _toleration(draft: JobBuilder, toleration: Entry) -> None:
     key, value = toleration["key"].text(), toleration["value"].text()
     is_any = toleration["operator"].choice(("Equal", "Exists"), "Equal") == "Exists"
     draft.add("tolerations", "*" if not key else key if is_any or not value else f"{key}={value}", toleration)
@@ -112,7 +112,7 @@ def _toleration(draft: Draft, toleration: Entry) -> None:
     toleration["effect"].drop("a toleration holds for every effect of its taint")
 
 
-def _spread(draft: Draft, constraint: Entry, labels: dict[str, str]) -> None:
+def _spread(draft: JobBuilder, constraint: Entry, labels: dict[str, str]) -> None:
     key, skew = _attribute(constraint["topologyKey"].required()), constraint["maxSkew"].number(1, 1)
     when_unmet = constraint["whenUnsatisfiable"].choice(("DoNotSchedule", "ScheduleAnyway"), "DoNotSchedule")
     if draft.kind == "system" or not selects(constraint["labelSelector"], labels):

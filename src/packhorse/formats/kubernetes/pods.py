@@ -1,6 +1,6 @@
 """A pod's template, as the parts of a task."""
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
 from packhorse.formats.kubernetes.environment import Environment
@@ -11,14 +11,14 @@ from packhorse.formats.kubernetes.priority import read_priority
 from packhorse.formats.kubernetes.probes import read_probes
 from packhorse.formats.kubernetes.resources import read_resources
 from packhorse.formats.kubernetes.values import value_of
-from packhorse.formats.kubernetes.volumes import Volumes
-from packhorse.model.parts import Role
+from packhorse.formats.kubernetes.volumes import PodVolumes
+from packhorse.model.parts import PartRole
 from packhorse.model.quantities import LONGEST_DURATION_S, format_duration, parse_duration
 
 _MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
-def read_pod(draft: Draft, workload: Object, objects: Objects, template: Entry, given: dict[str, str]) -> None:
+def read_pod(draft: JobBuilder, workload: Object, objects: Objects, template: Entry, given: dict[str, str]) -> None:
     """`given` are the variables that Kubernetes itself would set."""
     pod, labels = template["spec"], template["metadata"]["labels"].pairs()
     draft.set("labels", {key: value for key, value in labels.items() if value}, template["metadata"]["labels"])
@@ -40,7 +40,7 @@ def read_pod(draft: Draft, workload: Object, objects: Objects, template: Entry, 
         read_probes(draft, each)
     read_services(draft, objects.selecting("Service", labels, workload), labels)
     read_resources(draft, pod)
-    Volumes(draft, workload, objects, pod).read()
+    PodVolumes(draft, workload, objects, pod).read()
     rename_hosts(draft)
     read_placement(draft, pod, labels)
     read_priority(draft, pod, objects)
@@ -51,19 +51,23 @@ def programs_of(template: Entry) -> list[Program]:
     """An init container that is always restarted is a sidecar, and so is every container but the main one."""
     pod = template["spec"]
     steps = [
-        Program(each["name"].required(), each, Role.SIDECAR if each["restartPolicy"].text() == "Always" else Role.INIT)
+        Program(
+            each["name"].required(),
+            each,
+            PartRole.SIDECAR if each["restartPolicy"].text() == "Always" else PartRole.INIT,
+        )
         for each in pod["initContainers"]
     ]
-    lasting = [Program(each["name"].required(), each, Role.SIDECAR) for each in pod["containers"]]
+    lasting = [Program(each["name"].required(), each, PartRole.SIDECAR) for each in pod["containers"]]
     if not lasting:
         pod["containers"].give_up("a pod needs a container")
     chosen = template["metadata"]["annotations"][_MAIN_CONTAINER].text()
     main = next((each for each in lasting if each.name == chosen), lasting[0])
-    main.role = Role.MAIN
+    main.role = PartRole.MAIN
     return [*steps, *(each for each in lasting if each is not main), main]
 
 
-def _read_powers(draft: Draft, program: Program, of_pod: Entry) -> None:
+def _read_powers(draft: JobBuilder, program: Program, of_pod: Entry) -> None:
     own = program.source["securityContext"]
     user, group = (own[key].text(of_pod[key].text()) for key in ("runAsUser", "runAsGroup"))
     program.user = f"{user}:{group}" if user and group else user
@@ -80,7 +84,7 @@ def _read_powers(draft: Draft, program: Program, of_pod: Entry) -> None:
         of_pod.skip("runAsNonRoot")
 
 
-def _read_settings(draft: Draft, pod: Entry, workload: Object, objects: Objects) -> None:
+def _read_settings(draft: JobBuilder, pod: Entry, workload: Object, objects: Objects) -> None:
     if (grace_s := pod["terminationGracePeriodSeconds"].number(30)) != 30:
         draft.set("stop_grace", format_duration(grace_s))
     if deadline_s := min(pod["activeDeadlineSeconds"].number(), LONGEST_DURATION_S):

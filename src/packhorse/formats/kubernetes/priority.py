@@ -2,7 +2,7 @@
 
 import math
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.kubernetes.objects import Objects
 from packhorse.model.priority import PRODUCTION_PRIORITY
@@ -14,7 +14,7 @@ def priority_for(value: int) -> int | None:
     return PRODUCTION_PRIORITY + steps if value > 0 else 99 - steps if value < 0 else None
 
 
-def read_priority(draft: Draft, pod: Entry, objects: Objects) -> None:
+def read_priority(draft: JobBuilder, pod: Entry, objects: Objects) -> None:
     source = pod["priorityClassName"]
     defaults = (each for each in objects.of_kind("PriorityClass") if each.entry["globalDefault"].flag())
     found = objects.find("PriorityClass", name) if (name := source.text()) else next(defaults, None)

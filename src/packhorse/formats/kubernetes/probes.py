@@ -3,18 +3,18 @@
 from typing import Any
 
 from packhorse.formats.importing.checks import patient, timed
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program, literal
 from packhorse.formats.kubernetes.network import port_of
-from packhorse.model.parts import Role
+from packhorse.model.parts import PartRole
 from packhorse.model.quantities import format_duration
 
 
-def read_probes(draft: Draft, program: Program) -> None:
+def read_probes(draft: JobBuilder, program: Program) -> None:
     container = program.source
     startup, readiness, liveness = (container[f"{each}Probe"] for each in ("startup", "readiness", "liveness"))
-    if program.role is Role.MAIN:
+    if program.role is PartRole.MAIN:
         startup_s = _startup_s(startup) if startup else 0
         if source := readiness or startup:
             check = patient(_check(draft, source), startup_s + source["initialDelaySeconds"].number())
@@ -24,7 +24,7 @@ def read_probes(draft: Draft, program: Program) -> None:
             draft.set("liveness", _check(draft, liveness) | {"startup": waited}, liveness)
         if startup and readiness:
             startup.drop(f"only its length counts, as {format_duration(startup_s)} for the other checks to first pass")
-    elif startup and program.role is Role.SIDECAR:
+    elif startup and program.role is PartRole.SIDECAR:
         program.ready = patient(_check(draft, startup), _startup_s(startup))
 
 
@@ -36,14 +36,14 @@ def _period_s(probe: Entry) -> int:
     return probe["periodSeconds"].number() or 10
 
 
-def _check(draft: Draft, probe: Entry) -> dict[str, Any]:
+def _check(draft: JobBuilder, probe: Entry) -> dict[str, Any]:
     if probe["successThreshold"].number(1) > 1:
         probe["successThreshold"].drop("one success is enough")
     timeout_s, failures = probe["timeoutSeconds"].number() or 1, probe["failureThreshold"].number() or 3
     return timed(_action(draft, probe), _period_s(probe), timeout_s, failures)
 
 
-def _action(draft: Draft, probe: Entry) -> dict[str, Any]:
+def _action(draft: JobBuilder, probe: Entry) -> dict[str, Any]:
     if probe["exec"]:
         return {"command": literal(probe["exec"]["command"].texts(), draft.variables)}
     action = probe["httpGet"] or probe["tcpSocket"] or probe["grpc"]

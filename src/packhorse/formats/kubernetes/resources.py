@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Amount, Program, peak, together
 from packhorse.formats.kubernetes import quantities
@@ -15,7 +15,7 @@ DISK = "ephemeral-storage"
 _USUAL = ("cpu", "memory", DISK, *GPUS)
 
 
-def read_resources(draft: Draft, pod: Entry) -> None:
+def read_resources(draft: JobBuilder, pod: Entry) -> None:
     """Once the draft has its programs."""
     for each in draft.programs:
         each.cpu_milli = _amount(each.source, "cpu", quantities.thousandths)

@@ -4,7 +4,7 @@ import posixpath
 from pathlib import PurePosixPath
 
 from packhorse.formats.importing.data import file_text, overlap, refuse_volume
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.kubernetes.objects import Object, Objects
 from packhorse.formats.kubernetes.values import keys_of, value_of
@@ -13,8 +13,8 @@ _ON_ITS_MACHINE = "a volume on the task's machine, which starts empty and has no
 _REMOTE = ("nfs", "csi", "cephfs", "rbd", "iscsi", "glusterfs", "azureFile", "azureDisk", "awsElasticBlockStore")
 
 
-class Volumes:
-    def __init__(self, draft: Draft, workload: Object, objects: Objects, pod: Entry) -> None:
+class PodVolumes:
+    def __init__(self, draft: JobBuilder, workload: Object, objects: Objects, pod: Entry) -> None:
         self._draft, self._data, self._workload, self._objects = draft, draft.data, workload, objects
         self._volumes = {each["name"].required(): each for each in pod["volumes"]}
         templates = workload.entry["spec"]["volumeClaimTemplates"]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.writing import write_out
 from packhorse.formats.kubernetes.objects import Object, Objects, selects
@@ -16,7 +16,7 @@ _OVERLAP = {"Allow": "queue", "Forbid": "skip", "Replace": "replace"}
 
 def convert_workload(workload: Object, objects: Objects) -> None:
     name = workload.entry["metadata"]["name"]
-    draft = Draft(workload.name or name.required(), name, workload.namespace)
+    draft = JobBuilder(workload.name or name.required(), name, workload.namespace)
     if not name:
         workload.entry["metadata"]["generateName"].assume(f"the name {draft.name}; `run --again` runs it afresh")
     given: dict[str, str] = {}
@@ -34,13 +34,13 @@ def convert_workload(workload: Object, objects: Objects) -> None:
     write_out(draft)
 
 
-def _replica_set(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
+def _replica_set(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     spec = entry["spec"]
     draft.set_replicas(spec["replicas"].number(1, most=MAX_REPLICAS))
     return _lasting(draft, spec)
 
 
-def _lasting(draft: Draft, spec: Entry) -> Entry:
+def _lasting(draft: JobBuilder, spec: Entry) -> Entry:
     spec.skip("selector")
     spec["template"]["spec"].skip("restartPolicy")
     if soak_s := spec["minReadySeconds"].number():
@@ -48,7 +48,7 @@ def _lasting(draft: Draft, spec: Entry) -> Entry:
     return spec["template"]
 
 
-def _deployment(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
+def _deployment(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     template, spec = _replica_set(draft, entry, given), entry["spec"]
     replicas, strategy = draft.replicas, spec["strategy"]
     if strategy["type"].choice(("RollingUpdate", "Recreate"), "RollingUpdate") == "Recreate":
@@ -60,7 +60,7 @@ def _deployment(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     return template
 
 
-def _roll(draft: Draft, rolling: Entry, replicas: int) -> None:
+def _roll(draft: JobBuilder, rolling: Entry, replicas: int) -> None:
     """Surge rounds up, and unavailability down."""
     surge = _share(rolling["maxSurge"], replicas, math.ceil, 25)
     unavailable = _share(rolling["maxUnavailable"], replicas, math.floor, 25)
@@ -75,7 +75,7 @@ def _share(source: Entry, whole: int, rounded: Callable[[float], int], usual_per
     return source.number(most=MAX_REPLICAS)
 
 
-def _stateful_set(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
+def _stateful_set(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     template, spec = _replica_set(draft, entry, given), entry["spec"]
     replicas, strategy = draft.replicas, spec["updateStrategy"]
     spec.skip("serviceName")
@@ -94,7 +94,7 @@ def _stateful_set(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     return template
 
 
-def _daemon_set(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
+def _daemon_set(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     draft.set("kind", "system")
     strategy = entry["spec"]["updateStrategy"]
     _rolls_by_itself(strategy)
@@ -107,7 +107,7 @@ def _rolls_by_itself(strategy: Entry) -> None:
         strategy["type"].drop("a new version replaces the old by itself")
 
 
-def _job(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
+def _job(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     spec = entry["spec"]
     draft.set("kind", "batch")
     parallelism = spec["parallelism"].number(1, most=MAX_REPLICAS)
@@ -129,7 +129,7 @@ def _job(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     return spec["template"]
 
 
-def _cron_job(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
+def _cron_job(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     spec = entry["spec"]
     template, cron, zone = _job(draft, spec["jobTemplate"], given), spec["schedule"].required(), spec["timeZone"].text()
     if cron.startswith(("TZ=", "CRON_TZ=")):
@@ -145,7 +145,7 @@ def _cron_job(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     return template
 
 
-def _pod(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
+def _pod(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     policy = entry["spec"]["restartPolicy"]
     if policy.choice(("Always", "OnFailure", "Never"), "Always") != "Always":
         draft.set("kind", "batch")
@@ -159,7 +159,7 @@ def _pod(draft: Draft, entry: Entry, given: dict[str, str]) -> Entry:
     return entry
 
 
-def _read_budget(draft: Draft, spec: Entry) -> None:
+def _read_budget(draft: JobBuilder, spec: Entry) -> None:
     """A job has one allowance for updates and drains alike, so it is the stricter of the two."""
     if draft.kind != "service":
         spec.drop("only a service has an allowance for disruption")
@@ -175,7 +175,7 @@ def _read_budget(draft: Draft, spec: Entry) -> None:
 
 
 # Each fills in what is its own, and returns the pod's template.
-KINDS: dict[str, Callable[[Draft, Entry, dict[str, str]], Entry]] = {
+KINDS: dict[str, Callable[[JobBuilder, Entry, dict[str, str]], Entry]] = {
     "Deployment": _deployment,
     "ReplicaSet": _replica_set,
     "ReplicationController": _replica_set,

@@ -5,7 +5,7 @@ import re
 from urllib.parse import parse_qsl, urlencode
 
 from packhorse.formats.importing.data import overlap
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
 from packhorse.formats.nomad.runtime import SCRATCH, Runtime
@@ -15,7 +15,7 @@ _OPTIONS = ("checksum", "archive")
 _PLAIN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def read_artifacts(draft: Draft, program: Program, runtime: Runtime) -> None:
+def read_artifacts(draft: JobBuilder, program: Program, runtime: Runtime) -> None:
     """Once the task has its other files, since nothing can lie inside an artifact."""
     for each in program.source["artifact"].one_or_more():
         url, options = _url(each, runtime)
@@ -47,7 +47,7 @@ def _url(artifact: Entry, runtime: Runtime) -> tuple[str, dict[str, str]]:
     return url, options | {key: each.text() for key in _OPTIONS if (each := artifact["options"][key])}
 
 
-def _move_program(draft: Draft, program: Program, runtime: Runtime, old: str, new: str) -> None:
+def _move_program(draft: JobBuilder, program: Program, runtime: Runtime, old: str, new: str) -> None:
     """If it is in the old directory, and is not one of the files that stay there."""
     own = posixpath.normpath("".join(program.entrypoint[:1]).removeprefix(SCRATCH).lstrip("/"))
     if own.startswith(f"{old}/") and runtime.inside(own) not in draft.data.paths:

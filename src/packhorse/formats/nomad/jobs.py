@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
-from packhorse.formats.importing.report import ImportOptions, Report
+from packhorse.formats.importing.report import ImportOptions, ImportReport
 from packhorse.formats.importing.writing import write_out
 from packhorse.formats.nomad import tasks as task_rules
 from packhorse.formats.nomad.artifacts import read_artifacts
@@ -32,7 +32,7 @@ _REASONS = {
 }
 
 
-def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -> None:
+def convert(documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
     for entry in (Entry(each, report) for each in documents):
         groups: list[tuple[Entry, Entry, list[Entry]]] = []
         with entry.converting():
@@ -52,7 +52,7 @@ def convert(documents: Sequence[Node], options: ImportOptions, report: Report) -
 
 def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOptions, *, is_only: bool) -> None:
     name = job["name"].text(job["id"].text(job.key))
-    draft = Draft(name if is_only else f"{name}-{group.key}", group or job, job["namespace"].text())
+    draft = JobBuilder(name if is_only else f"{name}-{group.key}", group or job, job["namespace"].text())
     read_kind(draft, job, group)
     draft.programs = task_rules.programs_of(draft, tasks)
     is_container = task_rules.in_containers(tasks)
@@ -81,7 +81,7 @@ def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOption
     write_out(draft)
 
 
-def _read_meta(draft: Draft, program: Program, outer: list[Entry]) -> dict[str, str]:
+def _read_meta(draft: JobBuilder, program: Program, outer: list[Entry]) -> dict[str, str]:
     """Sets them as the task's variables, and returns them."""
     blocks = (block for holder in (*outer, program.source) for block in holder["meta"].one_or_more())
     meta = {f"NOMAD_META_{key}": value for block in blocks for key, value in block.pairs().items()}
@@ -90,7 +90,7 @@ def _read_meta(draft: Draft, program: Program, outer: list[Entry]) -> dict[str, 
     return meta
 
 
-def _read_task(draft: Draft, program: Program, group: Entry, runtime: Runtime, *, is_container: bool) -> None:
+def _read_task(draft: JobBuilder, program: Program, group: Entry, runtime: Runtime, *, is_container: bool) -> None:
     task_rules.read_variables(draft, program, runtime)
     mounts = Mounts(draft, program, runtime, read_templates(draft, program, runtime))
     task_rules.refer_to_templates(program, runtime)

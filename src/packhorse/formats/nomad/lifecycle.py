@@ -1,6 +1,6 @@
 """When a group runs, and how it is restarted, updated and stopped."""
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.model.job import MAX_REPLICAS
 from packhorse.model.priority import PRODUCTION_PRIORITY, Band
@@ -9,7 +9,7 @@ from packhorse.model.quantities import format_duration
 _USUAL_PRIORITY = 50
 
 
-def read_kind(draft: Draft, job: Entry, group: Entry) -> None:
+def read_kind(draft: JobBuilder, job: Entry, group: Entry) -> None:
     kind = job["type"].choice(("service", "batch", "system", "sysbatch"), "service")
     if kind == "sysbatch":
         job["type"].refuse("Packhorse has no sysbatch jobs; make it a batch job with a count and distinct_hosts")
@@ -28,7 +28,7 @@ def read_kind(draft: Draft, job: Entry, group: Entry) -> None:
         _read_periodic(draft, job["periodic"])
 
 
-def _read_periodic(draft: Draft, periodic: Entry) -> None:
+def _read_periodic(draft: JobBuilder, periodic: Entry) -> None:
     source = periodic["crons"] or periodic["cron"]
     if len(crons := source.texts()) != 1:
         source.give_up("a job has one schedule; keep one, and make a job for each other")
@@ -44,7 +44,7 @@ def _read_periodic(draft: Draft, periodic: Entry) -> None:
     draft.set("schedule", schedule, source)
 
 
-def read_lifecycle(draft: Draft, job: Entry, group: Entry) -> None:
+def read_lifecycle(draft: JobBuilder, job: Entry, group: Entry) -> None:
     """Once the draft has its programs."""
     main = draft.main.source
     if draft.kind == "batch":
@@ -68,7 +68,7 @@ def read_lifecycle(draft: Draft, job: Entry, group: Entry) -> None:
             draft.set(field, format_duration(seconds), next(each for each in sources if each))
 
 
-def _read_update(draft: Draft, of_job: Entry, of_group: Entry) -> None:
+def _read_update(draft: JobBuilder, of_job: Entry, of_group: Entry) -> None:
     """Nomad stops a task before it starts the next, apart from canaries."""
 
     def field(name: str) -> Entry:

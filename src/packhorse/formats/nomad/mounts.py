@@ -3,17 +3,17 @@
 import posixpath
 
 from packhorse.formats.importing.data import overlap, refuse_volume
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
 from packhorse.formats.nomad.runtime import DIRECTORIES, Runtime
-from packhorse.formats.nomad.templates import Template
+from packhorse.formats.nomad.templates import NomadTemplate
 
 
 class Mounts:
     """Of one task."""
 
-    def __init__(self, draft: Draft, program: Program, runtime: Runtime, templates: list[Template]) -> None:
+    def __init__(self, draft: JobBuilder, program: Program, runtime: Runtime, templates: list[NomadTemplate]) -> None:
         self._draft, self._program, self._runtime, self._templates = draft, program, runtime, templates
         self._bound: set[str] = set()
 

@@ -3,14 +3,14 @@
 from typing import Any
 
 from packhorse.formats.importing.checks import timed
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.ports import DraftPort, port_number
 from packhorse.formats.nomad.runtime import Runtime
 from packhorse.model.quantities import format_duration
 
 
-def read_ports(draft: Draft, group: Entry, tasks: list[Entry], *, has_own_network: bool) -> dict[str, DraftPort]:
+def read_ports(draft: JobBuilder, group: Entry, tasks: list[Entry], *, has_own_network: bool) -> dict[str, DraftPort]:
     """By their labels. Older files have a network in each task's resources."""
     ports: dict[str, DraftPort] = {}
     holders = (group, *(each["resources"] for each in tasks))
@@ -34,13 +34,13 @@ def read_ports(draft: Draft, group: Entry, tasks: list[Entry], *, has_own_networ
     return ports
 
 
-def _port(label: str, source: Entry, draft: Draft, ports: dict[str, DraftPort]) -> DraftPort:
+def _port(label: str, source: Entry, draft: JobBuilder, ports: dict[str, DraftPort]) -> DraftPort:
     if label.isdecimal() and label.isascii() and len(label) < 6:
         return draft.ports.listening_on(int(label))
     return ports.get(label) or source.give_up(f"there is no port {label}; add it to the group's `network`")
 
 
-def read_services(draft: Draft, holder: Entry, ports: dict[str, DraftPort], runtime: Runtime) -> None:
+def read_services(draft: JobBuilder, holder: Entry, ports: dict[str, DraftPort], runtime: Runtime) -> None:
     """A job has one health check, so the first is kept."""
     for service in holder["service"].one_or_more():
         service.skip("provider", "address_mode", "port")
@@ -60,7 +60,9 @@ def read_services(draft: Draft, holder: Entry, ports: dict[str, DraftPort], runt
                 draft.set("liveness", found | {"failures": limit, "startup": grace}, restart)
 
 
-def _check(draft: Draft, check: Entry, service: Entry, ports: dict[str, DraftPort], runtime: Runtime) -> dict[str, Any]:
+def _check(
+    draft: JobBuilder, check: Entry, service: Entry, ports: dict[str, DraftPort], runtime: Runtime
+) -> dict[str, Any]:
     check.skip("name", "address_mode")
     kind, probe = check["type"].choice(("http", "tcp", "grpc", "script")), dict[str, Any]()
     if kind == "script":

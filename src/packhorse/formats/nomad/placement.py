@@ -2,7 +2,7 @@
 
 import re
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.rules import any_of, globs_for, rule
 from packhorse.model.rules import HOST
@@ -24,7 +24,7 @@ _DISTINCT = ("distinct_hosts", "distinct_property")
 _USUAL_DATACENTER = "dc1"
 
 
-def read_placement(draft: Draft, job: Entry, holders: list[Entry]) -> None:
+def read_placement(draft: JobBuilder, job: Entry, holders: list[Entry]) -> None:
     _read_datacenters(draft, job["datacenters"])
     if (pool := job["node_pool"].text("default")) not in ("default", "all"):
         draft.add("constraints", rule(_label("node.pool", job["node_pool"]), "==", pool), job["node_pool"])
@@ -39,7 +39,7 @@ def read_placement(draft: Draft, job: Entry, holders: list[Entry]) -> None:
         each["target"].drop("tasks are spread evenly")
 
 
-def read_affinity(draft: Draft, source: Entry) -> None:
+def read_affinity(draft: JobBuilder, source: Entry) -> None:
     rules, weight = rules_of(source), source["weight"].number(50, -100, 100)
     if len(rules) > 1:
         source.assume("its weight is shared among its tests, each of which counts by itself")
@@ -47,7 +47,7 @@ def read_affinity(draft: Draft, source: Entry) -> None:
         draft.add("preferences", {"rule": each, "weight": round(weight / len(rules))}, source)
 
 
-def _read_datacenters(draft: Draft, source: Entry) -> None:
+def _read_datacenters(draft: JobBuilder, source: Entry) -> None:
     if not (names := source.texts()) or "*" in names:
         return
     tests = any_of(rule("zone", "matches", each) for each in names if "*" in each)
@@ -60,7 +60,7 @@ def _read_datacenters(draft: Draft, source: Entry) -> None:
         draft.add("constraints", constraint, source)
 
 
-def _constraint(draft: Draft, source: Entry, job: Entry | None) -> None:
+def _constraint(draft: JobBuilder, source: Entry, job: Entry | None) -> None:
     """`job` is given if the constraint is over several groups."""
     op = next((each for each in _DISTINCT if source[each]), None) or source["operator"].text()
     if op not in _DISTINCT:

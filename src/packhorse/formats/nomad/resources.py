@@ -2,7 +2,7 @@
 
 import re
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Amount, Program
 from packhorse.formats.importing.report import USUAL_MHZ_PER_CORE, ImportOptions
@@ -13,7 +13,7 @@ from packhorse.model.quantities import MIB
 _USUAL_MHZ, _USUAL_MIB = 100, 300
 
 
-def read_resources(draft: Draft, program: Program, options: ImportOptions) -> None:
+def read_resources(draft: JobBuilder, program: Program, options: ImportOptions) -> None:
     resources = program.source["resources"]
     if cores := resources["cores"].number():
         program.cpu_milli = Amount(cores * 1000)
@@ -31,7 +31,7 @@ def read_resources(draft: Draft, program: Program, options: ImportOptions) -> No
         _read_device(draft, each)
 
 
-def _read_device(draft: Draft, device: Entry) -> None:
+def _read_device(draft: JobBuilder, device: Entry) -> None:
     """It is named TYPE, VENDOR/TYPE or VENDOR/TYPE/MODEL."""
     steps, count = device.key.split("/", 2), device["count"].number(1, 1)
     if steps[min(1, len(steps) - 1)] != "gpu":

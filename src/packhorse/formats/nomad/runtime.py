@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.ports import DraftPort
 from packhorse.formats.importing.programs import Program
@@ -57,7 +57,7 @@ def task_facts(job: str, group: str, task: Program) -> dict[str, str]:
 class Runtime:
     """Of one task."""
 
-    def __init__(self, draft: Draft, facts: Mapping[str, str], *, is_container: bool) -> None:
+    def __init__(self, draft: JobBuilder, facts: Mapping[str, str], *, is_container: bool) -> None:
         self._draft, root = draft, "" if is_container else SCRATCH
         self.facts = _FACTS | {name: f"{root}/{each}" for name, each in DIRECTORIES.items()} | dict(facts)
         self.variables: dict[str, str] = {}  # the task's own

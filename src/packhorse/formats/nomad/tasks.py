@@ -3,18 +3,18 @@
 import contextlib
 import re
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Program
 from packhorse.formats.importing.report import GivenUpError
 from packhorse.formats.nomad.runtime import Runtime
-from packhorse.model.parts import Role
+from packhorse.model.parts import PartRole
 
 _CONTAINER_DRIVERS = ("docker", "podman", "containerd-driver")
 _PROCESS_DRIVERS = ("exec", "exec2", "raw_exec", "java")
 
 
-def programs_of(draft: Draft, tasks: list[Entry]) -> list[Program]:
+def programs_of(draft: JobBuilder, tasks: list[Entry]) -> list[Program]:
     """In the order that they start."""
     first, steps, plain, last = (list[Program]() for _ in range(4))
     for task in tasks:
@@ -27,7 +27,7 @@ def programs_of(draft: Draft, tasks: list[Entry]) -> list[Program]:
         if hook == "poststart":
             lifecycle["hook"].assume("it starts just before the main task")
         among = last if hook == "poststart" else plain if not hook else first if stays else steps
-        among.append(Program(task.key, task, Role.INIT if among is steps else Role.SIDECAR))
+        among.append(Program(task.key, task, PartRole.INIT if among is steps else PartRole.SIDECAR))
     if not plain:
         draft.source.give_up("a group needs a task that has no lifecycle block")
     leaders = [each for each in plain if each.source["leader"].flag()]
@@ -35,7 +35,7 @@ def programs_of(draft: Draft, tasks: list[Entry]) -> list[Program]:
         plain[1].source.refuse(
             "a batch task ends with its one main part; mark that `leader`, or give each task a group"
         )
-    (main := (leaders or plain)[0]).role = Role.MAIN
+    (main := (leaders or plain)[0]).role = PartRole.MAIN
     return [*first, *steps, *(each for each in plain if each is not main), *last, main]
 
 
@@ -56,7 +56,7 @@ def env_of(task: Entry) -> list[Entry]:
     return [each for block in task["env"].one_or_more() for each in block.fields()]
 
 
-def read_variables(draft: Draft, program: Program, runtime: Runtime) -> None:
+def read_variables(draft: JobBuilder, program: Program, runtime: Runtime) -> None:
     for each in env_of(program.source):
         with contextlib.suppress(GivenUpError):  # so that every variable that is not set is told at once
             draft.set_variable(program, each.key, runtime.text(each), each)
@@ -72,7 +72,7 @@ def refer_to_templates(program: Program, runtime: Runtime) -> None:
             program.env[each.key] = runtime.text(each)
 
 
-def read_container(draft: Draft, program: Program, runtime: Runtime) -> None:
+def read_container(draft: JobBuilder, program: Program, runtime: Runtime) -> None:
     config = program.source["config"]
     config["image"].required()
     program.image = re.sub(r"^(docker|https?)://", "", runtime.fixed(config["image"]))
@@ -91,7 +91,7 @@ def read_container(draft: Draft, program: Program, runtime: Runtime) -> None:
         draft.data.add_login(f"{draft.name}/login", None if "${" in login else login.encode(), auth)
 
 
-def read_process(draft: Draft, program: Program, runtime: Runtime) -> None:
+def read_process(draft: JobBuilder, program: Program, runtime: Runtime) -> None:
     config, driver = program.source["config"], program.source["driver"]
     if driver.text() == "java":
         class_path = ["-cp", runtime.text(config["class_path"])] if config["class_path"] else []
@@ -106,6 +106,6 @@ def read_process(draft: Draft, program: Program, runtime: Runtime) -> None:
 def pass_on_facts(program: Program, runtime: Runtime, texts: list[str]) -> None:
     """A program may read Nomad's variables by itself. It gets its ports', and any that a script of its own names."""
     named = re.findall(r"\$\{?(NOMAD_\w+)", " ".join([*program.entrypoint, *program.args, *texts]))
-    ports = [each for each in runtime.facts if re.fullmatch(r"NOMAD_PORT_\w+", each) and program.role is Role.MAIN]
+    ports = [each for each in runtime.facts if re.fullmatch(r"NOMAD_PORT_\w+", each) and program.role is PartRole.MAIN]
     for name in (each for each in (*ports, *named) if each in runtime.facts):
         program.env.setdefault(name, runtime.facts[name])

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
-from packhorse.formats.importing.env_files import Setting, settings_in
+from packhorse.formats.importing.env_files import EnvLine, settings_in
 from packhorse.formats.importing.programs import Program
 from packhorse.formats.nomad.runtime import Runtime
 
@@ -13,7 +13,7 @@ _ACTION = re.compile(r'(-?)\s*+(?:env\s+"([\w.-]+)"|/\*.*\*/)\s*+(-?)', re.DOTAL
 _KEYWORD = re.compile(r"\b(?:secret|key|keyOrDefault|service|nomad[A-Z][a-z]+|range|if)\b")
 
 
-class Template(NamedTuple):
+class NomadTemplate(NamedTuple):
     path: str  # from the task's own directory
     text: str
     source: Entry
@@ -22,7 +22,7 @@ class Template(NamedTuple):
     def is_secret(self) -> bool:
         return self.path.startswith("secrets/")
 
-    def put(self, draft: Draft, target: str) -> None:
+    def put(self, draft: JobBuilder, target: str) -> None:
         if self.is_secret:
             name = f"{draft.name}/{self.path.removeprefix('secrets/')}"
             draft.data.add_secret(name, self.text.encode(), self.source, file=target)
@@ -30,13 +30,13 @@ class Template(NamedTuple):
             draft.data.add_file(target, self.text, self.source)
 
 
-def read_templates(draft: Draft, program: Program, runtime: Runtime) -> list[Template]:
+def read_templates(draft: JobBuilder, program: Program, runtime: Runtime) -> list[NomadTemplate]:
     """Sets the variables, and returns the files, whose places depend on the mounts."""
     files = []
     for each in program.source["template"].one_or_more():
         if each["source"]:
             each["source"].give_up("Packhorse renders nothing on a machine; give the text as `data`")
-        template = Template(runtime.own_path(each["destination"]), _rendered(each, runtime), each)
+        template = NomadTemplate(runtime.own_path(each["destination"]), _rendered(each, runtime), each)
         if template.is_secret or not each["env"].flag():
             runtime.settled(template.text, each["data"])
         if each["env"].flag():
@@ -46,8 +46,8 @@ def read_templates(draft: Draft, program: Program, runtime: Runtime) -> list[Tem
     return files
 
 
-def _set_variables(draft: Draft, program: Program, runtime: Runtime, template: Template) -> None:
-    for name, value, _ in template.source["data"].parsed(lambda _: list(settings_in(template.text)), list[Setting]()):
+def _set_variables(draft: JobBuilder, program: Program, runtime: Runtime, template: NomadTemplate) -> None:
+    for name, value, _ in template.source["data"].parsed(lambda _: list(settings_in(template.text)), list[EnvLine]()):
         if value is not None and template.is_secret:
             runtime.secrets.add(name)
             draft.data.add_secret(f"{draft.name}/{name}", value.encode(), template.source, env=name)

@@ -8,11 +8,11 @@ from packhorse.master.cell_usage import requested
 from packhorse.master.leader import Leader
 from packhorse.master.overview.machine_map import machine_map
 from packhorse.master.overview.queue import queue
-from packhorse.master.overview.rationed import Rationed
+from packhorse.master.overview.rationed import SharedResult
 from packhorse.master.overview.timeline import Timeline, moment
 from packhorse.master.savings import machines_for, savings
 from packhorse.model.access import Credential
-from packhorse.model.sizing import Amounts
+from packhorse.model.sizing import CpuMemory
 from packhorse.wire import api
 
 _T = TypeVar("_T")
@@ -21,8 +21,8 @@ _T = TypeVar("_T")
 class Overview:
     def __init__(self, leader: Leader) -> None:
         self._leader, self.timeline = leader, Timeline(leader)
-        self._map, self._now = Rationed[api.MachineMap](), Rationed[api.Moment]()
-        self._queues, self._saved = Rationed[api.Queue](), Rationed[api.SavedMachines]()
+        self._map, self._now = SharedResult[api.MachineMap](), SharedResult[api.Moment]()
+        self._queues, self._saved = SharedResult[api.Queue](), SharedResult[api.SavedMachines]()
 
     async def machine_map(self) -> api.MachineMap:
         return await self._ask(self._map, machine_map)
@@ -43,13 +43,13 @@ class Overview:
             ready=int(cell.columns.ready.sum()),
             idle=len(found.idle),
             could_be_emptied=len(found.could_be_emptied),
-            needed_as_requested=machines_for(cell, Amounts(asked.cpu_milli, asked.memory_bytes)),
+            needed_as_requested=machines_for(cell, CpuMemory(asked.cpu_milli, asked.memory_bytes)),
             needed_as_charged=found.needed_as_charged,
             needed_as_suggested=found.needed_as_suggested,
             complete=found.complete,
         )
 
-    async def _ask(self, kept: Rationed[_T], question: Callable[[Cell], _T], key: Hashable = None) -> _T:
+    async def _ask(self, kept: SharedResult[_T], question: Callable[[Cell], _T], key: Hashable = None) -> _T:
         async def work_out() -> _T:
             return question(self._leader.cell)
 

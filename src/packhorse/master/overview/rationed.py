@@ -10,7 +10,7 @@ _FRESH_S, _STALEST_S = 1.0, 120.0
 _SHARE = 0.01  # of the master's time, for each kind of answer
 
 
-class Rationed(Generic[_T]):
+class SharedResult(Generic[_T]):
     """An answer is kept for a hundred times as long as it took, so a large cell is shown a little late."""
 
     def __init__(self) -> None:

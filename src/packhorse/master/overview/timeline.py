@@ -7,7 +7,7 @@ from collections import Counter, deque
 from packhorse.cell.cell import Cell
 from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.master import cell_usage
-from packhorse.master.leader import Leader, UnavailableError
+from packhorse.master.leader import Leader, LeaderUnavailableError
 from packhorse.master.overview.queue import waiting_tasks
 from packhorse.model.instants import as_datetime
 from packhorse.wire import api
@@ -45,7 +45,7 @@ class Timeline:
     async def serve(self) -> None:
         while True:
             await asyncio.sleep(min(SPANS_S.values()) / _POINTS)
-            with contextlib.suppress(UnavailableError):
+            with contextlib.suppress(LeaderUnavailableError):
                 now = moment(self._leader.cell, self._leader.wall_s)
                 for span, kept in self._moments.items():
                     if not kept or abs(_apart_s(kept[-1], now)) >= 0.99 * SPANS_S[span] / _POINTS:

@@ -14,7 +14,7 @@ from packhorse.master.asgi import TurnedAwayError
 from packhorse.master.encoding import to_json
 from packhorse.master.gate import check_still_valid
 from packhorse.master.inquiry import scope_of
-from packhorse.master.leader import Leader, UnavailableError
+from packhorse.master.leader import Leader, LeaderUnavailableError
 from packhorse.master.outbox import Outbox, type_of
 from packhorse.master.parameters import JobName, TaskNumber, check_task, checked_types
 from packhorse.model.access import Credential
@@ -29,7 +29,7 @@ async def _messages(
     """A message with only an id moves the reader's cursor past what it does not want, and shows that all is well."""
     yield b"id: %d\n\n" % at
     spoke_s = time.monotonic()
-    with contextlib.suppress(UnavailableError, TurnedAwayError, StoreError):
+    with contextlib.suppress(LeaderUnavailableError, TurnedAwayError, StoreError):
         async for found in outbox.follow(at):
             check_still_valid(leader, caller)
             if found and found[0].seq > at + 1 and at < await outbox.horizon():

@@ -10,13 +10,13 @@ from packhorse.cell.cell import Cell
 from packhorse.formats.jobs import read_job_documents
 from packhorse.master import rights
 from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.feed import await_answer, waiting_job
 from packhorse.master.leader import Leader
 from packhorse.master.routes.schedulers import result_of
 from packhorse.model.access import Credential, Role
 from packhorse.model.job import JobKey, JobSpec
-from packhorse.model.offer import Offer, Room
+from packhorse.model.offer import Offer, OfferedRoom
 from packhorse.model.outside import Accept, AskForOffers, Decline, Deregister, Register, Wanted
 from packhorse.wire import api
 
@@ -34,13 +34,15 @@ def _specs(scheduler: str, documents: list[api.JobDocument], leader: Leader, cal
 
 
 @put("/", status_code=204, opt=rights.FRAMEWORK)
-async def register(scheduler: str, data: api.FrameworkRequest, leader: Leader, desk: Desk, caller: Credential) -> None:
+async def register(
+    scheduler: str, data: api.FrameworkRequest, leader: Leader, desk: IdempotentWriter, caller: Credential
+) -> None:
     """Ask for offers. A framework is forgotten after 5 s without a look at them, and by a new leader."""
     await desk.tell(Register(scheduler, _specs(scheduler, [data.task], leader, caller)[0]))
 
 
 @delete("/", status_code=204, opt=rights.FRAMEWORK)
-async def deregister(scheduler: str, desk: Desk) -> None:
+async def deregister(scheduler: str, desk: IdempotentWriter) -> None:
     """Want no more offers. Its tasks run on."""
     await desk.tell(Deregister(scheduler))
 
@@ -74,7 +76,7 @@ def _shown(cell: Cell, offer: Offer) -> api.ResourceOffer:
 
 @post(f"{_OFFER}/accept", status_code=200, opt=rights.FRAMEWORK)
 async def accept(
-    scheduler: str, offer: str, data: api.AcceptRequest, leader: Leader, desk: Desk, caller: Credential
+    scheduler: str, offer: str, data: api.AcceptRequest, leader: Leader, desk: IdempotentWriter, caller: Credential
 ) -> list[api.PlanResult]:
     """Place tasks in the offer's room, and give back the rest. It stays open if none was placed."""
     waiting = [JobKey(each.namespace, each.name) for each in data.waiting]
@@ -85,9 +87,9 @@ async def accept(
 
 
 @post(f"{_OFFER}/decline", status_code=204, opt=rights.FRAMEWORK)
-async def decline(scheduler: str, offer: str, data: api.DeclineRequest, desk: Desk) -> None:
+async def decline(scheduler: str, offer: str, data: api.DeclineRequest, desk: IdempotentWriter) -> None:
     """Give it back, and be offered nothing like it for a time."""
-    unless = Room(*structs.astuple(data.unless)) if data.unless else None
+    unless = OfferedRoom(*structs.astuple(data.unless)) if data.unless else None
     await desk.tell(Decline(scheduler, offer, data.for_s, data.everywhere, unless))
 
 

@@ -8,11 +8,11 @@ from msgspec import structs
 from packhorse.formats.placement_shapes import parse_policy
 from packhorse.formats.problems import invalid
 from packhorse.master import history_rows, rights, unmet, why
-from packhorse.master.inquiry import Inquiry, open_inquiry
+from packhorse.master.inquiry import HistoryQuery, open_inquiry
 from packhorse.master.leader import Leader
 from packhorse.master.parameters import From, JobName, MachineName, ShortText, TaskNumber, To, span_of
-from packhorse.master.verification import Commission
-from packhorse.master.verifier import Verifier
+from packhorse.master.verification import ReplayRequest
+from packhorse.master.verifier import ReplayRunner
 from packhorse.model.access import Credential
 from packhorse.model.decision import Outcome
 from packhorse.model.instants import as_datetime
@@ -24,7 +24,7 @@ _DAY_S = 86_400
 
 @get("/decisions", opt=rights.VIEWER)
 async def decisions(
-    inquiry: Inquiry,
+    inquiry: HistoryQuery,
     job: JobName = None,
     task: TaskNumber = None,
     machine: MachineName = None,
@@ -40,7 +40,7 @@ async def decisions(
 
 @get("/occupancy", opt=rights.VIEWER)
 async def stays(
-    inquiry: Inquiry, machine: MachineName = None, job: JobName = None, task: TaskNumber = None
+    inquiry: HistoryQuery, machine: MachineName = None, job: JobName = None, task: TaskNumber = None
 ) -> Response[list[api.Occupancy]]:
     """Who was on a machine at any moment of the time, in order of arrival."""
     found = await inquiry.read(occupancy.ranges, inquiry.selection(job=job, task=task, machine=machine))
@@ -49,7 +49,7 @@ async def stays(
 
 
 @get("/neighbours", opt=rights.CELL_VIEWER)
-async def neighbours(inquiry: Inquiry, machine: MachineName = None) -> Response[list[api.Neighbour]]:
+async def neighbours(inquiry: HistoryQuery, machine: MachineName = None) -> Response[list[api.Neighbour]]:
     """The jobs of other namespaces that shared a machine with `namespace`."""
     if not (asked := inquiry.selection(machine=machine)).namespaces:
         raise invalid("name the namespace whose neighbours are wanted")
@@ -59,7 +59,7 @@ async def neighbours(inquiry: Inquiry, machine: MachineName = None) -> Response[
 
 @get("/preemptions", opt=rights.VIEWER)
 async def preemptions(
-    inquiry: Inquiry, job: JobName = None, task: TaskNumber = None, machine: MachineName = None
+    inquiry: HistoryQuery, job: JobName = None, task: TaskNumber = None, machine: MachineName = None
 ) -> Response[list[api.PreemptionRecord]]:
     """Each with its cause, and the notice given against the notice promised."""
     found = await inquiry.read(history.preemptions, inquiry.selection(job=job, task=task, machine=machine))
@@ -68,7 +68,7 @@ async def preemptions(
 
 
 @get("/policies", opt=rights.VIEWER)
-async def policies(inquiry: Inquiry) -> Response[list[api.PolicyVersion]]:
+async def policies(inquiry: HistoryQuery) -> Response[list[api.PolicyVersion]]:
     """Each version of each policy, and when it was live."""
     asked = inquiry.selection()
     rows = [
@@ -82,7 +82,7 @@ async def policies(inquiry: Inquiry) -> Response[list[api.PolicyVersion]]:
 
 @get("/changes", opt=rights.VIEWER)
 async def changes(
-    inquiry: Inquiry, token: ShortText = None, subject: ShortText = None
+    inquiry: HistoryQuery, token: ShortText = None, subject: ShortText = None
 ) -> Response[list[api.ChangeRecord]]:
     """Who changed what through the API. `token` is a token's name."""
     found = await inquiry.read(audit.deeds, inquiry.selection(), token, subject)
@@ -90,7 +90,7 @@ async def changes(
 
 
 @get("/unmet", opt=rights.VIEWER)
-async def unmet_demand(inquiry: Inquiry, leader: Leader) -> Response[list[api.UnmetDemand]]:
+async def unmet_demand(inquiry: HistoryQuery, leader: Leader) -> Response[list[api.UnmetDemand]]:
     """By region, zone, shape and reason. Without `from`, of one day."""
     if (asked := inquiry.selection()).from_s is None:
         asked = structs.replace(asked, from_s=(asked.to_s or leader.wall_s) - _DAY_S)
@@ -101,14 +101,14 @@ async def unmet_demand(inquiry: Inquiry, leader: Leader) -> Response[list[api.Un
 
 
 @get("/metering", opt=rights.VIEWER)
-async def metering(inquiry: Inquiry, leader: Leader) -> Response[list[api.MeteredUse]]:
+async def metering(inquiry: HistoryQuery, leader: Leader) -> Response[list[api.MeteredUse]]:
     """Requests times the hours for which they were held, by namespace and purchase option."""
     found = await inquiry.read(occupancy.metered, inquiry.selection(), leader.wall_s)
     return inquiry.reply(api.MeteredUse, list(map(history_rows.metered, found)))
 
 
 @get("/extent", opt=rights.VIEWER)
-async def extent(inquiry: Inquiry) -> api.Extent:
+async def extent(inquiry: HistoryQuery) -> api.Extent:
     """How far back answers are whole."""
     return api.Extent(whole_from=as_datetime(await inquiry.read(retention.whole_from)))
 
@@ -116,7 +116,7 @@ async def extent(inquiry: Inquiry) -> api.Extent:
 @get("/verify", opt=rights.OPERATOR, media_type="application/x-ndjson")
 async def verify(
     leader: Leader,
-    verifier: Verifier,
+    verifier: ReplayRunner,
     caller: Credential,
     start: From = None,
     end: To = None,
@@ -126,7 +126,7 @@ async def verify(
     from_s, to_s = span_of(start, end, leader.wall_s)
     chosen = None if policy is None else parse_policy(policy, leader.policies)
     last = await leader.ask(lambda cell: cell.counters.decision)
-    return Stream(verifier.start(caller, Commission(last, from_s, to_s, chosen)))
+    return Stream(verifier.start(caller, ReplayRequest(last, from_s, to_s, chosen)))
 
 
 router = Router(

@@ -14,7 +14,7 @@ from packhorse.control.infeasible import why_infeasible
 from packhorse.control.versions import has_a_run_under_way
 from packhorse.formats.jobs import read_job_documents
 from packhorse.master import given_secrets, rights, why
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.job_notes import next_run_text, overdue_text, unapproved_text
 from packhorse.master.leader import Leader
 from packhorse.master.links import Links, NoAnswerError
@@ -78,7 +78,7 @@ def _note(job: JobState, event: events.Event, *, changed: bool) -> str:
 
 
 async def change_job(
-    desk: Desk, event: events.Event, key: JobKey, called: _Called = None, *, if_version: int | None = None
+    desk: IdempotentWriter, event: events.Event, key: JobKey, called: _Called = None, *, if_version: int | None = None
 ) -> api.JobChange:
     def apply(cell: Cell) -> api.JobChange:
         if if_version not in (None, version := cell.job(key).job.version):
@@ -90,7 +90,7 @@ async def change_job(
 
 @post("/", status_code=200, opt=rights.SUBMITTER)
 async def submit(
-    data: api.SubmitRequest, leader: Leader, desk: Desk, vault: Vault, caller: Credential
+    data: api.SubmitRequest, leader: Leader, desk: IdempotentWriter, vault: Vault, caller: Credential
 ) -> list[api.JobChange]:
     """Create or update jobs, and set secrets: all of them, or none. What is already so is left alone."""
     specs = read_job_documents(data.jobs, leader.policies)
@@ -151,7 +151,7 @@ async def job_summary(namespace: str, name: str, leader: Leader) -> api.JobSumma
 
 @post(_JOB + "/scale", status_code=200, opt=rights.SUBMITTER)
 async def scale(
-    namespace: str, name: str, data: api.ScaleRequest, desk: Desk, if_version: IfVersion = None
+    namespace: str, name: str, data: api.ScaleRequest, desk: IdempotentWriter, if_version: IfVersion = None
 ) -> api.JobChange:
     """Change the number of tasks, without restarting those that stay."""
     key = JobKey(namespace, name)
@@ -159,21 +159,21 @@ async def scale(
 
 
 @post(_JOB + "/stop", status_code=200, opt=rights.SUBMITTER)
-async def stop(namespace: str, name: str, desk: Desk, if_version: IfVersion = None) -> api.JobChange:
+async def stop(namespace: str, name: str, desk: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
     """Stop every task. The job stays on record, and submitting it starts it afresh."""
     key = JobKey(namespace, name)
     return await change_job(desk, events.Stop(key), key, "stopped", if_version=if_version)
 
 
 @post(_JOB + "/restart", status_code=200, opt=rights.SUBMITTER)
-async def restart(namespace: str, name: str, desk: Desk, if_version: IfVersion = None) -> api.JobChange:
+async def restart(namespace: str, name: str, desk: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
     """Replace every task of a service or a system job, with the same images, in an update that is put on trial."""
     key = JobKey(namespace, name)
     return await change_job(desk, events.Restart(key), key, if_version=if_version)
 
 
 @delete(_JOB, status_code=200, opt=rights.SUBMITTER)
-async def remove(namespace: str, name: str, desk: Desk) -> api.JobChange:
+async def remove(namespace: str, name: str, desk: IdempotentWriter) -> api.JobChange:
     """Forget a job that has ended. Its decisions are kept."""
     key = JobKey(namespace, name)
     return await change_job(desk, events.Remove(key), key, "removed")

@@ -16,7 +16,7 @@ from packhorse.control.story import STOP_TEXT
 from packhorse.formats.hosted import lease_shape
 from packhorse.formats.tree import from_data
 from packhorse.master import rights
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.leader import Leader
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.event import NotFoundError
@@ -55,7 +55,7 @@ def _shown(cell: Cell, slot: Assignment) -> api.SlotLease:
 
 
 @post("/", status_code=200, opt=rights.SUBMITTER)
-async def take(data: dict[str, Any], desk: Desk) -> api.SlotLease:
+async def take(data: dict[str, Any], desk: IdempotentWriter) -> api.SlotLease:
     """Lease a slot for a function. Without room or quota it is refused at once; it never waits or preempts."""
     body, leader = msgspec.json.encode(data), desk.leader
     request = (_read_again if len(body) <= _CACHED_BYTES else _read)(body, tuple(leader.policies))
@@ -80,7 +80,7 @@ async def list_leases(
 
 @post(_FUNCTION + "/{lease:int}/renew", status_code=200, opt=rights.SUBMITTER)
 async def renew(
-    namespace: str, name: str, lease: int, desk: Desk, data: api.RenewRequest | None = None
+    namespace: str, name: str, lease: int, desk: IdempotentWriter, data: api.RenewRequest | None = None
 ) -> api.SlotLease:
     """Have it last its `ttl` from now, unless it is `ending`."""
     request = RenewLease(JobKey(namespace, name), lease, data.idle if data else None)
@@ -88,7 +88,7 @@ async def renew(
 
 
 @delete(_FUNCTION + "/{lease:int}", status_code=204, opt=rights.SUBMITTER)
-async def release(namespace: str, name: str, lease: int, desk: Desk) -> None:
+async def release(namespace: str, name: str, lease: int, desk: IdempotentWriter) -> None:
     """Give it back. One that has gone already is no error."""
     await desk.tell(ReleaseLease(JobKey(namespace, name), lease))
 

@@ -9,7 +9,7 @@ from litestar.di import Provide
 from packhorse.cell.cell import Cell
 from packhorse.formats.problems import invalid
 from packhorse.master import rights
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.leader import Leader
 from packhorse.master.links import Links
 from packhorse.master.machine_status import machine_statuses
@@ -38,7 +38,7 @@ async def list_machines(
 @dataclass
 class Maintenance:
     leader: Leader
-    desk: Desk
+    desk: IdempotentWriter
     links: Links
     caller: Credential
 
@@ -71,7 +71,7 @@ async def abandon(data: api.AbandonRequest, maintenance: Maintenance) -> list[ap
 
 @post("/v1/machines/taint", status_code=200, opt=rights.OPERATOR)
 async def taint(
-    data: api.TaintRequest, leader: Leader, desk: Desk, links: Links, caller: Credential
+    data: api.TaintRequest, leader: Leader, desk: IdempotentWriter, links: Links, caller: Credential
 ) -> api.MachineStatus:
     """Add taints, written `KEY[=VALUE][:EFFECT]`, and remove others by key."""
     try:
@@ -87,7 +87,7 @@ async def taint(
 
 
 @post("/v1/machines/remove", status_code=204, opt=rights.OPERATOR)
-async def remove(data: api.RemoveMachineRequest, leader: Leader, desk: Desk, links: Links) -> None:
+async def remove(data: api.RemoveMachineRequest, leader: Leader, desk: IdempotentWriter, links: Links) -> None:
     """Forget a machine that is drained or lost, and revoke its credential."""
 
     def apply(cell: Cell) -> None:

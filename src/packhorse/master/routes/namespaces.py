@@ -11,7 +11,7 @@ from packhorse.control import quota
 from packhorse.formats.namespaces import merged, read_namespace, write_namespace
 from packhorse.formats.problems import invalid
 from packhorse.master import rights
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.differences import differences
 from packhorse.master.leader import Leader
 from packhorse.master.paging import Page
@@ -75,7 +75,7 @@ async def list_namespaces(leader: Leader, caller: Credential, page: Page) -> Res
 
 
 @post("/", status_code=200, opt=rights.OPERATOR)
-async def create(data: dict[str, Any], leader: Leader, desk: Desk) -> api.NamespaceStatus:
+async def create(data: dict[str, Any], leader: Leader, desk: IdempotentWriter) -> api.NamespaceStatus:
     """Make a namespace."""
     spec = read_namespace(data)
 
@@ -95,7 +95,7 @@ async def show(namespace: str, leader: Leader) -> api.NamespaceStatus:
 
 @patch(_ONE, opt=rights.OPERATOR)
 async def change(
-    namespace: str, data: dict[str, Any], leader: Leader, desk: Desk, replace: bool = False
+    namespace: str, data: dict[str, Any], leader: Leader, desk: IdempotentWriter, replace: bool = False
 ) -> api.NamespaceStatus:
     """Change settings by a JSON merge patch, in which null restores a default. `replace` restores the rest too."""
 
@@ -110,14 +110,14 @@ async def change(
 
 
 @delete(_ONE, opt=rights.OPERATOR)
-async def remove(namespace: str, desk: Desk) -> None:
+async def remove(namespace: str, desk: IdempotentWriter) -> None:
     """Remove a namespace that has no jobs. Tokens for it alone are revoked."""
     await desk.tell(RemoveNamespace(namespace))
 
 
 @post(_ONE + "/error-rate", status_code=200, opt=rights.ADMINISTRATOR)
 async def push_error_rate(
-    namespace: str, data: api.ErrorRateRequest, leader: Leader, desk: Desk
+    namespace: str, data: api.ErrorRateRequest, leader: Leader, desk: IdempotentWriter
 ) -> api.NamespaceStatus:
     """For outside monitoring. The rate holds for five minutes, or until the next."""
 

@@ -5,7 +5,7 @@ from litestar import Router, delete, get, post
 from packhorse.cell.cell import Cell
 from packhorse.control.story import goal_text
 from packhorse.master import rights
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.leader import Leader
 from packhorse.model.attempt import StopCause
 from packhorse.model.event import Rebalance
@@ -67,7 +67,7 @@ async def preview(leader: Leader, goal: list[api.GoalName] | None = None) -> api
 
 
 @post("/", status_code=200, opt=rights.OPERATOR)
-async def rebalance(data: api.RebalanceRequest, leader: Leader, desk: Desk) -> api.RebalancePlan:
+async def rebalance(data: api.RebalanceRequest, leader: Leader, desk: IdempotentWriter) -> api.RebalancePlan:
     """Plan moves and begin them. They replace any that have yet to begin."""
 
     def apply(cell: Cell) -> api.RebalancePlan:
@@ -85,7 +85,7 @@ async def round_status(leader: Leader) -> api.RoundStatus:
 
 
 @delete("/", status_code=200, opt=rights.OPERATOR)
-async def cancel(leader: Leader, desk: Desk) -> api.RoundStatus:
+async def cancel(leader: Leader, desk: IdempotentWriter) -> api.RoundStatus:
     """Drop the moves that have yet to begin. The reply is the round as it was."""
 
     def apply(cell: Cell) -> api.RoundStatus:

@@ -6,12 +6,12 @@ import msgspec
 from litestar import Router, get, post
 
 from packhorse.cell.cell import Cell
-from packhorse.control.verify import Verdict
+from packhorse.control.verify import PlanVerdict
 from packhorse.formats.problems import invalid
 from packhorse.master import rights
-from packhorse.master.desk import Desk
-from packhorse.master.feed import Feed, await_answer
-from packhorse.master.inquiry import Archive
+from packhorse.master.desk import IdempotentWriter
+from packhorse.master.feed import SchedulerFeed, await_answer
+from packhorse.master.inquiry import HistoryReader
 from packhorse.master.leader import Leader
 from packhorse.master.vault import Vault
 from packhorse.model.access import Credential
@@ -51,15 +51,15 @@ async def list_schedulers(leader: Leader) -> list[api.SchedulerStatus]:
 
 @post("/{scheduler:str}/sync", status_code=200, opt=rights.SCHEDULER)
 async def sync(
-    scheduler: str, data: api.SyncRequest, leader: Leader, archive: Archive, vault: Vault, caller: Credential
+    scheduler: str, data: api.SyncRequest, leader: Leader, archive: HistoryReader, vault: Vault, caller: Credential
 ) -> api.CellUpdate:
     """What has changed, and the jobs for this replica to place. It counts as present for 5 s from each call."""
     wanted: list[Wanted] = await await_answer(leader, Attend(scheduler, data.replica), data.wait_s, bool)
-    return await Feed(leader, archive, vault, caller.digest).since(data.epoch, data.revision, wanted)
+    return await SchedulerFeed(leader, archive, vault, caller.digest).since(data.epoch, data.revision, wanted)
 
 
 @post("/{scheduler:str}/plans", status_code=200, opt=rights.SCHEDULER)
-async def propose(scheduler: str, data: api.PlanRequest, leader: Leader, desk: Desk) -> api.PlanResult:
+async def propose(scheduler: str, data: api.PlanRequest, leader: Leader, desk: IdempotentWriter) -> api.PlanResult:
     """Commit the placements that fit the cell as it is now. Each of the others comes back with its reason."""
     if data.placements and data.declined:
         raise invalid("a plan either has placements or is declined; send two")
@@ -67,7 +67,7 @@ async def propose(scheduler: str, data: api.PlanRequest, leader: Leader, desk: D
     return await desk.change(lambda _: result_of(leader, scheduler, proposal.plan.job, leader.tell(proposal)))
 
 
-def result_of(leader: Leader, scheduler: str, job: JobKey, verdict: Verdict) -> api.PlanResult:
+def result_of(leader: Leader, scheduler: str, job: JobKey, verdict: PlanVerdict) -> api.PlanResult:
     leader.metrics.proposed.labels(scheduler, "accepted").inc(len(verdict.accepted))
     leader.metrics.proposed.labels(scheduler, "conflict").inc(len(verdict.conflicts))
     return api.PlanResult(

@@ -8,7 +8,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.tenant import Tenant
 from packhorse.control.secrets import outdated_secrets, users
 from packhorse.master import given_secrets, rights
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.leader import Leader
 from packhorse.master.paging import Page
 from packhorse.master.vault import Vault
@@ -42,7 +42,7 @@ async def list_secrets(namespace: str, leader: Leader, page: Page) -> Response[l
 
 @put("/{name:str}", status_code=204, opt=rights.SUBMITTER)
 async def set_secret(
-    namespace: str, name: str, data: api.SecretRequest, leader: Leader, desk: Desk, vault: Vault
+    namespace: str, name: str, data: api.SecretRequest, leader: Leader, desk: IdempotentWriter, vault: Vault
 ) -> None:
     """Attempts that start from now on get the new value."""
     [given] = given_secrets.checked([api.GivenSecret(namespace, name, data.value)], desk.caller)
@@ -55,7 +55,7 @@ async def set_secret(
 
 
 @delete("/{name:str}", opt=rights.SUBMITTER)
-async def remove_secret(namespace: str, name: str, desk: Desk) -> None:
+async def remove_secret(namespace: str, name: str, desk: IdempotentWriter) -> None:
     """Remove a secret that no job uses."""
     await desk.tell(RemoveSecret(namespace, name))
 

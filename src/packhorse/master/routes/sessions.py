@@ -6,14 +6,14 @@ from litestar import Request, Router, get, post
 
 from packhorse.master import rights, veil
 from packhorse.master.leader import Leader
-from packhorse.master.sessions import LINK_LIFE_S, SESSION_LIFE_S, Sessions
+from packhorse.master.sessions import LINK_LIFE_S, SESSION_LIFE_S, BrowserSessions
 from packhorse.model.access import Credential, Role
 from packhorse.model.instants import as_datetime
 from packhorse.wire import api
 
 
 @post(api.LINKS_PATH, status_code=200, opt=rights.VIEWER | rights.NO_SESSIONS)
-async def new_link(leader: Leader, sessions: Sessions, caller: Credential) -> api.SignInLink:
+async def new_link(leader: Leader, sessions: BrowserSessions, caller: Credential) -> api.SignInLink:
     """A link that signs one browser in to the dashboard, with this token's rights."""
     return api.SignInLink(
         path=f"/#/sign-in/{sessions.new_code(caller.digest)}",  # a browser sends no fragment, so no proxy logs it
@@ -23,7 +23,7 @@ async def new_link(leader: Leader, sessions: Sessions, caller: Credential) -> ap
 
 
 @post(api.SESSIONS_PATH, status_code=200, opt=rights.LEFT_TO_THE_GATE)
-async def begin(request: Request[Any, Credential, Any], leader: Leader, sessions: Sessions) -> api.Session:
+async def begin(request: Request[Any, Credential, Any], leader: Leader, sessions: BrowserSessions) -> api.Session:
     """With a link's code in place of a token: use the link up, and get a session."""
     code, until_s = request.headers["authorization"].partition(" ")[2].strip(), leader.wall_s + SESSION_LIFE_S
     return api.Session(token=sessions.begin(code, until_s), expires_at=as_datetime(until_s))

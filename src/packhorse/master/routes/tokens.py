@@ -9,13 +9,13 @@ from packhorse.control.tokens import no_such_token
 from packhorse.formats.problems import invalid
 from packhorse.master import rights
 from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.keys import Keys, open_keyring
 from packhorse.master.leader import Leader
 from packhorse.master.links import Links
 from packhorse.master.paging import Page
 from packhorse.model.access import ADMIN, JOIN, Credential, Role
-from packhorse.model.event import Issue, Revoke
+from packhorse.model.event import IssueToken, RevokeToken
 from packhorse.model.names import JOB_NAME
 from packhorse.model.quantities import LONGEST_DURATION_S
 from packhorse.wire import api
@@ -48,7 +48,7 @@ async def list_tokens(leader: Leader, caller: Credential, page: Page) -> Respons
 
 
 @post("/", status_code=200, opt=rights.ADMINISTRATOR)
-async def issue(data: api.TokenRequest, leader: Leader, desk: Desk, caller: Credential) -> api.NewToken:
+async def issue(data: api.TokenRequest, leader: Leader, desk: IdempotentWriter, caller: Credential) -> api.NewToken:
     """Make a token that reaches no further than the caller's, and lasts no longer.
 
     If the caller's is not for the whole cell, the name becomes `NAMESPACE.NAME`, so that teams' names never meet.
@@ -74,14 +74,14 @@ async def issue(data: api.TokenRequest, leader: Leader, desk: Desk, caller: Cred
         raise TurnedAwayError(403, f"this token can make others only for {', '.join(caller.namespaces or ())}")
 
     def apply(cell: Cell) -> api.NewToken:
-        leader.tell(Issue(credential))
+        leader.tell(IssueToken(credential))
         return api.NewToken(token=secret, status=_status(credential, leader.wall_s))
 
     return await desk.change(apply)
 
 
 @post("/{name:str}/rotate", status_code=200, opt=rights.OPERATOR)
-async def rotate(name: str, leader: Leader, desk: Desk, keys: Keys) -> api.RotatedToken:
+async def rotate(name: str, leader: Leader, desk: IdempotentWriter, keys: Keys) -> api.RotatedToken:
     """Replace `join` or `admin`, the masters' own tokens. Each master rewrites its files; no machine is affected."""
     if name not in (JOIN, ADMIN):
         raise invalid(f"only {JOIN} and {ADMIN} are rotated; revoke any other token, and make a new one")
@@ -97,7 +97,7 @@ async def rotate(name: str, leader: Leader, desk: Desk, keys: Keys) -> api.Rotat
 
 
 @delete("/{name:str}", status_code=204, opt=rights.VIEWER)
-async def revoke(name: str, leader: Leader, desk: Desk, links: Links, caller: Credential) -> None:
+async def revoke(name: str, leader: Leader, desk: IdempotentWriter, links: Links, caller: Credential) -> None:
     """Revoke a token, and end what it has open. `join` and `machine:NAME` are tokens too."""
 
     def apply(cell: Cell) -> None:
@@ -105,7 +105,7 @@ async def revoke(name: str, leader: Leader, desk: Desk, links: Links, caller: Cr
         found = (cell.credentials[each] for each in names if each in cell.credentials)
         if (token := next((each for each in found if _manages(caller, each)), None)) is None:
             raise no_such_token(name)
-        leader.tell(Revoke(token.subject, token.namespaces))
+        leader.tell(RevokeToken(token.subject, token.namespaces))
         links.close_revoked()
 
     await desk.change(apply)

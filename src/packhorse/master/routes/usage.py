@@ -10,7 +10,7 @@ from packhorse.control.seeding import sort_out
 from packhorse.formats.problems import invalid
 from packhorse.master import rights
 from packhorse.master.cell_usage import compliance, totals
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.job_usage import effort, job_usage, job_usage_detail
 from packhorse.master.leader import Leader
 from packhorse.master.paging import Page
@@ -69,7 +69,7 @@ async def usage_of_job(namespace: str, name: str, leader: Leader) -> api.JobUsag
 
 
 @post(_JOB, status_code=200, opt=rights.SUBMITTER)
-async def seed(namespace: str, name: str, data: api.SeedRequest, leader: Leader, desk: Desk) -> api.Seeded:
+async def seed(namespace: str, name: str, data: api.SeedRequest, leader: Leader, desk: IdempotentWriter) -> api.Seeded:
     """Add to a job's history, even before it is run. A sample is `[ended_at, seconds, cpu_milli, memory_bytes]`.
 
     A 5-minute interval that has data is left as it is, so send all the samples of one in the same request.

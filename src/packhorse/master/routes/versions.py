@@ -9,7 +9,7 @@ from litestar import Router, get, post
 from packhorse.cell.cell import Cell
 from packhorse.formats.jobs import write_job
 from packhorse.master import rights
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.differences import differences
 from packhorse.master.leader import Leader
 from packhorse.master.parameters import IfVersion
@@ -55,7 +55,12 @@ async def versions(namespace: str, name: str, leader: Leader) -> list[api.JobVer
 
 @post("/rollback", status_code=200, opt=rights.SUBMITTER)
 async def rollback(
-    namespace: str, name: str, data: api.RollbackRequest, leader: Leader, desk: Desk, if_version: IfVersion = None
+    namespace: str,
+    name: str,
+    data: api.RollbackRequest,
+    leader: Leader,
+    desk: IdempotentWriter,
+    if_version: IfVersion = None,
 ) -> api.JobChange:
     """Submit an earlier version again, at the present size and without canaries."""
     job, specs = await versions_of(leader, key := JobKey(namespace, name))
@@ -88,7 +93,7 @@ def _target(job: Job, specs: dict[int, JobSpec], version: int | None) -> JobSpec
 
 
 @post("/promote", status_code=200, opt=rights.SUBMITTER)
-async def promote(namespace: str, name: str, desk: Desk, if_version: IfVersion = None) -> api.JobChange:
+async def promote(namespace: str, name: str, desk: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
     """Let an update go past its canaries, or go on after it has halted."""
     key = JobKey(namespace, name)
     return await change_job(desk, Promote(key), key, "promoted", if_version=if_version)

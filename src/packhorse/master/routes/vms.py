@@ -10,7 +10,7 @@ from packhorse.formats.hosted import vm_shape
 from packhorse.formats.machine_lists import read_machine_documents
 from packhorse.formats.tree import from_data
 from packhorse.master import rights
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.leader import Leader
 from packhorse.master.paging import Page
 from packhorse.master.status import JobView
@@ -27,7 +27,7 @@ _VM = _GROUP + "/{index:int}"
 
 
 @put("/hosts", status_code=204)
-async def register_hosts(data: api.HostsRequest, desk: Desk) -> None:
+async def register_hosts(data: api.HostsRequest, desk: IdempotentWriter) -> None:
     """Add or change hosts that have no agent. One that was abandoned is ready again."""
     hosts = read_machine_documents(data.hosts, api.MAX_HOSTS)
     await desk.tell(RegisterHosts([msgspec.convert(each, MachineSpec, from_attributes=True) for each in hosts]))
@@ -66,14 +66,14 @@ async def show(namespace: str, name: str, leader: Leader) -> list[api.VmStatus]:
 
 
 @post(_VM + "/reports", status_code=204)
-async def report(namespace: str, name: str, index: int, data: api.VmReport, desk: Desk) -> None:
+async def report(namespace: str, name: str, index: int, data: api.VmReport, desk: IdempotentWriter) -> None:
     """It has `started` on the host, has `migrated` to it, or has `vacated` it and is to be placed again."""
     await desk.tell(ReportVm(JobKey(namespace, name), index, VmNews(data.news), data.host))
 
 
 @post(_VM + "/migrate", status_code=200)
 async def migrate(
-    namespace: str, name: str, index: int, data: api.MigrateRequest, leader: Leader, desk: Desk
+    namespace: str, name: str, index: int, data: api.MigrateRequest, leader: Leader, desk: IdempotentWriter
 ) -> api.VmStatus:
     """Be given room for it on another host. It holds both until it is reported to have migrated, for 10 minutes."""
     key = JobKey(namespace, name)
@@ -86,7 +86,7 @@ async def migrate(
 
 
 @delete(_VM, status_code=204)
-async def release(namespace: str, name: str, index: int, desk: Desk) -> None:
+async def release(namespace: str, name: str, index: int, desk: IdempotentWriter) -> None:
     """It is gone for good, and its room and quota are free."""
     await desk.tell(ReleaseVm(JobKey(namespace, name), index))
 

@@ -9,7 +9,7 @@ from packhorse.cell.cell import Cell
 from packhorse.control.storage import users_of
 from packhorse.formats.problems import invalid
 from packhorse.master import rights
-from packhorse.master.desk import Desk
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.leader import Leader
 from packhorse.master.paging import Page
 from packhorse.model.access import Credential
@@ -57,13 +57,13 @@ async def list_all_volumes(leader: Leader, caller: Credential, page: Page) -> Re
 
 
 @delete("/jobs/{namespace:str}/{name:str}/volumes", opt=rights.SUBMITTER)
-async def release(namespace: str, name: str, desk: Desk, task: int | None = None) -> None:
+async def release(namespace: str, name: str, desk: IdempotentWriter, task: int | None = None) -> None:
     """Let one task, or all, start on any machine with empty volumes. Their data is kept for a while."""
     await desk.tell(ReleaseVolumes(JobKey(namespace, name), task))
 
 
 @post("/namespaces/{namespace:str}/volumes/{volume:int}/attach", status_code=204, opt=rights.SUBMITTER)
-async def attach(namespace: str, volume: int, data: api.AttachRequest, desk: Desk) -> None:
+async def attach(namespace: str, volume: int, data: api.AttachRequest, desk: IdempotentWriter) -> None:
     """Give a released or unclaimed volume to a task of its namespace. Any volume that the task has is released."""
     if not JOB_NAME.allows(data.job):
         raise invalid(f"job: a job's name takes {JOB_NAME.wording}")
@@ -71,7 +71,7 @@ async def attach(namespace: str, volume: int, data: api.AttachRequest, desk: Des
 
 
 @delete("/namespaces/{namespace:str}/volumes/{volume:int}", opt=rights.SUBMITTER)
-async def delete_volume(namespace: str, volume: int, desk: Desk) -> None:
+async def delete_volume(namespace: str, volume: int, desk: IdempotentWriter) -> None:
     """Delete the data of a released or unclaimed volume now, or when its machine returns."""
     await desk.tell(DeleteVolume(volume, namespace))
 

@@ -12,8 +12,8 @@ from packhorse.master import rights
 from packhorse.master.asgi import TurnedAwayError
 from packhorse.master.encoding import to_json
 from packhorse.master.gate import check_still_valid
-from packhorse.master.leader import Leader, UnavailableError
-from packhorse.master.recent import Recent, Watched
+from packhorse.master.leader import Leader, LeaderUnavailableError
+from packhorse.master.recent import RecentCommits, Watched
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Phase
 from packhorse.model.change import JobRemoved
@@ -57,12 +57,12 @@ def _news(revision: int, changes: list[Watched], wanted: Callable[[JobKey], bool
 
 
 async def _lines(
-    leader: Leader, caller: Credential, recent: Recent, at: int, render: Callable[[int, list[Watched]], api.News]
+    leader: Leader, caller: Credential, recent: RecentCommits, at: int, render: Callable[[int, list[Watched]], api.News]
 ) -> AsyncIterator[bytes]:
     """It ends when this master stops leading, the token is no good, or the reader has fallen too far behind."""
     yield to_json(api.News(at)) + b"\n"
     spoke_s = time.monotonic()
-    with contextlib.suppress(UnavailableError, TurnedAwayError):
+    with contextlib.suppress(LeaderUnavailableError, TurnedAwayError):
         while leader.recent is recent and at >= recent.oldest:
             leader.check_lease()
             check_still_valid(leader, caller)

@@ -9,8 +9,8 @@ from litestar import Router, delete, get, put
 from packhorse.cell.cell import Cell
 from packhorse.formats.problems import invalid
 from packhorse.master import rights
-from packhorse.master.couriers import Couriers, seal_label
-from packhorse.master.desk import Desk
+from packhorse.master.couriers import WebhookSender, seal_label
+from packhorse.master.desk import IdempotentWriter
 from packhorse.master.leader import Leader
 from packhorse.master.outbox import Outbox
 from packhorse.master.parameters import checked_types
@@ -48,14 +48,14 @@ def _status(cell: Cell, name: str, vault: Vault, trouble: str = "", key: bytes |
 
 
 @get("/", opt=rights.OPERATOR)
-async def list_webhooks(leader: Leader, vault: Vault, couriers: Couriers) -> list[api.WebhookStatus]:
+async def list_webhooks(leader: Leader, vault: Vault, couriers: WebhookSender) -> list[api.WebhookStatus]:
     """Each with how far it has got."""
     return await leader.ask(lambda cell: [_status(cell, e, vault, couriers.trouble(e)) for e in sorted(cell.webhooks)])
 
 
 @put("/{name:str}", opt=rights.OPERATOR)
 async def set_webhook(
-    name: str, data: api.WebhookRequest, leader: Leader, desk: Desk, vault: Vault, outbox: Outbox
+    name: str, data: api.WebhookRequest, leader: Leader, desk: IdempotentWriter, vault: Vault, outbox: Outbox
 ) -> api.WebhookStatus:
     """A new one gets events from now, or `after` a cursor. One that is replaced keeps its place and its secret."""
     if not JOB_NAME.allows(name):
@@ -84,7 +84,7 @@ async def set_webhook(
 
 
 @delete("/{name:str}", opt=rights.OPERATOR)
-async def remove_webhook(name: str, desk: Desk) -> None:
+async def remove_webhook(name: str, desk: IdempotentWriter) -> None:
     """Its undelivered events no longer hold history back."""
     await desk.tell(RemoveWebhook(name))
 

@@ -10,7 +10,7 @@ from packhorse.formats.problems import InvalidInputError, invalid
 from packhorse.formats.snapshot import write_snapshot
 from packhorse.master import forecasts, given_secrets, questions, rights
 from packhorse.master.leader import Leader
-from packhorse.master.oracle import Oracle
+from packhorse.master.oracle import WhatIfRunner
 from packhorse.master.routes.versions import going_back, versions_of
 from packhorse.master.threads import in_thread
 from packhorse.master.vault import Vault
@@ -22,7 +22,7 @@ from packhorse.wire import api
 
 @post("/plan", status_code=200, opt=rights.SUBMITTER)
 async def plan(
-    data: api.SubmitRequest, leader: Leader, oracle: Oracle, vault: Vault, caller: Credential
+    data: api.SubmitRequest, leader: Leader, oracle: WhatIfRunner, vault: Vault, caller: Credential
 ) -> api.Forecast:
     """What submitting these jobs would change, place and evict. It is refused as that would be."""
     specs = read_job_documents(data.jobs, leader.policies)
@@ -37,7 +37,7 @@ async def plan(
 
 @post("/jobs/{namespace:str}/{name:str}/plan", status_code=200, opt=rights.SUBMITTER)
 async def plan_action(
-    namespace: str, name: str, data: api.JobAction, leader: Leader, oracle: Oracle, caller: Credential
+    namespace: str, name: str, data: api.JobAction, leader: Leader, oracle: WhatIfRunner, caller: Credential
 ) -> api.Forecast:
     """What scaling, stopping, restarting, promoting or rolling back this job would do."""
     event = await _event_for(data, key := JobKey(namespace, name), leader)
@@ -55,7 +55,7 @@ async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event
 
 
 @post("/check", status_code=200, opt=rights.SUBMITTER)
-async def check(data: api.JobText, leader: Leader, oracle: Oracle, caller: Credential) -> api.CheckedJobs:
+async def check(data: api.JobText, leader: Leader, oracle: WhatIfRunner, caller: Credential) -> api.CheckedJobs:
     """The jobs in the text of a job file, or its problems with their lines."""
     try:
         async with oracle.turn(caller.digest):
@@ -66,13 +66,13 @@ async def check(data: api.JobText, leader: Leader, oracle: Oracle, caller: Crede
 
 
 @post("/what-if", status_code=200, opt=rights.OPERATOR)
-async def what_if(data: api.WhatIf, oracle: Oracle, caller: Credential) -> api.Forecast:
+async def what_if(data: api.WhatIf, oracle: WhatIfRunner, caller: Credential) -> api.Forecast:
     """What other machines, jobs or another policy would bring; how many more tasks fit; and what to buy."""
     return await oracle.ask(caller.digest, partial(questions.what_if, question=data))
 
 
 @get("/snapshot", opt=rights.OPERATOR, media_type="application/octet-stream")
-async def snapshot(oracle: Oracle, caller: Credential) -> bytes:
+async def snapshot(oracle: WhatIfRunner, caller: Credential) -> bytes:
     """The cell without its secrets, as a file for `packhorse what-if --snapshot`."""
     return await oracle.ask(caller.digest, lambda capture, _: write_snapshot(hidden(capture)))
 

@@ -15,7 +15,7 @@ from packhorse.cell.occupants import ROW, TIER
 from packhorse.model.attempt import Assignment, Progress
 from packhorse.model.job import JobKey, Kind
 from packhorse.model.move import Goal, Move
-from packhorse.model.sizing import DAY_S, Amounts
+from packhorse.model.sizing import DAY_S, CpuMemory
 from packhorse.scheduler.devices import choose_devices
 from packhorse.scheduler.ports import choose_ports
 from packhorse.scheduler.sampling import filter_rows
@@ -29,7 +29,7 @@ class Target(NamedTuple):
     preempts: bool
 
 
-class Draft:
+class TentativeCell:
     """Only its columns and its jobs' places follow the moves. Rules about anything else are left to the verifier.
 
     Every task counts for its whole charge, since a move restarts it, and those on their way out count as gone.
@@ -99,18 +99,18 @@ class Draft:
     def is_work(self, each: Assignment) -> bool:
         return self._real.jobs[each.job].spec.kind is not Kind.SYSTEM
 
-    def use(self, each: Assignment) -> Amounts:
+    def use(self, each: Assignment) -> CpuMemory:
         """What it was last seen to want, or failing that the other tasks of its job, or its charge."""
         job, recent = self._real.jobs[each.job], self._real.recent_use
         if each.id > 0 and (use := recent.of(job.assignments[each.id])):
-            return Amounts(use.wanted_milli, use.memory_bytes)
+            return CpuMemory(use.wanted_milli, use.memory_bytes)
         return recent.by_job.get(job.key) or job.needs[each.version].charge
 
-    def peak_use(self, each: Assignment) -> Amounts:
+    def peak_use(self, each: Assignment) -> CpuMemory:
         """For a job that has no profile to say when it is busy, its busiest lately."""
         job, today = self._real.jobs[each.job], self._real.now_s // DAY_S
         days = () if job.need.profiles else self._real.history.get(job.key, {}).values()
-        return Amounts(*map(max, self.use(each), (0, 0), *(day.scales for day in days if day.day >= today - 1)))
+        return CpuMemory(*map(max, self.use(each), (0, 0), *(day.scales for day in days if day.day >= today - 1)))
 
     def room(self, job: JobState, rows: Rows | None = None, gone: Mask | None = None) -> Ints:
         self.effort -= 4 + len(self.columns if rows is None else rows) // _MACHINES_PER_EFFORT * (

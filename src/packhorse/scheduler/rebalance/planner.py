@@ -18,7 +18,7 @@ from packhorse.model.job import JobKey
 from packhorse.model.move import Goal, Move
 from packhorse.scheduler.domains import count_by, counted_rows
 from packhorse.scheduler.headroom import expected_peaks
-from packhorse.scheduler.rebalance.draft import Draft
+from packhorse.scheduler.rebalance.draft import TentativeCell
 from packhorse.scheduler.rebalance.targets import best_target, spread_keys
 from packhorse.scheduler.rebalance.unblocking import unblock
 from packhorse.scheduler.spread import eligible_domains
@@ -47,7 +47,7 @@ def propose(
     """With too little effort for the whole cell, `turn` chooses where it begins."""
     if not cell.machines:
         return Proposal([], [], [], complete=True)
-    draft = Draft(cell, effort, spared)
+    draft = TentativeCell(cell, effort, spared)
     had_work, mark = draft.work > 0, -1
     uneven = _rotated([job for job in cell.jobs.values() if job.live_count > 1], turn) if Goal.SPREAD in goals else []
     while draft.mark() != mark and not draft.spent:
@@ -82,7 +82,7 @@ def _rotated(things: Sequence[_T], turn: int) -> list[_T]:
     return [*things[first:], *things[:first]]
 
 
-def _maybe_hot(draft: Draft) -> list[int]:
+def _maybe_hot(draft: TentativeCell) -> list[int]:
     columns, recent = draft.columns, draft.cell.recent_use
     capacity, charged = columns.capacity[: len(columns), FIRM], (columns.capacity - columns.free)[: len(columns), FIRM]
     loads = np.maximum(expected_peaks(columns), charged)
@@ -91,7 +91,7 @@ def _maybe_hot(draft: Draft) -> list[int]:
     return rows
 
 
-def _heat(draft: Draft, row: int) -> float:
+def _heat(draft: TentativeCell, row: int) -> float:
     """The most that is asked of it, as a share of what it has: by production's charges, by its profiles, or now."""
     columns, capacity = draft.columns, draft.columns.capacity[row, FIRM].clip(1)
     expected = np.maximum(peaks(columns.profiles[row]) + columns.unprofiled[row], capacity - columns.free[row, FIRM])
@@ -99,7 +99,7 @@ def _heat(draft: Draft, row: int) -> float:
     return float(max((expected / capacity).max(), now))
 
 
-def _asks_milli(draft: Draft, each: Assignment) -> int:
+def _asks_milli(draft: TentativeCell, each: Assignment) -> int:
     """What a declared task or a lower band uses beyond its charge, it was never promised. Lower work that
     cannot move is throttled instead, and is no reason to move anything else."""
     job, wanted = draft.cell.jobs[each.job], draft.use(each).cpu_milli
@@ -108,7 +108,7 @@ def _asks_milli(draft: Draft, each: Assignment) -> int:
     return wanted if need.production and job.spec.is_observed else min(wanted, need.charge.cpu_milli)
 
 
-def _cool(draft: Draft, row: int) -> None:
+def _cool(draft: TentativeCell, row: int) -> None:
     """Each time, the smallest task that is enough, or else the one that helps most."""
     limit = HOT
     while not draft.spent and (heat := _heat(draft, row)) > limit:
@@ -126,7 +126,7 @@ def _cool(draft: Draft, row: int) -> None:
             return
 
 
-def _spread(draft: Draft, job: JobState) -> bool:
+def _spread(draft: TentativeCell, job: JobState) -> bool:
     """Returns whether it is still uneven, for want of room that later moves may make."""
     while not draft.spent and job.spec.may_move and (crowded := _crowded(draft, job)):
         for each in crowded:
@@ -138,7 +138,7 @@ def _spread(draft: Draft, job: JobState) -> bool:
     return False
 
 
-def _crowded(draft: Draft, job: JobState) -> list[Assignment]:
+def _crowded(draft: TentativeCell, job: JobState) -> list[Assignment]:
     """Tasks in a domain that has two more than another: the most crowded first, then by the emptiest machine."""
     cell, view = draft.cell, draft.view(job)
     draft.effort -= 2 + job.live_count // 50
@@ -159,7 +159,7 @@ def _crowded(draft: Draft, job: JobState) -> list[Assignment]:
     return list(found.values())
 
 
-def _emptiest_first(draft: Draft, turn: int) -> list[int]:
+def _emptiest_first(draft: TentativeCell, turn: int) -> list[int]:
     """By the moves that it would take."""
     columns, rows = draft.columns, np.flatnonzero(draft.work > 0)
     free = columns.free[rows, : Dimension.DISK] / columns.capacity[rows, : Dimension.DISK].clip(1)
@@ -168,7 +168,7 @@ def _emptiest_first(draft: Draft, turn: int) -> list[int]:
     return _rotated(ordered, turn) if turn % 2 and len(ordered) > draft.effort // 100 else ordered
 
 
-def _empty(draft: Draft, row: int) -> None:
+def _empty(draft: TentativeCell, row: int) -> None:
     """All of it or none, and only onto machines that are in use anyway."""
     if draft.spent:
         return
@@ -183,7 +183,7 @@ def _empty(draft: Draft, row: int) -> None:
         draft.move(each, target, Goal.EMPTY)
 
 
-def _bulk(draft: Draft, each: Assignment) -> tuple[int, float]:
+def _bulk(draft: TentativeCell, each: Assignment) -> tuple[int, float]:
     need, capacity = draft.cell.jobs[each.job].need, draft.columns.capacity[draft.cell.row(each)].tolist()
     return need.devices * need.device_share, max(
         amount / max(whole, 1) for amount, whole in zip(need.charge, capacity, strict=False)

@@ -16,7 +16,7 @@ from packhorse.scheduler.domains import count_by, counted_rows
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.preemption import may_preempt
 from packhorse.scheduler.ranking import preferred, shunned
-from packhorse.scheduler.rebalance.draft import Draft, Target
+from packhorse.scheduler.rebalance.draft import Target, TentativeCell
 from packhorse.scheduler.together import wants_together
 
 _TRIED = 16
@@ -30,7 +30,7 @@ def spread_keys(job: JobState) -> list[str]:
     return list(dict.fromkeys(keys)) if spec.replicas > 1 else []
 
 
-def best_target(draft: Draft, each: Assignment, goal: Goal) -> Target | None:
+def best_target(draft: TentativeCell, each: Assignment, goal: Goal) -> Target | None:
     """Free room comes first. To keep production spread and unthrottled, the room of lower priorities will do."""
     job = draft.view(draft.cell.jobs[each.job], without=each)
     if (row := _best_row(draft, job, each, goal, None)) is not None:
@@ -44,7 +44,7 @@ def best_target(draft: Draft, each: Assignment, goal: Goal) -> Target | None:
     return None
 
 
-def _best_row(draft: Draft, job: JobState, each: Assignment, goal: Goal, gone: Mask | None) -> int | None:
+def _best_row(draft: TentativeCell, job: JobState, each: Assignment, goal: Goal, gone: Mask | None) -> int | None:
     """Of equals, the fullest, so that later moves need not undo this one."""
     source, columns = draft.cell.row(each), draft.columns
     allowed = (draft.room(job, gone=gone) > 0) & (draft.work > 0 if goal is Goal.EMPTY else True)
@@ -63,7 +63,7 @@ def _best_row(draft: Draft, job: JobState, each: Assignment, goal: Goal, gone: M
     return next((row for row in tried if _can_bear(draft, row, each, goal)), None)
 
 
-def _costs(draft: Draft, job: JobState, source: int) -> Iterator[tuple[bool, Ints]]:
+def _costs(draft: TentativeCell, job: JobState, source: int) -> Iterator[tuple[bool, Ints]]:
     """By machine, in the order that placement ranks them. Each says whether it is about spread."""
     cell, keys, others = draft.cell, spread_keys(job), counted_rows(draft.cell, job)
 
@@ -84,7 +84,7 @@ def _costs(draft: Draft, job: JobState, source: int) -> Iterator[tuple[bool, Int
     yield from ((True, crowding(key)) for key in keys if key != HOST)
 
 
-def _left_over(draft: Draft, rows: Rows) -> Floats:
+def _left_over(draft: TentativeCell, rows: Rows) -> Floats:
     columns = draft.columns
     sized = columns.free[rows, : Dimension.DISK] / columns.capacity[rows, : Dimension.DISK].clip(1)
     left: Floats = sized.mean(axis=1) + columns.gpu_free[rows].sum(axis=1) / WHOLE_DEVICE
@@ -92,7 +92,7 @@ def _left_over(draft: Draft, rows: Rows) -> Floats:
     return left
 
 
-def _can_bear(draft: Draft, row: int, each: Assignment, goal: Goal) -> bool:
+def _can_bear(draft: TentativeCell, row: int, each: Assignment, goal: Goal) -> bool:
     """Whatever the charges say, no move may overload a machine with what its tasks are seen to use.
 
     A move that could as well be left must not need undoing at the next peak. One that cannot may cost the lower bands.

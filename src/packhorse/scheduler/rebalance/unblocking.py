@@ -14,7 +14,7 @@ from packhorse.model.move import Goal
 from packhorse.scheduler.booking import missing_share
 from packhorse.scheduler.fair_share import level
 from packhorse.scheduler.filters import equivalence_class
-from packhorse.scheduler.rebalance.draft import Draft
+from packhorse.scheduler.rebalance.draft import TentativeCell
 from packhorse.scheduler.rebalance.targets import best_target
 from packhorse.scheduler.standing import eligible
 
@@ -23,7 +23,7 @@ _ALL_SETS_UP_TO = 8
 _SETS = np.arange(1, 2**_ALL_SETS_UP_TO)[:, None] >> np.arange(_ALL_SETS_UP_TO) & 1
 
 
-def unblock(draft: Draft) -> None:
+def unblock(draft: TentativeCell) -> None:
     blocked = (job for job in draft.cell.jobs.values() if job.causes and job.placeable and not job.hopeless)
     in_vain = set()
     for job in sorted(blocked, key=lambda job: (level(job), job.job.arrival)):
@@ -33,7 +33,7 @@ def unblock(draft: Draft) -> None:
             in_vain.add(equivalence_class(job))
 
 
-def _house(draft: Draft, job: JobState) -> bool:
+def _house(draft: TentativeCell, job: JobState) -> bool:
     """Returns whether all its waiting tasks have room."""
     mark, housed = draft.mark(), sum(each < 0 for each in draft.places(job))
     for task in islice(job.waiting, housed, job.placeable):
@@ -45,7 +45,7 @@ def _house(draft: Draft, job: JobState) -> bool:
     return True
 
 
-def _make_room(draft: Draft, job: JobState, task: int) -> int | None:
+def _make_room(draft: TentativeCell, job: JobState, task: int) -> int | None:
     cell, own_row = draft.cell, draft.cell.own_row(job, task)
 
     def fits(rows: list[int]) -> list[int]:
@@ -71,7 +71,7 @@ def _make_room(draft: Draft, job: JobState, task: int) -> int | None:
     return None
 
 
-def _ways(draft: Draft, job: JobState, row: int) -> Iterator[list[Assignment]]:
+def _ways(draft: TentativeCell, job: JobState, row: int) -> Iterator[list[Assignment]]:
     """Sets of tasks whose leaving would free enough: the fewest first, then the smallest. Each is by size."""
     columns, need = draft.columns, job.need
     draft.effort -= 8
@@ -93,7 +93,7 @@ def _ways(draft: Draft, job: JobState, row: int) -> Iterator[list[Assignment]]:
         yield [movable[at] for at in order[chosen > 0].tolist()]
 
 
-def _held(draft: Draft, job: JobState, each: Assignment) -> Ints:
+def _held(draft: TentativeCell, job: JobState, each: Assignment) -> Ints:
     """Laid out like `Machines.room` for the blocked job."""
     theirs, machine = draft.cell.jobs[each.job].needs[each.version], draft.cell.machines[each.machine].spec
     share = theirs.share_of(machine.gpu_memory_bytes)

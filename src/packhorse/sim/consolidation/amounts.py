@@ -13,7 +13,7 @@ from packhorse.scheduler.policy import Floats
 GPUS = Dimension.NETWORK + 1  # the column after the plain amounts, and before the custom ones
 
 
-class Amounts:
+class ResourceVectors:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         self._custom = sorted({name for job in cell.jobs.values() for name, _ in job.spec.resources.custom})

@@ -14,10 +14,10 @@ from packhorse.model.job import JobKey, JobSpec, Kind
 from packhorse.model.rules import HOST, Mode
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.standing import admitted, standing_key
-from packhorse.sim.consolidation.amounts import GPUS, Amounts
+from packhorse.sim.consolidation.amounts import GPUS, ResourceVectors
 
 
-class Batch(NamedTuple):
+class JobBatch(NamedTuple):
     jobs: list[JobState]
     rows: Rows  # the machines that suit them, the most useful first
 
@@ -39,14 +39,14 @@ def affinities_of(cell: Cell, work: list[JobState]) -> Affinities:
     return Affinities(followers, leaders)
 
 
-def batched(cell: Cell, work: list[JobState], amounts: Amounts, affinities: Affinities) -> list[Batch]:
+def batched(cell: Cell, work: list[JobState], amounts: ResourceVectors, affinities: Affinities) -> list[JobBatch]:
     """Those with the fewest machines to choose from come first."""
     leading = {key for keys in affinities.leaders.values() for key in keys}
     offers, batches = amounts.free(np.arange(len(cell.columns))), []
     for jobs, rows in _by_machines(cell, work):
         theirs = offers[rows]
         useful_first = rows[_by_usefulness(theirs, amounts.demand(jobs))]
-        batches.append(Batch(_hardest_first(jobs, theirs, amounts, leading), useful_first))
+        batches.append(JobBatch(_hardest_first(jobs, theirs, amounts, leading), useful_first))
     return sorted(batches, key=lambda each: len(each.rows))
 
 
@@ -70,7 +70,9 @@ def _by_usefulness(offers: Floats, demand: Floats) -> Rows:
     return np.lexsort((-holds, idle_gpus))
 
 
-def _hardest_first(jobs: list[JobState], offers: Floats, amounts: Amounts, leading: set[JobKey]) -> list[JobState]:
+def _hardest_first(
+    jobs: list[JobState], offers: Floats, amounts: ResourceVectors, leading: set[JobKey]
+) -> list[JobState]:
     """Those that others must be near, then those that need many machines, then those with the largest tasks."""
     per_unit = 1 / offers.sum(axis=0).clip(1)
     return sorted(

@@ -8,14 +8,14 @@ from packhorse.cell.columns import Rows
 from packhorse.cell.job_state import JobState
 from packhorse.model.job import JobSpec
 from packhorse.model.rules import HOST, Mode
-from packhorse.sim.consolidation.amounts import Amounts
-from packhorse.sim.consolidation.yard import Yard
+from packhorse.sim.consolidation.amounts import ResourceVectors
+from packhorse.sim.consolidation.yard import PackingCell
 
 
 class Opener:
     """`rows` are always the machines that suit the jobs, the most useful first."""
 
-    def __init__(self, yard: Yard, amounts: Amounts) -> None:
+    def __init__(self, yard: PackingCell, amounts: ResourceVectors) -> None:
         self._yard, self._cell, self._amounts = yard, yard.cell, amounts
 
     def open_for_demand(self, jobs: list[JobState], rows: Rows) -> None:

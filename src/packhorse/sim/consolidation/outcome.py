@@ -8,8 +8,8 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.scheduler.engine import explain
 from packhorse.scheduler.reasons import funnel_text
-from packhorse.sim.consolidation.yard import Yard
-from packhorse.sim.footprint import Room
+from packhorse.sim.consolidation.yard import PackingCell
+from packhorse.sim.footprint import Capacity
 
 _EXPLAINED = 5
 
@@ -24,13 +24,13 @@ class Misfit(Struct, frozen=True):
 class Consolidated(Struct, frozen=True, kw_only=True):
     kept: list[str]  # the machines; a copy of M is named M+N
     copies: int
-    capacity: Room
+    capacity: Capacity
     unplaced: int  # tasks that no number of machines would help
     misfits: list[Misfit]  # the jobs with most of them
     apart: int  # tasks that are counted, but found no room where their affinity requires
 
 
-def outcome_of(yard: Yard, apart: int) -> Consolidated:
+def outcome_of(yard: PackingCell, apart: int) -> Consolidated:
     """Opens every machine, so that none is given as a reason merely for being closed."""
     cell = yard.cell
     kept = [cell.columns.machines[row].spec for row in yard.used]
@@ -42,7 +42,7 @@ def outcome_of(yard: Yard, apart: int) -> Consolidated:
     return Consolidated(
         kept=sorted(each.name for each in kept),
         copies=len(yard.used & yard.origins.keys()),
-        capacity=Room.of(kept),
+        capacity=Capacity.of(kept),
         unplaced=waiting.total(),
         misfits=[Misfit(*key, tasks, _why(cell, cell.jobs[key])) for key, tasks in waiting.most_common(_EXPLAINED)],
         apart=apart,

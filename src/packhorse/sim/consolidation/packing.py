@@ -13,18 +13,18 @@ from packhorse.model.job import Kind
 from packhorse.model.namespace import Namespace
 from packhorse.model.settings import Settings
 from packhorse.scheduler.policy import Policy
-from packhorse.sim.consolidation.amounts import Amounts
-from packhorse.sim.consolidation.batches import Affinities, Batch, affinities_of, batched
+from packhorse.sim.consolidation.amounts import ResourceVectors
+from packhorse.sim.consolidation.batches import Affinities, JobBatch, affinities_of, batched
 from packhorse.sim.consolidation.opening import Opener
 from packhorse.sim.consolidation.outcome import Consolidated, outcome_of
-from packhorse.sim.consolidation.yard import Yard
+from packhorse.sim.consolidation.yard import PackingCell
 from packhorse.sim.footprint import is_in_service, work_of
 
 
 def consolidated(
     source: Cell, settings: Settings, policies: Mapping[str, Policy], seed: int, progress: Callable[[int, int], None]
 ) -> Consolidated:
-    return pack(Yard(emptied(source, seed), settings, policies), progress)
+    return pack(PackingCell(emptied(source, seed), settings, policies), progress)
 
 
 def emptied(source: Cell, seed: int) -> Snapshot:
@@ -41,8 +41,8 @@ def emptied(source: Cell, seed: int) -> Snapshot:
     )
 
 
-def pack(yard: Yard, progress: Callable[[int, int], None]) -> Consolidated:
-    cell, amounts = yard.cell, Amounts(yard.cell)
+def pack(yard: PackingCell, progress: Callable[[int, int], None]) -> Consolidated:
+    cell, amounts = yard.cell, ResourceVectors(yard.cell)
     work = [job for job in cell.jobs.values() if job.spec.kind is not Kind.SYSTEM]
     done, total, apart = 0, sum(job.spec.replicas for job in work), 0
     for job in yard.system_jobs:
@@ -62,7 +62,7 @@ def pack(yard: Yard, progress: Callable[[int, int], None]) -> Consolidated:
 
 
 def _in_turn(
-    work: list[JobState], batches: list[Batch], affinities: Affinities, opener: Opener
+    work: list[JobState], batches: list[JobBatch], affinities: Affinities, opener: Opener
 ) -> Iterator[tuple[JobState, Rows]]:
     """Each job once, with its machines. Those that a batch calls for are opened as it begins."""
     followers, leaders = affinities

@@ -28,7 +28,7 @@ from packhorse.sim.pack import SchedulerFailedError
 _PLAN_TASKS = 256
 
 
-class Yard:
+class PackingCell:
     """The engine chooses every place, and the verifier checks it. Only the order of the jobs is the caller's."""
 
     def __init__(self, records: Snapshot, settings: Settings, policies: Mapping[str, Policy]) -> None:

@@ -10,7 +10,7 @@ from packhorse.formats.kubernetes.cluster.jobs import specs_of
 from packhorse.formats.kubernetes.cluster.listing import COMMAND, Progress, read_listing
 from packhorse.formats.kubernetes.cluster.nodes import machine_of
 from packhorse.formats.kubernetes.cluster.notes import Notes
-from packhorse.formats.kubernetes.cluster.pods import Group, grouped
+from packhorse.formats.kubernetes.cluster.pods import PodGroup, grouped
 from packhorse.model.attempt import Assignment, Phase
 from packhorse.model.attempt import Progress as Course
 from packhorse.model.capture import Capture
@@ -53,14 +53,14 @@ def read_cluster(text: bytes | bytearray, progress: Progress) -> tuple[Capture, 
     return capture, [_summary(len(nodes), len(pods), groups), *notes.lines()]
 
 
-def _summary(nodes: int, pods: int, groups: list[Group]) -> str:
+def _summary(nodes: int, pods: int, groups: list[PodGroup]) -> str:
     cluster = f"A Kubernetes cluster of {count(nodes, 'node')} and {count(pods, 'pod')}"
     if not pods:
         return f"{cluster}: for its work, save `{COMMAND}`."
     return f"{cluster}: {count(sum(map(len, groups)), 'task')} in {count(len(groups), 'job')}."
 
 
-def _assignments(groups: list[Group], specs: list[JobSpec], machines: dict[str, Machine]) -> Iterator[Assignment]:
+def _assignments(groups: list[PodGroup], specs: list[JobSpec], machines: dict[str, Machine]) -> Iterator[Assignment]:
     ids, devices_taken = counting(1), Counter[str]()
     for group, spec in zip(groups, specs, strict=True):
         ports = tuple(spec.ports[name].host or 0 for name in sorted(spec.ports))
@@ -74,7 +74,7 @@ def _assignments(groups: list[Group], specs: list[JobSpec], machines: dict[str, 
             yield Assignment(next(ids), key, 1, task, node, gpus, ports, 0.0, _RUNNING, started_at=0.0, healthy_at=0.0)
 
 
-def _note_overcommitted(groups: list[Group], specs: list[JobSpec], machines: list[Machine], notes: Notes) -> None:
+def _note_overcommitted(groups: list[PodGroup], specs: list[JobSpec], machines: list[Machine], notes: Notes) -> None:
     left = {each.name: _offered(each.spec) for each in machines}
     for group, spec in zip(groups, specs, strict=True):
         asked = _asked(spec.resources)

@@ -6,11 +6,11 @@ from functools import cache
 from msgspec import structs
 
 from packhorse.formats.importing.names import marked, plain_name
-from packhorse.formats.kubernetes.cluster.listing import Item, Progress
+from packhorse.formats.kubernetes.cluster.listing import ListedObject, Progress
 from packhorse.formats.kubernetes.cluster.nodes import GPU_MAKE
 from packhorse.formats.kubernetes.cluster.notes import Notes
-from packhorse.formats.kubernetes.cluster.pods import Group
-from packhorse.formats.kubernetes.cluster.requests import Request, read_request
+from packhorse.formats.kubernetes.cluster.pods import PodGroup
+from packhorse.formats.kubernetes.cluster.requests import PodRequest, read_request
 from packhorse.formats.kubernetes.cluster.rules import RuleReader
 from packhorse.formats.kubernetes.priority import priority_for
 from packhorse.formats.problems import InvalidInputError, invalid
@@ -23,7 +23,7 @@ _SYSTEM_CRITICAL = 2_000_000_000
 
 
 def specs_of(
-    groups: list[Group], nodes: list[Item], machines: list[Machine], notes: Notes, progress: Progress
+    groups: list[PodGroup], nodes: list[ListedObject], machines: list[Machine], notes: Notes, progress: Progress
 ) -> Iterator[JobSpec]:
     rules, request_for = RuleReader(nodes), cache(read_request)
     makes = {each.spec.labels[GPU_MAKE] for each in machines if each.spec.gpus}
@@ -53,7 +53,7 @@ def specs_of(
         )
 
 
-def _keys(groups: list[Group], notes: Notes) -> list[JobKey]:
+def _keys(groups: list[PodGroup], notes: Notes) -> list[JobKey]:
     """Of groups that would share a name, the largest has it."""
     keys: dict[int, JobKey] = {}
     taken: set[JobKey] = set()
@@ -76,7 +76,7 @@ def _priority(value: int, usual: int) -> int:
     return priority if priority is not None else MAX_PRIORITY if usual == NAMESPACES_HIGHEST else usual
 
 
-def _unrequested(request: Request) -> list[tuple[str, str]]:
+def _unrequested(request: PodRequest) -> list[tuple[str, str]]:
     amounts = {"CPU": request.resources.cpu_milli, "memory": request.resources.memory_bytes}
     missing = " or ".join(name for name, amount in amounts.items() if not amount)
     return [("assumed", f"no request for {missing}, so none is counted, whatever is used")] if missing else []

@@ -54,7 +54,7 @@ class _Port(_Part):
     container_port: int = 0
 
 
-class Container(_Part):
+class PodContainer(_Part):
     resources: Requirements | None = None
     restart_policy: str | None = None
     ports: list[_Port] | None = None
@@ -74,8 +74,8 @@ class Spec(_Part):
     """A pod's, and then a node's. Rules are left as text, since only one pod of each kind has them read."""
 
     node_name: str | None = None
-    containers: list[Container] | None = None
-    init_containers: list[Container] | None = None
+    containers: list[PodContainer] | None = None
+    init_containers: list[PodContainer] | None = None
     resources: Requirements | None = None
     overhead: Amounts | None = None
     node_selector: Raw = _NOT_GIVEN
@@ -97,18 +97,18 @@ class _Condition(_Part):
     status: str = ""
 
 
-class Status(_Part):
+class ObjectStatus(_Part):
     phase: str = ""
     allocatable: Amounts | None = None
     capacity: Amounts | None = None
     conditions: list[_Condition] | None = None
 
 
-class Item(_Part):
+class ListedObject(_Part):
     kind: str = ""
     metadata: Metadata = msgspec.field(default_factory=Metadata)
     spec: Spec = msgspec.field(default_factory=Spec)
-    status: Status = msgspec.field(default_factory=Status)
+    status: ObjectStatus = msgspec.field(default_factory=ObjectStatus)
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.metadata.namespace, self.metadata.name)))[:200]
@@ -128,23 +128,23 @@ class _List(_Head):
 
 
 class Listing(NamedTuple):
-    nodes: list[Item]
-    pods: list[Item]
+    nodes: list[ListedObject]
+    pods: list[ListedObject]
 
 
 def read_listing(text: bytes | bytearray, notes: Notes, progress: Progress) -> Listing:
-    whole, decode = _list(text), msgspec.json.Decoder(Item).decode
+    whole, decode = _list(text), msgspec.json.Decoder(ListedObject).decode
     if whole.metadata and whole.metadata.more:
         raise invalid(f"this is one page of a longer list; save all of it with `{COMMAND}`")
     items, usual = whole.items or [], whole.kind.removesuffix("List")
-    found: dict[str, dict[tuple[str, str], Item]] = {"Node": {}, "Pod": {}}
+    found: dict[str, dict[tuple[str, str], ListedObject]] = {"Node": {}, "Pod": {}}
     for at, raw in enumerate(items):
         if not at % 1000:
             progress("decoding objects", at, len(items))
         try:
             item = decode(raw)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            if (item := Item(_kind_of(raw) or usual)).kind in found:
+            if (item := ListedObject(_kind_of(raw) or usual)).kind in found:
                 raise invalid(f"items[{at}] is no valid {item.kind} ({error}); save it with `{COMMAND}`") from None
         name = item.metadata.namespace, item.metadata.name
         if (kind := item.kind or usual) not in found:

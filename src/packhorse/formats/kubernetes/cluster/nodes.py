@@ -1,7 +1,7 @@
 """A cluster's nodes, as machines."""
 
 from packhorse.formats.kubernetes import quantities
-from packhorse.formats.kubernetes.cluster.listing import Item, NodeTaint
+from packhorse.formats.kubernetes.cluster.listing import ListedObject, NodeTaint
 from packhorse.formats.kubernetes.cluster.notes import Notes
 from packhorse.formats.kubernetes.placement import ATTRIBUTES, HOSTNAME
 from packhorse.formats.kubernetes.resources import DISK, GPUS
@@ -25,12 +25,12 @@ def label_key(key: str) -> str:
     return f"label/{key}" if key == "host" or (key in BUILT_IN_ATTRIBUTES and key != "rack") else key
 
 
-def taints_of(node: Item) -> list[NodeTaint]:
+def taints_of(node: ListedObject) -> list[NodeTaint]:
     """Without those that only repeat the node's state."""
     return [each for each in node.spec.taints or () if each.key not in (*_SILENT, _CORDONED)]
 
 
-def machine_of(node: Item, number: int, notes: Notes) -> Machine:
+def machine_of(node: ListedObject, number: int, notes: Notes) -> Machine:
     try:
         spec = _spec(node, notes)
     except ValueError as error:
@@ -47,7 +47,7 @@ def machine_of(node: Item, number: int, notes: Notes) -> Machine:
     return Machine(spec=spec, number=number, state=state, cordoned=is_cordoned)
 
 
-def _spec(node: Item, notes: Notes) -> MachineSpec:
+def _spec(node: ListedObject, notes: Notes) -> MachineSpec:
     name, labels = node.metadata.name, node.metadata.labels or {}
     if not node.status.allocatable:
         instead = "its capacity is used" if node.status.capacity else "it holds nothing"

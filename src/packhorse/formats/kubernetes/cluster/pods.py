@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from packhorse.formats.kubernetes.cluster.listing import Container, Item, Progress, Spec, canonical
+from packhorse.formats.kubernetes.cluster.listing import ListedObject, PodContainer, Progress, Spec, canonical
 from packhorse.formats.kubernetes.cluster.notes import Notes
 from packhorse.formats.kubernetes.cluster.rule_book import RuleBook, Rules
 from packhorse.model.job import DEFAULT_NAMESPACE, Kind
@@ -14,17 +14,17 @@ _STATIC = "Node"  # the owner of a static pod's mirror
 _REPLACED_ONCE_GONE = ("StatefulSet", "DaemonSet", _STATIC)
 
 
-class Controller(NamedTuple):
+class PodOwner(NamedTuple):
     namespace: str
     kind: str  # empty for pods that have none
     name: str
 
 
 @dataclass
-class Group:
-    controller: Controller
+class PodGroup:
+    controller: PodOwner
     kind: Kind
-    first: Item
+    first: ListedObject
     rules: Rules
     asks: bytes  # equal for pods that ask for the same
     host_ports: tuple[int, ...]
@@ -37,20 +37,20 @@ class Group:
 
 
 class _Pod(NamedTuple):
-    item: Item
-    controller: Controller
+    item: ListedObject
+    controller: PodOwner
     rules: Rules
     node: str
     is_bound: bool
 
 
-def grouped(items: list[Item], nodes: Collection[str], notes: Notes, progress: Progress) -> list[Group]:
+def grouped(items: list[ListedObject], nodes: Collection[str], notes: Notes, progress: Progress) -> list[PodGroup]:
     pods = list(_counted(items, nodes, notes, progress))
     selected: defaultdict[str, set[str]] = defaultdict(set)
     for pod in pods:
         selected[pod.controller.namespace] |= pod.rules.label_keys
-    groups: dict[Hashable, Group] = {}
-    beside: Counter[tuple[Controller, str]] = Counter()
+    groups: dict[Hashable, PodGroup] = {}
+    beside: Counter[tuple[PodOwner, str]] = Counter()
     for item, controller, rules, node, is_bound in sorted(pods, key=lambda pod: _is_terminating(pod.item)):
         spec, labels, kind, twins = item.spec, item.metadata.labels or {}, _kind(item, controller), 0
         if kind is Kind.SYSTEM:  # such a job has one task on a machine, so a second pod there makes another job
@@ -64,14 +64,14 @@ def grouped(items: list[Item], nodes: Collection[str], notes: Notes, progress: P
         seen = frozenset(each for each in labels.items() if each[0] in keys)
         key = controller, kind, rules, asks, ports, seen, spec.priority, spec.preemption_policy, twins
         if (group := groups.get(key)) is None:
-            group = groups[key] = Group(controller, kind, item, rules, asks, ports, labels)
+            group = groups[key] = PodGroup(controller, kind, item, rules, asks, ports, labels)
         elif group.labels != labels:
             group.labels = {key: value for key, value in group.labels.items() if labels.get(key) == value}
         (group.nodes if is_bound else group.waiting).append(node)
     return list(groups.values())
 
 
-def _counted(items: list[Item], nodes: Collection[str], notes: Notes, progress: Progress) -> Iterator[_Pod]:
+def _counted(items: list[ListedObject], nodes: Collection[str], notes: Notes, progress: Progress) -> Iterator[_Pod]:
     """Those that hold room, or wait for it."""
     book = RuleBook()
     for at, item in enumerate(items):
@@ -101,32 +101,32 @@ def _counted(items: list[Item], nodes: Collection[str], notes: Notes, progress: 
         yield _Pod(item, controller, rules, node, spec.node_name in nodes)
 
 
-def _controller(pod: Item) -> Controller:
+def _controller(pod: ListedObject) -> PodOwner:
     metadata = pod.metadata
     namespace, owners = metadata.namespace or DEFAULT_NAMESPACE, metadata.owner_references or []
     owner = next((each for each in owners if each.controller), owners[0] if owners else None)
     if (metadata.annotations and metadata.annotations.mirror) or (owner and owner.kind == _STATIC):
-        return Controller(namespace, _STATIC, metadata.name.removesuffix(f"-{pod.spec.node_name}"))
+        return PodOwner(namespace, _STATIC, metadata.name.removesuffix(f"-{pod.spec.node_name}"))
     if owner is None:
-        return Controller(namespace, "", metadata.generate_name.rstrip("-."))
+        return PodOwner(namespace, "", metadata.generate_name.rstrip("-."))
     if owner.kind == "ReplicaSet" and (revision := (metadata.labels or {}).get("pod-template-hash")):
-        return Controller(namespace, "Deployment", owner.name.removesuffix(f"-{revision}"))
-    return Controller(namespace, owner.kind, owner.name)
+        return PodOwner(namespace, "Deployment", owner.name.removesuffix(f"-{revision}"))
+    return PodOwner(namespace, owner.kind, owner.name)
 
 
-def _kind(pod: Item, controller: Controller) -> Kind:
+def _kind(pod: ListedObject, controller: PodOwner) -> Kind:
     if controller.kind in ("DaemonSet", _STATIC):
         return Kind.SYSTEM
     return Kind.BATCH if controller.kind == "Job" or pod.spec.restart_policy in ("Never", "OnFailure") else Kind.SERVICE
 
 
-def _is_terminating(pod: Item) -> bool:
+def _is_terminating(pod: ListedObject) -> bool:
     return pod.metadata.deletion_timestamp is not None
 
 
 def _asks(spec: Spec) -> bytes:
-    def of(containers: list[Container] | None) -> list[Container]:
-        return [Container(each.resources, each.restart_policy) for each in containers or ()]
+    def of(containers: list[PodContainer] | None) -> list[PodContainer]:
+        return [PodContainer(each.resources, each.restart_policy) for each in containers or ()]
 
     parts = {"containers": of(spec.containers), "initContainers": of(spec.init_containers)}
     return canonical(parts | {"resources": spec.resources, "overhead": spec.overhead})

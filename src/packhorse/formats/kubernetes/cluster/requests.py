@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
-from packhorse.formats.importing.report import GivenUpError, Report
+from packhorse.formats.importing.report import GivenUpError, ImportReport
 from packhorse.formats.kubernetes import quantities
 from packhorse.formats.kubernetes.cluster.nodes import PODS
 from packhorse.formats.kubernetes.pods import programs_of
@@ -19,14 +19,14 @@ from packhorse.model.job import Resources
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI
 
 
-class Request(NamedTuple):
+class PodRequest(NamedTuple):
     resources: Resources
     gpu_make: str  # the name under which it asks for GPUs
 
 
-def read_request(asks: bytes) -> Request:
+def read_request(asks: bytes) -> PodRequest:
     """A request that is missing is nothing, as it is to Kubernetes. Raises InvalidInputError."""
-    spec, report = msgspec.json.decode(asks), Report()
+    spec, report = msgspec.json.decode(asks), ImportReport()
     containers = [*spec["initContainers"], *spec["containers"]]
     for number, each in enumerate(containers):
         each["name"] = f"c{number}"
@@ -34,7 +34,7 @@ def read_request(asks: bytes) -> Request:
     for side in stated:
         _drop_slip(side)
     template = Entry(from_data({"spec": spec}), report)
-    draft = Draft("pod", template)
+    draft = JobBuilder("pod", template)
     with contextlib.suppress(GivenUpError):
         draft.programs = programs_of(template)
         read_resources(draft, template["spec"])
@@ -48,7 +48,7 @@ def read_request(asks: bytes) -> Request:
         custom=tuple(sorted((draft.get("resources.custom", {}) | {PODS: 1}).items())),
     )
     makes = (name for name in GPUS for side in stated if str(side.get(name, 0)) != "0")
-    return Request(resources, next(makes, ""))
+    return PodRequest(resources, next(makes, ""))
 
 
 def _drop_slip(amounts: dict[str, Any]) -> None:

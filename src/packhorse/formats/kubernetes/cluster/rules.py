@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from packhorse.formats.importing.draft import Draft
+from packhorse.formats.importing.draft import JobBuilder
 from packhorse.formats.importing.entry import Entry
 from packhorse.formats.importing.programs import Amount, Program
-from packhorse.formats.importing.report import GivenUpError, Report
+from packhorse.formats.importing.report import GivenUpError, ImportReport
 from packhorse.formats.importing.writing import write_out
 from packhorse.formats.job_shape import job_shape
-from packhorse.formats.kubernetes.cluster.listing import Item
+from packhorse.formats.kubernetes.cluster.listing import ListedObject
 from packhorse.formats.kubernetes.cluster.nodes import label_key, taints_of
-from packhorse.formats.kubernetes.cluster.pods import Group
+from packhorse.formats.kubernetes.cluster.pods import PodGroup
 from packhorse.formats.kubernetes.objects import selects
 from packhorse.formats.kubernetes.placement import HOSTNAME, REQUIRED, read_placement
 from packhorse.formats.problems import InvalidInputError, Problem
@@ -28,25 +28,25 @@ _JOB = job_shape(())
 _DROPPED = "not carried over"
 
 
-class Template(NamedTuple):
+class PodTemplate(NamedTuple):
     spec: JobSpec  # of which the kind, the usual priority and the rules count
     notes: list[tuple[str, str]]  # each with its heading
 
 
 class RuleReader:
-    def __init__(self, nodes: list[Item]) -> None:
+    def __init__(self, nodes: list[ListedObject]) -> None:
         self._effects: defaultdict[str, set[str]] = defaultdict(set)  # by a taint's key
         for taint in (each for node in nodes for each in taints_of(node)):
             self._effects[taint.key].add(taint.effect)
         self._names = {(each.metadata.labels or {}).get(HOSTNAME): each.metadata.name for each in nodes}
-        self._known: dict[Hashable, Template] = {}
+        self._known: dict[Hashable, PodTemplate] = {}
 
-    def read(self, group: Group, *, has_gpus: bool) -> Template:
+    def read(self, group: PodGroup, *, has_gpus: bool) -> PodTemplate:
         rules, are_replicas = group.rules, len(group) > 1 and bool(group.controller.kind)
         labels = {key: value for key, value in group.labels.items() if key in rules.label_keys}
         namespace = group.controller.namespace if rules.label_keys else ""
         if (key := (rules, group.kind, are_replicas, has_gpus, namespace, *labels.items())) not in self._known:
-            report = Report()
+            report = ImportReport()
             draft = _blank(report, group.kind, namespace)
             draft.set("replicas", 2 if are_replicas and group.kind is not Kind.SYSTEM else None)
             draft.set("resources.gpu", int(has_gpus) or None)
@@ -56,7 +56,7 @@ class RuleReader:
             told = [_told(each) for each in (*report.notes, *report.refusals)]
             write_out(draft)
             spec, refused = _spec(report.jobs[0].document)
-            self._known[key] = Template(spec, list(dict.fromkeys(told + refused)))
+            self._known[key] = PodTemplate(spec, list(dict.fromkeys(told + refused)))
         return self._known[key]
 
     def _parts(self, fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -95,14 +95,14 @@ class RuleReader:
         return self._names.get(str(value), value) if key == HOSTNAME else value
 
 
-def _blank(report: Report, kind: Kind, namespace: str) -> Draft:
-    draft = Draft("pod", source := Entry(Node(None), report), namespace)
+def _blank(report: ImportReport, kind: Kind, namespace: str) -> JobBuilder:
+    draft = JobBuilder("pod", source := Entry(Node(None), report), namespace)
     draft.programs = [Program("main", source, entrypoint=["pod"], cpu_milli=Amount(1), memory_bytes=Amount(MIB))]
     draft.set("kind", kind.value)
     return draft
 
 
-def _read_part(draft: Draft, pod: Entry, labels: dict[str, str]) -> None:
+def _read_part(draft: JobBuilder, pod: Entry, labels: dict[str, str]) -> None:
     refusals = len(pod.report.refusals)
     read_placement(draft, pod, labels)
     # Of an anti-affinity that is too intricate, the part that matters most can still be kept.
