@@ -77,8 +77,8 @@ class _Agent:
         self._services = {service, earlier or service}
         machine = MachineSpec(name="guest", cpu_milli=cpu_milli, memory_bytes=256 * MIB, disk_bytes=GIB)
         self._runner = Runner(machine, state, host)
-        self._runner.supervisor.steward.metering = Metering(report_every_s=2)
-        self.duties = self._runner.supervisor.duties
+        self._runner.supervisor.monitor.metering = Metering(report_every_s=2)
+        self.assignments = self._runner.supervisor.assignments
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -109,12 +109,12 @@ class _Agent:
         self._runner.obey(Desired(whole=False, epoch=1, revision=1, run=[Order(template, [slot])]))
 
     async def group(self, number: int) -> Path:
-        await _until(lambda: self._runner.supervisor.duties[number].progress.phase is Phase.RUNNING)
+        await _until(lambda: self._runner.supervisor.assignments[number].progress.phase is Phase.RUNNING)
         return next(each for each in self.groups() if each.name.endswith(f"-{number}-1"))
 
     def charge(self, number: int, charge: CpuMemory) -> None:
-        duty = self.duties[number]
-        order = Order(structs.replace(duty.template, charge=charge), [duty.slot])
+        assignment = self.assignments[number]
+        order = Order(structs.replace(assignment.template, charge=charge), [assignment.info])
         self._runner.obey(Desired(whole=False, epoch=1, revision=1, run=[order]))
 
     def read(self, number: int) -> UsageCounters:
@@ -133,10 +133,10 @@ class _Agent:
     async def exit(self, number: int, *, stop: bool = False, others: int = 0) -> Exit:
         if stop:
             self._runner.obey(Desired(whole=False, epoch=1, revision=1, stop=[number]))
-        duty = self._runner.supervisor.duties[number]
-        await _until(lambda: duty.progress.phase is Phase.ENDED)
+        assignment = self._runner.supervisor.assignments[number]
+        await _until(lambda: assignment.progress.phase is Phase.ENDED)
         _expect("groups left behind", len(self.groups()) - others, 0)
-        return duty.progress.last_exit or Exit(0, End.LOST)
+        return assignment.progress.last_exit or Exit(0, End.LOST)
 
 
 def _counter(path: Path, name: str) -> int:
@@ -194,7 +194,7 @@ async def _rations(service: Path) -> None:
         agent.charge(1, CpuMemory(10_000, 64 * MIB))
         _expect("cpu.weight of batch that is charged 10 cores", (batch / "cpu.weight").read_text().strip(), "20")
         _expect("its io.weight", (batch / "io.weight").read_text().strip(), "default 10")
-        score = Path(f"/proc/{agent.duties[1].progress.pid}/oom_score_adj").read_text().strip()
+        score = Path(f"/proc/{agent.assignments[1].progress.pid}/oom_score_adj").read_text().strip()
         _expect("its oom_score_adj", score, "800")
 
         agent.charge(1, CpuMemory(100_000, 64 * MIB))  # so heavy that only a ceiling can make room for production
@@ -205,7 +205,7 @@ async def _rations(service: Path) -> None:
         _expect(f"with batch under a ceiling, production's {ran} is its charge of 0.5 or more", ran >= 0.5, True)
         await agent.exit(2, stop=True, others=1)
         await _until(lambda: (batch / "cpu.max").read_text().startswith("max"))
-        _expect("the ceiling once production has gone", agent.duties[1].cpu_ceiling_milli, None)
+        _expect("the ceiling once production has gone", agent.assignments[1].cpu_ceiling_milli, None)
         await agent.exit(1, stop=True)
 
 

@@ -27,7 +27,7 @@ def engine(request, tmp_path_factory):
         with Engine(request.param, host, place / "engine") as engine:
             image = registry.push("base:1")
             pins = {image.name: f"127.0.0.1:5000/base@{image.digest}"}
-            engine.contained = {"image": image.name, "supplies": Assets("default", images=(image.name,), pins=pins)}
+            engine.contained = {"image": image.name, "assets": Assets("default", images=(image.name,), pins=pins)}
             yield engine
 
 
@@ -41,7 +41,7 @@ def seen(request, monkeypatch):
 
 async def inside(stall, number, command):
     session = await stall.runner.attempts[number].sandbox.run_beside(
-        stall.duties[number].template.parts[-1], command, None
+        stall.assignments[number].template.parts[-1], command, None
     )
     said = b""
     while output := await session.read():
@@ -88,7 +88,7 @@ async def test_weight_and_quota_change_while_it_runs(tmp_path, engine, seen):
         if seen:
             stall.change(1, priority=0)
             assert await inside(stall, 1, "cat /proc/1/oom_score_adj") == "1000\n"
-            first = Trace.load(stall.host.directory(stall.duties[1]), 1).process
+            first = Trace.load(stall.host.directory(stall.assignments[1]), 1).process
             assert psutil.Process(first.pid).ionice().ioclass == psutil.IOPRIO_CLASS_IDLE
 
 

@@ -36,7 +36,7 @@ def yard(request, tmp_path_factory):
 def boxed(yard, image=None):
     image = image or yard.image
     pin = yard.pin if image == yard.image else f"{image.rpartition(':')[0]}@sha256:{'0' * 64}"
-    return {"image": image, "supplies": Assets("default", (image,), pins={image: pin})}
+    return {"image": image, "assets": Assets("default", (image,), pins={image: pin})}
 
 
 def let_go(stall, number):
@@ -96,8 +96,8 @@ async def test_a_restart_gets_a_secrets_new_value_in_every_place(yard, tmp_path)
     )
     async with Stall(tmp_path, engine=yard.engine.socket) as stall:
         values = dict.fromkeys(secrets, b"old")
-        duty = await stall.start(1, script, secrets=secrets, secret_values=values, retries=1, **boxed(yard))
-        duty.template = structs.replace(duty.template, secret_values=dict.fromkeys(secrets, b"new"))
+        assignment = await stall.start(1, script, secrets=secrets, secret_values=values, retries=1, **boxed(yard))
+        assignment.template = structs.replace(assignment.template, secret_values=dict.fromkeys(secrets, b"new"))
         let_go(stall, 1)
         await stall.ended(1)
         assert (stall.log(1), (tmp_path / "pw").exists()) == ("old old old\nran\ndone\nnew new new\n", False)

@@ -51,7 +51,7 @@ HANDLERS = [
     (events.Enrol("b", "digest"), "enrolment.enrol"),
     (events.Connected(machine("b")), "_liveness.connected"),
     (events.StatusReported("a"), "_liveness.heard"),
-    (events.InventoryReported(Inventory("a")), "reports.take_holdings"),
+    (events.InventoryReported(Inventory("a")), "reports.take_inventory"),
     (events.UsageReported("a"), "_charges.take"),
     (events.Disconnected("a"), "_liveness.disconnected"),
     (events.Drain(["a"]), "_drains.drain"),

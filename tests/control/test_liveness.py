@@ -38,7 +38,7 @@ def test_a_move_does_not_renew_a_batch_tasks_retries():
     desk.report(*desk.live(), attempt=3, failures=2, phase=Phase.RUNNING)
     desk.silent = {"a"}
     desk.wait(60)
-    [slot] = desk.sent[-1][1].run[0].slots
+    [slot] = desk.sent[-1][1].run[0].assignments
     assert (slot.attempt, slot.failures) == (4, 2)
 
 

@@ -30,7 +30,7 @@ def test_the_first_digest_reported_is_the_versions_on_every_machine_and_after_a_
     desk.sent.clear()
     for assignment, pin in zip(desk.live(), ("docker.io/library/other@" + B[-71:], A, B), strict=True):
         resolve(desk, assignment, pin)
-    assert {name: each.run[0].template.supplies.pins["web:1"] for name, each in desk.sent} == dict.fromkeys("abc", A)
+    assert {name: each.run[0].template.assets.pins["web:1"] for name, each in desk.sent} == dict.fromkeys("abc", A)
     desk.restart()
     desk.run(image="web:1", replicas=3)
     assert (desk.job().job.version, desk.job().current, desk.job().spec.pins) == (2, {1, 2}, {"web:1": A})
@@ -117,5 +117,5 @@ def test_a_released_volume_can_be_given_to_another_task_of_its_namespace_and_of_
         desk.handle(events.AttachVolume(first.id, key("other"), 0))
     desk.handle(events.AttachVolume(first.id, key("rescue"), 0))
     desk.run("rescue", volumes={"data": "data"})
-    [slot] = dict(desk.sent)[first.machine].run[0].slots
+    [slot] = dict(desk.sent)[first.machine].run[0].assignments
     assert (slot.volume, slot.volume_owner) == (first.id, "default/web/0")

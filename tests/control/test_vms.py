@@ -103,9 +103,9 @@ def test_releasing_one_of_a_group_frees_its_quota_and_keeps_the_others(desk):
 def test_the_vms_of_an_abandoned_host_start_elsewhere(running):
     running.handle(Abandon(["h1"]))
     running.wait(2)
-    assert (actions(running), bool(running.cell.strays["h1"])) == ([("start", "h2", None)], True)
+    assert (actions(running), bool(running.cell.orphans["h1"])) == ([("start", "h2", None)], True)
     hosts(running, "h1")
-    assert (running.cell.machines["h1"].state, running.cell.strays["h1"]) == ("ready", set())
+    assert (running.cell.machines["h1"].state, running.cell.orphans["h1"]) == ("ready", set())
 
 
 def test_hosts_and_agents_cannot_take_each_others_names(desk):

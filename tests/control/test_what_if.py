@@ -209,9 +209,9 @@ def test_the_reason_that_an_update_failed_is_left_out():
 def test_a_snapshot_hides_the_hash_of_an_unchecked_url_and_still_knows_who_holds_it():
     desk = racks()
     desk.run(artifacts={"app": {"url": "https://example.org/a.jar?key=hunter", "sha256": "unchecked"}})
-    [name] = desk.job().spec.supplies.names()
+    [name] = desk.job().spec.assets.names()
     desk.handle(events.InventoryReported(Inventory("m0", (CachedAsset.nominal(name),))))
     records = hidden(desk.controller.capture()).records
     assert name not in repr(records)
     assert "hunter" not in repr(records)
-    assert records.holdings[0].held == (CachedAsset.nominal(*records.jobs[0].spec.supplies.names()),)
+    assert records.inventory[0].held == (CachedAsset.nominal(*records.jobs[0].spec.assets.names()),)

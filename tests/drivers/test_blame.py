@@ -97,5 +97,5 @@ async def test_a_download_is_the_machines_only_if_the_server_gave_no_real_answer
             artifact = Artifact(
                 url=f"{url}/{answer}" if answer else f"http://127.0.0.1:{free_port()}/", sha256="0" * 64
             )
-            order(stall, 1, "true", artifacts={"a": artifact}, supplies=Assets("default", artifacts=(artifact,)))
+            order(stall, 1, "true", artifacts={"a": artifact}, assets=Assets("default", artifacts=(artifact,)))
             assert verdict(await exits.of(1)) == whose

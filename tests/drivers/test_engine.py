@@ -66,8 +66,8 @@ def test_only_a_read_that_the_engine_fumbles_is_tried_again(method, statuses, ou
 
 
 def test_a_login_goes_only_to_the_registry_of_the_main_image():
-    supplies = Assets("team", ("registry.test/app", "other.test/side"), login="key", secret_values={"key": b"a:b\n"})
-    assert [bool(login_header(supplies, each)) for each in ("registry.test", "other.test")] == [True, False]
+    assets = Assets("team", ("registry.test/app", "other.test/side"), login="key", secret_values={"key": b"a:b\n"})
+    assert [bool(login_header(assets, each)) for each in ("registry.test", "other.test")] == [True, False]
 
 
 @pytest.mark.parametrize(

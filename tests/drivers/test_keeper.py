@@ -31,8 +31,8 @@ def either(request):
     return own_cgroups() if request.param == "cgroups" else None
 
 
-def keeper_of(duty):
-    return psutil.Process(duty.progress.pid).parent()
+def keeper_of(assignment):
+    return psutil.Process(assignment.progress.pid).parent()
 
 
 def let_go(stall, number):
@@ -76,9 +76,9 @@ async def test_a_frozen_keeper_costs_only_what_had_yet_to_start(tmp_path, either
 @story
 async def test_a_new_agent_can_stop_a_task_whose_keeper_is_frozen_and_then_wakes_the_keeper(tmp_path, either):
     async with Stall(tmp_path, cgroups=either) as stall:
-        duty = await stall.start(1, "exec sleep 600")
+        assignment = await stall.start(1, "exec sleep 600")
         await stall.start(2, WAITS)
-        pid, keeper = duty.progress.pid, keeper_of(duty)
+        pid, keeper = assignment.progress.pid, keeper_of(assignment)
         keeper.suspend()
         await stall.restart()
         exits = Exits(stall)
@@ -94,23 +94,23 @@ async def test_a_new_agent_can_stop_a_task_whose_keeper_is_frozen_and_then_wakes
 async def test_a_keeper_that_never_wakes_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setattr(keeper_watch, "_REPLACE_AFTER", 8)
     async with Stall(tmp_path) as stall:
-        duty = await stall.start(1, "exec sleep 600")
-        (keeper := keeper_of(duty)).suspend()
+        assignment = await stall.start(1, "exec sleep 600")
+        (keeper := keeper_of(assignment)).suspend()
         await soon(lambda: not alive(keeper.pid))
         await soon(lambda: not stall.host.faults.clauses)
         await stall.start(2, "exec sleep 600")
-        assert (duty.progress.attempt, alive(duty.progress.pid)) == (1, True)
+        assert (assignment.progress.attempt, alive(assignment.progress.pid)) == (1, True)
 
 
 @story
 async def test_an_exit_that_no_keeper_saw_is_unobserved_unless_it_was_killed(tmp_path, either):
     async with Stall(tmp_path, cgroups=either) as stall:
         exits = Exits(stall)
-        duty = await stall.start(1, WAITS)
+        assignment = await stall.start(1, WAITS)
         await stall.start(2, "trap '' TERM; echo ran; exec sleep 600", stop_grace_s=0.1)
         await soon(lambda: stall.log(1) and stall.log(2))
-        (stall.host.directory(duty) / "run.json").unlink()  # as if the disk had been full
-        keeper_of(duty).send_signal(signal.SIGKILL)
+        (stall.host.directory(assignment) / "run.json").unlink()  # as if the disk had been full
+        keeper_of(assignment).send_signal(signal.SIGKILL)
         await stall.start(3, "exec sleep 600")
         await asyncio.sleep(0.5)
         assert (stall.log(1).split().count("ran"), 1 in exits) == (1, False)

@@ -29,7 +29,7 @@ def sidecar(command):
 
 def cpu_of(stall, number):
     """Its weight, as a share of a core's, and its quota in microseconds."""
-    group = stall.host.cgroups.child(stall.host.attempt_name(stall.duties[number]))
+    group = stall.host.cgroups.child(stall.host.attempt_name(stall.assignments[number]))
     v1 = group.version == 1
     names, usual = (("cpu.shares", "cpu.cfs_quota_us"), 1024) if v1 else (("cpu.weight", "cpu.max"), 100)
     weight, quota = (Path(group.paths["cpu"], name).read_text().split()[0] for name in names)
@@ -49,14 +49,14 @@ def ranks(pid):
 async def test_the_parts_are_summed_and_still_read_after_the_agent_restarts(tmp_path, either):
     async with Stall(tmp_path, cgroups=either) as stall:
         write = "dd if=/dev/urandom of=file bs=1M count=8"
-        duty = await stall.start(1, f"{write}; {hold(40)}", before_main=sidecar(f"{hold(30)} & {SPIN}"))
+        assignment = await stall.start(1, f"{write}; {hold(40)}", before_main=sidecar(f"{hold(30)} & {SPIN}"))
         for _ in range(2):
             use = await stall.reported(1, lambda use: use.memory_bytes > 70 * MIB and use.cpu_milli and use.disk_bytes)
             assert use.memory_bytes < 100 * MIB
             assert use.cpu_milli < 2500
             await stall.reported(1, lambda use: 8 * MIB <= use.disk_bytes < 9 * MIB)
             await stall.restart()
-        assert stall.duties[1].progress.pid == duty.progress.pid
+        assert stall.assignments[1].progress.pid == assignment.progress.pid
 
 
 @story
@@ -99,9 +99,9 @@ def test_a_group_that_has_gone_gives_no_reading():
 @story
 async def test_a_scratch_directory_that_has_gone_measures_nothing(tmp_path, either):
     async with Stall(tmp_path, cgroups=either) as stall:
-        duty = await stall.start(1, "echo x > file; exec sleep 600")
+        assignment = await stall.start(1, "echo x > file; exec sleep 600")
         await stall.reported(1, lambda use: use.disk_bytes)
-        delete_tree(stall.host.workspace.directory(duty))
+        delete_tree(stall.host.workspace.directory(assignment))
         await stall.reported(1, lambda use: not use.disk_bytes)
 
 
@@ -121,19 +121,19 @@ async def test_weight_follows_charge_and_band_and_the_quota_is_the_lower_of_limi
 @story
 async def test_lower_bands_come_last_for_the_disk_and_first_for_the_kernels_killer(tmp_path, either):
     async with Stall(tmp_path, cgroups=either) as stall:
-        duty = await stall.start(1, "sleep 600 & sleep 600 & echo up; wait", priority=0)
+        assignment = await stall.start(1, "sleep 600 & sleep 600 & echo up; wait", priority=0)
         await soon(lambda: stall.log(1))
-        assert ranks(duty.progress.pid) == {(1000, psutil.IOPRIO_CLASS_IDLE)}
+        assert ranks(assignment.progress.pid) == {(1000, psutil.IOPRIO_CLASS_IDLE)}
         beside = await stall.runner.attempts[1].sandbox.run_beside(
-            duty.template.parts[-1], "cat /proc/self/oom_score_adj", None
+            assignment.template.parts[-1], "cat /proc/self/oom_score_adj", None
         )
         assert (await beside.read()).data == b"1000\n"
         await beside.wait()
         await beside.close()
         stall.change(1, priority=100)
-        assert ranks(duty.progress.pid) == {(800, psutil.IOPRIO_CLASS_BE)}
+        assert ranks(assignment.progress.pid) == {(800, psutil.IOPRIO_CLASS_BE)}
         stall.change(1, priority=200)
-        assert {score for score, _ in ranks(duty.progress.pid)} == {500}
+        assert {score for score, _ in ranks(assignment.progress.pid)} == {500}
 
 
 @story
@@ -142,8 +142,8 @@ async def test_within_a_band_the_kernel_kills_a_task_that_cannot_move_last(tmp_p
         kinds = [
             {"priority": priority, "can_move": can_move} for priority in (0, 100, 200) for can_move in (True, False)
         ]
-        duties = [await stall.start(1 + at, "exec sleep 600", **kind) for at, kind in enumerate(kinds)]
-        assert [min(ranks(each.progress.pid))[0] for each in duties] == [1000, 900, 800, 650, 500, 0]
+        assignments = [await stall.start(1 + at, "exec sleep 600", **kind) for at, kind in enumerate(kinds)]
+        assert [min(ranks(each.progress.pid))[0] for each in assignments] == [1000, 900, 800, 650, 500, 0]
 
 
 @story
@@ -172,6 +172,6 @@ async def test_a_full_file_system_costs_only_the_task_that_filled_it(tmp_path):
             await soon(lambda: not (root / "2").exists())
             for _ in range(3):
                 await stall.reported(1, lambda use: True)
-            assert not stall.duties[1].ousted
+            assert not stall.assignments[1].ousted
         finally:
             await (await asyncio.create_subprocess_exec("umount", "--lazy", root)).wait()

@@ -26,13 +26,13 @@ async def test_a_restart_gets_the_new_value_and_nothing_outside_is_written(tmp_p
     script += "echo $(cat keys/pw); "
     fields = {"secrets": {"pw": SecretUse(env="PW", file="keys/pw")}, "secret_values": {"pw": b"old"}, "retries": 1}
     async with Stall(tmp_path / "home") as stall:
-        duty = await stall.start(1, f"{script}{mischief.replace('OUTSIDE', str(outside))}; exit 1", **fields)
-        duty.template = structs.replace(duty.template, secret_values={"pw": b"new"})
+        assignment = await stall.start(1, f"{script}{mischief.replace('OUTSIDE', str(outside))}; exit 1", **fields)
+        assignment.template = structs.replace(assignment.template, secret_values={"pw": b"new"})
         if mischief == "true":
-            stall.runner._state.save(duty)
+            stall.runner._state.save(assignment)
             await stall.restart()
             await soon(lambda: 1 in stall.runner.attempts and stall.runner.attempts[1].running_part("main"))
-        (stall.host.workspace.directory(duty) / "go").touch()
+        (stall.host.workspace.directory(assignment) / "go").touch()
         await stall.ended(1)
         assert stall.log(1) == "old old\nold\nnew new\n"
     assert [(each.name, each.read_text()) for each in outside.iterdir()] == [("pw", "untouched")]

@@ -19,12 +19,12 @@ from tests.rigs.stall import SPIN, Stall, hold, own_cgroups, soon, story
 async def test_with_only_memory_that_limit_holds_and_the_task_is_measured_and_stopped(tmp_path):
     async with Stall(tmp_path, cgroups=own_cgroups().without("cpu", "pids")) as stall:
         limits = Limits(cpu_milli=100, memory_bytes=32 * MIB)
-        duty = await stall.start(1, f"env -i setsid sleep 600 & echo $!; {hold(10)}", limits=limits)
+        assignment = await stall.start(1, f"env -i setsid sleep 600 & echo $!; {hold(10)}", limits=limits)
         await stall.counted(1, lambda counters: counters.memory_bytes > 10 * MIB)
         await stall.restart()
         await stall.start(2, "sleep 0.1; dd if=/dev/zero of=/dev/null bs=200M", limits=limits)
         assert (await stall.ended(2)).end is End.OOM
-        pids = duty.progress.pid, int(stall.log(1))
+        pids = assignment.progress.pid, int(stall.log(1))
     assert not any(map(alive, pids))
 
 

@@ -28,7 +28,7 @@ def test_numpy_values_in_the_cell_are_stored_and_shown_as_plain_ones(tmp_path):
         leader, serving = await take_charge(store, Agents(), tmp_path)
         (keys := Keys(tmp_path)).unlock(store.keyring())
         await leader.ask(lambda _: leader.tell(events.Connected(spec)))
-        services = dict.fromkeys(("peers", "outbox", "couriers", "verifier", "sessions", "overview"))
+        services = dict.fromkeys(("peers", "outbox", "webhook_sender", "verifier", "sessions", "overview"))
         api = build_app(leader, keys, links=Links(leader, keys, str), **services)
         gate = httpx.ASGITransport(Authenticator(api, leader, RequestLimits(100), BrowserSessions(keys, None)))
         async with httpx.AsyncClient(transport=gate) as http:

@@ -57,6 +57,9 @@ def test_only_what_changes_something_is_put_down_to_its_caller_and_without_its_v
     for event in (submit, submit, events.PutSecret(Secret("default", "key", b"hush", True, 0))):
         desk.controller.handle_for("ci", event, desk.now)
     desk.settle()
-    deeds = [each for each in desk.changes if isinstance(each, AuditEntry)]
-    assert [(e.by, e.action, e.subject) for e in deeds] == [("ci", "job.submit", "web"), ("ci", "secret.set", "key")]
-    assert "hush" not in repr(deeds)
+    audit_entries = [each for each in desk.changes if isinstance(each, AuditEntry)]
+    assert [(e.by, e.action, e.subject) for e in audit_entries] == [
+        ("ci", "job.submit", "web"),
+        ("ci", "secret.set", "key"),
+    ]
+    assert "hush" not in repr(audit_entries)

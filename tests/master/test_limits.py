@@ -33,13 +33,13 @@ def test_one_token_cannot_take_all_of_a_bound():
 def test_agents_are_heard_between_any_two_requests_and_tokens_take_turns():
     order = []
 
-    async def request(turnstile, holder):
-        await turnstile.wait(holder)
+    async def request(fair_queue, holder):
+        await fair_queue.wait(holder)
         order.append(holder)
 
     async def story():
-        turnstile = FairQueue()
-        requests = asyncio.gather(*(request(turnstile, holder) for holder in "a" * 300 + "b"), return_exceptions=True)
+        fair_queue = FairQueue()
+        requests = asyncio.gather(*(request(fair_queue, holder) for holder in "a" * 300 + "b"), return_exceptions=True)
         while not requests.done():
             await asyncio.sleep(0)
             order.append(".")

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from packhorse.master import scribe, writer_process
+from packhorse.master import committer, writer_process
 from packhorse.store.database import DeposedError
 from packhorse.store.recording import batches_after
 from packhorse.store.sqlite import open_sqlite
@@ -56,7 +56,7 @@ def writers():
 
 
 async def with_a_writer(store, first):
-    pen = scribe.Committer(store)
+    pen = committer.Committer(store)
     pen.note_request()
     await pen.commit(first)
     async with asyncio.timeout(60):
@@ -67,7 +67,7 @@ async def with_a_writer(store, first):
 
 @pytest.fixture
 def stores(tmp_path, monkeypatch):
-    monkeypatch.setattr(scribe, "_BUSY_REQUESTS", 1)
+    monkeypatch.setattr(committer, "_BUSY_REQUESTS", 1)
     with closing(opened(tmp_path / "plain.db")) as plain, closing(opened(tmp_path / "busy.db")) as busy:
         busy.take_over()
         yield work(plain), busy
@@ -151,7 +151,7 @@ def test_a_process_that_is_stopped_as_it_starts_is_killed(stores, monkeypatch, c
     monkeypatch.setattr(writer_process, "_START_S", 1.0)
 
     async def play():
-        (pen := scribe.Committer(store)).note_request()
+        (pen := committer.Committer(store)).note_request()
         await soon(writers)
         writers()[0].suspend()
         await pen.commit(first)

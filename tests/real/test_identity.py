@@ -43,9 +43,9 @@ def test_a_copy_of_an_agents_directory_is_turned_away_and_starts_nothing(cell, t
     )
     done = packhorse(*cell.agent_arguments("m1"), "--dir", tmp_path / "copy")
     assert (done.returncode, "directory is a copy" in done.stderr) == (1, True), done.stderr
-    [duty] = (json.loads(each.read_text()) for each in tmp_path.glob("copy/tasks/*/duty.json"))
+    [assignment] = (json.loads(each.read_text()) for each in tmp_path.glob("copy/tasks/*/duty.json"))
     [now] = cell.tasks("original")
-    assert (duty["launched"], alive(task.pid), now.pid, now.attempt) == (False, True, task.pid, 1)
+    assert (assignment["launched"], alive(task.pid), now.pid, now.attempt) == (False, True, task.pid, 1)
 
 
 def test_a_clone_that_cannot_be_told_from_the_original_loses_to_the_one_that_answers(cell):

@@ -53,8 +53,8 @@ class Desk:
     def now(self):
         return events.Now(self.wall_at_start + self.seconds, self.seconds)
 
-    def handle(self, *happenings):
-        for event in happenings:
+    def handle(self, *batch):
+        for event in batch:
             self.controller.handle(event, self.now)
         self.settle()
 

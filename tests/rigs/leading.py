@@ -24,7 +24,7 @@ class Agents:
 
 async def take_charge(store, agents, home):
     leader, keys = Leader(store, Settings(), Policies()), Keys(home)
-    succession = Leadership(leader, keys, Peers("https://a", keys, Roster(store.engine)))
-    serving = asyncio.create_task(succession.serve(agents))
-    await succession.ready.wait()
+    leadership = Leadership(leader, keys, Peers("https://a", keys, Roster(store.engine)))
+    serving = asyncio.create_task(leadership.serve(agents))
+    await leadership.ready.wait()
     return leader, serving

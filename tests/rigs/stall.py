@@ -69,7 +69,7 @@ class Stall:
         if self.containers:
             await self.containers.look()
         self.runner = Runner(self._machine, state, self.host, self.containers)
-        self.duties = self.runner.supervisor.duties
+        self.assignments = self.runner.supervisor.assignments
         self._serving = asyncio.create_task(self.runner.serve())
         await asyncio.sleep(0)
         self._order(metering=Metering(report_every_s=0.5))
@@ -90,20 +90,20 @@ class Stall:
         usual |= {"env": {}, "resources": Resources(cpu_milli=500), "limits": Limits(), "port_names": ()}
         usual |= {"retries": 0, "max_runtime_s": None, "stop_grace_s": 60.0, "command": command}
         self._order(run=[Order(Template(**usual | fields), [AssignmentInfo(number, 0, (), (), attempt=1, failures=0)])])
-        duty = self.duties[number]
-        await soon(lambda: duty.progress.phase is not Phase.STARTING)
-        assert duty.started_s or duty.ousted, duty.progress.last_exit
-        return duty
+        assignment = self.assignments[number]
+        await soon(lambda: assignment.progress.phase is not Phase.STARTING)
+        assert assignment.started_s or assignment.ousted, assignment.progress.last_exit
+        return assignment
 
     def change(self, number, **fields):
-        duty = self.duties[number]
-        self._order(run=[Order(structs.replace(duty.template, **fields), [duty.slot])])
+        assignment = self.assignments[number]
+        self._order(run=[Order(structs.replace(assignment.template, **fields), [assignment.info])])
 
     def ceil(self, number, milli):
         """As the supervisor does. Its next reading would lift it, so readings end here."""
-        self.runner.supervisor.steward.forget(self.duties[number])
+        self.runner.supervisor.monitor.forget(self.assignments[number])
         self.runner.attempts[number].read = lambda disk_bytes: None
-        self.duties[number].cpu_ceiling_milli = milli
+        self.assignments[number].cpu_ceiling_milli = milli
         self.runner.attempts[number].sandbox.weigh()
 
     async def counted(self, number, condition=lambda counters: True):
@@ -114,14 +114,14 @@ class Stall:
         """The first use that would go to the master and meets the condition."""
 
         def news():
-            uses, _ = self.runner.supervisor.steward.take_news()
+            uses, _ = self.runner.supervisor.monitor.take_news()
             return next((each for each in uses if each.assignment == number and condition(each)), None)
 
         return await soon(news)
 
     async def ended(self, number):
-        await soon(lambda: self.duties[number].progress.phase is Phase.ENDED)
-        return self.duties[number].progress.last_exit
+        await soon(lambda: self.assignments[number].progress.phase is Phase.ENDED)
+        return self.assignments[number].progress.last_exit
 
     def log(self, number, part="main"):
         return self.runner.read_log(number, part, 0, 2**16)[1].decode()

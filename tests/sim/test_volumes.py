@@ -96,9 +96,9 @@ def test_it_serves_on_while_its_machine_has_not_fetched_the_update_and_a_new_mas
     desk.sent.clear()
     desk.handle(events.Connected(machine("a")))
     desk.wait(16)
-    [errand] = (each for _, desired in desk.sent for each in desired.fetch)
+    [prefetch] = (each for _, desired in desk.sent for each in desired.fetch)
     assert desk.states() == ["running"]
-    desk.handle(events.InventoryReported(Inventory("a", tuple(map(CachedAsset.nominal, errand.names())))))
+    desk.handle(events.InventoryReported(Inventory("a", tuple(map(CachedAsset.nominal, prefetch.names())))))
     assert desk.states() == ["stopping"]
 
 

@@ -29,7 +29,7 @@ def running():
 def killed(supervisor, memory_mib, disk_mib, lack):
     uses = zip((SERVICE, BATCH), memory_mib, disk_mib, strict=True)
     supervisor.measure([Reading(each, 1, 0, memory * MIB, disk * MIB) for each, memory, disk in uses], 1, lack)
-    return [duty.id for verb, duty in supervisor.step(1).actions if verb is Verb.KILL]
+    return [assignment.id for verb, assignment in supervisor.step(1).actions if verb is Verb.KILL]
 
 
 @pytest.mark.parametrize(
@@ -54,5 +54,5 @@ def test_work_that_was_done_before_the_kill_landed_is_not_run_again(code, end):
     supervisor = running()
     killed(supervisor, (2000, 2000), (0, 0), Lack(memory_bytes=MIB))
     supervisor.observe(Exited(BATCH, 1, code), 2)
-    progress = supervisor.duties[BATCH].progress
+    progress = supervisor.assignments[BATCH].progress
     assert (progress.last_exit.end, progress.failures) == (end, 0)

@@ -39,7 +39,7 @@ class Story:
 
     @property
     def progress(self):
-        return self.supervisor.duties[1].progress
+        return self.supervisor.assignments[1].progress
 
 
 def test_a_service_is_restarted_after_ever_longer_pauses_until_it_stays_up():
@@ -89,7 +89,7 @@ def test_passing_max_runtime_is_a_failure_even_with_a_clean_exit():
 
 def test_a_task_that_ended_in_time_while_the_agent_was_away_has_not_overrun():
     story = Story(kind="batch", max_runtime="5s")
-    story.supervisor, story.now = Supervisor(machine("a"), story.supervisor.duties.values()), 60
+    story.supervisor, story.now = Supervisor(machine("a"), story.supervisor.assignments.values()), 60
     assert story.step() == [Verb.START]
     story.saw(Exited(1, 1, 0))
     assert story.progress.last_exit.end == "succeeded"
@@ -112,7 +112,7 @@ def test_an_order_from_a_deposed_master_is_refused():
     supervisor = Supervisor(machine("a"), fence=(2, 5))
     with pytest.raises(StaleOrderError):
         supervisor.obey(Desired(True, 1, 900, run=[order()]), 0)
-    assert not supervisor.duties
+    assert not supervisor.assignments
 
 
 @pytest.mark.parametrize(
@@ -128,14 +128,17 @@ def test_an_order_from_a_deposed_master_is_refused():
 )
 def test_variables_are_expanded_in_arguments_but_never_into_a_script(command, expected):
     given = order(command=command, ports={"http": {}}, env={"URL": "x:${PORT_HTTP}; rm"})
-    duty = LocalAssignment(template=given.template, slot=given.slots[0], progress=Story().progress)
-    assert arguments(given.template.command, variables(duty, given.template.parts[-1], "a", "10.0.0.1", {})) == expected
+    assignment = LocalAssignment(template=given.template, info=given.assignments[0], progress=Story().progress)
+    assert (
+        arguments(given.template.command, variables(assignment, given.template.parts[-1], "a", "10.0.0.1", {}))
+        == expected
+    )
 
 
 def revised(story, **fields):
     """The same assignment, as the master sends it again after a change."""
     changed = order(**fields)
-    return story.told(run=[Order(structs.replace(changed.template, sets_settings=True), changed.slots)])
+    return story.told(run=[Order(structs.replace(changed.template, sets_settings=True), changed.assignments)])
 
 
 def check_until(story, verb, until_s, fault="refused"):
@@ -174,6 +177,6 @@ def test_a_batch_task_whose_end_nobody_saw_runs_again_unless_it_is_at_most_once(
 @pytest.mark.parametrize(("streak", "end"), [(0, End.LOST), (9, End.FAILED)])
 def test_a_failure_to_set_a_task_up_spends_no_retry_until_it_has_happened_everywhere(streak, end):
     story = Story(kind="batch")
-    story.supervisor.duties[1].progress = structs.replace(story.progress, streak=streak)
+    story.supervisor.assignments[1].progress = structs.replace(story.progress, streak=streak)
     story.saw(Exited(1, 1, None, detail="no space left", displaced=True))
     assert (story.progress.last_exit.end, story.progress.failures) == (end, end is End.FAILED)

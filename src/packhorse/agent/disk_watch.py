@@ -24,11 +24,11 @@ class DiskWatch:
         offered_bytes: int,
         host: Host,
         attempts: Mapping[int, Attempt],
-        steward: ResourceMonitor,
+        monitor: ResourceMonitor,
         housekeeping: Housekeeping,
     ) -> None:
         self._offered_bytes, self._host, self._attempts = offered_bytes, host, attempts
-        self._steward, self._housekeeping = steward, housekeeping
+        self._monitor, self._housekeeping = monitor, housekeeping
         self._held: dict[int, tuple[Attempt, int]] = {}  # by assignment
         self._leaving: dict[Attempt, tuple[int, float]] = {}  # its bytes, and until when they are expected back
         self._lack_is_known = False
@@ -38,7 +38,7 @@ class DiskWatch:
 
     def lack_bytes(self) -> int:
         """Nobody is evicted on figures from before the lack, or for room that is about to be freed."""
-        if not self._lack_is_known or self._host.stock.evicting.locked():
+        if not self._lack_is_known or self._host.cache.evicting.locked():
             return 0
         self._note_leavers()
         return max(_lack_bytes(self._spaces()) - sum(size for size, _ in self._leaving.values()), 0)
@@ -50,7 +50,7 @@ class DiskWatch:
             self._note_leavers()
             now, began_s = self._spaces(), time.monotonic()
             if low := any(each.free_bytes < each.spare_bytes for each in now):
-                self._host.stock.changed.set()  # housekeeping has a tick to make room before a lack counts
+                self._host.cache.changed.set()  # housekeeping has a tick to make room before a lack counts
             lasting, before = bool(_lack_bytes(before) and _lack_bytes(now)), now
             self._lack_is_known &= lasting
             if began_s - swept_s >= self._rest_s(took_s, tight=low or self._may_be_filling(at_sweep, now)):
@@ -61,7 +61,7 @@ class DiskWatch:
     def _rest_s(self, took_s: float, *, tight: bool) -> float:
         if tight:
             return _TIGHT_REST * took_s
-        return max(min(_CALM_EVERY_S, self._steward.metering.report_every_s / 2), _CALM_REST * took_s)
+        return max(min(_CALM_EVERY_S, self._monitor.metering.report_every_s / 2), _CALM_REST * took_s)
 
     def _may_be_filling(self, then: list[Space], now: list[Space]) -> bool:
         """Whatever has been written since the last sweep may be the tasks'."""
@@ -79,7 +79,7 @@ class DiskWatch:
     def _note_leavers(self) -> None:
         now_s = time.monotonic()
         for each, (attempt, size) in list(self._held.items()):
-            if attempt.duty.progress.phase is Phase.ENDED:
+            if attempt.assignment.progress.phase is Phase.ENDED:
                 del self._held[each]
                 self._leaving[attempt] = size, now_s + _DELETION_S
         self._leaving = {each: due for each, due in self._leaving.items() if now_s < due[1] and each.holds_disk}

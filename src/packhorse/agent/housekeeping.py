@@ -40,62 +40,62 @@ class Housekeeping:
         state: AgentState,
         host: Host,
         containers: "ContainerDriver | None",
-        duties: Mapping[int, LocalAssignment],
+        assignments: Mapping[int, LocalAssignment],
         on_news: Callable[[], None],
     ) -> None:
-        self._machine, self._state, self._host, self._stock = machine, state, host, host.stock
-        self._containers, self._duties, self._on_news = containers, duties, on_news
+        self._machine, self._state, self._host, self._cache = machine, state, host, host.cache
+        self._containers, self._assignments, self._on_news = containers, assignments, on_news
         self.keep_s = KEEP_S
         self._log_bytes = 0
         self._idle_volumes: dict[int, int] = {}  # their sizes
         self._unwanted: set[int] = set()
         self._receipts = deque[tuple[str, list[str]]](maxlen=_MOST_RECEIPTS)  # each with the names that it is for
         self._complaints: dict[object, str] = {}
-        self.holdings, self.has_news = self._holdings(), False
+        self.inventory, self.has_news = self._inventory(), False
 
     async def serve(self) -> None:
         round_s = 0.0
         while True:
-            self._stock.changed.clear()
+            self._cache.changed.clear()
             if time.monotonic() >= round_s:
                 round_s = time.monotonic() + min(_ROUND_S, max(self.keep_s, 1))
                 await self._attempt(self._make_round)
             await self._attempt(self._mind_volumes)
             await self._attempt(self._evict)
-            if (holdings := self._holdings()) != self.holdings or self.has_news:
-                self.holdings, self.has_news = holdings, True
+            if (inventory := self._inventory()) != self.inventory or self.has_news:
+                self.inventory, self.has_news = inventory, True
                 self._on_news()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(round_s - time.monotonic()):
-                    await self._stock.changed.wait()
+                    await self._cache.changed.wait()
                 await asyncio.sleep(_SOONEST_S)
 
-    async def fetch_ahead(self, errand: Prefetch) -> None:
+    async def fetch_ahead(self, prefetch: Prefetch) -> None:
         try:
-            for image in errand.images:
+            for image in prefetch.images:
                 if self._containers is None:
                     return
-                await self._containers.images.fetch(errand, image, lambda doing: None)
-            for artifact in errand.artifacts:
-                await self._host.artifacts.fetch(errand.namespace, artifact, lambda doing: None)
+                await self._containers.images.fetch(prefetch, image, lambda doing: None)
+            for artifact in prefetch.artifacts:
+                await self._host.artifacts.fetch(prefetch.namespace, artifact, lambda doing: None)
         except (CannotStartError, OSError) as error:
             log.warning(
-                "cannot fetch ahead of an update: %s", error, extra=event("fetch.failed", namespace=errand.namespace)
+                "cannot fetch ahead of an update: %s", error, extra=event("fetch.failed", namespace=prefetch.namespace)
             )
         else:
-            if errand.receipt:
-                self._receipts.append((errand.receipt, errand.names()[:-1]))
-                self._stock.changed.set()
+            if prefetch.receipt:
+                self._receipts.append((prefetch.receipt, prefetch.names()[:-1]))
+                self._cache.changed.set()
 
     def discard(self, volumes: list[int]) -> None:
         if volumes:
             self._unwanted.update(volumes)
-            self._stock.changed.set()
+            self._cache.changed.set()
 
-    def clean_up(self, duty: LocalAssignment) -> None:
-        background.start("deleting a task's files", asyncio.to_thread(self._host.workspace.discard, duty))
-        if duty.template.image or duty.template.artifacts or duty.slot.volume:
-            self._stock.changed.set()
+    def clean_up(self, assignment: LocalAssignment) -> None:
+        background.start("deleting a task's files", asyncio.to_thread(self._host.workspace.discard, assignment))
+        if assignment.template.image or assignment.template.artifacts or assignment.info.volume:
+            self._cache.changed.set()
 
     def places(self) -> list[Path]:
         """Where tasks write, and images are kept."""
@@ -104,17 +104,17 @@ class Housekeeping:
         return [self._host.workspace.root]
 
     def _live(self) -> list[LocalAssignment]:
-        return [each for each in self._duties.values() if each.progress.phase is not Phase.ENDED]
+        return [each for each in self._assignments.values() if each.progress.phase is not Phase.ENDED]
 
     def _in_use(self) -> list[AssetEntry]:
-        names = {name for each in self._live() if each.template.supplies for name in each.template.supplies.names()}
-        return [item for item in self._stock.items.values() if not names.isdisjoint(item.names)]
+        names = {name for each in self._live() if each.template.assets for name in each.template.assets.names()}
+        return [item for item in self._cache.items.values() if not names.isdisjoint(item.names)]
 
-    def _holdings(self) -> Inventory:
-        latest = sorted(self._stock.items.values(), key=lambda item: -item.used_at)[:MAX_HELD]
+    def _inventory(self) -> Inventory:
+        latest = sorted(self._cache.items.values(), key=lambda item: -item.used_at)[:MAX_HELD]
         held = tuple(self._with_receipts(item) for item in sorted(latest, key=lambda item: item.key))
         found = self._containers.images.found if self._containers else {}
-        held += tuple(each for key, each in found.items() if key not in self._stock.items)[: MAX_HELD - len(held)]
+        held += tuple(each for key, each in found.items() if key not in self._cache.items)[: MAX_HELD - len(held)]
         kept_bytes = size_bytes(self._in_use()) + self._log_bytes + sum(self._idle_volumes.values())
         volumes, kept_bytes = self._host.volumes, kept_bytes - kept_bytes % _GRAIN_BYTES
         return Inventory(self._machine.name, held, volumes.ids(), kept_bytes, volumes.labels())
@@ -125,7 +125,7 @@ class Housekeeping:
         return CachedAsset((*dict.fromkeys(receipts), *item.held.names)[:MAX_HELD], item.held.layers)
 
     def _keeps(self, names: list[str]) -> bool:
-        return all(any(name in item.names for item in self._stock.items.values()) for name in names)
+        return all(any(name in item.names for item in self._cache.items.values()) for name in names)
 
     async def _attempt(self, chore: Callable[[], Awaitable[None]]) -> None:
         """The engine may be away, or the disk full. That holds up no other chore, and is mentioned once."""
@@ -138,25 +138,25 @@ class Housekeeping:
             self._complaints[chore] = str(error)
 
     async def _make_round(self) -> None:
-        self._log_bytes = await asyncio.to_thread(self._state.prune_logs, set(self._duties))
-        gone = [item for item in self._stock.items.values() if not (item.is_image or self._host.artifacts.has(item))]
+        self._log_bytes = await asyncio.to_thread(self._state.prune_logs, set(self._assignments))
+        gone = [item for item in self._cache.items.values() if not (item.is_image or self._host.artifacts.has(item))]
         if self._containers and not self._containers.trouble:
             await self._containers.sweep(lambda: {self._host.attempt_name(each) for each in self._live()})
-            images = [item for item in self._stock.items.values() if item.is_image]
+            images = [item for item in self._cache.items.values() if item.is_image]
             present = await self._containers.images.survey()
             gone += [item for item in images if item.key not in present]
         for item in gone:
-            self._stock.items.pop(item.key, None)
+            self._cache.items.pop(item.key, None)
         if gone or self._in_use():
             self._touch_those_in_use()
-            self._stock.save()
+            self._cache.save()
 
     def _touch_those_in_use(self) -> None:
         for item in self._in_use():
             item.used_at = time.time()
 
     async def _mind_volumes(self) -> None:
-        volumes, busy = self._host.volumes, {each.slot.volume for each in self._live()}
+        volumes, busy = self._host.volumes, {each.info.volume for each in self._live()}
         for volume in self._unwanted - busy:
             await asyncio.to_thread(volumes.discard, volume)
             self._unwanted.remove(volume)
@@ -169,25 +169,25 @@ class Housekeeping:
     def _short_bytes(self) -> int:
         """Of the disk that the machine offers, or of a file system, whichever is worse."""
         promised = sum(each.template.resources.disk_bytes for each in self._live())
-        kept = size_bytes(self._stock.items.values()) + self._log_bytes + sum(self._idle_volumes.values())
+        kept = size_bytes(self._cache.items.values()) + self._log_bytes + sum(self._idle_volumes.values())
         shortages = [each.spare_bytes - each.free_bytes for each in spaces(self.places())]
         return max([promised + kept - self._machine.disk_bytes, *shortages])
 
     async def _evict(self) -> None:
-        if not self._stock.items:
+        if not self._cache.items:
             return
         self._touch_those_in_use()
-        async with self._stock.evicting:
+        async with self._cache.evicting:
             in_use, stale_before = {item.key for item in self._in_use()}, time.time() - self.keep_s
-            for item in to_evict(self._stock.items.values(), in_use, stale_before, self._short_bytes()):
+            for item in to_evict(self._cache.items.values(), in_use, stale_before, self._short_bytes()):
                 if item not in self._in_use() and await self._remove(item):
                     log.info(
                         "%s is no longer kept",
                         item.names[-1] if item.names else item.key,
                         extra=event("supply.removed", item=item.key),
                     )
-                    del self._stock.items[item.key]
-                    self._stock.save()
+                    del self._cache.items[item.key]
+                    self._cache.save()
 
     async def _remove(self, item: AssetEntry) -> bool:
         if not item.is_image:

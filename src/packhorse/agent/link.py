@@ -175,12 +175,12 @@ class Link:
         housekeeping, first, self._described = self._runner.housekeeping, not self._described, True
         reports = self._runner.supervisor.take_reports(everything=first)
         reports += self._runner.recovery.take_reports(everything=first)
-        holdings, housekeeping.has_news = housekeeping.holdings if first or housekeeping.has_news else None, False
-        uses, loans = self._runner.supervisor.steward.take_news(everything=first)
+        inventory, housekeeping.has_news = housekeeping.inventory if first or housekeeping.has_news else None, False
+        uses, loans = self._runner.supervisor.monitor.take_news(everything=first)
         if first:
             wants_directory = self._on_directory is not None
-            return wire.Hello(self._machine, reports, holdings, wants_directory, self._incarnation, loans)
-        return wire.Status(reports, holdings, uses, loans)
+            return wire.Hello(self._machine, reports, inventory, wants_directory, self._incarnation, loans)
+        return wire.Status(reports, inventory, uses, loans)
 
     def _log_chunk(self, asked: wire.ReadLog) -> wire.LogChunk:
         try:

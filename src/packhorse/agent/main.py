@@ -110,7 +110,9 @@ async def _serve(
     if options.dns or options.service_addresses:
         from packhorse.agent.discovery.discovery import Discovery
 
-        discovery = Discovery(host, state, runner.supervisor.duties, containers, options.dns, options.service_addresses)
+        discovery = Discovery(
+            host, state, runner.supervisor.assignments, containers, options.dns, options.service_addresses
+        )
         work, on_directory = [*work, discovery.serve], discovery.take
     if not options.service_addresses:
         _drop_table(host, state)
@@ -147,7 +149,9 @@ def stop_tasks(directory: Path, longest_grace_s: float) -> int:
             raise SetupError(f"{containers.trouble}; start it, so that its containers can be stopped")
         machine = MachineSpec(name="", cpu_milli=0, memory_bytes=0, disk_bytes=2**56)
         runner = Runner(machine, state, host, containers, await find_leftovers(host, containers))
-        running = sum(duty.launched for duty in runner.supervisor.duties.values()) + runner.recovery.kill_unwanted(None)
+        running = sum(
+            assignment.launched for assignment in runner.supervisor.assignments.values()
+        ) + runner.recovery.kill_unwanted(None)
         runner.housekeeping.keep_s = float("inf")
         # It offers no memory, so measuring would evict every task before its grace was over.
         await _until_first(runner.serve(measuring=False), runner.stop_everything(longest_grace_s))
@@ -160,9 +164,9 @@ def stop_tasks(directory: Path, longest_grace_s: float) -> int:
 
 
 def _engine_in_use(state: AgentState, host: Host) -> Path | None:
-    duties = state.duties()
-    unrecorded = host.workspace.assignments() - {each.id for each in duties}
-    in_use = any(each.launched and each.template.image for each in duties)
+    assignments = state.assignments()
+    unrecorded = host.workspace.assignments() - {each.id for each in assignments}
+    in_use = any(each.launched and each.template.image for each in assignments)
     return state.engine() if in_use or any(map(host.workspace.is_for_containers, unrecorded)) else None
 
 

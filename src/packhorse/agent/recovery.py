@@ -28,26 +28,26 @@ log = logging.getLogger(__name__)
 
 
 class Adoption(NamedTuple):
-    duty: LocalAssignment
+    assignment: LocalAssignment
     exit: asyncio.Future[Exited] | None  # if its attempt is being killed, and is not to be looked for
 
 
-def trusted(duties: Iterable[LocalAssignment], leftovers: Sequence[Leftover]) -> list[LocalAssignment]:
+def trusted(assignments: Iterable[LocalAssignment], leftovers: Sequence[Leftover]) -> list[LocalAssignment]:
     """Without those that are older than what runs, since a later save failed."""
     latest = {each.assignment: each.attempt or 0 for each in sorted(leftovers, key=lambda each: each.attempt or 0)}
 
-    def is_outdated(duty: LocalAssignment) -> bool:
-        has_yet_to_start = not duty.launched and duty.progress.phase is Phase.STARTING
-        return latest.get(duty.id, 0) > duty.progress.attempt - has_yet_to_start
+    def is_outdated(assignment: LocalAssignment) -> bool:
+        has_yet_to_start = not assignment.launched and assignment.progress.phase is Phase.STARTING
+        return latest.get(assignment.id, 0) > assignment.progress.attempt - has_yet_to_start
 
-    return [each for each in duties if not is_outdated(each)]
+    return [each for each in assignments if not is_outdated(each)]
 
 
 class Recovery:
     def __init__(
         self,
         leftovers: Sequence[Leftover],
-        duties: Mapping[int, LocalAssignment],
+        assignments: Mapping[int, LocalAssignment],
         state: AgentState,
         host: Host,
         containers: "ContainerDriver | None",
@@ -59,8 +59,8 @@ class Recovery:
         self._unwanted: set[int] = set()  # until they have gone
         self._gone: list[int] = []  # and not yet reported
         for each in sorted(leftovers, key=lambda each: -(each.attempt or 0)):
-            if duty := duties.get(each.assignment):
-                if each.attempt and not (duty.launched and duty.progress.attempt == each.attempt):
+            if assignment := assignments.get(each.assignment):
+                if each.attempt and not (assignment.launched and assignment.progress.attempt == each.attempt):
                     self._kill(each)
             elif self._unclaimed.setdefault(each.assignment, each) is not each or not self._can_be_minded(each):
                 self._kill(each)
@@ -82,7 +82,7 @@ class Recovery:
 
     def kill_unwanted(self, whole: Desired | None) -> int:
         """Those that the master's whole order does not name. Returns how many of them were running."""
-        wanted = {slot.id for order in whole.run for slot in order.slots} if whole else set()
+        wanted = {info.id for order in whole.run for info in order.assignments} if whole else set()
         unwanted = [self._unclaimed.pop(each) for each in self._unclaimed.keys() - wanted]
         for each in unwanted:
             self._unwanted.add(each.assignment)
@@ -93,22 +93,24 @@ class Recovery:
 
     def adopt_wanted(self, whole: Desired, now_s: float) -> list[Adoption]:
         adoptions = []
-        for template, slot in ((order.template, slot) for order in whole.run for slot in order.slots):
-            if (found := self._unclaimed.pop(slot.id, None)) is None:
+        for template, info in ((order.template, info) for order in whole.run for info in order.assignments):
+            if (found := self._unclaimed.pop(info.id, None)) is None:
                 continue
             # The slot has the number after that of an attempt that the master believes to be running.
-            attempt, last_ended = found.attempt or slot.attempt, slot.last_exit.attempt if slot.last_exit else 0
-            if attempt < slot.attempt - 1 or attempt <= last_ended < slot.attempt:
+            attempt, last_ended = found.attempt or info.attempt, info.last_exit.attempt if info.last_exit else 0
+            if attempt < info.attempt - 1 or attempt <= last_ended < info.attempt:
                 self._kill(found)
                 continue
-            progress = Progress(attempt, failures=slot.failures, streak=slot.streak, last_exit=slot.last_exit)
-            duty = LocalAssignment(template=template, slot=slot, progress=progress, launched=True, launched_s=now_s)
+            progress = Progress(attempt, failures=info.failures, streak=info.streak, last_exit=info.last_exit)
+            assignment = LocalAssignment(
+                template=template, info=info, progress=progress, launched=True, launched_s=now_s
+            )
             if (found.assignment, found.attempt) in self._killing:
-                adoptions.append(Adoption(duty, background.start("killing a task", self._exit(found, attempt))))
+                adoptions.append(Adoption(assignment, background.start("killing a task", self._exit(found, attempt))))
             else:
-                about = event("leftover.adopted", assignment=slot.id, attempt=attempt)
-                log.warning("assignment %s had no record here, and is adopted", slot.id, extra=about)
-                adoptions.append(Adoption(duty, None))
+                about = event("leftover.adopted", assignment=info.id, attempt=attempt)
+                log.warning("assignment %s had no record here, and is adopted", info.id, extra=about)
+                adoptions.append(Adoption(assignment, None))
         return adoptions
 
     def _can_be_minded(self, found: Leftover) -> bool:

@@ -40,15 +40,15 @@ class Runner:
         leftovers: Sequence[Leftover] = (),
     ) -> None:
         self._life = f"{installation(state.home)} {boot()}"
-        rebooted, duties = state.life() not in (None, self._life), trusted(state.duties(), leftovers)
-        self.supervisor = Supervisor(machine, duties, state.fence(), time.monotonic(), rebooted=rebooted)
-        self._to_find = {each.id for each in self.supervisor.duties.values() if each.launched}
-        self.recovery = Recovery(leftovers, self.supervisor.duties, state, host, containers, self._let_go)
+        rebooted, assignments = state.life() not in (None, self._life), trusted(state.assignments(), leftovers)
+        self.supervisor = Supervisor(machine, assignments, state.fence(), time.monotonic(), rebooted=rebooted)
+        self._to_find = {each.id for each in self.supervisor.assignments.values() if each.launched}
+        self.recovery = Recovery(leftovers, self.supervisor.assignments, state, host, containers, self._let_go)
         self.disk_faults = DiskFaults(state, host, containers)
         self.news = asyncio.Event()  # set when there is something to report
         self.attempts: dict[int, Attempt] = {}  # by assignment
-        self.housekeeping = Housekeeping(machine, state, host, containers, self.supervisor.duties, self.news.set)
-        self._disk = DiskWatch(machine.disk_bytes, host, self.attempts, self.supervisor.steward, self.housekeeping)
+        self.housekeeping = Housekeeping(machine, state, host, containers, self.supervisor.assignments, self.news.set)
+        self._disk = DiskWatch(machine.disk_bytes, host, self.attempts, self.supervisor.monitor, self.housekeeping)
         self._state, self._host = state, host
         self._processes, self._containers = ProcessDriver(host), containers
         self._timer: asyncio.TimerHandle | None = None
@@ -72,12 +72,12 @@ class Runner:
         if not desired.whole or (desired.epoch, desired.revision) < self.supervisor.fence:
             return
         self.recovery.kill_unwanted(desired)
-        for duty, killing in self.recovery.adopt_wanted(desired, time.monotonic()):
-            self.supervisor.duties[duty.id] = duty
+        for assignment, killing in self.recovery.adopt_wanted(desired, time.monotonic()):
+            self.supervisor.assignments[assignment.id] = assignment
             if killing:
                 killing.add_done_callback(self._take_exit)
             else:
-                self._start(duty, adopted=True)
+                self._start(assignment, adopted=True)
         await self.recovery.settle()
 
     def obey(self, desired: Desired) -> None:
@@ -89,8 +89,8 @@ class Runner:
         if desired.whole and self._state.life() != self._life:
             self._state.save_life(self._life)
         self._step()
-        for supplies in desired.fetch:
-            self._in_background("fetching ahead of an update", partial(self.housekeeping.fetch_ahead, supplies))
+        for assets in desired.fetch:
+            self._in_background("fetching ahead of an update", partial(self.housekeeping.fetch_ahead, assets))
         self.housekeeping.discard(desired.discard)
 
     def read_log(self, assignment_id: int, part: str, offset: int, limit: int) -> tuple[int, bytes]:
@@ -99,10 +99,10 @@ class Runner:
     async def stop_everything(self, longest_grace_s: float) -> None:
         await asyncio.sleep(0)  # for `serve` to begin
         now_s = time.monotonic()
-        for duty in self.supervisor.duties.values():
-            self.supervisor.dismiss(duty, now_s)
-            if duty.kill_at_s is not None:
-                duty.kill_at_s = min(duty.kill_at_s, now_s + longest_grace_s)
+        for assignment in self.supervisor.assignments.values():
+            self.supervisor.dismiss(assignment, now_s)
+            if assignment.kill_at_s is not None:
+                assignment.kill_at_s = min(assignment.kill_at_s, now_s + longest_grace_s)
         self._step()
         await self.recovery.settle()
         while self._running:
@@ -143,30 +143,30 @@ class Runner:
     def _take_step(self) -> None:
         now_s = time.monotonic()
         orders = self.supervisor.step(now_s)
-        for duty in orders.new:
-            self._state.clear(duty)
-        unsaved = {duty.id: trouble for duty in orders.changed if (trouble := self._state.save(duty))}
-        for verb, duty in orders.actions:
-            with background.contained(f"the action {verb.name.lower()} for assignment {duty.id}"):
-                if verb is Verb.START and duty.id in unsaved and duty.id not in self._to_find:
-                    self._refuse(duty, unsaved[duty.id])
+        for assignment in orders.new:
+            self._state.clear(assignment)
+        unsaved = {assignment.id: trouble for assignment in orders.changed if (trouble := self._state.save(assignment))}
+        for verb, assignment in orders.actions:
+            with background.contained(f"the action {verb.name.lower()} for assignment {assignment.id}"):
+                if verb is Verb.START and assignment.id in unsaved and assignment.id not in self._to_find:
+                    self._refuse(assignment, unsaved[assignment.id])
                 else:
-                    self._carry_out(verb, duty)
-        if self.supervisor.has_reports or self.supervisor.steward.has_news:
+                    self._carry_out(verb, assignment)
+        if self.supervisor.has_reports or self.supervisor.monitor.has_news:
             self.news.set()
         if self._timer:
             self._timer.cancel()
         if (next_s := self.supervisor.next_step_s(now_s)) is not None:
             self._timer = asyncio.get_running_loop().call_later(next_s - time.monotonic(), self._step)
 
-    def _carry_out(self, verb: Verb, duty: LocalAssignment) -> None:
-        attempt = self.attempts.get(duty.id)
+    def _carry_out(self, verb: Verb, assignment: LocalAssignment) -> None:
+        attempt = self.attempts.get(assignment.id)
         match verb:
             case Verb.START:
-                self._start(duty)
+                self._start(assignment)
             case Verb.PROCEED if attempt:
                 attempt.proceed()
-            case Verb.CHECK_HEALTH | Verb.CHECK_LIVENESS if attempt and (check := duty.check(verb)):
+            case Verb.CHECK_HEALTH | Verb.CHECK_LIVENESS if attempt and (check := assignment.check(verb)):
                 self._in_background("checking a task", partial(self._check, attempt, verb, check))
             case Verb.WEIGH if attempt:
                 attempt.sandbox.weigh()
@@ -175,36 +175,40 @@ class Runner:
             case Verb.KILL if attempt:
                 attempt.kill()
             case Verb.CLEAN_UP:
-                self.housekeeping.clean_up(duty)
+                self.housekeeping.clean_up(assignment)
             case Verb.FORGET:
-                self._state.forget(duty.id)
+                self._state.forget(assignment.id)
 
-    def _start(self, duty: LocalAssignment, *, adopted: bool = False) -> None:
-        self._to_find.discard(duty.id)
-        attempt = Attempt(duty, self._sandbox(duty), self._host, self._observe, adopted=adopted)
-        self.attempts[duty.id] = attempt
-        self._running.add(task := self._in_background(f"minding assignment {duty.id}", attempt.run))
+    def _start(self, assignment: LocalAssignment, *, adopted: bool = False) -> None:
+        self._to_find.discard(assignment.id)
+        attempt = Attempt(assignment, self._sandbox(assignment), self._host, self._observe, adopted=adopted)
+        self.attempts[assignment.id] = attempt
+        self._running.add(task := self._in_background(f"minding assignment {assignment.id}", attempt.run))
         task.add_done_callback(self._running.remove)
 
-    def _refuse(self, duty: LocalAssignment, trouble: str) -> None:
+    def _refuse(self, assignment: LocalAssignment, trouble: str) -> None:
         """An attempt that is not on record could be started again by the next agent."""
-        refusal = Exited(duty.id, duty.progress.attempt, None, detail=f"its agent {trouble}", displaced=True)
+        refusal = Exited(
+            assignment.id, assignment.progress.attempt, None, detail=f"its agent {trouble}", displaced=True
+        )
         asyncio.get_running_loop().call_soon(self._observe, refusal)
 
     async def _check(self, attempt: Attempt, verb: Verb, check: Check) -> None:
         """The supervisor asks for no other check until this one is answered."""
-        number = attempt.duty.progress.attempt
+        number = attempt.assignment.progress.attempt
         try:
             await attempt.check(verb, check)
         except Exception as error:
-            self._observe(Checked(attempt.duty.id, number, verb, f"the check could not be made: {error}"))
+            self._observe(Checked(attempt.assignment.id, number, verb, f"the check could not be made: {error}"))
             raise
 
-    def _sandbox(self, duty: LocalAssignment) -> Sandbox:
-        if not duty.template.image:
-            return ProcessSandbox(self._processes, duty)
+    def _sandbox(self, assignment: LocalAssignment) -> Sandbox:
+        if not assignment.template.image:
+            return ProcessSandbox(self._processes, assignment)
         from packhorse.drivers.containers.driver import ContainerDriver
         from packhorse.drivers.containers.sandbox import ContainerSandbox
 
         # An agent that has lost its engine may yet be sent a container, which then goes elsewhere.
-        return ContainerSandbox(self._containers or ContainerDriver(self._host, self._state.home / "no-engine"), duty)
+        return ContainerSandbox(
+            self._containers or ContainerDriver(self._host, self._state.home / "no-engine"), assignment
+        )

@@ -25,12 +25,12 @@ class Sampler:
         self._memory = MemoryHeadroom()
 
     async def serve(self) -> None:
-        steward, read_s, rest_s = self._supervisor.steward, -math.inf, 0.0
+        monitor, read_s, rest_s = self._supervisor.monitor, -math.inf, 0.0
         while True:
-            await asyncio.sleep(max(min(steward.read_every_s, _TICK_S), rest_s))
+            await asyncio.sleep(max(min(monitor.read_every_s, _TICK_S), rest_s))
             now_s, began_s, rest_s = time.monotonic(), time.thread_time(), 0.0
             lack = Lack(self._memory.lack_bytes(), self._disk.lack_bytes())
-            every_s = steward.read_every_s
+            every_s = monitor.read_every_s
             if any(lack) or every_s <= _TICK_S or now_s - read_s >= every_s:
                 self._supervisor.measure(list(self._readings()), read_s := now_s, lack)
                 rest_s = _REST * (time.thread_time() - began_s)

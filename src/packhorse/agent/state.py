@@ -20,7 +20,7 @@ KEEP_LOGS_S = 7 * 86_400
 KEEP_LOGS_BYTES = GIB
 KEEP_LOGS_COUNT = 5000
 
-_DUTY = "duty.json"
+_ASSIGNMENT_FILE = "duty.json"
 _T = TypeVar("_T")
 
 log = logging.getLogger(__name__)
@@ -102,24 +102,24 @@ class AgentState:
     def directory(self, assignment_id: int) -> Path:
         return self.records / str(assignment_id)
 
-    def duties(self) -> list[LocalAssignment]:
+    def assignments(self) -> list[LocalAssignment]:
         """One that cannot be read is skipped. The master sends it again, and `recovery` finds what it has running."""
         found = []
-        for path in self.records.glob(f"*/{_DUTY}"):
+        for path in self.records.glob(f"*/{_ASSIGNMENT_FILE}"):
             with contextlib.suppress(OSError):
                 found.append(_read(path, LocalAssignment))
         return [each for each in found if each]
 
-    def clear(self, duty: LocalAssignment) -> None:
+    def clear(self, assignment: LocalAssignment) -> None:
         """A master that has gone back to an older database gives out ids again. What they once meant must go."""
-        shutil.rmtree(self.directory(duty.id), ignore_errors=True)
+        shutil.rmtree(self.directory(assignment.id), ignore_errors=True)
 
-    def save(self, duty: LocalAssignment) -> str:
+    def save(self, assignment: LocalAssignment) -> str:
         """Returns what went wrong, if anything."""
-        return self._write(self.directory(duty.id) / _DUTY, duty, durable=False)
+        return self._write(self.directory(assignment.id) / _ASSIGNMENT_FILE, assignment, durable=False)
 
     def forget(self, assignment_id: int) -> None:
-        self._unsaved.pop(path := self.directory(assignment_id) / _DUTY, None)
+        self._unsaved.pop(path := self.directory(assignment_id) / _ASSIGNMENT_FILE, None)
         with contextlib.suppress(OSError):  # the next agent then reports it, and is told again to forget it
             path.unlink()
 
@@ -134,7 +134,9 @@ class AgentState:
         for count, path in enumerate(sorted(ended, key=lambda path: path.stat().st_mtime, reverse=True)):
             size += tree_bytes(path)
             too_old = time.time() - path.stat().st_mtime > KEEP_LOGS_S
-            if (too_old or size > KEEP_LOGS_BYTES or count >= KEEP_LOGS_COUNT) and not (path / _DUTY).exists():
+            if (too_old or size > KEEP_LOGS_BYTES or count >= KEEP_LOGS_COUNT) and not (
+                path / _ASSIGNMENT_FILE
+            ).exists():
                 shutil.rmtree(path, ignore_errors=True)
         return tree_bytes(self.records)
 

@@ -31,7 +31,7 @@ def survey(host: Host) -> MachineSpec:
     memory_bytes -= min(max(256 * MIB, memory_bytes // 20), 8 * GIB, memory_bytes // 2)
     # What the agent holds already is counted against this later, or can be evicted.
     place = host.workspace.root if host.workspace.root.exists() else host.records.parent
-    disk_bytes = (shutil.disk_usage(place).free + size_bytes(host.stock.items.values())) * 9 // 10
+    disk_bytes = (shutil.disk_usage(place).free + size_bytes(host.cache.items.values())) * 9 // 10
     gpus, gpu_model, gpu_memory_bytes = _gpus()
     return MachineSpec(
         name=host.machine,

@@ -52,12 +52,12 @@ class Cell:
         self.counters, self.settings = structs.replace(snapshot.counters), settings
         # Cell time is the wall clock with its steps taken out. Unlike the monotonic one, it outlives a master.
         self.now_s = max(wall_s + self.counters.clock_skew_s, self.counters.time_s)
-        self.keyring, self.receipts = snapshot.keyring, IdempotencyCache()
+        self.keyring, self.idempotency = snapshot.keyring, IdempotencyCache()
         self.mass_silence: MassSilence | None = None  # never stored: each master judges for itself
         self.unheard: set[str] = set()  # never stored: ready machines that have yet to call a new master
         self.columns = Columns()
         self.occupants = Occupants(self.columns)
-        self.warmth = ImageLocality(self.columns)
+        self.locality = ImageLocality(self.columns)
         self.volumes: dict[str, dict[int, Volume]] = {}  # by machine, with those that it has yet to delete
         self.kept_volumes: dict[int, Volume] = {}  # those of them that no task has
         self.machines: dict[str, Machine] = {}
@@ -66,14 +66,14 @@ class Cell:
         self.jobs: dict[JobKey, JobState] = {}
         self.booked: dict[JobKey, JobState] = {}
         self.residents: dict[str, dict[int, Assignment]] = {}  # each machine's live assignments
-        self.strays: dict[str, set[int]] = {}  # by machine
+        self.orphans: dict[str, set[int]] = {}  # by machine
         self.webhooks: dict[str, Webhook] = {}
         self.slots, self.margins = SlotCounts(), Margins(self.columns, settings.cpu_goal_percent)
         self._ledger = Ledger(self.columns, self.occupants, self.margins)
         self.loans = self._ledger.loans
         self.history: dict[JobKey, dict[int, UsageDay]] = {}  # a job may be given history before it exists
         self.recent_use, self.compliance, self.round = RecentUse(), snapshot.compliance, snapshot.round
-        self.labelled, self.outsiders = LabelIndex(), ExternalSchedulers()
+        self.labelled, self.external = LabelIndex(), ExternalSchedulers()
         self.mix = snapshot.mix
         self.healthy_tasks = self.machines_revision = 0
         self.credentials: dict[str, Credential] = {}  # by subject
@@ -85,14 +85,14 @@ class Cell:
         records: list[Change] = [
             *snapshot.credentials,
             *snapshot.machines,
-            *snapshot.holdings,
+            *snapshot.inventory,
             *snapshot.volumes,
             *snapshot.evictions,
             *snapshot.secrets,
-            *snapshot.receipts,
+            *snapshot.idempotency,
             *snapshot.usage,
             *snapshot.loans,
-            *snapshot.strays,
+            *snapshot.orphans,
             *snapshot.webhooks,
             *snapshot.offers,
         ]
@@ -204,9 +204,9 @@ class Cell:
             case Round():
                 self.round = change
             case IdempotencyRecord():
-                self.receipts.put(change)
+                self.idempotency.put(change)
             case IdempotencyExpired():
-                self.receipts.expire(change.before_s)
+                self.idempotency.expire(change.before_s)
             case Keyring():
                 self.keyring = change
             case Eviction():
@@ -216,7 +216,7 @@ class Cell:
             case SecretRemoved():
                 del self.tenants[change.namespace].secrets[change.name]
             case Inventory():
-                self.warmth.put(self.machines[change.machine].number, change)
+                self.locality.put(self.machines[change.machine].number, change)
             case Volume():
                 self._put_volume(change)
             case VolumeRemoved():
@@ -224,17 +224,17 @@ class Cell:
             case Pinned():
                 self.jobs[change.job].pin(change.specs)
             case Orphan():
-                self.strays.setdefault(change.machine, set()).add(change.assignment)
+                self.orphans.setdefault(change.machine, set()).add(change.assignment)
             case OrphansGone():
-                self.strays[change.machine].difference_update(change.assignments)
+                self.orphans[change.machine].difference_update(change.assignments)
             case LastAssignments():
                 self.columns.last_assignment[: len(change.last_assignments)] = change.last_assignments
             case Offer():
-                self.outsiders.offers[change.id] = change
+                self.external.offers[change.id] = change
             case OfferEnded():
-                self.outsiders.offers.pop(change.id, None)  # a standby may have loaded the cell since it was made
+                self.external.offers.pop(change.id, None)  # a standby may have loaded the cell since it was made
             case Term():
-                self.outsiders.offers.clear()
+                self.external.offers.clear()
             case Webhook():
                 self.webhooks[change.name] = change
             case WebhookRemoved():
@@ -279,7 +279,7 @@ class Cell:
         if assignment.lease:
             self.slots.count(job.key, machine.number, sign)
         if (scheduler := job.job.spec.scheduler) != BUILT_IN_SCHEDULER:
-            hold(self.outsiders.held.setdefault(scheduler, [0, 0, 0, 0]), need, machine.spec.gpu_memory_bytes, sign)
+            hold(self.external.held.setdefault(scheduler, [0, 0, 0, 0]), need, machine.spec.gpu_memory_bytes, sign)
 
     def _put_volume(self, volume: Volume) -> None:
         on_machine = self.volumes.setdefault(volume.machine, {})

@@ -20,7 +20,7 @@ def records_of(cell: Cell) -> Snapshot:
         secrets=[structs.replace(secret, sealed=b"") for each in tenants for secret in each.secrets.values()],
         evictions=[eviction for each in tenants for eviction in each.evictions],
         machines=list(cell.columns.machines),
-        holdings=cell.warmth.holdings(),
+        inventory=cell.locality.inventory(),
         volumes=[each for on_machine in cell.volumes.values() for each in on_machine.values()],
         loans=list(cell.loans.values()),
         usage=[each for days in cell.history.values() for each in days.values()],
@@ -33,6 +33,6 @@ def records_of(cell: Cell) -> Snapshot:
             if len(job.specs) > 1
         },
         assignments=[each for job in jobs for each in job.assignments.values()],
-        offers=list(cell.outsiders.offers.values()),
+        offers=list(cell.external.offers.values()),
         pending_causes={job.key: dict(job.causes) for job in jobs if job.causes},
     )

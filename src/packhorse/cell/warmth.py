@@ -11,7 +11,7 @@ from packhorse.model.job import JobSpec
 class ImageLocality:
     def __init__(self, columns: Columns) -> None:
         self._columns, self._memo = columns, Memo()
-        self._holdings: dict[int, Inventory] = {}
+        self._inventory: dict[int, Inventory] = {}
         self._meanings: dict[str, dict[int, tuple[Layer, ...]]] = {}  # name: row: layers, the latest news last
         self._holders: dict[str, set[int]] = {}  # layer: rows
 
@@ -20,18 +20,18 @@ class ImageLocality:
         return self._memo.generation
 
     def of(self, row: int) -> Inventory:
-        return self._holdings.get(row) or Inventory(self._columns.machines[row].name)
+        return self._inventory.get(row) or Inventory(self._columns.machines[row].name)
 
-    def holdings(self) -> list[Inventory]:
-        return list(self._holdings.values())
+    def inventory(self) -> list[Inventory]:
+        return list(self._inventory.values())
 
-    def put(self, row: int, holdings: Inventory) -> None:
-        before, self._holdings[row] = self.of(row), holdings
-        self._columns.set_disk_held(row, holdings.disk_bytes)
-        if before.held == holdings.held:
+    def put(self, row: int, inventory: Inventory) -> None:
+        before, self._inventory[row] = self.of(row), inventory
+        self._columns.set_disk_held(row, inventory.disk_bytes)
+        if before.held == inventory.held:
             return
         self._memo.clear()
-        old, new = ({name: each.layers for each in side.held for name in each.names} for side in (before, holdings))
+        old, new = ({name: each.layers for each in side.held for name in each.names} for side in (before, inventory))
         for name in (name for name, layers in old.items() if new.get(name) != layers):
             del self._meanings[name][row]
             if not self._meanings[name]:
@@ -42,14 +42,14 @@ class ImageLocality:
             self._holders[layer].discard(row)
             if not self._holders[layer]:
                 del self._holders[layer]
-        for layer in (layer.id for each in holdings.held for layer in each.layers):
+        for layer in (layer.id for each in inventory.held for layer in each.layers):
             self._holders.setdefault(layer, set()).add(row)
 
     def layers(self, spec: JobSpec) -> tuple[Layer, ...]:
         """What its tasks need. A tag that is not pinned yet is taken to mean what it last did anywhere."""
         if not (spec.image or spec.artifacts):
             return ()
-        return tuple(dict.fromkeys(layer for name in spec.supplies.names() for layer in self.meaning(name)))
+        return tuple(dict.fromkeys(layer for name in spec.assets.names() for layer in self.meaning(name)))
 
     def meaning(self, name: str) -> tuple[Layer, ...]:
         known = self._meanings.get(name)

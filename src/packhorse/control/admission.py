@@ -187,10 +187,10 @@ def leave_out(journal: Journal, job: JobState, task: int) -> None:
     _put(journal, request.with_fields(skipped=gaps(kept)))
 
 
-def start_run(journal: Journal, job: JobState, timetable: CronState) -> None:
+def start_run(journal: Journal, job: JobState, cron: CronState) -> None:
     """Of a scheduled job. It cannot be refused: it waits for quota instead."""
     spec = structs.replace(job.job.next_run or job.spec, pins={})
-    _put(journal, next_version(journal, job, spec, afresh=True, again=True).with_fields(timetable=timetable))
+    _put(journal, next_version(journal, job, spec, afresh=True, again=True).with_fields(cron=cron))
 
 
 def revert(journal: Journal, job: JobState, version: int, reversion: Reversion) -> None:

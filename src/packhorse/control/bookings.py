@@ -73,7 +73,7 @@ class Bookings:
     def _may_book(self, job: JobState) -> bool:
         if job.job.booking or job.key in self._in_vain or job.spec.purchase is Purchase.RESERVED:
             return False
-        if not self._cell.outsiders.has_a_scheduler(job.spec, self._cell.now_s):
+        if not self._cell.external.has_a_scheduler(job.spec, self._cell.now_s):
             return False
         return sum(level(each) <= level(job) for each in self._cell.booked.values()) < _MOST_BOOKED
 

@@ -84,10 +84,10 @@ class Controller:
         self.settings, self.policies = settings, policies
         self._journal = journal = Journal(self.cell, now)
         self._liveness = Liveness(journal, settings)
-        self._waits, self._timetables, self._handovers = Waits(journal), Cron(journal), Handovers(journal)
+        self._waits, self._cron, self._handovers = Waits(journal), Cron(journal), Handovers(journal)
         self._rollouts, self._drains = Rollouts(journal), maintenance.Drains(journal)
         self._queue = JobQueue(self.cell)
-        self._bookings, self._relief = Bookings(journal, self._queue), BudgetWakeup(self.cell)
+        self._bookings, self._budget_wakeup = Bookings(journal, self._queue), BudgetWakeup(self.cell)
         self._engine = Engine(settings, policies)
         self._placer = Placer(journal, self._queue, self._bookings, self._engine)
         self._leases = Leases(journal, self._bookings, self._engine, policies)
@@ -99,7 +99,7 @@ class Controller:
         self._inbox, histories = ReportInbox(journal), FailureHistories(self.cell)
         self._retries, self._quarantines = Retries(journal, histories, self._placer), Quarantines(journal, histories)
         self._exits = Exits(journal, histories, self._retries, self._quarantines)
-        reviews = self._timetables.review, self._waits.review, self._rollouts.review
+        reviews = self._cron.review, self._waits.review, self._rollouts.review
         self._reconciler = Reconciler(journal, self._placer, self._mover, reviews)
         self._window_clock = budget_window.WindowClock(journal)
         self._stalled = False  # a part of the last step failed, and is not tried again until something else happens
@@ -138,7 +138,7 @@ class Controller:
                 with journal.guard.around("noting that a link has closed"):
                     self._liveness.disconnected(event.machine)
             case events.InventoryReported():
-                self._inbox.take_holdings(event.holdings)
+                self._inbox.take_inventory(event.inventory)
             case events.AttachVolume():
                 storage.attach(journal, event)
             case events.DeleteVolume():
@@ -277,7 +277,7 @@ class Controller:
             ("scheduling", self._place_slice),
             ("reconciling", self._settle),
             ("rebalancing", self._advance_moves),
-            ("looking at budgets", self._look_for_relief),
+            ("looking at budgets", self._look_for_budget_wakeup),
             ("making offers", self._make_offers),
         )
         self._placed = counters.assignment
@@ -334,7 +334,7 @@ class Controller:
             ("trying failed work again", self._try_again),
             ("watching machines", partial(self._liveness.tick, crowded=tick.crowded)),
             ("weighing failures", self._exits.take),  # before rollouts are judged by them
-            ("keeping schedules", self._timetables.tick),
+            ("keeping schedules", self._cron.tick),
             ("watching handovers", self._handovers.tick),
             ("judging rollouts", self._rollouts.tick),
             ("ending drains", self._drains.tick),
@@ -350,15 +350,15 @@ class Controller:
             ("watching outside schedulers", self._proposals.tick),
             ("expiring offers", self._offers.tick),
             ("expiring leases", self._leases.tick),
-            ("expiring receipts", self._expire_receipts),
+            ("expiring receipts", self._expire_idempotency),
             ("timing budgets", self._window_clock.tick),
-            ("looking at budgets", self._look_for_relief),
+            ("looking at budgets", self._look_for_budget_wakeup),
         )
         self._stalled = False
 
     def _watch_the_clock(self) -> None:
         if self._journal.note_clock_step():
-            self._timetables.clock_stepped()
+            self._cron.clock_stepped()
 
     def _try_again(self) -> None:
         journal = self._journal
@@ -367,8 +367,8 @@ class Controller:
         self._inbox.try_again()
         self._reconciler.tick()
 
-    def _expire_receipts(self) -> None:
-        if self.cell.receipts.oldest_s < (before_s := self.cell.now_s - receipt.KEPT_S) - _SWEEP_EVERY_S:
+    def _expire_idempotency(self) -> None:
+        if self.cell.idempotency.oldest_s < (before_s := self.cell.now_s - receipt.KEPT_S) - _SWEEP_EVERY_S:
             self._journal.record(receipt.IdempotencyExpired(before_s))
 
     def _learn_mix(self) -> None:
@@ -391,8 +391,8 @@ class Controller:
         if self._offers.due:
             self._offers.make()
 
-    def _look_for_relief(self) -> None:
-        if self._queue.any_parked and self._relief.has_come(self._queue.parked()):
+    def _look_for_budget_wakeup(self) -> None:
+        if self._queue.any_parked and self._budget_wakeup.has_come(self._queue.parked()):
             self._queue.wake_for_allowance()
 
     def _settle(self) -> None:

@@ -23,8 +23,8 @@ class _Act(NamedTuple):
 def record_audit_entries(journal: Journal, by: str, event: events.Event, changes: list[Change]) -> None:
     counters = journal.cell.counters
     for act in list(_acts(event, changes)) if changes else ():
-        counters.deed += 1
-        journal.record(AuditEntry(counters.deed, journal.now.wall_s, counters.revision + 1, by, *act))
+        counters.audit_entry += 1
+        journal.record(AuditEntry(counters.audit_entry, journal.now.wall_s, counters.revision + 1, by, *act))
 
 
 def _acts(event: events.Event, changes: list[Change]) -> Iterator[_Act]:

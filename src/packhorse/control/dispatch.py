@@ -10,7 +10,7 @@ from packhorse.control.guard import Guard
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.holdings import Volume
 from packhorse.model.job import TASK_SETTINGS, JobKey, JobSpec, Kind
-from packhorse.model.order import AssignmentInfo, Desired, Order, Peer, Prefetch, Template, receipt_for, supplies_of
+from packhorse.model.order import AssignmentInfo, Desired, Order, Peer, Prefetch, Template, assets_of, receipt_for
 from packhorse.model.priority import PRODUCTION_PRIORITY
 
 
@@ -85,7 +85,7 @@ class Dispatch:
                     templates[key] = self._template(*key)
                 orders[key] = Order(templates[key], [])
             volume = self._cell.jobs[assignment.job].volumes[assignment.task] if templates[key].volumes else None
-            orders[key].slots.append(_slot(assignment, volume))
+            orders[key].assignments.append(_info(assignment, volume))
         stop = [each.id for each in residents.values() if each.stop and not each.lease] if news.whole else news.stop
         desired = Desired(news.whole, counters.epoch, counters.revision, list(orders.values()), stop, news.forget)
         desired.metering = self._cell.settings.metering if news.whole else None
@@ -97,9 +97,9 @@ class Dispatch:
         if news.discard or news.whole:
             desired.discard = [each.id for each in self._cell.volumes.get(machine, {}).values() if each.deleting]
         for job in filter(None, map(self._cell.jobs.get, dict.fromkeys(news.fetch))):
-            if supplies := supplies_of(job.spec, self._sealed(job.spec)):
+            if assets := assets_of(job.spec, self._sealed(job.spec)):
                 receipt = receipt_for(job.job) if job.spec.volumes else ""
-                desired.fetch.append(Prefetch(**structs.asdict(supplies), receipt=receipt))
+                desired.fetch.append(Prefetch(**structs.asdict(assets), receipt=receipt))
         return desired
 
     def _sealed(self, spec: JobSpec) -> dict[str, bytes]:
@@ -126,7 +126,7 @@ class Dispatch:
         )
 
 
-def _slot(assignment: Assignment, volume: Volume | None) -> AssignmentInfo:
+def _info(assignment: Assignment, volume: Volume | None) -> AssignmentInfo:
     # An agent that knows the assignment ignores this number. One that has lost its state must not reuse one.
     progress = assignment.progress
     attempt = progress.attempt + (progress.phase is not Phase.STARTING)

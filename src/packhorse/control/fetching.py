@@ -10,20 +10,20 @@ from packhorse.model.attempt import Assignment
 from packhorse.model.order import receipt_for
 
 
-def awaits_supplies(cell: Cell, job: JobState, old: Assignment) -> bool:
+def awaits_assets(cell: Cell, job: JobState, old: Assignment) -> bool:
     """Only in a rollout, whose deadline ends the wait. Going back from one that failed waits for nothing."""
     volume = job.volume(old.task)
     if not (job.job.rollout and (job.spec.image or job.spec.artifacts) and volume and volume.made):
         return False
     receipt = receipt_for(job.job)
-    return not any(receipt in each.names for each in cell.warmth.of(cell.machines[volume.machine].number).held)
+    return not any(receipt in each.names for each in cell.locality.of(cell.machines[volume.machine].number).held)
 
 
 def unsupplied(cell: Cell, job: JobState) -> list[Assignment]:
     """The outdated tasks that wait so."""
     old = (each for each in job.live() if each.active and each.version not in job.current)
-    return [each for each in old if awaits_supplies(cell, job, each)] if job.spec.volumes else []
+    return [each for each in old if awaits_assets(cell, job, each)] if job.spec.volumes else []
 
 
-def supplies_text(job: JobState) -> str:
-    return ", ".join([*job.spec.supplies.images, *(f"the artifact {path}" for path in job.spec.artifacts)])
+def assets_text(job: JobState) -> str:
+    return ", ".join([*job.spec.assets.images, *(f"the artifact {path}" for path in job.spec.artifacts)])

@@ -295,7 +295,7 @@ class Journal:
 
     def confirm_gone(self, machine: str, assignments: Iterable[int]) -> None:
         """For those of them that had been written off."""
-        if gone := sorted(self.cell.strays.get(machine, set()).intersection(assignments)):
+        if gone := sorted(self.cell.orphans.get(machine, set()).intersection(assignments)):
             self.record(OrphansGone(machine, gone, self.now.wall_s))
 
     def advance(self, assignment: Assignment, progress: Progress) -> None:

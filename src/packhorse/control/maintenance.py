@@ -62,6 +62,6 @@ def remove(journal: Journal, name: str) -> None:
     journal.put_machine(structs.replace(machine, state=MachineState.LOST, removed=True, quarantine=None, **clean))
     for each in list(cell.residents[name].values()):
         journal.stop(each, each.stop or StopCause.MACHINE_LOST)
-    journal.confirm_gone(name, cell.strays.get(name, ()))
+    journal.confirm_gone(name, cell.orphans.get(name, ()))
     if machine_subject(name) in cell.credentials:
         journal.record(CredentialRevoked(machine_subject(name)))

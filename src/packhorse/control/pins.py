@@ -19,7 +19,7 @@ from packhorse.model.job import JobSpec
 def take_pins(journal: Journal, assignment: Assignment, offered: Mapping[str, str]) -> None:
     job = journal.cell.jobs[assignment.job]
     spec = job.specs[assignment.version]
-    if pins := {image: offered[image] for image in spec.supplies.unpinned if is_pin(offered.get(image, ""), image)}:
+    if pins := {image: offered[image] for image in spec.assets.unpinned if is_pin(offered.get(image, ""), image)}:
         alike = {version: each for version, each in job.specs.items() if each.runs_like(spec)}
         journal.record(Pinned(job.key, {v: structs.replace(each, pins=each.pins | pins) for v, each in alike.items()}))
         journal.record(job.job)

@@ -8,7 +8,7 @@ import numpy as np
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Mask
 from packhorse.cell.job_state import JobState
-from packhorse.control.fetching import awaits_supplies
+from packhorse.control.fetching import awaits_assets
 from packhorse.control.steps import Steps
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import DECLINED
@@ -127,7 +127,7 @@ class Review:
             steps.stop += outdated[len(surge) :][:spare] if allowed is not None or not surge else []
             steps.hopeful |= stuck
         else:
-            supplied = [each for each in outdated if not awaits_supplies(cell, job, each[0])]
+            supplied = [each for each in outdated if not awaits_assets(cell, job, each[0])]
             steps.stop += islice((each for each in supplied if self._makes_room(job, each[0], evictable)), spare)
             if job is self._job:
                 steps.swap += islice((each for each, _ in supplied if job.may_swap(each)), _SWAPS_TRIED)

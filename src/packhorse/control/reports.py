@@ -2,7 +2,7 @@
 
 from packhorse.control.journal import Journal
 from packhorse.control.pins import take_pins
-from packhorse.control.storage import take_holdings
+from packhorse.control.storage import take_inventory
 from packhorse.model.attempt import End, Phase
 from packhorse.model.holdings import Inventory
 from packhorse.model.order import Report
@@ -32,8 +32,8 @@ def take_reports(journal: Journal, machine: str, reports: list[Report]) -> None:
 def take_all_reports(journal: Journal, machine: str, reports: list[Report]) -> None:
     """On connecting, a machine reports all that it has."""
     take_reports(journal, machine, reports)
-    if strays := journal.cell.strays.get(machine):
-        journal.confirm_gone(machine, strays - {each.id for each in reports})
+    if orphans := journal.cell.orphans.get(machine):
+        journal.confirm_gone(machine, orphans - {each.id for each in reports})
 
 
 class ReportInbox:
@@ -42,7 +42,7 @@ class ReportInbox:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._reports: dict[tuple[str, int], Report] = {}
-        self._holdings: dict[str, Inventory] = {}
+        self._inventory: dict[str, Inventory] = {}
 
     def take_reports(self, machine: str, reports: list[Report]) -> None:
         with self._journal.guard.around("taking in a machine's reports"):
@@ -50,16 +50,16 @@ class ReportInbox:
             return
         self._reports |= {(machine, each.id): each for each in reports}
 
-    def take_holdings(self, holdings: Inventory) -> None:
-        self._holdings[holdings.machine] = holdings
+    def take_inventory(self, inventory: Inventory) -> None:
+        self._inventory[inventory.machine] = inventory
         with self._journal.guard.around("taking in what a machine holds"):
-            take_holdings(self._journal, holdings)
-            del self._holdings[holdings.machine]
+            take_inventory(self._journal, inventory)
+            del self._inventory[inventory.machine]
 
     def try_again(self) -> None:
         """One report at a time, so that a bad one holds up no other."""
         reports, self._reports = self._reports, {}
         for (machine, _), report in reports.items():
             self.take_reports(machine, [report])
-        for holdings in list(self._holdings.values()):
-            self.take_holdings(holdings)
+        for inventory in list(self._inventory.values()):
+            self.take_inventory(inventory)

@@ -9,7 +9,7 @@ from msgspec import structs
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission import revert, with_failure
-from packhorse.control.fetching import supplies_text, unsupplied
+from packhorse.control.fetching import assets_text, unsupplied
 from packhorse.control.journal import Journal
 from packhorse.control.story import exit_text
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
@@ -102,7 +102,7 @@ class Rollouts:
         elif cell.now_s - max(progress_s, moved_s, self._paused_s.get(job.key, 0)) > update.deadline_s:
             why = "there was no room for it" if job.waiting else next(filter(None, map(_ailment, fresh)), "")
             if not why and (waiting := unsupplied(cell, job)):
-                why = f"{waiting[0].machine} had not fetched {supplies_text(job)}; its agent's log may say why"
+                why = f"{waiting[0].machine} had not fetched {assets_text(job)}; its agent's log may say why"
             reason = f"no task became healthy for {format_duration(update.deadline_s)}"
             self._fail(job, rollout, f"{reason} ({why})" if why else reason)
         elif rollout.paused != _is_too_many(job, lately, len(fresh)):

@@ -17,25 +17,25 @@ from packhorse.model.machine import MachineState
 _OWNER = re.compile(r"([\w-]+)/([\w-]+)/([0-9]{1,7})", re.ASCII)
 
 
-def take_holdings(journal: Journal, holdings: Inventory) -> None:
+def take_inventory(journal: Journal, inventory: Inventory) -> None:
     cell = journal.cell
-    before = cell.warmth.of(row := cell.machines[holdings.machine].number)
-    if holdings != before:
-        journal.record(holdings)
-        for each in cell.residents[holdings.machine].values():
+    before = cell.locality.of(row := cell.machines[inventory.machine].number)
+    if inventory != before:
+        journal.record(inventory)
+        for each in cell.residents[inventory.machine].values():
             if (job := cell.jobs[each.job]).job.rollout and job.volume(each.task):  # it may wait for a receipt
                 journal.revisit(job.key)
-    if holdings.disk_bytes < before.disk_bytes:
+    if inventory.disk_bytes < before.disk_bytes:
         journal.freed_rows[row] = None
-    known, present = cell.volumes.get(holdings.machine, {}), set(holdings.volumes)
-    unknown = [label for label in holdings.labels if label.id not in known]
+    known, present = cell.volumes.get(inventory.machine, {}), set(inventory.volumes)
+    unknown = [label for label in inventory.labels if label.id not in known]
     for volume in list(known.values()):
         if volume.released and volume.id not in present:
             journal.record(VolumeRemoved(volume.machine, volume.id))
         elif not volume.made and volume.id in present:
             journal.record(structs.replace(volume, made=True))
     for label in unknown:
-        _take_unknown(journal, holdings.machine, label)
+        _take_unknown(journal, inventory.machine, label)
 
 
 def _take_unknown(journal: Journal, machine: str, label: VolumeLabel) -> None:

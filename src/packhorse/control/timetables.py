@@ -22,16 +22,16 @@ class Cron:
         self._set_for: dict[JobKey, float] = {}
 
     def review(self, job: JobState) -> None:
-        schedule, timetable, wall_s = job.spec.schedule, job.job.timetable, self._journal.now.wall_s
-        if schedule is None or timetable is None or job.job.stopped:
+        schedule, cron, wall_s = job.spec.schedule, job.job.cron, self._journal.now.wall_s
+        if schedule is None or cron is None or job.job.stopped:
             return
-        if timetable.next_at and timetable.next_at > (schedule.next_after(wall_s + _CORRECTION_S) or timetable.next_at):
-            self._put(job, timetable := structs.replace(timetable, next_at=schedule.next_after(wall_s)))
-        if timetable.owed and job.complete:
-            start_run(self._journal, job, structs.replace(timetable, owed=False))
-        if timetable.next_at and self._set_for.get(job.key) != timetable.next_at:
-            self._set_for[job.key] = timetable.next_at
-            heappush(self._alarms, (timetable.next_at, job.key))
+        if cron.next_at and cron.next_at > (schedule.next_after(wall_s + _CORRECTION_S) or cron.next_at):
+            self._put(job, cron := structs.replace(cron, next_at=schedule.next_after(wall_s)))
+        if cron.owed and job.complete:
+            start_run(self._journal, job, structs.replace(cron, owed=False))
+        if cron.next_at and self._set_for.get(job.key) != cron.next_at:
+            self._set_for[job.key] = cron.next_at
+            heappush(self._alarms, (cron.next_at, job.key))
 
     def clock_stepped(self) -> None:
         self._journal.unsettled |= dict.fromkeys(self._set_for)
@@ -42,9 +42,9 @@ class Cron:
             if self._set_for.get(key) == due_at:
                 del self._set_for[key]
             job = self._journal.cell.jobs.get(key)
-            if job and job.spec.schedule and job.job.timetable and job.job.timetable.next_at == due_at:
+            if job and job.spec.schedule and job.job.cron and job.job.cron.next_at == due_at:
                 with self._journal.guard.around("starting a scheduled run", key):
-                    self._fall_due(job, job.spec.schedule, job.job.timetable, due_at)
+                    self._fall_due(job, job.spec.schedule, job.job.cron, due_at)
 
     def _fall_due(self, job: JobState, schedule: Schedule, before: CronState, due_at: float) -> None:
         if job.job.stopped:
@@ -62,5 +62,5 @@ class Cron:
             start_run(self._journal, job, CronState(after.next_at))
         self._journal.revisit(job.key)
 
-    def _put(self, job: JobState, timetable: CronState) -> None:
-        self._journal.record(structs.replace(job.job, timetable=timetable))
+    def _put(self, job: JobState, cron: CronState) -> None:
+        self._journal.record(structs.replace(job.job, cron=cron))

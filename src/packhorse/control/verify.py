@@ -56,7 +56,7 @@ def verify(cell: Cell, plan: Plan) -> PlanVerdict:
             faults[placement.machine] = "there is no such machine"
         seen.add(placement.task)
     faults |= _machine_faults(cell, job, {name: each for name, each in by_machine.items() if name not in faults}, gone)
-    if preempts and cell.outsiders.place(job.spec) and not faults:
+    if preempts and cell.external.place(job.spec) and not faults:
         faults |= _early_start_faults(cell, job, by_machine)
     # These rules depend on the order, so dropping one machine's placements can put others in the wrong.
     while broken := _domain_fault(cell, job, [each for each in plan.placements if each.machine not in faults]):

@@ -36,9 +36,7 @@ def next_version(
     """With `afresh`, no task of an earlier version serves for it. `again` says that the user has asked for that."""
     cell, version, going_on = journal.cell, known.job.version + 1 if known else 1, None if afresh else known
     alike = going_on if going_on and going_on.spec.runs_like(spec) else None
-    timetable = (
-        known.job.timetable if known and known.spec.schedule == spec.schedule and not known.job.stopped else None
-    )
+    cron = known.job.cron if known and known.spec.schedule == spec.schedule and not known.job.stopped else None
     serving = known if known and not known.job.stopped and known.spec.kind is spec.kind is not Kind.BATCH else None
     rollout = _rollout(cell, serving, spec, again=again, canaries=canaries, going_back=going_back) if serving else None
     job = Job(
@@ -58,7 +56,7 @@ def next_version(
         floor=_floor(serving, spec, rollout) if serving else None,
         failed_versions=known.job.failed_versions if known else (),
         estimate=for_next_version(cell, known, spec, version),
-        timetable=timetable or (CronState(spec.schedule.next_after(journal.now.wall_s)) if spec.schedule else None),
+        cron=cron or (CronState(spec.schedule.next_after(journal.now.wall_s)) if spec.schedule else None),
     )
     return quota.QuotaRequest(job, known, restarts=alike is None)
 

@@ -28,15 +28,15 @@ _DRAFT = "draft-"
 class Artifacts:
     """Each is `ROOT/NAMESPACE/IDENTITY/content`, which is a directory if it was unpacked."""
 
-    def __init__(self, root: Path, stock: AssetCache, users: TaskUsers) -> None:
-        self._root, self._stock, self._users = root, stock, users
+    def __init__(self, root: Path, cache: AssetCache, users: TaskUsers) -> None:
+        self._root, self._cache, self._users = root, cache, users
         for draft in root.glob(f"*/{_DRAFT}*"):
             delete_tree(draft)
 
     def places(self, template: Template) -> dict[str, Path]:
         """By the path that the task knows."""
         namespace = template.job.namespace
-        return {path: self._root / each.stock_name(namespace) / "content" for path, each in template.artifacts.items()}
+        return {path: self._root / each.cache_name(namespace) / "content" for path, each in template.artifacts.items()}
 
     def has(self, item: AssetEntry) -> bool:
         return (self._root / item.key).exists()
@@ -48,18 +48,18 @@ class Artifacts:
         return True
 
     async def fetch(self, namespace: str, artifact: Artifact, tell: Tell) -> None:
-        name = artifact.stock_name(namespace)
-        async with self._stock.evicting:
-            if (item := self._stock.items.get(name)) and self.has(item):
-                self._stock.put(item, name)
+        name = artifact.cache_name(namespace)
+        async with self._cache.evicting:
+            if (item := self._cache.items.get(name)) and self.has(item):
+                self._cache.put(item, name)
                 return
         tell(f"downloading {_shown(artifact.url)}")
-        await self._stock.shared((name, artifact.url), partial(self._fetch, namespace, artifact))
+        await self._cache.shared((name, artifact.url), partial(self._fetch, namespace, artifact))
 
     async def _fetch(self, namespace: str, artifact: Artifact) -> AssetEntry:
         from packhorse.drivers.unpack import BadArchiveError, NoRoomError  # an agent that needs no artifact stays small
 
-        name = artifact.stock_name(namespace)
+        name = artifact.cache_name(namespace)
         path = self._root / name
         path.parent.mkdir(parents=True, exist_ok=True)
         self._root.chmod(0o711)
@@ -76,7 +76,7 @@ class Artifacts:
             raise CannotStartError(failure, displaced=isinstance(error, NoRoomError)) from None
         finally:
             background.start("deleting a download", asyncio.to_thread(delete_tree, draft))
-        return self._stock.put(
+        return self._cache.put(
             AssetEntry(key=name, is_image=False, names=[], layers=(Layer(name, size_bytes),), used_at=0), name
         )
 

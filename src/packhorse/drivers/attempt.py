@@ -53,7 +53,7 @@ class _InterruptedError(Exception):
 class Attempt:
     def __init__(
         self,
-        duty: LocalAssignment,
+        assignment: LocalAssignment,
         sandbox: Sandbox,
         host: Host,
         notify: Callable[[Observation], None],
@@ -61,9 +61,9 @@ class Attempt:
         adopted: bool = False,
     ) -> None:
         """The agent that began an `adopted` attempt left no record of it, so any of its parts may have run."""
-        self.sandbox, self.duty, self._host, self._notify = sandbox, duty, host, notify
-        self._main_has_begun = adopted or duty.started_s is not None
-        self._key = duty.id, duty.progress.attempt
+        self.sandbox, self.assignment, self._host, self._notify = sandbox, assignment, host, notify
+        self._main_has_begun = adopted or assignment.started_s is not None
+        self._key = assignment.id, assignment.progress.attempt
         self._started: dict[str, tuple[Part, asyncio.Task[PartExit]]] = {}
         self._lead: Part | None = None  # the init step or the main part that runs now
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -73,7 +73,7 @@ class Attempt:
         self._pull_s = 0.0
         self._ailment: str | None = None
         sandbox.on_trouble = self._take_trouble
-        if duty.progress.phase is Phase.STOPPING:
+        if assignment.progress.phase is Phase.STOPPING:
             self._stopping.set_result(None)
 
     async def run(self) -> None:
@@ -87,8 +87,8 @@ class Attempt:
             await self._wind_down()
         if exited.code is None:  # nobody has seen all of it end, and nothing may run on once that is reported
             await self._close()
-        if self.duty.ousted:
-            remark(self._host.directory(self.duty), f"evicted: {self.duty.ousted}")
+        if self.assignment.ousted:
+            remark(self._host.directory(self.assignment), f"evicted: {self.assignment.ousted}")
         self._notify(exited)
         await self._close()
 
@@ -100,12 +100,12 @@ class Attempt:
 
     async def disk_bytes(self) -> int:
         """It takes as long as there are files. Volumes and artifacts are only linked or mounted, and do not count."""
-        scratch_bytes = await asyncio.to_thread(tree_bytes, self._host.workspace.directory(self.duty))
+        scratch_bytes = await asyncio.to_thread(tree_bytes, self._host.workspace.directory(self.assignment))
         return scratch_bytes + await self.sandbox.layer_bytes()
 
     @property
     def holds_disk(self) -> bool:
-        return not self._closed or self._host.workspace.directory(self.duty).exists()
+        return not self._closed or self._host.workspace.directory(self.assignment).exists()
 
     def running_part(self, name: str) -> Part | None:
         part, ending = self._started.get(name, (None, None))
@@ -115,14 +115,14 @@ class Attempt:
         self._pinned.set()
 
     def terminate(self) -> None:
-        duty, self._signalled = self.duty, True
+        assignment, self._signalled = self.assignment, True
         if not self._stopping.done():
             self._stopping.set_result(None)
-        if duty.evicted_s is not None and duty.kill_at_s is not None:
-            deadline = round(time.time() + duty.kill_at_s - time.monotonic(), 3)
-            text = msgspec.json.encode({"notice_s": duty.template.notice_s, "deadline": deadline}) + b"\n"
+        if assignment.evicted_s is not None and assignment.kill_at_s is not None:
+            deadline = round(time.time() + assignment.kill_at_s - time.monotonic(), 3)
+            text = msgspec.json.encode({"notice_s": assignment.template.notice_s, "deadline": deadline}) + b"\n"
             with contextlib.suppress(OSError):  # on a full disk the signal is still sent
-                self._host.workspace.give_notice(duty, self._host.user(duty), text)
+                self._host.workspace.give_notice(assignment, self._host.user(assignment), text)
         if self._lead:
             self.sandbox.signal(self._lead, kill=False)
 
@@ -131,7 +131,7 @@ class Attempt:
         if not self._stopping.done():
             self._stopping.set_result(None)
         # The end of a notice is a promise, and a shortage cannot wait.
-        at_once = self.duty.evicted_s is not None or self.duty.ousted
+        at_once = self.assignment.evicted_s is not None or self.assignment.ousted
         for part, ending in reversed(self._started.values()):
             if ending.done():
                 continue
@@ -143,7 +143,7 @@ class Attempt:
 
     async def check(self, verb: Verb, check: Check) -> None:
         """A command that fails because the sandbox cannot run any says nothing about the task, so it is run again."""
-        main = self.duty.template.parts[-1]
+        main = self.assignment.template.parts[-1]
         while (fault := await self._probe(main, check)) and not check.port and not await self.sandbox.can_run_beside():
             while not await self.sandbox.can_run_beside():
                 if not self.running_part(main.name):
@@ -159,15 +159,15 @@ class Attempt:
 
     def _begun(self) -> set[str]:
         """Parts start in order, so one that has begun vouches for those before it."""
-        parts = self.duty.template.parts
+        parts = self.assignment.template.parts
         while parts and not (self._main_has_begun or self.sandbox.has_begun(parts[-1])):
             parts.pop()
         self._main_has_begun = bool(parts) and parts[-1].role is PartRole.MAIN
         return {each.name for each in parts}
 
     async def _in_order(self) -> Exited:
-        parts, begun = self.duty.template.parts, self._begun()
-        if len(begun) < len(parts) and self.duty.template.supplies and not self._stopping.done():
+        parts, begun = self.assignment.template.parts, self._begun()
+        if len(begun) < len(parts) and self.assignment.template.assets and not self._stopping.done():
             await self._unless_stopped(self._fetch())
         for part, following in zip_longest(parts, parts[1:]):
             if part.name not in begun and self._stopping.done():
@@ -191,16 +191,16 @@ class Attempt:
         return Exited(*self._key, ended.code, ended.out_of_memory, ended.detail, ended.displaced, unobserved)
 
     async def _fetch(self) -> None:
-        duty, began_s = self.duty, time.monotonic()
+        assignment, began_s = self.assignment, time.monotonic()
         self._tell("getting ready")
         if resolved := await self.sandbox.resolve(self._tell):
             self._notify(Preparing(*self._key, "waiting for the master to pin its image", resolved))
-        while duty.template.supplies and duty.template.supplies.unpinned:
+        while assignment.template.assets and assignment.template.assets.unpinned:
             await self._pinned.wait()
             self._pinned.clear()
         await self.sandbox.fetch(self._tell)
-        for artifact in duty.template.artifacts.values():
-            await self._host.artifacts.fetch(duty.template.job.namespace, artifact, self._tell)
+        for artifact in assignment.template.artifacts.values():
+            await self._host.artifacts.fetch(assignment.template.job.namespace, artifact, self._tell)
         self._pull_s = round(time.monotonic() - began_s, 3)
 
     async def _start(self, part: Part, *, begun: bool) -> int | None:
@@ -220,7 +220,9 @@ class Attempt:
             except OSError as error:
                 if complaint != str(error):
                     about = event("attempt.unwatched", **self._fields)
-                    log.warning("cannot watch assignment %s, and will try again: %s", self.duty.id, error, extra=about)
+                    log.warning(
+                        "cannot watch assignment %s, and will try again: %s", self.assignment.id, error, extra=about
+                    )
                 complaint = str(error)
             await asyncio.sleep(_RETRY_S)
 
@@ -263,7 +265,7 @@ class Attempt:
         return ended
 
     async def _wind_down(self) -> None:
-        deadline_s = time.monotonic() + max(self.duty.template.stop_grace_s, _SIDECAR_GRACE_S)
+        deadline_s = time.monotonic() + max(self.assignment.template.stop_grace_s, _SIDECAR_GRACE_S)
         for part, ending in reversed(self._started.values()):
             if not ending.done():
                 self._ask_to_stop(part)
@@ -285,7 +287,7 @@ class Attempt:
     def _take_trouble(self, ailment: str) -> None:
         if ailment != self._ailment:
             self._ailment = ailment
-            if ailment and self.duty.progress.phase is Phase.STARTING:
+            if ailment and self.assignment.progress.phase is Phase.STARTING:
                 self._tell(f"waiting, since {ailment}")
             self._notify(Ready(*self._key, not ailment, ailment))
 
@@ -304,7 +306,7 @@ class Attempt:
             probe = probes.over_network(self.sandbox.addresses(check.port), check.http)
         else:  # what a command says goes on record, so it must not be a secret
             session = self.sandbox.run_beside(part, check.command, None)
-            probe = probes.by_command(session, quote_output=not self.duty.template.secrets)
+            probe = probes.by_command(session, quote_output=not self.assignment.template.secrets)
         return await probes.within(check.timeout_s, probe)
 
     def _tell(self, doing: str) -> None:
@@ -312,15 +314,15 @@ class Attempt:
 
     @property
     def _fields(self) -> dict[str, object]:
-        return {"job": self.duty.template.job, "task": self.duty.slot.task, "attempt": self._key[1]}
+        return {"job": self.assignment.template.job, "task": self.assignment.info.task, "attempt": self._key[1]}
 
     def _failure(self, error: Exception) -> Exited:
         if not isinstance(error, CannotStartError | OSError):
             about = event("attempt.failed", **self._fields)
-            log.error("assignment %s failed", self.duty.id, exc_info=error, extra=about)
+            log.error("assignment %s failed", self.assignment.id, exc_info=error, extra=about)
         failed_to = "its agent lost track of it" if self._main_has_begun else "could not set up the task"
         detail = (str(error) if isinstance(error, CannotStartError) else f"{failed_to}: {error}")[:1000]
-        remark(self._host.directory(self.duty), detail)
+        remark(self._host.directory(self.assignment), detail)
         if self._main_has_begun and not isinstance(error, CannotStartError):
             return Exited(*self._key, None, detail=detail, unobserved=True)
         displaced = is_machines_error(error)

@@ -47,39 +47,41 @@ class Host:
         return Faults()
 
     @cached_property
-    def stock(self) -> AssetCache:
+    def cache(self) -> AssetCache:
         return AssetCache(self.records.with_name("stock.json"))
 
     @cached_property
     def artifacts(self) -> Artifacts:
-        return Artifacts(self.workspace.root / "artifacts", self.stock, self.users)
+        return Artifacts(self.workspace.root / "artifacts", self.cache, self.users)
 
     @cached_property
     def volumes(self) -> Volumes:
         return Volumes(self.records.parent, other_users=self.users.can_switch)
 
-    def user(self, duty: LocalAssignment) -> User:
-        return self.users.of(duty.template.job.namespace)
+    def user(self, assignment: LocalAssignment) -> User:
+        return self.users.of(assignment.template.job.namespace)
 
-    def attempt_name(self, duty: LocalAssignment) -> str:
-        return f"{self.mark}-{duty.id}-{duty.progress.attempt}"
+    def attempt_name(self, assignment: LocalAssignment) -> str:
+        return f"{self.mark}-{assignment.id}-{assignment.progress.attempt}"
 
-    def directory(self, duty: LocalAssignment, part: str = MAIN) -> Path:
-        return part_directory(self.records / str(duty.id), part)
+    def directory(self, assignment: LocalAssignment, part: str = MAIN) -> Path:
+        return part_directory(self.records / str(assignment.id), part)
 
-    def volumes_of(self, duty: LocalAssignment) -> dict[str, Path]:
+    def volumes_of(self, assignment: LocalAssignment) -> dict[str, Path]:
         """By the path that the task knows."""
-        if duty.slot.volume is None:
+        if assignment.info.volume is None:
             return {}
-        made = self.directory(duty) / "volume"
-        found = self.volumes.open(duty, self.user(duty), must_exist=duty.slot.volume_made or made.exists())
+        made = self.directory(assignment) / "volume"
+        found = self.volumes.open(
+            assignment, self.user(assignment), must_exist=assignment.info.volume_made or made.exists()
+        )
         made.touch()
-        self.stock.changed.set()
+        self.cache.changed.set()
         return found
 
 
-def check_ports_are_free(duty: LocalAssignment) -> None:
-    for port in duty.slot.ports:
+def check_ports_are_free(assignment: LocalAssignment) -> None:
+    for port in assignment.info.ports:
         with socket.socket() as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:

@@ -75,10 +75,10 @@ class ProcessDriver:
 
 
 class ProcessSandbox:
-    def __init__(self, driver: ProcessDriver, duty: LocalAssignment) -> None:
+    def __init__(self, driver: ProcessDriver, assignment: LocalAssignment) -> None:
         self.on_trouble: Tell = lambda ailment: None
-        self._driver, self._host, self._duty = driver, driver.host, duty
-        self._attempt, self._name = duty.progress.attempt, driver.host.attempt_name(duty)
+        self._driver, self._host, self._assignment = driver, driver.host, assignment
+        self._attempt, self._name = assignment.progress.attempt, driver.host.attempt_name(assignment)
         self._runs: dict[str, PartRun] = {}
         self._secrets: dict[str, str] = {}  # its variables, as they were when it began
         self._group: Cgroup | None = None
@@ -88,7 +88,7 @@ class ProcessSandbox:
     def has_begun(self, part: Part) -> bool:
         if (used := self._permit(part).was_used()) is not None:
             return used
-        record = saved_record(self._host.directory(self._duty, part.name))
+        record = saved_record(self._host.directory(self._assignment, part.name))
         return record is not None and record.attempt == self._attempt
 
     async def resolve(self, tell: Tell) -> dict[str, str]:
@@ -136,7 +136,7 @@ class ProcessSandbox:
         return 0
 
     def weigh(self) -> None:
-        standing = KernelPriority.of(self._duty)
+        standing = KernelPriority.of(self._assignment)
         if self._group:
             with contextlib.suppress(OSError):  # it has just ended
                 standing.write_to(self._group)
@@ -146,7 +146,7 @@ class ProcessSandbox:
                 rank_processes(run.tree.members, standing.rank)
 
     def addresses(self, port: str) -> list[tuple[str, int]]:
-        number = self._duty.slot.ports[self._duty.template.port_names.index(port)]
+        number = self._assignment.info.ports[self._assignment.template.port_names.index(port)]
         return [(each, number) for each in dict.fromkeys(filter(None, ("127.0.0.1", self._host.address)))]
 
     async def run_beside(self, part: Part, command: Command, terminal: str | None) -> ExecSession:
@@ -154,14 +154,14 @@ class ProcessSandbox:
         env = run.request.env | ({"TERM": terminal} if terminal else {})
         request = structs.replace(run.request, argv=arguments(command, run.variables), env=env)
         return await ProcessSession.open(
-            request, KernelPriority.of(self._duty).rank, with_terminal=terminal is not None
+            request, KernelPriority.of(self._assignment).rank, with_terminal=terminal is not None
         )
 
     async def can_run_beside(self) -> bool:
         return True
 
     async def close(self) -> None:
-        for part in self._duty.template.parts:
+        for part in self._assignment.template.parts:
             self._permit(part).discard()
         for run in (run for run in self._runs.values() if self._driver.runs.get(run.request.id) is run):
             self._release(run)
@@ -172,32 +172,38 @@ class ProcessSandbox:
 
     def _set_up(self, first: Part, *, begun: bool) -> None:
         """An attempt that is found again is left as it is, even if its volume has gone meanwhile."""
-        duty, host = self._duty, self._host
+        assignment, host = self._assignment, self._host
         if not begun:
-            if not (host.directory(duty, first.name) / "output").exists():
-                check_ports_are_free(duty)
-            links = host.artifacts.places(duty.template) | host.volumes_of(duty)
-            host.workspace.for_processes(duty, host.user(duty), links)
-        self._secrets = secret_variables(duty.template)
+            if not (host.directory(assignment, first.name) / "output").exists():
+                check_ports_are_free(assignment)
+            links = host.artifacts.places(assignment.template) | host.volumes_of(assignment)
+            host.workspace.for_processes(assignment, host.user(assignment), links)
+        self._secrets = secret_variables(assignment.template)
         self._group = self._find_group(begun=begun) or (None if begun else self._make_group())
         self._gauge = CgroupGauge.of(self._group)
 
     def _new_run(self, part: Part, *, begun: bool) -> PartRun:
-        duty, host, permit = self._duty, self._host, self._permit(part)
-        directory, user, rank = host.directory(duty, part.name), host.user(duty), KernelPriority.of(duty).rank
+        assignment, host, permit = self._assignment, self._host, self._permit(part)
+        directory, user, rank = (
+            host.directory(assignment, part.name),
+            host.user(assignment),
+            KernelPriority.of(assignment).rank,
+        )
         if begun:
             with contextlib.suppress(OSError):  # a full disk is no reason to end what runs
                 directory.mkdir(0o700, parents=True, exist_ok=True)
         else:
             directory.mkdir(0o700, exist_ok=True)
             permit.grant()
-        several = bool(duty.template.before_main)
+        several = bool(assignment.template.before_main)
         group = self._group.part(part.name) if self._group and several else self._group
         mark = f"{self._name}-{part.name}" if several else self._name
         marked, base = {MARK_VARIABLE: mark}, self._base_variables()
-        environment = variables(duty, part, host.machine, host.address, base | marked) | marked
+        environment = variables(assignment, part, host.machine, host.address, base | marked) | marked
         request = RunRequest(
-            id=duty.id if part.role is PartRole.MAIN else _side_id(duty.id, duty.template.parts.index(part)),
+            id=assignment.id
+            if part.role is PartRole.MAIN
+            else _side_id(assignment.id, assignment.template.parts.index(part)),
             attempt=self._attempt,
             dir=str(directory),
             argv=arguments(part.command, environment),
@@ -207,7 +213,7 @@ class ProcessSandbox:
             join=group.entrances() if group else [],
             oom_score_adj=rank.oom_score_adj,
         )
-        stopping = duty.kill_at_s is not None
+        stopping = assignment.kill_at_s is not None
         return PartRun(
             request,
             environment,
@@ -215,8 +221,8 @@ class ProcessSandbox:
             permit,
             begun=begun,
             graceful=stopping,
-            awaits_code=duty.template.kind is Kind.BATCH and part.role is not PartRole.SIDECAR and not stopping,
-            pid=duty.progress.pid if part.role is PartRole.MAIN else None,
+            awaits_code=assignment.template.kind is Kind.BATCH and part.role is not PartRole.SIDECAR and not stopping,
+            pid=assignment.progress.pid if part.role is PartRole.MAIN else None,
             rank=rank if not begun and rank.io_priority == USUAL.io_priority else None,
         )
 
@@ -227,17 +233,17 @@ class ProcessSandbox:
             self._driver.keeper.release(run.request.id)
 
     def _permit(self, part: Part) -> Permit:
-        return Permit(self._host.directory(self._duty, part.name), self._attempt)
+        return Permit(self._host.directory(self._assignment, part.name), self._attempt)
 
     def _base_variables(self) -> dict[str, str]:
-        duty, host = self._duty, self._host
+        assignment, host = self._assignment, self._host
         return {
-            **dict.fromkeys(("HOME", "TMPDIR", "PACKHORSE_SCRATCH"), str(host.workspace.directory(duty))),
-            **dict.fromkeys(("USER", "LOGNAME"), host.user(duty).name),
+            **dict.fromkeys(("HOME", "TMPDIR", "PACKHORSE_SCRATCH"), str(host.workspace.directory(assignment))),
+            **dict.fromkeys(("USER", "LOGNAME"), host.user(assignment).name),
             "PATH": host.path,
             "LANG": "C.UTF-8",
             "PYTHONUNBUFFERED": "1",  # without a terminal Python holds its output back, which looks like a fault
-            "PACKHORSE_NOTICE_FILE": str(host.workspace.notice_file(duty)),
+            "PACKHORSE_NOTICE_FILE": str(host.workspace.notice_file(assignment)),
         }
 
     def _find_group(self, *, begun: bool) -> Cgroup | None:
@@ -255,7 +261,7 @@ class ProcessSandbox:
             return None
         group = self._host.cgroups.child(self._name)
         try:
-            group.create(weight_milli(self._duty.template), self._duty.template.limits)
+            group.create(weight_milli(self._assignment.template), self._assignment.template.limits)
             write_private(self._group_record, msgspec.json.encode(group), durable=False)
         except OSError:
             group.remove()
@@ -264,7 +270,7 @@ class ProcessSandbox:
 
     @property
     def _group_record(self) -> Path:
-        return self._host.directory(self._duty) / "cgroup.json"
+        return self._host.directory(self._assignment) / "cgroup.json"
 
 
 def _side_id(assignment_id: int, position: int) -> int:

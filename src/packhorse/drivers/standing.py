@@ -40,9 +40,9 @@ class KernelPriority(NamedTuple):
     rank: Rank
 
     @classmethod
-    def of(cls, duty: LocalAssignment) -> "KernelPriority":
-        template, limit_milli = duty.template, duty.template.limits.cpu_milli
-        quota_milli = min(filter(None, (limit_milli, duty.cpu_ceiling_milli)), default=None)
+    def of(cls, assignment: LocalAssignment) -> "KernelPriority":
+        template, limit_milli = assignment.template, assignment.template.limits.cpu_milli
+        quota_milli = min(filter(None, (limit_milli, assignment.cpu_ceiling_milli)), default=None)
         rank = _RANKS.get(band := Band.of(template.priority), _RANK_OF_THE_REST)
         if not template.can_move:
             rank = rank._replace(oom_score_adj=_SCORES_IF_UNMOVABLE.get(band, 0))

@@ -36,10 +36,10 @@ class Volumes:
     def size_bytes(self, volume: int) -> int:
         return tree_bytes(self._root / str(volume))
 
-    def open(self, duty: LocalAssignment, user: User, *, must_exist: bool) -> dict[str, Path]:
+    def open(self, assignment: LocalAssignment, user: User, *, must_exist: bool) -> dict[str, Path]:
         """Each directory, by the path that the task knows."""
-        template, path = duty.template, self._root / str(duty.slot.volume)
-        owner = f"{duty.slot.volume_owner or owner_text(template.job, duty.slot.task)}\n"
+        template, path = assignment.template, self._root / str(assignment.info.volume)
+        owner = f"{assignment.info.volume_owner or owner_text(template.job, assignment.info.task)}\n"
         if not (path / _OWNER).exists():
             if must_exist:
                 raise _missing(path)

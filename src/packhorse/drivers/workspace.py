@@ -27,11 +27,11 @@ class Workspace:
                 self._lock.callback(os.close, descriptor := os.open(self.root, os.O_RDONLY))
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
-    def for_processes(self, duty: LocalAssignment, user: User, links: Mapping[str, Path]) -> None:
+    def for_processes(self, assignment: LocalAssignment, user: User, links: Mapping[str, Path]) -> None:
         """Before each attempt. A later one finds what the last has left, but for the files of secrets."""
-        path, contents = self.directory(duty), files(duty.template)
+        path, contents = self.directory(assignment), files(assignment.template)
         if path.exists():
-            for name in _secret_paths(duty) & contents.keys():
+            for name in _secret_paths(assignment) & contents.keys():
                 replace_file(path, name, contents[name], FileAccess(0o600, 0o700, user.uid, user.gid))
             return
         with _drafting(path) as draft:
@@ -45,9 +45,9 @@ class Workspace:
             for each in made:
                 os.chown(each, user.uid, user.gid)
 
-    def for_containers(self, duty: LocalAssignment, *, new_attempt: bool) -> dict[str, Path]:
+    def for_containers(self, assignment: LocalAssignment, *, new_attempt: bool) -> dict[str, Path]:
         """What to mount where. Parts may run as any user, so all is open to all, inside a directory that is not."""
-        path, contents = self.directory(duty), files(duty.template)
+        path, contents = self.directory(assignment), files(assignment.template)
         names = {SCRATCH: "scratch", NOTICES: "notices"}
         names |= {name: f"file-{at}" for at, name in enumerate(sorted(contents)) if name.startswith("/")}
         if not path.exists():
@@ -61,7 +61,7 @@ class Workspace:
                 for made in draft.rglob("*"):
                     made.chmod(0o777 if made.is_dir() else 0o644)
         elif new_attempt:
-            for name in _secret_paths(duty) & contents.keys():
+            for name in _secret_paths(assignment) & contents.keys():
                 replace_file(path, names.get(name, f"scratch/{name}"), contents[name], FileAccess(0o644, 0o777))
         return {inside: path / name for inside, name in names.items()}
 
@@ -81,22 +81,24 @@ class Workspace:
                     draft.chmod(0o777)
         return places
 
-    def directory(self, duty: LocalAssignment) -> Path:
-        return self.root / str(duty.id)
+    def directory(self, assignment: LocalAssignment) -> Path:
+        return self.root / str(assignment.id)
 
-    def notice_file(self, duty: LocalAssignment) -> Path:
+    def notice_file(self, assignment: LocalAssignment) -> Path:
         """Where the task cannot write, since it could turn the name into a link to anywhere."""
-        return self.root / (f"{duty.id}/notices/notice" if duty.template.image else f"{duty.id}.notice")
+        return self.root / (
+            f"{assignment.id}/notices/notice" if assignment.template.image else f"{assignment.id}.notice"
+        )
 
-    def give_notice(self, duty: LocalAssignment, user: User, text: bytes) -> None:
-        write_private(path := self.notice_file(duty), text, durable=False)
-        if duty.template.image:
+    def give_notice(self, assignment: LocalAssignment, user: User, text: bytes) -> None:
+        write_private(path := self.notice_file(assignment), text, durable=False)
+        if assignment.template.image:
             path.chmod(0o644)
         else:
             os.chown(path, user.uid, user.gid)
 
-    def discard(self, duty: LocalAssignment) -> None:
-        self.discard_assignment(duty.id)
+    def discard(self, assignment: LocalAssignment) -> None:
+        self.discard_assignment(assignment.id)
 
     def discard_assignment(self, assignment_id: int) -> None:
         with contextlib.suppress(OSError):
@@ -111,8 +113,8 @@ class Workspace:
             self.root.rmdir()
 
 
-def _secret_paths(duty: LocalAssignment) -> set[str]:
-    return {use.file for use in duty.template.secrets.values() if use.file}
+def _secret_paths(assignment: LocalAssignment) -> set[str]:
+    return {use.file for use in assignment.template.secrets.values() if use.file}
 
 
 @contextlib.contextmanager

@@ -65,7 +65,7 @@ class ScenarioEvent(Struct, frozen=True, kw_only=True):
     step_s: float = 0.0
     deadline_s: float | None = None
     duration_s: float = 0.0
-    weather: NetworkFaults = NetworkFaults()
+    faults: NetworkFaults = NetworkFaults()
     failure: str = ""  # of a commit
     outsider: str = ""  # a scheduler or a framework
     lag_s: float = 0.0
@@ -101,7 +101,7 @@ _BEHAVE = Record(
 )
 
 
-_WEATHER = Record(
+_FAULTS = Record(
     NetworkFaults,
     {
         "drop": Field(PERCENT, "Of messages. Each takes its connection with it.", "drop_percent"),
@@ -131,7 +131,7 @@ MASTER_VERBS = ("restart_master", "fail_commit", *_OUTAGES)
 OUTSIDE_VERBS = ("scheduler", "framework", "lease")
 # The field of Happening that each verb fills, if it is only a matter of that.
 _FILLS = dict.fromkeys(_MACHINE_VERBS, "machines") | dict.fromkeys(_OUTAGES, "duration_s")
-_FILLS |= {"set_namespace": "namespace", "step_clock": "step_s", "network": "weather", "fail_commit": "failure"}
+_FILLS |= {"set_namespace": "namespace", "step_clock": "step_s", "network": "faults", "fail_commit": "failure"}
 _FILLS |= {"scheduler": "outsider", "framework": "outsider", "lease": "lease"}
 _VERBS = ("run", *_JOB_VERBS, "add", "restart_master", "rebalance", "error_rate", "expect", *_FILLS)
 
@@ -151,7 +151,7 @@ def event_shape(policies: Collection[str], namespace: Record) -> Record:
         "restart_master": Field(BOOLEAN, "It loses its memory, and loads the cell from its database."),
         **{verb: Field(DURATION, meaning) for verb, meaning in _OUTAGES.items()},
         "fail_commit": Field(scalars.one_of(["refused", "ambiguous", "repeated"], str), "What befalls the next."),
-        "network": Field(_WEATHER, "From now on."),
+        "network": Field(_FAULTS, "From now on."),
         "expect": Field(scalars.one_of(["settled"], str), "The run fails unless the machines run what the cell wants."),
         "set_namespace": Field(namespace, "All of a namespace's settings."),
         "error_rate": Field(PERCENT, "As pushed by outside monitoring."),
@@ -163,10 +163,10 @@ def event_shape(policies: Collection[str], namespace: Record) -> Record:
         "lag": Field(DURATION, "How long a scheduler or a framework takes to answer.", "lag_s"),
         "step_clock": Field(Scalar(_step, str, "a duration such as 1d or -1h"), "The wall clock jumps."),
     }
-    return Record(_happening, fields, review=_review)
+    return Record(_event, fields, review=_review)
 
 
-def _happening(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -> ScenarioEvent:
+def _event(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -> ScenarioEvent:
     verb = next(each for each in _VERBS if each in values)
     what = values.pop(verb)
     if verb in OUTSIDE_VERBS:

@@ -13,7 +13,7 @@ from packhorse import __version__
 from packhorse.formats.problems import InvalidInputError
 from packhorse.logbook import event
 from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.desk import IdempotentWriter, RepeatedError, open_desk
+from packhorse.master.desk import IdempotentWriter, RepeatedError, open_writer
 from packhorse.master.encoding import REPLY_ENCODERS
 from packhorse.master.inquiry import HistoryReader
 from packhorse.master.keys import Keys
@@ -57,10 +57,10 @@ log = logging.getLogger(__name__)
 
 def build_app(leader: Leader, keys: Keys, **services: object) -> Litestar:
     """Routes ask for the services by these names."""
-    services |= {"leader": leader, "keys": keys, "oracle": WhatIfRunner(leader), "archive": HistoryReader(leader)}
+    services |= {"leader": leader, "keys": keys, "runner": WhatIfRunner(leader), "archive": HistoryReader(leader)}
 
-    async def desk(request: Request[Any, Credential, Any]) -> IdempotentWriter:
-        return await open_desk(leader, keys, request)
+    async def writer(request: Request[Any, Credential, Any]) -> IdempotentWriter:
+        return await open_writer(leader, keys, request)
 
     return Litestar(
         [
@@ -95,7 +95,7 @@ def build_app(leader: Leader, keys: Keys, **services: object) -> Litestar:
         dependencies={
             **{name: _provide(service) for name, service in services.items()},
             "vault": Provide(lambda: keys.vault, sync_to_thread=False),
-            "desk": Provide(desk),
+            "writer": Provide(writer),
             "page": Provide(open_page, sync_to_thread=False),
             "caller": Provide(_caller, sync_to_thread=False),
         },

@@ -52,13 +52,13 @@ class WebhookSender:
             while True:
                 await asyncio.sleep(_LOOK_EVERY_S)
                 wanted = self._leader.cell.webhooks if self._leader.leading else {}
-                for name, (courier, task) in list(self._running.items()):
-                    if task.done() or wanted.get(name) != courier.webhook:
+                for name, (delivery, task) in list(self._running.items()):
+                    if task.done() or wanted.get(name) != delivery.webhook:
                         self._running.pop(name)[1].cancel()
                 for name in wanted.keys() - self._running.keys():
-                    courier = _Delivery(self._leader, self._outbox, self._keys, wanted[name])
-                    delivering = background.restarting(f"delivering to webhook {name}", courier.serve)
-                    self._running[name] = courier, asyncio.create_task(delivering)
+                    delivery = _Delivery(self._leader, self._outbox, self._keys, wanted[name])
+                    delivering = background.restarting(f"delivering to webhook {name}", delivery.serve)
+                    self._running[name] = delivery, asyncio.create_task(delivering)
         finally:
             for _, task in self._running.values():
                 task.cancel()

@@ -45,7 +45,7 @@ class IdempotentWriter:
             if self._key is None:
                 return on_record(cell)
             self._check_is_new(cell)
-            if cell.receipts.size_bytes[self._holder] > _MOST_BYTES:
+            if cell.idempotency.size_bytes[self._holder] > _MOST_BYTES:
                 raise BusyError("the token has made too many changes in the last 15 minutes", 60)
             answer = on_record(cell)
             sealed = self._vault.seal(self._key, to_json(answer))
@@ -59,17 +59,17 @@ class IdempotentWriter:
 
     async def check_is_new(self) -> None:
         """So that a route does not find fault with a repeat for what the first has changed."""
-        if self.leader.cell.receipts.get(self._holder, self._key or ""):
+        if self.leader.cell.idempotency.get(self._holder, self._key or ""):
             await self.leader.ask(self._check_is_new)
 
     def _check_is_new(self, cell: Cell) -> None:
-        if receipt := cell.receipts.get(self._holder, self._key or ""):
-            if receipt.request != self._request:
+        if record := cell.idempotency.get(self._holder, self._key or ""):
+            if record.request != self._request:
                 raise RefusedError(f"this {KEY_HEADER} was used for another request; give each its own")
-            raise RepeatedError(self._vault.open(receipt.key, receipt.sealed_answer))
+            raise RepeatedError(self._vault.open(record.key, record.sealed_answer))
 
 
-async def open_desk(leader: Leader, keys: Keys, request: Request[Any, Credential, Any]) -> IdempotentWriter:
+async def open_writer(leader: Leader, keys: Keys, request: Request[Any, Credential, Any]) -> IdempotentWriter:
     vault = keys.vault
     key, asked = request.headers.get(KEY_HEADER), ""
     if key is not None:
@@ -79,6 +79,6 @@ async def open_desk(leader: Leader, keys: Keys, request: Request[Any, Credential
         asked = vault.hash(
             b" ".join((request.method.encode(), scope["raw_path"], scope["query_string"], await request.body()))
         )
-    desk = IdempotentWriter(leader, vault, request.auth, key, asked)
-    await desk.check_is_new()
-    return desk
+    writer = IdempotentWriter(leader, vault, request.auth, key, asked)
+    await writer.check_is_new()
+    return writer

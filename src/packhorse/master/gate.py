@@ -76,7 +76,7 @@ class Authenticator:
                 if caller.subject != JOIN:  # which a whole fleet may be using at once
                     limits.rate.spend(caller.digest, time.monotonic())
                 stack.enter_context(limits.holding(caller.digest, body_bytes(headers)))
-                await limits.turnstile.wait(caller.digest)
+                await limits.fair_queue.wait(caller.digest)
                 scope["auth"] = caller = check()
                 if caller.namespaces and veil.is_veiled(self._leader.cell, caller):
                     veil.check_may_ask(scope)

@@ -37,14 +37,14 @@ def metered(row: Metered) -> api.MeteredUse:
     )
 
 
-def change(deed: AuditEntry) -> api.ChangeRecord:
+def change(audit_entry: AuditEntry) -> api.ChangeRecord:
     return api.ChangeRecord(
-        at=as_datetime(deed.at),
-        token=deed.by,
-        action=deed.action,
-        namespace=deed.namespace,
-        subject=deed.subject,
-        detail=deed.detail,
+        at=as_datetime(audit_entry.at),
+        token=audit_entry.by,
+        action=audit_entry.action,
+        namespace=audit_entry.namespace,
+        subject=audit_entry.subject,
+        detail=audit_entry.detail,
     )
 
 

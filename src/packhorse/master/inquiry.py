@@ -81,7 +81,7 @@ def scope_of(cell: Cell, caller: Credential, namespace: str | None) -> dict[str,
     return {name: cell.tenants[name].record.created_revision for name in names if name in cell.tenants}
 
 
-async def open_inquiry(
+async def open_query(
     leader: Leader,
     archive: HistoryReader,
     caller: Credential,

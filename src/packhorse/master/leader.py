@@ -65,7 +65,7 @@ class _Commit:
 class Leader:
     def __init__(self, store: Store, settings: Settings, policies: Mapping[str, Policy]) -> None:
         self.store, self.settings, self.policies = store, settings, policies
-        self._scribe = Committer(store)
+        self._committer = Committer(store)
         self.metrics, self.recent = Metrics(), RecentCommits(0)
         self.trouble = LeaderUnavailableError("the master is starting")  # why it does not lead
         self.is_crowded: Callable[[], bool] = lambda: False
@@ -123,7 +123,7 @@ class Leader:
     def acting_for(self, caller: str) -> Iterator[None]:
         """What it is told meanwhile goes on record as the caller's doing. Nothing may be awaited within."""
         self._caller = caller
-        self._scribe.note_request()
+        self._committer.note_request()
         try:
             yield
         finally:
@@ -196,7 +196,7 @@ class Leader:
         with self.metrics.commit_seconds.time():
             while True:
                 try:
-                    await self._scribe.commit(batch)
+                    await self._committer.commit(batch)
                     break
                 except AwayError:
                     if time.monotonic() > give_up_s:

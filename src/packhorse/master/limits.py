@@ -88,7 +88,7 @@ class FairQueue:
 
 class RequestLimits:
     def __init__(self, requests_per_second: float) -> None:
-        self.rate, self.turnstile = RateLimit(requests_per_second), FairQueue()
+        self.rate, self.fair_queue = RateLimit(requests_per_second), FairQueue()
         self._open = ConcurrencyLimit(_MOST_OPEN, "requests open")
         self._bodies = ConcurrencyLimit(_MOST_BODY_BYTES, "bytes of requests in hand")
 

@@ -127,7 +127,7 @@ class _Link:
             self._heard_s = time.monotonic()
             self._take_measures(message.uses, message.loans)  # first, since some may be of attempts that end now
             self._take_reports(message.reports)
-            self._take_holdings(message.holdings)
+            self._take_inventory(message.inventory)
         elif answer := self.awaited.pop(message.request, None):
             answer.set_result(message)
 
@@ -152,9 +152,9 @@ class _Link:
         if not self._tell(StatusReported(self._machine, reports)):
             self._untaken |= {each.id: each for each in reports}
 
-    def _take_holdings(self, holdings: Inventory | None) -> None:
-        if holdings:
-            self._tell(InventoryReported(msgspec.structs.replace(holdings, machine=self._machine)))
+    def _take_inventory(self, inventory: Inventory | None) -> None:
+        if inventory:
+            self._tell(InventoryReported(msgspec.structs.replace(inventory, machine=self._machine)))
 
     def _take_measures(self, uses: list[Use], loans: Loans | None) -> None:
         if uses or loans:
@@ -180,7 +180,7 @@ class _Link:
         if not self._machine:
             log.debug("%s has connected", name, extra=event("machine.connected", machine=name))
         self._machine, self._incarnation, self._links[name] = name, hello.incarnation, self
-        self._take_holdings(hello.holdings)
+        self._take_inventory(hello.inventory)
         self._take_measures([], hello.loans)
         if hello.wants_directory:
             self._directory.subscribe(self._socket.send)

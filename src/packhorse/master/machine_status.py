@@ -47,7 +47,7 @@ def fault_texts(cell: Cell, machine: Machine) -> list[str]:
 
 def _unrecorded_volumes(cell: Cell, machine: Machine) -> list[str]:
     known = cell.volumes.get(machine.name, {})
-    if not (ids := [str(each) for each in cell.warmth.of(machine.number).volumes if each not in known]):
+    if not (ids := [str(each) for each in cell.locality.of(machine.number).volumes if each not in known]):
         return []
     return [f"its agent's `volumes` folder has data that no task can be given, and that is never deleted: {some(ids)}"]
 
@@ -88,8 +88,8 @@ def _status(cell: Cell, machine: Machine, links: Links, unusable: list[int], cal
         tasks=len(cell.residents[spec.name]),
         drivers=list(spec.drivers),
         runtimes=list(spec.runtimes),
-        cached=len(cell.warmth.of(row).held),
-        disk_held_bytes=cell.warmth.of(row).disk_bytes,
+        cached=len(cell.locality.of(row).held),
+        disk_held_bytes=cell.locality.of(row).disk_bytes,
         limits_enforced=spec.limits_enforced,
         faults=(faults := fault_texts(cell, machine)),
         warnings=[

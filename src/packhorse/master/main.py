@@ -91,10 +91,10 @@ class _Master:
         self._hosts, self._keys = [*options.advertise, _own_host(options, secure)], Keys(home)
         url = f"https://{Address(self._hosts[0], secure.getsockname()[1])}"
         self._peers = Peers(url, self._keys, Roster(leader.store.engine))
-        self._succession = Leadership(leader, self._keys, self._peers)
-        self._links = Links(leader, self._keys, lambda: self._succession.leader_url, self._succession.note_contact)
-        self._outbox, self._strain = Outbox(leader), LoadSignal()
-        self._couriers, self._overview = WebhookSender(leader, self._outbox, self._keys), Overview(leader)
+        self._leadership = Leadership(leader, self._keys, self._peers)
+        self._links = Links(leader, self._keys, lambda: self._leadership.leader_url, self._leadership.note_contact)
+        self._outbox, self._load_signal = Outbox(leader), LoadSignal()
+        self._webhook_sender, self._overview = WebhookSender(leader, self._outbox, self._keys), Overview(leader)
         self._plain_url = f"http://{Address(*plain.getsockname()[:2])}" if plain else None
 
     async def run(self) -> None:
@@ -102,14 +102,14 @@ class _Master:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         asyncio.get_running_loop().set_exception_handler(background.report_for_the_loop)
-        essential = {"leading or standing by": self._succession.serve(self._links), "serving the API": self._serve()}
+        essential = {"leading or standing by": self._leadership.serve(self._links), "serving the API": self._serve()}
         lesser = {
             "telling agents where services are": self._links.directory.serve,
             "collecting garbage": collect_garbage,
-            "looking after webhooks": self._couriers.serve,
+            "looking after webhooks": self._webhook_sender.serve,
             "tending the history": Retention(self._leader, self._options.retention).serve,
             "keeping the dashboard's timeline": self._overview.timeline.serve,
-            "measuring the master's load": self._strain.serve,
+            "measuring the master's load": self._load_signal.serve,
         }
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(background.essential(*each)) for each in essential.items()]
@@ -119,18 +119,18 @@ class _Master:
                 task.cancel()
 
     async def _serve(self) -> None:
-        await self._succession.ready.wait()
+        await self._leadership.ready.wait()
         remember(self._home, chosen(self._home, self._options.database))
         assert self._keys.contents, "a master that is ready has the keyring"
         authority, options = Authority(self._keys.contents.authority), self._options
         certificate = Certificate(authority, self._hosts, options.certificate_life_s, self._home / "server.pem")
         self._leader.metrics.watch_certificate(certificate.path)
-        app, door = DashboardSite(self._app(authority)), Acceptor(self._secure)
+        app, acceptor = DashboardSite(self._app(authority)), Acceptor(self._secure)
         self._leader.is_crowded, servers = (
-            door.is_crowded,
+            acceptor.is_crowded,
             [ApiServer(app, self._links, each) for each in (certificate, None)],
         )
-        serving = [asyncio.create_task(servers[0].serve_through(door))]
+        serving = [asyncio.create_task(servers[0].serve_through(acceptor))]
         log.info(
             "serving at %s; client.toml and join-token are in %s",
             self._peers.url,
@@ -155,11 +155,11 @@ class _Master:
     def _app(self, authority: Authority) -> App:
         leader, limits = self._leader, RequestLimits(self._options.requests_per_second)
         verifier = ReplayRunner(leader, chosen(self._home, self._options.database))
-        record = {"outbox": self._outbox, "couriers": self._couriers, "verifier": verifier}
+        record = {"outbox": self._outbox, "webhook_sender": self._webhook_sender, "verifier": verifier}
         sessions = BrowserSessions(self._keys, self._plain_url)
         browsers = {"sessions": sessions, "overview": self._overview}
         api = build_app(leader, self._keys, links=self._links, peers=self._peers, **record, **browsers)
-        gate = self._strain.told_by(Authenticator(api, leader, limits, sessions))
+        gate = self._load_signal.told_by(Authenticator(api, leader, limits, sessions))
         if not leader.store.shared:
             return gate
         http = httpx.AsyncClient(
@@ -168,7 +168,7 @@ class _Master:
             limits=httpx.Limits(max_connections=None, keepalive_expiry=20),
             trust_env=False,
         )
-        return LeaderProxy(gate, leader, self._succession, limits, http)
+        return LeaderProxy(gate, leader, self._leadership, limits, http)
 
 
 def _own_host(options: MasterOptions, listener: socket.socket) -> str:

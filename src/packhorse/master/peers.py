@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 class Peers:
     def __init__(self, url: str, keys: Keys, roster: Roster) -> None:
-        self.url, self._keys, self._roster, self._letterbox = url, keys, roster, KeyExchange()
+        self.url, self._keys, self._roster, self._key_exchange = url, keys, roster, KeyExchange()
         self._seats = {url: (Seat(url, __version__), float("inf"))}  # each with when it last changed
         self._own_beats, self._strange_beats = list[int](), set[int]()
 
@@ -42,9 +42,9 @@ class Peers:
 
     def attend(self, revision: int | None, contacts: int = 0) -> None:
         """It blocks. Whoever has the cell's key gives it to whoever asks there."""
-        keys, letterbox, now_s = self._keys, self._letterbox, time.monotonic()
+        keys, key_exchange, now_s = self._keys, self._key_exchange, time.monotonic()
         own = Seat(self.url, __version__, time.time_ns(), revision)
-        own = own._replace(contacts=contacts) if keys.has_key else own._replace(wants_key=letterbox.address)
+        own = own._replace(contacts=contacts) if keys.has_key else own._replace(wants_key=key_exchange.address)
         seats, self._own_beats = {self.url: (own, now_s)}, [*self._own_beats[-100:], own.beat]
         for seat in self._roster.attend(own):
             if seat.url == self.url and seat.beat not in self._own_beats and not self.has_twin:
@@ -55,9 +55,9 @@ class Peers:
                 self._roster.strike(seat)
             elif seat.wants_key and not seat.parcel and keys.has_key:
                 log.info("giving the cell's key to the master at %s", seat.url, extra=event("key.given", url=seat.url))
-                self._roster.hand_over(seat, letterbox.wrap(keys.vault.key, seat.wants_key))
-            elif seat.parcel and seat.wants_key == letterbox.address and not keys.has_key:
-                keys.keep(letterbox.unwrap(seat.parcel))
+                self._roster.hand_over(seat, key_exchange.wrap(keys.vault.key, seat.wants_key))
+            elif seat.parcel and seat.wants_key == key_exchange.address and not keys.has_key:
+                keys.keep(key_exchange.unwrap(seat.parcel))
         self._seats = seats
 
     def statuses(self, revision: int) -> list[MasterStatus]:

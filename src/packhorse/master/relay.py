@@ -41,9 +41,9 @@ class _Request:
 
 class LeaderProxy:
     def __init__(
-        self, local: App, leader: Leader, succession: Leadership, limits: RequestLimits, http: httpx.AsyncClient
+        self, local: App, leader: Leader, leadership: Leadership, limits: RequestLimits, http: httpx.AsyncClient
     ) -> None:
-        self._local, self._leader, self._succession, self._limits, self._http = local, leader, succession, limits, http
+        self._local, self._leader, self._leadership, self._limits, self._http = local, leader, leadership, limits, http
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
@@ -71,8 +71,8 @@ class LeaderProxy:
                 if self._leader.leading:
                     await self._local(request.scope, _replay(request.body, hung_up), request.send)
                     return
-                changed = asyncio.create_task(self._succession.next_change().wait())
-                trying = asyncio.create_task(self._try(request, self._succession.leader_url))
+                changed = asyncio.create_task(self._leadership.next_change().wait())
+                trying = asyncio.create_task(self._try(request, self._leadership.leader_url))
                 await asyncio.wait([trying, changed, hung_up], return_when=asyncio.FIRST_COMPLETED)
                 for task in (trying, changed):
                     task.cancel()
@@ -83,7 +83,7 @@ class LeaderProxy:
             hung_up.cancel()
 
     def _trouble(self) -> str:
-        url = self._succession.leader_url
+        url = self._leadership.leader_url
         return f"this standby has no answer from the leader at {url}" if url else str(self._leader.trouble)
 
     async def _try(self, request: _Request, url: str) -> None:

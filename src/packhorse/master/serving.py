@@ -85,12 +85,12 @@ class ApiServer(uvicorn.Server):
         super().__init__(config)
         self._certificate = certificate
 
-    async def serve_through(self, door: Acceptor) -> None:
+    async def serve_through(self, acceptor: Acceptor) -> None:
         self.config.load()
         assert self.config.ssl, "it has a certificate"
         self.config.ssl.num_tickets = 0  # nobody resumes a session, and they are dear
         protocol = partial(HttpToolsProtocol, self.config, self.server_state, {})
-        admit = partial(door.serve, self.config.ssl, protocol)
+        admit = partial(acceptor.serve, self.config.ssl, protocol)
         admitting = asyncio.create_task(background.restarting("accepting connections", admit))
         try:
             await self.serve([])

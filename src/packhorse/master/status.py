@@ -222,7 +222,7 @@ class JobView:
             pid=progress.pid,
             version=shown.version,
             assignment=shown.id,
-            image=spec.supplies.pin_of(spec.image) if spec.image else None,
+            image=spec.assets.pin_of(spec.image) if spec.image else None,
             startup=api.StartupTimes(round(shown.queued_s, 3), *structs.astuple(progress.startup))
             if progress.startup
             else None,
@@ -245,7 +245,7 @@ class JobView:
         if job.spec.gang:
             held_up.sort(key=self._is_a_bystander)
         unmet = first_unmet(self.cell, job) if job.job.awaiting is Awaiting.DEPENDENCY and not job.job.stopped else None
-        next_at = job.job.timetable.next_at if job.job.timetable and not job.job.stopped else None
+        next_at = job.job.cron.next_at if job.job.cron and not job.job.stopped else None
         return api.JobSummary(
             name=job.key.name,
             namespace=job.key.namespace,

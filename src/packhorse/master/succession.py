@@ -137,10 +137,10 @@ class Leadership:
     async def _take_a_term(self, outlet: OrderSender) -> None:
         self._deposed, self._epoch, self._pulse_s = False, None, time.monotonic()
         self._point_to("")
-        duties = {"leading": self._lead(outlet), "watching the lease": self._watch_the_lease()}
+        assignments = {"leading": self._lead(outlet), "watching the lease": self._watch_the_lease()}
         if self._store.shared:
-            duties["watching the standbys"] = self._watch_the_standbys()
-        work = [asyncio.create_task(background.essential(*each)) for each in duties.items()]
+            assignments["watching the standbys"] = self._watch_the_standbys()
+        work = [asyncio.create_task(background.essential(*each)) for each in assignments.items()]
         try:
             done, _ = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.fetching import supplies_text, unsupplied
+from packhorse.control.fetching import assets_text, unsupplied
 from packhorse.control.rollouts import canaries_are_healthy, outdated
 from packhorse.model.attempt import Assignment
 from packhorse.model.job import Kind
@@ -55,7 +55,7 @@ def replacement_text(cell: Cell, job: JobState) -> str:
             why = f" ({text})" if (text := each.progress.ailment or (preparation and preparation.doing)) else ""
             return f"task {each.task} on {each.machine} is not healthy yet{why}"
     if waiting := unsupplied(cell, job):
-        return f"task {waiting[0].task} keeps running until {waiting[0].machine} has fetched {supplies_text(job)}"
+        return f"task {waiting[0].task} keeps running until {waiting[0].machine} has fetched {assets_text(job)}"
     old = (each.task for each in job.live() if each.version not in job.current and job.volume(each.task))
     return f"there is no room for a replacement: {_obstacle(cell, job, next(old, None))}"
 

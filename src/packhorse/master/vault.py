@@ -41,18 +41,18 @@ class Vault:
         return hmac.digest(self._hashing_key, value, "sha256").hex()[:32]
 
     def opened(self, desired: Desired) -> Desired:
-        if not (desired.fetch or any(each.template.secret_values or each.template.supplies for each in desired.run)):
+        if not (desired.fetch or any(each.template.secret_values or each.template.assets for each in desired.run)):
             return desired
         run = [structs.replace(order, template=self._opened_template(order.template)) for order in desired.run]
-        return structs.replace(desired, run=run, fetch=list(map(self._opened_supplies, desired.fetch)))
+        return structs.replace(desired, run=run, fetch=list(map(self._opened_assets, desired.fetch)))
 
     def _opened_template(self, template: Template) -> Template:
         values = self._values(template.job.namespace, template.secret_values)
-        supplies = template.supplies and self._opened_supplies(template.supplies)
-        return structs.replace(template, secret_values=values, supplies=supplies)
+        assets = template.assets and self._opened_assets(template.assets)
+        return structs.replace(template, secret_values=values, assets=assets)
 
-    def _opened_supplies(self, supplies: Assets) -> Assets:
-        return structs.replace(supplies, secret_values=self._values(supplies.namespace, supplies.secret_values))
+    def _opened_assets(self, assets: Assets) -> Assets:
+        return structs.replace(assets, secret_values=self._values(assets.namespace, assets.secret_values))
 
     def _values(self, namespace: str, sealed: dict[str, bytes]) -> dict[str, bytes]:
         return {name: self.open(f"{namespace}/{name}", each) for name, each in sealed.items()}

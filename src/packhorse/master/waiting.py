@@ -35,7 +35,7 @@ def held_text(cell: Cell, job: JobState) -> str:
         return "its gang starts again as one, once the rest of it has stopped"
     if job.spec.parallelism and job.waiting and not job.placeable:
         return f"its parallelism allows {count(job.spec.parallelism, 'task')} at once"
-    if job.waiting and not cell.outsiders.has_a_scheduler(job.spec, cell.now_s):
+    if job.waiting and not cell.external.has_a_scheduler(job.spec, cell.now_s):
         name = job.spec.scheduler
         return f"its scheduler, {name}, is not running; start it, such as with `packhorse scheduler --name {name}`"
     if DECLINED in job.causes.values():
@@ -44,12 +44,12 @@ def held_text(cell: Cell, job: JobState) -> str:
 
 
 def schedule_text(job: JobState) -> str:
-    schedule, timetable = job.spec.schedule, job.job.timetable
-    if schedule is None or timetable is None or job.job.stopped:
+    schedule, cron = job.spec.schedule, job.job.cron
+    if schedule is None or cron is None or job.job.stopped:
         return ""
-    when = f"is at {schedule.local_text(timetable.next_at)}" if timetable.next_at else "never comes"
-    skipped = f"; it skipped that of {timetable.last_skipped}" if timetable.last_skipped else ""
-    return f"its next run {'follows this one' if timetable.owed else when}{skipped}"
+    when = f"is at {schedule.local_text(cron.next_at)}" if cron.next_at else "never comes"
+    skipped = f"; it skipped that of {cron.last_skipped}" if cron.last_skipped else ""
+    return f"its next run {'follows this one' if cron.owed else when}{skipped}"
 
 
 def silence_text(cell: Cell, assignment: Assignment) -> str:

@@ -1,6 +1,6 @@
 """Changes: the only way the cell's state moves. The store writes the same values that the cell applies."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan, OrphansGone
@@ -30,7 +30,7 @@ class Counters(Struct, kw_only=True):
     arrival: int = 0
     assignment: int = 0
     decision: int = 0
-    deed: int = 0
+    audit_entry: int = field(default=0, name="deed")
     time_s: float = 0.0  # cell time
     clock_skew_s: float = 0.0  # cell time less wall time
 
@@ -167,14 +167,14 @@ class Snapshot(Struct, kw_only=True):
     counters: Counters
     mix: Mix = Mix()
     keyring: Keyring | None = None
-    receipts: list[IdempotencyRecord] = []  # oldest first
+    idempotency: list[IdempotencyRecord] = field(default_factory=list, name="receipts")  # oldest first
     credentials: list[Credential] = []
     namespaces: list[Namespace] = []
     secrets: list[Secret] = []
     webhooks: list[Webhook] = []
     evictions: list[Eviction] = []
     machines: list[Machine] = []
-    holdings: list[Inventory] = []
+    inventory: list[Inventory] = field(default_factory=list, name="holdings")
     volumes: list[Volume] = []
     loans: list[Loans] = []
     usage: list[UsageDay] = []
@@ -183,7 +183,7 @@ class Snapshot(Struct, kw_only=True):
     jobs: list[Job] = []
     earlier_specs: dict[JobKey, dict[int, JobSpec]] = {}  # versions that assignments still refer to
     assignments: list[Assignment] = []
-    strays: list[Orphan] = []
+    orphans: list[Orphan] = field(default_factory=list, name="strays")
     offers: list[Offer] = []
     pending_causes: dict[JobKey, dict[int, str]] = {}  # of tasks whose last decision is PENDING
 

@@ -166,7 +166,7 @@ class StatusReported(Struct, frozen=True):
 class InventoryReported(Struct, frozen=True):
     """What a machine holds has changed."""
 
-    holdings: Inventory
+    inventory: Inventory
 
 
 class UsageReported(Struct, frozen=True):

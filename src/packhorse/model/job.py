@@ -187,7 +187,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
         return JobKey(self.namespace, self.name)
 
     @property
-    def supplies(self) -> Assets:
+    def assets(self) -> Assets:
         images = dict.fromkeys(filter(None, (self.image, *(each.image for each in self.init + self.sidecars))))
         login = self.container.login if self.container else None
         return Assets(self.namespace, tuple(images), self.pins, tuple(self.artifacts.values()), login)
@@ -304,7 +304,7 @@ class Job(Struct, frozen=True, kw_only=True):
     awaiting: Awaiting | None = None
     quota_gpu_milli: int | None = None  # what a task counts for, if its GPU is given as memory
     booking: Booking | None = None
-    timetable: CronState | None = None
+    cron: CronState | None = field(default=None, name="timetable")
     rollout: Rollout | None = None
     floor: Floor | None = None
     next_run: JobSpec | None = None  # an edit to a scheduled job that came while a run was under way

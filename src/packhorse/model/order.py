@@ -1,6 +1,6 @@
 """What the master tells a machine to run, and what the machine reports back."""
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from packhorse.model.attempt import Exit, Progress
 from packhorse.model.health import Check
@@ -50,7 +50,7 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
     before_main: tuple[Part, ...] = ()  # in the order that they start
     artifacts: dict[str, Artifact] = {}
     volumes: dict[str, str] = {}
-    supplies: Assets | None = None
+    assets: Assets | None = field(default=None, name="supplies")
     hides_machine: bool = False
     # These change while it runs.
     priority: int = PRODUCTION_PRIORITY
@@ -108,18 +108,18 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
             before_main=(*early, *spec.init, *late),
             artifacts=spec.artifacts,
             volumes=spec.volumes,
-            supplies=supplies_of(spec, sealed or {}),
+            assets=assets_of(spec, sealed or {}),
             priority=spec.priority,
             can_move=spec.can_move,
             at_most_once=spec.at_most_once,
         )
 
 
-def supplies_of(spec: JobSpec, sealed: dict[str, bytes]) -> Assets | None:
+def assets_of(spec: JobSpec, sealed: dict[str, bytes]) -> Assets | None:
     if not (spec.image or spec.artifacts):
         return None
-    supplies = spec.supplies
-    return structs.replace(supplies, secret_values={k: v for k, v in sealed.items() if k == supplies.login})
+    assets = spec.assets
+    return structs.replace(assets, secret_values={k: v for k, v in sealed.items() if k == assets.login})
 
 
 class Prefetch(Assets, frozen=True, omit_defaults=True):
@@ -153,7 +153,7 @@ class AssignmentInfo(Struct, frozen=True, gc=False, omit_defaults=True):
 
 class Order(Struct, frozen=True):
     template: Template
-    slots: list[AssignmentInfo]
+    assignments: list[AssignmentInfo] = field(name="slots")
 
 
 class Desired(Struct, tag="desired", omit_defaults=True):

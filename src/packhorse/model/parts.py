@@ -89,6 +89,6 @@ class Artifact(Struct, frozen=True):
         """What it is cached by: its checksum, or else a hash of its URL."""
         return BY_URL + hashlib.sha256(self.url.encode()).hexdigest() if self.sha256 == UNCHECKED else self.sha256
 
-    def stock_name(self, namespace: str) -> str:
+    def cache_name(self, namespace: str) -> str:
         """Namespaces share no artifact: knowing a checksum must not be enough to get the file."""
         return f"{namespace}/{self.identity}" + ("" if self.unpacks else ".whole")

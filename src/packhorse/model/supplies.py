@@ -25,4 +25,4 @@ class Assets(Struct, frozen=True, omit_defaults=True):
     def names(self) -> list[str]:
         """As machines report them."""
         images = [self.pin_of(image) or str(Image.parse(image)) for image in self.images]
-        return images + [each.stock_name(self.namespace) for each in self.artifacts]
+        return images + [each.cache_name(self.namespace) for each in self.artifacts]

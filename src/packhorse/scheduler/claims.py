@@ -70,8 +70,8 @@ def limits(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> 
         own = _of_tier(cell, lambda tier: tier.purchase is Purchase.RESERVED and tier.namespace == namespace)
         yield from limit(OWN_RESERVED, _slots(cell, namespace), own, inside=True)
     elif cell.reserving and job.spec.purchase is not Purchase.SPOT:
-        outsiders = _of_tier(cell, lambda tier: not _may_use_reserved(tier))
-        yield from limit(RESERVED, _slots(cell, None), outsiders)
+        external = _of_tier(cell, lambda tier: not _may_use_reserved(tier))
+        yield from limit(RESERVED, _slots(cell, None), external)
     for holder in cell.booked.values():
         if (booking := holder.job.booking) and is_behind(job, holder, booking):
             allowance = Allowance(cell, holder.spec)

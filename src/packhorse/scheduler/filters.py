@@ -60,7 +60,7 @@ def _domains(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -
 def _unoffered(cell: Cell, job: JobState, machines: Machines) -> FitLimit:
     spec, free = job.spec, np.ones(len(cell.columns), np.bool_)
     if spec.kind is not Kind.SYSTEM and spec.purchase is not Purchase.RESERVED:
-        for offer in cell.outsiders.offers.values():
+        for offer in cell.external.offers.values():
             if offer.scheduler != spec.scheduler and offer.priority >= spec.priority:
                 free[cell.machines[offer.machine].number] = False
         free[own_rows(cell, job)] = True
@@ -99,7 +99,7 @@ def all_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None 
         found += headroom_bounds(cell, job, machines, gone)
     for name, left in under_claims(cell, job, machines, gone) if cell.booked or cell.reserving else ():
         found.append(FitLimit(name, room_for(cell.columns, left, job.need)))
-    if cell.outsiders.offers:
+    if cell.external.offers:
         found.append(_unoffered(cell, job, machines))
     return found
 

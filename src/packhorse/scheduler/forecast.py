@@ -30,7 +30,7 @@ def forecast(cell: Cell, job: JobState) -> QueueEstimate | None:
     """None for a job that is not in the queue, or that the cell could never hold."""
     if not job.placeable or job.hopeless or job.spec.kind is Kind.SYSTEM or job.volumes:
         return None
-    if not cell.outsiders.has_a_scheduler(job.spec, cell.now_s):
+    if not cell.external.has_a_scheduler(job.spec, cell.now_s):
         return None
     shares = {namespace: share(cell, namespace) for namespace in cell.tenants}
 

@@ -92,7 +92,7 @@ class JobQueue:
         self.remove(job.key)
         entry = level(job), job.job.arrival, job.key
         if (lane := self._lanes.get(key)) is None:
-            lane = self._lanes[key] = _Lane(key, outside=self._cell.outsiders.place(job.spec))
+            lane = self._lanes[key] = _Lane(key, outside=self._cell.external.place(job.spec))
         self._unpark(lane)
         insort(lane.entries, entry)
         lane.untold[job.key] = None
@@ -183,7 +183,7 @@ class JobQueue:
     def wake_all(self) -> None:
         self._wake_where(lambda lane: True)
 
-    def wake_outsiders(self) -> None:
+    def wake_external(self) -> None:
         """They may have reasons to wait that the cell knows nothing of."""
         self._wake_where(lambda lane: lane.outside)
 

@@ -99,13 +99,13 @@ def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], togethe
     keys += spec.spread.domains() if spec.replicas > 1 else ()
     most = max(_DOMAINS_PER_REPLICA * spec.replicas, 16)
     keys = [key for key in keys if key != HOST and len(columns.domains(key).values) <= most]
-    within, layers = spec.together.within if together else HOST, cell.warmth.layers(spec)
+    within, layers = spec.together.within if together else HOST, cell.locality.layers(spec)
 
     def compute() -> _Groups:
         rows = np.flatnonzero(admitted(cell, spec))
         # Tasks that stay together need whole domains, so those are shuffled as one.
         rows = rows[scramble(columns.domains(within).codes.take(rows), cell.counters.salt).argsort(kind="stable")]
-        likings = [shunned(cell, job), preferred(cell, job), cell.warmth.bytes_to_fetch(layers) if layers else None]
+        likings = [shunned(cell, job), preferred(cell, job), cell.locality.bytes_to_fetch(layers) if layers else None]
         level = _combined(rows, [each for each in likings if each is not None], np.zeros(len(rows), np.intp))
         group = _combined(rows, [columns.domains(key).codes for key in keys], level)
         order = group.argsort(kind="stable")
@@ -113,8 +113,8 @@ def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], togethe
         levels = level.take(order.take(starts))
         return _Groups(rows.take(order), starts, lengths, np.bincount(levels).take(levels))
 
-    warmth = layers and (layers, cell.warmth.generation)
-    key = "groups", standing_key(cell, spec), spec.preferences, job.job.troubled, warmth, within, *keys
+    locality = layers and (layers, cell.locality.generation)
+    key = "groups", standing_key(cell, spec), spec.preferences, job.job.troubled, locality, within, *keys
     return columns.derived_from_state(key, compute)
 
 

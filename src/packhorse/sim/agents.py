@@ -94,7 +94,7 @@ class _FakeAgent:
 
     async def converse(self, redial: Redial, connection: ClientConnection) -> None:
         supervisor = self._supervisor
-        reports, (_, loans) = supervisor.take_reports(everything=True), supervisor.steward.take_news(everything=True)
+        reports, (_, loans) = supervisor.take_reports(everything=True), supervisor.monitor.take_news(everything=True)
         hello = wire.Hello(self._machine, reports, incarnation=self._incarnation, loans=loans)
         await connection.send(wire.encode(hello))
         message = None
@@ -120,10 +120,10 @@ class _FakeAgent:
         if (measured := self._measure()) or self._step_due_s <= time.monotonic():
             self._pretend()
         if supervisor.has_reports or measured or must_answer:
-            uses, loans = supervisor.steward.take_news()
+            uses, loans = supervisor.monitor.take_news()
             broadcast([connection], wire.encode(wire.Status(supervisor.take_reports(), uses=uses, loans=loans)))
         # An alarm that rings early does no harm, and costs less than moving it for every message.
-        if (due_s := min(self._step_due_s, self._give_up_s, supervisor.steward.report_due_s)) < self._alarm_s:
+        if (due_s := min(self._step_due_s, self._give_up_s, supervisor.monitor.report_due_s)) < self._alarm_s:
             self._set_alarm(connection, due_s)
 
     def _set_alarm(self, connection: ClientConnection, at_s: float) -> None:
@@ -141,26 +141,26 @@ class _FakeAgent:
     def _measure(self) -> bool:
         """Only when a report is due. Each task uses a third to two thirds of its request, at random."""
         supervisor, now_s = self._supervisor, time.monotonic()
-        if now_s < supervisor.steward.report_due_s:
+        if now_s < supervisor.monitor.report_due_s:
             return False
         readings, seconds, self._read_s = [], now_s - self._read_s, now_s
-        for duty in (each for each in supervisor.duties.values() if each.launched):
-            asked, share = duty.template.resources, random.uniform(1 / 3, 2 / 3)
-            cpu_s = self._cpu_s.get(duty.id, 0) + seconds * share * asked.cpu_milli / 1000
-            readings.append(Reading(duty.id, duty.progress.attempt, cpu_s, int(share * asked.memory_bytes)))
+        for assignment in (each for each in supervisor.assignments.values() if each.launched):
+            asked, share = assignment.template.resources, random.uniform(1 / 3, 2 / 3)
+            cpu_s = self._cpu_s.get(assignment.id, 0) + seconds * share * asked.cpu_milli / 1000
+            readings.append(Reading(assignment.id, assignment.progress.attempt, cpu_s, int(share * asked.memory_bytes)))
         self._cpu_s = {each.id: each.cpu_s for each in readings}
         supervisor.measure(readings, now_s)
-        return supervisor.steward.has_news
+        return supervisor.monitor.has_news
 
     def _pretend(self) -> None:
         supervisor = self._supervisor
         now_s = time.monotonic()
         while actions := supervisor.step(now_s).actions:
-            for verb, duty in actions:
+            for verb, assignment in actions:
                 if verb is Verb.START:
-                    supervisor.observe(Started(duty.id, duty.progress.attempt, None), now_s)
+                    supervisor.observe(Started(assignment.id, assignment.progress.attempt, None), now_s)
                 elif verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
-                    supervisor.observe(Checked(duty.id, duty.progress.attempt, verb), now_s)
+                    supervisor.observe(Checked(assignment.id, assignment.progress.attempt, verb), now_s)
                 elif verb in (Verb.TERMINATE, Verb.KILL):
-                    supervisor.observe(Exited(duty.id, duty.progress.attempt, 143), now_s)
+                    supervisor.observe(Exited(assignment.id, assignment.progress.attempt, 143), now_s)
         self._step_due_s = supervisor.next_step_s(now_s) or math.inf

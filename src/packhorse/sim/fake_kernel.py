@@ -29,13 +29,16 @@ class FakeKernel:
         self._cpu_milli, self._as_of_s = cpu_milli, 0.0
         self._accounts: dict[int, Account] = {}
 
-    def put(self, duty: LocalAssignment, behaviour: Behaviour, now_s: float) -> Account:
+    def put(self, assignment: LocalAssignment, behaviour: Behaviour, now_s: float) -> Account:
         """It has started, or its behaviour or its terms have changed."""
         self.advance(now_s)
-        account, template = self._accounts.setdefault(duty.id, Account(duty.progress.attempt)), duty.template
+        account, template = (
+            self._accounts.setdefault(assignment.id, Account(assignment.progress.attempt)),
+            assignment.template,
+        )
         cpu_milli = template.resources.cpu_milli if behaviour.cpu_milli is None else behaviour.cpu_milli
         account.wants_milli = min(cpu_milli, template.limits.cpu_milli or math.inf)
-        account.may_milli = min(account.wants_milli, duty.cpu_ceiling_milli or math.inf)
+        account.may_milli = min(account.wants_milli, assignment.cpu_ceiling_milli or math.inf)
         account.weight, account.disk_bytes = max(weight_milli(template), 1e-3), behaviour.disk_bytes
         account.memory_bytes = (
             template.resources.memory_bytes if behaviour.memory_bytes is None else behaviour.memory_bytes

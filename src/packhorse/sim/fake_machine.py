@@ -71,17 +71,17 @@ class FakeMachine:
     def can_talk(self) -> bool:
         return self.agent_up and self.reachable
 
-    def holdings(self) -> Inventory:
+    def inventory(self) -> Inventory:
         """Fetching takes no time, and nothing is ever evicted."""
         held, volumes = tuple(map(CachedAsset.nominal, self._held)), tuple(sorted(self._volumes))
         return Inventory(self.spec.name, held, volumes, labels=tuple(map(self._volumes.__getitem__, volumes)))
 
     def requests(self) -> list[Resources]:
-        return [self.supervisor.duties[each].template.resources for each in self.running]
+        return [self.supervisor.assignments[each].template.resources for each in self.running]
 
-    def memory_bytes(self, duty: LocalAssignment) -> int:
+    def memory_bytes(self, assignment: LocalAssignment) -> int:
         """As its agent last read it."""
-        return self._last_read.get(duty.id, 0)
+        return self._last_read.get(assignment.id, 0)
 
     def runs(self) -> list[FakeAttempt]:
         self._kernel.advance(self._clock.now_s)
@@ -119,18 +119,18 @@ class FakeMachine:
 
     def behaviour_changed(self, job: JobKey) -> None:
         for run in [each for each in self.running.values() if (each.namespace, each.job) == job]:
-            self._put_use(self.supervisor.duties[run.assignment])
+            self._put_use(self.supervisor.assignments[run.assignment])
             self._live(run)
 
-    def _put_use(self, duty: LocalAssignment) -> Account:
-        self.overcommits |= duty.template.charge is not None
+    def _put_use(self, assignment: LocalAssignment) -> Account:
+        self.overcommits |= assignment.template.charge is not None
         self._read_soon()
-        return self._kernel.put(duty, self._behaviour(duty.template), self._clock.now_s)
+        return self._kernel.put(assignment, self._behaviour(assignment.template), self._clock.now_s)
 
     def _read_soon(self) -> None:
         """An agent reads every few seconds. Between changes that is no news, so here it waits for a report."""
         self._eager_readings = _READINGS_AFTER_A_CHANGE
-        self._read_at(self._clock.now_s + self.supervisor.steward.read_every_s)
+        self._read_at(self._clock.now_s + self.supervisor.monitor.read_every_s)
 
     def _read_at(self, at_s: float) -> None:
         if at_s < self._next_reading_s:
@@ -140,14 +140,14 @@ class FakeMachine:
     def _read(self, at_s: float) -> None:
         if at_s != self._next_reading_s:
             return
-        steward, self._next_reading_s = self.supervisor.steward, math.inf
+        monitor, self._next_reading_s = self.supervisor.monitor, math.inf
         if self.agent_up and self.running:
             self._eager_readings -= 1
             readings = self._kernel.readings(at_s)
             self._last_read = {each.id: each.memory_bytes for each in readings}
             self.supervisor.measure(readings, at_s)
-            self.overcommits |= steward.lends
-            self._read_at(at_s + steward.read_every_s if self._eager_readings > 0 else steward.report_due_s)
+            self.overcommits |= monitor.lends
+            self._read_at(at_s + monitor.read_every_s if self._eager_readings > 0 else monitor.report_due_s)
             self._step()
 
     def _step(self) -> None:
@@ -155,27 +155,27 @@ class FakeMachine:
             return
         now_s = self._clock.now_s
         orders = self.supervisor.step(now_s)
-        self._saved |= {duty.id: structs.replace(duty) for duty in orders.changed}
-        for verb, duty in orders.actions:
+        self._saved |= {assignment.id: structs.replace(assignment) for assignment in orders.changed}
+        for verb, assignment in orders.actions:
             if verb is Verb.START:
-                self._start(duty)
-            elif verb is Verb.WEIGH and duty.id in self.running:
-                self._put_use(duty)
+                self._start(assignment)
+            elif verb is Verb.WEIGH and assignment.id in self.running:
+                self._put_use(assignment)
             elif verb is Verb.FORGET:
-                self._saved.pop(duty.id, None)
-            elif verb in (Verb.TERMINATE, Verb.KILL) and (run := self.running.get(duty.id)):
-                self._signal(run, duty, verb)
-            elif verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS) and (run := self.running.get(duty.id)):
-                behaviour = self._behaviour(duty.template)
+                self._saved.pop(assignment.id, None)
+            elif verb in (Verb.TERMINATE, Verb.KILL) and (run := self.running.get(assignment.id)):
+                self._signal(run, assignment, verb)
+            elif verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS) and (run := self.running.get(assignment.id)):
+                behaviour = self._behaviour(assignment.template)
                 well = behaviour.healthy and now_s >= run.started + behaviour.startup_s
                 self._clock.after(
-                    0, partial(self._observe, Checked(duty.id, run.attempt, verb, "" if well else "unhealthy"))
+                    0, partial(self._observe, Checked(assignment.id, run.attempt, verb, "" if well else "unhealthy"))
                 )
         next_s = self.supervisor.next_step_s(now_s)
         if next_s is not None and not now_s < self._next_step_s <= next_s:
             self._next_step_s = next_s
             self._clock.at(next_s, self._step)
-        if self.supervisor.has_reports or self.supervisor.steward.has_news:
+        if self.supervisor.has_reports or self.supervisor.monitor.has_news:
             self._on_news(self)
 
     def _observe(self, seen: Observation) -> None:
@@ -183,30 +183,30 @@ class FakeMachine:
             self.supervisor.observe(seen, self._clock.now_s)
             self._step()
 
-    def _start(self, duty: LocalAssignment) -> None:
-        template, slot, attempt = duty.template, duty.slot, duty.progress.attempt
-        if slot.id in self._exits or slot.id in self.running:  # an earlier agent started it
-            self._clock.after(0, partial(self._find_again, slot.id))
+    def _start(self, assignment: LocalAssignment) -> None:
+        template, info, attempt = assignment.template, assignment.info, assignment.progress.attempt
+        if info.id in self._exits or info.id in self.running:  # an earlier agent started it
+            self._clock.after(0, partial(self._find_again, info.id))
             return
-        run = self.running[slot.id] = FakeAttempt(
+        run = self.running[info.id] = FakeAttempt(
             namespace=template.job.namespace,
             job=template.job.name,
             version=template.version,
-            task=slot.task,
+            task=info.task,
             attempt=attempt,
-            assignment=slot.id,
+            assignment=info.id,
             machine=self.spec.name,
-            gpus=list(slot.gpus),
-            ports=dict(zip(template.port_names, slot.ports, strict=True)),
+            gpus=list(info.gpus),
+            ports=dict(zip(template.port_names, info.ports, strict=True)),
             started=self._clock.now_s,
         )
-        self._accounts.append((run, self._put_use(duty)))
-        self._held |= dict.fromkeys(template.supplies.names() if template.supplies else ())
-        if slot.volume and slot.volume not in self._volumes:
-            owner = owner_text(template.job, slot.task)
-            self._volumes[slot.volume] = VolumeLabel(slot.volume, owner, tuple(template.volumes))
+        self._accounts.append((run, self._put_use(assignment)))
+        self._held |= dict.fromkeys(template.assets.names() if template.assets else ())
+        if info.volume and info.volume not in self._volumes:
+            owner = owner_text(template.job, info.task)
+            self._volumes[info.volume] = VolumeLabel(info.volume, owner, tuple(template.volumes))
         self._on_start(run)
-        self._clock.after(0, partial(self._observe, Started(slot.id, attempt, None, ready=False)))
+        self._clock.after(0, partial(self._observe, Started(info.id, attempt, None, ready=False)))
         self._clock.after(0, partial(self._live, run))
 
     def _find_again(self, assignment: int) -> None:
@@ -220,8 +220,8 @@ class FakeMachine:
         """Do what the behaviour calls for by now, and come back when it next does."""
         if run.ended is not None:
             return
-        duty, now_s = self.supervisor.duties[run.assignment], self._clock.now_s
-        behaviour, limit = self._behaviour(duty.template), duty.template.limits.memory_bytes
+        assignment, now_s = self.supervisor.assignments[run.assignment], self._clock.now_s
+        behaviour, limit = self._behaviour(assignment.template), assignment.template.limits.memory_bytes
         ready_s, done_s = (
             run.started + behaviour.startup_s,
             run.started + (math.inf if behaviour.runtime_s is None else behaviour.runtime_s),
@@ -240,19 +240,22 @@ class FakeMachine:
             if (next_s := min(done_s, ready_s if ready_s > now_s else math.inf)) < math.inf:
                 self._clock.at(next_s, partial(self._live, run))
 
-    def _signal(self, run: FakeAttempt, duty: LocalAssignment, verb: Verb) -> None:
+    def _signal(self, run: FakeAttempt, assignment: LocalAssignment, verb: Verb) -> None:
         run.stopping = self._clock.now_s if run.stopping is None else run.stopping
-        if (shutdown_s := self._behaviour(duty.template).shutdown_s) < math.inf:
+        if (shutdown_s := self._behaviour(assignment.template).shutdown_s) < math.inf:
             delay_s, code = (shutdown_s, _SIGTERM) if verb is Verb.TERMINATE else (0.0, _SIGKILL)
             self._clock.after(delay_s, partial(self._exit, run, code))
 
     def _exit(self, run: FakeAttempt, code: int, *, out_of_memory: bool = False) -> None:
         if run.ended is None:
-            duty, now_s = self.supervisor.duties[self.running.pop(run.assignment).assignment], self._clock.now_s
+            assignment, now_s = (
+                self.supervisor.assignments[self.running.pop(run.assignment).assignment],
+                self._clock.now_s,
+            )
             self._kernel.remove(run.assignment, now_s)
             self._read_soon()
             exited = Exited(run.assignment, run.attempt, code, out_of_memory)
-            last = after_exit(duty, exited, now_s).last_exit
+            last = after_exit(assignment, exited, now_s).last_exit
             run.ended, run.end, run.exit_code = now_s, last.end.value if last else None, code
             if self.agent_up:
                 self._observe(exited)

@@ -77,7 +77,7 @@ def residents(cell: Cell) -> Iterator[Assignment]:
 
 def is_outside(cell: Cell, assignment: Assignment) -> bool:
     """Whether it was placed on somebody's word, and not in a step of the master's own."""
-    return bool(assignment.lease) or cell.outsiders.place(cell.jobs[assignment.job].spec)
+    return bool(assignment.lease) or cell.external.place(cell.jobs[assignment.job].spec)
 
 
 def check_new(cell: Cell, assignment: Assignment, machine: Machine) -> None:
@@ -244,7 +244,7 @@ def check_no_plan_is_left(cell: Cell, engine: Engine) -> None:
 
 
 def _first_of_each_class(cell: Cell) -> list[JobState]:
-    ours = (job for job in cell.jobs.values() if not cell.outsiders.place(job.spec))
+    ours = (job for job in cell.jobs.values() if not cell.external.place(job.spec))
     waiting = (job for job in ours if job.placeable and "error" not in job.causes.values())
     latest_first = sorted(waiting, key=lambda job: -job.job.arrival)
     return list({equivalence_class(job): job for job in latest_first}.values())

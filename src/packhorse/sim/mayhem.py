@@ -7,7 +7,7 @@ from typing import Any
 Document = dict[str, Any]
 
 _STORM_S, _SETTLED_S, _END_S = 300, 1020, 1160
-_OUTSIDERS = ({"scheduler": "s1"}, {"scheduler": "s1"}, {"scheduler": "s2"}, {"framework": "offers"})
+_EXTERNAL = ({"scheduler": "s1"}, {"scheduler": "s1"}, {"scheduler": "s2"}, {"framework": "offers"})
 _NAMESPACES = ("a", "b", "default")
 
 
@@ -29,10 +29,10 @@ class _Teller:
 
     def story(self) -> Document:
         pick, gap = self._pick, self._random.choice([8, 15, 30])
-        events = [*self._work(), *self._mishaps(gap), *self._maintenance(), *self._masters_faults(), *self._weather()]
-        if with_outsiders := self._seed % 3 == 0:
-            events += self._outsiders(events)
-        events = sorted(events, key=lambda each: each["at"]) + self._calm(with_outsiders=with_outsiders)
+        events = [*self._work(), *self._mishaps(gap), *self._maintenance(), *self._masters_faults(), *self._faults()]
+        if with_external := self._seed % 3 == 0:
+            events += self._external(events)
+        events = sorted(events, key=lambda each: each["at"]) + self._calm(with_external=with_external)
         machine = {"cpu": 8, "memory": "32Gi", "gpus": 2}
         reserved = {"count": 1, "resources": {"cpu": 4, "memory": "4Gi"}}
         return {
@@ -211,20 +211,20 @@ class _Teller:
             if "step_clock" not in fault or at_s > quiet_from_s:
                 yield {"at": at_s} | fault
 
-    def _weather(self) -> Iterator[Document]:
+    def _faults(self) -> Iterator[Document]:
         pick = self._pick
         for at_s in self._times(70):
-            weather = self._some(drop=(0.5, pick(["1%", "10%"])), repeat=(0.6, "20%"), delay=(0.6, pick(["1s", "8s"])))
-            yield {"at": at_s, "network": weather | {"commit": pick(["0s", "200ms", "2s"])}}
+            faults = self._some(drop=(0.5, pick(["1%", "10%"])), repeat=(0.6, "20%"), delay=(0.6, pick(["1s", "8s"])))
+            yield {"at": at_s, "network": faults | {"commit": pick(["0s", "200ms", "2s"])}}
 
-    def _outsiders(self, events: list[Document]) -> list[Document]:
+    def _external(self, events: list[Document]) -> list[Document]:
         """Half of the jobs are handed to them."""
         pick = self._pick
         placed_by = {name: pick(["default"] * 3 + ["s1", "s1", "s2", "offers"]) for name in self._jobs}
         for event in (each for each in events if "run" in each and each["run"]["kind"] != "system"):
             event["run"] = event["run"] | {"scheduler": placed_by[event["run"]["name"]]}
         lives = [
-            {"at": at_s, "for": pick(["5s", "40s", "2m"])} | pick(_OUTSIDERS) | {"lag": pick(["0s", "1s", "3s", "12s"])}
+            {"at": at_s, "for": pick(["5s", "40s", "2m"])} | pick(_EXTERNAL) | {"lag": pick(["0s", "1s", "3s", "12s"])}
             for at_s in self._times(10)
         ]
         return lives + [
@@ -237,11 +237,11 @@ class _Teller:
         function |= {"resources": {"cpu": pick([1, 1, 2]), "memory": "1Gi", "gpu": pick([0, 0, 0.5])}}
         return function | {"ttl": pick(["10s", "40s"])} | self._some(idle=(0.5, True), apart=(0.3, "tenant"))
 
-    def _calm(self, *, with_outsiders: bool) -> list[Document]:
+    def _calm(self, *, with_external: bool) -> list[Document]:
         """Every fault is mended. What the cell then settles on must be true, and must end when it is told to."""
         cures: list[Document] = [{verb: self._names} for verb in ("recover", "heal", "undrain", "uncordon")]
         cures.insert(0, {"network": {"drop": "0%"}})
-        cures += _OUTSIDERS if with_outsiders else ()
+        cures += _EXTERNAL if with_external else ()
         ends = [{"stop": name, "namespace": job["namespace"]} for name, job in self._jobs.items()]
         timed = [end for end in ends if "schedule" in self._jobs[end["stop"]]]
         return [

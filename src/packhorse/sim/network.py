@@ -33,7 +33,7 @@ class _Link:
 class FakeNetwork:
     def __init__(self, clock: Clock, settings: Settings, seed: int, leader: Callable[[], FakeMaster | None]) -> None:
         self._clock, self._settings, self._random, self._leader = clock, settings, random.Random(seed), leader
-        self.weather = NetworkFaults()
+        self.faults = NetworkFaults()
         self._agents_ends: dict[str, _Link] = {}
         self._masters_ends: dict[FakeMaster, dict[str, _Link]] = {}
 
@@ -44,10 +44,10 @@ class FakeNetwork:
             if leader and machine.can_talk and machine.spec.name not in self._agents_ends:
                 link = self._agents_ends[machine.spec.name] = _Link(machine, leader, self._clock.now_s)
                 hello = events.Connected(machine.spec, machine.supervisor.take_reports(everything=True))
-                _, loans = machine.supervisor.steward.take_news(everything=True)
+                _, loans = machine.supervisor.monitor.take_news(everything=True)
                 news = (
                     hello,
-                    events.InventoryReported(machine.holdings()),
+                    events.InventoryReported(machine.inventory()),
                     events.UsageReported(machine.spec.name, loans=loans),
                 )
                 self._send(link, partial(leader.soon, partial(self._greet, link, *news)))
@@ -55,8 +55,8 @@ class FakeNetwork:
     def report(self, machine: FakeMachine) -> None:
         if link := self._agents_ends.get(machine.spec.name):
             heard = events.StatusReported(machine.spec.name, machine.supervisor.take_reports())
-            measured = events.UsageReported(machine.spec.name, *machine.supervisor.steward.take_news())
-            news = measured, heard, events.InventoryReported(machine.holdings())
+            measured = events.UsageReported(machine.spec.name, *machine.supervisor.monitor.take_news())
+            news = measured, heard, events.InventoryReported(machine.inventory())
             self._send(link, partial(link.master.soon, partial(self._hear, link, *news)))
             self._perhaps_repeat(partial(link.master.soon, partial(self._hear, link, heard)))
 
@@ -88,18 +88,18 @@ class FakeNetwork:
             link.dead = True
 
     def _send(self, link: _Link, arrive: Callable[[], None], *, later: bool = False) -> None:
-        weather, now_s = self.weather, self._clock.now_s
-        if weather.drop_percent and self._random.uniform(0, 100) < weather.drop_percent:
+        faults, now_s = self.faults, self._clock.now_s
+        if faults.drop_percent and self._random.uniform(0, 100) < faults.drop_percent:
             link.dead = True
         if link.dead:
             return
-        link.arrives_s = max(link.arrives_s, now_s + weather.delay_s * self._random.random() ** 3)
+        link.arrives_s = max(link.arrives_s, now_s + faults.delay_s * self._random.random() ** 3)
         self._clock.at(link.arrives_s, arrive) if later or link.arrives_s > now_s else arrive()
 
     def _perhaps_repeat(self, arrive: Callable[[], None]) -> None:
         """It is late enough not to overtake the first."""
-        if self.weather.repeat_percent and self._random.uniform(0, 100) < self.weather.repeat_percent:
-            self._clock.after(self.weather.delay_s + self._random.uniform(0.001, _LATEST_REPEAT_S), arrive)
+        if self.faults.repeat_percent and self._random.uniform(0, 100) < self.faults.repeat_percent:
+            self._clock.after(self.faults.delay_s + self._random.uniform(0.001, _LATEST_REPEAT_S), arrive)
 
     def _is_masters(self, link: _Link) -> bool:
         return self._masters_ends.get(link.master, {}).get(link.machine.spec.name) is link

@@ -41,7 +41,7 @@ class FakeUsers:
     def send(self, leader: FakeMaster) -> None:
         for request in [each for each in self.open if each.sent_to is not leader.controller]:
             request.sent_to = controller = leader.controller
-            if not controller or controller.cell.receipts.get(_HOLDER, request.key):
+            if not controller or controller.cell.idempotency.get(_HOLDER, request.key):
                 self.open.remove(request)
             elif self._carry_out(leader, request.event):
                 leader.tell(events.RequestCompleted(IdempotencyRecord(_HOLDER, request.key, "", b"")))

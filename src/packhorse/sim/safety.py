@@ -127,9 +127,9 @@ def _check_charge(job: JobState, assignment: Assignment) -> None:
 
 def check_evictions(machine: FakeMachine) -> None:
     """A task that cannot move, and keeps within its request, is the last that its agent evicts."""
-    duties = [machine.supervisor.duties[each] for each in machine.running]
-    for duty in duties:
-        if "memory" in duty.ousted and not (duty.template.can_move or duty.ousted_for_excess):
-            spared = (each for each in duties if each.template.can_move and not each.ousted)
+    assignments = [machine.supervisor.assignments[each] for each in machine.running]
+    for assignment in assignments:
+        if "memory" in assignment.ousted and not (assignment.template.can_move or assignment.ousted_for_excess):
+            spared = (each for each in assignments if each.template.can_move and not each.ousted)
             could_go = any(machine.memory_bytes(each) >= machine.spec.memory_bytes // 100 for each in spared)
-            require(not could_go, f"{duty.template.job} cannot move, and was evicted before a task that can")
+            require(not could_go, f"{assignment.template.job} cannot move, and was evicted before a task that can")

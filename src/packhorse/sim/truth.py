@@ -40,8 +40,8 @@ def check_same(followed: Cell, loaded: Cell) -> None:
             "namespaces": {name: (each.record, each.held, each.unfinished) for name, each in cell.tenants.items()},
             "loads": (cell.loans, cell.columns.profiles[: len(cell.machines)].tolist()),
             "histories": (cell.history, cell.compliance, cell.round),
-            "strays": {name: each for name, each in cell.strays.items() if each},
-            "receipts": cell.receipts.size_bytes,
+            "orphans": {name: each for name, each in cell.orphans.items() if each},
+            "idempotency records": cell.idempotency.size_bytes,
         }
 
     theirs = picture(loaded)
@@ -57,14 +57,14 @@ def check_settled(cell: Cell, machines: Collection[FakeMachine]) -> None:
             require(slot.lease and cell.now_s < slot.lease.until_s + 2, f"a lease of {slot.job} has outlived its time")
         residents = {key: each for key, each in residents.items() if not each.lease}
         require(name in cell.machines and cell.machines[name].state is MachineState.READY, f"{name} is not ready")
-        require(not cell.strays.get(name), f"the record has ranges open on {name} for tasks that have gone")
+        require(not cell.orphans.get(name), f"the record has ranges open on {name} for tasks that have gone")
         shown = {
             key: each.progress.attempt for key, each in residents.items() if each.progress.phase is not Phase.STARTING
         }
         truly = {key: run.attempt for key, run in machine.running.items()}
         require(shown == truly, f"{name} runs the assignments {sorted(truly)}, and the cell has {sorted(shown)}")
         sent = {key for key, each in residents.items() if not each.withheld}
-        require(sent == machine.supervisor.duties.keys(), f"the agent of {name} disagrees with the cell")
+        require(sent == machine.supervisor.assignments.keys(), f"the agent of {name} disagrees with the cell")
         for each in residents.values():
             # A job that keeps failing never rests, and may go on preempting others.
             waiting = each.progress.streak or each.withheld or any(other in residents for other in each.awaits)

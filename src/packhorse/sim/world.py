@@ -66,10 +66,10 @@ class World:
         self._masters = [FakeMaster(f"master-{n}", self.clock, self._now, self) for n in range(scenario.masters)]
         self._latest = self._masters[0]  # to have taken over
         self._network = FakeNetwork(self.clock, scenario.settings, scenario.seed, self._leader)
-        self._outsiders = FakeSchedulers(self.clock, self._leader, policies)
+        self._external = FakeSchedulers(self.clock, self._leader, policies)
         self._safety = SafetyCheck(self.machines)
         self._records: dict[str, Machine] = {}  # as far as the commits have been inspected
-        self._council: FakeMasters | None = None
+        self._master_set: FakeMasters | None = None
         self._record = RecordCheck(policies, self.machines) if replays else None
 
     def run(self, on_progress: Callable[[float], None] = lambda now_s: None) -> None:
@@ -87,11 +87,11 @@ class World:
             self._settle()
 
     def commit(self, master: FakeMaster, batch: Batch) -> bool:
-        took, known = self._council.commit(batch) if self._council and batch.changes else (True, True)
+        took, known = self._master_set.commit(batch) if self._master_set and batch.changes else (True, True)
         if took and batch.changes:
             self._requests.committed(self.cell, batch, known=known)
             self._inspect(batch)
-            self._outsiders.follow(self.cell, batch)
+            self._external.follow(self.cell, batch)
             if self._record:
                 self._record.check(self.cell, batch)
         return known
@@ -120,8 +120,10 @@ class World:
         if any(event.verb in MASTER_VERBS for event in scenario.events):  # only then is a database of any use
             from packhorse.sim.council import FakeMasters
 
-            self._council = FakeMasters(scenario, self._policies, self._masters, self.clock, self._now, self._took_over)
-            self._council.found([*namespaces])
+            self._master_set = FakeMasters(
+                scenario, self._policies, self._masters, self.clock, self._now, self._took_over
+            )
+            self._master_set.found([*namespaces])
         else:
             snapshot = Snapshot(counters=Counters(salt=scenario.seed), namespaces=namespaces)
             self._latest.controller = Controller(snapshot, scenario.settings, self._policies, self._now())
@@ -195,8 +197,8 @@ class World:
         self._network.dial(added)
 
     def _play(self, event: ScenarioEvent) -> None:
-        if event.verb in MASTER_VERBS and self._council:
-            self._council.play(event, self._leader())
+        if event.verb in MASTER_VERBS and self._master_set:
+            self._master_set.play(event, self._leader())
         elif event.verb in _MISHAPS:
             for name in event.machines:
                 self._befall(event.verb, self.machines[name])
@@ -204,15 +206,15 @@ class World:
             self._behaviours.change(event.job, event.behave)
             self._note_behaviour(event.job)
         elif event.verb in OUTSIDE_VERBS:
-            self._outsiders.play(event)
+            self._external.play(event)
         elif event.verb == "add":
             self._add(event.added)
         elif event.verb == "step_clock":
             self._wall_at_start_s += event.step_s
         elif event.verb == "network":
-            self._network.weather = event.weather
+            self._network.faults = event.faults
             for master in self._masters:
-                master.commit_s = event.weather.commit_s
+                master.commit_s = event.faults.commit_s
         elif event.verb == "expect":
             invariants.require(self._leader() and not self._requests.open, "no master answers")
             truth.check_settled(self.cell, self.machines.values())

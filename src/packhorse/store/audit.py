@@ -9,9 +9,9 @@ from packhorse.store import schema
 from packhorse.store.selection import Selection
 
 
-def deeds(connection: Connection, asked: Selection, token: str | None, subject: str | None) -> list[AuditEntry]:
-    columns = schema.deeds.c
-    query = select(schema.deeds).where(*asked.whose(schema.deeds), *asked.when(columns.at))
+def audit_entries(connection: Connection, asked: Selection, token: str | None, subject: str | None) -> list[AuditEntry]:
+    columns = schema.audit_entries.c
+    query = select(schema.audit_entries).where(*asked.whose(schema.audit_entries), *asked.when(columns.at))
     query = query.filter_by(**{name: value for name, value in (("token", token), ("subject", subject)) if value})
     query = query.where(*asked.beyond(columns.at, columns.seq)).order_by(columns.at, columns.seq).limit(asked.limit)
     return [AuditEntry(*row) for row in connection.execute(query)]

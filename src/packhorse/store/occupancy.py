@@ -24,7 +24,7 @@ from sqlalchemy import (
 from packhorse.model.attempt import OrphansGone
 from packhorse.model.decision import Decision, Outcome
 from packhorse.store.bulk import Call
-from packhorse.store.schema import decisions, occupancy, strays
+from packhorse.store.schema import decisions, occupancy, orphans
 from packhorse.store.selection import Selection
 
 _SPANS_S = [16**power for power in range(1, 7)]
@@ -99,11 +99,11 @@ _OPEN = occupancy.insert().from_select(
     ),
 )
 _ENDED_AT = _later(_decision.at, _range.opened)  # the wall clock may have been set back
-_IS_STRAY = exists().where(strays.c.assignment == _decision.assignment).correlate(decisions)
+_IS_ORPHAN = exists().where(orphans.c.assignment == _decision.assignment).correlate(decisions)
 _RELEASE = (
     occupancy.update()
     .where(_NEW, _decision.outcome == Outcome.RELEASED.value, _decision.assignment == _range.assignment)
-    .values(released_by=_decision.seq, released=_ENDED_AT, **_closing(case((~_IS_STRAY, _ENDED_AT))))
+    .values(released_by=_decision.seq, released=_ENDED_AT, **_closing(case((~_IS_ORPHAN, _ENDED_AT))))
 )
 
 
@@ -120,7 +120,7 @@ def close(gone: OrphansGone) -> Iterator[Call]:
     for start in range(0, len(gone.assignments), _AT_ONCE):
         some, at = gone.assignments[start : start + _AT_ONCE], _later(_range.released, gone.at)
         yield Call(occupancy.update().where(_range.assignment.in_(some)).values(_closing(at)))
-        yield Call(strays.delete().where(strays.c.assignment.in_(some)))
+        yield Call(orphans.delete().where(orphans.c.assignment.in_(some)))
 
 
 def ranges(connection: Connection, asked: Selection) -> list[Range]:

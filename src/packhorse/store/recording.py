@@ -58,7 +58,9 @@ def continuing(connection: Connection, revision: int) -> Continuation | None:
 
 
 def checkpoint_statements(dialect: Dialect, checkpoint: Checkpoint) -> list[Statement]:
-    none: dict[str, Any] = {name: [] for name in ("receipts", "credentials", "secrets", "webhooks", "usage", "strays")}
+    none: dict[str, Any] = {
+        name: [] for name in ("idempotency", "credentials", "secrets", "webhooks", "usage", "orphans")
+    }
     records = structs.replace(checkpoint.records, keyring=None, pending_causes={}, **none)
     deflater, pieces = zlib.compressobj(1), _encode_in_pieces(structs.replace(checkpoint, records=records))
     row = *Mark.of(records.counters), b"".join([*map(deflater.compress, pieces), deflater.flush()])

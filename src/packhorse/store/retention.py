@@ -61,7 +61,7 @@ def _old(cut: Mark, before_s: float) -> dict[Table, ColumnElement[bool]]:
         schema.recording: schema.recording.c.revision <= cut.revision,
         schema.occupancy: (ranges.released_by <= cut.decision) & (ranges.closed <= before_s),
         schema.decisions: (decisions.seq <= cut.decision) & ~is_kept,
-        schema.deeds: schema.deeds.c.revision <= cut.revision,
+        schema.audit_entries: schema.audit_entries.c.revision <= cut.revision,
     }
 
 

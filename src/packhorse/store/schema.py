@@ -63,7 +63,7 @@ feed = Table(
     Column("at", Double, nullable=False),
     Column("record", Text, nullable=False),
 )
-receipts = Table(
+idempotency = Table(
     "receipts",
     metadata,
     Column("holder", Text, primary_key=True),
@@ -111,7 +111,7 @@ machines = Table(
     Column("number", Serial, primary_key=True, autoincrement=False),
     Column("record", Text, nullable=False),
 )
-holdings = Table(
+inventory = Table(
     "holdings",
     metadata,
     Column("machine", Text, primary_key=True),
@@ -235,13 +235,13 @@ occupancy = Table(
     Column("span", Integer, nullable=False),
     Index("occupancy_by_machine", "machine", "span", "opened"),
 )
-strays = Table(
+orphans = Table(
     "strays",
     metadata,
     Column("assignment", Serial, primary_key=True, autoincrement=False),
     Column("record", Text, nullable=False),
 )
-deeds = Table(
+audit_entries = Table(
     "deeds",
     metadata,
     Column("seq", Serial, primary_key=True, autoincrement=False),

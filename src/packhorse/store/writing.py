@@ -73,7 +73,7 @@ def _puts(dialect: Dialect, changes: list[Change]) -> Iterator[Statement | Call 
         elif type(change) is Decision:
             decisions.append(change)
         elif type(change) is AuditEntry:
-            rows[schema.deeds][change.seq,] = msgspec.structs.astuple(change)
+            rows[schema.audit_entries][change.seq,] = msgspec.structs.astuple(change)
         elif type(change) is not SchedulerCall:
             for table, key, record in _records(change):
                 rows[table][key[: len(table.primary_key)]] = *key, as_json(record)
@@ -97,12 +97,12 @@ def _records(change: Change) -> Iterator[tuple[Table, Row, object]]:
             yield schema.jobs, change.key, change
             yield schema.job_versions, (*change.key, change.version), change.spec
         case IdempotencyRecord():
-            yield schema.receipts, (change.holder, change.key, change.at_s), change
+            yield schema.idempotency, (change.holder, change.key, change.at_s), change
         case Pinned():
             for version, spec in change.specs.items():
                 yield schema.job_versions, (*change.job, version), spec
         case Inventory():
-            yield schema.holdings, (change.machine,), change
+            yield schema.inventory, (change.machine,), change
         case Loans():
             yield schema.loans, (change.machine,), change
         case UsageDay():
@@ -124,7 +124,7 @@ def _records(change: Change) -> Iterator[tuple[Table, Row, object]]:
         case Mix():
             yield schema.mixes, (1,), change
         case Orphan():
-            yield schema.strays, (change.assignment,), change
+            yield schema.orphans, (change.assignment,), change
         case Term():
             yield schema.terms, (change.epoch,), change
         case Webhook():
@@ -146,7 +146,7 @@ def _removals(changes: list[Change]) -> Iterator[Call | Delete]:
             case WebhookRemoved():
                 yield delete(schema.webhooks).filter_by(name=change.name)
             case IdempotencyExpired():
-                yield delete(schema.receipts).where(schema.receipts.c.at < change.before_s)
+                yield delete(schema.idempotency).where(schema.idempotency.c.at < change.before_s)
             case UsageExpired():
                 yield delete(schema.usage).where(schema.usage.c.day < change.before_day)
             case CredentialRevoked():

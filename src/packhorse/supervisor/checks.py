@@ -37,14 +37,16 @@ class Checks:
     def __init__(self) -> None:
         self._watches: dict[tuple[int, Verb], _Watch] = {}
 
-    def due(self, duty: LocalAssignment, now_s: float) -> Iterator[Verb]:
+    def due(self, assignment: LocalAssignment, now_s: float) -> Iterator[Verb]:
         for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
-            if duty.check(verb) is None or duty.progress.phase is not Phase.RUNNING:
+            if assignment.check(verb) is None or assignment.progress.phase is not Phase.RUNNING:
                 continue
-            watch = self._watches.get((duty.id, verb))
-            if watch is None or watch.attempt != duty.progress.attempt:
-                has_passed = duty.progress.healthy and verb is Verb.CHECK_HEALTH and duty.checks_changed_s is None
-                watch = self._watches[duty.id, verb] = _Watch(duty.progress.attempt, now_s, has_passed)
+            watch = self._watches.get((assignment.id, verb))
+            if watch is None or watch.attempt != assignment.progress.attempt:
+                has_passed = (
+                    assignment.progress.healthy and verb is Verb.CHECK_HEALTH and assignment.checks_changed_s is None
+                )
+                watch = self._watches[assignment.id, verb] = _Watch(assignment.progress.attempt, now_s, has_passed)
             if watch.due_s is not None and watch.due_s <= now_s:
                 watch.due_s = None
                 yield verb
@@ -52,15 +54,15 @@ class Checks:
     def times_s(self) -> list[float]:
         return [watch.due_s for watch in self._watches.values() if watch.due_s is not None]
 
-    def forget(self, duty: LocalAssignment) -> None:
+    def forget(self, assignment: LocalAssignment) -> None:
         for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
-            self._watches.pop((duty.id, verb), None)
+            self._watches.pop((assignment.id, verb), None)
 
-    def judge(self, duty: LocalAssignment, check: Check, result: Checked, now_s: float) -> CheckVerdict:
-        if (watch := self._watches.get((duty.id, result.verb))) is None:
+    def judge(self, assignment: LocalAssignment, check: Check, result: Checked, now_s: float) -> CheckVerdict:
+        if (watch := self._watches.get((assignment.id, result.verb))) is None:
             return CheckVerdict.UNCHANGED
-        is_new = duty.checks_changed_s is not None and duty.progress.healthy
-        running_s = now_s - (duty.checks_changed_s or duty.started_s or 0)
+        is_new = assignment.checks_changed_s is not None and assignment.progress.healthy
+        running_s = now_s - (assignment.checks_changed_s or assignment.started_s or 0)
         watch.has_passed |= not result.fault
         starting = not watch.has_passed and running_s < max(check.startup_s, _NEW_CHECK_S if is_new else 0)
         eager = starting and not is_new
@@ -80,6 +82,6 @@ class Checks:
             )
         return CheckVerdict.STARTING if watch.excused and watch.failures >= check.failures else CheckVerdict.UNCHANGED
 
-    def all_have_passed(self, duty: LocalAssignment) -> bool:
-        watches = (self._watches.get((duty.id, verb)) for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS))
+    def all_have_passed(self, assignment: LocalAssignment) -> bool:
+        watches = (self._watches.get((assignment.id, verb)) for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS))
         return all(watch.has_passed for watch in watches if watch)

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from packhorse.model.attempt import Progress
 from packhorse.model.health import Check
@@ -14,7 +14,7 @@ class LocalAssignment(Struct, kw_only=True):
     """Saved on every change. Times are on the monotonic clock, which outlives the agent but not a reboot."""
 
     template: Template
-    slot: AssignmentInfo
+    info: AssignmentInfo = field(name="slot")
     progress: Progress
     launched: bool = False  # the driver has the current attempt
     ready: bool = True
@@ -35,12 +35,12 @@ class LocalAssignment(Struct, kw_only=True):
 
     @property
     def id(self) -> int:
-        return self.slot.id
+        return self.info.id
 
     @property
     def port_pairs(self) -> list[tuple[int, int]]:
         """A container's ports: each on the machine, and inside."""
-        return [(outer, to or outer) for outer, to in zip(self.slot.ports, self.template.inner_ports, strict=True)]
+        return [(outer, to or outer) for outer, to in zip(self.info.ports, self.template.inner_ports, strict=True)]
 
     def settled_memory_bytes(self, now_s: float) -> int:
         """A charge follows a leak, so a rise counts only once it has stood for an hour."""
@@ -121,7 +121,7 @@ class Verb(Enum):
 
 class Action(NamedTuple):
     verb: Verb
-    duty: LocalAssignment
+    assignment: LocalAssignment
 
 
 class Orders(Struct, frozen=True):

@@ -12,39 +12,41 @@ from packhorse.supervisor.duty import LocalAssignment
 _REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
-def variables(duty: LocalAssignment, part: Part, machine: str, address: str, base: Mapping[str, str]) -> dict[str, str]:
+def variables(
+    assignment: LocalAssignment, part: Part, machine: str, address: str, base: Mapping[str, str]
+) -> dict[str, str]:
     """The driver's `base`, then the job's and the part's, then the facts of the placement, which nothing overrides."""
-    template, slot = duty.template, duty.slot
+    template, info = assignment.template, assignment.info
     facts = {
         "PACKHORSE_JOB": template.job.name,
         "PACKHORSE_NAMESPACE": template.job.namespace,
-        "PACKHORSE_TASK": str(slot.task),
+        "PACKHORSE_TASK": str(info.task),
         "PACKHORSE_REPLICAS": str(template.replicas),
-        "PACKHORSE_ATTEMPT": str(duty.progress.attempt),
+        "PACKHORSE_ATTEMPT": str(assignment.progress.attempt),
         "PACKHORSE_MACHINE": HIDDEN_MACHINE if template.hides_machine else machine,
         # Hiding machines leaves their addresses, so that tasks can be reached, but one may be its machine's name.
         "PACKHORSE_ADDRESS": HIDDEN_MACHINE if template.hides_machine and address == machine else address,
         "PACKHORSE_NOTICE": f"{template.notice_s:.3f}".removesuffix(".000"),
-        **_gang_facts(duty),
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, slot.gpus)),
-        **{port_variable(name): str(port) for name, port in zip(template.port_names, slot.ports, strict=True)},
+        **_gang_facts(assignment),
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, info.gpus)),
+        **{port_variable(name): str(port) for name, port in zip(template.port_names, info.ports, strict=True)},
     }
-    if slot.gpus:
+    if info.gpus:
         facts["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order in which the agent counted them
     if template.image:
-        facts |= _container_facts(duty)
+        facts |= _container_facts(assignment)
     known = {name: value for name, value in base.items() if name.startswith("PACKHORSE_")} | facts
     return {**base, **{name: _expand(value, known) for name, value in (template.env | part.env).items()}, **facts}
 
 
-def _container_facts(duty: LocalAssignment) -> dict[str, str]:
+def _container_facts(assignment: LocalAssignment) -> dict[str, str]:
     """It has ports of its own, and sees only its own devices. CUDA images ask for all unless they are overruled."""
-    template, gpus = duty.template, duty.slot.gpus
+    template, gpus = assignment.template, assignment.info.gpus
     facts = {
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus)))),
         "NVIDIA_VISIBLE_DEVICES": ",".join(map(str, gpus)) or "void",
     }
-    for name, (outer, inner) in zip(map(port_variable, template.port_names), duty.port_pairs, strict=True):
+    for name, (outer, inner) in zip(map(port_variable, template.port_names), assignment.port_pairs, strict=True):
         facts |= {name: str(inner), f"PACKHORSE_HOST_{name}": str(outer)}
     return facts
 
@@ -61,16 +63,16 @@ def files(template: Template) -> dict[str, bytes]:
     return plain | {use.file: values[name] for name, use in template.secrets.items() if use.file and name in values}
 
 
-def _gang_facts(duty: LocalAssignment) -> dict[str, str]:
-    if not (peers := duty.template.peers):
+def _gang_facts(assignment: LocalAssignment) -> dict[str, str]:
+    if not (peers := assignment.template.peers):
         return {}
     facts = {
-        "PACKHORSE_RANK": str(duty.slot.task),
+        "PACKHORSE_RANK": str(assignment.info.task),
         "PACKHORSE_PEERS": ",".join(peer.address for peer in peers),
         "PACKHORSE_LEADER": peers[0].address,
     }
     hosts = [f"[{peer.address}]" if ":" in peer.address else peer.address for peer in peers]
-    for at, name in enumerate(map(port_variable, duty.template.port_names)):
+    for at, name in enumerate(map(port_variable, assignment.template.port_names)):
         facts[f"PACKHORSE_LEADER_{name}"] = str(peers[0].ports[at])
         endpoints = (f"{host}:{peer.ports[at]}" for host, peer in zip(hosts, peers, strict=True))
         facts[f"PACKHORSE_PEERS_{name.removeprefix('PORT_')}"] = ",".join(endpoints)

@@ -35,26 +35,26 @@ def settled_reservation(use: CpuMemory, charge: CpuMemory) -> CpuMemory:
 
 
 class Meter:
-    def __init__(self, duty: LocalAssignment, first: Reading, now_s: float) -> None:
+    def __init__(self, assignment: LocalAssignment, first: Reading, now_s: float) -> None:
         self.last, self._read_s = first, now_s
         self.cpu_milli = self.wanted_milli = 0.0  # between the last two readings
-        self._kept: list[float] = [*duty.template.charged]
+        self._kept: list[float] = [*assignment.template.charged]
         self._sums = [0.0] * 6  # since the last report: the time, then the rest of a Use, each times the time
         self._peak_bytes = first.memory_bytes
 
-    def read(self, duty: LocalAssignment, reading: Reading, now_s: float, lend_after_s: float | None) -> None:
+    def read(self, assignment: LocalAssignment, reading: Reading, now_s: float, lend_after_s: float | None) -> None:
         before, seconds = self.last, now_s - self._read_s
         self.last, self._read_s = reading, now_s
         self._peak_bytes = max(self._peak_bytes, reading.memory_bytes)
         if 0 < seconds <= _LONGEST_GAP_S:
-            self._take_rates(duty, before, seconds)
-        age_s = 0.0 if duty.started_s is None else now_s - duty.started_s
+            self._take_rates(assignment, before, seconds)
+        age_s = 0.0 if assignment.started_s is None else now_s - assignment.started_s
         if lend_after_s is None or age_s <= lend_after_s:
-            self._kept = [*duty.template.charged]
+            self._kept = [*assignment.template.charged]
             return
         # It falls towards the need by 1/e in twice the time that it first waits, and rises to it at once.
         left = math.exp(-min(seconds, age_s - lend_after_s) / (2 * lend_after_s))
-        charge = duty.template.charged
+        charge = assignment.template.charged
         for at, (need, charged) in enumerate(zip(settled_reservation(self.use, charge), charge, strict=True)):
             self._kept[at] = need + max(min(self._kept[at], charged) - need, 0) * left
 
@@ -78,13 +78,13 @@ class Meter:
             self.last.id, min(seconds, _LONGEST_GAP_S), *means, peak_bytes, self.last.disk_bytes, throttled, memory, io
         )
 
-    def _take_rates(self, duty: LocalAssignment, before: Reading, seconds: float) -> None:
+    def _take_rates(self, assignment: LocalAssignment, before: Reading, seconds: float) -> None:
         now = self.last
         self.cpu_milli = 1000 * max(now.cpu_s - before.cpu_s, 0) / seconds
         # A task on a crowded machine uses less than it needs, and must not be sized by that. But many threads that
         # wait may all be after one short turn, so waiting counts for no more than a core, or as much again as it got.
         waiting_milli = min(1000 * max(now.waited_s - before.waited_s, 0) / seconds, max(self.cpu_milli, 1000))
-        self.wanted_milli = min(self.cpu_milli + waiting_milli, duty.template.limits.cpu_milli or math.inf)
+        self.wanted_milli = min(self.cpu_milli + waiting_milli, assignment.template.limits.cpu_milli or math.inf)
         added = (
             seconds,
             self.cpu_milli * seconds,

@@ -17,13 +17,13 @@ def pause_s(streak: int) -> float:
     return float(min(FIRST_PAUSE_S * 2 ** min(streak - 1, 16), LONGEST_PAUSE_S)) if streak else 0.0
 
 
-def after_exit(duty: LocalAssignment, exited: Exited, now_s: float) -> Progress:
-    before, template = duty.progress, duty.template
-    last = _exit(duty, exited, now_s)
+def after_exit(assignment: LocalAssignment, exited: Exited, now_s: float) -> Progress:
+    before, template = assignment.progress, assignment.template
+    last = _exit(assignment, exited, now_s)
     complete = last.end is End.SUCCEEDED and template.kind is Kind.BATCH
     if complete or last.end is End.STOPPED:
         return Progress(before.attempt, Phase.ENDED, failures=before.failures, last_exit=last)
-    steady = duty.started_s is not None and now_s - duty.started_s >= _STEADY_S
+    steady = assignment.started_s is not None and now_s - assignment.started_s >= _STEADY_S
     streak = (0 if steady else before.streak) + 1
     if exited.displaced and streak >= _MOST_DISPLACED:
         last = structs.replace(last, end=End.FAILED)
@@ -35,23 +35,23 @@ def after_exit(duty: LocalAssignment, exited: Exited, now_s: float) -> Progress:
     if out_of_retries and last.end is End.EVICTED:
         last = structs.replace(last, end=End.FAILED, detail=f"{last.detail}, for {last.excesses} attempts in a row")
     # A gang starts again as one, which only the master can bring about.
-    if duty.dismissed or exited.displaced or duty.ousted or out_of_retries or template.peers:
+    if assignment.dismissed or exited.displaced or assignment.ousted or out_of_retries or template.peers:
         return Progress(before.attempt, Phase.ENDED, failures=failures, streak=streak, last_exit=last)
     return Progress(before.attempt + 1, Phase.STARTING, failures=failures, streak=streak, last_exit=last)
 
 
-def _exit(duty: LocalAssignment, exited: Exited, now_s: float) -> Exit:
-    attempt, template = duty.progress.attempt, duty.template
-    if duty.condemned:
-        return Exit(attempt, End.FAILED, exited.code, duty.condemned)
-    if duty.ousted:  # it is never asked, so a code of 0 means that its work was done first
-        done = exited.code == 0 and template.kind is Kind.BATCH and not duty.dismissed
-        earlier = duty.progress.last_exit
-        excesses = 1 + (earlier.excesses if earlier else 0) if duty.ousted_for_excess else 0
-        evicted = Exit(attempt, End.EVICTED, exited.code, duty.ousted, excesses=excesses)
+def _exit(assignment: LocalAssignment, exited: Exited, now_s: float) -> Exit:
+    attempt, template = assignment.progress.attempt, assignment.template
+    if assignment.condemned:
+        return Exit(attempt, End.FAILED, exited.code, assignment.condemned)
+    if assignment.ousted:  # it is never asked, so a code of 0 means that its work was done first
+        done = exited.code == 0 and template.kind is Kind.BATCH and not assignment.dismissed
+        earlier = assignment.progress.last_exit
+        excesses = 1 + (earlier.excesses if earlier else 0) if assignment.ousted_for_excess else 0
+        evicted = Exit(attempt, End.EVICTED, exited.code, assignment.ousted, excesses=excesses)
         return Exit(attempt, End.SUCCEEDED, 0) if done else evicted
-    if duty.progress.phase is Phase.STOPPING:
-        notice_s = None if duty.evicted_s is None else round(max(now_s - duty.evicted_s, 0), 3)
+    if assignment.progress.phase is Phase.STOPPING:
+        notice_s = None if assignment.evicted_s is None else round(max(now_s - assignment.evicted_s, 0), 3)
         return Exit(attempt, End.STOPPED, exited.code, notice_s=notice_s)
     if exited.out_of_memory:
         limit_bytes = template.limits.memory_bytes

@@ -12,28 +12,30 @@ _AMOUNTS = ("disk_bytes", "network_bps")
 
 
 def fits_beside(
-    duty: LocalAssignment,
+    assignment: LocalAssignment,
     launched: Collection[LocalAssignment],
     machine: MachineSpec,
     kept: Callable[[LocalAssignment], CpuMemory],
 ) -> bool:
     """The master has promised that the wanted tasks fit together, so only those that are leaving can clash."""
-    leaving = [each.slot for each in launched if each.progress.phase is Phase.STOPPING]
+    leaving = [each.info for each in launched if each.progress.phase is Phase.STOPPING]
     if not leaving:
         return True
-    if any(set(slot.ports) & set(duty.slot.ports) or set(slot.gpus) & set(duty.slot.gpus) for slot in leaving):
+    if any(
+        set(info.ports) & set(assignment.info.ports) or set(info.gpus) & set(assignment.info.gpus) for info in leaving
+    ):
         return False
-    if duty.slot.volume and any(slot.volume == duty.slot.volume for slot in leaving):
+    if assignment.info.volume and any(info.volume == assignment.info.volume for info in leaving):
         return False
-    holdings = [[kept(each) for each in launched]]
-    if duty.template.priority >= PRODUCTION_PRIORITY:
-        holdings.append([each.template.charged for each in launched if each.template.priority >= PRODUCTION_PRIORITY])
-    for held in holdings:
-        cpu_milli, memory_bytes = map(sum, zip(duty.template.charged, *held, strict=True))
+    inventory = [[kept(each) for each in launched]]
+    if assignment.template.priority >= PRODUCTION_PRIORITY:
+        inventory.append([each.template.charged for each in launched if each.template.priority >= PRODUCTION_PRIORITY])
+    for held in inventory:
+        cpu_milli, memory_bytes = map(sum, zip(assignment.template.charged, *held, strict=True))
         if cpu_milli > machine.cpu_milli or memory_bytes > machine.memory_bytes:
             return False
-    requests = [each.template.resources for each in (duty, *launched)]
-    for name, _ in duty.template.resources.custom:
+    requests = [each.template.resources for each in (assignment, *launched)]
+    for name, _ in assignment.template.resources.custom:
         if sum(dict(each.custom).get(name, 0) for each in requests) > machine.custom.get(name, 0):
             return False
     return all(sum(getattr(each, amount) for each in requests) <= getattr(machine, amount) for amount in _AMOUNTS)

@@ -22,13 +22,13 @@ NO_LACK = Lack()
 
 
 class ShortageVictim(NamedTuple):
-    duty: LocalAssignment
+    assignment: LocalAssignment
     reason: str
     for_excess: bool
 
 
 class Holder(NamedTuple):
-    duty: LocalAssignment
+    assignment: LocalAssignment
     used_bytes: int
     own_bytes: int  # its request, or its charge if that is more
 
@@ -38,7 +38,7 @@ class Holder(NamedTuple):
 
     @property
     def answers_for_host(self) -> bool:
-        template = self.duty.template
+        template = self.assignment.template
         return bool(self.over_bytes) or (template.priority < PRODUCTION_PRIORITY and template.can_move)
 
 
@@ -49,26 +49,33 @@ def evictions(resource: str, holders: list[Holder], offered_bytes: int, lack_byt
     The host's own lack may be another program's doing. So a task that keeps within its own is spared that if it is
     production or cannot move, and so is any task whose going would make little difference.
     """
-    going_bytes = sum(each.used_bytes for each in holders if each.duty.ousted)
+    going_bytes = sum(each.used_bytes for each in holders if each.assignment.ousted)
     over_offer = sum(each.used_bytes for each in holders) - going_bytes - offered_bytes
     lack_bytes -= going_bytes
     if max(over_offer, lack_bytes) <= 0:
         return
-    staying = [each for each in holders if each.used_bytes and not each.duty.ousted]
+    staying = [each for each in holders if each.used_bytes and not each.assignment.ousted]
     curable = sum(each.used_bytes for each in staying if each.answers_for_host) >= lack_bytes
     for each in sorted(staying, key=partial(_turn, resource)):
         helps_host = each.answers_for_host and (curable or 10 * each.used_bytes >= lack_bytes)
         short_bytes = max(over_offer, lack_bytes if helps_host else 0)
         if short_bytes > 0 and each.used_bytes >= min(short_bytes, _NOT_WORTH_IT_BYTES, offered_bytes // 100):
             over_offer, lack_bytes = over_offer - each.used_bytes, lack_bytes - each.used_bytes
-            yield ShortageVictim(each.duty, _reason(resource, each), bool(each.over_bytes))
+            yield ShortageVictim(each.assignment, _reason(resource, each), bool(each.over_bytes))
 
 
 def _turn(resource: str, holder: Holder) -> tuple[bool, bool, int, int, bool, int]:
-    duty = holder.duty
-    within_request = resource != "memory" or holder.used_bytes <= duty.template.resources.memory_bytes
-    stays = not (holder.over_bytes or duty.template.can_move)
-    return not holder.over_bytes, stays, duty.template.priority, -holder.over_bytes, within_request, -duty.id
+    assignment = holder.assignment
+    within_request = resource != "memory" or holder.used_bytes <= assignment.template.resources.memory_bytes
+    stays = not (holder.over_bytes or assignment.template.can_move)
+    return (
+        not holder.over_bytes,
+        stays,
+        assignment.template.priority,
+        -holder.over_bytes,
+        within_request,
+        -assignment.id,
+    )
 
 
 def _reason(resource: str, holder: Holder) -> str:

@@ -53,9 +53,11 @@ class Supervisor:
         *,
         rebooted: bool = False,
     ) -> None:
-        self.duties = {duty.id: duty for duty in sorted(saved, key=lambda duty: duty.id)}
+        self.assignments = {
+            assignment.id: assignment for assignment in sorted(saved, key=lambda assignment: assignment.id)
+        }
         self.fence = fence  # the highest (epoch, revision) obeyed
-        self._machine, self._checks, self.steward = machine, Checks(), ResourceMonitor(machine, self.duties)
+        self._machine, self._checks, self.monitor = machine, Checks(), ResourceMonitor(machine, self.assignments)
         self._changed: dict[int, LocalAssignment] = {}
         self._new: list[LocalAssignment] = []
         self._unreported: dict[int, Progress] = {}
@@ -64,14 +66,16 @@ class Supervisor:
         self._unconfirmed: set[int] = set()
         # After a reboot its tasks may long since have been replaced, so none starts until the master has spoken.
         self.in_doubt = rebooted
-        for duty in self.duties.values():
-            if duty.launched and rebooted:
-                duty.started_s = duty.evicted_s = None  # the clock has been set back
-                self.observe(Exited(duty.id, duty.progress.attempt, None, detail="its machine restarted"), now_s)
-            elif duty.launched:
-                self._unconfirmed.add(duty.id)
-                self._actions.append(Action(Verb.START, duty))
-            duty.start_at_s = min(duty.start_at_s, now_s + (0 if rebooted else LONGEST_PAUSE_S))
+        for assignment in self.assignments.values():
+            if assignment.launched and rebooted:
+                assignment.started_s = assignment.evicted_s = None  # the clock has been set back
+                self.observe(
+                    Exited(assignment.id, assignment.progress.attempt, None, detail="its machine restarted"), now_s
+                )
+            elif assignment.launched:
+                self._unconfirmed.add(assignment.id)
+                self._actions.append(Action(Verb.START, assignment))
+            assignment.start_at_s = min(assignment.start_at_s, now_s + (0 if rebooted else LONGEST_PAUSE_S))
 
     def obey(self, desired: Desired, now_s: float) -> None:
         if (desired.epoch, desired.revision) < self.fence:
@@ -80,186 +84,203 @@ class Supervisor:
                 f"{desired.epoch, desired.revision}, and this machine has seen {self.fence}"
             )
         self.fence = desired.epoch, desired.revision
-        self.steward.metering = desired.metering or self.steward.metering
+        self.monitor.metering = desired.metering or self.monitor.metering
         for order in desired.run:
-            for slot in order.slots:
-                if slot.id not in self.duties:
+            for info in order.assignments:
+                if info.id not in self.assignments:
                     progress = Progress(
-                        slot.attempt, failures=slot.failures, streak=slot.streak, last_exit=slot.last_exit
+                        info.attempt, failures=info.failures, streak=info.streak, last_exit=info.last_exit
                     )
-                    self.duties[slot.id] = duty = LocalAssignment(template=order.template, slot=slot, progress=progress)
-                    duty.start_at_s = now_s + pause_s(slot.streak)
-                    self._changed[slot.id] = duty
-                    self._new.append(duty)
+                    self.assignments[info.id] = assignment = LocalAssignment(
+                        template=order.template, info=info, progress=progress
+                    )
+                    assignment.start_at_s = now_s + pause_s(info.streak)
+                    self._changed[info.id] = assignment
+                    self._new.append(assignment)
                 else:
-                    self._revise(self.duties[slot.id], order.template, slot, now_s)
+                    self._revise(self.assignments[info.id], order.template, info, now_s)
         unwanted = list(desired.stop)
         if desired.whole:
             self.in_doubt = False
-            wanted = {slot.id for order in desired.run for slot in order.slots}
-            unwanted += [each for each in self.duties if each not in wanted]
+            wanted = {info.id for order in desired.run for info in order.assignments}
+            unwanted += [each for each in self.assignments if each not in wanted]
         for each in unwanted:
-            if each in self.duties:
+            if each in self.assignments:
                 self.dismiss(
-                    self.duties[each], now_s, evicted=each in desired.evicted, withdrawn=each in desired.withdrawn
+                    self.assignments[each], now_s, evicted=each in desired.evicted, withdrawn=each in desired.withdrawn
                 )
             else:
                 self._unreported[each] = _NEVER_ARRIVED
         for each in desired.forget:
-            if each in self.duties and self.duties[each].progress.phase is Phase.ENDED:
+            if each in self.assignments and self.assignments[each].progress.phase is Phase.ENDED:
                 self._changed.pop(each, None)
-                self._actions.append(Action(Verb.FORGET, self.duties.pop(each)))
+                self._actions.append(Action(Verb.FORGET, self.assignments.pop(each)))
 
-    def _revise(self, duty: LocalAssignment, template: Template, slot: AssignmentInfo, now_s: float) -> None:
+    def _revise(self, assignment: LocalAssignment, template: Template, info: AssignmentInfo, now_s: float) -> None:
         """Take what may change while an assignment lasts."""
-        if duty.progress.phase is Phase.ENDED:
+        if assignment.progress.phase is Phase.ENDED:
             return
-        self._take_pins(duty, template)
-        self._take_standing(duty, template, now_s)
-        self._take_secrets(duty, template)
+        self._take_pins(assignment, template)
+        self._take_standing(assignment, template, now_s)
+        self._take_secrets(assignment, template)
         if template.sets_settings:
-            self._take_settings(duty, template, now_s)
-        if duty.retry_at_s is not None and slot.failures >= duty.progress.failures:
-            duty.start_at_s, duty.retry_at_s = duty.retry_at_s, None
+            self._take_settings(assignment, template, now_s)
+        if assignment.retry_at_s is not None and info.failures >= assignment.progress.failures:
+            assignment.start_at_s, assignment.retry_at_s = assignment.retry_at_s, None
 
-    def _take_secrets(self, duty: LocalAssignment, template: Template) -> None:
+    def _take_secrets(self, assignment: LocalAssignment, template: Template) -> None:
         """The attempt that runs keeps the values that it started with."""
-        if template.secrets_revision != duty.template.secrets_revision:
-            fields = {name: getattr(template, name) for name in ("secret_values", "secrets_revision", "supplies")}
-            duty.template = structs.replace(duty.template, **fields)
-            self._changed[duty.id] = duty
+        if template.secrets_revision != assignment.template.secrets_revision:
+            fields = {name: getattr(template, name) for name in ("secret_values", "secrets_revision", "assets")}
+            assignment.template = structs.replace(assignment.template, **fields)
+            self._changed[assignment.id] = assignment
 
-    def _take_settings(self, duty: LocalAssignment, template: Template, now_s: float) -> None:
-        before = duty.template
+    def _take_settings(self, assignment: LocalAssignment, template: Template, now_s: float) -> None:
+        before = assignment.template
         fields = {name: getattr(template, name) for name in (*TASK_SETTINGS, "at_most_once")}
         if all(getattr(before, name) == value for name, value in fields.items()):
             return
-        duty.template = structs.replace(before, **fields)
-        self._changed[duty.id] = duty
+        assignment.template = structs.replace(before, **fields)
+        self._changed[assignment.id] = assignment
         checks_changed = (before.health, before.liveness) != (template.health, template.liveness)
-        if checks_changed and duty.progress.phase is Phase.RUNNING:
-            self._checks.forget(duty)
-            duty.checks_changed_s = now_s
-            duty.ready |= bool(before.health and not template.health)
-            self._report_new_check(duty, "")
+        if checks_changed and assignment.progress.phase is Phase.RUNNING:
+            self._checks.forget(assignment)
+            assignment.checks_changed_s = now_s
+            assignment.ready |= bool(before.health and not template.health)
+            self._report_new_check(assignment, "")
 
-    def _report_new_check(self, duty: LocalAssignment, fault: str) -> None:
-        if bool(fault) != bool((progress := duty.progress).new_check_fault):
+    def _report_new_check(self, assignment: LocalAssignment, fault: str) -> None:
+        if bool(fault) != bool((progress := assignment.progress).new_check_fault):
             reports = progress.new_check_reports + 1
-            self._advance(duty, structs.replace(progress, new_check_fault=fault, new_check_reports=reports))
+            self._advance(assignment, structs.replace(progress, new_check_fault=fault, new_check_reports=reports))
 
-    def _take_pins(self, duty: LocalAssignment, template: Template) -> None:
-        if (known := duty.template.supplies) and template.supplies and known.pins != template.supplies.pins:
-            duty.template = structs.replace(duty.template, supplies=structs.replace(known, pins=template.supplies.pins))
-            self._changed[duty.id] = duty
-            self._actions.append(Action(Verb.PROCEED, duty))
+    def _take_pins(self, assignment: LocalAssignment, template: Template) -> None:
+        if (known := assignment.template.assets) and template.assets and known.pins != template.assets.pins:
+            assignment.template = structs.replace(
+                assignment.template, assets=structs.replace(known, pins=template.assets.pins)
+            )
+            self._changed[assignment.id] = assignment
+            self._actions.append(Action(Verb.PROCEED, assignment))
 
-    def _take_standing(self, duty: LocalAssignment, template: Template, now_s: float) -> None:
-        if template.charged.memory_bytes > duty.template.charged.memory_bytes:
-            duty.grown = duty.settled_memory_bytes(now_s), now_s
+    def _take_standing(self, assignment: LocalAssignment, template: Template, now_s: float) -> None:
+        if template.charged.memory_bytes > assignment.template.charged.memory_bytes:
+            assignment.grown = assignment.settled_memory_bytes(now_s), now_s
         fields = {name: getattr(template, name) for name in ("priority", "charge", "can_move")}
-        if any(getattr(duty.template, name) != value for name, value in fields.items()):
-            duty.template = structs.replace(duty.template, **fields)
-            self._weigh(duty)
+        if any(getattr(assignment.template, name) != value for name, value in fields.items()):
+            assignment.template = structs.replace(assignment.template, **fields)
+            self._weigh(assignment)
 
-    def _weigh(self, duty: LocalAssignment) -> None:
-        self._changed[duty.id] = duty
-        self._actions.append(Action(Verb.WEIGH, duty))
+    def _weigh(self, assignment: LocalAssignment) -> None:
+        self._changed[assignment.id] = assignment
+        self._actions.append(Action(Verb.WEIGH, assignment))
 
     def measure(self, readings: Iterable[Reading], now_s: float, lack: Lack = NO_LACK) -> None:
         """Of all the attempts that can be read. When there is too little to go round, this is what acts."""
-        self.steward.take(readings, now_s)
-        for duty, ceiling_milli in self.steward.new_ceilings():
-            duty.cpu_ceiling_milli = ceiling_milli
-            self._weigh(duty)
-        for duty, reason, for_excess in self.steward.victims(lack):
-            duty.ousted_for_excess = for_excess
-            if duty.progress.phase is not Phase.STOPPING:
-                self._begin_stopping(duty, now_s)
-            duty.ousted, duty.terminate_at_s, duty.kill_at_s = reason, None, now_s
+        self.monitor.take(readings, now_s)
+        for assignment, ceiling_milli in self.monitor.new_ceilings():
+            assignment.cpu_ceiling_milli = ceiling_milli
+            self._weigh(assignment)
+        for assignment, reason, for_excess in self.monitor.victims(lack):
+            assignment.ousted_for_excess = for_excess
+            if assignment.progress.phase is not Phase.STOPPING:
+                self._begin_stopping(assignment, now_s)
+            assignment.ousted, assignment.terminate_at_s, assignment.kill_at_s = reason, None, now_s
 
-    def dismiss(self, duty: LocalAssignment, now_s: float, *, evicted: bool = False, withdrawn: bool = False) -> None:
-        if duty.dismissed or duty.progress.phase is Phase.ENDED:
+    def dismiss(
+        self, assignment: LocalAssignment, now_s: float, *, evicted: bool = False, withdrawn: bool = False
+    ) -> None:
+        if assignment.dismissed or assignment.progress.phase is Phase.ENDED:
             return
-        duty.dismissed = True
-        self._changed[duty.id] = duty
-        if not duty.launched:
-            self._advance(duty, duty.progress.ended(End.STOPPED, started=False))
-        elif duty.progress.phase is not Phase.STOPPING:
-            signal_s = now_s + (duty.template.stop_delay_s if withdrawn else 0)
-            duty.evicted_s = signal_s if evicted else None
-            self._begin_stopping(duty, signal_s)
+        assignment.dismissed = True
+        self._changed[assignment.id] = assignment
+        if not assignment.launched:
+            self._advance(assignment, assignment.progress.ended(End.STOPPED, started=False))
+        elif assignment.progress.phase is not Phase.STOPPING:
+            signal_s = now_s + (assignment.template.stop_delay_s if withdrawn else 0)
+            assignment.evicted_s = signal_s if evicted else None
+            self._begin_stopping(assignment, signal_s)
 
     def observe(self, seen: Observation, now_s: float) -> None:
-        duty = self.duties.get(seen.id)
-        if duty is None or not duty.launched or duty.progress.attempt != seen.attempt:
+        assignment = self.assignments.get(seen.id)
+        if assignment is None or not assignment.launched or assignment.progress.attempt != seen.attempt:
             return
-        self._unconfirmed.discard(duty.id)
+        self._unconfirmed.discard(assignment.id)
         match seen:
-            case Preparing() if duty.progress.phase is Phase.STARTING:
-                step = duty.progress.preparation.step + 1 if duty.progress.preparation else 1
+            case Preparing() if assignment.progress.phase is Phase.STARTING:
+                step = assignment.progress.preparation.step + 1 if assignment.progress.preparation else 1
                 preparation = Preparation(step, seen.doing, seen.resolved)
-                self._advance(duty, structs.replace(duty.progress, preparation=preparation))
-            case Started() if duty.progress.phase is Phase.STARTING:
-                self._take_start(duty, seen, now_s)
-            case Broken() if duty.progress.phase is not Phase.STOPPING:
-                duty.condemned = seen.reason
-                self._begin_stopping(duty, now_s)
+                self._advance(assignment, structs.replace(assignment.progress, preparation=preparation))
+            case Started() if assignment.progress.phase is Phase.STARTING:
+                self._take_start(assignment, seen, now_s)
+            case Broken() if assignment.progress.phase is not Phase.STOPPING:
+                assignment.condemned = seen.reason
+                self._begin_stopping(assignment, now_s)
             case Started() | Preparing() | Broken() if (
-                duty.progress.phase is Phase.STOPPING and duty.terminate_at_s is None
+                assignment.progress.phase is Phase.STOPPING and assignment.terminate_at_s is None
             ):
                 # It was dismissed while it started, or while the agent was away.
-                self._actions.append(Action(Verb.TERMINATE if duty.kill_at_s is not None else Verb.KILL, duty))
+                self._actions.append(
+                    Action(Verb.TERMINATE if assignment.kill_at_s is not None else Verb.KILL, assignment)
+                )
             case Ready() if seen.ailment:
-                if duty.progress.phase is Phase.RUNNING:
-                    self._set_ready(duty, False, seen.ailment)
-            case Ready() if not duty.template.health:
-                self._set_ready(duty, seen.ready)
-            case Checked() if (check := duty.check(seen.verb)) and duty.progress.phase is Phase.RUNNING:
-                self._take_verdict(duty, seen, self._checks.judge(duty, check, seen, now_s), now_s)
+                if assignment.progress.phase is Phase.RUNNING:
+                    self._set_ready(assignment, False, seen.ailment)
+            case Ready() if not assignment.template.health:
+                self._set_ready(assignment, seen.ready)
+            case Checked() if (check := assignment.check(seen.verb)) and assignment.progress.phase is Phase.RUNNING:
+                self._take_verdict(assignment, seen, self._checks.judge(assignment, check, seen, now_s), now_s)
             case Exited():
-                progress = after_exit(duty, seen, now_s)
-                self._checks.forget(duty)
-                duty.launched, duty.condemned, duty.checks_changed_s = False, "", None
-                duty.started_s = duty.terminate_at_s = duty.kill_at_s = duty.cpu_ceiling_milli = None
-                self.steward.forget(duty)
-                duty.start_at_s, duty.retry_at_s = now_s + pause_s(progress.streak), None
-                if duty.template.kind is Kind.BATCH and progress.failures > duty.progress.failures:
-                    duty.retry_at_s = duty.start_at_s
-                    duty.start_at_s = max(duty.start_at_s, now_s + _RETRY_HERE_AFTER_S)
-                self._advance(duty, progress)
+                progress = after_exit(assignment, seen, now_s)
+                self._checks.forget(assignment)
+                assignment.launched, assignment.condemned, assignment.checks_changed_s = False, "", None
+                assignment.started_s = assignment.terminate_at_s = assignment.kill_at_s = (
+                    assignment.cpu_ceiling_milli
+                ) = None
+                self.monitor.forget(assignment)
+                assignment.start_at_s, assignment.retry_at_s = now_s + pause_s(progress.streak), None
+                if assignment.template.kind is Kind.BATCH and progress.failures > assignment.progress.failures:
+                    assignment.retry_at_s = assignment.start_at_s
+                    assignment.start_at_s = max(assignment.start_at_s, now_s + _RETRY_HERE_AFTER_S)
+                self._advance(assignment, progress)
 
     def step(self, now_s: float) -> Orders:
         """Do what is due, and hand over everything decided since the last step."""
-        launched = [duty for duty in self.duties.values() if duty.launched]
-        for duty in launched:
-            if not _is_at_rest(duty) and duty.id not in self._unconfirmed:
-                self._mind(duty, now_s)
-        for duty in self._waiting():
-            if duty.start_at_s <= now_s and fits_beside(duty, launched, self._machine, self.steward.kept):
-                duty.launched, duty.launched_s, duty.retry_at_s = True, now_s, None
-                duty.progress = structs.replace(duty.progress, secrets_revision=duty.template.secrets_revision)
-                launched.append(duty)
-                self._changed[duty.id] = duty
-                self._actions.append(Action(Verb.START, duty))
+        launched = [assignment for assignment in self.assignments.values() if assignment.launched]
+        for assignment in launched:
+            if not _is_at_rest(assignment) and assignment.id not in self._unconfirmed:
+                self._mind(assignment, now_s)
+        for assignment in self._waiting():
+            if assignment.start_at_s <= now_s and fits_beside(assignment, launched, self._machine, self.monitor.kept):
+                assignment.launched, assignment.launched_s, assignment.retry_at_s = True, now_s, None
+                assignment.progress = structs.replace(
+                    assignment.progress, secrets_revision=assignment.template.secrets_revision
+                )
+                launched.append(assignment)
+                self._changed[assignment.id] = assignment
+                self._actions.append(Action(Verb.START, assignment))
         orders = Orders(self._new, list(self._changed.values()), self._actions)
         self._new, self._changed, self._actions = [], {}, []
         return orders
 
     def next_step_s(self, now_s: float) -> float | None:
         """When `step` will next have something to do, if nothing else happens first."""
-        times = [duty.start_at_s for duty in self._waiting()] + self._checks.times_s()
-        for duty in filterfalse(_is_at_rest, self.duties.values()):
+        times = [assignment.start_at_s for assignment in self._waiting()] + self._checks.times_s()
+        for assignment in filterfalse(_is_at_rest, self.assignments.values()):
             times += [
                 each
-                for each in (duty.terminate_at_s, duty.kill_at_s, _healthy_at_s(duty), _overrun_at_s(duty))
+                for each in (
+                    assignment.terminate_at_s,
+                    assignment.kill_at_s,
+                    _healthy_at_s(assignment),
+                    _overrun_at_s(assignment),
+                )
                 if each is not None
             ]
         return min((each for each in times if each > now_s), default=None)
 
     def take_reports(self, *, everything: bool = False) -> list[Report]:
         if everything:
-            self._unreported |= {each: duty.progress for each, duty in self.duties.items()}
+            self._unreported |= {each: assignment.progress for each, assignment in self.assignments.items()}
         reports = [Report(each, progress) for each, progress in self._unreported.items()]
         self._unreported.clear()
         return reports
@@ -269,67 +290,75 @@ class Supervisor:
         return bool(self._unreported)
 
     def _waiting(self) -> Iterator[LocalAssignment]:
-        duties = () if self.in_doubt else self.duties.values()
-        return (each for each in duties if not each.launched and each.progress.phase is Phase.STARTING)
+        assignments = () if self.in_doubt else self.assignments.values()
+        return (each for each in assignments if not each.launched and each.progress.phase is Phase.STARTING)
 
-    def _take_start(self, duty: LocalAssignment, seen: Started, now_s: float) -> None:
-        duty.started_s, duty.ready = now_s, seen.ready and not duty.template.health
-        healthy = duty.ready and duty.template.kind is Kind.BATCH
-        startup = Startup(seen.pull_s, _since(duty.launched_s + seen.pull_s, now_s), 0.0 if healthy else None)
+    def _take_start(self, assignment: LocalAssignment, seen: Started, now_s: float) -> None:
+        assignment.started_s, assignment.ready = now_s, seen.ready and not assignment.template.health
+        healthy = assignment.ready and assignment.template.kind is Kind.BATCH
+        startup = Startup(seen.pull_s, _since(assignment.launched_s + seen.pull_s, now_s), 0.0 if healthy else None)
         running = {"phase": Phase.RUNNING, "pid": seen.pid, "preparation": None}
-        self._advance(duty, structs.replace(duty.progress, healthy=healthy, startup=startup, **running))
+        self._advance(assignment, structs.replace(assignment.progress, healthy=healthy, startup=startup, **running))
 
-    def _set_ready(self, duty: LocalAssignment, ready: bool, ailment: str = "") -> None:
-        progress, duty.ready = duty.progress, ready
+    def _set_ready(self, assignment: LocalAssignment, ready: bool, ailment: str = "") -> None:
+        progress, assignment.ready = assignment.progress, ready
         if progress.healthy and not ready:
             self._advance(
-                duty, structs.replace(progress, healthy=False, relapses=progress.relapses + 1, ailment=ailment)
+                assignment, structs.replace(progress, healthy=False, relapses=progress.relapses + 1, ailment=ailment)
             )
         elif ailment and not progress.ailment:
-            self._advance(duty, structs.replace(progress, ailment=ailment))
+            self._advance(assignment, structs.replace(progress, ailment=ailment))
 
-    def _take_verdict(self, duty: LocalAssignment, result: Checked, verdict: CheckVerdict, now_s: float) -> None:
-        if verdict is CheckVerdict.PASSING and self._checks.all_have_passed(duty):
-            self._report_new_check(duty, "")
+    def _take_verdict(self, assignment: LocalAssignment, result: Checked, verdict: CheckVerdict, now_s: float) -> None:
+        if verdict is CheckVerdict.PASSING and self._checks.all_have_passed(assignment):
+            self._report_new_check(assignment, "")
         if verdict is CheckVerdict.UNPROVEN:
-            self._report_new_check(duty, result.fault)
+            self._report_new_check(assignment, result.fault)
         elif result.verb is Verb.CHECK_HEALTH and verdict is not CheckVerdict.UNCHANGED:
-            self._set_ready(duty, verdict is CheckVerdict.PASSING, result.fault)
+            self._set_ready(assignment, verdict is CheckVerdict.PASSING, result.fault)
         elif result.verb is Verb.CHECK_LIVENESS and verdict is CheckVerdict.FAILING:
-            duty.condemned = f"its liveness check failed ({result.fault})"
-            self._begin_stopping(duty, now_s)
+            assignment.condemned = f"its liveness check failed ({result.fault})"
+            self._begin_stopping(assignment, now_s)
 
-    def _mind(self, duty: LocalAssignment, now_s: float) -> None:
-        if _due(_healthy_at_s(duty), now_s):
-            if (startup := duty.progress.startup) and startup.healthy_s is None:
-                startup = structs.replace(startup, healthy_s=_since(duty.started_s or 0, now_s))
-            self._advance(duty, structs.replace(duty.progress, healthy=True, ailment="", startup=startup))
-        if _due(_overrun_at_s(duty), now_s):
-            duty.condemned = f"ran longer than its max_runtime of {format_duration(duty.template.max_runtime_s or 0)}"
-            self._begin_stopping(duty, now_s)
-        if duty.template.health or duty.template.liveness:
-            self._actions += [Action(verb, duty) for verb in self._checks.due(duty, now_s)]
-        if _due(duty.terminate_at_s, now_s):
-            duty.terminate_at_s = None
-            self._changed[duty.id] = duty
-            self._actions.append(Action(Verb.TERMINATE, duty))
-        if _due(duty.kill_at_s, now_s):
-            duty.kill_at_s = None
-            self._changed[duty.id] = duty
-            self._actions.append(Action(Verb.KILL, duty))
+    def _mind(self, assignment: LocalAssignment, now_s: float) -> None:
+        if _due(_healthy_at_s(assignment), now_s):
+            if (startup := assignment.progress.startup) and startup.healthy_s is None:
+                startup = structs.replace(startup, healthy_s=_since(assignment.started_s or 0, now_s))
+            self._advance(assignment, structs.replace(assignment.progress, healthy=True, ailment="", startup=startup))
+        if _due(_overrun_at_s(assignment), now_s):
+            assignment.condemned = (
+                f"ran longer than its max_runtime of {format_duration(assignment.template.max_runtime_s or 0)}"
+            )
+            self._begin_stopping(assignment, now_s)
+        if assignment.template.health or assignment.template.liveness:
+            self._actions += [Action(verb, assignment) for verb in self._checks.due(assignment, now_s)]
+        if _due(assignment.terminate_at_s, now_s):
+            assignment.terminate_at_s = None
+            self._changed[assignment.id] = assignment
+            self._actions.append(Action(Verb.TERMINATE, assignment))
+        if _due(assignment.kill_at_s, now_s):
+            assignment.kill_at_s = None
+            self._changed[assignment.id] = assignment
+            self._actions.append(Action(Verb.KILL, assignment))
 
-    def _begin_stopping(self, duty: LocalAssignment, signal_s: float) -> None:
-        duty.terminate_at_s = signal_s if duty.progress.phase is Phase.RUNNING or duty.progress.preparation else None
-        duty.kill_at_s = signal_s + (duty.template.stop_grace_s if duty.evicted_s is None else duty.template.notice_s)
-        self._checks.forget(duty)
-        self._advance(duty, structs.replace(duty.progress, phase=Phase.STOPPING, healthy=False, preparation=None))
+    def _begin_stopping(self, assignment: LocalAssignment, signal_s: float) -> None:
+        assignment.terminate_at_s = (
+            signal_s if assignment.progress.phase is Phase.RUNNING or assignment.progress.preparation else None
+        )
+        assignment.kill_at_s = signal_s + (
+            assignment.template.stop_grace_s if assignment.evicted_s is None else assignment.template.notice_s
+        )
+        self._checks.forget(assignment)
+        self._advance(
+            assignment, structs.replace(assignment.progress, phase=Phase.STOPPING, healthy=False, preparation=None)
+        )
 
-    def _advance(self, duty: LocalAssignment, progress: Progress) -> None:
-        duty.progress = self._unreported[duty.id] = progress
-        self._changed[duty.id] = duty
+    def _advance(self, assignment: LocalAssignment, progress: Progress) -> None:
+        assignment.progress = self._unreported[assignment.id] = progress
+        self._changed[assignment.id] = assignment
         if progress.phase is Phase.ENDED:
-            duty.template = structs.replace(duty.template, secret_values={}, supplies=None)
-            self._actions.append(Action(Verb.CLEAN_UP, duty))
+            assignment.template = structs.replace(assignment.template, secret_values={}, assets=None)
+            self._actions.append(Action(Verb.CLEAN_UP, assignment))
 
 
 def _since(then_s: float, now_s: float) -> float:
@@ -340,19 +369,23 @@ def _due(at_s: float | None, now_s: float) -> bool:
     return at_s is not None and at_s <= now_s
 
 
-def _is_at_rest(duty: LocalAssignment) -> bool:
+def _is_at_rest(assignment: LocalAssignment) -> bool:
     """Nothing about it goes by the clock. Most are so, most of the time."""
-    template = duty.template
-    return duty.progress.healthy and template.max_runtime_s is None and not (template.health or template.liveness)
+    template = assignment.template
+    return assignment.progress.healthy and template.max_runtime_s is None and not (template.health or template.liveness)
 
 
-def _healthy_at_s(duty: LocalAssignment) -> float | None:
-    if duty.progress.phase is not Phase.RUNNING or duty.progress.healthy or duty.started_s is None:
+def _healthy_at_s(assignment: LocalAssignment) -> float | None:
+    if assignment.progress.phase is not Phase.RUNNING or assignment.progress.healthy or assignment.started_s is None:
         return None
-    return duty.started_s + SETTLING_S if duty.ready else None
+    return assignment.started_s + SETTLING_S if assignment.ready else None
 
 
-def _overrun_at_s(duty: LocalAssignment) -> float | None:
-    if duty.progress.phase is not Phase.RUNNING or duty.template.max_runtime_s is None or duty.started_s is None:
+def _overrun_at_s(assignment: LocalAssignment) -> float | None:
+    if (
+        assignment.progress.phase is not Phase.RUNNING
+        or assignment.template.max_runtime_s is None
+        or assignment.started_s is None
+    ):
         return None
-    return duty.started_s + duty.template.max_runtime_s
+    return assignment.started_s + assignment.template.max_runtime_s

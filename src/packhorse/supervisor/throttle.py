@@ -17,17 +17,17 @@ _LEAST_MILLI = 20
 
 
 class Contender(NamedTuple):
-    duty: LocalAssignment
+    assignment: LocalAssignment
     got_milli: float
     wanted_milli: float
 
     @property
     def owed_milli(self) -> float:
-        return min(self.wanted_milli, self.duty.template.charged.cpu_milli)
+        return min(self.wanted_milli, self.assignment.template.charged.cpu_milli)
 
     @property
     def band(self) -> int:
-        return Band.of(min(self.duty.template.priority, PRODUCTION_PRIORITY)).lowest
+        return Band.of(min(self.assignment.template.priority, PRODUCTION_PRIORITY)).lowest
 
 
 def weight_milli(template: Template) -> float:
@@ -53,7 +53,7 @@ def ceilings(contenders: list[Contender], offered_milli: int) -> dict[int, int]:
     starved = any(
         each.band > lowest and each.got_milli < _STARVED * each.owed_milli - _LEAST_MILLI for each in contenders
     )
-    in_force = any(each.duty.cpu_ceiling_milli for each in contenders)
+    in_force = any(each.assignment.cpu_ceiling_milli for each in contenders)
     if not (starved or in_force) or sum(each.got_milli for each in contenders) < _BUSY * offered_milli:
         return {}
     found, left = dict[int, int](), float(offered_milli)
@@ -62,10 +62,10 @@ def ceilings(contenders: list[Contender], offered_milli: int) -> dict[int, int]:
         if left < _IDLE_ABOVE * offered_milli:
             demands = [each.wanted_milli * _ROOM_TO_GROW + _LEAST_MILLI for each in members]
             shares = share_out(
-                max(left, 0), demands, [max(each.duty.template.charged.cpu_milli, 1) for each in members]
+                max(left, 0), demands, [max(each.assignment.template.charged.cpu_milli, 1) for each in members]
             )
             spare = (max(left, 0) - sum(shares)) / len(members)
-            found |= {each.duty.id: _coarse(share + spare) for each, share in zip(members, shares, strict=True)}
+            found |= {each.assignment.id: _coarse(share + spare) for each, share in zip(members, shares, strict=True)}
         left -= _ROOM_TO_GROW * sum(max(each.got_milli, each.owed_milli) for each in members)
     return found
 

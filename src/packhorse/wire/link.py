@@ -1,7 +1,7 @@
 """The agent link: MessagePack over one WebSocket, which the agent opens."""
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from packhorse.model.directory import Service
 from packhorse.model.holdings import Inventory
@@ -30,7 +30,7 @@ class Hello(Struct, tag="hello"):
 
     machine: MachineSpec
     reports: list[Report]
-    holdings: Inventory | None = None
+    inventory: Inventory | None = field(default=None, name="holdings")
     wants_directory: bool = False
     incarnation: str = ""  # new each time that the agent starts
     loans: Loans | None = None
@@ -40,7 +40,7 @@ class Status(Struct, tag="status", omit_defaults=True):
     """Sent when there is news, and in answer to a poll."""
 
     reports: list[Report] = []
-    holdings: Inventory | None = None
+    inventory: Inventory | None = field(default=None, name="holdings")
     uses: list[Use] = []
     loans: Loans | None = None
 

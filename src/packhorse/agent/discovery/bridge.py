@@ -19,9 +19,9 @@ class Bridge:
     """Nothing is known of it until the engine has answered."""
 
     def __init__(
-        self, containers: "ContainerDriver | None", duties: Mapping[int, LocalAssignment], own_address: str
+        self, containers: "ContainerDriver | None", assignments: Mapping[int, LocalAssignment], own_address: str
     ) -> None:
-        self._containers, self._duties, self._own_address = containers, duties, own_address
+        self._containers, self._assignments, self._own_address = containers, assignments, own_address
         self._published: dict[int, tuple[str, int]] = {}
         self.has_neighbours = False  # tasks of other agents on this computer, as under `packhorse dev`
         self._addresses = containers.addresses if containers else {}
@@ -32,7 +32,7 @@ class Bridge:
 
     @property
     def all_located(self) -> bool:
-        healthy = (each for each in self._duties.values() if each.template.image and each.progress.healthy)
+        healthy = (each for each in self._assignments.values() if each.template.image and each.progress.healthy)
         return all(each.id in self._addresses for each in healthy)
 
     def has_container_at(self, address: str) -> bool:
@@ -42,8 +42,8 @@ class Bridge:
         """A container can ask before the agent has learnt its address."""
         for _ in range(20):
             for assignment, known in self._addresses.items():
-                if known == address and (duty := self._duties.get(assignment)):
-                    return duty.template.job.namespace
+                if known == address and (local := self._assignments.get(assignment)):
+                    return local.template.job.namespace
             await asyncio.sleep(0.05)
         return None
 
@@ -57,19 +57,19 @@ class Bridge:
 
     def way_to(self, instance: ServiceEndpoint, published: int) -> tuple[str, int] | None:
         """A connection is translated only once on a machine, so a container here is reached past its published port."""
-        duty = self._duties.get(instance.assignment)
-        if duty and duty.template.image and self._containers:
-            if (address := self._addresses.get(duty.id)) is None:
+        assignment = self._assignments.get(instance.assignment)
+        if assignment and assignment.template.image and self._containers:
+            if (address := self._addresses.get(assignment.id)) is None:
                 return None
             if address:
-                return address, dict(duty.port_pairs)[published]
+                return address, dict(assignment.port_pairs)[published]
         if self._is_neighbour(instance) and (way := self._published.get(published)):
             return way
         # To a container, the machine's loopback is out of reach.
         return (instance.address.startswith("127.") and self.gateway) or instance.address, published
 
     def _is_neighbour(self, instance: ServiceEndpoint) -> bool:
-        return instance.address == self._own_address and instance.assignment not in self._duties
+        return instance.address == self._own_address and instance.assignment not in self._assignments
 
     @property
     def _subnet(self) -> IPv4Network | None:

@@ -36,13 +36,13 @@ class Discovery:
         self,
         host: Host,
         state: AgentState,
-        duties: Mapping[int, LocalAssignment],
+        assignments: Mapping[int, LocalAssignment],
         containers: "ContainerDriver | None",
         listen: tuple[str, int] | None,
         network: IPv4Network | None,
     ) -> None:
         self._host, self._state, self._listen = host, state, listen
-        self._catalogue, self._bridge = Catalogue(state, network), Bridge(containers, duties, host.address)
+        self._catalogue, self._bridge = Catalogue(state, network), Bridge(containers, assignments, host.address)
         self._stale, self._upstreams = asyncio.Event(), server.upstreams()
         self._access = DnsAccess(self._catalogue, self._bridge, host.address, self._upstreams)
         self._server, self._table = self._new_server(), nat.Table(host.table)

@@ -56,14 +56,14 @@ class Fork:
         )
         self._controller = Controller(records, capture.settings, means.policies, self._now)
         self.cell = cell = self._controller.cell
-        cell.outsiders.stood_in_for = True
+        cell.external.stood_in_for = True
         cell.apply(LastAssignments(capture.last_assignments))
         self.placed: dict[int, Placed] = {}  # both by assignment, in the order that it happened
         self.stopped: dict[int, Assignment] = {}
         self.complete = True  # False once it has run out of steps or time
         self._since = cell.counters.assignment
         self._orders = {each.id: each for each in records.assignments if self._answer(each)}
-        self._errands: list[tuple[str, list[str]]] = []  # a machine, and the names of what it is to fetch
+        self._prefetches: list[tuple[str, list[str]]] = []  # a machine, and the names of what it is to fetch
         self._canaries = {job.key: None for job in records.jobs if _promotes_itself(job)}
         self._rest()
         # Only now, since the step that takes the cell over could revise the mix earlier than the leader will.
@@ -76,9 +76,9 @@ class Fork:
     def capture(self) -> Capture:
         return self._controller.capture()
 
-    def play(self, happenings: Iterable[events.Event]) -> None:
+    def play(self, batch: Iterable[events.Event]) -> None:
         """Apply events together, and follow what comes of them. Raises RefusedError as the cell would."""
-        for event in happenings:
+        for event in batch:
             self._controller.handle(event, self._now)
         self._rest()
 
@@ -110,7 +110,7 @@ class Fork:
             elif type(change) is Job and _promotes_itself(change):
                 self._canaries[change.key] = None
         for machine, desired in step.messages.items():
-            self._errands += [(machine, each.names()) for each in desired.fetch]
+            self._prefetches += [(machine, each.names()) for each in desired.fetch]
 
     def _answer(self, assignment: Assignment) -> Progress | None:
         """What its machine will report next, if anything. A task that was ailing before the fork goes on so."""
@@ -126,26 +126,26 @@ class Fork:
 
     def _obey(self) -> bool:
         """Returns whether that gave the controller anything to do."""
-        cell, orders, errands = self.cell, self._orders, self._errands
-        self._orders, self._errands = {}, []
-        for machine, names in errands:
+        cell, orders, prefetches = self.cell, self._orders, self._prefetches
+        self._orders, self._prefetches = {}, []
+        for machine, names in prefetches:
             self._fetch(machine, names)
         for each in sorted(orders.values(), key=lambda each: (cell.row(each), each.id)):
             if progress := self._answer(each):
                 if progress.healthy and ((spec := cell.jobs[each.job].specs[each.version]).image or spec.artifacts):
-                    self._fetch(each.machine, spec.supplies.names())
+                    self._fetch(each.machine, spec.assets.names())
                 self._controller.handle(events.StatusReported(each.machine, [Report(each.id, progress)]), self._now)
         return self._controller.busy
 
     def _fetch(self, name: str, wanted: list[str]) -> None:
         """Later placements prefer the machines that hold an image, and an update of a volume waits for a receipt."""
-        machine, warmth = self.cell.machines[name], self.cell.warmth
-        holdings = warmth.of(machine.number)
-        has = {known for each in holdings.held for known in each.names}
-        fetched = [CachedAsset((each,), warmth.meaning(each)) for each in wanted if each not in has]
+        machine, locality = self.cell.machines[name], self.cell.locality
+        inventory = locality.of(machine.number)
+        has = {known for each in inventory.held for known in each.names}
+        fetched = [CachedAsset((each,), locality.meaning(each)) for each in wanted if each not in has]
         if fetched and machine.state is MachineState.READY:
-            holdings = structs.replace(holdings, held=(*holdings.held, *fetched))
-            self._controller.handle(events.InventoryReported(holdings), self._now)
+            inventory = structs.replace(inventory, held=(*inventory.held, *fetched))
+            self._controller.handle(events.InventoryReported(inventory), self._now)
 
     def _promote(self) -> bool:
         """Canaries that would be promoted after their soak are spared the wait."""

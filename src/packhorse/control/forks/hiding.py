@@ -39,7 +39,7 @@ def hidden(capture: Capture) -> Capture:
             for key, specs in records.earlier_specs.items()
         },
         assignments=list(map(_quiet_assignment, records.assignments)),
-        holdings=[_hidden_holdings(each, number) for each in records.holdings],
+        inventory=[_hidden_inventory(each, number) for each in records.inventory],
     )
     return structs.replace(capture, records=records)
 
@@ -50,7 +50,7 @@ def hidden_change(change: Change, replace: StandIn) -> Change:
         case Assignment():
             return _quiet_assignment(change)
         case Inventory():
-            return _hidden_holdings(change, replace)
+            return _hidden_inventory(change, replace)
         case Job():
             return _hidden_job(change, replace)
         case Pinned():
@@ -121,7 +121,7 @@ def _hidden_url(namespace: str, identity: str, replace: StandIn) -> str:
     return replace((namespace, UNCHECKED), identity)
 
 
-def _hidden_holdings(holdings: Inventory, replace: StandIn) -> Inventory:
+def _hidden_inventory(inventory: Inventory, replace: StandIn) -> Inventory:
     def name(this: str) -> str:
         if not (found := _CACHED_BY_URL.fullmatch(this)):
             return this
@@ -135,7 +135,7 @@ def _hidden_holdings(holdings: Inventory, replace: StandIn) -> Inventory:
             tuple(map(name, this.names)), tuple(Layer(name(each.id), each.size_bytes) for each in this.layers)
         )
 
-    return structs.replace(holdings, held=tuple(map(held, holdings.held)))
+    return structs.replace(inventory, held=tuple(map(held, inventory.held)))
 
 
 def _hidden_job(job: Job, replace: StandIn) -> Job:

@@ -21,7 +21,7 @@ KINDS: dict[str, type] = {TAGS[kind]: kind for kind in STEERING if kind is not S
 _LISTS = {
     Namespace: "namespaces",
     Machine: "machines",
-    Inventory: "holdings",
+    Inventory: "inventory",
     Job: "jobs",
     Volume: "volumes",
     Eviction: "evictions",

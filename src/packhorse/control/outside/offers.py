@@ -107,9 +107,9 @@ class Offers:
 
     def tick(self) -> None:
         cell = self._cell
-        for name in [name for name in self._frameworks if name not in cell.outsiders.heard]:
+        for name in [name for name in self._frameworks if name not in cell.external.heard]:
             self.deregister(name)
-        for offer in [each for each in cell.outsiders.offers.values() if each.expires_s <= cell.now_s]:
+        for offer in [each for each in cell.external.offers.values() if each.expires_s <= cell.now_s]:
             if framework := self._frameworks.get(offer.scheduler):
                 framework.filters[cell.machines[offer.machine].number] = _Filter(cell.now_s + _IGNORED_S)
             self._end(offer)
@@ -121,7 +121,7 @@ class Offers:
     def rescind(self) -> None:
         """Those whose room is no longer as it was offered."""
         columns = self._cell.columns
-        for offer in list(self._cell.outsiders.offers.values()):
+        for offer in list(self._cell.external.offers.values()):
             row = self._cell.machines[offer.machine].number
             if columns.last_assignment[row] > offer.since or not columns.ready[row]:
                 self._end(offer)
@@ -153,7 +153,7 @@ class Offers:
         )
 
     def _share(self, name: str) -> float:
-        held = self._cell.outsiders.held.get(name, [0, 0, 0, 0])
+        held = self._cell.external.held.get(name, [0, 0, 0, 0])
         for *amounts, gpu_milli in (each.room for each in self._open_to(name)):
             held = list(map(add, held, (*amounts, gpu_milli * _MILLI)))
         return dominant(self._cell, held)
@@ -164,7 +164,7 @@ class Offers:
         machines, room, _ = filter_rows(cell, task)
         amounts = free_amounts(cell, task, machines)
         if self._open_to(name):  # only its first offer is worth taking a lower priority's away
-            room[[cell.machines[each.machine].number for each in cell.outsiders.offers.values()]] = 0
+            room[[cell.machines[each.machine].number for each in cell.external.offers.values()]] = 0
         room[list(self._resting)] = 0
         for row, (_, unless) in self._frameworks[name].filters.items():
             part = slice(None) if row is None else slice(row, row + 1)
@@ -175,7 +175,7 @@ class Offers:
         machine, offered = cell.columns.machines[row].name, OfferedRoom(*amounts[row].tolist())
         if most < room[row]:
             offered = OfferedRoom(*(min(free, each * most) for free, each in zip(offered, taken_by(task), strict=True)))
-        for lower in [each for each in cell.outsiders.offers.values() if each.machine == machine]:
+        for lower in [each for each in cell.external.offers.values() if each.machine == machine]:
             self._end(lower)
         self._made += 1
         number, since = f"{cell.counters.epoch}-{self._made}", cell.counters.assignment
@@ -198,12 +198,12 @@ class Offers:
         cell, row = self._cell, self._cell.machines[offer.machine].number
         self._journal.record(OfferEnded(offer.id))
         self._journal.freed_rows[row] = None
-        if cell.outsiders.heard.keys() - self._frameworks.keys():
+        if cell.external.heard.keys() - self._frameworks.keys():
             self._resting[row] = cell.now_s + _REST_S
         self.look_again()
 
     def _open_to(self, scheduler: str) -> list[Offer]:
-        return [each for each in self._cell.outsiders.offers.values() if each.scheduler == scheduler]
+        return [each for each in self._cell.external.offers.values() if each.scheduler == scheduler]
 
     def _framework(self, scheduler: str) -> _Framework:
         if scheduler not in self._frameworks:
@@ -212,7 +212,7 @@ class Offers:
 
     def _offer(self, scheduler: str, number: str) -> Offer:
         self.rescind()
-        if (offer := self._cell.outsiders.offers.get(number)) is None or offer.scheduler != scheduler:
+        if (offer := self._cell.external.offers.get(number)) is None or offer.scheduler != scheduler:
             raise NotFoundError(f"the offer {number[:40]} is not open: it was answered, expired or was rescinded")
         return offer
 

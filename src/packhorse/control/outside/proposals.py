@@ -34,13 +34,13 @@ class Proposals:
 
     def attend(self, call: Attend) -> list[Wanted]:
         """A job belongs to one of the replicas that are present, so it passes on when that falls silent."""
-        cell, heard = self._cell, self._cell.outsiders.heard
+        cell, heard = self._cell, self._cell.external.heard
         if call.scheduler not in heard and len(heard) >= MOST_SCHEDULERS:
             raise BusyError(f"the cell has {MOST_SCHEDULERS} outside schedulers already; stop one", 10)
         if call.replica not in (known := heard.setdefault(call.scheduler, {})) and len(known) >= MOST_REPLICAS:
             raise BusyError(f"{call.scheduler} has {MOST_REPLICAS} replicas already; stop one", 10)
         known[call.replica] = cell.now_s
-        replicas = cell.outsiders.replicas(call.scheduler, cell.now_s)
+        replicas = cell.external.replicas(call.scheduler, cell.now_s)
         jobs = islice(self._queue.handed_out(call.scheduler), _JOBS_CONSIDERED)
         own = (job for job in jobs if replicas[crc32(str(job.key).encode()) % len(replicas)] == call.replica)
         return [
@@ -73,17 +73,17 @@ class Proposals:
         return verdict
 
     def tick(self) -> None:
-        cell, heard = self._cell, self._cell.outsiders.heard
+        cell, heard = self._cell, self._cell.external.heard
         for scheduler, replicas in list(heard.items()):
             heard[scheduler] = {name: at_s for name, at_s in replicas.items() if cell.now_s - at_s < ABSENT_AFTER_S}
             if not heard[scheduler]:
                 del heard[scheduler]
         for job in list(cell.booked.values()):
-            if not cell.outsiders.has_a_scheduler(job.spec, cell.now_s):
+            if not cell.external.has_a_scheduler(job.spec, cell.now_s):
                 self._bookings.cancel(job)
         if heard and cell.now_s - self._asked_s >= _ASK_AGAIN_S:
             self._asked_s = cell.now_s
-            self._queue.wake_outsiders()
+            self._queue.wake_external()
 
     def _leave_waiting(self, job: JobState, proposal: Propose) -> None:
         if job.key not in self._queue or not job.placeable:

@@ -34,7 +34,7 @@ def register(journal: Journal, request: RegisterHosts) -> None:
         known = machines.get(spec.name) or Machine(spec=spec, number=len(machines))
         back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": True}
         journal.put_machine(structs.replace(known, spec=structs.replace(spec, drivers=()), **back))
-        journal.confirm_gone(spec.name, journal.cell.strays.get(spec.name, ()))
+        journal.confirm_gone(spec.name, journal.cell.orphans.get(spec.name, ()))
 
 
 def group_of(cell: Cell, key: JobKey) -> JobState:

@@ -25,7 +25,7 @@ _LEAST_MEMORY_BYTES = 6 * 2**20  # Docker refuses less
 class AttemptConfig(NamedTuple):
     """What all the parts of one attempt have in common."""
 
-    duty: LocalAssignment
+    assignment: LocalAssignment
     machine: str
     address: str
     labels: dict[str, str]
@@ -38,15 +38,18 @@ class AttemptConfig(NamedTuple):
     secrets: Mapping[str, str]  # its variables, as they were when it began
 
 
-def environment(duty: LocalAssignment, part: Part, machine: str, address: str) -> dict[str, str]:
+def environment(assignment: LocalAssignment, part: Part, machine: str, address: str) -> dict[str, str]:
     base = {"PYTHONUNBUFFERED": "1", "PACKHORSE_SCRATCH": SCRATCH, "PACKHORSE_NOTICE_FILE": f"{NOTICES}/notice"}
-    return variables(duty, part, machine, address, base)
+    return variables(assignment, part, machine, address, base)
 
 
 def container_config(setting: AttemptConfig, part: Part, image: Json, network_of: str | None) -> Json:
     """`network_of` is the container whose network it joins, if it has none of its own."""
-    template, own = setting.duty.template, image.get("Config") or {}
-    options, env = template.container or Container(), environment(setting.duty, part, setting.machine, setting.address)
+    template, own = setting.assignment.template, image.get("Config") or {}
+    options, env = (
+        template.container or Container(),
+        environment(setting.assignment, part, setting.machine, setting.address),
+    )
     program, like_entrypoint = _program(part, env), options.image_defaults or not part.command
     user, identity = _user(setting, part.user or own.get("User"), like_entrypoint=like_entrypoint)
     ports, network = _network(setting, part, network_of)
@@ -94,7 +97,7 @@ def _program(part: Part, env: Mapping[str, str]) -> Json:
 
 
 def _network(setting: AttemptConfig, part: Part, network_of: str | None) -> tuple[Json, Json]:
-    template, naming = setting.duty.template, setting.naming
+    template, naming = setting.assignment.template, setting.naming
     if network_of:
         return {}, {"NetworkMode": f"container:{network_of}"}
     names: Json = {}
@@ -103,9 +106,9 @@ def _network(setting: AttemptConfig, part: Part, network_of: str | None) -> tupl
         names = {"Dns": naming.servers, "DnsSearch": naming.search, "ExtraHosts": hosts}
     if template.container and template.container.network is Network.HOST:
         return {}, names | {"NetworkMode": "host"}
-    pairs = setting.duty.port_pairs if part.role is not PartRole.INIT else []
+    pairs = setting.assignment.port_pairs if part.role is not PartRole.INIT else []
     bindings = {f"{inner}/tcp": [{"HostPort": str(outer)}] for outer, inner in pairs}
-    hostname = f"{template.job.name[:55]}-{setting.duty.slot.task}".replace("_", "-")
+    hostname = f"{template.job.name[:55]}-{setting.assignment.info.task}".replace("_", "-")
     return {"Hostname": hostname, "ExposedPorts": {port: {} for port in bindings}}, names | {
         "NetworkMode": "bridge",
         "PortBindings": bindings,
@@ -129,7 +132,7 @@ def cpu_settings(standing: KernelPriority, facts: Facts) -> dict[str, int]:
 
 
 def _limits(setting: AttemptConfig) -> Json:
-    limits, standing = setting.duty.template.limits, KernelPriority.of(setting.duty)
+    limits, standing = setting.assignment.template.limits, KernelPriority.of(setting.assignment)
     # A ceiling is set once it runs, so that the engine's record of it holds only what lasts.
     found = cpu_settings(standing._replace(quota_milli=limits.cpu_milli), setting.facts)
     found["PidsLimit"] = limits.processes
@@ -141,10 +144,10 @@ def _limits(setting: AttemptConfig) -> Json:
 
 
 def _devices(setting: AttemptConfig) -> Json:
-    if not (gpus := [str(each) for each in setting.duty.slot.gpus]):
+    if not (gpus := [str(each) for each in setting.assignment.info.gpus]):
         return {}
     # PyTorch's loaders and NCCL need more shared memory than the usual 64 MiB. It counts against the memory limit.
-    room = {"ShmSize": max(setting.duty.template.resources.memory_bytes // 2, 64 * 2**20)}
+    room = {"ShmSize": max(setting.assignment.template.resources.memory_bytes // 2, 64 * 2**20)}
     if not setting.facts.passes_gpus:
         raise CannotStartError("this machine's Podman would ignore its GPUs; upgrade that to 5.4 or later")
     if setting.facts.is_podman:

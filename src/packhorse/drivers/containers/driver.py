@@ -35,7 +35,7 @@ class ContainerDriver:
     def __init__(self, host: Host, socket: Path, runtime: str | None = None) -> None:
         """With `runtime`, every container here runs under that one."""
         self.host, self.engine, self.runtime = host, EngineClient(socket), runtime
-        self.images = Images(self.engine, host.stock)
+        self.images = Images(self.engine, host.cache)
         self.trouble = f"the container engine at {socket} has not been tried yet"
         self.addresses: dict[int, str] = {}  # of running assignments; empty if only its published ports can be reached
         self.on_move: Callable[[], None] = lambda: None
@@ -94,11 +94,11 @@ class ContainerDriver:
             reason = self.trouble or f"the container engine failed: {error}"
             raise CannotStartError(reason, displaced=True) from None
 
-    def note_address(self, duty: LocalAssignment, address: str | None) -> None:
+    def note_address(self, assignment: LocalAssignment, address: str | None) -> None:
         if address is None:
-            self.addresses.pop(duty.id, None)
+            self.addresses.pop(assignment.id, None)
         else:
-            self.addresses[duty.id] = address
+            self.addresses[assignment.id] = address
         self.on_move()
 
     async def remove(self, container: str) -> bool:

@@ -28,25 +28,25 @@ class _RefusedError(CannotStartError):
 
 
 class Images:
-    def __init__(self, engine: EngineClient, stock: AssetCache) -> None:
-        self._engine, self._stock = engine, stock
+    def __init__(self, engine: EngineClient, cache: AssetCache) -> None:
+        self._engine, self._cache = engine, cache
         self.found: dict[
             str, CachedAsset
         ] = {}  # by id: those that somebody else put on the machine, and no task has used
 
-    async def resolve(self, supplies: Assets, image: str, tell: Tell) -> str:
+    async def resolve(self, assets: Assets, image: str, tell: Tell) -> str:
         """The pin for what a tag means now."""
         reference = Image.parse(image)
-        local = await self._usable(supplies, str(reference))
+        local = await self._usable(assets, str(reference))
         made_here = local is not None and not _digests(local, reference)
         if not made_here:
             try:
-                await self._pull(supplies, reference, tell, patient=local is None)
+                await self._pull(assets, reference, tell, patient=local is None)
             except _RefusedError:
                 if not (made_here := local is not None and self._may_be_made_here(local)):
                     raise
             except CannotStartError:  # the registry is out of reach, so it cannot check a login either
-                if local is None or login_header(supplies, reference.registry):
+                if local is None or login_header(assets, reference.registry):
                     raise
         found = await self._inspect(str(reference))
         digests = [] if made_here else _digests(found, reference)
@@ -54,23 +54,23 @@ class Images:
         await self._note(found, pin, str(reference))
         return pin
 
-    async def fetch(self, supplies: Assets, image: str, tell: Tell) -> None:
+    async def fetch(self, assets: Assets, image: str, tell: Tell) -> None:
         """By its pin, if it has one."""
-        if (pin := supplies.pin_of(image)) is None:
-            await self.resolve(supplies, image, tell)
+        if (pin := assets.pin_of(image)) is None:
+            await self.resolve(assets, image, tell)
             return
-        async with self._stock.evicting:
-            if found := await self._usable(supplies, pin):
+        async with self._cache.evicting:
+            if found := await self._usable(assets, pin):
                 await self._note(found, pin)
                 return
         if re.fullmatch(DIGEST, pin):
             raise CannotStartError(f"{image} was built on another machine, and is in no registry; push it to one")
-        await self._pull(supplies, Image.parse(pin), tell, patient=True)
+        await self._pull(assets, Image.parse(pin), tell, patient=True)
 
     async def survey(self) -> set[str]:
         """The ids of all that the engine has. It brings `found` up to date."""
         listed, found = await self._engine.call("GET", "/images/json") or (), {}
-        for each in (each for each in listed[:MAX_HELD] if each["Id"] not in self._stock.items):
+        for each in (each for each in listed[:MAX_HELD] if each["Id"] not in self._cache.items):
             with contextlib.suppress(EngineError, CannotStartError):  # it has just been deleted
                 known = self.found.get(each["Id"])
                 layers = known.layers if known else await self._layers_of(await self._inspect(each["Id"]))
@@ -93,14 +93,14 @@ class Images:
             return False
         return True
 
-    async def _usable(self, supplies: Assets, name: str) -> Json | None:
+    async def _usable(self, assets: Assets, name: str) -> Json | None:
         """An image that took a login is not there for a namespace that has shown none."""
         found = await self._engine.find(f"/images/{name}/json")
-        item = self._stock.items.get(found["Id"]) if found else None
-        return None if item and not item.open_to(supplies.namespace) else found
+        item = self._cache.items.get(found["Id"]) if found else None
+        return None if item and not item.open_to(assets.namespace) else found
 
     def _may_be_made_here(self, image: Json) -> bool:
-        item = self._stock.items.get(image["Id"])
+        item = self._cache.items.get(image["Id"])
         return self._engine.facts.digests_local_images and not (item and item.ours)
 
     async def _inspect(self, name: str) -> Json:
@@ -110,20 +110,20 @@ class Images:
             )
         return found
 
-    async def _pull(self, supplies: Assets, image: Image, tell: Tell, *, patient: bool) -> None:
-        login = login_header(supplies, image.registry)
+    async def _pull(self, assets: Assets, image: Image, tell: Tell, *, patient: bool) -> None:
+        login = login_header(assets, image.registry)
         tell(f"pulling {image}")
         for pause_s in (*(_RETRY_PAUSES_S if patient else ()), None):
             try:
-                await self._stock.shared(
-                    (image, login, supplies.namespace),
-                    partial(self._pull_once, image, login, supplies.namespace),
+                await self._cache.shared(
+                    (image, login, assets.namespace),
+                    partial(self._pull_once, image, login, assets.namespace),
                 )
                 return
             except EngineError as error:
                 displaced = refusals.is_machines_at_pull(error)
                 if pause_s is None or not displaced or refusals.is_shortage(error):
-                    fix = f"check the secret {supplies.login}" if login else "check its name, or add container.login"
+                    fix = f"check the secret {assets.login}" if login else "check its name, or add container.login"
                     hint = f"; {fix}" if refusals.is_denied(error) else ""
                     kind = _RefusedError if refusals.is_registrys_refusal(error) else CannotStartError
                     raise kind(f"could not pull {image}: {error}{hint}", displaced=displaced) from None
@@ -142,7 +142,7 @@ class Images:
                     ):
                         raise EngineError(reply.status_code, msgspec.json.encode(failure))
         found = await self._inspect(str(image))
-        is_new = found["Id"] not in before and found["Id"] not in self._stock.items
+        is_new = found["Id"] not in before and found["Id"] not in self._cache.items
         item = await self._note(found, str(image), ours=is_new)
         if not item.open_to(namespace) and not self._engine.facts.is_podman:
             # Docker serves a digest that it knows without asking the registry, so the pull has proved nothing.
@@ -150,14 +150,14 @@ class Images:
                 pass
         if (login and is_new) or item.private_to:
             item.private_to = sorted({*item.private_to, namespace})
-        return self._stock.put(item)
+        return self._cache.put(item)
 
     async def _note(self, found: Json, *names: str, ours: bool = False) -> AssetEntry:
-        if found["Id"] not in self._stock.items:
+        if found["Id"] not in self._cache.items:
             layers = await self._layers_of(found)
             new = AssetEntry(key=found["Id"], is_image=True, names=[], layers=layers, used_at=0, ours=ours)
-            self._stock.items.setdefault(new.key, new)
-        return self._stock.put(self._stock.items[found["Id"]], *names)
+            self._cache.items.setdefault(new.key, new)
+        return self._cache.put(self._cache.items[found["Id"]], *names)
 
     async def _layers_of(self, found: Json) -> tuple[Layer, ...]:
         return _layers(found, await self._engine.call("GET", f"/images/{found['Id']}/history"))

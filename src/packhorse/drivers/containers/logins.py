@@ -20,22 +20,20 @@ class _DockerConfig(msgspec.Struct):
     auths: dict[str, _Entry]
 
 
-def login_header(supplies: Assets, registry: str) -> str | None:
+def login_header(assets: Assets, registry: str) -> str | None:
     """A login goes only to its own registry. A bare USER:PASSWORD is for that of the main image."""
-    if (secret := supplies.secret_values.get(supplies.login or "")) is None:
+    if (secret := assets.secret_values.get(assets.login or "")) is None:
         return None
     try:
         if (text := secret.decode("utf-8-sig").strip()).startswith("{"):
             entries = msgspec.json.decode(text, type=_DockerConfig).auths
         else:
-            entries = {Image.parse(supplies.images[0]).registry: _Entry(text.encode())}
+            entries = {Image.parse(assets.images[0]).registry: _Entry(text.encode())}
         entry = next((each for address, each in entries.items() if registry_name(address) == registry), None)
         if entry is None:
             return None
         user, password = entry.auth.decode().split(":", 1) if entry.auth else (entry.username, entry.password)
     except (msgspec.DecodeError, ValueError):
-        raise CannotStartError(
-            f"the secret {supplies.login} must hold USER:PASSWORD, or Docker's config.json"
-        ) from None
+        raise CannotStartError(f"the secret {assets.login} must hold USER:PASSWORD, or Docker's config.json") from None
     login = {"username": user, "password": password, "identitytoken": entry.identitytoken, "serveraddress": registry}
     return base64.urlsafe_b64encode(msgspec.json.encode(login)).decode()  # any other base 64 counts as no login

@@ -45,10 +45,10 @@ log = logging.getLogger(__name__)
 
 
 class ContainerSandbox:
-    def __init__(self, driver: ContainerDriver, duty: LocalAssignment) -> None:
-        self._driver, self._engine, self._host, self._duty = driver, driver.engine, driver.host, duty
-        self._attempt, self._name = duty.progress.attempt, driver.host.attempt_name(duty)
-        self._network_owner = next(each for each in duty.template.parts if each.role is not PartRole.INIT)
+    def __init__(self, driver: ContainerDriver, assignment: LocalAssignment) -> None:
+        self._driver, self._engine, self._host, self._assignment = driver, driver.engine, driver.host, assignment
+        self._attempt, self._name = assignment.progress.attempt, driver.host.attempt_name(assignment)
+        self._network_owner = next(each for each in assignment.template.parts if each.role is not PartRole.INIT)
         self._copies: dict[str, OutputCopy] = {}
         self._containers: dict[str, RunningContainer] = {}  # by part; one that has ended still holds its layer
         self._tally = CounterSum()
@@ -66,21 +66,21 @@ class ContainerSandbox:
 
     def has_begun(self, part: Part) -> bool:
         with contextlib.suppress(OSError):
-            return (self._host.directory(self._duty, part.name) / "created").read_text() == str(self._attempt)
+            return (self._host.directory(self._assignment, part.name) / "created").read_text() == str(self._attempt)
         return False
 
     async def resolve(self, tell: Tell) -> dict[str, str]:
-        supplies, images = self._supplies, self._driver.images
+        assets, images = self._assets, self._driver.images
         async with self._driver.needing_engine():
-            return {each: await images.resolve(supplies, each, tell) for each in supplies.unpinned}
+            return {each: await images.resolve(assets, each, tell) for each in assets.unpinned}
 
     async def fetch(self, tell: Tell) -> None:
         async with self._driver.needing_engine():
-            for image in self._supplies.images:
-                await self._driver.images.fetch(self._supplies, image, tell)
+            for image in self._assets.images:
+                await self._driver.images.fetch(self._assets, image, tell)
 
     async def start(self, part: Part, *, begun: bool) -> int | None:
-        directory = self._host.directory(self._duty, part.name)
+        directory = self._host.directory(self._assignment, part.name)
         with contextlib.suppress(OSError):  # a full disk is no reason to end what runs
             directory.mkdir(0o700, parents=True, exist_ok=True)
         if not begun:
@@ -95,7 +95,7 @@ class ContainerSandbox:
         self._stop_signals[part.name] = str(found["Config"].get("StopSignal") or "SIGTERM")
         process = await self._locate(part, found)
         self._containers[part.name] = RunningContainer(self._driver, found, process)
-        self._containers[part.name].weigh(KernelPriority.of(self._duty))
+        self._containers[part.name].weigh(KernelPriority.of(self._assignment))
         in_company = sum(each.runs for each in self._containers.values()) > 1
         if in_company and not self._memory_watch and (trace := self._trace(part)) and trace.shares_memory_limit:
             self._memory_watch = background.start("watching a task's memory", self._watch_memory())
@@ -134,7 +134,7 @@ class ContainerSandbox:
 
         self._killed |= kill
         self._signalled.add(part.name)
-        if kill and self._duty.ousted:  # a machine that is short of memory may have slowed the engine to a crawl
+        if kill and self._assignment.ousted:  # a machine that is short of memory may have slowed the engine to a crawl
             send_directly()
         self._signalling.add(background.start("signalling a container", send()))
 
@@ -148,17 +148,17 @@ class ContainerSandbox:
     def weigh(self) -> None:
         for each in self._containers.values():
             if each.runs:
-                each.weigh(KernelPriority.of(self._duty))
+                each.weigh(KernelPriority.of(self._assignment))
 
     def addresses(self, port: str) -> list[tuple[str, int]]:
         """Docker's proxy accepts a connection to a published port whether or not anything is behind it."""
-        outer, inner = self._duty.port_pairs[self._duty.template.port_names.index(port)]
+        outer, inner = self._assignment.port_pairs[self._assignment.template.port_names.index(port)]
         if self._inner_address:
             return [(self._inner_address, inner)]
         return [(each, outer) for each in dict.fromkeys(filter(None, ("127.0.0.1", self._host.address)))]
 
     async def run_beside(self, part: Part, command: Command, terminal: str | None) -> ExecSession:
-        argv = arguments(command, environment(self._duty, part, self._host.machine, self._host.address))
+        argv = arguments(command, environment(self._assignment, part, self._host.machine, self._host.address))
         return await ContainerSession.open(self._engine, self._container(part), argv, terminal)
 
     async def can_run_beside(self) -> bool:
@@ -174,30 +174,30 @@ class ContainerSandbox:
             container.close()
         for copy in self._copies.values():
             copy.close()
-        self._driver.note_address(self._duty, None)
-        for part in reversed(self._duty.template.parts):
+        self._driver.note_address(self._assignment, None)
+        for part in reversed(self._assignment.template.parts):
             await self._driver.remove(self._container(part))
 
     @property
-    def _supplies(self) -> Assets:
-        return self._duty.template.supplies or Assets(self._duty.template.job.namespace)
+    def _assets(self) -> Assets:
+        return self._assignment.template.assets or Assets(self._assignment.template.job.namespace)
 
     def _container(self, part: Part) -> str:
         return f"{self._name}-{part.name}"
 
     def _network_of(self, part: Part) -> str | None:
-        parts, options = self._duty.template.parts, self._duty.template.container
+        parts, options = self._assignment.template.parts, self._assignment.template.container
         joins = parts.index(part) > parts.index(self._network_owner)
         on_host = options and options.network is Network.HOST
         return self._container(self._network_owner) if joins and not on_host else None
 
     async def _create(self, part: Part) -> None:
-        if part == self._network_owner and self._attempt == self._duty.slot.attempt:
-            check_ports_are_free(self._duty)
-        _check_mounts(self._duty.template.container or Container())
+        if part == self._network_owner and self._attempt == self._assignment.info.attempt:
+            check_ports_are_free(self._assignment)
+        _check_mounts(self._assignment.template.container or Container())
         await self._driver.remove(self._container(part))  # an agent may have died just after making it
         try:
-            image = await self._engine.call("GET", f"/images/{self._supplies.pin_of(part.image or '')}/json")
+            image = await self._engine.call("GET", f"/images/{self._assets.pin_of(part.image or '')}/json")
             config = container_config(self._setting, part, image, self._network_of(part))
             await self._engine.call("POST", "/containers/create", config, name=self._container(part))
         except EngineError as error:
@@ -223,7 +223,7 @@ class ContainerSandbox:
         if part.name in self._asked_to_start:  # the first request may yet take effect, so a second could run it twice
             raise CannotStartError("the container engine failed while it was starting it", displaced=True)
         trace = Trace(self._attempt, await self._engine.incarnation(), shares_memory_limit=True)
-        trace.save(self._host.directory(self._duty, part.name))
+        trace.save(self._host.directory(self._assignment, part.name))
         await copy.from_the_start()
         self._unstarted.discard(part.name)
         self._asked_to_start.add(part.name)
@@ -237,15 +237,15 @@ class ContainerSandbox:
         process = await asyncio.to_thread(locate, found["State"]["Pid"], found["Id"])
         with contextlib.suppress(OSError):  # a full disk is no reason to end what runs
             trace = self._trace(part) or Trace(self._attempt, await self._engine.incarnation())
-            structs.replace(trace, process=process).save(self._host.directory(self._duty, part.name))
+            structs.replace(trace, process=process).save(self._host.directory(self._assignment, part.name))
         return process
 
     async def _take_network(self, part: Part, found: Json, process: Process | None) -> None:
         networks = found["NetworkSettings"].get("Networks")
         if networks and not self._engine.facts.is_rootless:
             self._inner_address = next(iter(networks.values())).get("IPAddress", "")
-        self._driver.note_address(self._duty, self._inner_address)
-        serves = part == self._network_owner and self._inner_address and self._duty.slot.ports
+        self._driver.note_address(self._assignment, self._inner_address)
+        serves = part == self._network_owner and self._inner_address and self._assignment.info.ports
         if serves and process and self._driver.needs_hairpin:
             try:
                 await asyncio.to_thread(allow_hairpin, process.pid)
@@ -253,19 +253,21 @@ class ContainerSandbox:
                 if not process.has_ended:
                     log.warning(
                         "%s may not reach its own service address: %s",
-                        self._duty.template.job,
+                        self._assignment.template.job,
                         error,
-                        extra=event("hairpin.failed", job=self._duty.template.job, task=self._duty.slot.task),
+                        extra=event(
+                            "hairpin.failed", job=self._assignment.template.job, task=self._assignment.info.task
+                        ),
                     )
 
     async def _watch_memory(self) -> None:
         """An engine gives each container the whole limit, so it is the agent that holds their sum to it."""
-        while (limit_bytes := self._duty.template.limits.memory_bytes) and not self._ran_out_of_memory:
+        while (limit_bytes := self._assignment.template.limits.memory_bytes) and not self._ran_out_of_memory:
             await asyncio.sleep(_MEMORY_WATCH_S)
             running = {name: each for name, each in self._containers.items() if each.runs}
             if sum(each.unreclaimable_bytes() for each in running.values()) > limit_bytes:
                 self._ran_out_of_memory = True
-                for part in (each for each in reversed(self._duty.template.parts) if each.name in running):
+                for part in (each for each in reversed(self._assignment.template.parts) if each.name in running):
                     running[part.name].send("SIGKILL")
                     self.signal(part, kill=True)
 
@@ -316,31 +318,31 @@ class ContainerSandbox:
         if (trace := self._trace(part)) is None:
             return False
         stopped_by_engine = bool(trace.incarnation) and not engine_hangs
-        is_starting = self._duty.started_s is None
+        is_starting = self._assignment.started_s is None
         if part.role is not PartRole.INIT and (stopped_by_engine or trace.has_ended or is_starting):
             self.on_trouble(f"its container engine {'does not answer' if engine_hangs else 'has stopped'}")
-        if part.name in self._signalled or (engine_hangs and self._duty.template.kind is not Kind.BATCH):
+        if part.name in self._signalled or (engine_hangs and self._assignment.template.kind is not Kind.BATCH):
             return trace.has_ended  # its exit code is not worth waiting for
         return trace.has_ended and stopped_by_engine and away_s >= _RETURN_S
 
     def _trace(self, part: Part) -> Trace | None:
-        return Trace.load(self._host.directory(self._duty, part.name), self._attempt)
+        return Trace.load(self._host.directory(self._assignment, part.name), self._attempt)
 
     @cached_property
     def _setting(self) -> AttemptConfig:
-        duty, host, template = self._duty, self._host, self._duty.template
+        assignment, host, template = self._assignment, self._host, self._assignment.template
         is_new = not self._copies  # no part has been started or found yet
-        volumes, own = host.volumes_of(duty), host.workspace.for_containers(duty, new_attempt=is_new)
-        shared = host.workspace.shared(duty.id, (template.container or Container()).shared)
+        volumes, own = host.volumes_of(assignment), host.workspace.for_containers(assignment, new_attempt=is_new)
+        shared = host.workspace.shared(assignment.id, (template.container or Container()).shared)
         labels = {AGENT_LABEL: host.mark, ATTEMPT_LABEL: self._name}
-        labels["packhorse.task"] = f"{template.job.namespace}/{template.job.name}/{duty.slot.task}"
+        labels["packhorse.task"] = f"{template.job.namespace}/{template.job.name}/{assignment.info.task}"
         return AttemptConfig(
-            duty=duty,
+            assignment=assignment,
             machine=host.machine,
             address=host.address,
             labels=labels,
             facts=self._engine.facts,
-            user=host.user(duty),
+            user=host.user(assignment),
             runtime=self._driver.runtime,
             writable={SCRATCH: own.pop(SCRATCH)} | volumes | shared,
             read_only=own | host.artifacts.places(template),
@@ -361,7 +363,9 @@ class ContainerSandbox:
         if state["ExitCode"] < 0 or state["Status"] == "created" or in_doubt:
             unobserved = self._may_have_finished(part, state["ExitCode"])
             return PartExit(None, detail="it ended unobserved, as in a reboot", unobserved=unobserved)
-        unexplained = state["ExitCode"] == _SIGKILL and not self._killed and self._duty.template.limits.memory_bytes
+        unexplained = (
+            state["ExitCode"] == _SIGKILL and not self._killed and self._assignment.template.limits.memory_bytes
+        )
         return PartExit(state["ExitCode"], bool(state["OOMKilled"] or (unexplained and not facts.reports_oom)))
 
     def _stopped_with_engine(self, part: Part, code: int | None) -> PartExit:

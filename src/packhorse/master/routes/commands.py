@@ -25,7 +25,7 @@ _SESSION = "/exec/{session:str}"
 log = logging.getLogger(__name__)
 
 
-async def _relay(links: Links, machine: str, build: Callable[[int], wire.ExecRequest]) -> wire.ExecReply:
+async def _proxy(links: Links, machine: str, build: Callable[[int], wire.ExecRequest]) -> wire.ExecReply:
     try:
         reply = await links.ask(machine, build, wire.ExecReply)
     except NoAnswerError as error:
@@ -68,7 +68,7 @@ async def begin(
         found.job,
         extra=event("exec.started", caller=caller.subject, job=found.job, task=task, machine=found.machine),
     )
-    reply = await _relay(
+    reply = await _proxy(
         links,
         found.machine,
         lambda at: wire.ExecOpen(at, found.id, data.part, tuple(data.command), data.terminal, size),
@@ -82,7 +82,7 @@ async def read(
 ) -> api.ExecOutput:
     """What it has written since the last read. This waits up to 5 s for something."""
     machine, assignment, own = _find(leader, JobKey(namespace, name), session)
-    reply = await _relay(links, machine, lambda at: wire.ExecRead(at, assignment, own))
+    reply = await _proxy(links, machine, lambda at: wire.ExecRead(at, assignment, own))
     check_still_valid(leader, caller)
     return api.ExecOutput(output=reply.output, errors=reply.errors, exit_code=reply.code)
 
@@ -93,7 +93,7 @@ async def write(namespace: str, name: str, session: str, data: api.ExecInput, le
     machine, assignment, own = _find(leader, JobKey(namespace, name), session)
     size = (data.size.rows, data.size.columns) if data.size else None
     return not (
-        await _relay(links, machine, lambda at: wire.ExecWrite(at, assignment, own, data.data, data.end, size))
+        await _proxy(links, machine, lambda at: wire.ExecWrite(at, assignment, own, data.data, data.end, size))
     ).busy
 
 
@@ -101,7 +101,7 @@ async def write(namespace: str, name: str, session: str, data: api.ExecInput, le
 async def end(namespace: str, name: str, session: str, leader: Leader, links: Links) -> None:
     """Kill it."""
     machine, assignment, own = _find(leader, JobKey(namespace, name), session)
-    await _relay(links, machine, lambda at: wire.ExecClose(at, assignment, own))
+    await _proxy(links, machine, lambda at: wire.ExecClose(at, assignment, own))
 
 
 router = Router("/v1/jobs/{namespace:str}/{name:str}", route_handlers=[begin, read, write, end])

@@ -35,16 +35,16 @@ def _specs(scheduler: str, documents: list[api.JobDocument], leader: Leader, cal
 
 @put("/", status_code=204, opt=rights.FRAMEWORK)
 async def register(
-    scheduler: str, data: api.FrameworkRequest, leader: Leader, desk: IdempotentWriter, caller: Credential
+    scheduler: str, data: api.FrameworkRequest, leader: Leader, writer: IdempotentWriter, caller: Credential
 ) -> None:
     """Ask for offers. A framework is forgotten after 5 s without a look at them, and by a new leader."""
-    await desk.tell(Register(scheduler, _specs(scheduler, [data.task], leader, caller)[0]))
+    await writer.tell(Register(scheduler, _specs(scheduler, [data.task], leader, caller)[0]))
 
 
 @delete("/", status_code=204, opt=rights.FRAMEWORK)
-async def deregister(scheduler: str, desk: IdempotentWriter) -> None:
+async def deregister(scheduler: str, writer: IdempotentWriter) -> None:
     """Want no more offers. Its tasks run on."""
-    await desk.tell(Deregister(scheduler))
+    await writer.tell(Deregister(scheduler))
 
 
 @get("/offers", opt=rights.FRAMEWORK)
@@ -76,21 +76,21 @@ def _shown(cell: Cell, offer: Offer) -> api.ResourceOffer:
 
 @post(f"{_OFFER}/accept", status_code=200, opt=rights.FRAMEWORK)
 async def accept(
-    scheduler: str, offer: str, data: api.AcceptRequest, leader: Leader, desk: IdempotentWriter, caller: Credential
+    scheduler: str, offer: str, data: api.AcceptRequest, leader: Leader, writer: IdempotentWriter, caller: Credential
 ) -> list[api.PlanResult]:
     """Place tasks in the offer's room, and give back the rest. It stays open if none was placed."""
     waiting = [JobKey(each.namespace, each.name) for each in data.waiting]
     for key in waiting:
         rights.check_sees(caller, key.namespace)
     event = Accept(scheduler, offer, [*waiting, *_specs(scheduler, data.jobs, leader, caller)])
-    return await desk.change(lambda _: [result_of(leader, scheduler, *each) for each in leader.tell(event)])
+    return await writer.change(lambda _: [result_of(leader, scheduler, *each) for each in leader.tell(event)])
 
 
 @post(f"{_OFFER}/decline", status_code=204, opt=rights.FRAMEWORK)
-async def decline(scheduler: str, offer: str, data: api.DeclineRequest, desk: IdempotentWriter) -> None:
+async def decline(scheduler: str, offer: str, data: api.DeclineRequest, writer: IdempotentWriter) -> None:
     """Give it back, and be offered nothing like it for a time."""
     unless = OfferedRoom(*structs.astuple(data.unless)) if data.unless else None
-    await desk.tell(Decline(scheduler, offer, data.for_s, data.everywhere, unless))
+    await writer.tell(Decline(scheduler, offer, data.for_s, data.everywhere, unless))
 
 
 router = Router("/v1/frameworks/{scheduler:str}", route_handlers=[register, deregister, open_offers, accept, decline])

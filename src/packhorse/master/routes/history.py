@@ -8,7 +8,7 @@ from msgspec import structs
 from packhorse.formats.placement_shapes import parse_policy
 from packhorse.formats.problems import invalid
 from packhorse.master import history_rows, rights, unmet, why
-from packhorse.master.inquiry import HistoryQuery, open_inquiry
+from packhorse.master.inquiry import HistoryQuery, open_query
 from packhorse.master.leader import Leader
 from packhorse.master.parameters import From, JobName, MachineName, ShortText, TaskNumber, To, span_of
 from packhorse.master.verification import ReplayRequest
@@ -24,7 +24,7 @@ _DAY_S = 86_400
 
 @get("/decisions", opt=rights.VIEWER)
 async def decisions(
-    inquiry: HistoryQuery,
+    history_query: HistoryQuery,
     job: JobName = None,
     task: TaskNumber = None,
     machine: MachineName = None,
@@ -32,85 +32,85 @@ async def decisions(
     newest_first: bool = False,
 ) -> Response[list[api.DecisionRecord]]:
     """Oldest first, unless `newest_first`. With a job and a task, that task's whole story."""
-    asked = inquiry.selection(job=job, task=task, machine=machine, newest_first=newest_first)
-    found = await inquiry.read(history.listed, asked, [each.value for each in outcome or ()])
-    rows = [why.decision_record(each, inquiry.caller.sees) for each in found]
-    return inquiry.reply(api.DecisionRecord, rows, [(each.at, each.seq) for each in found])
+    asked = history_query.selection(job=job, task=task, machine=machine, newest_first=newest_first)
+    found = await history_query.read(history.listed, asked, [each.value for each in outcome or ()])
+    rows = [why.decision_record(each, history_query.caller.sees) for each in found]
+    return history_query.reply(api.DecisionRecord, rows, [(each.at, each.seq) for each in found])
 
 
 @get("/occupancy", opt=rights.VIEWER)
 async def stays(
-    inquiry: HistoryQuery, machine: MachineName = None, job: JobName = None, task: TaskNumber = None
+    history_query: HistoryQuery, machine: MachineName = None, job: JobName = None, task: TaskNumber = None
 ) -> Response[list[api.Occupancy]]:
     """Who was on a machine at any moment of the time, in order of arrival."""
-    found = await inquiry.read(occupancy.ranges, inquiry.selection(job=job, task=task, machine=machine))
+    found = await history_query.read(occupancy.ranges, history_query.selection(job=job, task=task, machine=machine))
     places = [(each.opened, each.assignment) for each in found]
-    return inquiry.reply(api.Occupancy, list(map(history_rows.occupancy, found)), places)
+    return history_query.reply(api.Occupancy, list(map(history_rows.occupancy, found)), places)
 
 
 @get("/neighbours", opt=rights.CELL_VIEWER)
-async def neighbours(inquiry: HistoryQuery, machine: MachineName = None) -> Response[list[api.Neighbour]]:
+async def neighbours(history_query: HistoryQuery, machine: MachineName = None) -> Response[list[api.Neighbour]]:
     """The jobs of other namespaces that shared a machine with `namespace`."""
-    if not (asked := inquiry.selection(machine=machine)).namespaces:
+    if not (asked := history_query.selection(machine=machine)).namespaces:
         raise invalid("name the namespace whose neighbours are wanted")
-    found = await inquiry.read(occupancy.neighbours, *asked.namespaces, structs.replace(asked, namespaces=None))
-    return inquiry.reply(api.Neighbour, list(map(history_rows.neighbour, found)))
+    found = await history_query.read(occupancy.neighbours, *asked.namespaces, structs.replace(asked, namespaces=None))
+    return history_query.reply(api.Neighbour, list(map(history_rows.neighbour, found)))
 
 
 @get("/preemptions", opt=rights.VIEWER)
 async def preemptions(
-    inquiry: HistoryQuery, job: JobName = None, task: TaskNumber = None, machine: MachineName = None
+    history_query: HistoryQuery, job: JobName = None, task: TaskNumber = None, machine: MachineName = None
 ) -> Response[list[api.PreemptionRecord]]:
     """Each with its cause, and the notice given against the notice promised."""
-    found = await inquiry.read(history.preemptions, inquiry.selection(job=job, task=task, machine=machine))
-    rows = [history_rows.preemption(each, release, inquiry.caller.sees) for each, release in found]
-    return inquiry.reply(api.PreemptionRecord, rows, [(each.at, each.seq) for each, _ in found])
+    found = await history_query.read(history.preemptions, history_query.selection(job=job, task=task, machine=machine))
+    rows = [history_rows.preemption(each, release, history_query.caller.sees) for each, release in found]
+    return history_query.reply(api.PreemptionRecord, rows, [(each.at, each.seq) for each, _ in found])
 
 
 @get("/policies", opt=rights.VIEWER)
-async def policies(inquiry: HistoryQuery) -> Response[list[api.PolicyVersion]]:
+async def policies(history_query: HistoryQuery) -> Response[list[api.PolicyVersion]]:
     """Each version of each policy, and when it was live."""
-    asked = inquiry.selection()
+    asked = history_query.selection()
     rows = [
         each
-        for each in history_rows.policy_versions(await inquiry.read(audit.terms))
+        for each in history_rows.policy_versions(await history_query.read(audit.terms))
         if asked.to_s is None or each.live_from.timestamp() <= asked.to_s
         if each.live_until is None or each.live_until.timestamp() >= (asked.from_s or 0)
     ]
-    return inquiry.reply(api.PolicyVersion, rows[asked.skipped :])
+    return history_query.reply(api.PolicyVersion, rows[asked.skipped :])
 
 
 @get("/changes", opt=rights.VIEWER)
 async def changes(
-    inquiry: HistoryQuery, token: ShortText = None, subject: ShortText = None
+    history_query: HistoryQuery, token: ShortText = None, subject: ShortText = None
 ) -> Response[list[api.ChangeRecord]]:
     """Who changed what through the API. `token` is a token's name."""
-    found = await inquiry.read(audit.deeds, inquiry.selection(), token, subject)
-    return inquiry.reply(api.ChangeRecord, list(map(history_rows.change, found)), [(e.at, e.seq) for e in found])
+    found = await history_query.read(audit.audit_entries, history_query.selection(), token, subject)
+    return history_query.reply(api.ChangeRecord, list(map(history_rows.change, found)), [(e.at, e.seq) for e in found])
 
 
 @get("/unmet", opt=rights.VIEWER)
-async def unmet_demand(inquiry: HistoryQuery, leader: Leader) -> Response[list[api.UnmetDemand]]:
+async def unmet_demand(history_query: HistoryQuery, leader: Leader) -> Response[list[api.UnmetDemand]]:
     """By region, zone, shape and reason. Without `from`, of one day."""
-    if (asked := inquiry.selection()).from_s is None:
+    if (asked := history_query.selection()).from_s is None:
         asked = structs.replace(asked, from_s=(asked.to_s or leader.wall_s) - _DAY_S)
     ago_s = None if asked.to_s is None else leader.wall_s - asked.to_s
     waiting = await leader.ask(lambda cell: unmet.waiting_now(cell, asked.namespaces, for_at_least_s=ago_s))
-    rows = unmet.report(await inquiry.read(history.unmet, asked), waiting)
-    return inquiry.reply(api.UnmetDemand, rows[asked.skipped :])
+    rows = unmet.report(await history_query.read(history.unmet, asked), waiting)
+    return history_query.reply(api.UnmetDemand, rows[asked.skipped :])
 
 
 @get("/metering", opt=rights.VIEWER)
-async def metering(inquiry: HistoryQuery, leader: Leader) -> Response[list[api.MeteredUse]]:
+async def metering(history_query: HistoryQuery, leader: Leader) -> Response[list[api.MeteredUse]]:
     """Requests times the hours for which they were held, by namespace and purchase option."""
-    found = await inquiry.read(occupancy.metered, inquiry.selection(), leader.wall_s)
-    return inquiry.reply(api.MeteredUse, list(map(history_rows.metered, found)))
+    found = await history_query.read(occupancy.metered, history_query.selection(), leader.wall_s)
+    return history_query.reply(api.MeteredUse, list(map(history_rows.metered, found)))
 
 
 @get("/extent", opt=rights.VIEWER)
-async def extent(inquiry: HistoryQuery) -> api.Extent:
+async def extent(history_query: HistoryQuery) -> api.Extent:
     """How far back answers are whole."""
-    return api.Extent(whole_from=as_datetime(await inquiry.read(retention.whole_from)))
+    return api.Extent(whole_from=as_datetime(await history_query.read(retention.whole_from)))
 
 
 @get("/verify", opt=rights.OPERATOR, media_type="application/x-ndjson")
@@ -143,5 +143,5 @@ router = Router(
         extent,
         verify,
     ],
-    dependencies={"inquiry": Provide(open_inquiry)},
+    dependencies={"history_query": Provide(open_query)},
 )

@@ -78,19 +78,19 @@ def _note(job: JobState, event: events.Event, *, changed: bool) -> str:
 
 
 async def change_job(
-    desk: IdempotentWriter, event: events.Event, key: JobKey, called: _Called = None, *, if_version: int | None = None
+    writer: IdempotentWriter, event: events.Event, key: JobKey, called: _Called = None, *, if_version: int | None = None
 ) -> api.JobChange:
     def apply(cell: Cell) -> api.JobChange:
         if if_version not in (None, version := cell.job(key).job.version):
             raise events.RefusedError(f"{key} has changed to version {version} meanwhile; look again")
-        return _apply(desk.leader, event, [key], called)[0]
+        return _apply(writer.leader, event, [key], called)[0]
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @post("/", status_code=200, opt=rights.SUBMITTER)
 async def submit(
-    data: api.SubmitRequest, leader: Leader, desk: IdempotentWriter, vault: Vault, caller: Credential
+    data: api.SubmitRequest, leader: Leader, writer: IdempotentWriter, vault: Vault, caller: Credential
 ) -> list[api.JobChange]:
     """Create or update jobs, and set secrets: all of them, or none. What is already so is left alone."""
     specs = read_job_documents(data.jobs, leader.policies)
@@ -103,7 +103,7 @@ async def submit(
         secrets = tuple(given_secrets.sealed(each, vault, leader.wall_s) for each in new)
         return _apply(leader, events.Submit(specs, data.again, secrets=secrets), [spec.key for spec in specs])
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @get("/", opt=rights.VIEWER)
@@ -151,32 +151,32 @@ async def job_summary(namespace: str, name: str, leader: Leader) -> api.JobSumma
 
 @post(_JOB + "/scale", status_code=200, opt=rights.SUBMITTER)
 async def scale(
-    namespace: str, name: str, data: api.ScaleRequest, desk: IdempotentWriter, if_version: IfVersion = None
+    namespace: str, name: str, data: api.ScaleRequest, writer: IdempotentWriter, if_version: IfVersion = None
 ) -> api.JobChange:
     """Change the number of tasks, without restarting those that stay."""
     key = JobKey(namespace, name)
-    return await change_job(desk, events.Scale(key, data.replicas), key, if_version=if_version)
+    return await change_job(writer, events.Scale(key, data.replicas), key, if_version=if_version)
 
 
 @post(_JOB + "/stop", status_code=200, opt=rights.SUBMITTER)
-async def stop(namespace: str, name: str, desk: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
+async def stop(namespace: str, name: str, writer: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
     """Stop every task. The job stays on record, and submitting it starts it afresh."""
     key = JobKey(namespace, name)
-    return await change_job(desk, events.Stop(key), key, "stopped", if_version=if_version)
+    return await change_job(writer, events.Stop(key), key, "stopped", if_version=if_version)
 
 
 @post(_JOB + "/restart", status_code=200, opt=rights.SUBMITTER)
-async def restart(namespace: str, name: str, desk: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
+async def restart(namespace: str, name: str, writer: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
     """Replace every task of a service or a system job, with the same images, in an update that is put on trial."""
     key = JobKey(namespace, name)
-    return await change_job(desk, events.Restart(key), key, if_version=if_version)
+    return await change_job(writer, events.Restart(key), key, if_version=if_version)
 
 
 @delete(_JOB, status_code=200, opt=rights.SUBMITTER)
-async def remove(namespace: str, name: str, desk: IdempotentWriter) -> api.JobChange:
+async def remove(namespace: str, name: str, writer: IdempotentWriter) -> api.JobChange:
     """Forget a job that has ended. Its decisions are kept."""
     key = JobKey(namespace, name)
-    return await change_job(desk, events.Remove(key), key, "removed")
+    return await change_job(writer, events.Remove(key), key, "removed")
 
 
 @get(_JOB + "/why", opt=rights.VIEWER)

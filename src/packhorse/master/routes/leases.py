@@ -55,12 +55,12 @@ def _shown(cell: Cell, slot: Assignment) -> api.SlotLease:
 
 
 @post("/", status_code=200, opt=rights.SUBMITTER)
-async def take(data: dict[str, Any], desk: IdempotentWriter) -> api.SlotLease:
+async def take(data: dict[str, Any], writer: IdempotentWriter) -> api.SlotLease:
     """Lease a slot for a function. Without room or quota it is refused at once; it never waits or preempts."""
-    body, leader = msgspec.json.encode(data), desk.leader
+    body, leader = msgspec.json.encode(data), writer.leader
     request = (_read_again if len(body) <= _CACHED_BYTES else _read)(body, tuple(leader.policies))
-    rights.check_sees(desk.caller, request.function.namespace)
-    return await desk.change(lambda cell: _shown(cell, leader.tell(request)))
+    rights.check_sees(writer.caller, request.function.namespace)
+    return await writer.change(lambda cell: _shown(cell, leader.tell(request)))
 
 
 @get(_FUNCTION, opt=rights.VIEWER)
@@ -80,17 +80,17 @@ async def list_leases(
 
 @post(_FUNCTION + "/{lease:int}/renew", status_code=200, opt=rights.SUBMITTER)
 async def renew(
-    namespace: str, name: str, lease: int, desk: IdempotentWriter, data: api.RenewRequest | None = None
+    namespace: str, name: str, lease: int, writer: IdempotentWriter, data: api.RenewRequest | None = None
 ) -> api.SlotLease:
     """Have it last its `ttl` from now, unless it is `ending`."""
     request = RenewLease(JobKey(namespace, name), lease, data.idle if data else None)
-    return await desk.change(lambda cell: _shown(cell, desk.leader.tell(request)))
+    return await writer.change(lambda cell: _shown(cell, writer.leader.tell(request)))
 
 
 @delete(_FUNCTION + "/{lease:int}", status_code=204, opt=rights.SUBMITTER)
-async def release(namespace: str, name: str, lease: int, desk: IdempotentWriter) -> None:
+async def release(namespace: str, name: str, lease: int, writer: IdempotentWriter) -> None:
     """Give it back. One that has gone already is no error."""
-    await desk.tell(ReleaseLease(JobKey(namespace, name), lease))
+    await writer.tell(ReleaseLease(JobKey(namespace, name), lease))
 
 
 router = Router("/v1/leases", route_handlers=[take, list_leases, renew, release])

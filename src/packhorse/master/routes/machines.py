@@ -38,7 +38,7 @@ async def list_machines(
 @dataclass
 class Maintenance:
     leader: Leader
-    desk: IdempotentWriter
+    writer: IdempotentWriter
     links: Links
     caller: Credential
 
@@ -47,7 +47,7 @@ class Maintenance:
             self.leader.tell(event)
             return machine_statuses(cell, names, self.links, self.caller)
 
-        await self.desk.change(apply)  # what a drain waits for is known only once it has begun
+        await self.writer.change(apply)  # what a drain waits for is known only once it has begun
         return await self.leader.ask(lambda cell: machine_statuses(cell, names, self.links, self.caller))
 
 
@@ -71,7 +71,7 @@ async def abandon(data: api.AbandonRequest, maintenance: Maintenance) -> list[ap
 
 @post("/v1/machines/taint", status_code=200, opt=rights.OPERATOR)
 async def taint(
-    data: api.TaintRequest, leader: Leader, desk: IdempotentWriter, links: Links, caller: Credential
+    data: api.TaintRequest, leader: Leader, writer: IdempotentWriter, links: Links, caller: Credential
 ) -> api.MachineStatus:
     """Add taints, written `KEY[=VALUE][:EFFECT]`, and remove others by key."""
     try:
@@ -83,18 +83,18 @@ async def taint(
         leader.tell(Retaint(data.machine, added, removed))
         return machine_statuses(cell, [data.machine], links, caller)[0]
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @post("/v1/machines/remove", status_code=204, opt=rights.OPERATOR)
-async def remove(data: api.RemoveMachineRequest, leader: Leader, desk: IdempotentWriter, links: Links) -> None:
+async def remove(data: api.RemoveMachineRequest, leader: Leader, writer: IdempotentWriter, links: Links) -> None:
     """Forget a machine that is drained or lost, and revoke its credential."""
 
     def apply(cell: Cell) -> None:
         leader.tell(RemoveMachine(data.machine))
         links.close_revoked()
 
-    await desk.change(apply)
+    await writer.change(apply)
 
 
 @post(JOIN_PATH, status_code=204, opt=rights.LEFT_TO_THE_GATE)

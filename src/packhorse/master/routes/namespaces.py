@@ -75,7 +75,7 @@ async def list_namespaces(leader: Leader, caller: Credential, page: Page) -> Res
 
 
 @post("/", status_code=200, opt=rights.OPERATOR)
-async def create(data: dict[str, Any], leader: Leader, desk: IdempotentWriter) -> api.NamespaceStatus:
+async def create(data: dict[str, Any], leader: Leader, writer: IdempotentWriter) -> api.NamespaceStatus:
     """Make a namespace."""
     spec = read_namespace(data)
 
@@ -84,7 +84,7 @@ async def create(data: dict[str, Any], leader: Leader, desk: IdempotentWriter) -
             raise RefusedError(f"there is already a namespace {spec.name}; change it with `packhorse namespace set`")
         return _put(leader, spec)
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @get(_ONE, opt=rights.VIEWER)
@@ -95,7 +95,7 @@ async def show(namespace: str, leader: Leader) -> api.NamespaceStatus:
 
 @patch(_ONE, opt=rights.OPERATOR)
 async def change(
-    namespace: str, data: dict[str, Any], leader: Leader, desk: IdempotentWriter, replace: bool = False
+    namespace: str, data: dict[str, Any], leader: Leader, writer: IdempotentWriter, replace: bool = False
 ) -> api.NamespaceStatus:
     """Change settings by a JSON merge patch, in which null restores a default. `replace` restores the rest too."""
 
@@ -106,18 +106,18 @@ async def change(
             raise invalid("a namespace cannot be renamed")
         return _put(leader, spec)
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @delete(_ONE, opt=rights.OPERATOR)
-async def remove(namespace: str, desk: IdempotentWriter) -> None:
+async def remove(namespace: str, writer: IdempotentWriter) -> None:
     """Remove a namespace that has no jobs. Tokens for it alone are revoked."""
-    await desk.tell(RemoveNamespace(namespace))
+    await writer.tell(RemoveNamespace(namespace))
 
 
 @post(_ONE + "/error-rate", status_code=200, opt=rights.ADMINISTRATOR)
 async def push_error_rate(
-    namespace: str, data: api.ErrorRateRequest, leader: Leader, desk: IdempotentWriter
+    namespace: str, data: api.ErrorRateRequest, leader: Leader, writer: IdempotentWriter
 ) -> api.NamespaceStatus:
     """For outside monitoring. The rate holds for five minutes, or until the next."""
 
@@ -125,7 +125,7 @@ async def push_error_rate(
         leader.tell(PushErrorRate(namespace, data.percent))
         return _status(cell, cell.tenants[namespace])
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 router = Router("/v1/namespaces", route_handlers=[list_namespaces, create, show, change, remove, push_error_rate])

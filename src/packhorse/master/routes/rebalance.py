@@ -67,7 +67,7 @@ async def preview(leader: Leader, goal: list[api.GoalName] | None = None) -> api
 
 
 @post("/", status_code=200, opt=rights.OPERATOR)
-async def rebalance(data: api.RebalanceRequest, leader: Leader, desk: IdempotentWriter) -> api.RebalancePlan:
+async def rebalance(data: api.RebalanceRequest, leader: Leader, writer: IdempotentWriter) -> api.RebalancePlan:
     """Plan moves and begin them. They replace any that have yet to begin."""
 
     def apply(cell: Cell) -> api.RebalancePlan:
@@ -75,7 +75,7 @@ async def rebalance(data: api.RebalanceRequest, leader: Leader, desk: Idempotent
         leader.tell(Rebalance(proposal.moves))
         return plan
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @get("/", opt=rights.OPERATOR)
@@ -85,7 +85,7 @@ async def round_status(leader: Leader) -> api.RoundStatus:
 
 
 @delete("/", status_code=200, opt=rights.OPERATOR)
-async def cancel(leader: Leader, desk: IdempotentWriter) -> api.RoundStatus:
+async def cancel(leader: Leader, writer: IdempotentWriter) -> api.RoundStatus:
     """Drop the moves that have yet to begin. The reply is the round as it was."""
 
     def apply(cell: Cell) -> api.RoundStatus:
@@ -93,7 +93,7 @@ async def cancel(leader: Leader, desk: IdempotentWriter) -> api.RoundStatus:
         leader.tell(Rebalance([]))
         return before
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 router = Router("/v1/rebalance", route_handlers=[preview, rebalance, round_status, cancel])

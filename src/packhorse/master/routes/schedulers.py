@@ -31,19 +31,19 @@ async def list_schedulers(leader: Leader) -> list[api.SchedulerStatus]:
     """The outside schedulers and frameworks that are present, or that a waiting job names."""
 
     def statuses(cell: Cell) -> list[api.SchedulerStatus]:
-        outsiders, waiting = cell.outsiders, Counter[str]()
+        external, waiting = cell.external, Counter[str]()
         for job in cell.jobs.values():
             if job.waiting and job.spec.scheduler != BUILT_IN_SCHEDULER:
                 waiting[job.spec.scheduler] += len(job.waiting)
         return [
             api.SchedulerStatus(
                 name=name,
-                replicas=len(outsiders.replicas(name, cell.now_s)),
+                replicas=len(external.replicas(name, cell.now_s)),
                 waiting_tasks=waiting[name],
-                open_offers=sum(each.scheduler == name for each in outsiders.offers.values()),
-                dominant_share=dominant(cell, outsiders.held.get(name, [0, 0, 0, 0])),
+                open_offers=sum(each.scheduler == name for each in external.offers.values()),
+                dominant_share=dominant(cell, external.held.get(name, [0, 0, 0, 0])),
             )
-            for name in sorted(outsiders.heard.keys() | waiting.keys())
+            for name in sorted(external.heard.keys() | waiting.keys())
         ]
 
     return await leader.ask(statuses)
@@ -59,12 +59,12 @@ async def sync(
 
 
 @post("/{scheduler:str}/plans", status_code=200, opt=rights.SCHEDULER)
-async def propose(scheduler: str, data: api.PlanRequest, leader: Leader, desk: IdempotentWriter) -> api.PlanResult:
+async def propose(scheduler: str, data: api.PlanRequest, leader: Leader, writer: IdempotentWriter) -> api.PlanResult:
     """Commit the placements that fit the cell as it is now. Each of the others comes back with its reason."""
     if data.placements and data.declined:
         raise invalid("a plan either has placements or is declined; send two")
     proposal = Propose(_plan_of(scheduler, data), data.all_or_nothing, data.declined, data.revision)
-    return await desk.change(lambda _: result_of(leader, scheduler, proposal.plan.job, leader.tell(proposal)))
+    return await writer.change(lambda _: result_of(leader, scheduler, proposal.plan.job, leader.tell(proposal)))
 
 
 def result_of(leader: Leader, scheduler: str, job: JobKey, verdict: PlanVerdict) -> api.PlanResult:

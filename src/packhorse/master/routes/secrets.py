@@ -42,22 +42,22 @@ async def list_secrets(namespace: str, leader: Leader, page: Page) -> Response[l
 
 @put("/{name:str}", status_code=204, opt=rights.SUBMITTER)
 async def set_secret(
-    namespace: str, name: str, data: api.SecretRequest, leader: Leader, desk: IdempotentWriter, vault: Vault
+    namespace: str, name: str, data: api.SecretRequest, leader: Leader, writer: IdempotentWriter, vault: Vault
 ) -> None:
     """Attempts that start from now on get the new value."""
-    [given] = given_secrets.checked([api.GivenSecret(namespace, name, data.value)], desk.caller)
+    [given] = given_secrets.checked([api.GivenSecret(namespace, name, data.value)], writer.caller)
 
     def apply(cell: Cell) -> None:
         if not given_secrets.is_stored(given, vault, cell):  # or its tasks would seem to have an old value
             leader.tell(PutSecret(given_secrets.sealed(given, vault, leader.wall_s)))
 
-    await desk.change(apply)
+    await writer.change(apply)
 
 
 @delete("/{name:str}", opt=rights.SUBMITTER)
-async def remove_secret(namespace: str, name: str, desk: IdempotentWriter) -> None:
+async def remove_secret(namespace: str, name: str, writer: IdempotentWriter) -> None:
     """Remove a secret that no job uses."""
-    await desk.tell(RemoveSecret(namespace, name))
+    await writer.tell(RemoveSecret(namespace, name))
 
 
 router = Router("/v1/namespaces/{namespace:str}/secrets", route_handlers=[list_secrets, set_secret, remove_secret])

@@ -48,7 +48,7 @@ async def list_tokens(leader: Leader, caller: Credential, page: Page) -> Respons
 
 
 @post("/", status_code=200, opt=rights.ADMINISTRATOR)
-async def issue(data: api.TokenRequest, leader: Leader, desk: IdempotentWriter, caller: Credential) -> api.NewToken:
+async def issue(data: api.TokenRequest, leader: Leader, writer: IdempotentWriter, caller: Credential) -> api.NewToken:
     """Make a token that reaches no further than the caller's, and lasts no longer.
 
     If the caller's is not for the whole cell, the name becomes `NAMESPACE.NAME`, so that teams' names never meet.
@@ -77,11 +77,11 @@ async def issue(data: api.TokenRequest, leader: Leader, desk: IdempotentWriter, 
         leader.tell(IssueToken(credential))
         return api.NewToken(token=secret, status=_status(credential, leader.wall_s))
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @post("/{name:str}/rotate", status_code=200, opt=rights.OPERATOR)
-async def rotate(name: str, leader: Leader, desk: IdempotentWriter, keys: Keys) -> api.RotatedToken:
+async def rotate(name: str, leader: Leader, writer: IdempotentWriter, keys: Keys) -> api.RotatedToken:
     """Replace `join` or `admin`, the masters' own tokens. Each master rewrites its files; no machine is affected."""
     if name not in (JOIN, ADMIN):
         raise invalid(f"only {JOIN} and {ADMIN} are rotated; revoke any other token, and make a new one")
@@ -90,14 +90,14 @@ async def rotate(name: str, leader: Leader, desk: IdempotentWriter, keys: Keys) 
         leader.tell(rotation := keys.rotation(cell, [name]))
         return api.RotatedToken(name=name, token=open_keyring(keys.vault.key, rotation.keyring).text_of(name))
 
-    rotated = await desk.change(apply)
+    rotated = await writer.change(apply)
     if keyring := await leader.ask(lambda cell: cell.keyring):
         keys.unlock(keyring)
     return rotated
 
 
 @delete("/{name:str}", status_code=204, opt=rights.VIEWER)
-async def revoke(name: str, leader: Leader, desk: IdempotentWriter, links: Links, caller: Credential) -> None:
+async def revoke(name: str, leader: Leader, writer: IdempotentWriter, links: Links, caller: Credential) -> None:
     """Revoke a token, and end what it has open. `join` and `machine:NAME` are tokens too."""
 
     def apply(cell: Cell) -> None:
@@ -108,7 +108,7 @@ async def revoke(name: str, leader: Leader, desk: IdempotentWriter, links: Links
         leader.tell(RevokeToken(token.subject, token.namespaces))
         links.close_revoked()
 
-    await desk.change(apply)
+    await writer.change(apply)
 
 
 router = Router("/v1/tokens", route_handlers=[list_tokens, issue, rotate, revoke], opt=rights.NO_SESSIONS)

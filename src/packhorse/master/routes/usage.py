@@ -69,7 +69,9 @@ async def usage_of_job(namespace: str, name: str, leader: Leader) -> api.JobUsag
 
 
 @post(_JOB, status_code=200, opt=rights.SUBMITTER)
-async def seed(namespace: str, name: str, data: api.SeedRequest, leader: Leader, desk: IdempotentWriter) -> api.Seeded:
+async def seed(
+    namespace: str, name: str, data: api.SeedRequest, leader: Leader, writer: IdempotentWriter
+) -> api.Seeded:
     """Add to a job's history, even before it is run. A sample is `[ended_at, seconds, cpu_milli, memory_bytes]`.
 
     A 5-minute interval that has data is left as it is, so send all the samples of one in the same request.
@@ -94,7 +96,7 @@ async def seed(namespace: str, name: str, data: api.SeedRequest, leader: Leader,
             history_s=measured_s(cell, event.job),
         )
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 router = Router("/v1", route_handlers=[cell_usage, list_usage, usage_of_job, seed])

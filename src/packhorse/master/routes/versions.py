@@ -59,13 +59,13 @@ async def rollback(
     name: str,
     data: api.RollbackRequest,
     leader: Leader,
-    desk: IdempotentWriter,
+    writer: IdempotentWriter,
     if_version: IfVersion = None,
 ) -> api.JobChange:
     """Submit an earlier version again, at the present size and without canaries."""
     job, specs = await versions_of(leader, key := JobKey(namespace, name))
-    await desk.check_is_new()  # a first try may have overtaken this one
-    return await change_job(desk, going_back(job, specs, data.version), key, if_version=if_version or job.version)
+    await writer.check_is_new()  # a first try may have overtaken this one
+    return await change_job(writer, going_back(job, specs, data.version), key, if_version=if_version or job.version)
 
 
 async def versions_of(leader: Leader, key: JobKey) -> tuple[Job, dict[int, JobSpec]]:
@@ -93,10 +93,10 @@ def _target(job: Job, specs: dict[int, JobSpec], version: int | None) -> JobSpec
 
 
 @post("/promote", status_code=200, opt=rights.SUBMITTER)
-async def promote(namespace: str, name: str, desk: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
+async def promote(namespace: str, name: str, writer: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
     """Let an update go past its canaries, or go on after it has halted."""
     key = JobKey(namespace, name)
-    return await change_job(desk, Promote(key), key, "promoted", if_version=if_version)
+    return await change_job(writer, Promote(key), key, "promoted", if_version=if_version)
 
 
 router = Router("/v1/jobs/{namespace:str}/{name:str}", route_handlers=[versions, rollback, promote])

@@ -27,10 +27,10 @@ _VM = _GROUP + "/{index:int}"
 
 
 @put("/hosts", status_code=204)
-async def register_hosts(data: api.HostsRequest, desk: IdempotentWriter) -> None:
+async def register_hosts(data: api.HostsRequest, writer: IdempotentWriter) -> None:
     """Add or change hosts that have no agent. One that was abandoned is ready again."""
     hosts = read_machine_documents(data.hosts, api.MAX_HOSTS)
-    await desk.tell(RegisterHosts([msgspec.convert(each, MachineSpec, from_attributes=True) for each in hosts]))
+    await writer.tell(RegisterHosts([msgspec.convert(each, MachineSpec, from_attributes=True) for each in hosts]))
 
 
 @post("/vms", status_code=200)
@@ -66,14 +66,14 @@ async def show(namespace: str, name: str, leader: Leader) -> list[api.VmStatus]:
 
 
 @post(_VM + "/reports", status_code=204)
-async def report(namespace: str, name: str, index: int, data: api.VmReport, desk: IdempotentWriter) -> None:
+async def report(namespace: str, name: str, index: int, data: api.VmReport, writer: IdempotentWriter) -> None:
     """It has `started` on the host, has `migrated` to it, or has `vacated` it and is to be placed again."""
-    await desk.tell(ReportVm(JobKey(namespace, name), index, VmNews(data.news), data.host))
+    await writer.tell(ReportVm(JobKey(namespace, name), index, VmNews(data.news), data.host))
 
 
 @post(_VM + "/migrate", status_code=200)
 async def migrate(
-    namespace: str, name: str, index: int, data: api.MigrateRequest, leader: Leader, desk: IdempotentWriter
+    namespace: str, name: str, index: int, data: api.MigrateRequest, leader: Leader, writer: IdempotentWriter
 ) -> api.VmStatus:
     """Be given room for it on another host. It holds both until it is reported to have migrated, for 10 minutes."""
     key = JobKey(namespace, name)
@@ -82,13 +82,13 @@ async def migrate(
         leader.tell(MigrateVm(key, index, data.to))
         return vm_status(JobView(cell, cell.jobs[key]), index)
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @delete(_VM, status_code=204)
-async def release(namespace: str, name: str, index: int, desk: IdempotentWriter) -> None:
+async def release(namespace: str, name: str, index: int, writer: IdempotentWriter) -> None:
     """It is gone for good, and its room and quota are free."""
-    await desk.tell(ReleaseVm(JobKey(namespace, name), index))
+    await writer.tell(ReleaseVm(JobKey(namespace, name), index))
 
 
 router = Router("/v1", route_handlers=[register_hosts, place, list_vms, show, report, migrate, release])

@@ -57,23 +57,23 @@ async def list_all_volumes(leader: Leader, caller: Credential, page: Page) -> Re
 
 
 @delete("/jobs/{namespace:str}/{name:str}/volumes", opt=rights.SUBMITTER)
-async def release(namespace: str, name: str, desk: IdempotentWriter, task: int | None = None) -> None:
+async def release(namespace: str, name: str, writer: IdempotentWriter, task: int | None = None) -> None:
     """Let one task, or all, start on any machine with empty volumes. Their data is kept for a while."""
-    await desk.tell(ReleaseVolumes(JobKey(namespace, name), task))
+    await writer.tell(ReleaseVolumes(JobKey(namespace, name), task))
 
 
 @post("/namespaces/{namespace:str}/volumes/{volume:int}/attach", status_code=204, opt=rights.SUBMITTER)
-async def attach(namespace: str, volume: int, data: api.AttachRequest, desk: IdempotentWriter) -> None:
+async def attach(namespace: str, volume: int, data: api.AttachRequest, writer: IdempotentWriter) -> None:
     """Give a released or unclaimed volume to a task of its namespace. Any volume that the task has is released."""
     if not JOB_NAME.allows(data.job):
         raise invalid(f"job: a job's name takes {JOB_NAME.wording}")
-    await desk.tell(AttachVolume(volume, JobKey(namespace, data.job), data.task))
+    await writer.tell(AttachVolume(volume, JobKey(namespace, data.job), data.task))
 
 
 @delete("/namespaces/{namespace:str}/volumes/{volume:int}", opt=rights.SUBMITTER)
-async def delete_volume(namespace: str, volume: int, desk: IdempotentWriter) -> None:
+async def delete_volume(namespace: str, volume: int, writer: IdempotentWriter) -> None:
     """Delete the data of a released or unclaimed volume now, or when its machine returns."""
-    await desk.tell(DeleteVolume(volume, namespace))
+    await writer.tell(DeleteVolume(volume, namespace))
 
 
 router = Router("/v1", route_handlers=[list_volumes, list_all_volumes, release, attach, delete_volume])

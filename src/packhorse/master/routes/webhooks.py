@@ -48,14 +48,16 @@ def _status(cell: Cell, name: str, vault: Vault, trouble: str = "", key: bytes |
 
 
 @get("/", opt=rights.OPERATOR)
-async def list_webhooks(leader: Leader, vault: Vault, couriers: WebhookSender) -> list[api.WebhookStatus]:
+async def list_webhooks(leader: Leader, vault: Vault, webhook_sender: WebhookSender) -> list[api.WebhookStatus]:
     """Each with how far it has got."""
-    return await leader.ask(lambda cell: [_status(cell, e, vault, couriers.trouble(e)) for e in sorted(cell.webhooks)])
+    return await leader.ask(
+        lambda cell: [_status(cell, e, vault, webhook_sender.trouble(e)) for e in sorted(cell.webhooks)]
+    )
 
 
 @put("/{name:str}", opt=rights.OPERATOR)
 async def set_webhook(
-    name: str, data: api.WebhookRequest, leader: Leader, desk: IdempotentWriter, vault: Vault, outbox: Outbox
+    name: str, data: api.WebhookRequest, leader: Leader, writer: IdempotentWriter, vault: Vault, outbox: Outbox
 ) -> api.WebhookStatus:
     """A new one gets events from now, or `after` a cursor. One that is replaced keeps its place and its secret."""
     if not JOB_NAME.allows(name):
@@ -80,13 +82,13 @@ async def set_webhook(
         leader.tell(PutWebhook(webhook, horizon if data.after == 0 else data.after))
         return _status(cell, name, vault, key=key)
 
-    return await desk.change(apply)
+    return await writer.change(apply)
 
 
 @delete("/{name:str}", opt=rights.OPERATOR)
-async def remove_webhook(name: str, desk: IdempotentWriter) -> None:
+async def remove_webhook(name: str, writer: IdempotentWriter) -> None:
     """Its undelivered events no longer hold history back."""
-    await desk.tell(RemoveWebhook(name))
+    await writer.tell(RemoveWebhook(name))
 
 
 router = Router("/v1/webhooks", route_handlers=[list_webhooks, set_webhook, remove_webhook])

@@ -22,7 +22,7 @@ from packhorse.wire import api
 
 @post("/plan", status_code=200, opt=rights.SUBMITTER)
 async def plan(
-    data: api.SubmitRequest, leader: Leader, oracle: WhatIfRunner, vault: Vault, caller: Credential
+    data: api.SubmitRequest, leader: Leader, runner: WhatIfRunner, vault: Vault, caller: Credential
 ) -> api.Forecast:
     """What submitting these jobs would change, place and evict. It is refused as that would be."""
     specs = read_job_documents(data.jobs, leader.policies)
@@ -32,16 +32,16 @@ async def plan(
     submit = Submit(
         specs, data.again, secrets=tuple(given_secrets.sealed(each, vault, leader.wall_s) for each in given)
     )
-    return await oracle.ask(caller.digest, partial(questions.plan, submit=submit, sees=caller.sees))
+    return await runner.ask(caller.digest, partial(questions.plan, submit=submit, sees=caller.sees))
 
 
 @post("/jobs/{namespace:str}/{name:str}/plan", status_code=200, opt=rights.SUBMITTER)
 async def plan_action(
-    namespace: str, name: str, data: api.JobAction, leader: Leader, oracle: WhatIfRunner, caller: Credential
+    namespace: str, name: str, data: api.JobAction, leader: Leader, runner: WhatIfRunner, caller: Credential
 ) -> api.Forecast:
     """What scaling, stopping, restarting, promoting or rolling back this job would do."""
     event = await _event_for(data, key := JobKey(namespace, name), leader)
-    return await oracle.ask(caller.digest, partial(forecasts.effect, event=event, key=key, sees=caller.sees))
+    return await runner.ask(caller.digest, partial(forecasts.effect, event=event, key=key, sees=caller.sees))
 
 
 async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event:
@@ -55,10 +55,10 @@ async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event
 
 
 @post("/check", status_code=200, opt=rights.SUBMITTER)
-async def check(data: api.JobText, leader: Leader, oracle: WhatIfRunner, caller: Credential) -> api.CheckedJobs:
+async def check(data: api.JobText, leader: Leader, runner: WhatIfRunner, caller: Credential) -> api.CheckedJobs:
     """The jobs in the text of a job file, or its problems with their lines."""
     try:
-        async with oracle.turn(caller.digest):
+        async with runner.turn(caller.digest):
             return api.CheckedJobs(jobs=await in_thread(read_job_text, data.text, list(leader.policies)), problems=[])
     except InvalidInputError as error:
         found = [(f"line {each.line}: " * bool(each.line), each) for each in error.problems[:100]]
@@ -66,15 +66,15 @@ async def check(data: api.JobText, leader: Leader, oracle: WhatIfRunner, caller:
 
 
 @post("/what-if", status_code=200, opt=rights.OPERATOR)
-async def what_if(data: api.WhatIf, oracle: WhatIfRunner, caller: Credential) -> api.Forecast:
+async def what_if(data: api.WhatIf, runner: WhatIfRunner, caller: Credential) -> api.Forecast:
     """What other machines, jobs or another policy would bring; how many more tasks fit; and what to buy."""
-    return await oracle.ask(caller.digest, partial(questions.what_if, question=data))
+    return await runner.ask(caller.digest, partial(questions.what_if, question=data))
 
 
 @get("/snapshot", opt=rights.OPERATOR, media_type="application/octet-stream")
-async def snapshot(oracle: WhatIfRunner, caller: Credential) -> bytes:
+async def snapshot(runner: WhatIfRunner, caller: Credential) -> bytes:
     """The cell without its secrets, as a file for `packhorse what-if --snapshot`."""
-    return await oracle.ask(caller.digest, lambda capture, _: write_snapshot(hidden(capture)))
+    return await runner.ask(caller.digest, lambda capture, _: write_snapshot(hidden(capture)))
 
 
 router = Router("/v1", route_handlers=[plan, plan_action, check, what_if, snapshot])

@@ -63,7 +63,7 @@ class Hybrid:
                 parts[:, 1] += _MEASURED_FIT * left.mean(axis=1)
         if layers:
             # The share counts, so that a small image matters too, and so do the bytes, less and less.
-            missing = task.cell.warmth.bytes_to_fetch(layers).take(machines.rows)
+            missing = task.cell.locality.bytes_to_fetch(layers).take(machines.rows)
             parts[:, 3] = 0.5 * missing / max(sum(each.size_bytes for each in layers), 1)
             parts[:, 3] += missing / (missing + NOMINAL_BYTES)
         return Scores(parts, device)
@@ -98,5 +98,5 @@ def _prepare(task: Task) -> _Prepared:
     amounts = np.array((*need.amounts[: kernels.AMOUNTS], need.devices, max(value, 1e-3)), np.float64)
     side = (1 if need.production else -1) * bool(task.cell.columns.tasks_by_band[not need.production])
     return _Prepared(
-        task, mix, amounts, not need.devices and _gpus_are_cheap(task.cell), side, task.cell.warmth.layers(task.spec)
+        task, mix, amounts, not need.devices and _gpus_are_cheap(task.cell), side, task.cell.locality.layers(task.spec)
     )

@@ -30,18 +30,18 @@ class Consolidated(Struct, frozen=True, kw_only=True):
     apart: int  # tasks that are counted, but found no room where their affinity requires
 
 
-def outcome_of(yard: PackingCell, apart: int) -> Consolidated:
+def outcome_of(packing_cell: PackingCell, apart: int) -> Consolidated:
     """Opens every machine, so that none is given as a reason merely for being closed."""
-    cell = yard.cell
-    kept = [cell.columns.machines[row].spec for row in yard.used]
-    yard.set_open(range(len(cell.columns)))
-    for job in yard.system_jobs:
-        yard.want(job)
-        job.waiting = {row: 0.0 for row in job.waiting if row in yard.used}
+    cell = packing_cell.cell
+    kept = [cell.columns.machines[row].spec for row in packing_cell.used]
+    packing_cell.set_open(range(len(cell.columns)))
+    for job in packing_cell.system_jobs:
+        packing_cell.want(job)
+        job.waiting = {row: 0.0 for row in job.waiting if row in packing_cell.used}
     waiting = Counter({job.key: len(job.waiting) for job in cell.jobs.values() if job.waiting})
     return Consolidated(
         kept=sorted(each.name for each in kept),
-        copies=len(yard.used & yard.origins.keys()),
+        copies=len(packing_cell.used & packing_cell.origins.keys()),
         capacity=Capacity.of(kept),
         unplaced=waiting.total(),
         misfits=[Misfit(*key, tasks, _why(cell, cell.jobs[key])) for key, tasks in waiting.most_common(_EXPLAINED)],

@@ -41,24 +41,24 @@ def emptied(source: Cell, seed: int) -> Snapshot:
     )
 
 
-def pack(yard: PackingCell, progress: Callable[[int, int], None]) -> Consolidated:
-    cell, amounts = yard.cell, ResourceVectors(yard.cell)
+def pack(packing_cell: PackingCell, progress: Callable[[int, int], None]) -> Consolidated:
+    cell, amounts = packing_cell.cell, ResourceVectors(packing_cell.cell)
     work = [job for job in cell.jobs.values() if job.spec.kind is not Kind.SYSTEM]
     done, total, apart = 0, sum(job.spec.replicas for job in work), 0
-    for job in yard.system_jobs:
+    for job in packing_cell.system_jobs:
         progress(done, total)
-        yard.settle(job)
-    opener, affinities = Opener(yard, amounts), affinities_of(cell, work)
+        packing_cell.settle(job)
+    opener, affinities = Opener(packing_cell, amounts), affinities_of(cell, work)
     batches = batched(cell, work, amounts, affinities)
-    yard.set_open(range(len(cell.columns)), False)
+    packing_cell.set_open(range(len(cell.columns)), False)
     for job, rows in _in_turn(work, batches, affinities, opener):
         progress(done, total)
-        yard.want(job)
+        packing_cell.want(job)
         if len(rows):
             opener.place(job, rows)
             apart += _place_apart(cell, job, rows, opener)
         done += job.spec.replicas
-    return outcome_of(yard, apart)
+    return outcome_of(packing_cell, apart)
 
 
 def _in_turn(
