@@ -21,8 +21,8 @@ test: setup
 
 # Installs the lowest version of each dependency that pyproject.toml allows, and runs a part of the tests on them.
 LOWEST := .venv/lowest
-LOWEST_TESTS ?= tests/cli/test_commands.py tests/control/test_timetables.py tests/formats/importing \
-	tests/formats/test_jobs.py tests/master/test_encoding.py tests/real/test_metrics.py tests/real/test_pooler.py \
+LOWEST_TESTS ?= tests/cli/test_commands.py tests/control/jobs/test_cron.py tests/formats/foreign \
+	tests/formats/jobfile/test_jobs.py tests/master/test_encoding.py tests/real/test_metrics.py tests/real/test_pooler.py \
 	tests/scheduler/test_kernels.py tests/store/test_store.py
 
 test-lowest: setup

@@ -21,11 +21,11 @@ from msgspec import structs
 import packhorse
 from packhorse.agent.runner import Runner
 from packhorse.agent.state import AgentState
-from packhorse.drivers.cgroups import NoCgroupsError, claim_parent
-from packhorse.drivers.counters import UsageCounters
+from packhorse.drivers.disk.workspace import Workspace
 from packhorse.drivers.host import Host
-from packhorse.drivers.users import TaskUsers
-from packhorse.drivers.workspace import Workspace
+from packhorse.drivers.linux.cgroups import NoCgroupsError, claim_parent
+from packhorse.drivers.linux.counters import UsageCounters
+from packhorse.drivers.linux.users import TaskUsers
 from packhorse.model.attempt import End, Exit, Phase
 from packhorse.model.job import JobKey, Kind, Limits, Resources
 from packhorse.model.machine import MachineSpec

@@ -13,9 +13,9 @@ from benchmarks import rig, workloads
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.controller import Controller
-from packhorse.control.rehearsal import warm_up
-from packhorse.formats.jobs import read_job_documents
-from packhorse.master.garbage import tune_collector
+from packhorse.control.warmup import warm_up
+from packhorse.formats.jobfile.reading import read_job_documents
+from packhorse.master.core.garbage_collection import tune_collector
 from packhorse.model import event as events
 from packhorse.model.change import Counters, Snapshot
 from packhorse.model.machine import MachineSpec

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from packhorse.client import ImportOptions, InvalidJobError, import_files
-from packhorse.formats.compose.variables import interpolate
-from packhorse.formats.ecs.query import constraints_for
-from packhorse.formats.jobs import SUFFIXES
-from packhorse.formats.kubernetes.quantities import memory
-from packhorse.formats.problems import InvalidInputError
-from packhorse.formats.tree import from_yaml
+from packhorse.formats.foreign.compose.variables import interpolate
+from packhorse.formats.foreign.ecs.query import constraints_for
+from packhorse.formats.foreign.kubernetes.quantities import memory
+from packhorse.formats.jobfile.reading import SUFFIXES
+from packhorse.formats.schema.problems import InvalidInputError
+from packhorse.formats.schema.tree import from_yaml
 from packhorse.model import quantities
 from packhorse.model.constraint import Constraint
 from packhorse.model.image import Image

@@ -11,8 +11,8 @@ from typing import Any
 
 from benchmarks.fuzz import samples_in
 from packhorse.client import InvalidJobError, check_files, import_files
-from packhorse.formats.scenario import read_scenario
-from packhorse.formats.tidy_yaml import write_yaml
+from packhorse.formats.scenario.reading import read_scenario
+from packhorse.formats.schema.tidy_yaml import write_yaml
 from packhorse.model.constraint import Constraint
 from packhorse.model.machine import BUILT_IN_ATTRIBUTES
 from packhorse.model.namespace import Grant

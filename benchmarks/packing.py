@@ -16,7 +16,7 @@ from packhorse.formats.trace import read_machines, read_tasks
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
-from packhorse.sim.pack import PackingRun
+from packhorse.sim.experiments.pack import PackingRun
 
 LOADS = (1.0, 1.3)
 

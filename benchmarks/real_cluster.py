@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import rig
-from packhorse.formats.kubernetes import quantities
+from packhorse.formats.foreign.kubernetes import quantities
 from packhorse.formats.snapshot import read_snapshot
 from packhorse.model.capture import Capture
 

@@ -14,7 +14,7 @@ from benchmarks import rig
 from benchmarks.fake_cell import FakeCell, fleet
 from benchmarks.kube import whole_master
 from packhorse.client import Client
-from packhorse.master.databases import opened
+from packhorse.master.core.databases import opened
 from packhorse.store import schema
 from packhorse.store.database import transaction
 from packhorse.store.loading import read_counters

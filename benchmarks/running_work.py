@@ -9,7 +9,7 @@ from benchmarks import rig
 from benchmarks.workloads import Document
 from packhorse.cell.job_state import JobState
 from packhorse.control.controller import Controller
-from packhorse.formats.scenario import scenario_of
+from packhorse.formats.scenario.reading import scenario_of
 from packhorse.model.attempt import End
 from packhorse.model.job import Kind
 from packhorse.plugins import Policies

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from benchmarks.workloads import Document
 from packhorse.control.controller import Controller
-from packhorse.formats.jobs import read_job_documents
+from packhorse.formats.jobfile.reading import read_job_documents
 from packhorse.model.change import Counters, Snapshot
 from packhorse.model.event import Connected, Now, Seed, Submit
 from packhorse.model.job import JobKey

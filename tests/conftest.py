@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,7 +20,7 @@ def pytest_collection_modifyitems(items):
     """Tests that share this machine's ports run one after another, and so do those that share the engines."""
     groups = dict.fromkeys(("real", "cli", "frozen"), "processes") | {"containers": "containers", "web": "web"}
     for item in items:
-        if group := groups.get(item.path.parent.name):
+        if group := groups.get(item.path.relative_to(Path(__file__).parent).parts[0]):
             item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -92,16 +92,16 @@ main()
 @pytest.mark.xdist_group("processes")
 def test_a_real_master_outlives_a_failure_in_each_of_its_background_tasks_and_threads(own_cell, postgres):
     faults = {
-        "door.Door.serve": "accepting connections",
-        "directory.Directory.serve": "telling agents where services are",
-        "couriers.Couriers.serve": "looking after webhooks",
-        "couriers._Courier.serve": "delivering to webhook hook",
-        "archivist.Archivist.serve": "tending the history",
+        "server.acceptor.Acceptor.serve": "accepting connections",
+        "agents.directory.DirectoryPublisher.serve": "telling agents where services are",
+        "history.webhook_sender.WebhookSender.serve": "looking after webhooks",
+        "history.webhook_sender._Delivery.serve": "delivering to webhook hook",
+        "history.retention.Retention.serve": "tending the history",
         "overview.timeline.Timeline.serve": "keeping the dashboard's timeline",
-        "strain.Strain.note": "measuring the master's load",
-        "candidate.Candidate.renew": "renewing the lease",
-        "peers.Peers.attend": "updating the roster",
-        "links._Link._greet": "greeting an agent",
+        "http.load_signal.LoadSignal.note": "measuring the master's load",
+        "ha.standby.Standby.renew": "renewing the lease",
+        "ha.peers.Peers.attend": "updating the roster",
+        "agents.links._Link._greet": "greeting an agent",
     }
     own_cell.start_master("--database", postgres.new_database(), program=with_faults(*faults))
     epoch = own_cell.client.cell().epoch
@@ -115,7 +115,7 @@ def test_a_real_master_outlives_a_failure_in_each_of_its_background_tasks_and_th
 def test_reports_that_the_master_fails_on_are_taken_later_and_the_agent_keeps_its_link(own_cell):
     script = """
 from packhorse.cli.main import main
-from packhorse.master.leader import Leader
+from packhorse.master.core.leader import Leader
 
 real, failed = Leader.tell, set()
 def tell(self, event):
@@ -134,6 +134,6 @@ main()
 
 @pytest.mark.xdist_group("processes")
 def test_a_master_that_cannot_serve_ends_and_says_why(own_cell):
-    program = with_faults("serving.Server.serve_through")
+    program = with_faults("server.listeners.ApiServer.serve_through")
     own_cell.spawn("master", "master", "--dir", own_cell.home, "--listen", own_cell.url[8:], program=program)
     assert (own_cell.processes["master"].wait(90) != 0, "planted" in own_cell.log("master")) == (True, True)

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from packhorse.cli.main import COMMANDS, packhorse
-from packhorse.formats.job_shape import job_shape
+from packhorse.formats.jobfile.job import job_shape
 from packhorse.formats.namespaces import namespace_shape
-from packhorse.formats.shapes import Record
+from packhorse.formats.schema.shapes import Record
 from packhorse.plugins import Policies
 
 PAGES = [Path("README.md"), *sorted(Path("docs").rglob("*.md"))]

@@ -1,4 +1,4 @@
-"""Private. The directories and files that masters and agents keep."""
+"""The directories and files that masters and agents keep."""
 
 import fcntl
 import os

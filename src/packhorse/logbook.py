@@ -1,4 +1,4 @@
-"""Private. Gives a log line its event key and the fields that it is about."""
+"""Gives a log line its event key and the fields that it is about."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""Private. Finds placement policies by name, and imports one only when it is used."""
+"""Finds placement policies by name, and imports one only when it is used."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

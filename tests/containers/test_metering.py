@@ -7,12 +7,12 @@ import pytest
 
 from packhorse.drivers.containers import sandbox
 from packhorse.drivers.containers.trace import Trace
+from packhorse.model.assets import Assets
 from packhorse.model.attempt import End
 from packhorse.model.job import Limits, Resources
 from packhorse.model.parts import Part, PartRole
 from packhorse.model.quantities import MIB
 from packhorse.model.sizing import CpuMemory
-from packhorse.model.supplies import Assets
 from tests.rigs.engines import Engine
 from tests.rigs.lab import Lab
 from tests.rigs.registry import Registry

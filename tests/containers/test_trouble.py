@@ -9,13 +9,13 @@ from msgspec import structs
 from packhorse.agent import disk_faults
 from packhorse.drivers.containers import engine as engine_module
 from packhorse.drivers.containers import images
+from packhorse.model.assets import Assets
 from packhorse.model.attempt import End
 from packhorse.model.health import Check
 from packhorse.model.job import Kind, Limits
 from packhorse.model.parts import Container, Part, PartRole
 from packhorse.model.quantities import MIB
 from packhorse.model.secret import SecretUse
-from packhorse.model.supplies import Assets
 from tests.rigs.exits import Exits, order, stop
 from tests.rigs.real import until
 from tests.rigs.small_disk import SmallDisk

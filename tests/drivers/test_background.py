@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from packhorse import background
-from packhorse.drivers.places import delete_elsewhere
-from packhorse.drivers.process import ProcessSandbox
+from packhorse.drivers.disk.directories import delete_elsewhere
+from packhorse.drivers.process.driver import ProcessSandbox
 from packhorse.model.health import Check
 from tests.rigs.exits import Exits, order
 from tests.rigs.real import alive, until

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from packhorse.drivers import keeper_link, keeper_watch, process
+from packhorse.drivers.process import driver, keeper_link, keeper_watch
 from packhorse.model.job import Kind
 from tests.rigs.exits import Exits, order, stop
 from tests.rigs.real import alive
@@ -23,7 +23,7 @@ def release(request, tmp_path, monkeypatch):
         (script := tmp_path / "drivers/keeper.py").parent.mkdir()
         shutil.copy(Path(__file__).with_name("first_keeper.txt"), script)
         monkeypatch.setattr(keeper_link, "SCRIPT", script)
-    monkeypatch.setattr(process, "_PATROL_S", 0.25)
+    monkeypatch.setattr(driver, "_PATROL_S", 0.25)
 
 
 @pytest.fixture(params=["cgroups", "bare"])

@@ -10,17 +10,17 @@ import pytest
 from benchmarks.made_up_cluster import write_cluster
 from benchmarks.real_cluster import SAMPLE, requested
 from packhorse.cell.cell import Cell
-from packhorse.cli.offline import answer
+from packhorse.cli.cell.offline import answer
 from packhorse.formats import snapshot
-from packhorse.formats.problems import InvalidInputError
+from packhorse.formats.schema.problems import InvalidInputError
 from packhorse.formats.snapshot import load_snapshot, write_snapshot
 from packhorse.model.job import Kind
 from packhorse.model.quantities import GIB
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
-from packhorse.sim.consolidation.packing import consolidated, emptied, pack
-from packhorse.sim.consolidation.yard import PackingCell
-from packhorse.sim.footprint import footprint
+from packhorse.sim.experiments.consolidation.packing import consolidated, emptied, pack
+from packhorse.sim.experiments.consolidation.packing_cell import PackingCell
+from packhorse.sim.experiments.footprint import footprint
 from packhorse.wire.api import JobName, WhatIf
 from tests.rigs.real import packhorse
 

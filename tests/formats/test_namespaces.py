@@ -1,7 +1,7 @@
 import pytest
 
 from packhorse.formats.namespaces import merged, read_namespace, read_namespace_file, write_namespace
-from packhorse.formats.problems import InvalidInputError
+from packhorse.formats.schema.problems import InvalidInputError
 
 EVERYTHING = {
     "name": "team",

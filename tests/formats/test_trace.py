@@ -1,6 +1,6 @@
 import pytest
 
-from packhorse.formats.problems import InvalidInputError
+from packhorse.formats.schema.problems import InvalidInputError
 from packhorse.formats.trace import read_machines, read_tasks
 
 CLEAN = "sn,cpu_milli,memory_mib,gpu,model\né1,64000,262144,2,P100\nn2,32000,1024,0,\n"

@@ -9,10 +9,10 @@ from typing import get_args
 from msgspec import inspect
 
 from packhorse.agent.state import Identity, Setup
-from packhorse.drivers.keeper_link import RunRecord, RunRequest
+from packhorse.drivers.process.keeper_link import RunRecord, RunRequest
 from packhorse.model.capture import Capture
 from packhorse.model.change import STEERING, TAGS, Checkpoint
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 from packhorse.supervisor.retention import AssetEntry
 from packhorse.wire import link
 

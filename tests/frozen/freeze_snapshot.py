@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from packhorse.control.forks.hiding import hidden
+from packhorse.control.whatif.secret_hiding import hidden
 from packhorse.formats.snapshot import FORMAT, write_snapshot
 from packhorse.model import event as events
-from packhorse.model.holdings import CachedAsset, Inventory
+from packhorse.model.inventory import CachedAsset, Inventory
 from packhorse.model.machine import Driver
 from packhorse.model.secret import Secret
 from packhorse.model.usage import Sample

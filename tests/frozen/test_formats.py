@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from packhorse.control.estimator import percentiles
-from packhorse.control.usage_days import series
+from packhorse.control.usage.estimator import percentiles
+from packhorse.control.usage.usage_days import series
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
 from packhorse.store.upgrades import formats

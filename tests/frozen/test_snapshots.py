@@ -2,8 +2,8 @@
 
 import pytest
 
-from packhorse.cli.offline import answer
-from packhorse.formats.problems import InvalidInputError
+from packhorse.cli.cell.offline import answer
+from packhorse.formats.schema.problems import InvalidInputError
 from packhorse.formats.snapshot import FORMAT, read_snapshot
 from packhorse.wire.api import WhatIf
 from tests.frozen.freeze_snapshot import SAMPLES

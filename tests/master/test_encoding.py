@@ -5,19 +5,19 @@ import httpx
 import numpy as np
 import pytest
 
-from packhorse.master.app import build_app
+from packhorse.master.agents.links import Links
+from packhorse.master.crypto.keys import Keys
 from packhorse.master.encoding import to_json
-from packhorse.master.gate import Authenticator
-from packhorse.master.keys import Keys
-from packhorse.master.limits import RequestLimits
-from packhorse.master.links import Links
-from packhorse.master.sessions import BrowserSessions
+from packhorse.master.http.authentication import Authenticator
+from packhorse.master.http.browser_sessions import BrowserSessions
+from packhorse.master.http.limits import RequestLimits
+from packhorse.master.server.app import build_app
 from packhorse.model import event as events
 from packhorse.model.access import ADMIN
 from packhorse.model.machine import MachineSpec
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
-from tests.master.test_leader import Agents, take_charge
+from tests.master.core.test_leader import Agents, take_charge
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Litestar announces its next major version

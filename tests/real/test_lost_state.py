@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from packhorse.drivers.places import delete_elsewhere
+from packhorse.drivers.disk.directories import delete_elsewhere
 from tests.rigs.real import PACKHORSE, RealCell, alive, need, packhorse, until
 
 WAITS = "echo $$; until [ -e go ]; do sleep 0.05; done; echo done"

@@ -18,8 +18,8 @@ from msgspec import structs
 
 from packhorse.doctor import machine
 from packhorse.doctor.cell import check_machines
-from packhorse.drivers import cgroups
-from packhorse.master.authority import Authority, new_authority
+from packhorse.drivers.linux import cgroups
+from packhorse.master.crypto.authority import Authority, new_authority
 from packhorse.wire.api import WebhookRequest
 from packhorse.wire.settings import ClientSettings
 from packhorse.wire.tokens import JoinToken, new_token

@@ -3,10 +3,10 @@
 from msgspec import structs
 
 from packhorse.control.controller import Controller
-from packhorse.formats.jobs import read_job_documents
+from packhorse.formats.jobfile.reading import read_job_documents
 from packhorse.formats.namespaces import namespace_shape
-from packhorse.formats.tree import from_data
-from packhorse.master.status import JobView
+from packhorse.formats.schema.tree import from_data
+from packhorse.master.views.job_status import JobView
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit, Phase, Progress
 from packhorse.model.change import Counters, Snapshot

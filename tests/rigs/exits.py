@@ -2,7 +2,7 @@
 
 from packhorse.model.job import JobKey, Kind, Limits, Resources
 from packhorse.model.order import AssignmentInfo, Desired, Order, Template
-from packhorse.supervisor.duty import Exited
+from packhorse.supervisor.local_assignment import Exited
 from tests.rigs.stall import soon
 
 

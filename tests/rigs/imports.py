@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from packhorse.client import ImportOptions, InvalidJobError, check_files, import_files
-from packhorse.formats.tidy_yaml import write_yaml
+from packhorse.formats.schema.tidy_yaml import write_yaml
 
 
 class Bench:

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from packhorse.master.keys import Keys
-from packhorse.master.leader import Leader
-from packhorse.master.peers import Peers
-from packhorse.master.succession import Leadership
+from packhorse.master.core.leader import Leader
+from packhorse.master.crypto.keys import Keys
+from packhorse.master.ha.leadership import Leadership
+from packhorse.master.ha.peers import Peers
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.store.roster import Roster

@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from packhorse.client import Client, PackhorseError
+from packhorse.drivers.disk.directories import delete_elsewhere
 from packhorse.drivers.host import DEFAULT_PATH
-from packhorse.drivers.places import delete_elsewhere
 
 PACKHORSE = [sys.executable, "-m", "packhorse"]
 TASK_PATH = f"{DEFAULT_PATH}:{os.path.dirname(os.path.realpath(sys.executable))}"  # noqa: PTH120

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from packhorse.formats.scenario import read_scenario
+from packhorse.formats.scenario.reading import read_scenario
 from packhorse.plugins import Policies
-from packhorse.sim import account
+from packhorse.sim import summary
 from packhorse.sim.world import World
 
 GOALS = {"blocked": "to make room", "hot": "to relieve", "spread": "to restore", "empty": "to empty"}
@@ -25,7 +25,7 @@ def play(*events, machines=None, until="10m", **rest):
         path.write_text(json.dumps({"until": until, "machines": machines, "events": events} | rest))
         world = World(read_scenario(path, Policies()), Policies(), replays=True)
     world.run()
-    return msgspec.to_builtins(account.as_data(world))
+    return msgspec.to_builtins(summary.as_data(world))
 
 
 def run(at="0s", behave=None, **fields):

@@ -10,12 +10,12 @@ from msgspec import structs
 
 from packhorse.agent.runner import Runner
 from packhorse.agent.state import AgentState
-from packhorse.drivers.cgroups import NoCgroupsError, claim_parent
 from packhorse.drivers.containers.driver import ContainerDriver
+from packhorse.drivers.disk.directories import delete_elsewhere
+from packhorse.drivers.disk.workspace import Workspace
 from packhorse.drivers.host import Host
-from packhorse.drivers.places import delete_elsewhere
-from packhorse.drivers.users import TaskUsers
-from packhorse.drivers.workspace import Workspace
+from packhorse.drivers.linux.cgroups import NoCgroupsError, claim_parent
+from packhorse.drivers.linux.users import TaskUsers
 from packhorse.model.attempt import Phase
 from packhorse.model.job import JobKey, Kind, Limits, Resources
 from packhorse.model.machine import MachineSpec

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import pytest
 
-from packhorse.control import bookings
+from packhorse.control.placement import bookings
 from packhorse.model import event as events
 from packhorse.model.attempt import Assignment
 from packhorse.model.job import Kind

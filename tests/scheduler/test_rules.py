@@ -3,7 +3,7 @@ import pytest
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit
 from packhorse.model.event import InventoryReported
-from packhorse.model.holdings import CachedAsset, Inventory
+from packhorse.model.inventory import CachedAsset, Inventory
 from packhorse.model.machine import Driver
 from packhorse.model.taint import Taint
 from tests.rigs.desk import Desk, key, machine

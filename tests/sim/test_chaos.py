@@ -11,17 +11,17 @@ from click.testing import CliRunner
 
 from packhorse.cell import charge
 from packhorse.cell.cell import Cell
-from packhorse.cli.chaos import _as_yaml
-from packhorse.cli.sim import sim
+from packhorse.cli.sim.chaos import _as_yaml
+from packhorse.cli.sim.commands import sim
 from packhorse.control.election import Election
-from packhorse.control.outside.mirror import Mirror
-from packhorse.control.placing import Placer
-from packhorse.control.trial import TrialReview
-from packhorse.formats.scenario import read_scenario
+from packhorse.control.external.mirror import Mirror
+from packhorse.control.placement.placing import Placer
+from packhorse.control.reconcilers.trial import TrialReview
+from packhorse.formats.scenario.reading import read_scenario
 from packhorse.plugins import Policies
 from packhorse.sim.chaos import reproduction, try_seed
-from packhorse.sim.invariants import BrokenInvariantError
-from packhorse.sim.mayhem import story
+from packhorse.sim.invariants.placement import BrokenInvariantError
+from packhorse.sim.scenario_generator import story
 from packhorse.sim.world import World
 from packhorse.store import feed, store, writing
 from packhorse.supervisor import shortage

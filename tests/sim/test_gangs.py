@@ -1,8 +1,8 @@
 import pytest
 
-from packhorse.control import reconcile
-from packhorse.control.steps import Steps
-from packhorse.sim.invariants import BrokenInvariantError
+from packhorse.control.reconcilers import reconcile
+from packhorse.control.reconcilers.steps import Steps
+from packhorse.sim.invariants.placement import BrokenInvariantError
 from tests.rigs.scenario import batch, budget, hosts, lives, play, reason, run, starts, victims
 
 

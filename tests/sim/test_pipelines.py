@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from packhorse.control import quota
-from packhorse.sim.invariants import BrokenInvariantError
+from packhorse.control.admission import quota
+from packhorse.sim.invariants.placement import BrokenInvariantError
 from tests.rigs.scenario import batch, hosts, lives, play, reason, run, starts
 
 

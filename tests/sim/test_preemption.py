@@ -1,7 +1,7 @@
 import pytest
 
 from packhorse.scheduler.allowance import Allowance
-from packhorse.sim.invariants import BrokenInvariantError
+from packhorse.sim.invariants.placement import BrokenInvariantError
 from tests.rigs.scenario import batch, budget, hosts, lives, play, reason, run, starts, victims
 
 OPEN = [budget(100)]

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from packhorse.master.upheaval import rollout_text
+from packhorse.master.views.rollout_text import rollout_text
 from packhorse.model import event as events
 from packhorse.model.job import JobKey
 from tests.rigs.desk import Desk, machine

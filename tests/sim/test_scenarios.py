@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from packhorse.formats.problems import InvalidInputError
+from packhorse.formats.schema.problems import InvalidInputError
 from packhorse.scheduler.queue import JobQueue
-from packhorse.sim.invariants import BrokenInvariantError
+from packhorse.sim.invariants.placement import BrokenInvariantError
 from tests.rigs.real import packhorse
 from tests.rigs.scenario import lives, play, run
 

@@ -3,7 +3,7 @@
 import pytest
 
 from packhorse.model import event as events
-from packhorse.model.holdings import CachedAsset, Inventory
+from packhorse.model.inventory import CachedAsset, Inventory
 from packhorse.store.sqlite import open_in_memory
 from packhorse.store.store import Store
 from tests.rigs.desk import Desk, key, machine

@@ -1,7 +1,7 @@
-from packhorse.model.outside import ReleaseLease
-from packhorse.sim.truth import check_same
-from tests.control.test_leases import endings, lease, renew
-from tests.control.test_vms import actions, hosts, place, report
+from packhorse.model.external import ReleaseLease
+from packhorse.sim.invariants.convergence import check_same
+from tests.control.external.test_leases import endings, lease, renew
+from tests.control.external.test_vms import actions, hosts, place, report
 from tests.rigs.desk import Desk
 
 

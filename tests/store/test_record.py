@@ -8,8 +8,8 @@ import pytest
 from msgspec import structs
 
 from packhorse.cell.records import checkpoint_of
-from packhorse.master import history_rows
-from packhorse.master.verification import ReplayRequest, verify
+from packhorse.master.history.replay_program import ReplayRequest, verify
+from packhorse.master.views import history_rows
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Phase, Progress
 from packhorse.model.order import Report

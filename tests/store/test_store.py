@@ -10,7 +10,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import create_engine
 
-from packhorse.control import quota
+from packhorse.control.admission import quota
 from packhorse.model import event as events
 from packhorse.store import schema
 from packhorse.store.database import AwayError, DeposedError, StoreError, transaction

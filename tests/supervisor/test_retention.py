@@ -1,4 +1,4 @@
-from packhorse.model.holdings import Layer
+from packhorse.model.inventory import Layer
 from packhorse.supervisor.retention import AssetEntry, size_bytes, to_evict
 
 BASE = Layer("base", 100)

@@ -6,7 +6,7 @@ from packhorse.model.attempt import End
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import AssignmentInfo, Desired, Order, Template
 from packhorse.model.quantities import GIB, MIB
-from packhorse.supervisor.duty import Exited, Started, Verb
+from packhorse.supervisor.local_assignment import Exited, Started, Verb
 from packhorse.supervisor.meter import Reading
 from packhorse.supervisor.shortage import Lack
 from packhorse.supervisor.supervisor import Supervisor

@@ -3,8 +3,8 @@ from msgspec import structs
 
 from packhorse.model.attempt import End, Phase
 from packhorse.model.order import AssignmentInfo, Desired, Order, Template
-from packhorse.supervisor.duty import Checked, Exited, LocalAssignment, Started, Verb
 from packhorse.supervisor.environment import arguments, variables
+from packhorse.supervisor.local_assignment import Checked, Exited, LocalAssignment, Started, Verb
 from packhorse.supervisor.supervisor import StaleOrderError, Supervisor
 from tests.rigs.desk import job_spec, machine
 

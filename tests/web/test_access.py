@@ -6,9 +6,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.sessions import BrowserSessions
-from packhorse.master.vault import Vault
+from packhorse.master.crypto.vault import Vault
+from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.browser_sessions import BrowserSessions
 
 
 def test_a_link_works_once_and_a_session_dies_with_its_token(visit, cell):

@@ -1,1 +1,1 @@
-"""Private. The agent: gives the supervisor a clock, a disk, drivers and a link to the master."""
+"""The agent process. It gives the supervisor a clock, a disk, drivers and a link to the master."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from packhorse.agent.headroom import Space
 from packhorse.agent.state import AgentState
-from packhorse.drivers.blame import DISK_ERRORS
+from packhorse.drivers.faults import DISK_ERRORS
 from packhorse.drivers.host import Host
 from packhorse.files import write_private
 from packhorse.logbook import event

@@ -11,7 +11,7 @@ from packhorse.agent.housekeeping import Housekeeping
 from packhorse.drivers.attempt import Attempt
 from packhorse.drivers.host import Host
 from packhorse.model.attempt import Phase
-from packhorse.supervisor.steward import ResourceMonitor
+from packhorse.supervisor.resource_monitor import ResourceMonitor
 
 _TICK_S, _CALM_EVERY_S = 1.0, 30.0
 _CALM_REST, _TIGHT_REST = 50, 5  # times as long as the last sweep took

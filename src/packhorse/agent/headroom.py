@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
-from packhorse.drivers.cgroups import NoCgroupsError, group_of
-from packhorse.drivers.counters import contents, field
+from packhorse.drivers.linux.cgroups import NoCgroupsError, group_of
+from packhorse.drivers.linux.counters import contents, field
 from packhorse.model.quantities import GIB, MIB
 
 _RECLAIMABLE = (b"inactive_file", b"active_file", b"slab_reclaimable")

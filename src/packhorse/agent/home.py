@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from packhorse.agent.state import AgentState
-from packhorse.drivers.users import TaskUsers
-from packhorse.drivers.workspace import Workspace
+from packhorse.drivers.disk.workspace import Workspace
+from packhorse.drivers.linux.users import TaskUsers
 from packhorse.files import SetupError, claim_directory
 
 

@@ -16,11 +16,11 @@ from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import CannotStartError
 from packhorse.logbook import event
 from packhorse.model.attempt import Phase
-from packhorse.model.holdings import MAX_HELD, CachedAsset, Inventory
+from packhorse.model.inventory import MAX_HELD, CachedAsset, Inventory
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Prefetch
 from packhorse.model.quantities import MIB
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 from packhorse.supervisor.retention import KEEP_S, AssetEntry, size_bytes, to_evict
 
 if TYPE_CHECKING:

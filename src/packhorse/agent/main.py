@@ -23,10 +23,10 @@ from packhorse.agent.link import Link
 from packhorse.agent.runner import Runner
 from packhorse.agent.state import AgentState, Identity, Setup
 from packhorse.agent.survey import installation, survey
-from packhorse.drivers.cgroups import NoCgroupsError, claim_parent, unenforced
 from packhorse.drivers.host import DEFAULT_PATH, Host
 from packhorse.drivers.leftovers import find_leftovers
-from packhorse.drivers.users import TaskUsers
+from packhorse.drivers.linux.cgroups import NoCgroupsError, claim_parent, unenforced
+from packhorse.drivers.linux.users import TaskUsers
 from packhorse.files import SetupError
 from packhorse.logbook import event
 from packhorse.model.machine import Driver, MachineSpec

@@ -16,7 +16,7 @@ from packhorse.drivers.leftovers import Leftover
 from packhorse.logbook import event
 from packhorse.model.attempt import End, Phase, Progress
 from packhorse.model.order import Desired, Report
-from packhorse.supervisor.duty import Exited, LocalAssignment
+from packhorse.supervisor.local_assignment import Exited, LocalAssignment
 
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver

@@ -15,15 +15,15 @@ from packhorse.agent.sampler import Sampler
 from packhorse.agent.state import AgentState
 from packhorse.agent.survey import boot, installation
 from packhorse.drivers.attempt import Attempt
+from packhorse.drivers.disk.logs import part_directory, read_log
 from packhorse.drivers.host import Host
 from packhorse.drivers.leftovers import Leftover
-from packhorse.drivers.logs import part_directory, read_log
-from packhorse.drivers.process import ProcessDriver, ProcessSandbox
+from packhorse.drivers.process.driver import ProcessDriver, ProcessSandbox
 from packhorse.drivers.sandbox import Sandbox
 from packhorse.model.health import Check
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Desired
-from packhorse.supervisor.duty import Checked, Exited, LocalAssignment, Observation, Verb
+from packhorse.supervisor.local_assignment import Checked, Exited, LocalAssignment, Observation, Verb
 from packhorse.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:

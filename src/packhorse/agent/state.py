@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import msgspec
 
-from packhorse.drivers.places import tree_bytes
+from packhorse.drivers.disk.directories import tree_bytes
 from packhorse.files import SetupError, write_private
 from packhorse.logbook import event
 from packhorse.model.quantities import GIB
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 FORMAT = 1
 KEEP_LOGS_S = 7 * 86_400

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from packhorse.drivers.cgroups import Cgroup
 from packhorse.drivers.host import Host
+from packhorse.drivers.linux.cgroups import Cgroup
 from packhorse.model.machine import MachineSpec
 from packhorse.model.quantities import GIB, MIB
 from packhorse.supervisor.retention import size_bytes

@@ -1,1 +1,1 @@
-"""Private. The cell in memory: its records, columns over its machines, and what "fits" means. Pure."""
+"""The state of a cell in memory, its NumPy columns, and the one definition of whether a task fits. Pure."""

@@ -3,17 +3,17 @@
 from msgspec import structs
 
 from packhorse.cell.columns import Columns
+from packhorse.cell.external import ExternalSchedulers
+from packhorse.cell.idempotency import IdempotencyCache
+from packhorse.cell.image_locality import ImageLocality
 from packhorse.cell.job_state import JobState
 from packhorse.cell.labels import LabelIndex
 from packhorse.cell.ledger import Ledger
 from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
-from packhorse.cell.outsiders import ExternalSchedulers
-from packhorse.cell.receipts import IdempotencyCache
 from packhorse.cell.recent_use import RecentUse
 from packhorse.cell.slots import Margins, SlotCounts
 from packhorse.cell.tenant import Tenant, hold
-from packhorse.cell.warmth import ImageLocality
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan, OrphansGone
 from packhorse.model.change import (
@@ -31,7 +31,8 @@ from packhorse.model.change import (
 )
 from packhorse.model.decision import Decision, Outcome
 from packhorse.model.event import NotFoundError
-from packhorse.model.holdings import Inventory, Volume
+from packhorse.model.idempotency import IdempotencyExpired, IdempotencyRecord
+from packhorse.model.inventory import Inventory, Volume
 from packhorse.model.job import BUILT_IN_SCHEDULER, Job, JobKey, JobSpec, Kind
 from packhorse.model.machine import Machine, MachineState, MassSilence
 from packhorse.model.mix import Mix
@@ -39,7 +40,6 @@ from packhorse.model.move import Round
 from packhorse.model.names import did_you_mean
 from packhorse.model.namespace import Eviction, Namespace, unrestricted
 from packhorse.model.offer import Offer, OfferEnded
-from packhorse.model.receipt import IdempotencyExpired, IdempotencyRecord
 from packhorse.model.recording import LastAssignments, Term
 from packhorse.model.secret import Secret
 from packhorse.model.settings import Settings

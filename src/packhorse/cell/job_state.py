@@ -12,7 +12,7 @@ from msgspec import structs
 from packhorse.cell.columns import Rows
 from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment, End, Phase, StopCause, gang_failures
-from packhorse.model.holdings import Volume
+from packhorse.model.inventory import Volume
 from packhorse.model.job import Awaiting, Job, JobKey, JobSpec, Kind
 from packhorse.model.namespace import Usage
 

@@ -1,1 +1,1 @@
-"""Private. The command line, one module for each group of commands."""
+"""The command line. `main.py` lists the commands, and each folder holds one group of them."""

@@ -21,7 +21,7 @@ from packhorse.client._errors import (
 from packhorse.client._files import JobFiles, check_files, import_files
 from packhorse.client._history import History
 from packhorse.client._logs import LogCursor
-from packhorse.formats.importing.report import ImportOptions
+from packhorse.formats.foreign.importing.report import ImportOptions
 from packhorse.model.usage import Sample
 from packhorse.wire.api import (
     Amounts,

@@ -20,8 +20,8 @@ from packhorse.client._patience import Patience
 from packhorse.client._seeding import in_requests, summed
 from packhorse.client._settings import find_settings, load_settings
 from packhorse.client._transport import Transport
-from packhorse.formats.importing.report import ImportOptions
-from packhorse.formats.problems import Problem
+from packhorse.formats.foreign.importing.report import ImportOptions
+from packhorse.formats.schema.problems import Problem
 from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
 from packhorse.model.names import JOB_NAME
 from packhorse.model.parts import MAIN

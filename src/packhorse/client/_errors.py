@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from packhorse.formats.problems import InvalidInputError, Problem
+from packhorse.formats.schema.problems import InvalidInputError, Problem
 
 
 class PackhorseError(Exception):

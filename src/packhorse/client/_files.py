@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from packhorse.client._errors import InvalidJobError
-from packhorse.formats.importing.report import ImportOptions
-from packhorse.formats.jobs import in_order, write_job
-from packhorse.formats.problems import InvalidInputError, Problem
+from packhorse.formats.foreign.importing.report import ImportOptions
+from packhorse.formats.jobfile.reading import in_order, write_job
+from packhorse.formats.schema.problems import InvalidInputError, Problem
 from packhorse.model.job import DEFAULT_NAMESPACE, JobSpec
 from packhorse.plugins import Policies
 from packhorse.wire import api

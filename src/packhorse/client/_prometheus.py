@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Struct
 
 from packhorse.client._errors import PackhorseError
-from packhorse.formats.problems import invalid
-from packhorse.formats.usage_csv import MOST_BYTES, MOST_CORES
+from packhorse.formats.schema.problems import invalid
+from packhorse.formats.usage.csv_samples import MOST_BYTES, MOST_CORES
 from packhorse.model.instants import format_instant
 from packhorse.model.quantities import format_duration
 from packhorse.model.usage import INTERVAL_S, Sample

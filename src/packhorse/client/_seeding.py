@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from packhorse.client._errors import InvalidJobError
-from packhorse.formats.problems import Problem
+from packhorse.formats.schema.problems import Problem
 from packhorse.model.instants import format_instant
 from packhorse.model.job import JobKey
 from packhorse.model.usage import INTERVAL_S, MAX_SAMPLES, Sample

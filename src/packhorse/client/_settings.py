@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import structs
 
 from packhorse.client._errors import SettingsError
-from packhorse.formats.problems import InvalidInputError
-from packhorse.formats.text import read_text
+from packhorse.formats.schema.problems import InvalidInputError
+from packhorse.formats.schema.text import read_text
 from packhorse.wire.settings import ClientSettings, dev_cell_link
 
 CONFIG_VARIABLE = "PACKHORSE_CONFIG"

@@ -22,7 +22,7 @@ from packhorse.client._errors import (
     UnavailableError,
 )
 from packhorse.client._tries import Tries
-from packhorse.formats.problems import Problem
+from packhorse.formats.schema.problems import Problem
 from packhorse.model.quantities import format_size
 from packhorse.wire.api import KEY_HEADER, LEADER_HEADER, MAX_BODY_BYTES, WATCH_PULSE_S, ErrorReply
 

@@ -1,1 +1,1 @@
-"""Private. Event in, changes out: everything the master decides. Pure."""
+"""Everything that the master decides. Events go in, and changes and orders for agents come out. Pure."""

@@ -9,48 +9,41 @@ from msgspec import Struct, structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.records import records_of
-from packhorse.control import (
-    admission,
-    budget_window,
-    enrolment,
-    maintenance,
-    moves,
-    namespaces,
-    secrets,
-    storage,
-    swaps,
-    tokens,
-    webhooks,
-)
-from packhorse.control.bookings import Bookings
-from packhorse.control.charges import Charges
-from packhorse.control.compliance import ComplianceMeter
-from packhorse.control.deeds import record_audit_entries
-from packhorse.control.exits import Exits
-from packhorse.control.failures import FailureHistories
-from packhorse.control.forgetting import JobCollector
-from packhorse.control.guard import Contained
-from packhorse.control.handover import Handovers
-from packhorse.control.journal import Journal
-from packhorse.control.lending import take_loans
-from packhorse.control.liveness import Liveness
-from packhorse.control.outside import vms
-from packhorse.control.outside.leases import Leases
-from packhorse.control.outside.offers import Offers
-from packhorse.control.outside.proposals import Proposals
-from packhorse.control.placing import Placer
-from packhorse.control.quarantine import Quarantines
-from packhorse.control.reconciler import Reconciler
-from packhorse.control.relief import BudgetWakeup
-from packhorse.control.reports import ReportInbox, take_all_reports
-from packhorse.control.reservations import keep_reserved
-from packhorse.control.retries import Retries
-from packhorse.control.rollouts import Rollouts, promote
-from packhorse.control.seeding import seed
-from packhorse.control.timetables import Cron
-from packhorse.control.waits import Waits
+from packhorse.control.admission import job_requests, secrets
+from packhorse.control.external import vms
+from packhorse.control.external.leases import Leases
+from packhorse.control.external.offers import Offers
+from packhorse.control.external.proposals import Proposals
+from packhorse.control.failures.exits import Exits
+from packhorse.control.failures.history import FailureHistories
+from packhorse.control.failures.quarantine import Quarantines
+from packhorse.control.failures.retries import Retries
+from packhorse.control.jobs import rebalancing
+from packhorse.control.jobs.cron import Cron
+from packhorse.control.jobs.job_gc import JobCollector
+from packhorse.control.jobs.reconciler import Reconciler
+from packhorse.control.jobs.rollouts import Rollouts, promote
+from packhorse.control.jobs.waits import Waits
+from packhorse.control.machines import enrolment, maintenance
+from packhorse.control.machines.liveness import Liveness
+from packhorse.control.machines.reports import ReportInbox, take_all_reports
+from packhorse.control.placement import preemption_budget, swaps
+from packhorse.control.placement.bookings import Bookings
+from packhorse.control.placement.handover import Handovers
+from packhorse.control.placement.placing import Placer
+from packhorse.control.placement.preemption_budget import BudgetWakeup
+from packhorse.control.storage import volumes
+from packhorse.control.tenancy import namespaces, tokens, webhooks
+from packhorse.control.tenancy.reserved_room import keep_reserved
+from packhorse.control.transaction.audit import record_audit_entries
+from packhorse.control.transaction.guard import Contained
+from packhorse.control.transaction.journal import Journal
+from packhorse.control.usage.charges import Charges
+from packhorse.control.usage.compliance import ComplianceMeter
+from packhorse.control.usage.lending import take_loans
+from packhorse.control.usage.seeding import seed
 from packhorse.model import event as events
-from packhorse.model import outside, receipt
+from packhorse.model import external, idempotency
 from packhorse.model.capture import Capture
 from packhorse.model.change import Batch, Snapshot
 from packhorse.model.event import Event, Now
@@ -95,13 +88,17 @@ class Controller:
         this = weakref.proxy(self)  # in a cycle, a fork's whole cell would stay until the next full collection
         self._offers = Offers(journal, self._queue, self._proposals, lambda: this._settle())
         self._workload, self._ended = Workload(self.cell), JobCollector(journal)
-        self._charges, self._auditor, self._mover = Charges(journal), ComplianceMeter(journal), moves.Mover(journal)
+        self._charges, self._auditor, self._mover = (
+            Charges(journal),
+            ComplianceMeter(journal),
+            rebalancing.Mover(journal),
+        )
         self._inbox, histories = ReportInbox(journal), FailureHistories(self.cell)
         self._retries, self._quarantines = Retries(journal, histories, self._placer), Quarantines(journal, histories)
         self._exits = Exits(journal, histories, self._retries, self._quarantines)
         reviews = self._cron.review, self._waits.review, self._rollouts.review
         self._reconciler = Reconciler(journal, self._placer, self._mover, reviews)
-        self._window_clock = budget_window.WindowClock(journal)
+        self._window_clock = preemption_budget.WindowClock(journal)
         self._stalled = False  # a part of the last step failed, and is not tried again until something else happens
         self._placed = self.cell.counters.assignment  # as of the last step
 
@@ -140,25 +137,25 @@ class Controller:
             case events.InventoryReported():
                 self._inbox.take_inventory(event.inventory)
             case events.AttachVolume():
-                storage.attach(journal, event)
+                volumes.attach(journal, event)
             case events.DeleteVolume():
-                storage.delete(journal, event)
+                volumes.delete(journal, event)
             case events.Restart():
-                admission.restart(journal, event)
+                job_requests.restart(journal, event)
             case events.ReleaseVolumes():
-                storage.release(journal, event)
+                volumes.release(journal, event)
             case events.Enrol():
                 enrolment.enrol(journal, event)
             case events.Submit():
-                admission.submit(journal, event, self.policies)
+                job_requests.submit(journal, event, self.policies)
             case events.Scale():
-                admission.scale(journal, event)
+                job_requests.scale(journal, event)
             case events.Stop():
-                admission.stop(journal, event)
+                job_requests.stop(journal, event)
             case events.Promote():
                 promote(journal, event.job)
             case events.Remove():
-                admission.remove(journal, event)
+                job_requests.remove(journal, event)
             case events.Seed():
                 seed(journal, self._charges, event)
             case events.Rebalance():
@@ -205,37 +202,37 @@ class Controller:
                 return self._answer(event)
         return None
 
-    def _answer(self, event: outside.OutsideEvent) -> object:
+    def _answer(self, event: external.OutsideEvent) -> object:
         """These are about what waits for a place, so that is worked out first."""
         self._settle()
         match event:
-            case outside.Attend():
+            case external.Attend():
                 return self._proposals.attend(event)
-            case outside.Propose():
+            case external.Propose():
                 return self._proposals.take(event)
-            case outside.Register():
+            case external.Register():
                 self._offers.register(event)
-            case outside.Deregister():
+            case external.Deregister():
                 self._offers.deregister(event.scheduler)
-            case outside.AskForOffers():
+            case external.AskForOffers():
                 return self._offers.attend(event.scheduler)
-            case outside.Accept():
+            case external.Accept():
                 return self._offers.accept(event, self.policies)
-            case outside.Decline():
+            case external.Decline():
                 self._offers.decline(event)
-            case outside.TakeLease():
+            case external.TakeLease():
                 return self._leases.take(event)
-            case outside.RenewLease():
+            case external.RenewLease():
                 return self._leases.renew(event)
-            case outside.ReleaseLease():
+            case external.ReleaseLease():
                 self._leases.release(event)
-            case outside.RegisterHosts():
+            case external.RegisterHosts():
                 vms.register(self._journal, event)
-            case outside.ReportVm():
+            case external.ReportVm():
                 vms.report(self._journal, event)
-            case outside.MigrateVm():
+            case external.MigrateVm():
                 vms.migrate(self._journal, event, self._engine, self._mover)
-            case outside.ReleaseVm():
+            case external.ReleaseVm():
                 vms.release(self._journal, event)
             case _:
                 assert_never(event)
@@ -302,13 +299,13 @@ class Controller:
 
     def _begin_term(self, news: events.TookOver) -> None:
         epoch, wall_s = self.cell.counters.epoch, self._journal.now.wall_s
-        policies = dict(each.split("@") for each in (preemption.POLICY, moves.POLICY, swaps.POLICY))
+        policies = dict(each.split("@") for each in (preemption.POLICY, rebalancing.POLICY, swaps.POLICY))
         versions = {name: str(version) for name, version in news.policies.items()} | policies
         self._journal.record(
             Term(epoch=epoch, at=wall_s, release=news.release, settings=self.settings, policies=versions)
         )
         self._journal.record(self.cell.turns())
-        budget_window.resume(self._journal)
+        preemption_budget.resume(self._journal)
         self._liveness.expect_calls()
 
     def _take_measures(self, event: events.UsageReported) -> None:
@@ -343,7 +340,7 @@ class Controller:
             ("reviewing avoided machines", self._retries.tick),
             ("judging machines", self._quarantines.tick),
             ("forgetting ended jobs", self._ended.tick),
-            ("expiring volumes", partial(storage.expire, self._journal)),
+            ("expiring volumes", partial(volumes.expire, self._journal)),
             ("revising charges", self._charges.tick),
             ("counting compliance", self._auditor.tick),
             ("rebalancing", self._mover.tick),
@@ -368,8 +365,8 @@ class Controller:
         self._reconciler.tick()
 
     def _expire_idempotency(self) -> None:
-        if self.cell.idempotency.oldest_s < (before_s := self.cell.now_s - receipt.KEPT_S) - _SWEEP_EVERY_S:
-            self._journal.record(receipt.IdempotencyExpired(before_s))
+        if self.cell.idempotency.oldest_s < (before_s := self.cell.now_s - idempotency.KEPT_S) - _SWEEP_EVERY_S:
+            self._journal.record(idempotency.IdempotencyExpired(before_s))
 
     def _learn_mix(self) -> None:
         arrivals, self._journal.arrivals = self._journal.arrivals, []

@@ -10,7 +10,7 @@ lately. The leader yields to a standby with a higher count, and standbys let the
 
 import math
 
-from packhorse.model.lease import LEASE_S, LeaderLease
+from packhorse.model.leader_lease import LEASE_S, LeaderLease
 from packhorse.model.settings import Settings
 
 _LONGEST_REDIAL_S = 15.0  # for an agent to try two masters that do not answer, and pause

@@ -13,9 +13,10 @@ from msgspec import structs
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.records import records_of
-from packhorse.control import moves, swaps
-from packhorse.control.placing import rows_given_up
-from packhorse.control.verify import verify
+from packhorse.control.jobs import rebalancing
+from packhorse.control.placement import swaps
+from packhorse.control.placement.placing import rows_given_up
+from packhorse.control.placement.verify import verify
 from packhorse.model.change import STEERING, Batch, Checkpoint, Snapshot
 from packhorse.model.decision import ERROR, Decision, Outcome
 from packhorse.model.job import BUILT_IN_SCHEDULER
@@ -94,7 +95,7 @@ class Replay:
 
     def _plan(self, job: JobState, trial: SchedulerCall) -> Plan | None:
         if trial.question is CallPurpose.MOVE and trial.move:
-            return moves.plan_for(self._cell, job, trial.move)
+            return rebalancing.plan_for(self._cell, job, trial.move)
         if trial.question is CallPurpose.SWAP and trial.replaces is not None:
             return swaps.plan_for(job, job.assignments[trial.replaces])
         if trial.question is CallPurpose.RETRY and trial.replaces is not None:

@@ -12,9 +12,9 @@ from pathlib import Path
 from packhorse.agent.discovery import nat
 from packhorse.agent.survey import NoGpusError, read_gpus
 from packhorse.doctor.finding import Finding, Severity, together
-from packhorse.drivers import cgroups
 from packhorse.drivers.containers.engine import EngineClient, EngineDownError
-from packhorse.drivers.users import TaskUsers
+from packhorse.drivers.linux import cgroups
+from packhorse.drivers.linux.users import TaskUsers
 from packhorse.files import SetupError
 from packhorse.model.quantities import count, format_duration, format_size
 

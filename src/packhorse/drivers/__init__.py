@@ -1,1 +1,1 @@
-"""Private. The ways to run an attempt on a real machine."""
+"""Runs an attempt on a real machine, as plain processes or as containers."""

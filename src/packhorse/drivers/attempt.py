@@ -15,17 +15,17 @@ import msgspec
 
 from packhorse import background
 from packhorse.drivers import probes
-from packhorse.drivers.blame import is_machines_error
+from packhorse.drivers.disk.directories import tree_bytes
+from packhorse.drivers.disk.logs import remark
+from packhorse.drivers.faults import is_machines_error
 from packhorse.drivers.host import Host
-from packhorse.drivers.logs import remark
-from packhorse.drivers.places import tree_bytes
 from packhorse.drivers.sandbox import CANNOT_START, CannotStartError, PartExit, Sandbox
 from packhorse.logbook import event
 from packhorse.model.attempt import Phase
 from packhorse.model.health import Check
 from packhorse.model.parts import Part, PartRole
 from packhorse.model.quantities import format_duration
-from packhorse.supervisor.duty import (
+from packhorse.supervisor.local_assignment import (
     Broken,
     Checked,
     Exited,

@@ -1,8 +1,12 @@
-"""The reasons why this machine cannot start tasks just now."""
+"""Why this machine cannot start tasks just now, and whether a failed start is the machine's fault or the job's."""
 
+import errno
 import logging
+import os
 from collections.abc import Callable
 
+from packhorse.drivers.keeper import CANNOT_SET_UP, CANNOT_SPAWN
+from packhorse.drivers.sandbox import CannotStartError
 from packhorse.logbook import event
 
 log = logging.getLogger(__name__)
@@ -32,3 +36,26 @@ class Faults:
         if clause := self._clauses.pop(kind, None):
             log.info("this fault is over: %s", clause, extra=event("fault.ended", kind=kind))
             self.on_change()
+
+
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.ESTALE)
+_SHORTAGES = (*DISK_ERRORS, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+_JOBS_ERRORS = (errno.ENAMETOOLONG, errno.E2BIG)  # a path or an argument that no machine would take
+
+
+def is_machines_error(error: Exception) -> bool:
+    """The agent sets tasks up in places of its own, so nearly any refusal by the system is the machine's."""
+    if isinstance(error, CannotStartError):
+        return error.displaced
+    if isinstance(error, OSError):
+        return error.errno not in _JOBS_ERRORS
+    return isinstance(error, MemoryError) or "can't start new thread" in str(error)
+
+
+def came_before_the_program(keepers_error: str) -> bool:
+    """Whether a keeper gave up before it looked for the task's program. Keepers of every release use these words."""
+    return keepers_error.startswith((CANNOT_SPAWN, CANNOT_SET_UP))
+
+
+def is_machines_keeper_error(keepers_error: str) -> bool:
+    return came_before_the_program(keepers_error) or keepers_error.endswith(tuple(map(os.strerror, _SHORTAGES)))

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from packhorse.drivers.artifacts import Artifacts
-from packhorse.drivers.cgroups import Cgroup
+from packhorse.drivers.disk.artifacts import Artifacts
+from packhorse.drivers.disk.asset_cache import AssetCache
+from packhorse.drivers.disk.logs import part_directory
+from packhorse.drivers.disk.volumes import Volumes
+from packhorse.drivers.disk.workspace import Workspace
 from packhorse.drivers.faults import Faults
-from packhorse.drivers.logs import part_directory
+from packhorse.drivers.linux.cgroups import Cgroup
+from packhorse.drivers.linux.users import TaskUsers, User
 from packhorse.drivers.sandbox import CannotStartError
-from packhorse.drivers.stock import AssetCache
-from packhorse.drivers.users import TaskUsers, User
-from packhorse.drivers.volumes import Volumes
-from packhorse.drivers.workspace import Workspace
 from packhorse.model.parts import MAIN
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 

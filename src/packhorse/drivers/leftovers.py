@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from packhorse.drivers.cgroups import Cgroup, NoCgroupsError, group_of
 from packhorse.drivers.host import Host
-from packhorse.drivers.keeper_link import saved_record
-from packhorse.drivers.keeper_watch import is_keeper
-from packhorse.drivers.tree import MARK_VARIABLE, Marks, Tree
+from packhorse.drivers.linux.cgroups import Cgroup, NoCgroupsError, group_of
+from packhorse.drivers.linux.process_tree import MARK_VARIABLE, Marks, Tree
+from packhorse.drivers.process.keeper_link import saved_record
+from packhorse.drivers.process.keeper_watch import is_keeper
 from packhorse.model.parts import MAIN
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from packhorse.drivers.counters import UsageCounters
+from packhorse.drivers.linux.counters import UsageCounters
 from packhorse.model.parts import Command, Part
 
 CANNOT_START = 127

@@ -1,1 +1,1 @@
-"""Private. The files that users write: jobs, scenarios and traces."""
+"""Reads the files that users write: jobs, namespaces, scenarios, traces, and the files of other systems."""

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from packhorse.formats.compose import stack
-from packhorse.formats.compose.merging import TAGS
-from packhorse.formats.ecs import definitions
-from packhorse.formats.importing.report import ImportOptions, ImportReport
-from packhorse.formats.jobs import SUFFIXES, check_count, job_nodes
-from packhorse.formats.kubernetes import manifests
-from packhorse.formats.nomad import jobs as nomad
-from packhorse.formats.nomad.document import read_hcl
-from packhorse.formats.nomad.syntax import is_hcl
-from packhorse.formats.problems import InvalidInputError, Problem, invalid
-from packhorse.formats.tree import Node, from_yaml
+from packhorse.formats.foreign.compose import stack
+from packhorse.formats.foreign.compose.merging import TAGS
+from packhorse.formats.foreign.ecs import definitions
+from packhorse.formats.foreign.importing.report import ImportOptions, ImportReport
+from packhorse.formats.foreign.kubernetes import manifests
+from packhorse.formats.foreign.nomad import jobs as nomad
+from packhorse.formats.foreign.nomad.document import read_hcl
+from packhorse.formats.foreign.nomad.syntax import is_hcl
+from packhorse.formats.jobfile.reading import SUFFIXES, check_count, job_nodes
+from packhorse.formats.schema.problems import InvalidInputError, Problem, invalid
+from packhorse.formats.schema.tree import Node, from_yaml
 
 MAX_FOLDER_FILES = 1000
 

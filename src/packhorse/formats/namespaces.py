@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec import structs
 
-from packhorse.formats import scalars
-from packhorse.formats.placement_shapes import CONSTRAINTS
-from packhorse.formats.problems import InvalidInputError, invalid
-from packhorse.formats.scalars import BOOLEAN, CPU, DURATION, GPU, PERCENT, SIZE, WORD, at_least, whole_number
-from packhorse.formats.shapes import Field, Findings, ListOf, MapOf, Record, Scalar
-from packhorse.formats.sharing_shapes import ERROR_RATE_LIMIT, priority_shape
-from packhorse.formats.text import read_text
-from packhorse.formats.tree import Node, from_data, from_yaml
+from packhorse.formats.jobfile.placement import CONSTRAINTS
+from packhorse.formats.jobfile.sharing import ERROR_RATE_LIMIT, priority_shape
+from packhorse.formats.schema import scalars
+from packhorse.formats.schema.problems import InvalidInputError, invalid
+from packhorse.formats.schema.scalars import BOOLEAN, CPU, DURATION, GPU, PERCENT, SIZE, WORD, at_least, whole_number
+from packhorse.formats.schema.shapes import Field, Findings, ListOf, MapOf, Record, Scalar
+from packhorse.formats.schema.text import read_text
+from packhorse.formats.schema.tree import Node, from_data, from_yaml
 from packhorse.model.instants import format_instant, parse_instant
 from packhorse.model.job import Resources
 from packhorse.model.names import JOB_NAME

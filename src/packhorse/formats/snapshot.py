@@ -18,10 +18,10 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from packhorse.formats.kubernetes.cluster.capture import read_cluster
-from packhorse.formats.kubernetes.cluster.listing import COMMAND, Progress
-from packhorse.formats.problems import InvalidInputError, invalid
-from packhorse.formats.text import STANDARD_INPUT
+from packhorse.formats.foreign.kubernetes.cluster.capture import read_cluster
+from packhorse.formats.foreign.kubernetes.cluster.listing import COMMAND, Progress
+from packhorse.formats.schema.problems import InvalidInputError, invalid
+from packhorse.formats.schema.text import STANDARD_INPUT
 from packhorse.model.capture import Capture
 from packhorse.model.quantities import GIB, MIB, format_size
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from packhorse.formats.finding import Importer, documents_in, files_in
-from packhorse.formats.importing.report import Converted, HeldSecret, ImportOptions, ImportReport
-from packhorse.formats.job_shape import job_shape
-from packhorse.formats.jobs import MAX_FILE_BYTES, in_order, once
-from packhorse.formats.problems import InvalidInputError, Problem, invalid
-from packhorse.formats.text import read_text
-from packhorse.formats.tree import Node, from_data
+from packhorse.formats.foreign.importing.report import Converted, HeldSecret, ImportOptions, ImportReport
+from packhorse.formats.jobfile.job import job_shape
+from packhorse.formats.jobfile.reading import MAX_FILE_BYTES, in_order, once
+from packhorse.formats.schema.problems import InvalidInputError, Problem, invalid
+from packhorse.formats.schema.text import read_text
+from packhorse.formats.schema.tree import Node, from_data
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.quantities import count
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from packhorse.formats.problems import InvalidInputError, Problem, invalid
-from packhorse.formats.sharing_shapes import priority_shape
-from packhorse.formats.table import Column, Row, read_table, whole_number
+from packhorse.formats.jobfile.sharing import priority_shape
+from packhorse.formats.schema.problems import InvalidInputError, Problem, invalid
+from packhorse.formats.schema.table import Column, Row, read_table, whole_number
 from packhorse.model.job import Resources
 from packhorse.model.machine import MAX_GPUS, MachineSpec
 from packhorse.model.priority import PRODUCTION_PRIORITY

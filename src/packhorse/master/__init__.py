@@ -1,1 +1,1 @@
-"""Private. The master: gives the controller a clock, a store, an API and links to agents."""
+"""The master process. It gives the controller a clock, a database, an HTTP API and links to agents."""

@@ -15,32 +15,32 @@ import httpx
 import uvloop
 
 from packhorse import background
-from packhorse.control.rehearsal import warm_up
+from packhorse.control.warmup import warm_up
 from packhorse.files import allow_many_files, claim_directory
 from packhorse.logbook import event
-from packhorse.master.app import build_app
-from packhorse.master.archivist import Retention, RetentionPolicy
-from packhorse.master.asgi import App
-from packhorse.master.authority import Authority
-from packhorse.master.couriers import WebhookSender
-from packhorse.master.databases import Database, chosen, opened, remember
-from packhorse.master.door import Acceptor
-from packhorse.master.garbage import collect_garbage, tune_collector
-from packhorse.master.gate import Authenticator
-from packhorse.master.keys import Keys
-from packhorse.master.leader import Leader
-from packhorse.master.limits import RequestLimits
-from packhorse.master.links import Links
-from packhorse.master.outbox import Outbox
+from packhorse.master.agents.links import Links
+from packhorse.master.core.databases import Database, chosen, opened, remember
+from packhorse.master.core.garbage_collection import collect_garbage, tune_collector
+from packhorse.master.core.leader import Leader
+from packhorse.master.core.redo import RedoingStore
+from packhorse.master.crypto.authority import Authority
+from packhorse.master.crypto.keys import Keys
+from packhorse.master.ha.leader_proxy import LeaderProxy
+from packhorse.master.ha.leadership import Leadership
+from packhorse.master.ha.peers import Peers
+from packhorse.master.history.outbox import Outbox
+from packhorse.master.history.replay_runner import ReplayRunner
+from packhorse.master.history.retention import Retention, RetentionPolicy
+from packhorse.master.history.webhook_sender import WebhookSender
+from packhorse.master.http.asgi import App
+from packhorse.master.http.authentication import Authenticator
+from packhorse.master.http.browser_sessions import BrowserSessions
+from packhorse.master.http.limits import RequestLimits
+from packhorse.master.http.load_signal import LoadSignal
 from packhorse.master.overview.overview import Overview
-from packhorse.master.peers import Peers
-from packhorse.master.redo import RedoingStore
-from packhorse.master.relay import LeaderProxy
-from packhorse.master.serving import Address, ApiServer, Certificate, bind
-from packhorse.master.sessions import BrowserSessions
-from packhorse.master.strain import LoadSignal
-from packhorse.master.succession import Leadership
-from packhorse.master.verifier import ReplayRunner
+from packhorse.master.server.acceptor import Acceptor
+from packhorse.master.server.app import build_app
+from packhorse.master.server.listeners import Address, ApiServer, Certificate, bind
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.store.roster import Roster

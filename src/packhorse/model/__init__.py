@@ -1,1 +1,1 @@
-"""Private. Plain typed values that every other package speaks in. Pure."""
+"""Plain typed values that every other package uses: jobs, machines, assignments, events and changes. Pure."""

@@ -4,16 +4,16 @@ from msgspec import Struct, field
 
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan, OrphansGone
+from packhorse.model.audit import AuditEntry
 from packhorse.model.decision import Decision
-from packhorse.model.deed import AuditEntry
-from packhorse.model.holdings import Inventory, Volume
+from packhorse.model.idempotency import IdempotencyExpired, IdempotencyRecord
+from packhorse.model.inventory import Inventory, Volume
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.machine import Machine
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.namespace import Eviction, Namespace
 from packhorse.model.offer import Offer, OfferEnded
-from packhorse.model.receipt import IdempotencyExpired, IdempotencyRecord
 from packhorse.model.recording import LastAssignments, SchedulerCall, Term
 from packhorse.model.secret import Secret
 from packhorse.model.settings import Settings

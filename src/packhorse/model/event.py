@@ -6,14 +6,14 @@ from msgspec import Struct
 
 from packhorse.model.access import Credential
 from packhorse.model.change import Keyring
-from packhorse.model.holdings import Inventory
+from packhorse.model.external import OutsideEvent
+from packhorse.model.idempotency import IdempotencyRecord
+from packhorse.model.inventory import Inventory
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.machine import MachineSpec
 from packhorse.model.move import Move
 from packhorse.model.namespace import NamespaceSpec
 from packhorse.model.order import Report
-from packhorse.model.outside import OutsideEvent
-from packhorse.model.receipt import IdempotencyRecord
 from packhorse.model.secret import Secret
 from packhorse.model.taint import Taint
 from packhorse.model.usage import Loans, Sample, Use

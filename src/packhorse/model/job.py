@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
+from packhorse.model.assets import Assets
 from packhorse.model.constraint import Constraint
 from packhorse.model.health import Check
 from packhorse.model.hosting import SlotTerms
@@ -16,7 +17,6 @@ from packhorse.model.rules import Affinity, Preference, Spread, Strategy, Togeth
 from packhorse.model.schedule import Schedule
 from packhorse.model.secret import SecretUse
 from packhorse.model.sizing import CpuMemory, Estimate, Observe, Sizing
-from packhorse.model.supplies import Assets
 
 DEFAULT_NAMESPACE = "default"
 BUILT_IN_SCHEDULER = "default"

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field, structs
 
+from packhorse.model.assets import Assets
 from packhorse.model.attempt import Exit, Progress
 from packhorse.model.health import Check
 from packhorse.model.job import Job, JobKey, JobSpec, Kind, Limits, Resources
@@ -9,7 +10,6 @@ from packhorse.model.parts import MAIN, Artifact, Command, Container, Part, Part
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.secret import SecretUse
 from packhorse.model.sizing import CpuMemory
-from packhorse.model.supplies import Assets
 from packhorse.model.usage import Metering
 
 

@@ -1,1 +1,1 @@
-"""Private. Cell in, plan out: filter, score, pick. Pure."""
+"""Chooses machines for waiting tasks: it filters, scores and picks, and returns a plan. Pure."""

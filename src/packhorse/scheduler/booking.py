@@ -21,7 +21,7 @@ from packhorse.scheduler.pick import Picker
 from packhorse.scheduler.policy import Floats, Scores, Task
 from packhorse.scheduler.ranking import rankers
 from packhorse.scheduler.sampling import filter_rows
-from packhorse.scheduler.standing import eligible
+from packhorse.scheduler.static_filters import eligible
 
 _MOST_MOMENTS = 64
 

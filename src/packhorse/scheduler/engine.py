@@ -24,7 +24,7 @@ from packhorse.scheduler.ranking import rankers
 from packhorse.scheduler.sampling import Filtered, filter_rows, filter_sample
 from packhorse.scheduler.score_cache import ScoreCache
 from packhorse.scheduler.spread import per_machine
-from packhorse.scheduler.standing import admitted, eligible, standing_bounds
+from packhorse.scheduler.static_filters import admitted, eligible, standing_bounds
 
 
 class Engine:

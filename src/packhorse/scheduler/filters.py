@@ -20,7 +20,7 @@ from packhorse.scheduler.claims import own_rows, under_claims
 from packhorse.scheduler.domains import DomainRule, counted_rows
 from packhorse.scheduler.headroom import headroom_bounds
 from packhorse.scheduler.spread import has_hard_spread, per_machine, spread_rules
-from packhorse.scheduler.standing import REMOVED, rules_key, standing_bounds
+from packhorse.scheduler.static_filters import REMOVED, rules_key, standing_bounds
 from packhorse.scheduler.together import could_hold_all, one_domain
 
 # The mask, if there is one, is of occupants that count as gone.

@@ -9,10 +9,9 @@ from packhorse.cell.compiled import compiled
 from packhorse.cell.fit import Machines
 from packhorse.model.decision import Ranked
 from packhorse.model.plan import Placement
-from packhorse.scheduler.devices import choose_devices
+from packhorse.scheduler.allocation import choose_devices, choose_ports
 from packhorse.scheduler.domains import DomainRule, without
 from packhorse.scheduler.policy import Floats, Policy, Scores, Task
-from packhorse.scheduler.ports import choose_ports
 from packhorse.scheduler.ranking import Ranker
 
 

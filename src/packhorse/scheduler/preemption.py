@@ -20,11 +20,10 @@ from packhorse.model.job import Kind
 from packhorse.model.plan import Placement
 from packhorse.model.rules import Strategy
 from packhorse.scheduler.affinity import in_conflict
+from packhorse.scheduler.allocation import choose_devices, choose_ports
 from packhorse.scheduler.allowance import Allowance, outranks, outranks_any, rank
-from packhorse.scheduler.devices import choose_devices
 from packhorse.scheduler.domains import cheapest
 from packhorse.scheduler.filters import domain_rules
-from packhorse.scheduler.ports import choose_ports
 from packhorse.scheduler.ranking import Ranker, rankers
 from packhorse.scheduler.sampling import Filtered, filter_rows
 from packhorse.scheduler.victims import Choice, Victim, VictimSearch, candidates, tiers

@@ -15,7 +15,7 @@ from packhorse.model.taint import Effect
 from packhorse.scheduler.affinity import near
 from packhorse.scheduler.domains import cheapest, count_by, counted_rows
 from packhorse.scheduler.spread import may_share
-from packhorse.scheduler.standing import satisfying, tainted
+from packhorse.scheduler.static_filters import satisfying, tainted
 from packhorse.scheduler.together import Gathering, wants_together
 
 

@@ -17,9 +17,9 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Funnel
 from packhorse.model.rules import HOST, Strategy
 from packhorse.scheduler.filters import funnel_of, narrow
+from packhorse.scheduler.randomness import scramble
 from packhorse.scheduler.ranking import preferred, shunned
-from packhorse.scheduler.seeding import scramble
-from packhorse.scheduler.standing import admitted, standing_key
+from packhorse.scheduler.static_filters import admitted, standing_key
 from packhorse.scheduler.together import could_hold_all, wants_together
 
 SAMPLED_ABOVE_MACHINES = 2048

@@ -13,7 +13,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.job import JobSpec
 from packhorse.model.rules import HOST, Mode
 from packhorse.scheduler.domains import DomainRule, count_by, counted_rows
-from packhorse.scheduler.standing import eligible, standing_key
+from packhorse.scheduler.static_filters import eligible, standing_key
 
 
 def has_hard_spread(spec: JobSpec) -> bool:

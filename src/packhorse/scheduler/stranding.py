@@ -13,7 +13,7 @@ from packhorse.model.mix import Mix, TaskShape
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler import kernels
 from packhorse.scheduler.policy import Floats
-from packhorse.scheduler.standing import model_will_do, with_gpu_model
+from packhorse.scheduler.static_filters import model_will_do, with_gpu_model
 
 _PLENTY = 1e30
 

@@ -11,7 +11,7 @@ from packhorse.cell.need import Need
 from packhorse.model.job import Kind
 from packhorse.model.rules import Mode
 from packhorse.scheduler.domains import DomainRule, cheapest, count_by, counted_rows
-from packhorse.scheduler.standing import admitted
+from packhorse.scheduler.static_filters import admitted
 
 
 def wants_together(cell: Cell, job: JobState) -> bool:

@@ -9,11 +9,11 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.outside.offers import free_amounts, taken_by
-from packhorse.control.placing import batches_of
+from packhorse.control.external.offers import free_amounts, taken_by
+from packhorse.control.placement.placing import batches_of
 from packhorse.model.decision import Ranked
+from packhorse.model.external import Propose
 from packhorse.model.offer import OfferedRoom
-from packhorse.model.outside import Propose
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler.domains import DomainRule

@@ -8,11 +8,11 @@ import msgspec
 from msgspec import structs
 
 from packhorse.client import Client, InvalidJobError
-from packhorse.control.outside.mirror import KINDS, Mirror
+from packhorse.control.external.mirror import KINDS, Mirror
 from packhorse.logbook import event
 from packhorse.model.change import Change, Counters
+from packhorse.model.external import Propose, Wanted
 from packhorse.model.job import JobKey
-from packhorse.model.outside import Propose, Wanted
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.scheduler.engine import Engine

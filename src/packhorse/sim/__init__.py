@@ -1,1 +1,1 @@
-"""Private. The production control code, run without real machines."""
+"""Runs the production control code without real machines, on a virtual clock."""

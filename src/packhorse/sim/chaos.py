@@ -3,11 +3,11 @@
 import time
 from typing import NamedTuple
 
-from packhorse.formats.scenario import scenario_of
+from packhorse.formats.scenario.reading import scenario_of
 from packhorse.model.quantities import format_duration
 from packhorse.plugins import Policies
-from packhorse.sim.invariants import BrokenInvariantError
-from packhorse.sim.mayhem import Document, is_cure, story
+from packhorse.sim.invariants.placement import BrokenInvariantError
+from packhorse.sim.scenario_generator import Document, is_cure, story
 from packhorse.sim.world import World
 
 

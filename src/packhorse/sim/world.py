@@ -9,9 +9,9 @@ from msgspec import Struct, structs
 from packhorse import __version__
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
-from packhorse.formats.scenario import Scenario
-from packhorse.formats.scenario_events import MASTER_VERBS, OUTSIDE_VERBS, ScenarioEvent
-from packhorse.formats.scenario_machines import ScenarioMachine
+from packhorse.formats.scenario.events import MASTER_VERBS, OUTSIDE_VERBS, ScenarioEvent
+from packhorse.formats.scenario.machines import ScenarioMachine
+from packhorse.formats.scenario.reading import Scenario
 from packhorse.model import event as events
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import Batch, Counters, Snapshot
@@ -24,20 +24,20 @@ from packhorse.model.secret import Secret
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.rebalance.planner import propose
-from packhorse.sim import invariants, truth
-from packhorse.sim.audit import SharingCheck
-from packhorse.sim.behaviours import Behaviours
-from packhorse.sim.clock import Clock
-from packhorse.sim.fake_machine import FakeAttempt, FakeMachine
-from packhorse.sim.fake_master import FakeMaster
-from packhorse.sim.network import FakeNetwork
-from packhorse.sim.outsiders import FakeSchedulers
-from packhorse.sim.record import RecordCheck
-from packhorse.sim.requests import FakeUsers
-from packhorse.sim.safety import SafetyCheck, check_evictions
+from packhorse.sim.fakes.behaviours import Behaviours
+from packhorse.sim.fakes.clock import Clock
+from packhorse.sim.fakes.machine import FakeAttempt, FakeMachine
+from packhorse.sim.fakes.master import FakeMaster
+from packhorse.sim.fakes.network import FakeNetwork
+from packhorse.sim.fakes.schedulers import FakeSchedulers
+from packhorse.sim.fakes.users import FakeUsers
+from packhorse.sim.invariants import convergence, placement
+from packhorse.sim.invariants.record import RecordCheck
+from packhorse.sim.invariants.safety import SafetyCheck, check_evictions
+from packhorse.sim.invariants.sharing import SharingCheck
 
 if TYPE_CHECKING:
-    from packhorse.sim.council import FakeMasters
+    from packhorse.sim.fakes.masters import FakeMasters
 
 _MISHAPS = ("fail", "recover", "partition", "heal", "kill_agent", "start_agent")
 
@@ -61,7 +61,7 @@ class World:
         self.machine_changes: list[tuple[float, Machine]] = []
         self.reversions: list[tuple[float, Job]] = []
         self.takeovers: list[tuple[float, str]] = []
-        self._wall_at_start_s, self._audit, self._starts = scenario.start_at, SharingCheck(), truth.Starts()
+        self._wall_at_start_s, self._audit, self._starts = scenario.start_at, SharingCheck(), convergence.Starts()
         self._behaviours, self._requests = Behaviours(), FakeUsers(self._carry_out)
         self._masters = [FakeMaster(f"master-{n}", self.clock, self._now, self) for n in range(scenario.masters)]
         self._latest = self._masters[0]  # to have taken over
@@ -101,7 +101,7 @@ class World:
 
     def at_rest(self, master: FakeMaster) -> None:
         if master is self._latest:
-            invariants.check_nothing_waits_in_vain(self.cell)
+            placement.check_nothing_waits_in_vain(self.cell)
 
     def hang_up(self, master: FakeMaster) -> None:
         self._network.hang_up(master)
@@ -118,7 +118,7 @@ class World:
         scenario = self.scenario
         namespaces = [Namespace(spec=each, slots=((),) * len(each.reserved)) for each in scenario.namespaces]
         if any(event.verb in MASTER_VERBS for event in scenario.events):  # only then is a database of any use
-            from packhorse.sim.council import FakeMasters
+            from packhorse.sim.fakes.masters import FakeMasters
 
             self._master_set = FakeMasters(
                 scenario, self._policies, self._masters, self.clock, self._now, self._took_over
@@ -155,7 +155,7 @@ class World:
         self._tick()
         self._settle()
         if (leader := self._leader()) and leader.controller and not leader.controller.busy:
-            invariants.check_no_plan_is_left(self.cell, Engine(self.scenario.settings, self._policies))
+            placement.check_no_plan_is_left(self.cell, Engine(self.scenario.settings, self._policies))
 
     def _inspect(self, batch: Batch) -> None:
         cell, touched = self.cell, dict[str, None]()
@@ -172,18 +172,18 @@ class World:
             elif isinstance(change, Decision):
                 self.decisions.append(structs.replace(change, at=self.clock.now_s))
                 made = cell.jobs[change.job].assignments.get(change.assignment or 0) if change.machine else None
-                if made and not invariants.is_outside(cell, made):
-                    invariants.check_new(cell, made, self._records[made.machine])
+                if made and not placement.is_outside(cell, made):
+                    placement.check_new(cell, made, self._records[made.machine])
                     if change.outcome is Outcome.MIGRATED:
-                        invariants.check_move(cell, made)
+                        placement.check_move(cell, made)
         self._audit.check(cell, batch, self.clock.now_s, self._now().wall_s)
         self._safety.check(cell, batch)
         for name in touched:
-            invariants.check_machine(cell, name)
+            placement.check_machine(cell, name)
 
     def _hear(self, machine: FakeMachine) -> None:
         sized = () if machine.overcommits else ("cpu_milli", "memory_bytes")
-        invariants.check_fit(machine.spec, machine.requests(), (*sized, "disk_bytes"))
+        placement.check_fit(machine.spec, machine.requests(), (*sized, "disk_bytes"))
         check_evictions(machine)
         self._network.report(machine)
 
@@ -216,8 +216,8 @@ class World:
             for master in self._masters:
                 master.commit_s = event.faults.commit_s
         elif event.verb == "expect":
-            invariants.require(self._leader() and not self._requests.open, "no master answers")
-            truth.check_settled(self.cell, self.machines.values())
+            placement.require(self._leader() and not self._requests.open, "no master answers")
+            convergence.check_settled(self.cell, self.machines.values())
         else:
             self._requests.add(event)
 

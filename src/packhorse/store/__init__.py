@@ -1,1 +1,1 @@
-"""Private. The cell on disk. All SQL is here."""
+"""Keeps the cell in SQLite or PostgreSQL. All SQL is here."""

@@ -3,7 +3,7 @@
 import msgspec
 from sqlalchemy import Connection, select
 
-from packhorse.model.deed import AuditEntry
+from packhorse.model.audit import AuditEntry
 from packhorse.model.recording import Term
 from packhorse.store import schema
 from packhorse.store.selection import Selection

@@ -9,13 +9,13 @@ from sqlalchemy import Connection, Table, select
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan
 from packhorse.model.change import Counters, Keyring, Snapshot
-from packhorse.model.holdings import Inventory, Volume
+from packhorse.model.idempotency import IdempotencyRecord
+from packhorse.model.inventory import Inventory, Volume
 from packhorse.model.job import Job, JobSpec, Kind
 from packhorse.model.machine import Machine
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.namespace import Eviction, Namespace
-from packhorse.model.receipt import IdempotencyRecord
 from packhorse.model.secret import Secret
 from packhorse.model.usage import Compliance, Loans, UsageDay
 from packhorse.model.webhook import Webhook

@@ -16,7 +16,7 @@ from psycopg.conninfo import conninfo_attempts, conninfo_to_dict
 from sqlalchemy import Connection, Engine, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 
-from packhorse.model.lease import LEASE_S
+from packhorse.model.leader_lease import LEASE_S
 from packhorse.store.database import AwayError, UnusableError
 
 # A server that has vanished is noticed in seconds.

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Engine, select, text, update
 from packhorse.model.change import Batch, Checkpoint, Counters, Keyring, Snapshot
 from packhorse.model.decision import Decision
 from packhorse.model.job import Job, JobKey, JobSpec
-from packhorse.model.lease import LeaderLease
+from packhorse.model.leader_lease import LeaderLease
 from packhorse.store import feed, history, recording, schema, upgrades, writing
 from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import DeposedError, LostCommitsError, StoreError, transaction

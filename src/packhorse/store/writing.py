@@ -11,6 +11,7 @@ from sqlalchemy import Delete, Dialect, Table, bindparam, delete
 
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan, OrphansGone
+from packhorse.model.audit import AuditEntry
 from packhorse.model.change import (
     AssignmentDropped,
     Change,
@@ -24,14 +25,13 @@ from packhorse.model.change import (
     VolumeRemoved,
 )
 from packhorse.model.decision import Decision
-from packhorse.model.deed import AuditEntry
-from packhorse.model.holdings import Inventory, Volume
+from packhorse.model.idempotency import IdempotencyExpired, IdempotencyRecord
+from packhorse.model.inventory import Inventory, Volume
 from packhorse.model.job import Job
 from packhorse.model.machine import Machine
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.namespace import Eviction, Namespace
-from packhorse.model.receipt import IdempotencyExpired, IdempotencyRecord
 from packhorse.model.recording import SchedulerCall, Term
 from packhorse.model.secret import Secret
 from packhorse.model.usage import Compliance, Loans, UsageDay, UsageExpired

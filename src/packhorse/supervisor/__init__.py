@@ -1,1 +1,1 @@
-"""Private. The agent's decisions: assignments and observations in, actions out. Pure."""
+"""Everything that an agent decides. Assignments and observations go in, and actions come out. Pure."""

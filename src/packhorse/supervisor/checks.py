@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from packhorse.model.attempt import Phase
 from packhorse.model.health import Check
-from packhorse.supervisor.duty import Checked, LocalAssignment, Verb
+from packhorse.supervisor.local_assignment import Checked, LocalAssignment, Verb
 
 _EAGER_S = 0.25  # a task that is starting is checked sooner, then less and less so
 _NEW_CHECK_S = 60.0  # the least time that the master gets to take back a changed check, before that does harm

@@ -7,7 +7,7 @@ from packhorse.model.job import port_variable
 from packhorse.model.namespace import HIDDEN_MACHINE
 from packhorse.model.order import Template
 from packhorse.model.parts import Command, Part, script_position
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 _REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 

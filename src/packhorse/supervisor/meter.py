@@ -7,7 +7,7 @@ from msgspec import Struct
 from packhorse.model.quantities import MIB
 from packhorse.model.sizing import CpuMemory
 from packhorse.model.usage import Use
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 _MARGIN = 1.15
 _LEAST_KEPT = CpuMemory(10, 8 * MIB)

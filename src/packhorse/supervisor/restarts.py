@@ -5,7 +5,7 @@ from msgspec import structs
 from packhorse.model.attempt import FAILING_STREAK, End, Exit, Phase, Progress
 from packhorse.model.job import Kind
 from packhorse.model.quantities import format_size
-from packhorse.supervisor.duty import Exited, LocalAssignment
+from packhorse.supervisor.local_assignment import Exited, LocalAssignment
 
 FIRST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 60.0

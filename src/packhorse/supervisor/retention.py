@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from packhorse.model.holdings import MAX_HELD, CachedAsset, Layer
+from packhorse.model.inventory import MAX_HELD, CachedAsset, Layer
 
 KEEP_S = 72 * 3600.0
 

@@ -6,7 +6,7 @@ from packhorse.model.attempt import Phase
 from packhorse.model.machine import MachineSpec
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.sizing import CpuMemory
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 _AMOUNTS = ("disk_bytes", "network_bps")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.quantities import MIB, format_size, round_size_down
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 _NOT_WORTH_IT_BYTES = 16 * MIB
 

@@ -11,7 +11,7 @@ from packhorse.model.machine import MachineSpec
 from packhorse.model.order import AssignmentInfo, Desired, Report, Template
 from packhorse.model.quantities import format_duration
 from packhorse.supervisor.checks import Checks, CheckVerdict
-from packhorse.supervisor.duty import (
+from packhorse.supervisor.local_assignment import (
     Action,
     Broken,
     Checked,
@@ -25,10 +25,10 @@ from packhorse.supervisor.duty import (
     Verb,
 )
 from packhorse.supervisor.meter import Reading
+from packhorse.supervisor.resource_monitor import ResourceMonitor
 from packhorse.supervisor.restarts import LONGEST_PAUSE_S, after_exit, pause_s
 from packhorse.supervisor.room import fits_beside
 from packhorse.supervisor.shortage import NO_LACK, Lack
-from packhorse.supervisor.steward import ResourceMonitor
 
 # A service counts as healthy once it has stayed up this long, so one that dies at once never does.
 SETTLING_S = 1.0

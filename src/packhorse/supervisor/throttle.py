@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from packhorse.model.order import Template
 from packhorse.model.priority import PRODUCTION_PRIORITY, Band
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 _DIVISORS = {Band.BEST_EFFORT: 500, Band.BATCH: 50}
 _ROOM_TO_GROW = 1.2

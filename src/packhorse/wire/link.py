@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct, field
 
 from packhorse.model.directory import Service
-from packhorse.model.holdings import Inventory
+from packhorse.model.inventory import Inventory
 from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Desired, Report

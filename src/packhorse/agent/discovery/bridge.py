@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, ip_address
 from typing import TYPE_CHECKING
 
 from packhorse.model.directory import Service, ServiceEndpoint
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver

@@ -19,7 +19,7 @@ from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import Naming
 from packhorse.files import SetupError
 from packhorse.logbook import event
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 from packhorse.wire import link as wire
 
 if TYPE_CHECKING:

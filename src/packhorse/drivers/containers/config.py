@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from packhorse.drivers.cgroups import PERIOD_US, cpu_shares, quota_us
 from packhorse.drivers.containers.engine import Facts, Json
+from packhorse.drivers.disk.workspace import NOTICES
+from packhorse.drivers.linux.cgroups import PERIOD_US, cpu_shares, quota_us
+from packhorse.drivers.linux.priority import KernelPriority
+from packhorse.drivers.linux.users import User
 from packhorse.drivers.sandbox import CannotStartError, Naming
-from packhorse.drivers.standing import KernelPriority
-from packhorse.drivers.users import User
-from packhorse.drivers.workspace import NOTICES
 from packhorse.model.parts import SCRATCH, Container, Mount, Network, Part, PartRole
-from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.environment import arguments, variables
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 AGENT_LABEL, ATTEMPT_LABEL = "packhorse.agent", "packhorse.attempt"
 

@@ -16,7 +16,7 @@ from packhorse.drivers.containers.images import Images
 from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import CannotStartError, Naming
 from packhorse.logbook import event
-from packhorse.supervisor.duty import LocalAssignment
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 _PING_S, _RETRY_S = 2.0, 0.5
 _PATIENCE_S = 15.0

@@ -12,11 +12,11 @@ import msgspec
 from packhorse.drivers.containers import refusals
 from packhorse.drivers.containers.engine import EngineClient, EngineError, Json
 from packhorse.drivers.containers.logins import login_header
+from packhorse.drivers.disk.asset_cache import AssetCache
 from packhorse.drivers.sandbox import CannotStartError, Tell
-from packhorse.drivers.stock import AssetCache
-from packhorse.model.holdings import MAX_HELD, CachedAsset, Layer
+from packhorse.model.assets import Assets
 from packhorse.model.image import DIGEST, Image
-from packhorse.model.supplies import Assets
+from packhorse.model.inventory import MAX_HELD, CachedAsset, Layer
 from packhorse.supervisor.retention import AssetEntry
 
 _QUIET_S = 3600.0  # Podman says nothing while a layer downloads

@@ -5,8 +5,8 @@ import base64
 import msgspec
 
 from packhorse.drivers.sandbox import CannotStartError
+from packhorse.model.assets import Assets
 from packhorse.model.image import Image, registry_name
-from packhorse.model.supplies import Assets
 
 
 class _Entry(msgspec.Struct):

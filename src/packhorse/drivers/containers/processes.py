@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from packhorse.drivers.cgroups import Cgroup, NoCgroupsError, group_of
+from packhorse.drivers.linux.cgroups import Cgroup, NoCgroupsError, group_of
 
 
 class Process(NamedTuple):

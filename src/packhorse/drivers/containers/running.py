@@ -8,15 +8,15 @@ import signal
 from pathlib import Path
 
 from packhorse import background
-from packhorse.drivers.cgroup_gauge import CgroupGauge
 from packhorse.drivers.containers.config import cpu_settings
 from packhorse.drivers.containers.driver import ContainerDriver
 from packhorse.drivers.containers.engine import EngineDownError, EngineError, Json
 from packhorse.drivers.containers.processes import Process, cgroup_of
 from packhorse.drivers.containers.stats import EngineGauge
-from packhorse.drivers.counters import contents, field
-from packhorse.drivers.places import tree_bytes
-from packhorse.drivers.standing import KernelPriority, Rank, rank_processes
+from packhorse.drivers.disk.directories import tree_bytes
+from packhorse.drivers.linux.cgroup_gauge import CgroupGauge
+from packhorse.drivers.linux.counters import contents, field
+from packhorse.drivers.linux.priority import KernelPriority, Rank, rank_processes
 from packhorse.logbook import event
 
 _RETRY_S = 1.0

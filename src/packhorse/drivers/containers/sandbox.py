@@ -22,16 +22,16 @@ from packhorse.drivers.containers.refusals import is_machines_at_start
 from packhorse.drivers.containers.running import RunningContainer
 from packhorse.drivers.containers.session import ContainerSession
 from packhorse.drivers.containers.trace import Trace
-from packhorse.drivers.counters import CounterSum, UsageCounters
 from packhorse.drivers.host import check_ports_are_free
+from packhorse.drivers.linux.counters import CounterSum, UsageCounters
+from packhorse.drivers.linux.priority import KernelPriority
 from packhorse.drivers.sandbox import CannotStartError, ExecSession, PartExit, Tell
-from packhorse.drivers.standing import KernelPriority
 from packhorse.logbook import event
+from packhorse.model.assets import Assets
 from packhorse.model.job import Kind
 from packhorse.model.parts import SCRATCH, Command, Container, Network, Part, PartRole
-from packhorse.model.supplies import Assets
-from packhorse.supervisor.duty import LocalAssignment
 from packhorse.supervisor.environment import arguments, secret_variables
+from packhorse.supervisor.local_assignment import LocalAssignment
 
 _T = TypeVar("_T")
 _RETRY_S = 0.5

@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from packhorse.drivers.containers.engine import EngineClient, Json
-from packhorse.drivers.counters import UsageCounters
+from packhorse.drivers.linux.counters import UsageCounters
 
 _EVERY_S, _STALE_S = 2.0, 60.0
 

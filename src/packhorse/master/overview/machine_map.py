@@ -7,8 +7,8 @@ import numpy as np
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Columns, Ints
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
-from packhorse.master.cell_usage import charged_by_machine, used_on
 from packhorse.master.encoding import to_msgpack
+from packhorse.master.views.cell_usage import charged_by_machine, used_on
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.stranding import stranded
 from packhorse.wire import api

@@ -1,21 +1,43 @@
-"""Holds the summaries, each for as long as its cost calls for."""
+"""Holds the cell's summaries. All callers share one result, which is kept longer the more it costs to compute."""
 
-from collections.abc import Callable, Hashable
-from typing import TypeVar
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
 
 from packhorse.cell.cell import Cell
-from packhorse.master.cell_usage import requested
-from packhorse.master.leader import Leader
+from packhorse.master.core.leader import Leader
 from packhorse.master.overview.machine_map import machine_map
 from packhorse.master.overview.queue import queue
-from packhorse.master.overview.rationed import SharedResult
 from packhorse.master.overview.timeline import Timeline, moment
-from packhorse.master.savings import machines_for, savings
+from packhorse.master.views.cell_usage import requested
+from packhorse.master.views.savings import machines_for, savings
 from packhorse.model.access import Credential
 from packhorse.model.sizing import CpuMemory
 from packhorse.wire import api
 
 _T = TypeVar("_T")
+_FRESH_S, _STALEST_S = 1.0, 120.0
+_SHARE = 0.01  # of the master's time, for each kind of answer
+
+
+class SharedResult(Generic[_T]):
+    """An answer is kept for a hundred times as long as it took, so a large cell is shown a little late."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, tuple[float, _T]] = {}  # with when it is due again
+        self._turn = asyncio.Lock()
+
+    async def get(self, work_out: Callable[[], Awaitable[_T]], key: Hashable = None) -> _T:
+        async with self._turn:
+            now_s = time.monotonic()
+            self._kept = {each: kept for each, kept in self._kept.items() if kept[0] > now_s}
+            if key not in self._kept:
+                began_s = time.thread_time()
+                answer = await work_out()
+                life_s = (time.thread_time() - began_s) * (len(self._kept) + 1) / _SHARE
+                self._kept[key] = time.monotonic() + min(max(life_s, _FRESH_S), _STALEST_S), answer
+            return self._kept[key][1]
 
 
 class Overview:

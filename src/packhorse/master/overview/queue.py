@@ -5,8 +5,8 @@ from heapq import nsmallest
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.master.status import JobView
-from packhorse.master.waiting import held_text
+from packhorse.master.views.job_status import JobView
+from packhorse.master.views.waiting import held_text
 from packhorse.model.instants import as_datetime
 from packhorse.model.job import Awaiting
 from packhorse.wire import api

@@ -6,9 +6,9 @@ from collections import Counter, deque
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.need import WHOLE_DEVICE
-from packhorse.master import cell_usage
-from packhorse.master.leader import Leader, LeaderUnavailableError
+from packhorse.master.core.leader import Leader, LeaderUnavailableError
 from packhorse.master.overview.queue import waiting_tasks
+from packhorse.master.views import cell_usage
 from packhorse.model.instants import as_datetime
 from packhorse.wire import api
 

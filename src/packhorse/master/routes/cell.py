@@ -7,16 +7,16 @@ from litestar import Request, Response, Router, get
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from packhorse import __version__
-from packhorse.formats.hosted import lease_shape, vm_shape
-from packhorse.formats.job_shape import job_shape
+from packhorse.formats.jobfile.hosted import lease_shape, vm_shape
+from packhorse.formats.jobfile.job import job_shape
 from packhorse.formats.namespaces import namespace_shape
-from packhorse.formats.scenario_machines import MACHINES
-from packhorse.formats.schemas import or_empty
-from packhorse.master import rights
-from packhorse.master.gate import HEALTH_PATH
-from packhorse.master.leader import Leader
-from packhorse.master.links import Links
-from packhorse.master.peers import Peers
+from packhorse.formats.scenario.machines import MACHINES
+from packhorse.formats.schema.json_schema import or_empty
+from packhorse.master.agents.links import Links
+from packhorse.master.core.leader import Leader
+from packhorse.master.ha.peers import Peers
+from packhorse.master.http import rights
+from packhorse.master.http.authentication import HEALTH_PATH
 from packhorse.wire import api
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from litestar import Router, delete, post
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.problems import invalid
+from packhorse.formats.schema.problems import invalid
 from packhorse.logbook import event
-from packhorse.master import rights
-from packhorse.master.gate import check_still_valid
-from packhorse.master.leader import Leader
-from packhorse.master.links import Links, NoAnswerError
-from packhorse.master.status import JobView, require_part
+from packhorse.master.agents.links import Links, NoAnswerError
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.authentication import check_still_valid
+from packhorse.master.views.job_status import JobView, require_part
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment
 from packhorse.model.event import RefusedError

@@ -9,11 +9,11 @@ from litestar import Router, get
 from litestar.params import Parameter
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
-from packhorse.master.endpoints import endpoints_of, for_prometheus, for_traefik, serving_stamp
-from packhorse.master.gate import check_still_valid
-from packhorse.master.leader import Leader
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.authentication import check_still_valid
+from packhorse.master.views.endpoints import endpoints_of, for_prometheus, for_traefik, serving_stamp
 from packhorse.model.access import Credential
 from packhorse.model.job import JobKey
 from packhorse.wire import api

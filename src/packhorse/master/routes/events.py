@@ -9,14 +9,14 @@ from litestar import Router, get
 from litestar.params import Parameter
 from litestar.response import Stream
 
-from packhorse.master import rights
-from packhorse.master.asgi import TurnedAwayError
+from packhorse.master.core.leader import Leader, LeaderUnavailableError
 from packhorse.master.encoding import to_json
-from packhorse.master.gate import check_still_valid
-from packhorse.master.inquiry import scope_of
-from packhorse.master.leader import Leader, LeaderUnavailableError
-from packhorse.master.outbox import Outbox, type_of
-from packhorse.master.parameters import JobName, TaskNumber, check_task, checked_types
+from packhorse.master.history.outbox import Outbox, type_of
+from packhorse.master.history.query import scope_of
+from packhorse.master.http import rights
+from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.authentication import check_still_valid
+from packhorse.master.http.parameters import JobName, TaskNumber, check_task, checked_types
 from packhorse.model.access import Credential
 from packhorse.model.decision import Decision
 from packhorse.store.database import StoreError

@@ -7,17 +7,17 @@ from litestar.params import Parameter
 from msgspec import structs
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.jobs import read_job_documents
-from packhorse.master import rights
-from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.feed import await_answer, waiting_job
-from packhorse.master.leader import Leader
+from packhorse.formats.jobfile.reading import read_job_documents
+from packhorse.master.core.leader import Leader
+from packhorse.master.history.scheduler_feed import await_answer, waiting_job
+from packhorse.master.http import rights
+from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.master.routes.schedulers import result_of
 from packhorse.model.access import Credential, Role
+from packhorse.model.external import Accept, AskForOffers, Decline, Deregister, Register, Wanted
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.offer import Offer, OfferedRoom
-from packhorse.model.outside import Accept, AskForOffers, Decline, Deregister, Register, Wanted
 from packhorse.wire import api
 
 _OFFER = "/offers/{offer:str}"

@@ -5,14 +5,15 @@ from litestar.di import Provide
 from litestar.response import Stream
 from msgspec import structs
 
-from packhorse.formats.placement_shapes import parse_policy
-from packhorse.formats.problems import invalid
-from packhorse.master import history_rows, rights, unmet, why
-from packhorse.master.inquiry import HistoryQuery, open_query
-from packhorse.master.leader import Leader
-from packhorse.master.parameters import From, JobName, MachineName, ShortText, TaskNumber, To, span_of
-from packhorse.master.verification import ReplayRequest
-from packhorse.master.verifier import ReplayRunner
+from packhorse.formats.jobfile.placement import parse_policy
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.core.leader import Leader
+from packhorse.master.history.query import HistoryQuery, open_query
+from packhorse.master.history.replay_program import ReplayRequest
+from packhorse.master.history.replay_runner import ReplayRunner
+from packhorse.master.http import rights
+from packhorse.master.http.parameters import From, JobName, MachineName, ShortText, TaskNumber, To, span_of
+from packhorse.master.views import history_rows, unmet, why
 from packhorse.model.access import Credential
 from packhorse.model.decision import Outcome
 from packhorse.model.instants import as_datetime

@@ -10,18 +10,19 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.infeasible import why_infeasible
-from packhorse.control.versions import has_a_run_under_way
-from packhorse.formats.jobs import read_job_documents
-from packhorse.master import given_secrets, rights, why
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.job_notes import next_run_text, overdue_text, unapproved_text
-from packhorse.master.leader import Leader
-from packhorse.master.links import Links, NoAnswerError
-from packhorse.master.paging import Page
-from packhorse.master.parameters import IfVersion
-from packhorse.master.status import JobView, require_part
-from packhorse.master.vault import Vault
+from packhorse.control.admission.infeasible import why_infeasible
+from packhorse.control.admission.versions import has_a_run_under_way
+from packhorse.formats.jobfile.reading import read_job_documents
+from packhorse.master.agents.links import Links, NoAnswerError
+from packhorse.master.core.leader import Leader
+from packhorse.master.crypto.vault import Vault
+from packhorse.master.http import given_secrets, rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.paging import Page
+from packhorse.master.http.parameters import IfVersion
+from packhorse.master.views import why
+from packhorse.master.views.job_notes import next_run_text, overdue_text, unapproved_text
+from packhorse.master.views.job_status import JobView, require_part
 from packhorse.model import event as events
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Phase

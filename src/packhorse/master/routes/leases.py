@@ -12,16 +12,16 @@ from litestar import Router, delete, get, post
 from litestar.params import Parameter
 
 from packhorse.cell.cell import Cell
-from packhorse.control.story import STOP_TEXT
-from packhorse.formats.hosted import lease_shape
-from packhorse.formats.tree import from_data
-from packhorse.master import rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.leader import Leader
+from packhorse.control.decision_text import STOP_TEXT
+from packhorse.formats.jobfile.hosted import lease_shape
+from packhorse.formats.schema.tree import from_data
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.event import NotFoundError
+from packhorse.model.external import ReleaseLease, RenewLease, TakeLease
 from packhorse.model.job import JobKey
-from packhorse.model.outside import ReleaseLease, RenewLease, TakeLease
 from packhorse.wire import api
 
 _FUNCTION = "/{namespace:str}/{name:str}"

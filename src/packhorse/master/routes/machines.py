@@ -7,13 +7,13 @@ from litestar import Response, Router, get, post
 from litestar.di import Provide
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.leader import Leader
-from packhorse.master.links import Links
-from packhorse.master.machine_status import machine_statuses
-from packhorse.master.paging import Cut, Page
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.agents.links import Links
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.paging import Cut, Page
+from packhorse.master.views.machine_status import machine_statuses
 from packhorse.model.access import JOIN, Credential
 from packhorse.model.event import Abandon, Cordon, Drain, Enrol, Event, RemoveMachine, Retaint
 from packhorse.model.names import MACHINE_NAME

@@ -7,14 +7,14 @@ from litestar import Response, Router, delete, get, patch, post
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.tenant import RESERVED, Tenant
-from packhorse.control import quota
+from packhorse.control.admission import quota
 from packhorse.formats.namespaces import merged, read_namespace, write_namespace
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.differences import differences
-from packhorse.master.leader import Leader
-from packhorse.master.paging import Page
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.paging import Page
+from packhorse.master.views.differences import differences
 from packhorse.model.access import Credential
 from packhorse.model.event import PushErrorRate, PutNamespace, RefusedError, RemoveNamespace
 from packhorse.model.namespace import NamespaceSpec, Quota, Usage

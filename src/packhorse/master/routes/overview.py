@@ -6,8 +6,8 @@ from litestar import Router, get
 from litestar.params import Parameter
 from msgspec import structs
 
-from packhorse.master import rights
-from packhorse.master.leader import Leader
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
 from packhorse.master.overview.overview import Overview
 from packhorse.master.overview.tasks import residents_of, task_groups
 from packhorse.model.access import Credential

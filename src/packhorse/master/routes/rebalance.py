@@ -3,10 +3,10 @@
 from litestar import Router, delete, get, post
 
 from packhorse.cell.cell import Cell
-from packhorse.control.story import goal_text
-from packhorse.master import rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.leader import Leader
+from packhorse.control.decision_text import goal_text
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.model.attempt import StopCause
 from packhorse.model.event import Rebalance
 from packhorse.model.move import Goal, Move

@@ -6,18 +6,18 @@ import msgspec
 from litestar import Router, get, post
 
 from packhorse.cell.cell import Cell
-from packhorse.control.verify import PlanVerdict
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.feed import SchedulerFeed, await_answer
-from packhorse.master.inquiry import HistoryReader
-from packhorse.master.leader import Leader
-from packhorse.master.vault import Vault
+from packhorse.control.placement.verify import PlanVerdict
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.core.leader import Leader
+from packhorse.master.crypto.vault import Vault
+from packhorse.master.history.query import HistoryReader
+from packhorse.master.history.scheduler_feed import SchedulerFeed, await_answer
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.model.access import Credential
 from packhorse.model.decision import Funnel, Ranked
+from packhorse.model.external import Attend, Propose, Wanted
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
-from packhorse.model.outside import Attend, Propose, Wanted
 from packhorse.model.plan import Placement, Plan
 from packhorse.scheduler.fair_share import dominant
 from packhorse.scheduler.reasons import funnel_text

@@ -6,12 +6,12 @@ from litestar import Response, Router, delete, get, put
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.tenant import Tenant
-from packhorse.control.secrets import outdated_secrets, users
-from packhorse.master import given_secrets, rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.leader import Leader
-from packhorse.master.paging import Page
-from packhorse.master.vault import Vault
+from packhorse.control.admission.secrets import outdated_secrets, users
+from packhorse.master.core.leader import Leader
+from packhorse.master.crypto.vault import Vault
+from packhorse.master.http import given_secrets, rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.paging import Page
 from packhorse.model.event import PutSecret, RemoveSecret
 from packhorse.wire import api
 

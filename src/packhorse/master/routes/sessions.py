@@ -4,9 +4,9 @@ from typing import Any
 
 from litestar import Request, Router, get, post
 
-from packhorse.master import rights, veil
-from packhorse.master.leader import Leader
-from packhorse.master.sessions import LINK_LIFE_S, SESSION_LIFE_S, BrowserSessions
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import redaction, rights
+from packhorse.master.http.browser_sessions import LINK_LIFE_S, SESSION_LIFE_S, BrowserSessions
 from packhorse.model.access import Credential, Role
 from packhorse.model.instants import as_datetime
 from packhorse.wire import api
@@ -38,7 +38,7 @@ async def who(leader: Leader, caller: Credential) -> api.Caller:
         namespaces=None if caller.namespaces is None else list(caller.namespaces),
         may_submit=caller.acts_as(Role.SUBMITTER),
         is_operator=caller.is_operators,
-        shows_hosts=not await leader.ask(lambda cell: veil.is_veiled(cell, caller)),
+        shows_hosts=not await leader.ask(lambda cell: redaction.is_veiled(cell, caller)),
     )
 
 

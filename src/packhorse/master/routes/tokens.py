@@ -5,15 +5,15 @@ from datetime import UTC, datetime
 from litestar import Response, Router, delete, get, post
 
 from packhorse.cell.cell import Cell
-from packhorse.control.tokens import no_such_token
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
-from packhorse.master.asgi import TurnedAwayError
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.keys import Keys, open_keyring
-from packhorse.master.leader import Leader
-from packhorse.master.links import Links
-from packhorse.master.paging import Page
+from packhorse.control.tenancy.tokens import no_such_token
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.agents.links import Links
+from packhorse.master.core.leader import Leader
+from packhorse.master.crypto.keys import Keys, open_keyring
+from packhorse.master.http import rights
+from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.paging import Page
 from packhorse.model.access import ADMIN, JOIN, Credential, Role
 from packhorse.model.event import IssueToken, RevokeToken
 from packhorse.model.names import JOB_NAME

@@ -5,16 +5,16 @@ import asyncio
 from litestar import Response, Router, get, post
 
 from packhorse.cell.cell import Cell
-from packhorse.control.estimator import measured_s
-from packhorse.control.seeding import sort_out
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
-from packhorse.master.cell_usage import compliance, totals
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.job_usage import effort, job_usage, job_usage_detail
-from packhorse.master.leader import Leader
-from packhorse.master.paging import Page
-from packhorse.master.savings import savings
+from packhorse.control.usage.estimator import measured_s
+from packhorse.control.usage.seeding import sort_out
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.paging import Page
+from packhorse.master.views.cell_usage import compliance, totals
+from packhorse.master.views.job_usage import effort, job_usage, job_usage_detail
+from packhorse.master.views.savings import savings
 from packhorse.model.access import Credential
 from packhorse.model.event import Seed
 from packhorse.model.job import JobKey

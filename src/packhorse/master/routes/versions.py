@@ -7,13 +7,13 @@ from itertools import pairwise
 from litestar import Router, get, post
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.jobs import write_job
-from packhorse.master import rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.differences import differences
-from packhorse.master.leader import Leader
-from packhorse.master.parameters import IfVersion
+from packhorse.formats.jobfile.reading import write_job
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.parameters import IfVersion
 from packhorse.master.routes.jobs import change_job
+from packhorse.master.views.differences import differences
 from packhorse.model.event import NotFoundError, Promote, RefusedError, Submit
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.wire import api

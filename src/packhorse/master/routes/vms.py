@@ -6,20 +6,20 @@ import msgspec
 from litestar import Response, Router, delete, get, post, put
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.hosted import vm_shape
-from packhorse.formats.machine_lists import read_machine_documents
-from packhorse.formats.tree import from_data
-from packhorse.master import rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.leader import Leader
-from packhorse.master.paging import Page
-from packhorse.master.status import JobView
-from packhorse.master.vm_status import vm_status, vm_statuses
+from packhorse.formats.jobfile.hosted import vm_shape
+from packhorse.formats.scenario.machines import read_machine_documents
+from packhorse.formats.schema.tree import from_data
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.paging import Page
+from packhorse.master.views.job_status import JobView
+from packhorse.master.views.vm_status import vm_status, vm_statuses
 from packhorse.model.access import Credential
 from packhorse.model.event import Submit
+from packhorse.model.external import MigrateVm, RegisterHosts, ReleaseVm, ReportVm, VmNews
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.machine import MachineSpec
-from packhorse.model.outside import MigrateVm, RegisterHosts, ReleaseVm, ReportVm, VmNews
 from packhorse.wire import api
 
 _GROUP = "/vms/{namespace:str}/{name:str}"

@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from litestar import Response, Router, delete, get, post
 
 from packhorse.cell.cell import Cell
-from packhorse.control.storage import users_of
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.leader import Leader
-from packhorse.master.paging import Page
+from packhorse.control.storage.volumes import users_of
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.core.leader import Leader
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.paging import Page
 from packhorse.model.access import Credential
 from packhorse.model.event import AttachVolume, DeleteVolume, ReleaseVolumes
-from packhorse.model.holdings import Volume
+from packhorse.model.inventory import Volume
 from packhorse.model.job import JobKey
 from packhorse.model.names import JOB_NAME
 from packhorse.wire import api

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator, Callable
 from litestar import Router, get
 from litestar.response import Stream
 
-from packhorse.master import rights
-from packhorse.master.asgi import TurnedAwayError
+from packhorse.master.core.leader import Leader, LeaderUnavailableError
+from packhorse.master.core.recent_commits import RecentCommits, Watched
 from packhorse.master.encoding import to_json
-from packhorse.master.gate import check_still_valid
-from packhorse.master.leader import Leader, LeaderUnavailableError
-from packhorse.master.recent import RecentCommits, Watched
+from packhorse.master.http import rights
+from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.authentication import check_still_valid
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Phase
 from packhorse.model.change import JobRemoved

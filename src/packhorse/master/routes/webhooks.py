@@ -7,14 +7,14 @@ import httpx
 from litestar import Router, delete, get, put
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.problems import invalid
-from packhorse.master import rights
-from packhorse.master.couriers import WebhookSender, seal_label
-from packhorse.master.desk import IdempotentWriter
-from packhorse.master.leader import Leader
-from packhorse.master.outbox import Outbox
-from packhorse.master.parameters import checked_types
-from packhorse.master.vault import Vault
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.core.leader import Leader
+from packhorse.master.crypto.vault import Vault
+from packhorse.master.history.outbox import Outbox
+from packhorse.master.history.webhook_sender import WebhookSender, seal_label
+from packhorse.master.http import rights
+from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.http.parameters import checked_types
 from packhorse.model.event import PutWebhook, RefusedError, RemoveWebhook
 from packhorse.model.names import JOB_NAME
 from packhorse.model.webhook import Webhook

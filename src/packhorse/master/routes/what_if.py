@@ -4,16 +4,18 @@ from functools import partial
 
 from litestar import Router, get, post
 
-from packhorse.control.forks.hiding import hidden
-from packhorse.formats.jobs import read_job_documents, read_job_text
-from packhorse.formats.problems import InvalidInputError, invalid
+from packhorse.control.whatif.secret_hiding import hidden
+from packhorse.formats.jobfile.reading import read_job_documents, read_job_text
+from packhorse.formats.schema.problems import InvalidInputError, invalid
 from packhorse.formats.snapshot import write_snapshot
-from packhorse.master import forecasts, given_secrets, questions, rights
-from packhorse.master.leader import Leader
-from packhorse.master.oracle import WhatIfRunner
+from packhorse.master.core.leader import Leader
+from packhorse.master.crypto.vault import Vault
+from packhorse.master.http import given_secrets, rights
 from packhorse.master.routes.versions import going_back, versions_of
 from packhorse.master.threads import in_thread
-from packhorse.master.vault import Vault
+from packhorse.master.views import forecasts
+from packhorse.master.whatif import questions
+from packhorse.master.whatif.runner import WhatIfRunner
 from packhorse.model.access import Credential
 from packhorse.model.event import Event, Promote, Restart, Scale, Stop, Submit
 from packhorse.model.job import JobKey

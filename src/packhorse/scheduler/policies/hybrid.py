@@ -14,7 +14,7 @@ from packhorse.cell.columns import Ints
 from packhorse.cell.compiled import compiled
 from packhorse.cell.fit import Machines
 from packhorse.cell.need import FIRM, WHOLE_DEVICE, Dimension
-from packhorse.model.holdings import NOMINAL_BYTES, Layer
+from packhorse.model.inventory import NOMINAL_BYTES, Layer
 from packhorse.scheduler import kernels
 from packhorse.scheduler.headroom import coincidence
 from packhorse.scheduler.policy import Floats, Scores, Task

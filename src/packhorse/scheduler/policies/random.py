@@ -4,7 +4,7 @@ import numpy as np
 
 from packhorse.cell.fit import Machines
 from packhorse.scheduler.policy import Scores, Task
-from packhorse.scheduler.seeding import scramble
+from packhorse.scheduler.randomness import scramble
 
 
 class Random:

@@ -18,8 +18,8 @@ from packhorse.model.job import JobKey
 from packhorse.model.move import Goal, Move
 from packhorse.scheduler.domains import count_by, counted_rows
 from packhorse.scheduler.headroom import expected_peaks
-from packhorse.scheduler.rebalance.draft import TentativeCell
 from packhorse.scheduler.rebalance.targets import best_target, spread_keys
+from packhorse.scheduler.rebalance.tentative_cell import TentativeCell
 from packhorse.scheduler.rebalance.unblocking import unblock
 from packhorse.scheduler.spread import eligible_domains
 

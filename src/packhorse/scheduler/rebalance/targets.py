@@ -16,7 +16,7 @@ from packhorse.scheduler.domains import count_by, counted_rows
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.preemption import may_preempt
 from packhorse.scheduler.ranking import preferred, shunned
-from packhorse.scheduler.rebalance.draft import Target, TentativeCell
+from packhorse.scheduler.rebalance.tentative_cell import Target, TentativeCell
 from packhorse.scheduler.together import wants_together
 
 _TRIED = 16

@@ -14,9 +14,9 @@ from packhorse.model.move import Goal
 from packhorse.scheduler.booking import missing_share
 from packhorse.scheduler.fair_share import level
 from packhorse.scheduler.filters import equivalence_class
-from packhorse.scheduler.rebalance.draft import TentativeCell
 from packhorse.scheduler.rebalance.targets import best_target
-from packhorse.scheduler.standing import eligible
+from packhorse.scheduler.rebalance.tentative_cell import TentativeCell
+from packhorse.scheduler.static_filters import eligible
 
 _MACHINES_TRIED, _WAYS_ON_EACH, _WAYS_TRIED = 24, 8, 64
 _ALL_SETS_UP_TO = 8

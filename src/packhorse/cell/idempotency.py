@@ -1,0 +1,30 @@
+"""The receipts that a cell holds."""
+
+from collections import Counter, OrderedDict
+
+from packhorse.model.idempotency import IdempotencyRecord
+
+_OVERHEAD_BYTES = 500
+
+
+class IdempotencyCache:
+    def __init__(self) -> None:
+        self._oldest_first = OrderedDict[tuple[str, str], IdempotencyRecord]()
+        self.size_bytes = Counter[str]()  # by holder
+
+    def get(self, holder: str, key: str) -> IdempotencyRecord | None:
+        return self._oldest_first.get((holder, key))
+
+    @property
+    def oldest_s(self) -> float:
+        return next((each.at_s for each in self._oldest_first.values()), float("inf"))
+
+    def put(self, receipt: IdempotencyRecord) -> None:
+        self._oldest_first[receipt.holder, receipt.key] = receipt
+        self.size_bytes[receipt.holder] += _OVERHEAD_BYTES + len(receipt.sealed_answer)
+
+    def expire(self, before_s: float) -> None:
+        while self.oldest_s < before_s:
+            _, receipt = self._oldest_first.popitem(last=False)
+            self.size_bytes[receipt.holder] -= _OVERHEAD_BYTES + len(receipt.sealed_answer)
+        self.size_bytes = +self.size_bytes

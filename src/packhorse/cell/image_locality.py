@@ -1,0 +1,67 @@
+"""Which machines hold which layers, and so how much each would have to fetch for a task."""
+
+import numpy as np
+
+from packhorse.cell.columns import Columns, Ints
+from packhorse.cell.memo import Memo
+from packhorse.model.inventory import CachedAsset, Inventory, Layer
+from packhorse.model.job import JobSpec
+
+
+class ImageLocality:
+    def __init__(self, columns: Columns) -> None:
+        self._columns, self._memo = columns, Memo()
+        self._inventory: dict[int, Inventory] = {}
+        self._meanings: dict[str, dict[int, tuple[Layer, ...]]] = {}  # name: row: layers, the latest news last
+        self._holders: dict[str, set[int]] = {}  # layer: rows
+
+    @property
+    def generation(self) -> int:
+        return self._memo.generation
+
+    def of(self, row: int) -> Inventory:
+        return self._inventory.get(row) or Inventory(self._columns.machines[row].name)
+
+    def inventory(self) -> list[Inventory]:
+        return list(self._inventory.values())
+
+    def put(self, row: int, inventory: Inventory) -> None:
+        before, self._inventory[row] = self.of(row), inventory
+        self._columns.set_disk_held(row, inventory.disk_bytes)
+        if before.held == inventory.held:
+            return
+        self._memo.clear()
+        old, new = ({name: each.layers for each in side.held for name in each.names} for side in (before, inventory))
+        for name in (name for name, layers in old.items() if new.get(name) != layers):
+            del self._meanings[name][row]
+            if not self._meanings[name]:
+                del self._meanings[name]
+        for name, layers in new.items():
+            self._meanings.setdefault(name, {}).setdefault(row, layers)
+        for layer in {layer.id for each in before.held for layer in each.layers}:
+            self._holders[layer].discard(row)
+            if not self._holders[layer]:
+                del self._holders[layer]
+        for layer in (layer.id for each in inventory.held for layer in each.layers):
+            self._holders.setdefault(layer, set()).add(row)
+
+    def layers(self, spec: JobSpec) -> tuple[Layer, ...]:
+        """What its tasks need. A tag that is not pinned yet is taken to mean what it last did anywhere."""
+        if not (spec.image or spec.artifacts):
+            return ()
+        return tuple(dict.fromkeys(layer for name in spec.assets.names() for layer in self.meaning(name)))
+
+    def meaning(self, name: str) -> tuple[Layer, ...]:
+        known = self._meanings.get(name)
+        return known[next(reversed(known))] if known else CachedAsset.nominal(name).layers
+
+    def bytes_to_fetch(self, layers: tuple[Layer, ...]) -> Ints:
+        """By machine."""
+
+        def compute() -> Ints:
+            missing = np.full(len(self._columns), sum(each.size_bytes for each in layers), np.int64)
+            for each in layers:
+                missing[list(self._holders.get(each.id, ()))] -= each.size_bytes
+            return missing
+
+        return self._memo((layers, len(self._columns)), compute)

@@ -1,0 +1,180 @@
+"""`machines`, `drain`, `cordon`, `abandon`, `retire` and `taint`."""
+
+import math
+import sys
+import time
+
+import click
+
+from packhorse.cli.terminal import options
+from packhorse.cli.terminal.output import cores, say, show, show_change, show_json, show_table, size
+from packhorse.client import Amounts, Client, MachineStatus, Size
+from packhorse.client._patience import Patience
+from packhorse.model.names import some
+from packhorse.model.quantities import GIB, format_thousandths
+from packhorse.model.taint import Taint
+
+_POLL_S = 0.5
+_names = click.argument("names", metavar="MACHINE...", nargs=-1, required=True)
+
+
+@click.command()
+@options.as_json
+def machines(as_json: bool) -> None:
+    """Show each machine, with what is free, lent and used, and how much of what is free the workload could not use."""
+    with Client.from_environment() as cell:
+        found = cell.machines()
+    if as_json:
+        show_json(found)
+    elif found:
+        show_machines(found)
+    else:
+        say("There are no machines. Start `packhorse agent` on one.")
+
+
+@click.command()
+@_names
+@click.option("--deadline", type=options.DURATION, help="Then stop what is left, whatever its job allows.")
+@click.option("--undo", is_flag=True, help="Let them take tasks again.")
+@click.option("--wait", is_flag=True, help="Until only system tasks are left.")
+@options.timeout
+@options.as_json
+def drain(
+    names: tuple[str, ...], deadline: float | None, undo: bool, wait: bool, timeout: float | None, as_json: bool
+) -> None:
+    """Give machines no new task, and move their services away, replacement first. Batch tasks finish in place."""
+    if undo and deadline is not None:
+        raise click.UsageError("--undo takes no --deadline")
+    with Client.from_environment() as cell:
+        found = cell.drain(*names, undo=undo, deadline_s=deadline)
+        if wait or timeout is not None:
+            found = _wait_for_drain(cell, found, math.inf if timeout is None else timeout)
+    (show_json if as_json else show_machines)(found)
+    if (wait or timeout is not None) and _blockers(found):
+        sys.exit(1)
+
+
+def _wait_for_drain(cell: Client, found: list[MachineStatus], timeout_s: float) -> list[MachineStatus]:
+    give_up_s, said, patience = time.monotonic() + timeout_s, set[str](), Patience()
+    while (lines := _blockers(found)) and time.monotonic() < give_up_s:
+        for line in (line for line in lines if line not in said):
+            say(line)
+        said = set(lines)
+        time.sleep(_POLL_S)
+        with patience.trying():
+            found = cell.machines(*(each.name for each in found))
+    return found
+
+
+def _blockers(found: list[MachineStatus]) -> list[str]:
+    return [f"{machine.name} waits for {line}" for machine in found for line in machine.drain_waits_for]
+
+
+@click.command()
+@_names
+@click.option("--undo", is_flag=True, help="Let them take tasks again.")
+@options.as_json
+def cordon(names: tuple[str, ...], undo: bool, as_json: bool) -> None:
+    """Give machines no new task, and leave those that they have."""
+    with Client.from_environment() as cell:
+        (show_json if as_json else show_machines)(cell.cordon(*names, undo=undo))
+
+
+@click.command()
+@_names
+@options.as_json
+def abandon(names: tuple[str, ...], as_json: bool) -> None:
+    """Count silent machines as lost now, so that their tasks are replaced. at_most_once tasks wait for `retire`."""
+    with Client.from_environment() as cell:
+        (show_json if as_json else show_machines)(cell.abandon(*names))
+
+
+@click.command()
+@click.argument("machine")
+@options.as_json
+def retire(machine: str, as_json: bool) -> None:
+    """Remove a drained or lost MACHINE from the cell. Its agent exits; `agent --stop-tasks` ends its system tasks."""
+    with Client.from_environment() as cell:
+        cell.remove_machine(machine)
+    show_change(machine, "removed", as_json)
+
+
+@click.command()
+@click.argument("machine")
+@click.argument("taints", metavar="[KEY[=VALUE][:EFFECT]]...", nargs=-1, type=options.TAINT)
+@click.option("--remove", multiple=True, type=options.TAINT, metavar="KEY", help="Take a taint away.")
+@options.as_json
+def taint(machine: str, taints: tuple[Taint, ...], remove: tuple[Taint, ...], as_json: bool) -> None:
+    """Taint MACHINE. The effect on jobs that do not tolerate it is avoid, block (the default) or evict."""
+    with Client.from_environment() as cell:
+        found = cell.taint(machine, *map(str, taints), remove=[each.key for each in remove])
+    if as_json:
+        show_json(found)
+    else:
+        show_machines([found])
+
+
+def show_machines(found: list[MachineStatus]) -> None:
+    headings = (
+        "machine",
+        "state",
+        "zone",
+        "rack",
+        "tasks",
+        "free cpu",
+        "free memory",
+        "free disk",
+        "free gpu",
+        "free for production",
+        "lent",
+        "used",
+        "stranded",
+        "limits",
+        "labels",
+    )
+    lends = any(each.lent not in (None, Size(0, 0)) for each in found)  # until then, all bands have the same room
+    show_table(headings, (_row(each, lends=lends) for each in found))
+    for line in _blockers(found):
+        show(line)
+    warned: dict[str, list[str]] = {}
+    for machine in found:
+        for warning in machine.warnings:
+            warned.setdefault(warning, []).append(machine.name)
+    for warning, names in warned.items():
+        show(f"{some(names)}: {warning}")
+
+
+def _row(machine: MachineStatus, *, lends: bool) -> tuple[object, ...]:
+    free, whole = machine.free, machine.capacity
+    gpu = f"{format_thousandths(free.gpu_milli)}/{format_thousandths(whole.gpu_milli)} {machine.gpu_model}"
+    notes = [f"{key}={value}" for key, value in machine.labels.items()] + [f"!{each}" for each in machine.taints]
+    notes += [f"{name}({count} free)" for name, count in machine.custom_free.items()]
+    notes += [f"only for {machine.dedicated_to}"] if machine.dedicated_to else []
+    return (
+        machine.name,
+        machine.state
+        + (", draining" if machine.drain_waits_for else ", drained") * machine.draining
+        + ", cordoned" * machine.cordoned
+        + ", faulty" * bool(machine.faults),
+        machine.zone,
+        machine.rack,
+        machine.tasks,
+        f"{format_thousandths(free.cpu_milli)}/{format_thousandths(whole.cpu_milli)}",
+        f"{free.memory_bytes / GIB:.1f}/{whole.memory_bytes / GIB:.1f}Gi",
+        f"{free.disk_bytes / GIB:.0f}/{whole.disk_bytes / GIB:.0f}Gi" if whole.disk_bytes else "",
+        gpu if whole.gpu_milli else "",
+        _sized(machine.free_for_production) if lends else "",
+        *(_sized(each) if each != Size(0, 0) else "" for each in (machine.lent, machine.used)),
+        _stranded(machine.stranded),
+        "enforced" if machine.limits_enforced else "not enforced",
+        " ".join(notes),
+    )
+
+
+def _sized(amounts: Size | None) -> str:
+    return f"{cores(amounts.cpu_milli)} cpu, {size(amounts.memory_bytes)}" if amounts else ""
+
+
+def _stranded(amounts: Amounts) -> str:
+    parts = (amounts.cpu_milli / 1000, " cpu"), (amounts.memory_bytes / GIB, "Gi"), (amounts.gpu_milli / 1000, " gpu")
+    return ", ".join(f"{amount:.1f}{unit}" for amount, unit in parts if amount >= 0.05) or "none"

@@ -1,0 +1,135 @@
+"""`rebalance`."""
+
+import math
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import click
+from msgspec import structs
+
+from packhorse.cli.terminal import options
+from packhorse.cli.terminal.output import say, show, show_json, show_table
+from packhorse.client import Client, NotFoundError, RebalancePlan, RoundStatus, TaskMove
+from packhorse.client._patience import Patience
+from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
+from packhorse.model.move import Goal
+from packhorse.model.names import some
+from packhorse.model.quantities import count
+
+_POLL_S = 0.5
+
+
+def _goals(text: str) -> list[str]:
+    goals = [each.strip().lower() for each in text.split(",")]
+    if unknown := [each for each in goals if each not in list(Goal)]:
+        raise ValueError(f"there is no goal {unknown[0][:40]!r}; choose from {', '.join(Goal)}")
+    return goals
+
+
+@click.command()
+@click.option("--apply", is_flag=True, help="Make the moves. They replace any that have yet to begin.")
+@click.option("--only", multiple=True, type=options.Parsed("goal,...", _goals), help=f"Of {', '.join(Goal)}.")
+@click.option("--cancel", is_flag=True, help="Drop the moves that have yet to begin.")
+@click.option("--wait", is_flag=True, help="Follow the round to its end.")
+@options.timeout
+@options.as_json
+def rebalance(
+    apply: bool, only: tuple[list[str], ...], cancel: bool, wait: bool, timeout: float | None, as_json: bool
+) -> None:
+    """Show the moves that would unblock jobs, relieve hot machines, restore spread and empty machines."""
+    goals, wait = [goal for each in only for goal in each], wait or timeout is not None
+    if cancel and (apply or goals):
+        raise click.UsageError("--cancel takes neither --apply nor --only")
+    if wait and goals and not apply:
+        raise click.UsageError("--only is for making a plan; add --apply, or leave out --wait")
+    result: RebalancePlan | RoundStatus
+    with Client.from_environment() as cell:
+        if cancel or (wait and not apply):
+            result = cell.cancel_rebalance() if cancel else cell.rebalance_status()
+            expected = result.under_way if cancel else result.moves
+        else:
+            result = cell.rebalance(*goals, apply=apply)
+            expected = result.round.under_way + result.moves
+        if not as_json:
+            _show_plan(result) if isinstance(result, RebalancePlan) else _show_round(result, cancelled=cancel)
+        not_made = _follow(cell, expected, math.inf if timeout is None else timeout) if wait else []
+    if as_json:
+        show_json(structs.asdict(result) | ({"not_made": not_made} if wait else {}))
+    if not_made:
+        sys.exit(1)
+
+
+def _follow(cell: Client, expected: list[TaskMove], timeout_s: float) -> list[TaskMove]:
+    """Returns the moves that were not made, or not in time."""
+    give_up_s, patience, said = time.monotonic() + timeout_s, Patience(), set[TaskMove]()
+    left = expected
+    while left:
+        with patience.trying():
+            left = (current := cell.rebalance_status()).moves
+            for move in (move for move in current.under_way if move not in said):
+                say(f"{_task(move)} is moving from {move.source} to {move.target or 'another machine'}")
+            said = set(current.under_way)
+        if left and time.monotonic() >= give_up_s:
+            say(f"Gave up waiting, with {count(len(left), 'move')} to go. The round goes on.")
+            return left
+        time.sleep(_POLL_S if left else 0)
+    not_made = _still_there(cell, expected)
+    for move in not_made:
+        say(f"{_task(move)} is still on {move.source}: the move was dropped or taken back; see `packhorse why`")
+    if expected:
+        say("The round is over.")
+    return not_made
+
+
+def _still_there(cell: Client, moves: list[TaskMove]) -> list[TaskMove]:
+    by_job, found = defaultdict[JobKey, list[TaskMove]](list), []
+    for move in moves:
+        by_job[JobKey(move.namespace, move.job)].append(move)
+    for key, its in by_job.items():
+        with suppress(NotFoundError):
+            tasks = cell.status(key.name, namespace=key.namespace).tasks
+            homes = {task.index: task.machine for task in tasks if task.state in ("starting", "running")}
+            found += [move for move in its if homes.get(move.task) == move.source]
+    return found
+
+
+def _task(move: TaskMove) -> str:
+    return f"{move.job}/{move.task}" + f" in {move.namespace}" * (move.namespace != DEFAULT_NAMESPACE)
+
+
+def _show_moves(title: str, moves: list[TaskMove]) -> None:
+    if moves:
+        show(title.format(count(len(moves), "move")))
+        show_table(
+            ("task", "from", "to", "why"), ((_task(each), each.source, each.target, each.reason) for each in moves)
+        )
+        show()
+
+
+def _show_round(current: RoundStatus, *, cancelled: bool) -> None:
+    _show_moves("{} under way, which will go on:" if cancelled else "{} under way:", current.under_way)
+    _show_moves("Dropped {}:" if cancelled else "{} yet to begin:", current.waiting)
+    if not current.moves:
+        show("No round is under way.")
+
+
+def _show_plan(plan: RebalancePlan) -> None:
+    _show_moves("{} under way:", plan.round.under_way)
+    if not plan.applied:
+        _show_moves("{} yet to begin, which --apply would replace:", plan.round.waiting)
+    elif plan.round.waiting:
+        show(f"This plan replaces {count(len(plan.round.waiting), 'move')} that had yet to begin.")
+    _show_moves("Making {}:" if plan.applied else "Rebalancing would make {}:", plan.moves)
+    will = "will" if plan.applied else "would"
+    if plan.emptied:
+        show(f"That {will} empty {count(len(plan.emptied), 'machine')}: {some(plan.emptied, 10)}.")
+    if plan.unblocked:
+        show(f"That {will} make room for {some([str(JobKey(*structs.astuple(each))) for each in plan.unblocked], 10)}.")
+    if not plan.complete:
+        show("The plan was cut short, so another may find more. With --only, all the effort goes to those goals.")
+    elif not plan.moves:
+        show("There is nothing more to move." if plan.round.under_way else "There is nothing to move.")
+    if plan.moves and not plan.applied:
+        say("This is a preview. Make the moves with --apply.")

@@ -1,0 +1,150 @@
+"""`what-if` and `snapshot`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import structs
+
+from packhorse.cli.jobs.files import told
+from packhorse.cli.jobs.plan import show_jobs, warn_if_cut_short
+from packhorse.cli.terminal import options, output
+from packhorse.cli.terminal.output import show, show_json, show_table
+from packhorse.client import Client, Forecast, JobName, Packing, Shopping, WhatIf, import_files
+from packhorse.files import write_private
+from packhorse.formats.jobfile.placement import policy_shape
+from packhorse.formats.scenario.machines import read_machine_list
+from packhorse.formats.schema.text import STANDARD_INPUT
+from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
+from packhorse.model.quantities import count, format_size, format_thousandths
+from packhorse.wire.api import MAX_ADDED_MACHINES
+
+_PATH = click.Path(dir_okay=False, readable=False, path_type=Path)
+_Documents = list[dict[str, Any]]
+
+
+@click.command("what-if")
+@click.option("--lose", multiple=True, metavar="WHICH", help="A machine's name, or a constraint: 'rack == r1'.")
+@click.option("--drain", multiple=True, metavar="WHICH", help="Likewise.")
+@click.option(
+    "--add", multiple=True, metavar="MACHINES", help="A file, or '{name: n, count: 4, cpu: 8, memory: 32Gi}'."
+)
+@click.option("--policy", type=options.POLICY, help="Place by this policy, and compare how it would pack the cell.")
+@click.option("--run", multiple=True, type=options.FILE, metavar="FILE", help="Run these jobs.")
+@click.option("--fit", multiple=True, type=options.FILE, metavar="FILE", help="Count how many more tasks of these fit.")
+@click.option("--fit-job", multiple=True, metavar="JOB", help="Likewise, for a job that the cell has.")
+@click.option("--buy", is_flag=True, help="Find the fewest machines that clear the queue.")
+@click.option("--shape", multiple=True, metavar="MACHINES", help="What may be bought.  [default: the cell's kinds]")
+@click.option(
+    "--snapshot",
+    type=options.FILE,
+    metavar="FILE",
+    help="Ask a saved cell, or the output of `kubectl get nodes,pods -A -o json`, and not the live cell.",
+)
+@click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@options.as_json
+def what_if(
+    lose: tuple[str, ...],
+    drain: tuple[str, ...],
+    add: tuple[str, ...],
+    policy: Any,
+    run: tuple[str, ...],
+    fit: tuple[str, ...],
+    fit_job: tuple[str, ...],
+    buy: bool,
+    shape: tuple[str, ...],
+    snapshot: str | None,
+    namespace: str | None,
+    as_json: bool,
+) -> None:
+    """Try changes on a copy of the cell. Options may be combined, and repeated. Nothing is changed."""
+    if not (lose or drain or add or policy or run or fit or fit_job or buy or shape or snapshot):
+        raise click.UsageError("ask something with --lose, --drain, --add, --policy, --run, --fit, --fit-job or --buy")
+    if snapshot == STANDARD_INPUT and STANDARD_INPUT in (*add, *run, *fit, *shape):
+        raise click.UsageError("only one file can come from standard input")
+    question = WhatIf(
+        lose=list(lose),
+        drain=list(drain),
+        add=_machines(add),
+        policy=policy and policy_shape(()).write(policy),
+        buy=_machines(shape) if buy or shape else None,
+    )
+
+    def with_jobs(read: Callable[[tuple[str, ...]], _Documents], usual: str) -> WhatIf:
+        names = [JobName(namespace or usual, each) for each in fit_job]
+        return structs.replace(question, run=read(run), fit=read(fit), fit_jobs=names)
+
+    if snapshot:
+        from packhorse.cli.cell import offline
+
+        forecast = offline.answer(snapshot, with_jobs(lambda files: _jobs(files, namespace), DEFAULT_NAMESPACE))
+    else:
+        with Client.from_environment() as cell:
+            asked = with_jobs(
+                lambda files: told(cell.load_files(*files, namespace=namespace)).jobs, cell.default_namespace
+            )
+            forecast = cell.what_if(asked)
+    (show_json if as_json else _show)(forecast)
+    warn_if_cut_short(forecast)
+
+
+@click.command()
+@click.argument("file", type=_PATH)
+@options.as_json
+def snapshot(file: Path, as_json: bool) -> None:
+    """Save the cell to FILE for `what-if`, without secrets, tokens, or jobs' variables, files and commands."""
+    with Client.from_environment() as cell:
+        content = cell.snapshot()
+    try:
+        write_private(file, content)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(file)) from None  # and not the name of its draft
+    if as_json:
+        show_json({"file": str(file), "size_bytes": len(content)})
+    else:
+        show(f"{file}: saved ({len(content):,} bytes)")
+
+
+def _machines(sources: tuple[str, ...]) -> _Documents:
+    return [each for source in sources for each in read_machine_list(source, MAX_ADDED_MACHINES)]
+
+
+def _jobs(files: tuple[str, ...], namespace: str | None) -> _Documents:
+    return told(import_files(*files, namespace=namespace)).jobs
+
+
+def _show(forecast: Forecast) -> None:
+    if forecast.lost:
+        show(f"lost: {count(len(forecast.lost), 'machine')}")
+    if forecast.draining:
+        show(f"draining: {count(len(forecast.draining), 'machine')}")
+    show_jobs(forecast)
+    for machine, tasks in forecast.draining.items():
+        if tasks:
+            show(f"{machine} would still have {count(tasks, 'task')}")
+    show(f"pending tasks: {forecast.pending_before or 0:,} -> {forecast.pending_after or 0:,}")
+    for room in forecast.fit:
+        show(f"{JobKey(room.namespace, room.name)}: room for {room.tasks:,} more; then {room.limit}")
+    if forecast.buy:
+        _show_shopping(forecast.buy)
+    if forecast.packings:
+        headings = ("placed", "machines used", "pending", "idle gpus", "stranded cpu", "stranded memory")
+        show_table(headings, map(_packing_row, forecast.packings))
+
+
+def _packing_row(packing: Packing) -> tuple[object, ...]:
+    how = f"afresh by {packing.policy}" if packing.policy else "as it stands"
+    cpu, memory = output.cores(packing.stranded.cpu_milli), output.size(packing.stranded.memory_bytes)
+    return how, packing.machines_used, packing.pending, packing.idle_gpus or None, cpu, memory
+
+
+def _show_shopping(shopping: Shopping) -> None:
+    for each in shopping.machines:
+        facts = [f"{format_thousandths(each.cpu_milli)} CPU", format_size(each.memory_bytes)]
+        facts += [f"{each.gpus} {each.gpu_model or 'GPU'}"] * bool(each.gpus) + [f"zone {each.zone}"] * bool(each.zone)
+        show(f"buy {each.count:,} of {each.shape} ({', '.join(facts)})")
+    if not shopping.machines:
+        show("buy nothing")
+    for job in shopping.unhelped:
+        show(f"{JobKey(job.namespace, job.name)} would still have {count(job.pending, 'task')} pending: {job.note}")

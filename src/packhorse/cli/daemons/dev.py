@@ -1,0 +1,149 @@
+"""`dev`."""
+
+import contextlib
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from packhorse.cli.cell.machines import show_machines
+from packhorse.cli.daemons.dev_cell import DevCell, missing
+from packhorse.cli.daemons.master import as_arguments, usage_settings
+from packhorse.cli.jobs.files import reading_options, told
+from packhorse.cli.jobs.status import show_job
+from packhorse.cli.terminal import options
+from packhorse.cli.terminal.output import say, show
+from packhorse.client import Client, ImportOptions, JobFiles, JobStatus, WaitTimeoutError, import_files
+from packhorse.files import SetupError
+from packhorse.formats.namespaces import write_namespace
+from packhorse.model.namespace import unrestricted
+from packhorse.wire.settings import state_directory
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PATIENCE_S = 15.0
+
+
+@click.command()
+@click.argument("job_files", nargs=-1, type=click.Path())
+@click.option(
+    "--machines",
+    type=click.IntRange(1, 100),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="Agents to run.",
+)
+@click.option(
+    "--dir",
+    "directory",
+    type=options.DIRECTORY,
+    help="Holds the cell. [default: ~/.local/state/packhorse/dev]",
+)
+@click.option("--temporary", is_flag=True, help="Use a new directory, and delete it afterwards.")
+@click.option("--port", type=click.IntRange(0, 65_535), metavar="PORT", help="[default: 7420, or any if that is taken]")
+@click.option(
+    "--service-addresses/--no-service-addresses",
+    default=None,
+    help="Let containers reach jobs as NAME:PORT. [default: with root, nftables and a container engine]",
+)
+@usage_settings
+@reading_options
+def dev(
+    job_files: tuple[str, ...],
+    machines: int,
+    directory: Path | None,
+    temporary: bool,
+    port: int | None,
+    service_addresses: bool | None,
+    reading: ImportOptions,
+    **about_use: Any,
+) -> None:
+    """Run a master and agents on this computer, with the jobs in JOB_FILES, until Ctrl-C."""
+    if temporary and directory:
+        raise click.UsageError("give --dir or --temporary, not both")
+    files = told(import_files(*job_files, options=reading))
+    for number in _SIGNALS:
+        signal.signal(number, _interrupt_once)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        if temporary:
+            directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="packhorse-dev-")), "cell")
+        say("Starting a cell. The first start after installing compiles a few things, and takes longest.")
+        if service_addresses is None:
+            if lacks := missing(machines):
+                say(f"Containers will not reach each other by name, for want of: {', '.join(lacks)}.")
+            service_addresses = not lacks
+        cell = DevCell((directory or state_directory() / "dev").resolve(), service_addresses=service_addresses)
+        if temporary:
+            stack.callback(cell.erase)
+        stack.enter_context(cell.running(machines, port, as_arguments(about_use)))
+        _introduce(cell, files)
+        _stay(cell)
+    say("\nThe cell has stopped, and so have its tasks.")
+
+
+def _interrupt_once(*_: object) -> None:
+    for number in _SIGNALS:  # a second Ctrl-C must not cut the clean-up short
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _introduce(dev_cell: DevCell, files: JobFiles) -> None:
+    with Client.from_file(dev_cell.settings_file) as cell:
+        named = {job["namespace"] for job in files.filled_in()}
+        for name in sorted(named - {each.name for each in cell.namespaces()}):
+            cell.create_namespace(name, write_namespace(unrestricted(name)))
+        changes = cell.submit(*files.jobs, secrets=files.secrets) if files.jobs else []
+        deadline_s = time.monotonic() + _PATIENCE_S
+        for each in changes:
+            with contextlib.suppress(WaitTimeoutError):
+                cell.wait(each.name, namespace=each.namespace, timeout_s=deadline_s - time.monotonic())
+        say("The cell is up. Each agent offers this whole computer, so together they promise more than it has.\n")
+        show_machines(cell.machines())
+        jobs = [cell.status(each.name, namespace=each.namespace) for each in changes]
+        link = cell.sign_in_link()
+    for job in jobs:
+        show()
+        show_job(job)
+    say(f"\nThe dashboard is at {link}\nThat link works once; `packhorse ui` prints another.")
+    say("\nIn another terminal, try:")
+    for command in _things_to_try(jobs):
+        say(f"  {command}")
+    say(f"Scripts can set PACKHORSE_CONFIG={dev_cell.settings_file}\nCtrl-C stops everything.")
+
+
+def _things_to_try(jobs: list[JobStatus]) -> list[str]:
+    program = (
+        "packhorse" if shutil.which("packhorse") else shlex.quote(str(Path(sys.executable).with_name("packhorse")))
+    )
+    commands = [f"{program} status"]
+    for job in jobs[:3]:
+        where = "" if job.namespace == "default" else f" -n {job.namespace}"
+        if job.kind == "service" and job.tasks:
+            task = job.tasks[0]
+            commands += [f"curl http://{task.address}:{task.ports['http']}"] if "http" in task.ports else []
+            commands += [
+                f"{program} why {job.name}/{task.index}{where}",
+                f"{program} scale {job.name} 5{where}",
+            ]
+        else:
+            commands += [f"{program} logs {job.name}{where}"]
+    return commands if jobs else [f"{program} run JOB_FILE", *commands]
+
+
+def _stay(cell: DevCell) -> None:
+    mourned: set[str] = set()
+    while True:
+        time.sleep(0.2)
+        for name, child in cell.children.items():
+            if name not in mourned and child.poll() is not None:
+                time.sleep(0.2)  # Ctrl-C reaches the children too, and may have reached them first
+                if name == "master":
+                    raise SetupError(f"the master has ended; see {cell.log_file(name)}")
+                mourned.add(name)
+                say(f"The agent {name} has ended; see {cell.log_file(name)}")

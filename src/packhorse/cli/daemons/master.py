@@ -1,0 +1,206 @@
+"""`master`, and the options about measured use that `dev` shares with it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from packhorse.cli.daemons.log_formats import log_options, start_logging
+from packhorse.cli.terminal import options
+from packhorse.cli.terminal.options import Parsed
+from packhorse.formats.jobfile.sizing import GOAL, LEND_AFTER, REBALANCE_EVERY, SLOT_LIFE, USAGE_EVERY
+from packhorse.formats.schema.scalars import FACTOR
+from packhorse.formats.schema.shapes import Scalar
+from packhorse.model.priority import MAX_PRIORITY
+from packhorse.model.quantities import format_duration
+from packhorse.model.rules import Strategy
+from packhorse.model.settings import Settings
+
+DEFAULT_PORT = 7420
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not colon or "/" in host or not port.isdecimal() or int(port) > 65_535:
+        raise ValueError(f"write HOST:PORT, such as 0.0.0.0:{DEFAULT_PORT}")
+    return host.strip("[]") or "0.0.0.0", int(port)
+
+
+def _database(text: str) -> Path | str:
+    if text.startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+        return "postgresql://" + text.partition("://")[2]
+    if not text.startswith("sqlite:///") or text.removeprefix("sqlite:///") in ("", ":memory:"):
+        raise ValueError("write postgresql://USER@HOST/NAME or sqlite:////path/to/cell.db")
+    return Path(text.removeprefix("sqlite:///")).resolve()
+
+
+database_option = click.option(
+    "--database",
+    type=options.Parsed("url", _database),
+    envvar="PACKHORSE_DATABASE",
+    show_envvar=True,
+    help="postgresql://... or sqlite:///...  [default: cell.db in --dir]",
+)
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, tuple[str, Scalar, str]] = {
+    "cpu_goal_percent": (
+        "--cpu-goal",
+        GOAL,
+        "In this share of intervals, a machine is to have the CPU that is wanted.",
+    ),
+    "memory_goal_percent": ("--memory-goal", GOAL, "The same for memory."),
+    "usage_every_s": ("--usage-every", USAGE_EVERY, "How often agents report what tasks use."),
+    "lend_after_s": ("--lend-after", LEND_AFTER, "When a task begins to lend what it leaves unused, or `never`."),
+    "rebalance_every_s": ("--rebalance-every", REBALANCE_EVERY, "Rebalance unasked this often, or `never`."),
+    "slot_life_s": ("--slot-life", SLOT_LIFE, "A leased slot is recycled at this age."),
+}
+
+
+def usage_settings(command: _F) -> _F:
+    for field, (flag, shape, about) in reversed(_OPTIONS.items()):
+        kind = Parsed("percent" if shape is GOAL else "duration", shape.parse)
+        default = shape.spell(getattr(Settings(), field))
+        command = click.option(flag, field, type=kind, default=default, show_default=True, help=about)(command)
+    return command
+
+
+def as_arguments(values: dict[str, Any]) -> list[str]:
+    """To pass them on."""
+    return [f"{flag}={shape.spell(values[field])}" for field, (flag, shape, _) in _OPTIONS.items()]
+
+
+_ADDRESS = options.Parsed("host:port", _address)
+
+
+@click.command()
+@click.option("--dir", "directory", required=True, type=options.DIRECTORY, help="Holds the cell's state and keys.")
+@click.option("--listen", type=_ADDRESS, default=f"127.0.0.1:{DEFAULT_PORT}", show_default=True, help="Serve TLS here.")
+@click.option(
+    "--advertise",
+    multiple=True,
+    metavar="HOST",
+    help="A name or address that it is reached by. The first must be its alone.",
+)
+@click.option("--http", "plain", type=_ADDRESS, help="Also serve plain HTTP, on loopback only.")
+@database_option
+@click.option(
+    "--policy",
+    type=options.POLICY,
+    default=Settings().policy,
+    show_default=True,
+    help="For jobs that name none.",
+)
+@click.option(
+    "--lost-after",
+    type=options.DURATION,
+    default=format_duration(Settings().lost_after_s),
+    show_default=True,
+    help="How long a machine may be silent before its tasks are placed elsewhere.",
+)
+@click.option(
+    "--preemption-gap",
+    type=click.IntRange(1, MAX_PRIORITY),
+    default=Settings().preemption_gap,
+    show_default=True,
+    help="How much lower a victim's priority must be.",
+)
+@click.option(
+    "--production-factor",
+    type=options.Parsed("number", FACTOR.parse),
+    default=Settings().production_factor,
+    show_default=True,
+    help="Production quota may total this many times the cell's capacity.",
+)
+@usage_settings
+@click.option(
+    "--rate-limit",
+    type=click.IntRange(1, 10**6),
+    default=200,
+    show_default=True,
+    metavar="N",
+    help="Requests a second, for each token.",
+)
+@click.option(
+    "--keep-ended",
+    type=click.IntRange(0),
+    default=Settings().ended_tasks_kept,
+    show_default=True,
+    metavar="TASKS",
+    help="Beyond these, the jobs that ended first are forgotten.",
+)
+@click.option(
+    "--keep-volumes",
+    type=options.DURATION,
+    default=format_duration(Settings().keep_volumes_s),
+    show_default=True,
+    help="How long the data of a volume that no task has is kept.",
+)
+@click.option("--keep-history", type=options.DURATION, help="Older history is exported, and goes.  [default: for ever]")
+@click.option("--export-to", type=options.DIRECTORY, help="Where it is exported.  [default: history in --dir]")
+@click.option(
+    "--certificate-life",
+    type=options.DURATION,
+    default="90d",
+    show_default=True,
+    help="The served certificate is renewed after half of this.",
+)
+@log_options
+def master(
+    directory: Path,
+    listen: tuple[str, int],
+    advertise: tuple[str, ...],
+    plain: tuple[str, int] | None,
+    database: Path | str | None,
+    policy: str | tuple[Strategy, ...],
+    lost_after: float,
+    preemption_gap: int,
+    production_factor: float,
+    rate_limit: int,
+    keep_ended: int,
+    keep_volumes: float,
+    keep_history: float | None,
+    export_to: Path | None,
+    certificate_life: float,
+    log_format: str,
+    log_level: str,
+    **about_use: Any,
+) -> None:
+    """Run a cell's master. When it is ready, client.toml and join-token are in its directory."""
+    if lost_after < 3:
+        raise click.BadParameter("the least is 3s", param_hint="--lost-after")
+    if not 4 <= certificate_life <= 820 * 86_400:  # macOS accepts no longer
+        raise click.BadParameter("it is from 4s to 820d", param_hint="--certificate-life")
+    if keep_history is not None and keep_history < 2:
+        raise click.BadParameter("the least is 2s; leave it out to keep all history", param_hint="--keep-history")
+    if export_to and not keep_history:
+        raise click.UsageError("nothing is exported without --keep-history")
+    from packhorse.master.history.retention import RetentionPolicy
+    from packhorse.master.main import MasterOptions, run_master
+    from packhorse.master.server.listeners import Address
+
+    start_logging(log_format, log_level)
+    run_master(
+        MasterOptions(
+            directory=directory,
+            listen=Address(*listen),
+            plain=Address(*plain) if plain else None,
+            advertise=advertise,
+            database=database,
+            settings=Settings(
+                policy=policy,
+                lost_after_s=lost_after,
+                preemption_gap=preemption_gap,
+                production_factor=production_factor,
+                ended_tasks_kept=keep_ended,
+                keep_volumes_s=keep_volumes,
+                **about_use,
+            ),
+            requests_per_second=rate_limit,
+            certificate_life_s=certificate_life,
+            retention=RetentionPolicy(keep_history, (export_to or directory / "history").absolute())
+            if keep_history
+            else None,
+        )
+    )

@@ -1,0 +1,224 @@
+"""`run`, `scale`, `restart`, `stop` and `remove`."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import click
+from msgspec import structs
+
+from packhorse.cli.jobs.files import reading_options, told
+from packhorse.cli.jobs.one_off import run_command
+from packhorse.cli.terminal import options
+from packhorse.cli.terminal.output import progress, say, show, show_json
+from packhorse.client import Client, ImportOptions, JobChange, JobSummary, SettingsError, UnavailableError, import_files
+from packhorse.formats.jobfile.reading import SUFFIXES
+from packhorse.formats.schema.scalars import CPU, GPU, SIZE
+from packhorse.model.job import DEFAULT_NAMESPACE, MAX_REPLICAS, JobKey
+from packhorse.model.quantities import parse_gpu
+
+
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click drops the `--`, which is what tells a command from a file."""
+        ctx.meta["after dashes"] = args[args.index("--") + 1 :] if "--" in args else []
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Run)
+@click.argument("files", nargs=-1, required=True, type=options.FILE, metavar="FILES... | -- COMMAND...")
+@click.option("--image", metavar="IMAGE", help="For a command: run it in this container image.")
+@click.option("--cpu", type=options.CORES, help="For a command: its cores.")
+@click.option("--memory", type=options.SIZE, help="For a command: its memory, which is also its limit.")
+@click.option("--gpu", type=options.Parsed("devices", parse_gpu), help="For a command: its GPUs, or a share of one.")
+@click.option("--wait", is_flag=True, help="Until services are healthy and batch jobs have ended.")
+@options.timeout
+@click.option("--again", is_flag=True, help="Run the jobs afresh even if they have not changed.")
+@click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@reading_options
+@options.as_json
+def run(
+    files: tuple[str, ...],
+    image: str | None,
+    cpu: int | None,
+    memory: int | None,
+    gpu: int | None,
+    wait: bool,
+    timeout: float | None,
+    again: bool,
+    namespace: str | None,
+    reading: ImportOptions,
+    as_json: bool,
+) -> None:
+    """Submit or update each job in FILES: all of them, or none.
+
+    They may be job files, those of Kubernetes, Compose, Nomad or ECS, folders of them, or `-` for standard input.
+
+    Or run one COMMAND of the given size, print its output as it comes, and exit with its code.
+    """
+    spelt = {"cpu": (CPU, cpu), "memory": (SIZE, memory), "gpu": (GPU, gpu)}
+    resources = {name: shape.spell(amount) for name, (shape, amount) in spelt.items() if amount is not None}
+    command = click.get_current_context().meta["after dashes"]
+    if image or resources or (command and not _is_job_file(command[0])):
+        if list(files) != command or again or as_json:
+            raise click.UsageError("a command goes after `--`, and takes no files, --again or --json")
+        job = {"namespace": namespace, "image": image, "command": command, "resources": resources}
+        sys.exit(run_command(job, timeout))
+    if len(files) > 1 and shutil.which(files[0]) and not _is_job_file(files[0]):
+        raise click.UsageError(f"{files[0]} is a program; a command goes after `--`: run -- {shlex.join(files)}")
+    with client_for(files, reading) as cell:
+        found = told(cell.load_files(*files, namespace=namespace, options=reading))
+        changes = cell.submit(*found.jobs, again=again, secrets=found.secrets)
+        _report(changes, as_json)
+        if (wait or timeout is not None) and not wait_for(cell, changes, timeout, scheduled_too=again):
+            sys.exit(1)
+
+
+def _is_job_file(word: str) -> bool:
+    path = Path(word)
+    is_data = path.is_dir() or (path.exists() and not os.access(path, os.X_OK))
+    return word == "-" or is_data or path.suffix.lower() in SUFFIXES
+
+
+def client_for(files: tuple[str, ...], reading: ImportOptions) -> Client:
+    try:
+        return Client.from_environment()
+    except SettingsError:
+        import_files(*files, options=reading)  # a wrong file is the more useful news
+        raise
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # so that -1 is refused as a number
+@options.job
+@click.argument("replicas", type=click.IntRange(0, MAX_REPLICAS))
+@click.option("--wait", is_flag=True, help="Until the job is healthy at its new size.")
+@options.timeout
+@options.namespace
+@options.as_json
+def scale(job: str, replicas: int, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
+    """Change the number of JOB's tasks. Those that stay are not restarted."""
+    with Client.from_environment() as cell:
+        finish(cell, cell.scale(job, replicas, namespace=namespace), wait, timeout, as_json)
+
+
+@click.command()
+@options.job
+@click.option("--wait", is_flag=True, help="Until every new task is healthy.")
+@options.timeout
+@options.namespace
+@options.as_json
+def restart(job: str, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
+    """Replace JOB's tasks as an update would, with the same images and the present values of its secrets."""
+    with Client.from_environment() as cell:
+        finish(cell, cell.restart(job, namespace=namespace), wait, timeout, as_json)
+
+
+@click.command()
+@options.job
+@click.option("--wait", is_flag=True, help="Until every task has ended.")
+@options.timeout
+@options.namespace
+@options.as_json
+def stop(job: str, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
+    """Stop JOB: SIGTERM, its grace period, then SIGKILL. Its status and logs remain."""
+    with Client.from_environment() as cell:
+        finish(cell, cell.stop(job, namespace=namespace), wait, timeout, as_json)
+
+
+@click.command()
+@options.job
+@options.namespace
+@options.as_json
+def remove(job: str, namespace: str | None, as_json: bool) -> None:
+    """Forget JOB, which must have ended or been stopped."""
+    with Client.from_environment() as cell:
+        finish(cell, cell.remove(job, namespace=namespace), False, None, as_json)
+
+
+def finish(cell: Client, change: JobChange, wait: bool, timeout_s: float | None, as_json: bool) -> None:
+    if as_json:
+        show_json(change)
+    else:
+        _report([change], as_json=False)
+    if (wait or timeout_s is not None) and not wait_for(cell, [change], timeout_s):
+        sys.exit(1)
+
+
+def _report(changes: list[JobChange], as_json: bool) -> None:
+    for each in (each for each in changes if each.warning):
+        say(f"Warning for {JobKey(each.namespace, each.name)}: {each.warning}.")
+    if as_json:
+        show_json(changes)
+        return
+    for each in changes:
+        show(f"{JobKey(each.namespace, each.name)}: {each.change} (version {each.version})")
+        if each.note:
+            say(f"  {each.note}")
+
+
+def wait_for(cell: Client, changes: list[JobChange], timeout_s: float | None, *, scheduled_too: bool = True) -> bool:
+    """Show progress until each job has settled, and return whether all went well.
+
+    Without `scheduled_too`, a scheduled job's runs are no part of that, since the change has not started one.
+    """
+    started_s, all_well = time.monotonic(), True
+    for change in changes:
+        left_s = None if timeout_s is None else timeout_s - (time.monotonic() - started_s)
+        key = JobKey(change.namespace, change.name)
+        job = _watch(cell, key, left_s, scheduled_too=scheduled_too)
+        if job.next_run_at and not scheduled_too:
+            say(
+                f"{key}: scheduled" + f" (its latest run: {job.state})" * (job.state != "scheduled") + f"\n  {job.note}"
+            )
+            continue
+        if change.change == "stopped":  # a job that had ended keeps its result, which is no news
+            say(f"{key}: {job.state} ({job.tally})")
+            continue
+        if job.rollout == "reverted" and job.version == change.version and not job.failing:  # that is old news
+            job = structs.replace(job, rollout=None)
+        all_well &= not job.failed and job.state != "stopped"
+        outcome = (
+            "cannot start"
+            if job.blocked
+            else job.rollout.replace("_", " ")
+            if job.rollout and job.rollout != "rolling"
+            else "keeps failing"
+            if job.failed and job.state != "failed"
+            else job.state
+        )
+        say(f"{JobKey(job.namespace, job.name)}: {outcome} ({job.tally})")
+        if job.blocked or job.state == "scheduled" or job.rollout == "awaiting_promotion":
+            say(f"  {job.note}")
+        elif job.failed:
+            where = "" if job.namespace == DEFAULT_NAMESPACE else f" -n {job.namespace}"
+            say(
+                f"  {job.note}\n  See its output with: packhorse logs {job.name}{where}"
+                + " -p" * (job.rollout == "reverted")
+            )
+            if change.change == "unchanged" and job.ended:
+                say("  That was an earlier run. To run it afresh, add --again.")
+    return all_well
+
+
+def _watch(cell: Client, key: JobKey, timeout_s: float | None, *, scheduled_too: bool) -> JobSummary:
+    if not scheduled_too:
+        with contextlib.suppress(UnavailableError):  # `wait` rides that out
+            if (job := cell.summary(key.name, namespace=key.namespace)).next_run_at or job.settled:
+                return job
+    said, said_at_s = "", time.monotonic()
+
+    def report(job: JobSummary) -> None:
+        nonlocal said, said_at_s
+        line = f"{key}: {job.state} ({job.tally})" + (f"; {job.note}" if job.note else "")
+        ended = sum(job.counts.get(state, 0) for state in ("succeeded", "failed", "stopped"))
+        draw(line, ended if job.kind == "batch" else job.healthy + ended, sum(job.counts.values()))
+        if not sys.stderr.isatty() and not job.settled and line != said and time.monotonic() - said_at_s > 1:
+            said, said_at_s = line, time.monotonic()
+            say(line)
+
+    with progress() as draw:
+        return cell.wait(key.name, namespace=key.namespace, timeout_s=timeout_s, on_progress=report)

@@ -1,0 +1,76 @@
+"""`run` without a file: one command, of a given size, as if it ran here."""
+
+import contextlib
+import secrets
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from packhorse.cli.terminal.output import say
+from packhorse.client import Client, PackhorseError, RefusedError, WaitTimeoutError
+from packhorse.client._patience import Patience
+
+_POLL_S, _QUIET_S = 0.1, 2.0
+
+
+def run_command(job: dict[str, Any], timeout_s: float | None) -> int:
+    """Return its exit code. If this ends first, for whatever reason, the task is stopped."""
+    name = f"run-{secrets.token_hex(4)}"
+    with Client.from_environment() as cell, _stopped_on_leaving(cell, name, job.get("namespace")):
+        (change,) = cell.submit(job | {"name": name, "kind": "batch"})
+        if change.warning:
+            raise RefusedError(f"no machine could run it, as {change.warning.partition(', as ')[2]}")
+        if timeout_s is not None:
+            signal.signal(signal.SIGALRM, _time_is_up)
+            signal.setitimer(signal.ITIMER_REAL, max(timeout_s, 0.001))
+        return _follow(cell, name, change.namespace)
+
+
+@contextlib.contextmanager
+def _stopped_on_leaving(cell: Client, name: str, namespace: str | None) -> Iterator[None]:
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(PackhorseError):
+            cell.stop(name, namespace=namespace)
+            say(f"Stopped {name}.")
+        raise
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _time_is_up(*_: object) -> None:
+    raise WaitTimeoutError("the command did not end in time")
+
+
+def _follow(cell: Client, name: str, namespace: str) -> int:
+    """A task that is preempted, or lost with its machine, starts again, and its output follows on."""
+    _await_start(cell, name, namespace)
+    for chunk in cell.logs(name, namespace=namespace, follow=True):
+        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+    cell.wait(name, namespace=namespace)
+    task = cell.status(name, namespace=namespace).tasks[0]
+    if task.state == "succeeded":
+        return 0
+    if not task.exit_code or task.exit_code > 127 or task.state != "failed":
+        say(f"{name} {task.state}: {task.reason}")
+    return task.exit_code or 1
+
+
+def _await_start(cell: Client, name: str, namespace: str) -> None:
+    """It waits out a master's restart, since giving up then would leave the job to run later, with nobody watching."""
+    said, quiet_until_s, patience = "", time.monotonic() + _QUIET_S, Patience()
+    while True:
+        with patience.trying():
+            summary = cell.summary(name, namespace=namespace)
+            if summary.ended or summary.counts.get("running"):
+                return
+            if summary.note != said and time.monotonic() > quiet_until_s:
+                said, quiet_until_s = summary.note, time.monotonic() + _QUIET_S
+                say(f"{name} waits; {said.removeprefix('task 0: ')}")
+        time.sleep(_POLL_S)

@@ -1,0 +1,100 @@
+"""`volume`."""
+
+import sys
+
+import click
+
+from packhorse.cli.terminal import options
+from packhorse.cli.terminal.output import say, show_change, show_json, show_table
+from packhorse.client import Client, VolumeStatus
+
+
+@click.group()
+def volume() -> None:
+    """See which tasks have data on which machines, and release, attach or delete it."""
+
+
+_id = click.argument("volume_id", metavar="ID", type=click.IntRange(1, 2**63 - 1))
+_target = click.argument("target", metavar="JOB[/TASK]", type=options.JOB_AND_TASK, shell_complete=options.complete_job)
+_yes = click.option("--yes", is_flag=True, help="Do not ask.")
+
+
+@volume.command("list")
+@click.option("--all", "everywhere", is_flag=True, help="List the volumes of every namespace that the token is for.")
+@options.namespace
+@options.as_json
+def list_(everywhere: bool, namespace: str | None, as_json: bool) -> None:
+    """Show each task's volumes, and those that are kept though no task has them."""
+    with Client.from_environment() as cell:
+        found = cell.volumes(namespace=namespace, everywhere=everywhere)
+    if as_json:
+        show_json(found)
+    elif found:
+        headings = "namespace", "task", "volumes", "machine", "state", "in use", "id", "kept until"
+        show_table(headings, (_row(each, with_namespace=everywhere) for each in found))
+    else:
+        say("There are no volumes.")
+
+
+def _row(each: VolumeStatus, *, with_namespace: bool) -> tuple[object, ...]:
+    machine = each.machine if each.machine_state == "ready" else f"{each.machine} ({each.machine_state})"
+    kept_until = f"{each.kept_until.astimezone():%Y-%m-%d %H:%M}" if each.kept_until else ""
+    task, names, in_use = f"{each.job}/{each.task}", ",".join(each.names), "yes" if each.in_use else "no"
+    return each.namespace * with_namespace, task, names, machine, each.state, in_use, each.id, kept_until
+
+
+@volume.command()
+@_target
+@_yes
+@options.namespace
+@options.as_json
+def release(target: tuple[str, int | None], yes: bool, namespace: str | None, as_json: bool) -> None:
+    """Let a task that is stopped, or whose machine is lost, start anywhere with empty volumes.
+
+    Its data is kept for the time that `volume list` shows, and `volume attach` brings it back.
+    """
+    name, task = target
+    what = name if task is None else f"{name}/{task}"
+    _confirm(f"lets {what} start with empty volumes, and deletes its data later", yes=yes)
+    with Client.from_environment() as cell:
+        cell.release_volumes(name, task, namespace=namespace)
+    show_change(what, "released", as_json)
+
+
+@volume.command()
+@_id
+@_target
+@options.namespace
+@options.as_json
+def attach(volume_id: int, target: tuple[str, int | None], namespace: str | None, as_json: bool) -> None:
+    """Give the released or unclaimed volume ID to a task that is not running, or to a job that is yet to be submitted.
+
+    The task is 0 unless one is named. Any volume that it has is released.
+    """
+    name, task = target
+    with Client.from_environment() as cell:
+        cell.attach_volume(volume_id, name, task or 0, namespace=namespace)
+        waits = any(each.id == volume_id and each.state != "attached" for each in cell.volumes(namespace=namespace))
+    show_change(str(volume_id), "attached", as_json)
+    if waits:
+        say(f"There is no job {name} yet. It gets the volume if it is submitted while that is still kept.")
+
+
+@volume.command()
+@_id
+@_yes
+@options.namespace
+@options.as_json
+def delete(volume_id: int, yes: bool, namespace: str | None, as_json: bool) -> None:
+    """Delete the data of the released or unclaimed volume ID now."""
+    _confirm(f"deletes the data of the volume {volume_id} for good", yes=yes)
+    with Client.from_environment() as cell:
+        cell.delete_volume(volume_id, namespace=namespace)
+    show_change(str(volume_id), "deleted", as_json)
+
+
+def _confirm(effect: str, *, yes: bool) -> None:
+    if not yes and not sys.stdin.isatty():
+        raise click.UsageError(f"this {effect}; add --yes")
+    if not yes:
+        click.confirm(f"This {effect}. Go on?", abort=True, err=True)

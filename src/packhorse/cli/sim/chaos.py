@@ -1,0 +1,73 @@
+"""`sim chaos`."""
+
+import json
+import re
+import sys
+from typing import Any
+
+import click
+
+from packhorse.cli.sim.experiments import workers
+from packhorse.cli.terminal import options
+from packhorse.cli.terminal.output import progress, say, show, show_json
+from packhorse.model.quantities import count
+
+_MOST_SEEDS = 1_000_000
+
+
+def _seeds(text: str) -> range:
+    if found := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", text.strip()):
+        seeds = range(int(found[1]), int(found[2] or found[1]) + 1)
+        if 0 < len(seeds) <= _MOST_SEEDS:
+            return seeds
+    raise ValueError(f"write a seed, or the first and the last of up to {_MOST_SEEDS:,}, such as 1-100")
+
+
+@click.command()
+@click.option("--seeds", type=options.Parsed("a-b", _seeds), default="1-20", show_default=True)
+@click.option("--show", "showing", is_flag=True, help="Only print the first seed's scenario.")
+@options.as_json
+def chaos(seeds: range, showing: bool, as_json: bool) -> None:
+    """Play random work through random faults, then heal everything and demand that the cell settles.
+
+    If a seed fails, this prints a scenario for `sim run` that fails likewise, and exits 1.
+    """
+    from packhorse.sim.chaos import reproduction, try_seed
+    from packhorse.sim.scenario_generator import story
+
+    if showing:
+        show_json(story(seeds[0])) if as_json else show(_as_yaml(story(seeds[0])))
+        return
+    trials = []
+    with progress() as draw, workers(len(seeds)) as pool:
+        for trial in pool.imap(try_seed, seeds):
+            trials.append(trial)
+            draw("seeds", len(trials), len(seeds))
+            if trial.fault:
+                say(f"Seed {trial.seed} failed at {trial.at}: {trial.fault}")
+    failed = [each for each in trials if each.fault]
+    scenario = reproduction(failed[0]) if failed else None
+    attempts, takeovers = sum(each.attempts for each in trials), sum(each.takeovers - 1 for each in trials)
+    if as_json:
+        failures = [{"seed": each.seed, "at": each.at, "fault": each.fault} for each in failed]
+        totals = {"seeds": len(seeds), "attempts": attempts, "takeovers": takeovers}
+        show_json(totals | {"failures": failures, "scenario": scenario})
+    elif scenario:
+        say(f"{len(failed):,} of {count(len(seeds), 'seed')} failed. `packhorse sim run` plays this again:")
+        show(f"# From seed {failed[0].seed}: {' '.join(failed[0].fault.split())}\n{_as_yaml(scenario)}")
+    else:
+        show(
+            f"{count(len(seeds), 'seed')} passed, with {count(attempts, 'attempt')} and {count(takeovers, 'takeover')}."
+        )
+    sys.exit(bool(failed))
+
+
+def _as_yaml(scenario: dict[str, Any]) -> str:
+    """A line for each machine, namespace and event."""
+    lines = []
+    for key, value in scenario.items():
+        if isinstance(value, list):
+            lines += [f"{key}:", *(f"  - {json.dumps(each)}" for each in value)]
+        else:
+            lines.append(f"{key}: {value}")
+    return "\n".join(lines)

@@ -1,0 +1,168 @@
+"""`sim`."""
+
+import contextlib
+import csv
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec import structs
+
+from packhorse.cli.daemons import joining
+from packhorse.cli.sim import experiments
+from packhorse.cli.sim.chaos import chaos
+from packhorse.cli.sim.compact import compact
+from packhorse.cli.terminal import options
+from packhorse.cli.terminal.output import progress, say, show, show_json
+from packhorse.files import SetupError, allow_many_files
+from packhorse.formats.scenario.reading import read_scenario
+from packhorse.formats.trace import read_machines, read_tasks
+from packhorse.model.job import BookedRoom
+from packhorse.model.machine import MAX_GPUS, Driver, MachineSpec
+from packhorse.model.names import MACHINE_NAME
+from packhorse.model.quantities import TIB, format_duration
+from packhorse.model.settings import Settings
+from packhorse.plugins import Policies
+from packhorse.wire.tokens import JoinToken
+
+
+@click.group()
+def sim() -> None:
+    """Run the production scheduler on machines that do not exist."""
+
+
+sim.add_command(chaos)
+sim.add_command(compact)
+
+
+@sim.command()
+@experiments.machines
+@experiments.tasks
+@click.option("--policy", type=options.POLICY, default=Settings().policy, show_default=True)
+@experiments.seed
+@click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="CSV: task, machine, gpus")
+@options.as_json
+def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: bool) -> None:
+    """Place tasks one by one, in file order. None leaves, and one that fits nowhere is dropped."""
+    from packhorse.sim.experiments.pack import PackingRun, SchedulerFailedError
+
+    cell, arrivals = read_machines(machines), read_tasks(tasks)
+    if not out.parent.is_dir() or (
+        out.exists() and any(each != "-" and out.samefile(each) for each in (machines, tasks))
+    ):
+        raise click.BadParameter(
+            "name a file in a directory that exists, and not one of the inputs", param_hint="--out"
+        )
+    packing, rows = PackingRun(cell, Settings(policy=policy), Policies(), seed), []
+    with progress() as draw:
+        for done, task in enumerate(arrivals, 1):
+            try:
+                machine, gpus = structs.astuple(packing.place(task) or BookedRoom(""))
+            except SchedulerFailedError as error:
+                raise SetupError(f"the policy {policy} failed on {task.name}: {error}") from None
+            rows.append((_as_text(task.name), _as_text(machine), "|".join(map(str, gpus))))
+            draw("placing", done, len(arrivals))
+    with out.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows([("task", "machine", "gpus"), *rows])
+    summary = packing.summary()
+    if as_json:
+        show_json(summary)
+        return
+    show(
+        f"{summary.policy} placed {summary.placed:,} of {summary.tasks:,} tasks "
+        f"on {summary.machines_used:,} of {summary.machines:,} machines."
+    )
+    show("Allocated: " + ", ".join(f"{name} {percent}%" for name, percent in summary.allocated_percent.items()))
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+
+
+@sim.command()
+@click.argument("scenario", type=options.FILE)
+@options.as_json
+def run(scenario: str, as_json: bool) -> None:
+    """Play SCENARIO on a virtual clock, with the real control code and supervisor."""
+    story = read_scenario(scenario, Policies())
+    if late := sum(event.at_s > story.until_s for event in story.events):
+        say(f"Events that come after `until`, and are not played: {late:,}")
+    from packhorse.sim import summary
+    from packhorse.sim.invariants.placement import BrokenInvariantError
+    from packhorse.sim.world import World
+
+    world = World(story, Policies(), replays=True)
+    try:
+        with progress() as draw:
+            world.run(lambda now_s: draw("minutes played", int(now_s // 60), int(story.until_s // 60)))
+    except BrokenInvariantError as error:
+        at = format_duration(world.clock.now_s)
+        raise SetupError(f"an invariant broke at {at}: {error}. Please report this, with the scenario.") from None
+    if as_json:
+        show_json(summary.as_data(world))
+    else:
+        show("\n".join(summary.as_text(world)))
+
+
+@sim.command()
+@click.option("--join", "urls", required=True, type=joining.URLS, help="The master, as https://HOST:PORT.")
+@click.option("--token-file", "token", required=True, type=joining.TOKEN_FILE, help="The master's join-token.")
+@click.option("--count", required=True, type=click.IntRange(1, 100_000), metavar="N")
+@click.option("--cpu", type=options.CORES, default="32", show_default=True)
+@click.option("--memory", type=options.SIZE, default="128Gi", show_default=True)
+@click.option("--zones", type=click.IntRange(1, 1000), default=3, show_default=True, metavar="K")
+@click.option("--rack-size", type=click.IntRange(1), metavar="N", help="Put them in racks of so many.")
+@click.option("--gpus", type=click.IntRange(0, MAX_GPUS), default=0, metavar="N", help="Of each.")
+@click.option(
+    "--prefix",
+    type=options.Parsed("name", MACHINE_NAME.check),
+    default="fake",
+    show_default=True,
+    help="Of their names.",
+)
+def agents(
+    urls: list[str],
+    token: JoinToken,
+    count: int,
+    cpu: int,
+    memory: int,
+    zones: int,
+    rack_size: int | None,
+    gpus: int,
+    prefix: str,
+) -> None:
+    """Put fake machines on a real master until Ctrl-C. They report each task as running, and run nothing."""
+    import uvloop
+
+    from packhorse.sim.fakes.agents import FakeAgents
+
+    if allow_many_files() < count + 100:
+        raise SetupError(f"{count:,} machines need as many open files; raise `ulimit -Hn`, or use several fleets")
+    usual = MachineSpec(
+        name="",
+        cpu_milli=cpu,
+        memory_bytes=memory,
+        gpus=gpus,
+        disk_bytes=TIB,
+        network_bps=10**10,
+        arch="amd64",
+        os="linux",
+        drivers=tuple(Driver),
+        limits_enforced=False,
+        warnings=("this machine is a fake, and runs nothing",),
+    )
+    racks = (f"{prefix}-r{number // zones // rack_size}" if rack_size else "" for number in range(count))
+    machines = [
+        structs.replace(usual, name=f"{prefix}-{at}", zone=f"z{at % zones}", rack=each) for at, each in enumerate(racks)
+    ]
+
+    def announce(connected: int) -> None:
+        draw("connected", connected, count)
+        if connected == count:
+            say(f"All {count:,} are connected. Ctrl-C ends them.")
+
+    with contextlib.suppress(KeyboardInterrupt), progress() as draw:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        uvloop.run(FakeAgents(urls, token, announce).serve(machines))

@@ -1,0 +1,25 @@
+"""What the simulator's commands share: the options that name a trace, and running on all cores."""
+
+import multiprocessing
+import os
+import signal
+from functools import partial
+from multiprocessing.pool import Pool
+
+import click
+
+from packhorse.cli.terminal import options
+
+_machines = partial(click.option, "--machines", type=options.FILE, help="CSV: sn, cpu_milli, memory_mib[, gpu, model]")
+_tasks = partial(
+    click.option, "--tasks", type=options.FILE, help="CSV: name, cpu_milli, memory_mib[, num_gpu, gpu_milli, gpu_spec]"
+)
+
+machines, tasks = _machines(required=True), _tasks(required=True)
+optional_machines, optional_tasks = _machines(), _tasks()
+seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=1, show_default=True, metavar="N")
+
+
+def workers(most: int) -> Pool:
+    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # the parent ends them
+    return multiprocessing.get_context("spawn").Pool(min(most, os.cpu_count() or 1), ignore_ctrl_c)

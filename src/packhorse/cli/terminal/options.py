@@ -1,0 +1,62 @@
+"""Options and argument types that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from packhorse.formats.jobfile.placement import parse_policy
+from packhorse.model import quantities
+from packhorse.model.taint import Taint
+from packhorse.plugins import Policies
+
+
+class Parsed(click.ParamType[Any]):
+    """A value read by a function that raises ValueError with a message for the user."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _job_and_task(text: str) -> tuple[str, int | None]:
+    name, slash, task = text.partition("/")
+    if slash and not (task.isascii() and task.isdigit() and len(task) < 7):
+        raise ValueError(f"write JOB or JOB/TASK, such as {name}/0; -n picks the namespace")
+    return name, int(task) if slash else None
+
+
+CORES = Parsed("cores", quantities.parse_cpu)
+SIZE = Parsed("size", quantities.parse_size)
+RATE = Parsed("rate", quantities.parse_bandwidth)
+DURATION = Parsed("duration", quantities.parse_duration)
+POLICY = Parsed("policy", lambda text: parse_policy(text, Policies()))
+TAINT = Parsed("key[=value][:effect]", Taint.parse)
+JOB_AND_TASK = Parsed("job[/task]", _job_and_task)
+DIRECTORY = click.Path(file_okay=False, path_type=Path)
+FILE = click.Path(allow_dash=True, readable=False)  # the reader has the better messages
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+part = click.option("--part", default="main", metavar="NAME", help="An init step or a sidecar.")
+namespace = click.option("-n", "--namespace", help="The job's namespace.", metavar="NAME")
+
+
+def complete_job(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    from packhorse.client import Client, PackhorseError
+
+    try:
+        with Client.from_environment() as cell:
+            jobs = cell.jobs(namespace=ctx.params.get("namespace") or cell.default_namespace)
+    except PackhorseError:
+        return []
+    return [job.name for job in jobs if job.name.startswith(incomplete)]
+
+
+job = click.argument("job", shell_complete=complete_job)
+timeout = click.option("--timeout", type=DURATION, help="Give up waiting after this long, such as 5m.")

@@ -1,0 +1,30 @@
+"""Jobs that no machine could ever hold. They wait, with a warning, unless their namespace refuses them."""
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.decision import Funnel, Grounds, Outcome
+from packhorse.model.event import RefusedError
+from packhorse.model.job import Job, Kind
+from packhorse.scheduler.engine import could_ever_fit, explain
+from packhorse.scheduler.reasons import funnel_text
+from packhorse.scheduler.static_filters import may_come_back
+
+_REFUSALS_SHOWN = 10
+
+
+def why_infeasible(cell: Cell, job: JobState) -> Funnel | None:
+    """A system job wants only the machines that suit it, however few."""
+    if job.spec.kind is Kind.SYSTEM or not job.spec.replicas or could_ever_fit(cell, job) or may_come_back(cell, job):
+        return None
+    return explain(cell, job, None)
+
+
+def check_feasible(journal: Journal, jobs: list[Job]) -> None:
+    cell, lines = journal.cell, []
+    for job in (each for each in jobs if cell.tenants[each.key.namespace].spec.refuse_infeasible):
+        if funnel := why_infeasible(cell, JobState(job)):
+            journal.reject(job, Outcome.REJECTED_INFEASIBLE, funnel.cause, Grounds(funnel))
+            lines.append(f"{job.key} could never run, and its namespace refuses such jobs: {funnel_text(funnel)}.")
+    if lines:
+        raise RefusedError("\n".join(lines[:_REFUSALS_SHOWN]))

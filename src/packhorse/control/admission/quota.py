@@ -1,0 +1,151 @@
+"""Quota: whether a namespace may ask for more. It counts requests, so nothing that tasks do can move it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.cell.tenant import RESERVED, Tenant, pledged, pools
+from packhorse.model.decision import Grounds, Shortfall
+from packhorse.model.instants import format_instant
+from packhorse.model.job import Job, JobSpec, Kind, Resources
+from packhorse.model.namespace import Quota, Usage
+from packhorse.model.priority import Band
+from packhorse.model.quantities import WHOLE_GPU_MILLI
+from packhorse.scheduler.static_filters import eligible
+
+_NOTHING = Quota(0, 0, 0, 0, 0)
+
+
+class QuotaRequest(NamedTuple):
+    """A job as it would be on record."""
+
+    job: Job
+    known: JobState | None
+    restarts: bool  # no task of `known` serves for it
+
+    def with_fields(self, **fields: Any) -> "QuotaRequest":
+        """With these fields of the job's record replaced."""
+        return self._replace(job=structs.replace(self.job, **fields))
+
+
+def quota_of(tenant: Tenant, pool: str) -> Quota | None:
+    if pool != RESERVED:
+        return tenant.spec.quota.get(Band(pool))
+    total = tenant.spec.reserved_total
+    return Quota(total.cpu_milli, total.memory_bytes, None, total.gpu_milli)
+
+
+def used(cell: Cell, tenant: Tenant, pool: str) -> Usage:
+    total = tenant.usage.get(pool, Usage())
+    for job in tenant.system_jobs.values():
+        if Band.of(job.spec.priority) == pool:
+            total = total.plus(_usage(cell, job))
+    return total
+
+
+def counted_gpu_milli(cell: Cell, resources: Resources) -> int | None:
+    """Part of a device that is given as memory counts as that part of the smallest device that would do."""
+    if not resources.gpu_memory_bytes or resources.gpu_milli >= WHOLE_GPU_MILLI:
+        return None
+    sizes = cell.columns.derived("sizes", lambda: sorted({m.spec.gpu_memory_bytes for m in cell.columns.machines}))
+    device = next((size for size in sizes if size >= resources.gpu_memory_bytes), resources.gpu_memory_bytes)
+    return max(resources.gpu_milli, -(-resources.gpu_memory_bytes * WHOLE_GPU_MILLI // device))
+
+
+def refusals(cell: Cell, requests: list[QuotaRequest], wall_s: float) -> Iterator[tuple[Job, Grounds]]:
+    """The requests stand or fall together, and one that asks for no more than before is never at fault."""
+    groups: dict[tuple[str, str], list[QuotaRequest]] = {}
+    for request in requests:
+        spec = request.job.spec
+        for pool in pools(spec.priority, spec.purchase):
+            groups.setdefault((spec.namespace, pool), []).append(request)
+    for (namespace, pool), group in groups.items():
+        tenant = cell.tenants[namespace]
+        if (quota := quota_of(tenant, pool)) is None:
+            continue
+        before = others = used(cell, tenant, pool)
+        for known in (each.known for each in requests if each.known and each.known.key.namespace == namespace):
+            others = others.plus(_usage(cell, known), -(pool in pools(known.spec.priority, known.spec.purchase)))
+        for request in group:
+            asked = _asked(cell, request)
+            if request.job.awaiting and request.job.spec.queues_for_quota:  # it need only fit some day
+                found = shortfall(pool, quota, asked, Usage(), max(wall_s, quota.valid_from or 0))
+            else:
+                found, others = shortfall(pool, quota, asked, others, wall_s, before), others.plus(asked)
+            if found:
+                yield request.job, found
+
+
+def lacks_for_a_slot(cell: Cell, function: JobSpec, wall_s: float) -> Grounds | None:
+    tenant, asked = cell.tenants[function.namespace], Usage.of_task(function.resources)
+    for pool in pools(function.priority, function.purchase):
+        if (quota := quota_of(tenant, pool)) and (
+            found := shortfall(pool, quota, asked, used(cell, tenant, pool), wall_s)
+        ):
+            return found
+    return None
+
+
+def allows_fallback(cell: Cell, job: JobState, tasks: list[int]) -> bool:
+    """Whether these tasks may get the last good version. That may ask for more than the version on trial."""
+    spec, tenant = job.fallback().spec, cell.tenants[job.key.namespace]
+    each_task = Usage.of_task(spec.resources)
+    if (new := Usage.of_task(job.spec.resources)).at_least(each_task) == new:
+        return True
+    on_it = {each.task for each in job.live() if each.active and each.version not in job.current}.union(tasks)
+    for pool in pools(spec.priority, spec.purchase):
+        if quota := quota_of(tenant, pool):
+            before = used(cell, tenant, pool)
+            others, wall_s = before.plus(_usage(cell, job), -1), cell.wall_time(cell.now_s)
+            if shortfall(pool, quota, each_task.times(len(on_it)), others, wall_s, before):
+                return False
+    return True
+
+
+def holds_back(cell: Cell, job: JobState, wall_s: float, *, alone: bool = False) -> Grounds | None:
+    """For a job that awaits quota: what is short, now or even if it were the namespace's only job.
+
+    What is pledged to jobs that wait for others does not count here, since they may be waiting for this one.
+    """
+    tenant, asked = cell.tenants[job.key.namespace], _asked(cell, QuotaRequest(job.job, job, restarts=False))
+    for pool in pools(job.spec.priority, job.spec.purchase):
+        if (quota := quota_of(tenant, pool)) is not None:
+            others = Usage() if alone else used(cell, tenant, pool).plus(tenant.usage.get(pledged(pool), Usage()), -1)
+            if found := shortfall(pool, quota, asked, others, wall_s):
+                return found
+    return None
+
+
+def shortfall(
+    pool: str, quota: Quota, asked: Usage, others: Usage, wall_s: float, before: Usage | None = None
+) -> Grounds | None:
+    """Outside its period a quota allows nothing."""
+    note = ""
+    if not quota.valid_at(wall_s):
+        begun = (quota.valid_from or 0) <= wall_s
+        verb, edge = ("ended", quota.valid_until) if begun else ("begins", quota.valid_from)
+        note = f"{verb} at {format_instant(edge or 0)}"
+    amounts = zip(Usage._fields, asked, others, (_NOTHING if note else quota).limits, before or Usage(), strict=True)
+    short = tuple(
+        Shortfall(name, mine, theirs, limit)
+        for name, mine, theirs, limit, earlier in amounts
+        if limit is not None and mine and mine + theirs > max(limit, earlier)
+    )
+    return Grounds(pool=str(pool), shortfalls=short, note=note) if short else None
+
+
+def _usage(cell: Cell, job: JobState) -> Usage:
+    return job.usage(int(eligible(cell, job).sum()) if job.spec.kind is Kind.SYSTEM else 0)
+
+
+def _asked(cell: Cell, request: QuotaRequest) -> Usage:
+    job, known, restarts = request
+    spec, tasks = job.spec, job.spec.replicas
+    if spec.kind is Kind.SYSTEM:
+        tasks = int(eligible(cell, JobState(job)).sum())
+    elif known and not restarts:
+        tasks -= sum(task < spec.replicas for task in known.results)
+    return (known or JobState(job)).usage_as(job, tasks, known.current if known and not restarts else ())

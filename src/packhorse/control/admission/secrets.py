@@ -1,0 +1,93 @@
+"""Keeping secrets and the jobs that use them in step."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.tenant import Tenant
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.attempt import Assignment, Phase
+from packhorse.model.change import SecretRemoved
+from packhorse.model.event import NotFoundError, RefusedError
+from packhorse.model.job import JobSpec
+from packhorse.model.names import did_you_mean
+from packhorse.model.secret import Secret
+
+MAX_SECRETS = 1000  # in a namespace
+
+
+def put(journal: Journal, secret: Secret) -> None:
+    check_may_put(journal.cell, [secret])
+    record_secret(journal, secret)
+
+
+def record_secret(journal: Journal, secret: Secret) -> None:
+    """Agents are sent the new value, so that any task which starts again has it."""
+    cell, tenant = journal.cell, journal.cell.tenants[secret.namespace]
+    is_new = secret.name not in tenant.secrets
+    journal.record(structs.replace(secret, revision=cell.counters.revision + 1))
+    for job in () if is_new else tenant.jobs.values():
+        if versions := {version for version, spec in job.specs.items() if secret.name in spec.secret_names}:
+            job.revision = cell.counters.revision + 1
+            for each in job.live():
+                if each.active and each.version in versions:
+                    journal.dispatch.run(each)
+
+
+def outdated_secrets(cell: Cell, assignment: Assignment) -> list[str]:
+    """The secrets that have been changed since the assignment's running attempt started."""
+    progress, secrets = assignment.progress, cell.tenants[assignment.job.namespace].secrets
+    names = cell.jobs[assignment.job].specs[assignment.version].secrets
+    if not names or progress.phase is not Phase.RUNNING or assignment.stop:
+        return []
+    return [name for name in names if name in secrets and secrets[name].revision > progress.secrets_revision]
+
+
+def check_may_put(cell: Cell, secrets: Iterable[Secret]) -> dict[str, dict[str, Secret]]:
+    """Returns them by namespace and name."""
+    given: dict[str, dict[str, Secret]] = {}
+    for secret in secrets:
+        given.setdefault(secret.namespace, {})[secret.name] = secret
+    for namespace, named in given.items():
+        tenant = cell.tenant(namespace)
+        if len(tenant.secrets.keys() | named.keys()) > MAX_SECRETS:
+            raise RefusedError(f"a namespace has at most {MAX_SECRETS:,} secrets; remove some")
+        for secret in (each for each in named.values() if not each.is_text):
+            for spec in users(tenant, secret.name):
+                _check_usable(spec, secret)
+    return given
+
+
+def remove(journal: Journal, namespace: str, name: str) -> None:
+    tenant = journal.cell.tenant(namespace)
+    if name not in tenant.secrets:
+        raise NotFoundError(f"there is no secret {name[:70]}; see `packhorse secret list`")
+    if using := users(tenant, name):
+        raise RefusedError(f"{using[0].key} uses the secret {name}; change or stop it first")
+    journal.record(SecretRemoved(namespace, name))
+
+
+def check_secrets(known: Mapping[str, Secret], spec: JobSpec) -> None:
+    for name in spec.secret_names:
+        if name not in known:
+            advice = did_you_mean(name, known) or f"make it with `packhorse secret set {name}`"
+            raise RefusedError(f"{spec.key} uses the secret {name}, and there is none; {advice}")
+        _check_usable(spec, known[name])
+
+
+def users(tenant: Tenant, name: str) -> list[JobSpec]:
+    """Every version that a machine might yet be sent."""
+    edits = (job.job.next_run for job in tenant.jobs.values() if not job.job.stopped)
+    found = [spec for spec in edits if spec and name in spec.secret_names]
+    for job in (job for job in tenant.jobs.values() if any(name in spec.secret_names for spec in job.specs.values())):
+        if not job.job.stopped and (job.spec.schedule or not job.complete):
+            fallback = job.job.rollout.fallback if job.job.rollout else job.job.version
+            versions = sorted({job.job.version, fallback, *(each.version for each in job.live())})
+            found += [job.specs[version] for version in versions if name in job.specs[version].secret_names]
+    return found
+
+
+def _check_usable(spec: JobSpec, secret: Secret) -> None:
+    if secret.name in spec.secrets and spec.secrets[secret.name].env and not secret.is_text:
+        raise RefusedError(f"{spec.key} wants {secret.name} as a variable, which must be UTF-8 text; use `file`")

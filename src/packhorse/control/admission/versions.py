@@ -1,0 +1,146 @@
+"""A job's next version: what it takes over from the last, and what it must wait for. Nothing is changed here."""
+
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.control.admission import quota
+from packhorse.control.transaction.journal import Journal
+from packhorse.control.usage.estimator import for_next_version
+from packhorse.model.health import Check
+from packhorse.model.job import Awaiting, CronState, Job, JobSpec, Kind, Purchase
+from packhorse.model.rollout import Floor, Rollout
+from packhorse.scheduler.shrinking import best_to_keep
+
+
+def starts_over(known: JobState, spec: JobSpec) -> bool:
+    """Batch tasks and gangs split their work by how many they are, so those of another split count for nothing."""
+    resized = (spec.kind is Kind.BATCH or spec.gang) and spec.replicas != known.spec.replicas
+    return resized or known.job.stopped or known.spec.kind is not spec.kind
+
+
+def has_a_run_under_way(known: JobState) -> bool:
+    return known.spec.kind is Kind.BATCH and not (known.job.stopped or known.complete) and bool(known.members())
+
+
+def next_version(
+    journal: Journal,
+    known: JobState | None,
+    spec: JobSpec,
+    *,
+    afresh: bool,
+    again: bool = False,
+    canaries: bool = True,
+    going_back: bool = False,
+) -> quota.QuotaRequest:
+    """With `afresh`, no task of an earlier version serves for it. `again` says that the user has asked for that."""
+    cell, version, going_on = journal.cell, known.job.version + 1 if known else 1, None if afresh else known
+    alike = going_on if going_on and going_on.spec.runs_like(spec) else None
+    cron = known.job.cron if known and known.spec.schedule == spec.schedule and not known.job.stopped else None
+    serving = known if known and not known.job.stopped and known.spec.kind is spec.kind is not Kind.BATCH else None
+    rollout = _rollout(cell, serving, spec, again=again, canaries=canaries, going_back=going_back) if serving else None
+    job = Job(
+        spec=spec,
+        version=version,
+        created_revision=known.job.created_revision if known else cell.counters.revision + 1,
+        submitted_at=journal.now.wall_s,
+        arrival=0,
+        run_since=version if going_on is None else _run_since(going_on, rollout),
+        given_up=bool(alike and spec.gang and alike.complete and not alike.succeeded),
+        skipped=_skipped(cell, kept, spec.replicas) if (kept := going_on or (None if spec.gang else serving)) else (),
+        troubled=alike.job.troubled if alike else (),
+        barred=alike.job.barred if alike else (),
+        awaiting=_awaiting(known, spec, new_run=afresh or (spec.kind is Kind.BATCH and not alike), run_now=again),
+        quota_gpu_milli=alike.job.quota_gpu_milli if alike else quota.counted_gpu_milli(cell, spec.resources),
+        rollout=rollout,
+        floor=_floor(serving, spec, rollout) if serving else None,
+        failed_versions=known.job.failed_versions if known else (),
+        estimate=for_next_version(cell, known, spec, version),
+        cron=cron or (CronState(spec.schedule.next_after(journal.now.wall_s)) if spec.schedule else None),
+    )
+    return quota.QuotaRequest(job, known, restarts=alike is None)
+
+
+def _floor(known: JobState, spec: JobSpec, rollout: Rollout | None) -> Floor | None:
+    """A smaller version holds its fallback's room while it is on trial, and after a revert until its tasks have gone.
+
+    An update of a job that lacks room, or does not work, may be the very cure for that, so it holds nothing.
+    """
+    earlier, version = known.job.floor, known.job.version + 1
+    if rollout is None or known.specs[rollout.fallback].runs_like(spec):
+        return earlier
+    if earlier and known.approved and earlier.last_version == known.job.version:
+        return structs.replace(earlier, last_version=version)
+    held, asked = known.needs[rollout.fallback].charge, spec.resources.sized
+    good = known.specs[rollout.fallback].resources.sized
+    least = [charged * (new < old) for charged, new, old in zip(held, asked, good, strict=True)]
+    lacks_room = any(not any(each.active for each in known.of_task(task)) for task in known.waiting)
+    if not any(least) or lacks_room or not rollout.healthy_before or spec.purchase is Purchase.RESERVED:
+        return None
+    return Floor(least[0], least[1], version, version)
+
+
+def _run_since(known: JobState, rollout: Rollout | None) -> int:
+    """Going back from `run --again` makes the tasks from before it count again."""
+    earlier = known.job.rollout
+    return earlier.run_since if earlier and earlier.run_since and not rollout else known.job.run_since
+
+
+def _rollout(
+    cell: Cell, known: JobState, spec: JobSpec, *, again: bool, canaries: bool, going_back: bool
+) -> Rollout | None:
+    """The trial that the new version is put on, if any.
+
+    A second update keeps the first one's fallback, since what that brought is not approved yet.
+    """
+    earlier, now_s = known.job.rollout, cell.now_s
+    if not (earlier or known.active):
+        return None
+    fallback = earlier.fallback if earlier else known.job.version
+    good, healthy = known.specs[fallback], sum(each.active and each.progress.healthy for each in known.live())
+    trial = Rollout(
+        fallback,
+        now_s,
+        max(healthy, earlier.healthy_before if earlier else 0),
+        promoted=not (canaries and spec.update.canary),
+        fallback_has_served=earlier.fallback_has_served if earlier else any(each.has_served for each in known.live()),
+        run_since=(earlier.run_since if earlier else None) or (known.job.run_since if again or spec.gang else None),
+    )
+    # Checks change in place, but a wrong one could take every task out of service, so they too are put on trial.
+    of_checks = structs.replace(trial, promoted=True, rolled_s=now_s)
+    if again:
+        return trial
+    if spec.runs_like(known.spec) and not (going_back and spec.runs_like(good)):
+        if _checks(spec) == _checks(known.spec):
+            return earlier
+        if earlier and known.approved:
+            return structs.replace(earlier, since_s=now_s, halted="", rolled_s=earlier.rolled_s and now_s)
+    if spec.runs_like(good):
+        return None if _checks(spec) == _checks(good) else of_checks
+    return trial
+
+
+def _checks(spec: JobSpec) -> tuple[Check | None, Check | None]:
+    return spec.health, spec.liveness
+
+
+def _awaiting(known: JobState | None, spec: JobSpec, *, new_run: bool, run_now: bool) -> Awaiting | None:
+    if known and not new_run and not known.job.awaiting:
+        return None
+    between_runs = not known or known.job.stopped or known.complete or known.job.awaiting is Awaiting.SCHEDULE
+    if spec.schedule and between_runs and not run_now:
+        return Awaiting.SCHEDULE
+    return Awaiting.DEPENDENCY if spec.after else Awaiting.QUOTA if spec.queues_for_quota else None
+
+
+def _skipped(cell: Cell, job: JobState, replicas: int) -> tuple[int, ...]:
+    """A service that shrinks keeps the tasks that leave the best spread. One that grows fills the gaps first."""
+    if replicas >= job.spec.replicas or job.spec.kind is not Kind.SERVICE:
+        return job.job.skipped[max(0, replicas - job.spec.replicas) :]
+    # Tasks that have volumes are known to each other by index, so the highest go.
+    kept = set(job.indexes()[:replicas] if job.spec.volumes else best_to_keep(cell, job, replicas))
+    return gaps(kept)
+
+
+def gaps(kept: set[int]) -> tuple[int, ...]:
+    return tuple(index for index in range(max(kept, default=0)) if index not in kept)

@@ -1,0 +1,233 @@
+"""Offers, as in Mesos: frameworks are shown free room in dominant-resource-fair order, and answer with plans.
+
+An offer keeps its machine from equal and lower priorities. It lasts only seconds, is made only of room that the queue
+has passed over, and is withdrawn when a higher priority takes some of it.
+"""
+
+from collections.abc import Callable, Collection
+from itertools import islice
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Ints
+from packhorse.cell.fit import UNBOUNDED, Machines
+from packhorse.cell.job_state import JobState
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
+from packhorse.control.admission import job_requests, quota
+from packhorse.control.admission.grants import check_permitted, with_defaults
+from packhorse.control.external.proposals import Proposals
+from packhorse.control.placement.verify import PlanVerdict
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.event import NotFoundError, RefusedError, Submit
+from packhorse.model.external import Accept, Attend, Decline, Propose, Register, Wanted
+from packhorse.model.job import Job, JobKey, JobSpec
+from packhorse.model.offer import OFFER_POLICY, Offer, OfferedRoom, OfferEnded
+from packhorse.model.plan import MOST_PLACEMENTS, Placement, Plan
+from packhorse.model.quantities import WHOLE_GPU_MILLI
+from packhorse.scheduler.claims import usable
+from packhorse.scheduler.fair_share import dominant, tasks_until
+from packhorse.scheduler.queue import JobQueue
+from packhorse.scheduler.sampling import filter_rows
+
+LASTS_S = 10.0
+MOST_OPEN = 16  # for each framework
+_IGNORED_S = 30.0  # a machine whose offer went unanswered counts as declined for this long
+_REST_S = 1.0  # between two offers of a machine, so that a scheduler with its own copy of the cell has a chance at it
+_MILLI = WHOLE_DEVICE // WHOLE_GPU_MILLI
+
+
+class _Filter(NamedTuple):
+    until_s: float
+    unless: OfferedRoom | None = None
+
+
+class _Framework:
+    def __init__(self, task: JobSpec) -> None:
+        self.task = JobState(Job(spec=task, version=1, created_revision=0, submitted_at=0, arrival=UNBOUNDED))
+        self.filters: dict[int | None, _Filter] = {}  # by row; None is for every machine
+
+
+class Offers:
+    """Frameworks are known to the leader alone. They register again with the next."""
+
+    def __init__(self, journal: Journal, queue: JobQueue, proposals: Proposals, settle: Callable[[], None]) -> None:
+        self._journal, self._cell, self._queue = journal, journal.cell, queue
+        self._proposals, self._settle = proposals, settle
+        self._frameworks: dict[str, _Framework] = {}
+        self._resting: dict[int, float] = {}  # by row, until when
+        self._made = 0
+        self.due = False
+
+    def register(self, request: Register) -> None:
+        namespace = self._cell.tenant(request.task.namespace).spec
+        check_permitted(namespace, task := with_defaults(namespace, request.task))
+        self._proposals.attend(Attend(request.scheduler, ""))
+        self.deregister(request.scheduler)
+        self._frameworks[request.scheduler], self.due = _Framework(task), True
+
+    def deregister(self, scheduler: str) -> None:
+        self._frameworks.pop(scheduler, None)
+        for offer in self._open_to(scheduler):
+            self._end(offer)
+
+    def attend(self, scheduler: str) -> tuple[list[Offer], list[Wanted]]:
+        """Its open offers, and its jobs that wait for one."""
+        self._framework(scheduler)
+        return self._open_to(scheduler), self._proposals.attend(Attend(scheduler, ""))
+
+    def accept(self, request: Accept, policies: Collection[str]) -> list[tuple[JobKey, PlanVerdict]]:
+        offer, cell = self._offer(request.scheduler, request.offer), self._cell
+        for each in request.jobs:
+            known = cell.job(each) if isinstance(each, JobKey) else cell.jobs.get(each.key)
+            if known and known.spec.scheduler != request.scheduler:
+                raise RefusedError(f"{known.key} is placed by the scheduler {known.spec.scheduler}; use another name")
+        job_requests.submit(
+            self._journal, Submit([each for each in request.jobs if isinstance(each, JobSpec)]), policies
+        )
+        self._settle()
+        verdicts, left = [], offer.room
+        for job in (cell.jobs[each if isinstance(each, JobKey) else each.key] for each in request.jobs):
+            verdict = self._launch(job, offer, left)
+            verdicts.append((job.key, verdict))
+            left = left.less(taken_by(job), len(verdict.accepted))
+        if any(verdict.accepted for _, verdict in verdicts):
+            self._end(offer)
+        return verdicts
+
+    def decline(self, request: Decline) -> None:
+        offer = self._offer(request.scheduler, request.offer)
+        row = None if request.everywhere else self._cell.machines[offer.machine].number
+        self._frameworks[offer.scheduler].filters[row] = _Filter(self._cell.now_s + request.for_s, request.unless)
+        self._end(offer)
+
+    def look_again(self) -> None:
+        self.due = bool(self._frameworks)
+
+    def tick(self) -> None:
+        cell = self._cell
+        for name in [name for name in self._frameworks if name not in cell.external.heard]:
+            self.deregister(name)
+        for offer in [each for each in cell.external.offers.values() if each.expires_s <= cell.now_s]:
+            if framework := self._frameworks.get(offer.scheduler):
+                framework.filters[cell.machines[offer.machine].number] = _Filter(cell.now_s + _IGNORED_S)
+            self._end(offer)
+        for framework in self._frameworks.values():
+            framework.filters = {row: each for row, each in framework.filters.items() if each.until_s > cell.now_s}
+        self._resting = {row: until_s for row, until_s in self._resting.items() if until_s > cell.now_s}
+        self.look_again()
+
+    def rescind(self) -> None:
+        """Those whose room is no longer as it was offered."""
+        columns = self._cell.columns
+        for offer in list(self._cell.external.offers.values()):
+            row = self._cell.machines[offer.machine].number
+            if columns.last_assignment[row] > offer.since or not columns.ready[row]:
+                self._end(offer)
+
+    def make(self) -> None:
+        """By priority, then to whichever framework has least, one machine at a time."""
+        turn = self._queue.turn()
+        self.due = turn is not None
+        hungry = [
+            name for name, each in self._frameworks.items() if self._is_hungry(name, each.task, turn and turn.job)
+        ]
+        while hungry:
+            ranks = sorted((-self._frameworks[name].task.spec.priority, self._share(name), name) for name in hungry)
+            (level, share, name), *rivals = ranks
+            task, most = self._frameworks[name].task, UNBOUNDED
+            if rivals and rivals[0][0] == level:
+                most = tasks_until(self._cell, task, share, rivals[0][1])
+            if len(self._open_to(name)) >= MOST_OPEN or not self._make_one(name, most):
+                hungry.remove(name)
+
+    def _is_hungry(self, name: str, task: JobState, next_in_queue: JobState | None) -> bool:
+        if task.key.namespace not in self._cell.tenants or (
+            next_in_queue and next_in_queue.spec.priority >= task.spec.priority
+        ):
+            return False
+        one_more = quota.QuotaRequest(task.job, None, restarts=True)
+        return any(self._queue.handed_out(name)) or not any(
+            quota.refusals(self._cell, [one_more], self._journal.now.wall_s)
+        )
+
+    def _share(self, name: str) -> float:
+        held = self._cell.external.held.get(name, [0, 0, 0, 0])
+        for *amounts, gpu_milli in (each.room for each in self._open_to(name)):
+            held = list(map(add, held, (*amounts, gpu_milli * _MILLI)))
+        return dominant(self._cell, held)
+
+    def _make_one(self, name: str, most: int) -> bool:
+        """Of the fullest machine that would do, which keeps the others whole."""
+        cell, task = self._cell, self._frameworks[name].task
+        machines, room, _ = filter_rows(cell, task)
+        amounts = free_amounts(cell, task, machines)
+        if self._open_to(name):  # only its first offer is worth taking a lower priority's away
+            room[[cell.machines[each.machine].number for each in cell.external.offers.values()]] = 0
+        room[list(self._resting)] = 0
+        for row, (_, unless) in self._frameworks[name].filters.items():
+            part = slice(None) if row is None else slice(row, row + 1)
+            room[part] *= (amounts[part] >= np.array(unless)).all(axis=1) if unless else 0
+        if not room.any():
+            return False
+        row = int(np.where(room > 0, room, UNBOUNDED + 1).argmin())
+        machine, offered = cell.columns.machines[row].name, OfferedRoom(*amounts[row].tolist())
+        if most < room[row]:
+            offered = OfferedRoom(*(min(free, each * most) for free, each in zip(offered, taken_by(task), strict=True)))
+        for lower in [each for each in cell.external.offers.values() if each.machine == machine]:
+            self._end(lower)
+        self._made += 1
+        number, since = f"{cell.counters.epoch}-{self._made}", cell.counters.assignment
+        self._journal.record(Offer(number, name, machine, task.spec.priority, offered, cell.now_s + LASTS_S, since))
+        return True
+
+    def _launch(self, job: JobState, offer: Offer, left: OfferedRoom) -> PlanVerdict:
+        rows, waiting = np.array([self._cell.machines[offer.machine].number], np.intp), job.waiting_by_version()
+        job = job.fallback() if job.on_fallback else job
+        fits = filter_rows(self._cell, job, rows, whole=False).room.item()
+        # With no room at all, one is proposed even so, for the verifier to say why.
+        tasks = islice(waiting[0], left.holds(taken_by(job), min(max(fits, 1), job.placeable, MOST_PLACEMENTS)))
+        placements = [Placement(task, offer.machine, feasible_count=1) for task in tasks]
+        plan = Plan(
+            job=job.key, version=job.job.version, scheduler=offer.scheduler, policy=OFFER_POLICY, placements=placements
+        )
+        return self._proposals.take(Propose(plan)) if placements else PlanVerdict([], [])
+
+    def _end(self, offer: Offer) -> None:
+        cell, row = self._cell, self._cell.machines[offer.machine].number
+        self._journal.record(OfferEnded(offer.id))
+        self._journal.freed_rows[row] = None
+        if cell.external.heard.keys() - self._frameworks.keys():
+            self._resting[row] = cell.now_s + _REST_S
+        self.look_again()
+
+    def _open_to(self, scheduler: str) -> list[Offer]:
+        return [each for each in self._cell.external.offers.values() if each.scheduler == scheduler]
+
+    def _framework(self, scheduler: str) -> _Framework:
+        if scheduler not in self._frameworks:
+            raise NotFoundError(f"no framework named {scheduler} is registered with this leader; register it again")
+        return self._frameworks[scheduler]
+
+    def _offer(self, scheduler: str, number: str) -> Offer:
+        self.rescind()
+        if (offer := self._cell.external.offers.get(number)) is None or offer.scheduler != scheduler:
+            raise NotFoundError(f"the offer {number[:40]} is not open: it was answered, expired or was rescinded")
+        return offer
+
+
+def taken_by(job: JobState) -> OfferedRoom:
+    return OfferedRoom.of(job.spec.resources.resized(job.need.charge))
+
+
+def free_amounts(cell: Cell, task: JobState, machines: Machines) -> Ints:
+    """(machines, Room), as this task may have it. Devices count only for a task that needs one."""
+    machines = usable(cell, task, machines)
+    machines = structs.replace(machines, free=machines.free.copy())
+    if task.need.production:
+        machines.firm_up()
+    devices = machines.gpu_free.clip(0).sum(axis=1) // _MILLI * bool(task.need.devices)
+    return np.column_stack((machines.free[:, : Dimension.NETWORK].clip(0), devices))

@@ -1,0 +1,127 @@
+"""Placement only: hosts that have no agent, and virtual machines that their operator's own manager runs.
+
+A group of VMs is a service. Its operator's reports stand in for an agent's, and all else is as for any service.
+"""
+
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.control.admission import job_requests
+from packhorse.control.external.completion import completed
+from packhorse.control.jobs.rebalancing import Mover
+from packhorse.control.placement.verify import verify
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.attempt import Assignment, Phase, StopCause
+from packhorse.model.constraint import Constraint
+from packhorse.model.event import NotFoundError, RefusedError, Stop
+from packhorse.model.external import MigrateVm, RegisterHosts, ReleaseVm, ReportVm, VmNews
+from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
+from packhorse.model.machine import Machine, MachineState
+from packhorse.model.move import Move
+from packhorse.model.plan import Placement, Plan
+from packhorse.scheduler.engine import Engine, explain
+from packhorse.scheduler.reasons import funnel_text
+
+
+def register(journal: Journal, request: RegisterHosts) -> None:
+    """A host that was lost is back, and by this its operator says that it runs nothing that was written off."""
+    machines = journal.cell.machines
+    for spec in request.hosts:
+        if (known := machines.get(spec.name)) and not (known.agentless or known.removed):
+            raise RefusedError(f"{spec.name} is a machine that has an agent; choose another name, or retire it first")
+    for spec in request.hosts:
+        known = machines.get(spec.name) or Machine(spec=spec, number=len(machines))
+        back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": True}
+        journal.put_machine(structs.replace(known, spec=structs.replace(spec, drivers=()), **back))
+        journal.confirm_gone(spec.name, journal.cell.orphans.get(spec.name, ()))
+
+
+def group_of(cell: Cell, key: JobKey) -> JobState:
+    if not (job := cell.job(key)).spec.vm:
+        raise NotFoundError(f"{key} is a job, and no group of VMs")
+    return job
+
+
+def places_of(group: JobState, task: int) -> list[Assignment]:
+    """Oldest first. One that is being migrated has two."""
+    places = [each for each in group.of_task(task) if each.live]
+    if not places and (group.job.stopped or task not in group.indexes()):
+        raise NotFoundError(f"{group.key} has no VM {task}")
+    return places
+
+
+def has_room(cell: Cell, place: Assignment) -> bool:
+    """Whether all that it was to wait for has left."""
+    return not (place.withheld or any(each in cell.residents[place.machine] for each in place.awaits))
+
+
+def report(journal: Journal, news: ReportVm) -> None:
+    """One that is repeated changes nothing."""
+    places = places_of(group_of(journal.cell, news.job), news.task)
+    here = next((each for each in places if each.machine == news.host), None)
+    if news.news is VmNews.VACATED:
+        if here:
+            journal.vacate(here, here.stop)
+        return
+    if here is None:
+        where = " and ".join(each.machine for each in places) or "no host yet"
+        raise RefusedError(
+            f"{news.job}/{news.task} has a place on {where}, not on {news.host}; ask to migrate it first"
+        )
+    if not has_room(journal.cell, here):
+        raise RefusedError(f"{news.job}/{news.task} must wait for others to leave {news.host}; report those first")
+    if here.progress.phase is not Phase.RUNNING:
+        journal.advance(here, structs.replace(here.progress, phase=Phase.RUNNING, healthy=True))
+    for old in places[: places.index(here)] if news.news is VmNews.MIGRATED else ():
+        drained = journal.cell.machines[old.machine].draining
+        journal.vacate(old, old.stop or (StopCause.DRAINED if drained else StopCause.MIGRATED))
+
+
+def release(journal: Journal, request: ReleaseVm) -> None:
+    group = group_of(journal.cell, request.job)
+    places = places_of(group, request.task)
+    if not group.job.stopped and request.task in group.indexes():
+        job_requests.leave_out(journal, group, request.task)
+    for each in places:
+        journal.vacate(each, each.stop or StopCause.RELEASED)
+    if not group.spec.replicas:  # so that it is forgotten some day
+        job_requests.stop(journal, Stop(group.key))
+
+
+def migrate(journal: Journal, request: MigrateVm, engine: Engine, mover: Mover) -> None:
+    """Give it a second place. It keeps the first until it is reported to have migrated."""
+    cell, name = journal.cell, f"{request.job}/{request.task}"
+    places = places_of(group := group_of(cell, request.job), request.task)
+    if len(places) != 1 or not (places[0].active and places[0].progress.healthy):
+        raise RefusedError(f"{name} is not simply running; first do what its `action` says")
+    if not group.spec.may_move:
+        raise RefusedError(f"{name} may not be moved: it has movable: false, or an outside scheduler")
+    old = places[0]
+    target = cell.machine(request.to).name if request.to else _best_other_host(cell, group, old, engine)
+    if target == old.machine:
+        raise RefusedError(f"{name} is on {target} already")
+    placements = completed(cell, group, [Placement(old.task, target)])
+    plan = Plan(
+        job=group.key,
+        version=group.job.version,
+        scheduler=BUILT_IN_SCHEDULER,
+        policy="",
+        placements=placements,
+        replaces=old.id,
+    )
+    if conflicts := verify(cell, plan).conflicts:
+        raise RefusedError(f"{name} cannot go to {target}: {conflicts[0].reason}")
+    move = Move(group.key, old.task, old.id, old.machine, placements[0].machine, placements[0].gpus, None)
+    mover.start(group, old, move, overlap=True)
+
+
+def _best_other_host(cell: Cell, group: JobState, old: Assignment, engine: Engine) -> str:
+    view, elsewhere = group.leaving(old), Constraint.parse(f"machine != {old.machine}")
+    patient = structs.replace(group.spec.preemption, evict_others=False)
+    spec = structs.replace(group.spec, constraints=(*group.spec.constraints, elsewhere), preemption=patient)
+    view.job = structs.replace(group.job, spec=spec)
+    if placements := engine.plan(cell, view, [old.task]).placements:
+        return placements[0].machine
+    funnel = structs.replace(explain(cell, view, old.task), obstacle=None)
+    raise RefusedError(f"no other host will do for {group.key}/{old.task}, as {funnel_text(funnel)}")

@@ -1,0 +1,38 @@
+"""Passes the end of each attempt to the rules that judge machines by it."""
+
+from packhorse.cell.job_state import JobState
+from packhorse.control.failures.history import FailureHistories, failure_of
+from packhorse.control.failures.quarantine import Quarantines
+from packhorse.control.failures.retries import Retries
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.attempt import Assignment, End, Progress
+from packhorse.model.job import Kind
+
+
+class Exits:
+    def __init__(
+        self, journal: Journal, histories: FailureHistories, retries: Retries, quarantines: Quarantines
+    ) -> None:
+        self._journal, self._cell, self._histories = journal, journal.cell, histories
+        self._retries, self._quarantines = retries, quarantines
+
+    def take(self) -> None:
+        journal = self._journal
+        exits, journal.exits = journal.exits, []
+        for before, progress in exits:
+            if job := self._cell.jobs.get(before.job):
+                with journal.guard.around("weighing an exit", job.key):
+                    self._weigh(job, before, progress)
+
+    def _weigh(self, job: JobState, before: Assignment, progress: Progress) -> None:
+        if job.spec.kind is Kind.BATCH and progress.last_exit and progress.last_exit.end is End.SUCCEEDED:
+            if history := self._histories.get(job):
+                history.note_success(before.machine)
+            self._retries.note_success(job, before.machine)
+            self._quarantines.note_success(before.machine)
+        elif failure := failure_of(self._cell, job, before, progress):
+            self._histories.of(job).note_failure(before)
+            self._quarantines.note_failure(failure)
+            self._retries.note_failure(job, failure)
+        elif job.spec.kind is Kind.BATCH and (now := job.assignments.get(before.id)) and job.awaits_retry(now):
+            self._journal.dispatch.run(now)  # it cannot go elsewhere, so its agent need not wait

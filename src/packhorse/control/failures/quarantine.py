@@ -1,0 +1,174 @@
+"""Takes a machine out of service for a while, if it quickly fails work that does well elsewhere.
+
+Failures alone prove nothing, or one broken job could empty the cell. A failure counts against a machine only once the
+same work has succeeded, or has stayed up, on another. The same work is the job's other tasks, or for a batch job of
+one task, the jobs that are like it, as in a sweep. If those all go to the one machine there is nothing to compare,
+so a machine that fails several jobs is first marked as suspect, and used last.
+"""
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from msgspec import structs
+
+from packhorse.cell.job_state import JobState
+from packhorse.control.failures.history import QUICK_S, Failure, FailureHistories
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
+from packhorse.model.job import JobKey, Kind
+from packhorse.model.machine import MachineState, Quarantine
+
+FIRST_S, LONGEST_S = 120.0, 3600.0  # each one that soon follows another lasts twice as long
+_STEADY_S = 3 * QUICK_S  # an attempt that has run for this long is doing well
+_EVIDENCE_LASTS_S, _MOST_EVIDENCE = 1800.0, 32
+_MOST_OF_THE_CELL = 1 / 3
+_TASKS_JUDGED_A_SECOND = 10_000
+
+
+class _Suspicion(NamedTuple):
+    job: JobKey
+    version: int
+    task: int
+    at_s: float
+    lasted_s: float
+
+
+class Quarantines:
+    def __init__(self, journal: Journal, histories: FailureHistories) -> None:
+        self._journal, self._cell, self._histories = journal, journal.cell, histories
+        self._suspicions: dict[str, list[_Suspicion]] = {}  # by machine: quick failures since it last did well
+        self._out = {name: each.quarantine for name, each in self._cell.machines.items() if each.quarantine}
+        self._suspects = {name: None for name, each in self._cell.machines.items() if each.suspect}
+        self._served: dict[str, Quarantine] = {}  # the last of each machine
+        self._uptimes_s: dict[Hashable, dict[str, float]] = {}  # by work and machine, as of the last round of judging
+        self._has_read_singles, self._effort, self._next_s = False, 0, 0.0
+
+    def note_success(self, machine: str) -> None:
+        self._suspicions.pop(machine, None)
+
+    def note_failure(self, failure: Failure) -> None:
+        """A machine that fails at once can use up a queue between two ticks, so it is also judged here."""
+        failed = failure.assignment
+        if failure.is_quick and failed.machine not in self._out:
+            earlier = self._suspicions.get(failed.machine, [])[1 - _MOST_EVIDENCE :]
+            latest = _Suspicion(failed.job, failed.version, failed.task, self._cell.now_s, failure.lasted_s)
+            self._suspicions[failed.machine] = [*earlier, latest]
+            self._judge(failed.machine)
+
+    def tick(self) -> None:
+        now_s, machines = self._cell.now_s, self._cell.machines
+        # A fault that its agent reports explains the failures, and ends by itself.
+        for name in [name for name, each in self._out.items() if each.until_s <= now_s or machines[name].spec.faults]:
+            self._served[name] = self._out.pop(name)
+            self._put(name, None)
+        for name in [name for name in self._suspects if name not in self._suspicions]:
+            del self._suspects[name]
+            self._journal.put_machine(structs.replace(machines[name], suspect=False))
+        if now_s >= self._next_s:
+            self._uptimes_s, self._has_read_singles = {}, False
+            for name, suspicions in list(self._suspicions.items()):
+                self._effort += len(self._cell.residents[name]) + len(suspicions)
+                self._judge(name)
+            self._next_s, self._effort = now_s + self._effort / _TASKS_JUDGED_A_SECOND, 0
+
+    def _judge(self, name: str) -> None:
+        cell, suspicions = self._cell, self._suspicions.pop(name)
+        last_s, residents = suspicions[-1].at_s, cell.residents[name].values()
+        recovered = any(self._uptime_s(each) >= _STEADY_S and (each.started_at or 0) >= last_s for each in residents)
+        if recovered or cell.now_s - last_s > _EVIDENCE_LASTS_S or cell.machines[name].spec.faults:
+            return
+        enough = FAILING_STREAK / 2 if self._lately_served(name) else FAILING_STREAK
+        if len(suspicions) < enough:
+            self._suspicions[name] = suspicions
+            return
+        weighed = [(each, self._weight(name, each)) for each in suspicions]
+        proven = [each for each, weight in weighed if weight]
+        tasks = {(each.job, each.task) for each in proven}
+        if sum(weight for _, weight in weighed) >= enough and len(tasks) > 1 and self._can_spare(name, len(self._out)):
+            self._begin(name, len(proven))
+        elif open_cases := [each for each, weight in weighed if weight or self._may_yet_tell(each)]:
+            self._suspicions[name] = open_cases
+            if len({each.job for each in open_cases}) >= FAILING_STREAK and self._can_spare(name, len(self._suspects)):
+                self._suspects[name] = None
+                self._journal.put_machine(structs.replace(cell.machines[name], suspect=True))
+
+    def _may_yet_tell(self, suspicion: _Suspicion) -> bool:
+        job = self._cell.jobs.get(suspicion.job)
+        if job is None or suspicion.version not in job.current:
+            return False
+        return bool(job.live_count or job.waiting or _is_single(job))
+
+    def _weight(self, name: str, suspicion: _Suspicion) -> float:
+        """How much a failure counts against its machine. It counts fully if that very task has done well elsewhere."""
+        job = self._cell.jobs.get(suspicion.job)
+        if job is None or suspicion.version not in job.current:
+            return 0
+        if (history := self._histories.get(job)) and history.may_be_chance(name):
+            return 0
+        # One-task jobs cannot avoid a machine by themselves, so the cell does not wait as long for them.
+        steady_s = min(3 * suspicion.lasted_s + 1, _STEADY_S) if _is_single(job) else _STEADY_S
+        uptimes_s = self._uptimes_of(job)
+        if not any(each >= steady_s and machine != name for machine, each in uptimes_s.items()):
+            return 0
+        itself = [each for each in job.of_task(suspicion.task) if each.version in job.current and each.machine != name]
+        is_proven = any(self._uptime_s(each) >= _STEADY_S for each in itself)
+        if uptimes_s.get(name, 0) >= _STEADY_S:
+            return 0.5 * is_proven
+        return 1 if is_proven else 0.5 * (not any(each.failed for each in itself))
+
+    def _uptimes_of(self, job: JobState) -> dict[str, float]:
+        """By machine, the longest that the job's work has done well there."""
+        work = _work_of(job)
+        if _is_single(job) and not self._has_read_singles:  # one pass serves for all of them
+            self._has_read_singles, self._effort = True, self._effort + len(self._cell.jobs)
+            for each in filter(_is_single, self._cell.jobs.values()):
+                self._read_uptimes(each, least_s=1)
+        elif not _is_single(job) and work not in self._uptimes_s:
+            self._uptimes_s[work] = {}
+            self._read_uptimes(job, least_s=_STEADY_S)
+        return self._uptimes_s.get(work, {})
+
+    def _read_uptimes(self, job: JobState, least_s: float) -> None:
+        self._effort += len(job.assignments)
+        for each in job.assignments.values():
+            if each.version in job.current and (uptime_s := self._uptime_s(each)) >= least_s:
+                found = self._uptimes_s.setdefault(_work_of(job), {})
+                found[each.machine] = max(found.get(each.machine, 0), uptime_s)
+
+    def _uptime_s(self, assignment: Assignment) -> float:
+        """How long it has been doing well. A success outlasts any time."""
+        if not assignment.live:
+            return math.inf if assignment.result is End.SUCCEEDED else 0
+        is_up = assignment.progress.phase is Phase.RUNNING and assignment.progress.healthy
+        return self._cell.now_s - (assignment.started_at or self._cell.now_s) if is_up else 0
+
+    def _can_spare(self, name: str, others: int) -> bool:
+        ready = int(self._cell.columns.ready.sum())
+        is_ready = self._cell.machines[name].state is MachineState.READY
+        return is_ready and ready > 1 and others < max(int(ready * _MOST_OF_THE_CELL), 1)
+
+    def _lately_served(self, name: str) -> Quarantine | None:
+        last = self._served.get(name)
+        return last if last and self._cell.now_s - last.until_s < LONGEST_S else None
+
+    def _begin(self, name: str, failures: int) -> None:
+        for_s = min(2 * last.for_s, LONGEST_S) if (last := self._lately_served(name)) else FIRST_S
+        self._out[name] = Quarantine(failures, for_s, self._cell.now_s + for_s)
+        self._put(name, self._out[name])
+
+    def _put(self, name: str, quarantine: Quarantine | None) -> None:
+        self._journal.put_machine(structs.replace(self._cell.machines[name], quarantine=quarantine))
+
+
+def _is_single(job: JobState) -> bool:
+    return job.spec.kind is Kind.BATCH and job.spec.replicas == 1
+
+
+def _work_of(job: JobState) -> Hashable:
+    """Jobs of one task are alike if they have the same namespace, image, program and size."""
+    if not _is_single(job):
+        return job.key
+    spec = job.spec
+    program = spec.command.partition(" ")[0] if isinstance(spec.command, str) else (spec.command or ())[:1]
+    return spec.namespace, spec.image, program, spec.resources

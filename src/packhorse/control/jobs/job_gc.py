@@ -1,0 +1,49 @@
+"""Bounds the memory that ended jobs take. Their decisions stay on record."""
+
+from collections import Counter
+
+from packhorse.cell.job_state import JobState
+from packhorse.control.admission import job_requests
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.event import Remove
+from packhorse.model.job import JobKey
+
+_JOB_IN_TASKS = 10  # what a job itself takes
+_KEPT_AT_LEAST_S = 120.0  # so that whoever waits for it sees how it ended
+_TASKS_A_TICK = 5000
+
+
+class JobCollector:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._cell = journal, journal.cell
+        self._ended: dict[str, dict[JobKey, tuple[float, int]]] = {}  # by namespace, oldest first: since when, and size
+        self._sizes = Counter[str]()
+        for job in sorted(self._cell.jobs.values(), key=lambda job: job.job.arrival):
+            self.review(job.key)
+
+    def review(self, key: JobKey) -> None:
+        job, known = self._cell.jobs.get(key), self._ended.get(key.namespace, {})
+        if job and _is_over(job):
+            if key not in known:
+                size = _JOB_IN_TASKS + len(job.assignments)
+                self._ended.setdefault(key.namespace, {})[key] = self._cell.now_s, size
+                self._sizes[key.namespace] += size
+        elif key in known:
+            self._sizes[key.namespace] -= known.pop(key)[1]
+
+    def tick(self) -> None:
+        """The namespace that has the most gives up its oldest, so that one team's churn costs no other its results."""
+        excess = min(self._sizes.total() - self._cell.settings.ended_tasks_kept, _TASKS_A_TICK)
+        while excess > 0:
+            ended = self._ended[self._sizes.most_common(1)[0][0]]
+            key = next((each for each in ended if each not in self._journal.watched), None)
+            if key is None or ended[key][0] > self._cell.now_s - _KEPT_AT_LEAST_S:
+                return
+            if key in self._cell.jobs and _is_over(self._cell.jobs[key]):  # it may have been submitted again just now
+                excess -= ended[key][1]
+                job_requests.remove(self._journal, Remove(key))
+            self.review(key)
+
+
+def _is_over(job: JobState) -> bool:
+    return not (job.live_count or job.volumes) and (job.job.stopped or (job.complete and not job.spec.schedule))

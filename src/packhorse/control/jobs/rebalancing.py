@@ -1,0 +1,143 @@
+"""Carries out a round of rebalancing, as fast as each job's disruption allowance lets it.
+
+A move commits the task's new place together with its cause. From there it is an ordinary replacement, which
+`reconcile` sees through, so a new master needs only the round and the assignments.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.cell.need import Dimension
+from packhorse.control.placement.verify import verify
+from packhorse.control.reconcilers.reconcile import spare_for_moves
+from packhorse.control.reconcilers.replacement import Spare
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.attempt import FAILING_STREAK, Assignment, StopCause
+from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
+from packhorse.model.move import Move, Round
+from packhorse.model.plan import Placement, Plan
+from packhorse.model.recording import CallPurpose
+from packhorse.scheduler.allocation import choose_ports
+from packhorse.scheduler.preemption import may_preempt, preempt
+from packhorse.scheduler.rebalance.planner import propose
+from packhorse.scheduler.rebalance.tentative_cell import is_movable
+
+POLICY = "rebalance@1"
+_MOST_UNDER_WAY, _MOST_TRIED = 32, 64
+_RETRY_S = 5.0
+_PATIENCE_S = 1800.0  # a round that gets nowhere for this long is dropped
+_RESTED_S = 3600.0  # continuous rebalancing leaves a job alone for this long after a move that failed
+_CONTINUOUS_EFFORT = 2000
+
+
+class Mover:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._cell = journal, journal.cell
+        cell, self.due = journal.cell, False
+        # Assignments that are being left.
+        self._under_way = {each: job.key for job in cell.jobs.values() for each in sorted(job.moving)}
+        for _, each in map(cell.occupants.at, cell.occupants.stopping().nonzero()[0].tolist()):
+            self._under_way |= {each.id: each.job} if each.stop is StopCause.MIGRATED else {}
+        self._since_s = self._tried_s = self._moved_s = self._planned_s = cell.now_s
+        self._failed_s: dict[JobKey, float] = {}
+        self._turn = 0
+
+    def begin(self, moves: list[Move]) -> None:
+        self._put(moves)
+        self.due, self._moved_s = bool(moves), self._cell.now_s
+
+    def tick(self) -> None:
+        cell, under_way = self._cell, len(self._under_way)
+        for each, key in list(self._under_way.items()):
+            if (job := cell.jobs.get(key)) and each in job.moving:
+                self.review(job)
+            elif not (job and (old := job.assignments.get(each)) and old.live and old.stop):
+                del self._under_way[each]
+        if cell.round.moves:
+            self.due |= len(self._under_way) < under_way or cell.now_s - self._tried_s >= _RETRY_S
+        elif (every_s := cell.settings.rebalance_every_s) and cell.now_s - self._planned_s >= every_s:
+            self._plan_unasked()
+
+    def review(self, job: JobState) -> None:
+        """A move whose new attempt does not come good is taken back, and the old one stays."""
+        for old in [job.assignments[each] for each in sorted(job.moving)]:
+            new = next((each for each in job.of_task(old.task) if each.active and each.id > old.id), None)
+            if new is None or self._has_failed(job, old, new):
+                self._journal.record(structs.replace(old, moving_since=None))
+                if new:
+                    self._journal.stop(new, StopCause.MOVE_UNDONE)
+                self._failed_s[job.key] = self._cell.now_s
+                self._journal.revisit(job.key)
+                self._put([each for each in self._cell.round.moves if each.job != job.key])
+
+    def advance(self) -> None:
+        """Begin what can begin. A move may need the room that another frees, so it is dropped only when none will."""
+        cell, left, spares = self._cell, list[Move](), dict[JobKey, Spare]()
+        self.due, self._tried_s, tries, waiting = False, cell.now_s, 0, False
+        for move in cell.round.moves:
+            job = cell.jobs.get(move.job)
+            if job is None or (old := job.assignments.get(move.assignment)) is None or not is_movable(cell, job, old):
+                continue
+            if tries < _MOST_TRIED and len(self._under_way) < _MOST_UNDER_WAY:
+                spare = spares[job.key] = spares.get(job.key) or spare_for_moves(cell, job)
+                tries, waiting = tries + (spare.tasks > 0), waiting or spare.tasks <= 0
+                if spare.tasks > 0 and self.start(job, old, move, overlap=spare.overlap):
+                    spares[job.key] = spare._replace(tasks=spare.tasks - 1)
+                    continue
+            left.append(move)
+        hopeful = (self._under_way or waiting) and cell.now_s - self._moved_s < _PATIENCE_S
+        self._put(left if hopeful else [] if waiting or self._under_way else left[tries:])
+
+    def _has_failed(self, job: JobState, old: Assignment, new: Assignment) -> bool:
+        late = self._cell.now_s - max(old.moving_since or 0, self._since_s) > job.spec.update.deadline_s
+        ailing = not new.progress.healthy and (late or new.progress.streak >= FAILING_STREAK)
+        return ailing or self._cell.out_of_reach(new)
+
+    def start(self, job: JobState, old: Assignment, move: Move, *, overlap: bool) -> bool:
+        if plan := plan_for(self._cell, job, move):
+            with self._journal.answering(CallPurpose.MOVE, job, [old.task], move=move):
+                self._journal.migrate(job, plan, move, overlap=overlap)
+            self._under_way[old.id], self._moved_s = job.key, self._cell.now_s
+        return plan is not None
+
+    def _plan_unasked(self) -> None:
+        """Not in the thick of a failure, when most of what looks wrong will mend by itself."""
+        cell, self._planned_s = self._cell, self._cell.now_s
+        self._failed_s = {key: at_s for key, at_s in self._failed_s.items() if cell.now_s - at_s < _RESTED_S}
+        if not (self._under_way or cell.mass_silence):
+            self._turn += 1
+            self.begin(propose(cell, effort=_CONTINUOUS_EFFORT, turn=self._turn, spared=self._failed_s).moves)
+
+    def _put(self, moves: list[Move]) -> None:
+        if tuple(moves) != self._cell.round.moves:
+            self._journal.record(Round(tuple(moves)))
+
+
+def plan_for(cell: Cell, job: JobState, move: Move) -> Plan | None:
+    """One that the verifier accepts."""
+    old = job.assignments[move.assignment]
+    plans = (
+        Plan(
+            job=job.key,
+            version=job.job.version,
+            scheduler=BUILT_IN_SCHEDULER,
+            policy=POLICY,
+            placements=[placement],
+            replaces=old.id,
+        )
+        for placement in _placements(cell, job, old, move)
+    )
+    return next((plan for plan in plans if verify(cell, plan).accepted), None)
+
+
+def _placements(cell: Cell, job: JobState, old: Assignment, move: Move) -> Iterator[Placement]:
+    target = cell.machines[move.target]
+    if cell.columns.free[target.number, Dimension.PORTS] >= len(job.spec.ports):
+        taken, turn = set(cell.columns.ports_taken[target.number]), cell.counters.salt + cell.counters.assignment
+        yield Placement(old.task, move.target, move.gpus, choose_ports(job.spec, target.spec.port_range, taken, turn))
+    if move.preempts and may_preempt(cell, job):
+        yield from preempt(cell, job.leaving(old), [old.task], (), np.array([target.number], np.intp))

@@ -1,0 +1,82 @@
+"""Acts on what `reconcile` finds for a job: stops its tasks, keeps their places, and queues the rest."""
+
+from collections.abc import Callable, Sequence
+
+from packhorse.cell.job_state import JobState
+from packhorse.control.jobs.rebalancing import Mover
+from packhorse.control.placement import swaps
+from packhorse.control.placement.placing import Placer
+from packhorse.control.reconcilers.reconcile import reconcile
+from packhorse.control.reconcilers.steps import Steps
+from packhorse.control.storage import volumes
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.job import JobKey
+
+
+class Reconciler:
+    def __init__(
+        self, journal: Journal, placer: Placer, mover: Mover, reviews: Sequence[Callable[[JobState], None]]
+    ) -> None:
+        """`reviews` are the rules that look at a job before it is reconciled."""
+        self._journal, self._cell, self._placer, self._mover = journal, journal.cell, placer, mover
+        self._reviews = reviews
+        self._review_at_s: dict[JobKey, float] = {}
+        self._stuck: dict[JobKey, None] = {}
+        self._hopeful: dict[JobKey, None] = {}
+
+    def tick(self) -> None:
+        self._journal.unsettled |= {key: None for key, at_s in self._review_at_s.items() if at_s <= self._cell.now_s}
+
+    def note_freed_room(self) -> None:
+        """An update that is stuck for room may now go on."""
+        self._journal.unsettled |= self._stuck
+
+    def note_placements(self) -> None:
+        """The room that an update was counting on may have gone to another job."""
+        self._journal.unsettled |= self._hopeful
+
+    def reconcile(self, key: JobKey) -> JobState | None:
+        """Return the job, unless it has been removed."""
+        self._stuck.pop(key, None)
+        self._hopeful.pop(key, None)
+        self._review_at_s.pop(key, None)
+        if (job := self._cell.jobs.get(key)) is None:
+            return None
+        job.error = ""
+        for review in (*self._reviews, self._mover.review):
+            review(job)
+        steps, just_stopped = reconcile(self._cell, job), set[int]()
+        # No other job has a turn between a task's stop and its next placement, or it could take the room.
+        while steps.stop or any(swaps.swap(self._journal, job, each) for each in steps.swap):
+            for assignment, cause in steps.stop:
+                self._journal.stop(assignment, cause)
+                just_stopped.add(assignment.task)
+            self._journal.revisit(key)
+            self._mover.review(job)
+            steps = reconcile(self._cell, job)
+        self._note_waiting(job, steps)
+        untried = (task for task in steps.keep_place if task in just_stopped or task not in job.causes)
+        self._placer.keep_places(job, [task for task in untried if task in job.waiting])
+        if steps.review_at_s is not None:
+            self._review_at_s[key] = steps.review_at_s
+        if steps.stuck:
+            self._stuck[key] = None
+        if steps.hopeful:
+            self._hopeful[key] = None
+        return job
+
+    def _note_waiting(self, job: JobState, steps: Steps) -> None:
+        place = steps.place
+        # After a restore, a machine that has yet to call may hold the task's data.
+        if self._cell.unheard and any(volumes.lacks_a_volume(job, task) for task in place):
+            place = [task for task in place if not volumes.lacks_a_volume(job, task)]
+            self._review_at_s[job.key] = self._cell.now_s
+        since_s = dict.fromkeys(place, self._cell.now_s)
+        job.waiting = since_s | {task: at_s for task, at_s in job.waiting.items() if task in since_s}
+        job.after_exit = set(steps.after_exit)
+        if job.on_fallback or steps.on_fallback:
+            job.on_fallback = job.waiting.keys() & steps.on_fallback
+            self._cell.tenants[job.key.namespace].recount(job)
+        job.in_transition, job.hopeless = steps.in_transition, False
+        job.adrift = {each.task for each in job.live() if each.task in job.waiting} if job.spec.parallelism else set()
+        job.causes = {task: cause for task, cause in job.causes.items() if task in job.waiting}

@@ -1,0 +1,236 @@
+"""Watches new versions: promotes canaries, and reverts or halts what does not work.
+
+Which tasks to replace is `trial`'s business. The verdicts here are worked out from the tasks and the time, so
+a new master reaches the same ones.
+"""
+
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.control.admission.job_requests import revert, with_failure
+from packhorse.control.decision_text import exit_text
+from packhorse.control.reconcilers.prefetch import assets_text, unsupplied
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
+from packhorse.model.event import RefusedError
+from packhorse.model.job import JobKey, Kind
+from packhorse.model.machine import MachineState
+from packhorse.model.quantities import format_duration, format_percent
+from packhorse.model.rollout import Promotion, Reversion, Rollout
+from packhorse.scheduler.static_filters import eligible
+
+_TASKS_JUDGED_A_SECOND = 5000
+_ASK_AGAIN_S = 15.0
+
+
+class Rollouts:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._cell = journal, journal.cell
+        self._since_s = self._cell.now_s  # time without a master is not held against a version
+        self._next_s: dict[JobKey, float] = {}
+        self._paused_s: dict[JobKey, float] = {}  # when each last waited for promotion
+        self._fetched: dict[JobKey, int] = {}
+        self._asked: dict[JobKey, tuple[int, float]] = {}  # for which version's receipts, and when
+
+    def review(self, job: JobState) -> None:
+        if job.job.rollout:
+            self._next_s.setdefault(job.key, 0.0)
+            self._fetch_ahead(job)
+            self._ask_for_receipts(job)
+
+    def _fetch_ahead(self, job: JobState) -> None:
+        """On the machines of the tasks to be replaced. Once warm, they are where the new tasks prefer to go."""
+        if (job.spec.image or job.spec.artifacts) and self._fetched.get(job.key) not in job.current:
+            self._fetched[job.key] = job.job.version
+            old = (each.machine for each in job.live() if each.active and each.version not in job.current)
+            for machine in dict.fromkeys(old):
+                if eligible(self._cell, job)[self._cell.machines[machine].number]:
+                    self._journal.dispatch.fetch_ahead(machine, job.key)
+
+    def _ask_for_receipts(self, job: JobState) -> None:
+        """Again and again, since the machine or the registry may have been away."""
+        version, at_s = self._asked.get(job.key, (0, 0.0))
+        if version != job.job.version or self._cell.now_s - at_s >= _ASK_AGAIN_S:
+            self._asked[job.key] = job.job.version, self._cell.now_s
+            for each in unsupplied(self._cell, job):
+                self._journal.dispatch.fetch_ahead(each.machine, job.key)
+
+    def tick(self) -> None:
+        for key in [key for key, next_s in self._next_s.items() if next_s <= self._cell.now_s]:
+            job = self._cell.jobs.get(key)
+            if job is None or (rollout := job.job.rollout) is None or rollout.halted or job.job.stopped:
+                del self._next_s[key]
+                self._paused_s.pop(key, None)
+                self._fetched.pop(key, None)
+                self._asked.pop(key, None)
+            else:
+                self._next_s[key] = self._cell.now_s + job.live_count / _TASKS_JUDGED_A_SECOND
+                with self._journal.guard.around("judging a rollout", key):
+                    self._ask_for_receipts(job)
+                    self._judge(job, rollout)
+
+    def _judge(self, job: JobState, rollout: Rollout) -> None:
+        cell, fresh = self._cell, _fresh(job)
+        if fault := _task_fault(cell, job, rollout, fresh, self._since_s) or _pushed_fault(cell, job, rollout):
+            self._fail(job, rollout, fault)
+        elif rollout.rolled_s is None:
+            self._judge_progress(job, rollout, fresh)
+        elif job.behind and job.approved and not fresh:  # every new task has been moved, so there is nothing to watch
+            self._put(job, structs.replace(rollout, since_s=cell.now_s, rolled_s=None))
+        else:
+            self._judge_steadiness(job, rollout, fresh, max(rollout.rolled_s, self._since_s))
+
+    def _judge_progress(self, job: JobState, rollout: Rollout, fresh: list[Assignment]) -> None:
+        """While there are tasks to update."""
+        cell, update = self._cell, job.spec.update
+        progress_s = max(rollout.since_s, self._since_s, *(each.healthy_at or 0 for each in fresh))
+        # Moves take their turn before the update does, so while no new task is starting, theirs is progress too.
+        moved_s = max((each.healthy_at or 0 for each in job.live()), default=0) if job.healthy == len(fresh) else 0
+        crashes_s = [crash_s for each in fresh if (crash_s := _last_crash_s(each)) > rollout.since_s]
+        # A job that had too little room before the update need not have more after it.
+        enough = min(max(rollout.healthy_before, 1), job.spec.replicas) if job.spec.kind is not Kind.SYSTEM else 0
+        lately = sum(cell.now_s - crash_s < update.soak_s for crash_s in crashes_s)
+        if job.healthy == len(fresh) >= enough and not (outdated(cell, job) or _is_short(job)):
+            self._put(job, structs.replace(rollout, promoted=True, paused=False, rolled_s=cell.now_s))
+        elif canaries_are_healthy(cell, job):
+            self._paused_s[job.key] = cell.now_s
+            if update.promote is Promotion.AUTO and cell.now_s - max(progress_s, 0, *crashes_s) >= update.soak_s:
+                self._put(job, structs.replace(rollout, promoted=True, paused=False, since_s=cell.now_s))
+        elif job.job.awaiting or (job.waiting and not (rollout.healthy_before or fresh or _any_serves(job))):
+            self._paused_s[job.key] = cell.now_s  # the old version is no better off, or neither may start yet
+        elif cell.now_s - max(progress_s, moved_s, self._paused_s.get(job.key, 0)) > update.deadline_s:
+            why = "there was no room for it" if job.waiting else next(filter(None, map(_ailment, fresh)), "")
+            if not why and (waiting := unsupplied(cell, job)):
+                why = f"{waiting[0].machine} had not fetched {assets_text(job)}; its agent's log may say why"
+            reason = f"no task became healthy for {format_duration(update.deadline_s)}"
+            self._fail(job, rollout, f"{reason} ({why})" if why else reason)
+        elif rollout.paused != _is_too_many(job, lately, len(fresh)):
+            self._put(job, structs.replace(rollout, paused=not rollout.paused))
+
+    def _judge_steadiness(self, job: JobState, rollout: Rollout, fresh: list[Assignment], since_s: float) -> None:
+        """Once the new version has reached every task. Each crash starts the wait again."""
+        now_s, update = self._cell.now_s, job.spec.update
+        steady_s = now_s - max(since_s, 0, *map(_last_crash_s, fresh))
+        if (steady_s >= update.steady_s or not rollout.fallback_has_served) and job.healthy == len(fresh):
+            self._put(job, None)
+        # Among thousands of tasks there is always one that has just crashed, so the wait cannot be endless.
+        elif now_s - since_s > 2 * update.steady_s + update.deadline_s:
+            unsteady = [each for each in fresh if _last_crash_s(each) > since_s or not each.progress.healthy]
+            if _is_too_many(job, len(unsteady), len(fresh)):
+                reason = f"it was never steady for {format_duration(update.steady_s)}"
+                self._fail(job, rollout, f"{reason}{_example(unsteady[0])}")
+            else:
+                self._put(job, None)
+
+    def _fail(self, job: JobState, rollout: Rollout, reason: str) -> None:
+        if job.spec.update.auto_revert:
+            try:
+                revert(self._journal, job, rollout.fallback, Reversion(job.job.version, reason))
+                return
+            except RefusedError as refusal:
+                reason += f", and going back was refused: {refusal}"
+        halted = structs.replace(rollout, halted=reason)
+        self._journal.put_job(structs.replace(job.job, rollout=halted, failed_versions=with_failure(job)))
+
+    def _put(self, job: JobState, rollout: Rollout | None) -> None:
+        floor = job.job.floor if rollout or not job.approved else None
+        self._journal.put_job(structs.replace(job.job, rollout=rollout, floor=floor))
+
+
+def promote(journal: Journal, key: JobKey) -> None:
+    """Lets a rollout past its canaries, or go on after it has halted. The rest of its trial stays."""
+    job, now_s = journal.cell.job(key), journal.cell.now_s
+    if (rollout := job.job.rollout) is None or job.job.stopped:
+        raise RefusedError(f"{key} is not being updated, so there is nothing to promote")
+    rolled_s = None if rollout.halted else rollout.rolled_s
+    going_on = structs.replace(rollout, promoted=True, halted="", paused=False, since_s=now_s, rolled_s=rolled_s)
+    failed = tuple(version for version in job.job.failed_versions if version not in job.current)
+    journal.put_job(structs.replace(job.job, rollout=going_on, failed_versions=failed))
+
+
+def outdated(cell: Cell, job: JobState) -> int:
+    """How many tasks are yet to be replaced. A system task cannot be while its machine takes no new tasks."""
+    if job.spec.kind is not Kind.SYSTEM:
+        return job.behind
+    old = (each for each in job.live() if each.active and each.version not in job.current)
+    return sum(bool(eligible(cell, job)[each.task]) for each in old)
+
+
+def _is_short(job: JobState) -> bool:
+    """A system job's old task has stopped, and its successor has yet to be placed."""
+    return job.spec.kind is Kind.SYSTEM and job.live_count > job.active
+
+
+def canaries_are_healthy(cell: Cell, job: JobState) -> bool:
+    """And the rest wait for them to be promoted."""
+    rollout = job.job.rollout
+    if rollout is None or rollout.promoted or rollout.halted:
+        return False
+    canaries = (
+        job.spec.update.canary if job.spec.kind is Kind.SYSTEM else min(job.spec.update.canary, job.spec.replicas)
+    )
+    return canaries <= job.healthy == len(_fresh(job)) and outdated(cell, job) > 0
+
+
+def _fresh(job: JobState) -> list[Assignment]:
+    return [each for each in job.live() if each.active and each.version in job.current]
+
+
+def _any_serves(job: JobState) -> bool:
+    return any(each.progress.healthy for each in job.live())
+
+
+def _is_too_many(job: JobState, tasks: int, of: int) -> bool:
+    return 100 * tasks > job.spec.update.max_error_rate_percent * of
+
+
+def _last_crash_s(assignment: Assignment) -> float:
+    """When it last failed or stopped being healthy, or 0. A clean exit after a long run is no crash."""
+    progress = assignment.progress
+    ended_well = progress.last_exit is not None and progress.last_exit.end is End.SUCCEEDED and progress.streak <= 1
+    return 0 if ended_well and not progress.relapses else assignment.troubled_at or 0
+
+
+def _ailment(assignment: Assignment) -> str:
+    progress = assignment.progress
+    if progress.new_check_fault:
+        return f"its new check fails: {progress.new_check_fault}"
+    if progress.ailment or not progress.last_exit:
+        return progress.ailment or (f"it is {progress.preparation.doing}" if progress.preparation else "")
+    return f"it {exit_text(progress.last_exit)}"
+
+
+def _example(assignment: Assignment) -> str:
+    return f" (task {assignment.task}: {why})" if (why := _ailment(assignment)) else ""
+
+
+def _task_fault(cell: Cell, job: JobState, rollout: Rollout, fresh: list[Assignment], since_s: float) -> str:
+    """Only what has happened in this trial counts, since tasks whose checks have changed are older than that."""
+    check, since_s = job.spec.health, max(since_s, rollout.since_s)
+    crashed_ids = {each.id for each in fresh if _last_crash_s(each) > rollout.since_s}
+    is_alone = len({(each.failed_on or (each.machine,))[0] for each in fresh if each.id in crashed_ids}) == 1
+
+    def is_troubled(each: Assignment) -> bool:
+        progress = each.progress
+        late = check is not None and cell.now_s - max(each.started_at or cell.now_s, since_s) > check.patience_s
+        late &= cell.machines[each.machine].state is MachineState.READY  # otherwise the news may be on its way
+        # A task that was moved for its failures has a clean slate, if all failures were on that one machine.
+        crashed = each.id in crashed_ids and not (is_alone and each.failed_on and _last_crash_s(each) <= each.placed_at)
+        unwell = progress.phase is Phase.RUNNING and not progress.healthy and (late or (crashed and progress.relapses))
+        failures = progress.failures if each.version > rollout.fallback else progress.streak
+        return bool(unwell or progress.new_check_fault or (crashed and failures >= FAILING_STREAK))
+
+    troubled = [each for each in fresh if is_troubled(each)]
+    if not _is_too_many(job, len(troubled), len(fresh)):
+        return ""
+    if len(fresh) == 1:
+        return f"its task kept failing or was unhealthy{_example(troubled[0])}"
+    return f"{len(troubled):,} of its {len(fresh):,} tasks kept failing or were unhealthy{_example(troubled[0])}"
+
+
+def _pushed_fault(cell: Cell, job: JobState, rollout: Rollout) -> str:
+    pushed = cell.tenants[job.key.namespace].record.pushed_rate
+    if pushed and pushed.at_s > rollout.since_s and pushed.percent > job.spec.update.max_error_rate_percent:
+        return f"monitoring reported an error rate of {format_percent(pushed.percent)}"
+    return ""

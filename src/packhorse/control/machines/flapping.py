@@ -1,0 +1,28 @@
+"""A machine that keeps going away gets new tasks only when no other fits, until it has been steady for a while."""
+
+from msgspec import structs
+
+from packhorse.control.transaction.journal import Journal
+
+RETURNS, WITHIN_S = 3, 600.0
+
+
+class Flapping:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._machines = journal, journal.cell.machines
+        # The latest times that each came back. The machine that did so last is last.
+        self._returns_s = {name: [0.0] * RETURNS for name, each in self._machines.items() if each.flapping}
+
+    def returned(self, name: str, now_s: float) -> None:
+        recent = [each for each in self._returns_s.pop(name, ()) if each > now_s - WITHIN_S]
+        self._returns_s[name] = [*recent, now_s][-RETURNS:]
+        if len(self._returns_s[name]) == RETURNS:
+            self._mark(name, flapping=True)
+
+    def tick(self, now_s: float) -> None:
+        while self._returns_s and self._returns_s[name := next(iter(self._returns_s))][-1] <= now_s - WITHIN_S:
+            del self._returns_s[name]
+            self._mark(name, flapping=False)
+
+    def _mark(self, name: str, *, flapping: bool) -> None:
+        self._journal.put_machine(structs.replace(self._machines[name], flapping=flapping))

@@ -1,0 +1,106 @@
+"""Machines falling silent and coming back."""
+
+from msgspec import structs
+
+from packhorse.control.machines.flapping import Flapping
+from packhorse.control.machines.mass_silence import MassSilenceBrake
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.event import RefusedError
+from packhorse.model.machine import Machine, MachineSpec, MachineState
+from packhorse.model.settings import Settings
+
+# A longer gap between ticks means the master was stalled, and that time is not held against machines.
+_LONGEST_TICK_S = 2.0
+_CROWDED_PACE = 0.1  # nor, mostly, is time in which it turns agents away
+_BEYOND_ALL_PATIENCE_S = 1e12
+
+
+class Liveness:
+    def __init__(self, journal: Journal, settings: Settings) -> None:
+        self._journal, self._cell, self._settings = journal, journal.cell, settings
+        self._awake_s, self._last_tick_s = 0.0, journal.now.monotonic_s
+        self._brake, self._flapping = MassSilenceBrake(self._cell), Flapping(journal)
+        # A new master has heard nothing yet, so every machine that is not lost starts with a full grace period.
+        present = [each for each in self._cell.machines.values() if not (each.removed or each.agentless)]
+        back_by_s = settings.redial_within_s(len(present))
+        self._heard_s = {
+            each.name: -each.silent_for_s if each.state is MachineState.LOST else back_by_s for each in present
+        }
+        self._away = {each.name: None for each in present if each.state is not MachineState.READY}
+
+    def expect_calls(self) -> None:
+        """For a new leader, whose records may be older than what the machines hold."""
+        self._cell.unheard = self._heard_s.keys() - self._away.keys()
+
+    def connected(self, spec: MachineSpec) -> None:
+        machines = self._cell.machines
+        self._cell.unheard.discard(spec.name)
+        known = machines.get(spec.name) or Machine(spec=spec, number=len(machines))
+        self._heard_s[spec.name] = self._awake_s
+        back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": False}
+        self._journal.put_machine(structs.replace(known, spec=spec, **back))
+        self._journal.dispatch.send_whole(spec.name)
+        if spec.name in self._away:
+            del self._away[spec.name]
+            self._flapping.returned(spec.name, self._awake_s)
+
+    def heard(self, name: str) -> None:
+        if name in self._away:
+            self.connected(self._cell.machines[name].spec)
+        else:
+            self._heard_s[name] = self._awake_s
+
+    def forget(self, name: str) -> None:
+        self._cell.unheard.discard(name)
+        self._heard_s.pop(name, None)
+        self._away.pop(name, None)
+
+    def disconnected(self, name: str) -> None:
+        if self._cell.machines[name].state is MachineState.READY:
+            self._heard_s[name] = self._awake_s
+            self._put(name, MachineState.UNREACHABLE)
+
+    def abandon(self, names: list[str]) -> None:
+        """An operator says that they will not be back soon, so no job waits for them."""
+        for machine in map(self._cell.machine, names):
+            if machine.state is MachineState.READY and not machine.agentless:
+                raise RefusedError(f"{machine.name} is not silent; to move its tasks, drain it")
+        for name in names:
+            self._put(name, MachineState.LOST, _BEYOND_ALL_PATIENCE_S)
+
+    def tick(self, *, crowded: bool) -> None:
+        now_s, settings = self._journal.now.monotonic_s, self._settings
+        self._awake_s += min(now_s - self._last_tick_s, _LONGEST_TICK_S) * (_CROWDED_PACE if crowded else 1)
+        self._last_tick_s = now_s
+        # Machines that are cut off together were last heard at different times, so one missed poll counts.
+        overdue_s = self._awake_s - min(1.4 * settings.poll_interval_s + 1, settings.unreachable_after_s)
+        overdue = [name for name, heard_s in self._heard_s.items() if heard_s <= overdue_s]
+        for name in overdue:
+            if name not in self._away and self._silence_s(name) >= settings.unreachable_after_s:
+                self._put(name, MachineState.UNREACHABLE)
+        machines = map(self._cell.machines.__getitem__, dict.fromkeys(overdue) | self._away)
+        silent = [each for each in machines if each.state is not MachineState.LOST]
+        if self._brake.eases(silent, self._awake_s):  # the rest may be on their way back too
+            self._heard_s |= {each.name: self._awake_s for each in silent}
+        for name in list(self._away):
+            self._judge(self._cell.machines[name])
+        self._flapping.tick(self._awake_s)
+
+    def _judge(self, machine: Machine) -> None:
+        silence_s = self._silence_s(machine.name)
+        if machine.state is MachineState.UNREACHABLE and silence_s >= self._settings.lost_after_s:
+            if self._brake.lets_one_go(self._awake_s):
+                self._put(machine.name, MachineState.LOST, silence_s)
+        elif machine.state is MachineState.LOST or not self._cell.mass_silence:
+            jobs = (self._cell.jobs[each.job] for each in self._cell.residents[machine.name].values())
+            if any(machine.silent_for_s < (job.spec.lost_after_s or 0) <= silence_s for job in jobs):
+                self._put(machine.name, machine.state, silence_s)
+
+    def _silence_s(self, name: str) -> float:
+        return self._awake_s - self._heard_s[name]
+
+    def _put(self, name: str, state: MachineState, silent_for_s: float = 0.0) -> None:
+        self._cell.unheard.discard(name)
+        if not self._cell.machines[name].agentless:
+            self._away[name] = None
+        self._journal.put_machine(structs.replace(self._cell.machines[name], state=state, silent_for_s=silent_for_s))

@@ -1,0 +1,177 @@
+"""One slice of a scheduling pass: take jobs from the queue, ask for plans, verify them, carry them out."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Rows
+from packhorse.cell.job_state import JobState
+from packhorse.control.placement.bookings import Bookings
+from packhorse.control.placement.verify import verify
+from packhorse.control.transaction.attempts import next_gang_run
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.attempt import Assignment, StopCause
+from packhorse.model.decision import Funnel, Grounds
+from packhorse.model.job import BUILT_IN_SCHEDULER, Kind
+from packhorse.model.plan import Placement, Plan
+from packhorse.model.recording import CallPurpose
+from packhorse.scheduler import engine
+from packhorse.scheduler.queue import JobQueue
+
+# A slice is measured in tasks, since the core has no clock. It comes to about 50 ms.
+_SLICE_TASKS = 1000
+_TASKS_PER_PLAN = 6  # what making a plan costs, apart from its tasks
+_TASKS_PER_PREEMPTOR, _TASKS_PER_REFUSAL = 10, 12
+# Each pick looks at a sample that grows with the plan, but each plan counts all of the job's tasks.
+_PLAN_TASKS = 128
+
+
+def batches_of(job: JobState, most: int) -> Iterator[list[int]]:
+    """The sets of tasks to try, until one finds room. Each is of one version."""
+    for tasks in job.waiting_by_version():
+        yield from _batches(job, tasks, most)
+
+
+def _batches(job: JobState, tasks: Iterable[int], most: int) -> Iterator[list[int]]:
+    """Tasks that have a volume go first, and each alone."""
+    if job.spec.kind is Kind.SYSTEM or job.spec.gang:
+        yield list(tasks)
+    elif not job.volumes:
+        yield list(islice(tasks, most))
+    else:
+        homes = {task: job.as_seen_by(task).home for task in tasks}
+        yield from ([task] for task, home in homes.items() if home)
+        if homeless := [task for task, home in homes.items() if not home][:most]:
+            yield homeless
+
+
+def rows_given_up(cell: Cell, job: JobState, tasks: list[int]) -> Rows:
+    return np.unique(np.array([cell.row(each) for each in job.giving_way(tasks, cell.now_s)], np.intp))
+
+
+class Placer:
+    def __init__(self, journal: Journal, queue: JobQueue, bookings: Bookings, scheduler: engine.Engine) -> None:
+        self._journal, self._queue, self._bookings, self._scheduler = journal, queue, bookings, scheduler
+
+    def place_slice(self) -> None:
+        budget, last_priority = _SLICE_TASKS, 0
+        while budget > 0 and (turn := self._queue.turn()):
+            job, fair = turn
+            if self._journal.freed_rows and job.spec.priority < last_priority:
+                return  # victims rejoin the queue before lower work has its turn
+            last_priority = job.spec.priority
+            with self._journal.guard.around("placing its tasks", job.key):
+                budget -= self._take_turn(job, min(budget, fair))
+            if self._journal.guard.is_resting(job.key):
+                self._queue.remove(job.key)
+
+    def _take_turn(self, job: JobState, most: int) -> int:
+        """Return what it cost, in tasks."""
+        if not self._queue.is_worth_trying(job):
+            return 1
+        batches = list(batches_of(job, min(most, job.placeable, max(_PLAN_TASKS, job.spec.replicas // 16))))
+        for tasks in batches:
+            if (cost := self._place(job, tasks)) is not None:
+                return _TASKS_PER_PLAN + cost
+        self.park(job, batches[0])
+        return _TASKS_PER_PLAN + _TASKS_PER_REFUSAL
+
+    def keep_places(self, job: JobState, tasks: list[int]) -> None:
+        """Place tasks that have just given up their room for their own sake, before any other job can take it.
+
+        Those that find no room join the queue as usual. A job that has a scheduler of its own is placed here only
+        where it already was.
+        """
+        if not tasks:
+            return
+        cell, outside = self._journal.cell, job.spec.scheduler != BUILT_IN_SCHEDULER
+        most = max(_PLAN_TASKS, job.spec.replicas // 16)
+        for on_fallback in (True, False):
+            left = [task for task in tasks if (task in job.on_fallback) is on_fallback]
+            while left and job.placeable:
+                tried: set[int] = set()
+                for batch in _batches(job, left, 1 if outside else min(most, job.placeable)):
+                    tried.update(self._keep_place(job, batch, rows_given_up(cell, job, batch) if outside else None))
+                left = [task for task in left if task not in tried]
+
+    def _keep_place(self, job: JobState, tasks: list[int], rows: Rows | None) -> list[int]:
+        """Return the tasks that need no other try: those that were placed, or all of them if none was."""
+        journal = self._journal
+        try:
+            plan = self._scheduler.plan(journal.cell, job, tasks, rows)
+            accepted = verify(journal.cell, plan).accepted
+        except Exception:  # when its turn in the queue comes, the job is set aside with the error
+            return tasks
+        if accepted:
+            with journal.answering(CallPurpose.PLACE if rows is None else CallPurpose.STAY, job, tasks):
+                self.carry_out(
+                    job, plan if rows is None else structs.replace(plan, scheduler=BUILT_IN_SCHEDULER), accepted
+                )
+        return [each.task for each in accepted] or tasks
+
+    def retry_elsewhere(self, job: JobState, failed: Assignment) -> bool:
+        """Move a batch task that is between attempts, if another machine or device has free room for it."""
+        journal = self._journal
+        plan = self._scheduler.plan_retry(journal.cell, job, failed)
+        if accepted := verify(journal.cell, plan).accepted:
+            with journal.answering(CallPurpose.RETRY, job, [failed.task], failed.id):
+                journal.stop(failed, StopCause.RETRIED)
+                journal.carry_out(job, plan, accepted, None)
+        return bool(accepted)
+
+    def _place(self, job: JobState, tasks: list[int]) -> int | None:
+        """Return what it cost, in tasks, or None if they found no room."""
+        journal = self._journal
+        try:
+            plan = self._scheduler.plan(journal.cell, job, tasks)
+            if plan.placements and self._bookings.guard_against(job):
+                plan = self._scheduler.plan(journal.cell, job, tasks)
+            verdict = verify(journal.cell, plan)
+        except Exception as error:  # a job that breaks a policy must not bring down this master, and each next one
+            self.set_aside(job, tasks, Funnel(0, 0, error=f"{type(error).__name__}: {error}"[:500]))
+            return 0
+        if verdict.accepted:
+            with journal.answering(CallPurpose.PLACE, job, tasks):
+                self.carry_out(job, plan, verdict.accepted)
+        if verdict.conflicts and job.placeable:  # the plan was made from this very cell, so that is no race
+            wrong = verdict.conflicts[0]
+            fault = f"its plan for {wrong.placement.machine} is wrong: {wrong.reason}"
+            self.set_aside(job, tasks, Funnel(0, 0, error=fault))
+        elif not verdict.accepted:
+            return None
+        return sum(_TASKS_PER_PREEMPTOR if each.awaits else 1 for each in verdict.accepted)
+
+    def carry_out(self, job: JobState, plan: Plan, accepted: list[Placement]) -> None:
+        self._bookings.cancel(job)
+        self._journal.carry_out(job, plan, accepted, next_gang_run(job) if job.spec.gang else None)
+        if not job.placeable:
+            self._queue.remove(job.key)
+
+    def set_aside(self, job: JobState, tasks: list[int], why: Funnel) -> None:
+        with self._journal.answering(CallPurpose.PLACE, job, tasks):
+            self._bookings.cancel(job)
+            self._queue.set_aside(job)
+            self._keep_waiting(job, why)
+
+    def park(self, job: JobState, tried: list[int]) -> None:
+        journal, cell = self._journal, self._journal.cell
+        each_alone = job.spec.kind is Kind.SYSTEM or (job.spec.volumes and job.volumes)
+        if each_alone or job.on_fallback:
+            self._queue.park(job.key, None)
+            job.hopeless = False  # its tasks have reasons of their own
+            for tasks in [[task] for task in job.waiting] if each_alone else map(list, job.waiting_by_version()):
+                with journal.answering(CallPurpose.PLACE, job, tasks[:1]):
+                    self._keep_waiting(job, engine.explain(cell, job, tasks[0]), tasks)
+            return
+        funnel = engine.explain(cell, job, tried[0])
+        with journal.answering(CallPurpose.PLACE, job, tried):
+            for each in self._queue.park(job.key, funnel):
+                each.hopeless = funnel.hopeless
+                self._keep_waiting(each, funnel)
+
+    def _keep_waiting(self, job: JobState, funnel: Funnel, tasks: list[int] | None = None) -> None:
+        tasks = tasks or list(islice(job.waiting, job.placeable))
+        self._journal.keep_waiting(job, tasks, funnel.cause, Grounds(funnel), job.spec.scheduler)

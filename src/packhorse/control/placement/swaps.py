@@ -1,0 +1,35 @@
+"""Updates a task where it stands, when charges that have grown or room that is lent leave no other way.
+
+The new version takes over what the old one held, so the machine is no worse off. Otherwise the very update that would
+cure an overfull machine could never start.
+"""
+
+from packhorse.cell.job_state import JobState
+from packhorse.control.placement.verify import verify
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.attempt import Assignment, StopCause
+from packhorse.model.job import BUILT_IN_SCHEDULER
+from packhorse.model.plan import Placement, Plan
+from packhorse.model.recording import CallPurpose
+
+POLICY = "in-place@1"
+
+
+def swap(journal: Journal, job: JobState, old: Assignment) -> bool:
+    if accepted := verify(journal.cell, plan := plan_for(job, old)).accepted:
+        with journal.answering(CallPurpose.SWAP, job, [old.task], old.id):
+            journal.stop(old, StopCause.UPDATED)
+            journal.carry_out(job, plan, accepted, None)
+    return bool(accepted)
+
+
+def plan_for(job: JobState, old: Assignment) -> Plan:
+    placement = Placement(old.task, old.machine, old.gpus, old.ports, feasible_count=1, awaits=(old.id,))
+    return Plan(
+        job=job.key,
+        version=job.job.version,
+        scheduler=BUILT_IN_SCHEDULER,
+        policy=POLICY,
+        placements=[placement],
+        replaces=old.id,
+    )

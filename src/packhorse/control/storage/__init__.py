@@ -1,0 +1,1 @@
+"""What machines keep on disk: volumes, and the digests that image tags are pinned to."""

@@ -1,0 +1,1 @@
+"""What an operator sets up for teams: namespaces, reserved room, tokens and webhooks."""

@@ -1,0 +1,50 @@
+"""Issuing and revoking tokens."""
+
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.access import ADMIN, JOIN, Credential, Role, machine_subject
+from packhorse.model.change import CredentialRevoked
+from packhorse.model.event import IssueToken, NotFoundError, RefusedError, RotateKeyring
+
+MAX_TOKENS = 1000  # that operators make, and that each namespace's administrators do
+
+
+def issue(journal: Journal, request: IssueToken) -> None:
+    cell, credential = journal.cell, request.credential
+    for namespace in credential.namespaces or ():
+        cell.tenant(namespace)
+    earlier, maker = cell.credentials.get(credential.subject), _maker(credential)
+    if credential.subject in (ADMIN, JOIN):
+        raise RefusedError(f"the name {credential.subject} is kept for the master's own token; choose another")
+    if earlier and not earlier.expired(journal.now.wall_s):
+        raise RefusedError(f"the name {credential.subject} is taken; choose another, or revoke that token first")
+    if sum(each.is_users and _maker(each) == maker for each in cell.credentials.values()) >= MAX_TOKENS:
+        raise RefusedError(f"there are already {MAX_TOKENS:,} tokens; revoke some")
+    journal.record(credential)
+
+
+def rekey(journal: Journal, request: RotateKeyring) -> None:
+    journal.record(request.keyring)
+    for credential in request.credentials:
+        journal.record(credential)
+
+
+def revoke(journal: Journal, subject: str) -> None:
+    credentials = journal.cell.credentials
+    if subject not in credentials:
+        raise no_such_token(subject)
+    if [each.subject for each in credentials.values() if _is_lasting_operator(each)] == [subject]:
+        raise RefusedError(f"{subject} is the last operator's token that never expires; make another first")
+    journal.record(CredentialRevoked(subject))
+
+
+def no_such_token(subject: str) -> NotFoundError:
+    command = "machines" if subject.startswith(machine_subject("")) else "token list"
+    return NotFoundError(f"there is no token {subject[:70]}; see `packhorse {command}`")
+
+
+def _maker(credential: Credential) -> str:
+    return credential.subject.rpartition(".")[0]
+
+
+def _is_lasting_operator(token: Credential) -> bool:
+    return token.is_users and token.role is Role.ADMINISTRATOR and token.namespaces is None and not token.expires_at

@@ -1,0 +1,80 @@
+"""What an assignment takes over from its task's earlier ones, and what it notes of its agent's reports."""
+
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.cell.tenant import unhealthy
+from packhorse.model.attempt import Assignment, End, Phase, Progress, gang_failures
+from packhorse.model.job import Kind
+
+_MACHINES_REMEMBERED = 8
+
+
+def continued(job: JobState, earlier: list[Assignment]) -> Progress:
+    """Attempt numbers go on rising wherever the task runs, and a move renews neither retries nor patience."""
+    attempt, last = max(map(_next_attempt, earlier)), earlier[-1]
+    if last.version not in job.current:
+        return Progress(attempt)
+    in_trouble = last.stop.follows_a_failure if last.stop else not last.live
+    streak, last_exit = (
+        (last.progress.streak, last.last_failure or last.progress.last_exit) if in_trouble else (0, None)
+    )
+    return Progress(attempt, failures=last.progress.failures, streak=streak, last_exit=last_exit)
+
+
+def _next_attempt(assignment: Assignment) -> int:
+    last_exit = None if assignment.live else assignment.progress.last_exit
+    never_started = assignment.withheld or (last_exit is not None and not last_exit.started)
+    return assignment.progress.attempt + (not never_started)
+
+
+def failed_on(job: JobState, last: Assignment) -> tuple[str, ...]:
+    """For the task's next assignment: the machines that it has left after a failure."""
+    if last.version not in job.current:
+        return ()
+    if not (last.stop and last.stop.follows_a_failure) or last.machine in last.failed_on:
+        return last.failed_on
+    return (*last.failed_on, last.machine)[-_MACHINES_REMEMBERED:]
+
+
+def resumed(job: JobState, successor: Assignment, ended: Assignment) -> Assignment:
+    """A successor that was placed while the task was still stopping, now that it is known how that ended."""
+    if not job.specs[successor.version].gang:
+        version = job if successor.version in job.current else job.fallback()
+        return structs.replace(successor, progress=continued(version, job.of_task(ended.task)[:-1]))
+    # Tasks tend to crash when a peer goes, so the run has not failed if this peer turns out to have been lost.
+    last_exit = ended.progress.last_exit
+    if ended.version in job.current and last_exit and last_exit.end in (End.LOST, End.EVICTED):
+        failures = min(successor.progress.failures, ended.progress.failures)
+        return structs.replace(successor, progress=structs.replace(successor.progress, failures=failures))
+    return successor
+
+
+def advanced(cell: Cell, assignment: Assignment, progress: Progress) -> Assignment:
+    now_s, spec = cell.now_s, cell.jobs[assignment.job].settings(assignment.version)
+    before, started_at, troubled_at = assignment.progress, assignment.started_at, assignment.troubled_at
+    if progress.phase is Phase.RUNNING and (before.phase is not Phase.RUNNING or progress.attempt != before.attempt):
+        started_at = now_s
+    # A slow start is no trouble once it is over, but a relapse is remembered.
+    relapsed = progress.relapses > before.relapses or (before.relapses and unhealthy(assignment, spec, now_s))
+    if (progress.failures > before.failures or relapsed) and not assignment.stop:
+        troubled_at = now_s
+    healthy_at = assignment.healthy_at or (now_s if progress.healthy else None)
+    return structs.replace(
+        assignment, progress=progress, started_at=started_at, healthy_at=healthy_at, troubled_at=troubled_at
+    )
+
+
+def next_gang_run(job: JobState) -> Progress:
+    """Where every task of the gang starts from."""
+    attempt = max((each.progress.attempt for each in job.assignments.values()), default=0) + 1
+    members = job.members()
+    causes = [each for each in members if not each.stop and not did_its_part(job, each)]
+    last_exit = causes[0].progress.last_exit if causes else None
+    streak = max((each.progress.streak for each in causes), default=0)
+    return Progress(attempt, failures=gang_failures(members), streak=streak, last_exit=last_exit)
+
+
+def did_its_part(job: JobState, member: Assignment) -> bool:
+    return job.spec.kind is Kind.BATCH and member.result is End.SUCCEEDED

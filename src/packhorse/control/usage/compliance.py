@@ -1,0 +1,40 @@
+"""Counts the intervals in which machines could give production what it asked for."""
+
+from packhorse.control.transaction.journal import Journal
+from packhorse.control.usage.charges import CHECKPOINT_S
+from packhorse.model.sizing import DAY_S, HISTORY_DAYS
+from packhorse.model.usage import INTERVAL_S, Compliance, Intervals, Use
+
+
+class ComplianceMeter:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._cell = journal, journal.cell
+        # By machine: the interval, the seconds reported in it, the CPU asked for times those, and the most memory.
+        self._open: dict[str, tuple[int, float, float, int]] = {}
+        self._closed, self._due_s = Intervals(), self._cell.now_s + CHECKPOINT_S
+
+    def take(self, machine: str, uses: list[Use]) -> None:
+        """Of one report that covers the whole machine."""
+        cell, residents = self._cell, self._cell.residents[machine]
+        counted = [
+            use for use in uses if (each := residents.get(use.assignment)) and cell.jobs[each.job].need.production
+        ]
+        interval = int(cell.now_s // INTERVAL_S)
+        was, seconds, cpu, memory_bytes = self._open.pop(machine, (interval, 0.0, 0.0, 0))
+        if was != interval:
+            spec = cell.machines[machine].spec
+            short = round(cpu / seconds) > spec.cpu_milli, memory_bytes > spec.memory_bytes
+            self._closed, seconds, cpu, memory_bytes = self._closed.plus(Intervals(1, *short)), 0.0, 0.0, 0
+        if counted or seconds:
+            seconds += max(each.seconds for each in uses)
+            cpu += sum(each.wanted_milli * each.seconds for each in counted)
+            memory_bytes = max(memory_bytes, sum(each.memory_bytes for each in counted))
+            self._open[machine] = interval, seconds, cpu, memory_bytes
+
+    def tick(self) -> None:
+        cell = self._cell
+        if cell.now_s >= self._due_s and self._closed.measured:
+            today = int(cell.now_s // DAY_S)
+            days = {day: each for day, each in cell.compliance.days.items() if day >= today - HISTORY_DAYS}
+            self._journal.record(Compliance(days | {today: days.get(today, Intervals()).plus(self._closed)}))
+            self._closed, self._due_s = Intervals(), cell.now_s + CHECKPOINT_S

@@ -1,0 +1,124 @@
+"""From a job's history to what one of its tasks is expected to use."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable
+
+import numpy as np
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Ints
+from packhorse.cell.job_state import JobState
+from packhorse.cell.need import Dimension
+from packhorse.control.usage.usage_days import Floats, histogram, level, series
+from packhorse.model.job import JobKey, JobSpec, Kind
+from packhorse.model.sizing import DAY_S, HOURS, SWING_TERMS, CpuMemory, Estimate, Observe, Probation, Profile
+from packhorse.model.usage import INTERVALS_A_DAY, UsageDay
+from packhorse.scheduler.randomness import scramble
+from packhorse.scheduler.static_filters import admitted
+
+REVISED_EVERY_S = 3600.0
+_TOP_PERCENTILE = 99.9
+_GROWTH = 1.2  # a last day that is this much busier than the window stands for the job
+_SHAPE_DAYS = 8  # the latest, which say when it peaks; all of the window says how high
+_MOST_OF_A_MACHINE = 0.9  # the rest is for system jobs
+
+
+def measured_s(cell: Cell, key: JobKey) -> float:
+    return sum(each.measured_s for each in cell.history.get(key, {}).values())
+
+
+def days_in_window(cell: Cell, key: JobKey, observe: Observe) -> list[UsageDay]:
+    first = (cell.now_s - observe.window_s) // DAY_S
+    return [each for day, each in sorted(cell.history.get(key, {}).items()) if day >= first and each.cpu_histogram]
+
+
+def percentiles(days: Iterable[UsageDay], *wanted: float) -> list[int]:
+    """Of CPU, over all tasks and all the time that they ran."""
+    buckets = np.concatenate([histogram(each) for each in days])
+    order = buckets["level"].argsort(kind="stable")
+    below = buckets["seconds"].take(order).cumsum(dtype=np.float64)
+    reached = below.searchsorted(below[-1] * (np.array(wanted) / 100 - 1e-9))
+    found: list[int] = buckets["level"].take(order.take(reached)).tolist()
+    return found
+
+
+def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, trial: Probation | None = None) -> Estimate | None:
+    """None unless the job is sized by its use, and has been measured for long enough."""
+    if not spec.is_observed or spec.key not in cell.history or measured_s(cell, spec.key) < spec.observe.history_s:
+        return None
+    if not (days := days_in_window(cell, spec.key, spec.observe)):
+        return None
+    cpu_milli, top_milli = percentiles(days, spec.observe.percentile, _TOP_PERCENTILE)
+    values = np.stack([series(each) for each in days], axis=1)  # (2, days, intervals)
+    numbers, goals = np.array([each.day for each in days]), cell.settings.goals_percent
+    cpu, memory = (_profile(each, numbers, goal) for each, goal in zip(values, goals, strict=True))
+    lately = level(round(np.percentile(values[0][~np.isnan(values[0])][-INTERVALS_A_DAY:], spec.observe.percentile)))
+    if cpu_milli == level(spec.resources.cpu_milli):  # rounding must not cost a machine one of its tasks
+        cpu_milli = spec.resources.cpu_milli
+    return Estimate(
+        cpu_milli=cpu_milli,
+        cpu_top_milli=top_milli,
+        memory_peak_bytes=max(each.memory_peak_bytes for each in days),
+        profiles=(cpu, memory),
+        grown_milli=max(grown_milli, lately if lately > _GROWTH * cpu_milli else 0),
+        largest=_largest(cell, spec),
+        trial=trial,
+        made_s=cell.now_s,
+    )
+
+
+def for_next_version(cell: Cell, known: JobState | None, spec: JobSpec, version: int) -> Estimate | None:
+    """History belongs to the job, but a version that runs something else has yet to bear it out."""
+    earlier = known.job.estimate if known else None
+    trial = earlier.trial if earlier else None
+    if known and not structs.replace(known.spec, pins={}).runs_like(structs.replace(spec, pins={})):
+        asks_more = any(map(int.__gt__, spec.resources.sized, known.spec.resources.sized))
+        trial = Probation(trial.version, asks_more or trial.asks_more) if trial else Probation(version, asks_more)
+    if known and earlier and spec.is_observed and spec.observe == known.spec.observe:
+        alike = spec.constraints == known.spec.constraints
+        if alike and cell.now_s - earlier.made_s < REVISED_EVERY_S:
+            return structs.replace(earlier, trial=trial)
+    return estimate(cell, spec, earlier.grown_milli if earlier and known and known.live_count else 0, trial)
+
+
+def _largest(cell: Cell, spec: JobSpec) -> CpuMemory | None:
+    """The most that still lets it start: one task, a whole gang, or a system job's task on each machine."""
+    whole = cell.columns.capacity[admitted(cell, spec).nonzero()[0], : Dimension.DISK]
+    if not len(machines := whole[(whole >= spec.resources.sized).all(axis=1)] * _MOST_OF_A_MACHINE):
+        return None
+    if spec.kind is Kind.SYSTEM:
+        return CpuMemory(*map(int, machines.min(axis=0) / 2))
+
+    def for_each(sizes: Floats) -> int:
+        return bisect_left(range(1, int(sizes.max()) + 1), True, key=lambda each: (sizes // each).sum() < spec.replicas)
+
+    return CpuMemory(*map(for_each, machines.T)) if spec.gang else CpuMemory(*map(int, machines.max(axis=0)))
+
+
+def _profile(values: Floats, days: Ints, goal_percent: float) -> Profile:
+    """`values` is (days, intervals). An hour in which the job has never run is taken to be like its busiest."""
+    by_hour = values.reshape(len(days), HOURS, -1)
+    counts = (~np.isnan(by_hour)).sum(axis=(0, 2))
+    hourly = np.nansum(by_hour, axis=(0, 2)) / counts.clip(1)
+    hourly[counts == 0] = hourly.max()
+    rest = (by_hour - hourly[:, None]).reshape(values.shape)
+    # Each interval adds to one term, with a sign, by a lot that is the same for every job.
+    intervals = (days[-_SHAPE_DAYS:, None] * INTERVALS_A_DAY + np.arange(INTERVALS_A_DAY)).ravel()
+    lots = (scramble(intervals, 0) * 2 * SWING_TERMS).astype(np.int64)
+    swing = np.bincount(lots // 2, np.nan_to_num(rest[-_SHAPE_DAYS:]).ravel() * (lots % 2 * 2 - 1), SWING_TERMS)
+    if not swing.any():
+        swing[0] = 1
+    scale = _height(rest[~np.isnan(rest)], goal_percent) / math.hypot(*swing)
+    return Profile(tuple(map(round, hourly.tolist())), tuple(map(int, (swing * scale).tolist())))
+
+
+def _height(rest: Floats, goal_percent: float) -> float:
+    """What is exceeded only as often as the goal forgives. Beyond what so short a history can show, the tail is
+    taken to go on falling exponentially, as its top hundredth does."""
+    forgiven, top = len(rest) * (1 - goal_percent / 100), np.sort(rest)[::-1]
+    if forgiven >= 1:
+        return max(float(top[min(int(forgiven), len(top) - 1)]), 0)
+    tail = top[: len(top) // 100 + 2]
+    return max(float(top[0] + (tail.mean() - tail[-1]) * -math.log(max(forgiven, 1e-3))), 0)

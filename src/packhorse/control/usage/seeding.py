@@ -1,0 +1,61 @@
+"""Takes a job's history from another system's records."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from packhorse.cell.cell import Cell
+from packhorse.control.transaction.journal import Journal
+from packhorse.control.usage.charges import Charges
+from packhorse.control.usage.usage_days import DayTally, series
+from packhorse.model.event import RefusedError, Seed
+from packhorse.model.sizing import DAY_S, HISTORY_DAYS
+from packhorse.model.usage import INTERVAL_S, INTERVALS_A_DAY, MAX_SAMPLES, Sample
+
+MAX_JOBS_TO_COME = 1000  # in a namespace: those that have history, and have yet to be run
+
+
+class Sorted(NamedTuple):
+    new: list[tuple[int, Sample]]  # with each interval that it covers, in cell time
+    added: int
+    known: int  # of times that have been measured already
+    out_of_range: int
+
+
+def sort_out(cell: Cell, request: Seed) -> Sorted:
+    """Raises RefusedError."""
+    key, days = request.job, cell.history.get(request.job, {})
+    cell.tenant(key.namespace)
+    if len(request.samples) > MAX_SAMPLES:
+        raise RefusedError(f"{len(request.samples):,} samples in one request is over the limit of {MAX_SAMPLES:,}")
+    if not (days or key in cell.jobs):
+        to_come = sum(each.namespace == key.namespace and each not in cell.jobs for each in cell.history)
+        if to_come >= MAX_JOBS_TO_COME:
+            raise RefusedError(f"{to_come:,} jobs of {key.namespace} have history but have never run; run them first")
+    taken = {
+        day * INTERVALS_A_DAY + at for day, each in days.items() for at in np.flatnonzero(series(each)[0] >= 0).tolist()
+    }
+    first, last = (int(cell.now_s // DAY_S) - HISTORY_DAYS) * INTERVALS_A_DAY, int(cell.now_s // INTERVAL_S)
+    shift, new, counts = round(cell.counters.clock_skew_s / INTERVAL_S), list[tuple[int, Sample]](), [0, 0, 0]
+    for sample in request.samples:
+        in_range = [each + shift for each in sample.intervals if first <= each + shift <= last]
+        new += (fresh := [(each, sample) for each in in_range if each not in taken])
+        counts[0 if fresh else 1 if in_range else 2] += 1
+    return Sorted(new, *counts)
+
+
+def seed(journal: Journal, charges: Charges, request: Seed) -> None:
+    cell, tallies = journal.cell, dict[int, DayTally]()
+    charges.checkpoint(request.job)  # even for no samples, so that `sort_out` can be asked what is known
+    new = sort_out(cell, request).new
+    for interval, sample in new:
+        day = interval // INTERVALS_A_DAY
+        tally = tallies.get(day) or tallies.setdefault(day, DayTally(request.job, day))
+        tally.add(interval, sample.seconds / len(sample.intervals), sample.cpu_milli, sample.memory_bytes)
+        tally.memory_peak_bytes = max(tally.memory_peak_bytes, sample.memory_bytes)
+    for interval in {interval for interval, _ in new}:
+        tallies[interval // INTERVALS_A_DAY].measured_s += INTERVAL_S
+    for day, tally in sorted(tallies.items()):
+        journal.record(tally.empty_into(cell.history.get(request.job, {}).get(day)))
+    if new and (job := cell.jobs.get(request.job)):
+        charges.revise(job, always=True)

@@ -1,0 +1,169 @@
+"""A controller of its own on a copy of a cell, with machines that do at once what they are told.
+
+Its clock stands still. So no batch task finishes, no budget's window reopens, and no silent machine is given up.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import structs
+
+from packhorse.control.controller import Controller, Step
+from packhorse.control.jobs.rollouts import canaries_are_healthy
+from packhorse.model import event as events
+from packhorse.model.attempt import Assignment, End, Phase, Progress
+from packhorse.model.capture import Capture
+from packhorse.model.inventory import CachedAsset
+from packhorse.model.job import Job, JobKey, JobSpec
+from packhorse.model.machine import MachineState
+from packhorse.model.order import Report
+from packhorse.model.recording import LastAssignments
+from packhorse.model.rollout import Promotion
+from packhorse.scheduler.policy import Policy
+
+MOST_STEPS = 50_000
+_LATER_S = 2.0  # from the capture to the question, so that what the leader reviews once a second is due
+
+
+class Means(NamedTuple):
+    """What the forks of one question work with."""
+
+    policies: Mapping[str, Policy]  # they keep state, so no other thread may have them
+    in_time: Callable[[], bool]
+    progress: Callable[[str, int, int], None] = lambda stage, done, total: None  # a total of 0 is unknown
+    stage: str = "trying it on a copy of the cell, tasks placed"
+    tasks: int = 0  # that this stage should place
+
+    def tell(self, placed: int) -> None:
+        self.progress(self.stage, placed, self.tasks)
+
+
+class Placed(NamedTuple):
+    assignment: Assignment
+    spec: JobSpec
+
+
+class Fork:
+    """It first finishes what the cell had under way, so that `placed` and `stopped` are the question's own doing."""
+
+    def __init__(self, capture: Capture, means: Means) -> None:
+        self._tell = means.tell
+        self._tell(0)
+        self._now, self._in_time, self._steps_left = events.Now(capture.wall_s, 0.0), means.in_time, MOST_STEPS
+        records = structs.replace(
+            capture.records, assignments=sorted(capture.records.assignments, key=attrgetter("id")), offers=[]
+        )
+        self._controller = Controller(records, capture.settings, means.policies, self._now)
+        self.cell = cell = self._controller.cell
+        cell.external.stood_in_for = True
+        cell.apply(LastAssignments(capture.last_assignments))
+        self.placed: dict[int, Placed] = {}  # both by assignment, in the order that it happened
+        self.stopped: dict[int, Assignment] = {}
+        self.complete = True  # False once it has run out of steps or time
+        self._since = cell.counters.assignment
+        self._orders = {each.id: each for each in records.assignments if self._answer(each)}
+        self._prefetches: list[tuple[str, list[str]]] = []  # a machine, and the names of what it is to fetch
+        self._canaries = {job.key: None for job in records.jobs if _promotes_itself(job)}
+        self._rest()
+        # Only now, since the step that takes the cell over could revise the mix earlier than the leader will.
+        self._controller.resume(capture.tally)
+        self._now = events.Now(capture.wall_s + _LATER_S, _LATER_S)
+        self.placed.clear()
+        self.stopped.clear()
+        self._waited = self._waiting()
+
+    def capture(self) -> Capture:
+        return self._controller.capture()
+
+    def play(self, batch: Iterable[events.Event]) -> None:
+        """Apply events together, and follow what comes of them. Raises RefusedError as the cell would."""
+        for event in batch:
+            self._controller.handle(event, self._now)
+        self._rest()
+
+    def affected(self) -> set[JobKey]:
+        """The jobs that have had a task placed or stopped, or have another number of tasks waiting."""
+        moved = (*(each.assignment for each in self.placed.values()), *self.stopped.values())
+        return {each.job for each in moved} | {key for key, _ in self._waited.items() ^ self._waiting().items()}
+
+    def _waiting(self) -> dict[JobKey, int]:
+        return {key: len(job.waiting) for key, job in self.cell.jobs.items() if job.waiting}
+
+    def _rest(self) -> None:
+        while self._controller.busy or self._obey() or self._promote():
+            if not (self._steps_left and self._in_time()):
+                self.complete = False
+                return
+            self._steps_left -= 1
+            self._note(self._controller.step(self._now))
+            self._tell(len(self.placed))
+
+    def _note(self, step: Step) -> None:
+        for change in step.batch.changes:
+            if type(change) is Assignment:
+                self._orders[change.id] = change
+                if change.id > self._since and change.id not in self.placed and _is_new(change):
+                    self.placed[change.id] = Placed(change, self.cell.jobs[change.job].specs[change.version])
+                if change.stop:
+                    self.stopped.setdefault(change.id, change)
+            elif type(change) is Job and _promotes_itself(change):
+                self._canaries[change.key] = None
+        for machine, desired in step.messages.items():
+            self._prefetches += [(machine, each.names()) for each in desired.fetch]
+
+    def _answer(self, assignment: Assignment) -> Progress | None:
+        """What its machine will report next, if anything. A task that was ailing before the fork goes on so."""
+        progress = assignment.progress
+        if not assignment.live or self.cell.machines[assignment.machine].state is not MachineState.READY:
+            return None
+        if assignment.stop:
+            return progress.ended(End.STOPPED)
+        ailing = assignment.id <= self._since and (progress.streak or progress.relapses or progress.ailment)
+        if progress.healthy or assignment.withheld or ailing:
+            return None
+        return structs.replace(progress, phase=Phase.RUNNING, healthy=True, preparation=None)
+
+    def _obey(self) -> bool:
+        """Returns whether that gave the controller anything to do."""
+        cell, orders, prefetches = self.cell, self._orders, self._prefetches
+        self._orders, self._prefetches = {}, []
+        for machine, names in prefetches:
+            self._fetch(machine, names)
+        for each in sorted(orders.values(), key=lambda each: (cell.row(each), each.id)):
+            if progress := self._answer(each):
+                if progress.healthy and ((spec := cell.jobs[each.job].specs[each.version]).image or spec.artifacts):
+                    self._fetch(each.machine, spec.assets.names())
+                self._controller.handle(events.StatusReported(each.machine, [Report(each.id, progress)]), self._now)
+        return self._controller.busy
+
+    def _fetch(self, name: str, wanted: list[str]) -> None:
+        """Later placements prefer the machines that hold an image, and an update of a volume waits for a receipt."""
+        machine, locality = self.cell.machines[name], self.cell.locality
+        inventory = locality.of(machine.number)
+        has = {known for each in inventory.held for known in each.names}
+        fetched = [CachedAsset((each,), locality.meaning(each)) for each in wanted if each not in has]
+        if fetched and machine.state is MachineState.READY:
+            inventory = structs.replace(inventory, held=(*inventory.held, *fetched))
+            self._controller.handle(events.InventoryReported(inventory), self._now)
+
+    def _promote(self) -> bool:
+        """Canaries that would be promoted after their soak are spared the wait."""
+        for key in list(self._canaries):
+            if not _promotes_itself((job := self.cell.jobs[key]).job):
+                del self._canaries[key]
+            elif canaries_are_healthy(self.cell, job):
+                self._controller.handle(events.Promote(key), self._now)
+        return self._controller.busy
+
+    def spec_of(self, key: JobKey) -> JobSpec | None:
+        return self.cell.jobs[key].spec if key in self.cell.jobs else None
+
+
+def _is_new(assignment: Assignment) -> bool:
+    return assignment.stop is None and assignment.progress.phase is Phase.STARTING
+
+
+def _promotes_itself(job: Job) -> bool:
+    waits = job.rollout is not None and not (job.rollout.promoted or job.rollout.halted or job.stopped)
+    return waits and job.spec.update.promote is Promotion.AUTO

@@ -1,0 +1,168 @@
+"""Takes out of a capture what may hold a password: variables, files, commands, URLs, and what machines said of tasks.
+
+A value becomes its number among those that its place has had, so versions compare as they did. A digest would do
+that too, but a short password can be guessed from one.
+"""
+
+import re
+from collections.abc import Callable
+
+from msgspec import structs
+
+from packhorse.model.attempt import Assignment, Exit
+from packhorse.model.capture import Capture
+from packhorse.model.change import Change, Pinned
+from packhorse.model.health import Check
+from packhorse.model.inventory import CachedAsset, Inventory, Layer
+from packhorse.model.job import Job, JobSpec
+from packhorse.model.parts import BY_URL, UNCHECKED, Artifact, Command, Part
+
+_HIDDEN = "(hidden)"
+_CACHED_BY_URL = re.compile(rf"([^/]+)/({BY_URL}[0-9a-f]{{64}})(.*)")
+_Place = tuple[str, ...]
+StandIn = Callable[[_Place, Command], str]
+
+
+def hidden(capture: Capture) -> Capture:
+    numbers: dict[_Place, dict[Command, int]] = {}
+
+    def number(place: _Place, value: Command) -> str:
+        seen = numbers.setdefault(place, {})
+        return f"(hidden {seen.setdefault(value, len(seen) + 1)})"
+
+    records = capture.records
+    records = structs.replace(
+        records,
+        jobs=[_hidden_job(job, number) for job in records.jobs],
+        earlier_specs={
+            key: {version: _hidden_spec(spec, number) for version, spec in specs.items()}
+            for key, specs in records.earlier_specs.items()
+        },
+        assignments=list(map(_quiet_assignment, records.assignments)),
+        inventory=[_hidden_inventory(each, number) for each in records.inventory],
+    )
+    return structs.replace(capture, records=records)
+
+
+def hidden_change(change: Change, replace: StandIn) -> Change:
+    """For a stream, where values cannot be numbered. `replace` must give equal values equal stand-ins."""
+    match change:
+        case Assignment():
+            return _quiet_assignment(change)
+        case Inventory():
+            return _hidden_inventory(change, replace)
+        case Job():
+            return _hidden_job(change, replace)
+        case Pinned():
+            return Pinned(change.job, {version: _hidden_spec(spec, replace) for version, spec in change.specs.items()})
+    return change
+
+
+def hidden_like(spec: JobSpec, known: JobSpec | None) -> JobSpec:
+    """For a job that is run against a hidden capture. Its values cannot be compared, so they count as unchanged."""
+    theirs: dict[_Place, str] = {}
+    if known:
+        _with_values(known, lambda place, value: theirs.setdefault(place, value if type(value) is str else value[0]))
+    return _with_values(spec, lambda place, _: theirs.get(place, _HIDDEN))
+
+
+def _with_values(spec: JobSpec, replace: StandIn) -> JobSpec:
+    def text(value: Command, *where: str) -> str:
+        return replace((*spec.key, *where), value)
+
+    def mapping(values: dict[str, str], *where: str) -> dict[str, str]:
+        return {name: text(value, *where, name) for name, value in values.items()}
+
+    def check(this: Check | None, *where: str) -> Check | None:
+        return this and structs.replace(
+            this,
+            http=this.http and text(this.http, *where, "http"),
+            command=this.command and text(this.command, *where, "command"),
+        )
+
+    def part(this: Part) -> Part:
+        return structs.replace(
+            this,
+            command=this.command and text(this.command, "part", this.name, "command"),
+            args=this.args and (text(this.args, "part", this.name, "args"),),
+            env=mapping(this.env, "part", this.name, "env"),
+            ready=check(this.ready, "part", this.name, "ready"),
+        )
+
+    return structs.replace(
+        spec,
+        command=spec.command and text(spec.command, "command"),
+        args=spec.args and (text(spec.args, "args"),),
+        env=mapping(spec.env, "env"),
+        files=mapping(spec.files, "files"),
+        health=check(spec.health, "health"),
+        liveness=check(spec.liveness, "liveness"),
+        init=tuple(map(part, spec.init)),
+        sidecars=tuple(map(part, spec.sidecars)),
+        artifacts={  # whether one is unpacked may follow from its URL
+            path: structs.replace(each, url=text(each.url, "artifact", path), unpack=each.unpacks)
+            for path, each in spec.artifacts.items()
+        },
+    )
+
+
+def _hidden_spec(spec: JobSpec, replace: StandIn) -> JobSpec:
+    shown = _with_values(spec, replace)
+    unchecked = {
+        path: structs.replace(shown.artifacts[path], url=_hidden_url(spec.namespace, each.identity, replace))
+        for path, each in spec.artifacts.items()
+        if each.sha256 == UNCHECKED
+    }
+    return structs.replace(shown, artifacts=shown.artifacts | unchecked) if unchecked else shown
+
+
+def _hidden_url(namespace: str, identity: str, replace: StandIn) -> str:
+    """Machines hold an unchecked artifact under a hash of its URL. Jobs and holdings must still agree on it."""
+    return replace((namespace, UNCHECKED), identity)
+
+
+def _hidden_inventory(inventory: Inventory, replace: StandIn) -> Inventory:
+    def name(this: str) -> str:
+        if not (found := _CACHED_BY_URL.fullmatch(this)):
+            return this
+        namespace, identity, rest = found.groups()
+        return f"{namespace}/{Artifact(_hidden_url(namespace, identity, replace), UNCHECKED).identity}{rest}"
+
+    def held(this: CachedAsset) -> CachedAsset:
+        if not any(BY_URL in each for each in this.names):
+            return this
+        return CachedAsset(
+            tuple(map(name, this.names)), tuple(Layer(name(each.id), each.size_bytes) for each in this.layers)
+        )
+
+    return structs.replace(inventory, held=tuple(map(held, inventory.held)))
+
+
+def _hidden_job(job: Job, replace: StandIn) -> Job:
+    """The reasons for which an update failed quote its tasks."""
+    return structs.replace(
+        job,
+        spec=_hidden_spec(job.spec, replace),
+        next_run=job.next_run and _hidden_spec(job.next_run, replace),
+        rollout=job.rollout and structs.replace(job.rollout, halted=job.rollout.halted and _HIDDEN),
+        reversion=job.reversion and structs.replace(job.reversion, reason=_HIDDEN),
+    )
+
+
+def _quiet_assignment(assignment: Assignment) -> Assignment:
+    progress = assignment.progress
+    says_why = progress.ailment or progress.new_check_fault or progress.preparation
+    if not (says_why or progress.last_exit or assignment.last_failure):
+        return assignment
+    progress = structs.replace(
+        progress,
+        ailment=progress.ailment and _HIDDEN,
+        new_check_fault=progress.new_check_fault and _HIDDEN,
+        preparation=progress.preparation and structs.replace(progress.preparation, doing=_HIDDEN),
+        last_exit=_quiet_exit(progress.last_exit),
+    )
+    return structs.replace(assignment, progress=progress, last_failure=_quiet_exit(assignment.last_failure))
+
+
+def _quiet_exit(last: Exit | None) -> Exit | None:
+    return last and structs.replace(last, detail=last.detail and _HIDDEN)

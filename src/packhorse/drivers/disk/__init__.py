@@ -1,0 +1,1 @@
+"""What attempts keep on disk: work directories, volumes, artifacts, secrets' files and logs."""

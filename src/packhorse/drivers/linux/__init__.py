@@ -1,0 +1,1 @@
+"""What the drivers use of the kernel: cgroups, counters, priorities, users and process trees."""

@@ -1,0 +1,1 @@
+"""Converts the files of Kubernetes, Compose, Nomad and ECS into Packhorse jobs."""

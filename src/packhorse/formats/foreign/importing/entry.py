@@ -1,0 +1,204 @@
+"""A place in another system's file. It remembers whether it was read, so that what nobody read can be listed."""
+
+import contextlib
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NoReturn, TypeVar
+
+from packhorse.formats.foreign.importing.report import GivenUpError, ImportReport
+from packhorse.formats.schema.problems import Problem
+from packhorse.formats.schema.scalars import BOOLEAN, whole_number
+from packhorse.formats.schema.tree import Node
+
+_T = TypeVar("_T")
+_NAMED_INSIDE = 8
+_SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_DURATION_PART = r"([0-9]{1,15}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})(h|ms|m|s|us|ns)"
+
+
+class Unknown(str):
+    """Stands for a value that could not be worked out, and says why. It is refused only if it is needed."""
+
+    __slots__ = ()
+
+
+class Entry:
+    """A field that is missing is an entry too: it is false, has no fields or items, and gives the default.
+
+    Only taking a value, `skip` and `drop` count as reading. Looking into a mapping does not.
+    """
+
+    def __init__(
+        self, node: Node, report: ImportReport, expand: Callable[[str, str], str] = lambda text, file: text
+    ) -> None:
+        """`expand` fills in variables, and raises ValueError."""
+        self.node, self.report, self._expand = node, report, expand
+        self.key = self.path = ""
+        self._parent: Entry | None = None
+        self._children: dict[str | int, Entry] = {}
+        self._is_read = self._is_touched = self.is_refused = False
+
+    def __bool__(self) -> bool:
+        return bool(self.node.value)
+
+    @property
+    def is_given(self) -> bool:
+        """True of `""`, `[]` and `{}` too."""
+        return self.node.value is not None
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.node.value, str)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.node.value, list)
+
+    # Going down
+
+    def __getitem__(self, key: str) -> "Entry":
+        return self._child(key, self._as(dict, "a mapping").get(key) or Node(None, self.node.line, self.node.file))
+
+    def __iter__(self) -> Iterator["Entry"]:
+        return iter([self._child(at, each) for at, each in enumerate(self._as(list, "a list"))])
+
+    def has(self, key: str) -> bool:
+        """Even if it is null."""
+        return key in self._as(dict, "a mapping")
+
+    def fields(self) -> list["Entry"]:
+        """Each has its name as `key`."""
+        return [self[key] for key in self._as(dict, "a mapping")]
+
+    def one_or_more(self) -> list["Entry"]:
+        return list(self) if self.is_list else [self] if self.is_given else []
+
+    def peek(self) -> Any:
+        """Its value as plain data, without reading it, and without variables filled in."""
+        return self.node.plain()
+
+    # Reading
+
+    def text(self, default: str = "") -> str:
+        return self.parsed(str, default)
+
+    def required(self) -> str:
+        return self.text() or self.give_up("this is required")
+
+    def parsed(self, parse: Callable[[str], _T], default: _T) -> _T:
+        """`parse` raises ValueError with a message for the user."""
+        self.skip()
+        if not self.is_given:
+            return default
+        try:
+            return parse(self._expand(self._as(str, "a single value"), self.node.file))
+        except ValueError as error:
+            self.give_up(str(error))
+
+    def number(self, default: int = 0, least: int = 0, most: int = 2**31 - 1) -> int:
+        return self.parsed(whole_number(least, most).parse, default)
+
+    def seconds(self, default: float = 0.0) -> float:
+        return self.parsed(_go_duration, default)
+
+    def flag(self, default: bool = False) -> bool:
+        return self.parsed(BOOLEAN.parse, default)
+
+    def choice(self, choices: Collection[str], default: str = "") -> str:
+        if (word := self.text() or default) not in choices:
+            self.give_up(f"expected one of {', '.join(filter(None, choices))}, but found {word[:40]!r}")
+        return word
+
+    def texts(self) -> list[str]:
+        return [each.text() for each in self.one_or_more()]
+
+    def pairs(self) -> dict[str, str]:
+        return {each.key: each.text() for each in self.fields()}
+
+    def skip(self, *keys: str) -> None:
+        """For this entry, or for these fields of it: nothing is lost by leaving them out."""
+        for key in keys:
+            self[key].skip()
+        if not keys and self.is_given:
+            self._is_read, entry = True, self._parent
+            while entry is not None and not entry._is_touched:
+                entry._is_touched, entry = True, entry._parent
+
+    # Telling
+
+    def place(self, message: str = "") -> Problem:
+        return Problem(message, self.node.line, self.path, self.node.file)
+
+    def note(self, message: str) -> None:
+        self.report.notes.append(self.place(message))
+
+    def assume(self, what: str) -> None:
+        self.note(f"assumed: {what}")
+
+    def drop(self, why: str) -> None:
+        if self:
+            self.skip()
+            self.note(f"not carried over: {why}")
+
+    def refuse(self, why: str) -> None:
+        """Reading goes on, to find all that is wrong."""
+        self.skip()
+        self.report.refusals.append(self.place(why))
+
+    def give_up(self, why: str) -> NoReturn:
+        self.refuse(why)
+        raise GivenUpError
+
+    @contextlib.contextmanager
+    def converting(self) -> Iterator[None]:
+        """For what is converted or refused as one. Of what is refused, only the reasons are told."""
+        before = len(self.report.refusals)
+        with self.report.all_or_nothing():
+            yield
+        if len(self.report.refusals) > before:
+            self.is_refused = True
+            self.skip()
+
+    def is_read_beyond(self, *keys: str) -> bool:
+        return any(each._is_read or each._is_touched for each in self._children.values() if each.key not in keys)
+
+    def list_unread(self, reasons: Mapping[str, str]) -> None:
+        """`reasons` are by the name of the field."""
+        value = self.node.value
+        if self._is_read or self._is_empty():
+            return
+        if self._is_touched:
+            for each in list(self) if self.is_list else self.fields():
+                each.list_unread(reasons)
+            return
+        inside = list(value) if isinstance(value, dict) else []
+        named = f" ({', '.join(inside[:_NAMED_INSIDE])}{', ...' * (len(inside) > _NAMED_INSIDE)})" if inside else ""
+        self.note(f"not carried over{named}" + (f": {reasons[self.key]}" if self.key in reasons else ""))
+
+    def _is_empty(self) -> bool:
+        value = self.node.value
+        return not value or (isinstance(value, dict) and all(each.value is None for each in value.values()))
+
+    def _as(self, kind: type[_T], wording: str) -> _T:
+        value = self.node.value
+        if isinstance(value, Unknown):
+            self.give_up(str(value))
+        if value is not None and not isinstance(value, kind):
+            found = "a list" if self.is_list else "a single value" if self.is_text else "a mapping"
+            self.give_up(f"expected {wording}, but found {found}")
+        return kind() if value is None else value
+
+    def _child(self, step: str | int, node: Node) -> "Entry":
+        if (child := self._children.get(step)) is None:
+            child = self._children[step] = Entry(node, self.report, self._expand)
+            child._parent, child.key = self, self.key if isinstance(step, int) else step
+            child.path = f"{self.path}[{step}]" if isinstance(step, int) else f"{self.path}.{step}".removeprefix(".")
+        return child
+
+
+def _go_duration(text: str) -> float:
+    """Compose and Nomad both write them as Go does."""
+    text = text.strip().replace("\N{MICRO SIGN}", "u")
+    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART}){{1,6}}", text):
+        raise ValueError(f"{text[:40]!r} is not a duration; write one such as 30s or 1m30s")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))

@@ -1,0 +1,26 @@
+"""Other systems' names, as near as Packhorse allows them."""
+
+import hashlib
+import re
+
+from packhorse.formats.foreign.importing.entry import Entry
+from packhorse.model.names import JOB_NAME
+
+_LONGEST = 63
+
+
+def plain_name(text: str) -> str:
+    """For a job, a part, a volume or a secret. What has to be cut gets a mark, so that two long names stay two."""
+    name = re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-_")
+    return name if JOB_NAME.allows(name) else marked(name, text)
+
+
+def marked(name: str, original: str) -> str:
+    mark = hashlib.sha256(original.encode(errors="replace")).hexdigest()[:6]
+    return f"{name[: _LONGEST - len(mark) - 1]}-{mark}".lstrip("-")
+
+
+def job_name(text: str, source: Entry) -> str:
+    if (name := plain_name(text)) != text:
+        source.assume(f"the name {name}, since {text[:70]!r} is not one that Packhorse allows")
+    return name

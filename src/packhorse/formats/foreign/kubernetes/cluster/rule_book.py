@@ -1,0 +1,59 @@
+"""The distinct sets of rules among a cluster's pods, each decoded once."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from packhorse.formats.foreign.kubernetes.cluster.listing import Spec, canonical
+
+_RULE_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
+
+
+class Rules:
+    """The fields of a pod that say where it may go. Pods with equal rules share one of these."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.fields = fields
+        self.label_keys = frozenset(_selected_keys(fields))  # of pods, that its selectors look at
+
+
+class RuleBook:
+    def __init__(self) -> None:
+        self._by_text: dict[tuple[bytes, ...], Rules] = {}
+        self._by_meaning: dict[bytes, Rules] = {}
+
+    def of(self, spec: Spec, affinity: bytes | None = None) -> Rules:
+        raws = spec.node_selector, affinity or spec.affinity, spec.tolerations, spec.topology_spread_constraints
+        if (rules := self._by_text.get(texts := tuple(map(bytes, raws)))) is None:
+            fields = {name: value for name, text in zip(_RULE_FIELDS, texts, strict=True) if (value := _decode(text))}
+            rules = self._by_text[texts] = self._by_meaning.setdefault(canonical(fields), Rules(fields))
+        return rules
+
+    def of_daemon(self, spec: Spec) -> tuple[Rules, str]:
+        """With the node that it is meant for, which its controller writes over the template's node affinity."""
+        affinity, node = _decode(bytes(spec.affinity)), ""
+        match affinity:
+            case {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}:
+                match required:
+                    case {"nodeSelectorTerms": [{"matchFields": [{"values": [str(node)]}]}, *_]}:
+                        del affinity["nodeAffinity"]
+        return self.of(spec, canonical(affinity)), node
+
+
+def _decode(text: bytes) -> Any:
+    return msgspec.json.decode(text.decode(errors="replace"))
+
+
+def _selected_keys(value: Any, *, in_selector: bool = False) -> Iterator[str]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _selected_keys(each, in_selector=in_selector)
+    elif isinstance(value, dict):
+        for name, each in value.items():
+            if in_selector and name == "matchLabels" and isinstance(each, dict):
+                yield from each
+            elif in_selector and name == "key":
+                yield str(each)
+            else:
+                yield from _selected_keys(each, in_selector=in_selector or name == "labelSelector")

@@ -1,0 +1,102 @@
+"""Converts a set of manifests. Objects may refer to each other across files."""
+
+from collections.abc import Sequence
+
+from packhorse.formats.foreign.importing.entry import Entry
+from packhorse.formats.foreign.importing.report import ImportOptions, ImportReport
+from packhorse.formats.foreign.kubernetes.objects import Object, Objects
+from packhorse.formats.foreign.kubernetes.workloads import KINDS, convert_workload
+from packhorse.formats.schema.tree import Node
+
+_NO_API = "there is no Kubernetes API for a task to speak to"
+_BESIDE = (
+    "Service",
+    "ConfigMap",
+    "Secret",
+    "PriorityClass",
+    "PodDisruptionBudget",
+    "PersistentVolumeClaim",
+    "RuntimeClass",
+)
+_WITHOUT_COUNTERPART = {
+    **dict.fromkeys(("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"), _NO_API),
+    **dict.fromkeys(("StorageClass", "PersistentVolume"), "volumes are directories on a task's machine"),
+    **dict.fromkeys(("Ingress", "IngressClass", "Gateway", "HTTPRoute"), "point a proxy at `packhorse endpoints`"),
+    **dict.fromkeys(("ResourceQuota", "LimitRange"), "see `packhorse namespace set`"),
+    **dict.fromkeys(("ServiceMonitor", "PodMonitor"), "point Prometheus at /v1/discovery/prometheus"),
+    **dict.fromkeys(
+        ("PrometheusRule", "Certificate", "Issuer", "ClusterIssuer"), "that is for a controller of its own"
+    ),
+    **dict.fromkeys(("Endpoints", "EndpointSlice"), "a job's endpoints are its healthy tasks"),
+    "Namespace": "make it with `packhorse namespace create`",
+    "NetworkPolicy": "Packhorse has no firewall, so the traffic that this forbids will pass",
+    "HorizontalPodAutoscaler": "a job keeps its size until `packhorse scale`",
+    "VerticalPodAutoscaler": "a job is charged its measured use anyway",
+}
+_REASONS = {
+    **dict.fromkeys(("serviceAccountName", "serviceAccount", "automountServiceAccountToken"), _NO_API),
+    **dict.fromkeys(("readinessProbe", "livenessProbe"), "only the main part's health is checked"),
+    **dict.fromkeys(("capabilities", "add", "drop"), "a container has few capabilities, or all if it is privileged"),
+    **dict.fromkeys(("defaultMode", "mode"), "files can be read by all, and are not executable; run a script with sh"),
+    "imagePullPolicy": "a tag is resolved once for each version of a job",
+    "lifecycle": "there are no hooks; a task gets SIGTERM, after its `stop_delay`",
+    "fsGroup": "any user can write to a volume",
+    "httpHeaders": "a check sends no headers",
+}
+
+
+def is_manifest(document: Node) -> bool:
+    fields = document.value
+    return isinstance(fields, dict) and len({"apiVersion", "kind", "metadata"} & fields.keys()) > 1
+
+
+def convert(documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
+    entries = [Entry(each, report) for each in documents]
+    objects, refusals = Objects(entries), len(report.refusals)
+    # A Service leads to the first job that it selects, which should not be a batch job.
+    for each in sorted(objects.all, key=lambda each: each.kind in ("Job", "CronJob", "Pod")):
+        with each.entry.converting():
+            _convert(each, objects)
+    for each in objects.all:
+        if each.kind in _BESIDE and not _is_used(each):
+            each.entry.skip()
+            if len(report.refusals) == refusals or options.partial:
+                each.entry["kind"].note(f"not carried over: no job here uses the {each}")
+    for entry in entries:
+        entry.list_unread(_REASONS)
+
+
+def _convert(found: Object, objects: Objects) -> None:
+    kind = found.entry["kind"]
+    if found.kind in KINDS:
+        if reason := _why_not_run(found, objects):
+            found.entry.skip()
+            kind.note(f"not carried over: the {found} {reason}")
+        else:
+            convert_workload(found, objects)
+    elif found.kind in _WITHOUT_COUNTERPART:
+        found.entry.skip()
+        kind.note(f"not carried over: the {found}; {_WITHOUT_COUNTERPART[found.kind]}")
+    elif found.kind == "Kustomization":
+        kind.refuse("a Kustomization must be built first: `kubectl kustomize FOLDER | packhorse import -`")
+    elif found.kind not in _BESIDE:
+        kind.refuse(
+            f"the kind {found.kind} is unknown; if it runs pods, write them as a Deployment or a Job, or else remove it"
+        )
+
+
+def _why_not_run(found: Object, objects: Objects) -> str:
+    """`kubectl get all` lists a Deployment with its ReplicaSets and their Pods, which are all one job."""
+    metadata, status = found.entry["metadata"], found.entry["status"]
+    for each in metadata["ownerReferences"]:
+        if (kind := each["kind"].text()) in KINDS and (owner := objects.find(kind, each["name"].text(), found)):
+            return f"belongs to the {owner}"
+    hook = metadata["annotations"]["helm.sh/hook"].peek()
+    if isinstance(hook, str) and "install" not in hook:
+        return f"is a hook of Helm's for {hook}"
+    has_finished = status["completionTime"] or status["phase"].text() in ("Succeeded", "Failed")
+    return "has already finished" if has_finished else ""
+
+
+def _is_used(found: Object) -> bool:
+    return found.entry.is_read_beyond("kind", "apiVersion", "metadata", "status")

@@ -1,0 +1,123 @@
+"""Where a pod may go: node selectors, affinity, tolerations and topology spread."""
+
+import functools
+
+from packhorse.formats.foreign.importing.entry import Entry
+from packhorse.formats.foreign.importing.job_builder import JobBuilder
+from packhorse.formats.foreign.importing.rules import any_of, either, rule
+from packhorse.formats.foreign.kubernetes.objects import selects
+from packhorse.model.job import DEFAULT_NAMESPACE
+from packhorse.model.rules import HOST
+
+HOSTNAME = "kubernetes.io/hostname"
+ATTRIBUTES = {
+    HOSTNAME: HOST,
+    "metadata.name": HOST,
+    "nvidia.com/gpu.product": "gpu_model",
+    **{f"{prefix}kubernetes.io/{key}": key for key in ("os", "arch") for prefix in ("", "beta.")},
+    **{
+        f"{prefix}.kubernetes.io/{key}": key
+        for key in ("zone", "region")
+        for prefix in ("topology", "failure-domain.beta")
+    },
+}
+_OPERATORS = {"In": "in", "NotIn": "not in", "Exists": "exists", "DoesNotExist": "not exists", "Gt": ">", "Lt": "<"}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def read_placement(draft: JobBuilder, pod: Entry, labels: dict[str, str]) -> None:
+    """`labels` are the pod's own."""
+    for each in pod["nodeSelector"].fields():
+        draft.add("constraints", rule(_attribute(each.key), "==", each.text()), each)
+    if name := pod["nodeName"].text():
+        draft.add("constraints", rule(HOST, "==", name), pod["nodeName"])
+    _node_affinity(draft, pod["affinity"]["nodeAffinity"])
+    for theirs, ours in (("podAffinity", "affinity"), ("podAntiAffinity", "anti_affinity")):
+        for term in pod["affinity"][theirs][REQUIRED]:
+            _pod_affinity(draft, ours, term, labels, None)
+        for each in pod["affinity"][theirs][_PREFERRED]:
+            _pod_affinity(draft, ours, each["podAffinityTerm"], labels, each["weight"].number(1, 1, 100))
+    for each in pod["tolerations"]:
+        _toleration(draft, each)
+    for each in pod["topologySpreadConstraints"]:
+        _spread(draft, each, labels)
+
+
+def _attribute(label: str) -> str:
+    return ATTRIBUTES.get(label, label)
+
+
+def _tests(term: Entry) -> list[str]:
+    return [_test(each) for each in (*term["matchExpressions"], *term["matchFields"])]
+
+
+def _test(expression: Entry) -> str:
+    key, operator = _attribute(expression["key"].required()), expression["operator"].choice(_OPERATORS)
+    return rule(key, _OPERATORS[operator], *expression["values"].texts())
+
+
+def _node_affinity(draft: JobBuilder, affinity: Entry) -> None:
+    """One term must hold in full. A job has it the other way round, so the terms are multiplied out."""
+    if source := affinity[REQUIRED]["nodeSelectorTerms"]:
+        if not (terms := [tests for each in source if (tests := _tests(each))]):
+            source.give_up("an empty term matches no node; remove it")
+        common = [each for each in terms[0] if all(each in term for term in terms)]
+        rests = [[each for each in term if each not in common] for term in terms]
+        try:
+            clauses = functools.reduce(either, ([[test] for test in rest] for rest in rests))
+        except ValueError as error:
+            source.give_up(str(error))
+        for clause in (*common, *map(any_of, clauses)):
+            draft.add("constraints", clause, source)
+    for each in affinity[_PREFERRED]:
+        tests, weight = _tests(each["preference"]), each["weight"].number(1, 1, 100)
+        if len(tests) > 1:
+            each.assume("its weight is shared among its expressions, each of which counts by itself")
+        for test in tests:
+            draft.add("preferences", {"rule": test, "weight": max(weight // len(tests), 1)}, each)
+
+
+def _pod_affinity(draft: JobBuilder, field: str, term: Entry, labels: dict[str, str], weight: int | None) -> None:
+    within, wanted = _attribute(term["topologyKey"].required()), _labels(term["labelSelector"])
+    own = [draft.namespace or DEFAULT_NAMESPACE]
+    if not wanted or term["namespaces"].texts() not in ([], own) or term["namespaceSelector"].is_given:
+        why = "Packhorse selects jobs of one namespace by exact labels; write it with matchLabels alone"
+        term.drop(why) if weight else term.refuse(why)
+    elif field == "affinity" and wanted.items() <= labels.items():
+        if draft.kind != "system":
+            draft.set("together", {"within": within, "mode": "prefer" if weight else "require"}, term)
+            term.assume("it means the job's own tasks, which are kept together")
+    else:
+        draft.add(field, {"labels": wanted, "within": within} | ({"weight": weight} if weight else {}), term)
+
+
+def _labels(selector: Entry) -> dict[str, str]:
+    """Nothing, unless the selector comes down to exact labels."""
+    wanted = selector["matchLabels"].pairs()
+    for each in selector["matchExpressions"]:
+        values = each["values"].texts()
+        if each["operator"].text() != "In" or len(values) != 1:
+            return {}
+        wanted[each["key"].required()] = values[0]
+    return wanted if all(wanted.values()) else {}
+
+
+def _toleration(draft: JobBuilder, toleration: Entry) -> None:
+    key, value = toleration["key"].text(), toleration["value"].text()
+    is_any = toleration["operator"].choice(("Equal", "Exists"), "Equal") == "Exists"
+    draft.add("tolerations", "*" if not key else key if is_any or not value else f"{key}={value}", toleration)
+    if key and not (is_any or value):
+        toleration.assume(f"it tolerates {key} with any value, and not only with none")
+    toleration["effect"].drop("a toleration holds for every effect of its taint")
+
+
+def _spread(draft: JobBuilder, constraint: Entry, labels: dict[str, str]) -> None:
+    key, skew = _attribute(constraint["topologyKey"].required()), constraint["maxSkew"].number(1, 1)
+    when_unmet = constraint["whenUnsatisfiable"].choice(("DoNotSchedule", "ScheduleAnyway"), "DoNotSchedule")
+    if draft.kind == "system" or not selects(constraint["labelSelector"], labels):
+        constraint.drop("a job spreads only its own tasks, and a system job none")
+    elif when_unmet == "DoNotSchedule":
+        draft.merge("spread.max_skew", {key: skew}, constraint)
+    else:
+        draft.prefer_spread(key, constraint)

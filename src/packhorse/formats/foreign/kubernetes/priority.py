@@ -1,0 +1,32 @@
+"""A pod's priority, and whether it may preempt."""
+
+import math
+
+from packhorse.formats.foreign.importing.entry import Entry
+from packhorse.formats.foreign.importing.job_builder import JobBuilder
+from packhorse.formats.foreign.kubernetes.objects import Objects
+from packhorse.model.priority import PRODUCTION_PRIORITY
+
+
+def priority_for(value: int) -> int | None:
+    """Kubernetes' two billion values in their order, on a scale of powers of ten. None is the job's usual."""
+    steps = min(round(11 * math.log10(abs(value) + 1)), 99)
+    return PRODUCTION_PRIORITY + steps if value > 0 else 99 - steps if value < 0 else None
+
+
+def read_priority(draft: JobBuilder, pod: Entry, objects: Objects) -> None:
+    source = pod["priorityClassName"]
+    defaults = (each for each in objects.of_kind("PriorityClass") if each.entry["globalDefault"].flag())
+    found = objects.find("PriorityClass", name) if (name := source.text()) else next(defaults, None)
+    if name.startswith("system-") and not found:
+        pod.skip("priority")
+        draft.set("priority", "highest")
+    elif value := (found.entry["value"] if found else pod["priority"]):
+        pod.skip("priority")
+        if (priority := priority_for(value.number(least=-(2**31)))) is not None:
+            draft.set("priority", priority)
+            source.assume(f"priority {priority} for {value.text()}")
+    elif name:
+        source.drop(f"the PriorityClass {name} is not in these files, so the job has the usual priority")
+    if pod["preemptionPolicy"].text(found.entry["preemptionPolicy"].text() if found else "") == "Never":
+        draft.set("preemption.evict_others", False)

@@ -1,0 +1,101 @@
+"""Converts Nomad jobs. Each of their groups becomes a job."""
+
+from collections.abc import Sequence
+
+from packhorse.formats.foreign.importing.entry import Entry
+from packhorse.formats.foreign.importing.job_builder import JobBuilder
+from packhorse.formats.foreign.importing.programs import Program
+from packhorse.formats.foreign.importing.report import ImportOptions, ImportReport
+from packhorse.formats.foreign.importing.writing import write_out
+from packhorse.formats.foreign.nomad import tasks as task_rules
+from packhorse.formats.foreign.nomad.artifacts import read_artifacts
+from packhorse.formats.foreign.nomad.lifecycle import read_kind, read_lifecycle
+from packhorse.formats.foreign.nomad.mounts import Mounts
+from packhorse.formats.foreign.nomad.network import read_ports, read_services
+from packhorse.formats.foreign.nomad.placement import read_placement
+from packhorse.formats.foreign.nomad.resources import read_resources
+from packhorse.formats.foreign.nomad.runtime import Runtime, port_facts, task_facts
+from packhorse.formats.foreign.nomad.templates import read_templates
+from packhorse.formats.schema.tree import Node
+
+_REASONS = {
+    **dict.fromkeys(("restart", "reschedule"), "a task is restarted with pauses, and moved if it keeps failing"),
+    **dict.fromkeys(("vault", "identity", "consul"), "give a task what it needs as secrets"),
+    **dict.fromkeys(("logs", "logging"), "output goes to `packhorse logs`"),
+    **dict.fromkeys(("cap_add", "cap_drop"), "a container has few capabilities, or all if it is privileged"),
+    **dict.fromkeys(("change_mode", "change_signal"), "a file changes only with a new version of the job"),
+    "region": "it runs in the cell that it is sent to",
+    "tags": "a proxy finds tasks through `packhorse endpoints`",
+    "mbits": "Nomad ignores it too; `resources.network` reserves bandwidth",
+    "perms": "files can be read by all, and are not executable; run a script with sh",
+    "update": "only a service has settings for its updates",
+}
+
+
+def convert(documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
+    for entry in (Entry(each, report) for each in documents):
+        groups: list[tuple[Entry, Entry, list[Entry]]] = []
+        with entry.converting():
+            for job in entry["job"].fields() or entry.give_up('there is no job here; write job "NAME" {...}'):
+                groups += [(job, each, each["task"].fields()) for each in job["group"].fields()]
+                # A task outside any group is a group by itself.
+                groups += [(job, job["group"][each.key], [each]) for each in job["task"].fields()]
+                if not (job["group"] or job["task"]):
+                    job.give_up("a job needs a group with a task")
+        for job, group, tasks in groups:
+            with (group or tasks[0] if tasks else group).converting():
+                _convert(job, group, tasks, options, is_only=sum(each[0] is job for each in groups) == 1)
+        if not any(each.place.file == entry.node.file for each in report.jobs):
+            entry.skip()
+        entry.list_unread(_REASONS)
+
+
+def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOptions, *, is_only: bool) -> None:
+    name = job["name"].text(job["id"].text(job.key))
+    draft = JobBuilder(name if is_only else f"{name}-{group.key}", group or job, job["namespace"].text())
+    read_kind(draft, job, group)
+    draft.programs = task_rules.programs_of(draft, tasks)
+    is_container = task_rules.in_containers(tasks)
+    for source in (each["config"]["network_mode"] for each in tasks if is_container):
+        if source.text() == "host":
+            draft.ask_of_host("network", "host", source)
+        elif source.text("bridge") != "bridge":
+            source.drop("a task's containers share a network of their own")
+    has_own_network = is_container and not draft.has_host_network
+    draft.ports.variables = [each.key for task in tasks for each in task_rules.env_of(task)]
+    ports = read_ports(draft, group, tasks, has_own_network=has_own_network)
+    of_ports, runtimes = port_facts(ports, has_own_network=has_own_network), dict[str, Runtime]()
+    for each in draft.programs:
+        read_resources(draft, each, options)
+        facts = of_ports | _read_meta(draft, each, [job, group]) | task_facts(name, group.key, each)
+        runtimes[each.name] = Runtime(draft, facts, is_container=is_container)
+    for each in draft.programs:
+        _read_task(draft, each, group, runtimes[each.name], is_container=is_container)
+    read_services(draft, group, ports, runtimes[draft.main.name])
+    for each in reversed(draft.programs):
+        read_services(draft, each.source, ports, runtimes[each.name])
+    if size := group["ephemeral_disk"]["size"].number():
+        draft.set("resources.disk", f"{size}Mi")
+    read_placement(draft, job, [job, group, *tasks])
+    read_lifecycle(draft, job, group)
+    write_out(draft)
+
+
+def _read_meta(draft: JobBuilder, program: Program, outer: list[Entry]) -> dict[str, str]:
+    """Sets them as the task's variables, and returns them."""
+    blocks = (block for holder in (*outer, program.source) for block in holder["meta"].one_or_more())
+    meta = {f"NOMAD_META_{key}": value for block in blocks for key, value in block.pairs().items()}
+    for name, value in meta.items():
+        draft.set_variable(program, name, value, program.source)
+    return meta
+
+
+def _read_task(draft: JobBuilder, program: Program, group: Entry, runtime: Runtime, *, is_container: bool) -> None:
+    task_rules.read_variables(draft, program, runtime)
+    mounts = Mounts(draft, program, runtime, read_templates(draft, program, runtime))
+    task_rules.refer_to_templates(program, runtime)
+    (task_rules.read_container if is_container else task_rules.read_process)(draft, program, runtime)
+    mounts.read(group)
+    read_artifacts(draft, program, runtime)
+    task_rules.pass_on_facts(program, runtime, list(draft.data.files.values()))
+    mounts.make_directories()

@@ -1,0 +1,165 @@
+"""The fields of a job file that say where its tasks may go, and the defaults that depend on the job."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from packhorse.formats.schema import json_schema, scalars
+from packhorse.formats.schema.scalars import BOOLEAN, WORD, whole_number
+from packhorse.formats.schema.shapes import Field, Findings, ListOf, MapOf, Record, Scalar, TextOr
+from packhorse.formats.schema.tree import Node, from_data
+from packhorse.model.constraint import Constraint
+from packhorse.model.job import MAX_REPLICAS, Kind, Resources
+from packhorse.model.names import LABEL_NAME
+from packhorse.model.rules import HOST, Affinity, Mode, Preference, Spread, Strategy, Together
+from packhorse.model.taint import parse_taint_name
+
+_MOST_RULES = 32
+_BINPACKED = ("cpu", "memory", "disk", "network", "gpu")
+
+
+def _attribute(text: str) -> str:
+    return HOST if text.strip() == "host" else LABEL_NAME.check(text.strip())
+
+
+def _mode(text: str) -> Mode:
+    """A YAML 1.1 library turns `off` into false before we see it."""
+    return Mode.OFF if text.lower() in ("false", "no") else Mode(scalars.one_of(list(map(str, Mode))).parse(text))
+
+
+def _together(text: str) -> Together:
+    if text.strip().lower() in (*Mode, "false"):
+        return Together(mode=_mode(text))
+    return Together(_attribute(text), Mode.PREFER)
+
+
+def _review_strategy(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
+    if len(given) != 1 or values.get("random") is False:
+        yield "", "a step is one of {spread: ATTRIBUTE}, {binpack: RESOURCE} and {random: true}"
+
+
+def _review_affinity(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
+    if values.get("labels") == {}:
+        yield "labels", "name at least one label of the other jobs"
+
+
+_ATTRIBUTE = Scalar(_attribute, str, "an attribute, such as zone", {"type": "string"})
+_MODE = Scalar(_mode, str, "require, prefer or off", json_schema.words(Mode, also=("false", "no")))
+_LABELS = MapOf(scalars.name(LABEL_NAME), WORD, 64, "{app: cache}")
+_CONSTRAINT = Scalar(Constraint.parse, str, 'text such as "zone in (a, b)"', {"type": "string"})
+_ANY_OF = Record(
+    lambda any_of: Constraint(tuple(test for each in any_of for test in each.any_of)),
+    {"any": Field(ListOf(_CONSTRAINT, _MOST_RULES), "One of these must hold.", "any_of", required=True)},
+    review=lambda values, given: [("any", "this is empty")] if values.get("any_of") == () else [],
+)
+_RULE = TextOr(_CONSTRAINT, _ANY_OF, lambda value: True)
+CONSTRAINTS = ListOf(_RULE, _MOST_RULES, or_one=True)
+_PREFERENCE = TextOr(
+    Scalar(lambda text: Preference(Constraint.parse(text)), str, "a constraint", {"type": "string"}),
+    Record(
+        Preference,
+        {
+            "rule": Field(_RULE, "Written like a constraint.", required=True),
+            "weight": Field(whole_number(-100, 100), "The machines with the highest sum win. Negative avoids."),
+        },
+    ),
+)
+_AFFINITY = Record(
+    Affinity,
+    {
+        "labels": Field(_LABELS, "Selects the jobs of this namespace that have all of these.", required=True),
+        "within": Field(_ATTRIBUTE, "The domain: machine, rack, zone or any label."),
+        "weight": Field(whole_number(1, 100), "Makes it a preference. Without it, it is a hard rule."),
+    },
+    review=_review_affinity,
+)
+_SPREAD = Record(
+    dict,
+    {
+        "host": Field(_MODE, "require: replicas share a machine only if there are too few."),
+        "zone": Field(_MODE, "require: at least two zones, whenever two are eligible."),
+        "rack": Field(_MODE, "Likewise, for racks."),
+        "power": Field(_MODE, "Likewise, for the machines' `power` label."),
+        "max_skew": Field(
+            MapOf(_ATTRIBUTE, whole_number(1, MAX_REPLICAS), 8, "{zone: 1}"),
+            "By attribute: the most by which one domain's count may exceed another's.",
+        ),
+    },
+    hints={"machine": "unknown field; did you mean `host`?"},
+)
+_TOGETHER = TextOr(
+    Scalar(_together, str, "an attribute, require or off", json_schema.TEXT),
+    Record(
+        lambda within="rack", mode=Mode.PREFER: Together(within, mode),
+        {"within": Field(_ATTRIBUTE, "The domain."), "mode": Field(_MODE, "require: all in one, or none is placed.")},
+    ),
+)
+_RESOURCE = replace(scalars.one_of(_BINPACKED), json_schema=json_schema.words(_BINPACKED))
+_STRATEGY = Record(
+    Strategy,
+    {
+        "spread": Field(_ATTRIBUTE, "The domain with the fewest of the job's tasks."),
+        "binpack": Field(_RESOURCE, "The machine with the least of it free."),
+        "random": Field(BOOLEAN, "Any machine."),
+    },
+    review=_review_strategy,
+)
+
+
+def policy_shape(policies: Collection[str]) -> TextOr:
+    return TextOr(scalars.one_of(policies), ListOf(_STRATEGY, 5, or_one=True))
+
+
+def placement_fields(policies: Collection[str]) -> dict[str, Field]:
+    toleration = Scalar(lambda text: text if text == "*" else parse_taint_name(text), str, "KEY or KEY=VALUE")
+    return {
+        "labels": Field(_LABELS, "For other jobs' affinity rules to select it by."),
+        "constraints": Field(CONSTRAINTS, "A machine must meet them all."),
+        "preferences": Field(ListOf(_PREFERENCE, _MOST_RULES, or_one=True), "Constraints that are only wishes."),
+        "tolerations": Field(ListOf(toleration, _MOST_RULES, or_one=True), "The taints that do not apply to it."),
+        "affinity": Field(ListOf(_AFFINITY, 8, or_one=True), "Jobs to be near."),
+        "anti_affinity": Field(ListOf(_AFFINITY, 8, or_one=True), "Jobs to keep away from."),
+        "max_per_machine": Field(whole_number(1, MAX_REPLICAS), "The most replicas on one machine."),
+        "spread": Field(_SPREAD, "How its tasks are kept apart."),
+        "together": Field(_TOGETHER, "The domain in which its tasks are kept close."),
+        "policy": Field(policy_shape(policies), "A policy's name, or ordered steps. Without it, the cell's policy."),
+    }
+
+
+def fill_placement(values: dict[str, Any], resources: Resources) -> None:
+    """Services spread. GPU jobs keep to a rack instead of spreading over racks and zones, unless they ask to."""
+    kind, spread = values.get("kind", Kind.SERVICE), values.get("spread", {})
+    asks_to_spread = spread.get("max_skew") or any(spread.get(key, "off") != "off" for key in ("zone", "rack", "power"))
+    if resources.gpu_devices and kind is not Kind.SYSTEM and not asks_to_spread:
+        values.setdefault("together", Together(mode=Mode.PREFER))
+    together = values.get("together", Together())
+    usual: dict[str, Mode] = {}
+    if kind is Kind.SERVICE:
+        if together.mode is Mode.OFF:
+            usual = {"zone": Mode.REQUIRE, "rack": Mode.PREFER, "power": Mode.PREFER}
+        if together.mode is Mode.OFF or together.within != HOST:
+            usual["host"] = Mode.REQUIRE
+    values["spread"] = Spread(**usual | spread)
+    values["policy"] = values.get("policy") or None
+
+
+def review_placement(values: dict[str, Any], kind: Kind | None) -> Findings:
+    spread, together = values.get("spread", {}), values.get("together", Together())
+    if any(rule.selects(values.get("labels", {})) for rule in values.get("affinity", ())):
+        yield "affinity", "this selects the job itself; to keep its own tasks close, use `together`"
+    if kind is Kind.SYSTEM:
+        spreads = any(value and value != "off" for value in spread.values())
+        for name, used in (("spread", spreads), ("together", together.mode is not Mode.OFF)):
+            if used:
+                yield name, "a system job runs once on each eligible machine; remove this"
+    if together.mode is Mode.REQUIRE:
+        inside = {"zone": ["zone"], "rack": ["zone", "rack"], HOST: ["zone", "rack", "power", "host"]}
+        for key in inside.get(together.within, [together.within]):
+            if spread.get(key) is Mode.REQUIRE or key in spread.get("max_skew", {}):
+                yield "spread", f"it cannot spread by {key} and be in one {together.within}; drop one of them"
+
+
+def parse_policy(text: str, policies: Collection[str]) -> Any:
+    """A name, or steps such as `spread:zone,binpack:memory`."""
+    steps = [{verb.strip(): what or "true"} for verb, _, what in (step.partition(":") for step in text.split(","))]
+    return policy_shape(policies).read(from_data(steps if ":" in text else text))

@@ -1,0 +1,106 @@
+"""The fields of a job file that say when a task is well, and how a new version replaces the old."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from msgspec import structs
+
+from packhorse.formats.schema import json_schema, scalars
+from packhorse.formats.schema.scalars import BOOLEAN, DURATION, PERCENT, TEXT, at_least, at_most, whole_number
+from packhorse.formats.schema.shapes import Field, Findings, ListOf, Record, Scalar, TextOr
+from packhorse.formats.schema.tree import Node
+from packhorse.model.health import Check
+from packhorse.model.job import MAX_REPLICAS, Kind, Port
+from packhorse.model.names import JOB_NAME, PORT_NAME, did_you_mean
+from packhorse.model.rollout import Promotion, Update
+
+COMMAND = TextOr(TEXT, ListOf(TEXT, 4096))
+
+_CHECKS = "health", "liveness"
+
+
+def _path(text: str) -> str:
+    if not text.startswith("/") or len(text) > 2000:
+        raise ValueError("write a path, such as /healthz; `port` says where")
+    return quote(text, safe="/?&=%:+,;@")
+
+
+def _review_check(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
+    if "command" in given and {"http", "port"} & given.keys():
+        yield "command", "a check is a command, or else is over a port; keep one of them"
+    elif "command" in values and not "".join(values["command"]).strip():
+        yield "command", "this is empty; name a program to run"
+    elif not {"http", "port", "command"} & given.keys():
+        yield "", "say how to check: {http: /}, {port: NAME} for TCP, or {command: ...}"
+
+
+def _review_update(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
+    if values.get("max_surge") == values.get("max_unavailable") == 0:
+        yield "max_surge", "with no surge and none unavailable, no update could proceed; allow one of them"
+    if values.get("promote") is Promotion.MANUAL and not values.get("canary"):
+        yield "promote", "there is nothing to promote; add canary: 1"
+
+
+CHECK = Record(
+    Check,
+    {
+        "http": Field(Scalar(_path, str, "a path", json_schema.ABSOLUTE_PATH), "GET must answer 200 to 399."),
+        "port": Field(scalars.name(PORT_NAME), "One of its ports. Without `http`, a connection is enough."),
+        "command": Field(COMMAND, "It must exit with 0."),
+        "interval": Field(at_least(DURATION, 0.1), "From one result to the next check.", "interval_s"),
+        "timeout": Field(at_most(at_least(DURATION, 0.01), 3600), "A check that takes longer fails.", "timeout_s"),
+        "failures": Field(whole_number(1, 1000), "How many in a row it takes."),
+        "startup": Field(DURATION, "How long it has to pass for the first time.", "startup_s"),
+    },
+    review=_review_check,
+    hints={"tcp": "write `port: NAME` alone for a TCP check", "path": "unknown field; did you mean `http`?"},
+)
+_UPDATE = Record(
+    Update,
+    {
+        "max_surge": Field(whole_number(0, MAX_REPLICAS), "How many new tasks may start beside old ones."),
+        "max_unavailable": Field(whole_number(0, MAX_REPLICAS), "How many tasks may be down at once."),
+        "canary": Field(whole_number(0, MAX_REPLICAS), "How many tasks get the new version before it is promoted."),
+        "promote": Field(scalars.choice(Promotion), "auto, after the soak, or manual."),
+        "soak": Field(DURATION, "How long canaries must stay healthy.", "soak_s"),
+        "trial": Field(DURATION, "How long a new version must go without a crash to be approved.", "trial_s"),
+        "deadline": Field(at_least(DURATION, 1), "The longest wait for one more to become healthy.", "deadline_s"),
+        "max_error_rate": Field(PERCENT, "Above this share in trouble, the version fails.", "max_error_rate_percent"),
+        "auto_revert": Field(BOOLEAN, "Whether a version that fails is taken back, or only halted."),
+    },
+    review=_review_update,
+)
+SERVICE_FIELDS = {
+    "aliases": Field(ListOf(scalars.name(JOB_NAME), 16, or_one=True), "Further names by which it is found."),
+    "health": Field(CHECK, "While this fails, the task gets no traffic and counts as unavailable."),
+    "liveness": Field(CHECK, "When this fails, the task is restarted."),
+    "update": Field(_UPDATE, "How a new version replaces the old."),
+    "stop_delay": Field(at_most(DURATION, 300), "From withdrawing its endpoint to SIGTERM.", "stop_delay_s"),
+}
+
+
+def fill_service(values: dict[str, Any]) -> None:
+    for name in _CHECKS:
+        if check := values.get(name):
+            values[name] = with_port(check, values.get("ports", {}))
+
+
+def with_port(check: Check, ports: Mapping[str, Port]) -> Check:
+    return check if check.command or check.port else structs.replace(check, port=next(iter(ports)))
+
+
+def review_check_port(field: str, check: Check, ports: Mapping[str, Port]) -> Findings:
+    if check.port and check.port not in ports:
+        advice = did_you_mean(check.port, ports) or "add it to `ports`"
+        yield f"{field}.port", f"there is no port {check.port}; {advice}"
+    elif not (check.command or check.port) and len(ports) != 1:
+        yield field, "say which `port` to check" if ports else "there is no port to check; add ports: {http: {}}"
+
+
+def review_service(values: dict[str, Any], given: Mapping[str, Node], kind: Kind | None) -> Findings:
+    ports, unreadable = values.get("ports", {}), "ports" in given and "ports" not in values
+    for name, check in ((name, values[name]) for name in _CHECKS if name in values and not unreadable):
+        yield from review_check_port(name, check, ports)
+    if values.get("update", Update()).canary and (kind is Kind.BATCH or values.get("gang")):
+        yield "update.canary", "a batch job or a gang changes all at once, so it has no canaries"

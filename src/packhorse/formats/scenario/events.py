@@ -1,0 +1,205 @@
+"""The events of a scenario."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from packhorse.formats.jobfile.hosted import lease_shape
+from packhorse.formats.jobfile.job import job_shape
+from packhorse.formats.scenario.machines import MACHINES, MAX_MACHINES, TAINTS, ScenarioMachine, flat
+from packhorse.formats.schema import scalars
+from packhorse.formats.schema.scalars import (
+    BOOLEAN,
+    CPU,
+    DURATION,
+    PERCENT,
+    SIZE,
+    whole_number,
+)
+from packhorse.formats.schema.shapes import Field, Findings, ListOf, Record, Scalar
+from packhorse.formats.schema.tree import Node
+from packhorse.model.external import TakeLease
+from packhorse.model.job import DEFAULT_NAMESPACE, MAX_REPLICAS, JobKey, JobSpec
+from packhorse.model.names import JOB_NAME, MACHINE_NAME
+from packhorse.model.namespace import NamespaceSpec
+from packhorse.model.taint import Taint
+
+
+class Behaviour(Struct, frozen=True):
+    """What an attempt does on its machine."""
+
+    startup_s: float = 0.0  # from starting to being healthy
+    shutdown_s: float = 0.0  # from SIGTERM to exiting; infinite if not even SIGKILL ends it
+    healthy: bool = True
+    runtime_s: float | None = None
+    exit_code: int = 0
+    cpu_milli: int | None = None  # that it wants; None is its request
+    memory_bytes: int | None = None  # in use, likewise
+    disk_bytes: int = 0
+    fails_on: tuple[str, ...] = ()  # machines on which it exits 1 at once
+
+
+class NetworkFaults(Struct, frozen=True):
+    """What happens to messages between agents and masters, and how long a commit takes."""
+
+    drop_percent: float = 0.0
+    repeat_percent: float = 0.0
+    delay_s: float = 0.0  # at most
+    commit_s: float = 0.0
+
+
+class ScenarioEvent(Struct, frozen=True, kw_only=True):
+    at_s: float
+    verb: str  # the name of the field that says what happens
+    job: JobKey | None = None
+    spec: JobSpec | None = None
+    behave: dict[str, Any] = {}  # fields of Behaviour
+    replicas: int = 0
+    machines: tuple[str, ...] = ()
+    added: tuple[ScenarioMachine, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    namespace: NamespaceSpec | None = None
+    error_rate: tuple[str, float] | None = None  # a namespace, and the percentage
+    step_s: float = 0.0
+    deadline_s: float | None = None
+    duration_s: float = 0.0
+    faults: NetworkFaults = NetworkFaults()
+    failure: str = ""  # of a commit
+    outsider: str = ""  # a scheduler or a framework
+    lag_s: float = 0.0
+    lease: TakeLease | None = None
+
+
+_JOB, _MACHINE_NAMES = scalars.name(JOB_NAME), ListOf(scalars.name(MACHINE_NAME), MAX_MACHINES, or_one=True)
+_BEHAVE = Record(
+    lambda usage=(), **values: values | dict(usage),
+    {
+        "startup": Field(DURATION, "From starting to being healthy.", "startup_s"),
+        "shutdown": Field(
+            Scalar(lambda text: math.inf if text == "never" else DURATION.parse(text), str, "a duration, or never"),
+            "From SIGTERM to exiting.",
+            "shutdown_s",
+        ),
+        "healthy": Field(BOOLEAN, "Whether it becomes healthy."),
+        "runtime": Field(DURATION, "Without it, it runs until it is stopped.", "runtime_s"),
+        "exit_code": Field(whole_number(0, 255), "At the end of its runtime."),
+        "fails_on": Field(_MACHINE_NAMES, "Machines on which it exits 1 at once."),
+        "usage": Field(
+            Record(
+                dict,
+                {
+                    "cpu": Field(CPU, "What it wants. It may get less.", "cpu_milli"),
+                    "memory": Field(SIZE, "Over its limit, it dies.", "memory_bytes"),
+                    "disk": Field(SIZE, "Scratch space.", "disk_bytes"),
+                },
+            ),
+            "What it uses.",
+        ),
+    },
+)
+
+
+_FAULTS = Record(
+    NetworkFaults,
+    {
+        "drop": Field(PERCENT, "Of messages. Each takes its connection with it.", "drop_percent"),
+        "repeat": Field(PERCENT, "Of messages, which come again up to a minute later.", "repeat_percent"),
+        "delay": Field(DURATION, "The longest that a message takes.", "delay_s"),
+        "commit": Field(DURATION, "Between one commit and the next, during which events pile up.", "commit_s"),
+    },
+)
+
+
+def _step(text: str) -> float:
+    text = text.strip()
+    return float(scalars.at_most(DURATION, 365 * 86_400).parse(text.lstrip("+-"))) * (-1 if text[:1] == "-" else 1)
+
+
+_JOB_VERBS = ("job", "stop", "scale", "promote")
+_MACHINE_VERBS = (
+    *("fail", "recover", "partition", "heal", "kill_agent", "start_agent"),
+    *("drain", "undrain", "cordon", "uncordon", "taint", "abandon"),
+)
+_OUTAGES = {
+    "kill_master": "The leader dies, and starts again after this long.",
+    "freeze_master": "The leader stands still for this long.",
+    "database_down": "For this long.",
+}
+MASTER_VERBS = ("restart_master", "fail_commit", *_OUTAGES)
+OUTSIDE_VERBS = ("scheduler", "framework", "lease")
+# The field of Happening that each verb fills, if it is only a matter of that.
+_FILLS = dict.fromkeys(_MACHINE_VERBS, "machines") | dict.fromkeys(_OUTAGES, "duration_s")
+_FILLS |= {"set_namespace": "namespace", "step_clock": "step_s", "network": "faults", "fail_commit": "failure"}
+_FILLS |= {"scheduler": "outsider", "framework": "outsider", "lease": "lease"}
+_VERBS = ("run", *_JOB_VERBS, "add", "restart_master", "rebalance", "error_rate", "expect", *_FILLS)
+
+
+def event_shape(policies: Collection[str], namespace: Record) -> Record:
+    fields = {
+        "at": Field(DURATION, "From the start.", "at_s", required=True),
+        "run": Field(job_shape(policies), "A job to submit."),
+        **{verb: Field(_JOB, "A job's name.") for verb in _JOB_VERBS},
+        "namespace": Field(_JOB, "That job's namespace."),
+        "behave": Field(_BEHAVE, "What its attempts do."),
+        "replicas": Field(whole_number(0, MAX_REPLICAS), "For scale."),
+        **{verb: Field(_MACHINE_NAMES, "Machines.") for verb in _MACHINE_VERBS},
+        "taints": Field(TAINTS, "For taint."),
+        "deadline": Field(DURATION, "For drain.", "deadline_s"),
+        "add": Field(MACHINES, "New machines."),
+        "restart_master": Field(BOOLEAN, "It loses its memory, and loads the cell from its database."),
+        **{verb: Field(DURATION, meaning) for verb, meaning in _OUTAGES.items()},
+        "fail_commit": Field(scalars.one_of(["refused", "ambiguous", "repeated"], str), "What befalls the next."),
+        "network": Field(_FAULTS, "From now on."),
+        "expect": Field(scalars.one_of(["settled"], str), "The run fails unless the machines run what the cell wants."),
+        "set_namespace": Field(namespace, "All of a namespace's settings."),
+        "error_rate": Field(PERCENT, "As pushed by outside monitoring."),
+        "rebalance": Field(BOOLEAN, "Plan a round of moves, and make them."),
+        "scheduler": Field(_JOB, "A replica of this outside scheduler starts, with the built-in engine."),
+        "framework": Field(_JOB, "It starts, and places the jobs that name it by taking offers."),
+        "lease": Field(lease_shape(policies), "A slot is asked for."),
+        "for": Field(DURATION, "After this, a scheduler or a framework dies, or a slot's holder does.", "duration_s"),
+        "lag": Field(DURATION, "How long a scheduler or a framework takes to answer.", "lag_s"),
+        "step_clock": Field(Scalar(_step, str, "a duration such as 1d or -1h"), "The wall clock jumps."),
+    }
+    return Record(_event, fields, review=_review)
+
+
+def _event(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -> ScenarioEvent:
+    verb = next(each for each in _VERBS if each in values)
+    what = values.pop(verb)
+    if verb in OUTSIDE_VERBS:
+        values.setdefault("duration_s", math.inf)
+    if verb in _FILLS:
+        values[_FILLS[verb]] = what
+    elif verb == "run":
+        values |= {"spec": what, "job": what.key}
+    elif verb in _JOB_VERBS:
+        values["job"] = JobKey(namespace, what)
+    elif verb == "error_rate":
+        values["error_rate"] = namespace, what
+    elif verb == "add":
+        values["added"] = flat(what)
+    return ScenarioEvent(at_s=at_s, verb=verb, **values)
+
+
+def _review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
+    verbs = [each for each in _VERBS if each in given]
+    if len(verbs) != 1:
+        yield "", f"an event has exactly one of {', '.join(_VERBS)}"
+        return
+    for name, goes_with in {"behave": ("run", "job"), "replicas": ("scale",), "taints": ("taint",)}.items():
+        if name in given and verbs[0] not in goes_with:
+            yield name, f"this goes with {' or '.join(goes_with)}"
+        elif name not in given and verbs[0] == goes_with[-1]:
+            yield verbs[0], f"add `{name}` beside this"
+    for name, verbs_taken in {"for": OUTSIDE_VERBS, "lag": OUTSIDE_VERBS[:2]}.items():
+        if name in given and verbs[0] not in verbs_taken:
+            yield name, f"this goes with {' or '.join(verbs_taken)}"
+    if "deadline" in given and verbs[0] != "drain":
+        yield "deadline", "this goes with drain"
+    if "namespace" in given and verbs[0] not in (*_JOB_VERBS, "error_rate"):
+        yield "namespace", "this goes with job, stop, scale, promote or error_rate, or inside run"
+    if values.get(verbs[0]) is False:
+        yield verbs[0], "write true, or remove the event"

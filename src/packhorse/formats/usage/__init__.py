@@ -1,0 +1,1 @@
+"""Jobs' past use, as other systems record it."""

@@ -1,0 +1,207 @@
+"""The master's Prometheus metrics."""
+
+import asyncio
+import math
+from collections import Counter as Tally
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
+from packhorse.master.views import cell_usage, unmet
+from packhorse.model.attempt import Assignment
+from packhorse.model.change import Batch
+from packhorse.model.decision import Decision
+from packhorse.model.machine import MachineState
+from packhorse.model.priority import Band
+from packhorse.wire.certificates import validity
+
+_SECONDS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.25, 1, 5)
+_MOST_SERIES = 200  # for labels that come from job files
+_UNITS = {
+    "cpu_cores": (Dimension.CPU, 1000),
+    "memory_bytes": (Dimension.MEMORY, 1),
+    "disk_bytes": (Dimension.DISK, 1),
+}
+_TOTALS = {
+    "requested": "What the tasks on ready machines request.",
+    "allocated": "What they are charged.",
+    "used": "What they use.",
+    "reclaimed": "What they lend to the lower bands.",
+    "headroom": "What is kept from production beyond its charges, for its peaks.",
+    "stranded": "What is free, and the workload could not use.",
+}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.step_seconds = Histogram(
+            "packhorse_step_seconds",
+            "Time to reconcile and schedule one slice.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.commit_seconds = Histogram(
+            "packhorse_commit_seconds", "Time to make one batch durable.", buckets=_SECONDS, registry=registry
+        )
+        startup = Histogram(
+            "packhorse_startup_seconds",
+            "Each phase of an attempt's start, once it is healthy.",
+            ["phase"],
+            buckets=(0.1, 0.5, 1, 2.5, 5, 15, 60, 300, 1800),
+            registry=registry,
+        )
+        self._phases = [startup.labels(phase) for phase in ("queue", "pull", "start", "healthy")]
+        self.reloads = Counter("packhorse_reloads", "Times the cell was reloaded after a failure.", registry=registry)
+        self.rule_failures = Counter(
+            "packhorse_rule_failures", "Exceptions that cost one job or one round of work.", registry=registry
+        )
+        self.refusals = Counter(
+            "packhorse_refusals", "Requests turned away at the gate.", ["status"], registry=registry
+        )
+        self.links = Gauge("packhorse_links", "Agents that are connected.", registry=registry)
+        self.standbys = Gauge("packhorse_standbys", "Masters that are ready to take over.", registry=registry)
+        self.record_trouble = Gauge(
+            "packhorse_history_trouble", "1 while a checkpoint or an export fails.", registry=registry
+        )
+        self.proposed = Counter(
+            "packhorse_proposed_placements", "From outside schedulers.", ["scheduler", "result"], registry=registry
+        )
+        self._decisions = Counter("packhorse_decisions", "Decisions committed.", ["outcome"], registry=registry)
+
+    def watch_certificate(self, path: Path) -> None:
+        def expiry_s() -> float:
+            try:
+                return validity(path.read_bytes()).until_s
+            except (OSError, ValueError):
+                return math.nan
+
+        about = "When the certificate that this master serves expires."
+        Gauge("packhorse_certificate_expiry_timestamp_seconds", about, registry=self._registry).set_function(expiry_s)
+
+    def count(self, batch: Batch) -> None:
+        for outcome, number in Tally(each.outcome for each in batch.changes if type(each) is Decision).items():
+            self._decisions.labels(outcome.value).inc(number)
+        for each in batch.changes:
+            if type(each) is Assignment and each.progress.healthy and not (each.stop or each.progress.relapses):
+                self._observe_start(each)
+
+    def _observe_start(self, assignment: Assignment) -> None:
+        if (startup := assignment.progress.startup) and startup.healthy_s is not None:
+            queued_s = 0.0 if assignment.progress.last_exit else assignment.queued_s
+            times_s = queued_s, startup.pull_s, startup.start_s, startup.healthy_s
+            for phase, seconds in zip(self._phases, times_s, strict=True):
+                phase.observe(seconds)
+
+    async def render(self, cell: Cell) -> bytes:
+        """Some gauges take a pass over the cell, so others get a turn after each."""
+        families = []
+        for family in _CellGauges(cell).collect():
+            families.append(family)
+            await asyncio.sleep(0)
+        return generate_latest(self._registry) + generate_latest(_Collected(families))
+
+
+class _Collected(Collector):
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> list[Metric]:
+        return self._families
+
+
+class _CellGauges:
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+
+    def collect(self) -> Iterator[Metric]:
+        cell, columns = self._cell, self._cell.columns
+        states = {
+            MachineState.READY: columns.ready.sum(),
+            MachineState.UNREACHABLE: len(columns) - columns.ready.sum() - columns.lost.sum(),
+            MachineState.LOST: columns.lost.sum() - columns.removed.sum(),
+        }
+        yield _gauge("machines", "Machines by state.", "state", {state.value: states[state] for state in MachineState})
+        yield self._faulty()
+        tasks = {
+            "pending": sum(len(job.waiting) for job in cell.jobs.values()),
+            "placed": len(cell.occupants.place_of),
+            "healthy": cell.healthy_tasks,
+        }
+        yield _gauge("tasks", "Tasks that wait for room, that hold it, and of those, that are healthy.", "state", tasks)
+        yield GaugeMetricFamily("packhorse_jobs", "Jobs in the cell.", len(cell.jobs))
+        brake = 1 + cell.mass_silence.stopped if cell.mass_silence else 0
+        yield GaugeMetricFamily("packhorse_mass_silence", "1 while replacement is slowed, and 2 while stopped.", brake)
+        yield GaugeMetricFamily("packhorse_epoch", "Rises each time a master takes over.", cell.counters.epoch)
+        yield GaugeMetricFamily("packhorse_revision", "Commits since the cell was made.", cell.counters.revision)
+        for name, column, gpus in (
+            ("capacity", columns.capacity[columns.ready], columns.gpus[columns.ready].sum()),
+            ("free", columns.free[columns.ready].clip(0), columns.gpu_free[columns.ready].clip(0).sum() / WHOLE_DEVICE),
+        ):
+            totals = column.sum(axis=0, dtype=float)
+            amounts = {unit: totals[dimension] / scale for unit, (dimension, scale) in _UNITS.items()} | {"gpus": gpus}
+            yield _gauge(name, f"The {name} resources of ready machines.", "resource", amounts)
+        yield self._held()
+        yield self._unmet()
+        starved = unmet.starved_bands(cell)
+        alarms = {band.value: band in starved for band in Band}
+        yield _gauge("capacity_alarm", "1 while a task has waited over five minutes for room.", "band", alarms)
+        behind = {name: cell.counters.decision - each.delivered for name, each in cell.webhooks.items()}
+        yield _gauge("webhook_behind", "Decisions since the last that it was sent.", "webhook", behind)
+        yield from self._usage()
+
+    def _usage(self) -> Iterator[Metric]:
+        for name, total in cell_usage.each_total(self._cell):
+            if about := _TOTALS.get(name):
+                amounts = {"cpu_cores": total.cpu_milli / 1000, "memory_bytes": total.memory_bytes}
+                yield _gauge(name, about, "resource", amounts)
+        found = dict(zip(("cpu", "memory"), cell_usage.compliance(self._cell), strict=True))
+        goals = {name: round(each.goal_percent / 100, 10) for name, each in found.items()}
+        met = {name: 1 - each.intervals_short / each.intervals for name, each in found.items() if each.intervals}
+        yield _gauge("compliance_goal_ratio", "The share of machine intervals that is to be met.", "resource", goals)
+        yield _gauge("compliance_ratio", "The share in which production had what it asked for.", "resource", met)
+        yield GaugeMetricFamily("packhorse_compliance_intervals", "How many those are of.", found["cpu"].intervals)
+
+    def _faulty(self) -> Metric:
+        columns, about = self._cell.columns, "1 for each reason that a machine takes no tasks."
+        family = GaugeMetricFamily("packhorse_machine_fault", about, labels=["machine", "reason"])
+        for row in (columns.faulty & columns.ready).nonzero()[0][:_MOST_SERIES].tolist():
+            machine = columns.machines[row]
+            reasons = [each.partition(" (")[0] for each in machine.spec.faults]  # without figures or paths
+            for reason in dict.fromkeys(reasons + ["it fails tasks that do well elsewhere"] * bool(machine.quarantine)):
+                family.add_metric([machine.name, reason], 1)
+        return family
+
+    def _unmet(self) -> Metric:
+        totals = Tally[tuple[str, str, str]]()
+        for want, tasks in unmet.waiting_now(self._cell).items():
+            totals[want.region or "", want.zone or "", want.cause.partition(" ")[0]] += tasks
+        family = GaugeMetricFamily("packhorse_unmet_tasks", "Tasks that wait.", labels=["region", "zone", "reason"])
+        for labels, tasks in totals.most_common(_MOST_SERIES):
+            family.add_metric(labels, tasks)
+        return family
+
+    def _held(self) -> Metric:
+        occupants, totals = self._cell.occupants, defaultdict[tuple[str, str, str], float](float)
+        for tier, held in occupants.held_by_tier().items():
+            amounts = {unit: held[dimension] / scale for unit, (dimension, scale) in _UNITS.items()}
+            for unit, amount in (amounts | {"gpus": sum(held[len(Dimension) :]) / WHOLE_DEVICE}).items():
+                totals[tier.namespace, tier.purchase.value, unit] += amount
+        family = GaugeMetricFamily("packhorse_held", "What tasks hold.", labels=["namespace", "purchase", "resource"])
+        for labels, amount in totals.items():
+            family.add_metric(labels, amount)
+        return family
+
+
+def _gauge(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"packhorse_{name}", about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], float(value))
+    return family

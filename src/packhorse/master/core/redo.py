@@ -1,0 +1,109 @@
+"""Commits again what PostgreSQL has lost by failing over to a replica that was behind.
+
+The leader keeps its latest batches in memory, even after it has stepped down for want of a database. A commit names
+the epoch and the revision that it follows, so they go in again only if the database holds an earlier moment of the very
+same term.
+"""
+
+import logging
+import threading
+from collections import deque
+from contextlib import suppress
+
+from packhorse.logbook import event
+from packhorse.model.change import Batch, Counters
+from packhorse.model.leader_lease import LeaderLease
+from packhorse.model.quantities import count
+from packhorse.store.database import DeposedError, Engine, LostCommitsError, StoreError
+from packhorse.store.store import Store
+
+_MOST_CHANGES, _KEPT_S = 50_000, 300.0
+_IDS_SKIPPED = 10**7  # agents still run the lost assignments, and would take a new one with the same id for the old
+
+log = logging.getLogger(__name__)
+
+
+class RedoingStore(Store):
+    """It looks for lost commits whenever its master renews the lease, reads it or gives it up."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._batches, self._changes = deque[Batch](), 0
+        self._holder, self._latest_revision = "", 0  # the latest that this master has committed or followed
+        self._lock = threading.Lock()
+
+    def commit(self, batch: Batch) -> None:
+        try:
+            super().commit(batch)
+        except LostCommitsError:
+            self._redo()
+            super().commit(batch)
+        self._keep(batch)
+
+    def lease(self) -> LeaderLease:
+        with suppress(DeposedError):
+            self._redo()
+        return super().lease()
+
+    def renew(self, epoch: int) -> None:
+        super().renew(epoch)
+        self._redo()
+
+    def resign(self, epoch: int) -> None:
+        with suppress(StoreError):
+            self._redo()
+        super().resign(epoch)
+
+    def batches_after(self, revision: int) -> list[Batch] | None:
+        self._latest_revision = max(self._latest_revision, revision)
+        return super().batches_after(revision)
+
+    def claim(self, holder: str, seen: LeaderLease | None = None, salt: int | None = None) -> Counters | None:
+        if (counters := super().claim(holder, seen, salt)) is None:
+            return None
+        if (lost := self._latest_revision - counters.revision) > 0:
+            log.error(
+                "the database has lost %s for good, and whatever they acknowledged; make its replication synchronous",
+                count(lost, "commit"),
+                extra=event("database.lost_commits", commits=lost),
+            )
+            counters.assignment += _IDS_SKIPPED
+        with self._lock:
+            self._holder, self._latest_revision = holder, counters.revision
+            self._forget()
+        return counters
+
+    def _keep(self, batch: Batch) -> None:
+        with self._lock:
+            batches, self._latest_revision = self._batches, batch.counters.revision
+            batches.append(batch)
+            self._changes += len(batch.changes)
+            while batches and (
+                self._changes > _MOST_CHANGES or batch.counters.time_s - batches[0].counters.time_s > _KEPT_S
+            ):
+                self._changes -= len(batches.popleft().changes)
+
+    def _forget(self) -> None:
+        self._batches.clear()
+        self._changes = 0
+
+    def _redo(self) -> None:
+        if not self._batches:
+            return
+        before = self._latest_revision
+        if (stored := self.position()).revision >= before and stored.holder == self._holder:
+            return  # as nearly always, and then no commit has had to wait for the lock
+        with self._lock:
+            stored = self.position()
+            lost = [each for each in self._batches if each.counters.revision > stored.revision]
+            if stored.holder != self._holder:
+                self._forget()
+            elif lost and (lost[0].counters.epoch, lost[0].counters.revision) == (stored.epoch, stored.revision + 1):
+                for batch in lost:
+                    super().renew(stored.epoch)  # so that no standby takes over half way
+                    super().commit(batch)
+                log.warning(
+                    "the database had lost %s, which this master has made again; make its replication synchronous",
+                    count(len(lost), "commit"),
+                    extra=event("database.repaired", commits=len(lost)),
+                )

@@ -1,0 +1,1 @@
+"""The cell's key and certificate authority, and the sealing of secrets."""

@@ -1,0 +1,138 @@
+"""The cell's key, the keyring that it opens, and the files that a master makes from them.
+
+The key is the one thing that a master's directory must not lose. The rest is in the database, sealed.
+"""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, structs
+
+from packhorse.cell.cell import Cell
+from packhorse.files import SetupError, write_private
+from packhorse.logbook import event
+from packhorse.master.crypto.authority import Authority, new_authority
+from packhorse.master.crypto.vault import KEY_BYTES, Vault, WrongKeyError
+from packhorse.model.access import ADMIN, JOIN, Credential
+from packhorse.model.change import Keyring
+from packhorse.model.event import RotateKeyring
+from packhorse.wire.settings import ClientSettings
+from packhorse.wire.tokens import JoinToken, digest, new_token
+
+KEY_FILE = "secrets.key"
+_LABEL = "keyring"
+
+log = logging.getLogger(__name__)
+
+
+class KeyringContents(Struct, frozen=True):
+    authority: bytes  # its key and certificate, in PEM
+    tokens: dict[str, str]  # by subject
+
+    def text_of(self, subject: str) -> str:
+        token = self.tokens[subject]
+        return str(JoinToken(token, Authority(self.authority).der)) if subject == JOIN else token
+
+
+def open_keyring(key: bytes, keyring: Keyring) -> KeyringContents:
+    return msgspec.json.decode(Vault(key).open(_LABEL, keyring.sealed), type=KeyringContents)
+
+
+class Keys:
+    def __init__(self, home: Path) -> None:
+        self._home, self.path = home, home / KEY_FILE
+        self._vault: Vault | None = None
+        self.contents: KeyringContents | None = None
+        self._written: tuple[object, ...] = ()
+        self.look_again()
+
+    def look_again(self) -> None:
+        with contextlib.suppress(FileNotFoundError), self._blaming_the_file():
+            self._vault = Vault(self.path.read_bytes())
+
+    @property
+    def has_key(self) -> bool:
+        return self._vault is not None
+
+    @property
+    def vault(self) -> Vault:
+        if self._vault is None:
+            raise SetupError(f"{self.path} is missing; copy it from a master of the cell, or from where it is kept")
+        return self._vault
+
+    def keep(self, key: bytes) -> None:
+        write_private(self.path, key)
+        self._vault = Vault(key)
+
+    def unlock(self, keyring: Keyring) -> None:
+        with self._blaming_the_file():
+            self.contents = open_keyring(self.vault.key, keyring)
+
+    def repairs(self, cell: Cell) -> RotateKeyring | None:
+        """For a master that takes over: a new cell's keyring, or new tokens in place of any that were revoked."""
+        if cell.keyring is None and not cell.credentials and self.has_key and (self._home / "ca.pem").exists():
+            raise SetupError(
+                f"{self._home} belongs to a cell, and this database is empty; check --database, restore a backup "
+                "into it, or choose another --dir for a new cell"
+            )
+        if cell.keyring is None:
+            return self._rekey(self._found(cell), cell, ())
+        self.unlock(cell.keyring)
+        return rekey if (rekey := self.rotation(cell, ())).credentials else None
+
+    def rotation(self, cell: Cell, subjects: Sequence[str]) -> RotateKeyring:
+        assert cell.keyring, "a leader has one"
+        return self._rekey(open_keyring(self.vault.key, cell.keyring), cell, subjects)
+
+    def write_files(self, urls: Sequence[str]) -> None:
+        """If anything has changed. The first URL is this master's."""
+        if self.contents is None or self._written == (state := (self.contents, *urls)):
+            return
+        authority, tokens, ca_file = Authority(self.contents.authority), self.contents.tokens, self._home / "ca.pem"
+        self._written = state
+        try:
+            write_private(ca_file, authority.pem)
+            write_private(self._home / "join-token", f"{self.contents.text_of(JOIN)}\n".encode())
+            settings = ClientSettings(urls[0], tokens[ADMIN], str(ca_file), other_urls=tuple(urls[1:]))
+            settings.save(self._home / "client.toml")
+        except OSError as error:
+            log.error(
+                "cannot write the files in %s: %s",
+                self._home,
+                error.strerror,
+                extra=event("file.failed", path=self._home),
+            )
+
+    def _found(self, cell: Cell) -> KeyringContents:
+        """A cell from before there were keyrings has its authority and tokens in files."""
+        if not (secrets := [each for tenant in cell.tenants.values() for each in tenant.secrets.values()]):
+            self.keep(self._vault.key if self._vault else os.urandom(KEY_BYTES))
+        with self._blaming_the_file():
+            for each in secrets:
+                self.vault.open(f"{each.namespace}/{each.name}", each.sealed)
+        found = KeyringContents(new_authority(), {})
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            found = KeyringContents((self._home / "ca-key.pem").read_bytes(), {})
+            found.tokens[ADMIN] = ClientSettings.parse((self._home / "client.toml").read_text()).token
+            found.tokens[JOIN] = JoinToken.parse((self._home / "join-token").read_text()).secret
+        return found
+
+    def _rekey(self, contents: KeyringContents, cell: Cell, subjects: Sequence[str]) -> RotateKeyring:
+        void = [each for each in (ADMIN, JOIN) if digest(contents.tokens.get(each, "")) not in cell.holders]
+        fresh = {subject: new_token(subject[0]) for subject in subjects or void}
+        contents = structs.replace(contents, tokens=contents.tokens | fresh)
+        credentials = [Credential(subject=subject, digest=digest(token)) for subject, token in fresh.items()]
+        return RotateKeyring(Keyring(self.vault.seal(_LABEL, msgspec.json.encode(contents))), credentials)
+
+    @contextlib.contextmanager
+    def _blaming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except WrongKeyError:
+            raise SetupError(
+                f"{self.path} is not the key to this database's cell; check --dir and --database, or restore the key"
+            ) from None

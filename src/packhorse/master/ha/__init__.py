@@ -1,0 +1,1 @@
+"""High availability: electing a leader, standing by, forwarding to the leader, and backups."""

@@ -1,0 +1,1 @@
+"""Reads and tends the record of decisions: queries, events, webhooks, replay and retention."""

@@ -1,0 +1,1 @@
+"""What every route relies on: authentication, rights, limits, idempotency and paging."""

@@ -1,0 +1,84 @@
+"""Where requests change the cell. One that names an idempotency key is carried out once, however often it is sent."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from litestar import Request
+
+from packhorse.cell.cell import Cell
+from packhorse.formats.schema.problems import invalid
+from packhorse.master.core.leader import Leader
+from packhorse.master.crypto.keys import Keys
+from packhorse.master.crypto.vault import Vault
+from packhorse.master.encoding import to_json
+from packhorse.model.access import Credential
+from packhorse.model.event import BusyError, Event, RefusedError, RequestCompleted
+from packhorse.model.idempotency import IdempotencyRecord
+from packhorse.model.quantities import MIB
+from packhorse.wire.api import KEY_HEADER
+
+_T = TypeVar("_T")
+_LONGEST_KEY = 128
+_MOST_BYTES = 128 * MIB  # of one token's receipts
+
+
+class RepeatedError(Exception):
+    """The request was carried out before, and this was its answer."""
+
+    def __init__(self, answer: bytes) -> None:
+        self.answer = answer
+
+
+class IdempotentWriter:
+    def __init__(self, leader: Leader, vault: Vault, caller: Credential, key: str | None, request: str) -> None:
+        self._vault, self._key, self._request = vault, key, request
+        self.leader, self.caller, self._holder = leader, caller, caller.digest
+
+    async def change(self, apply: Callable[[Cell], _T]) -> _T:
+        """`apply` returns the route's reply, which is kept sealed, since it may hold a token."""
+
+        def on_record(cell: Cell) -> _T:
+            with self.leader.acting_for(self.caller.subject):
+                return apply(cell)
+
+        def once(cell: Cell) -> _T:
+            if self._key is None:
+                return on_record(cell)
+            self._check_is_new(cell)
+            if cell.idempotency.size_bytes[self._holder] > _MOST_BYTES:
+                raise BusyError("the token has made too many changes in the last 15 minutes", 60)
+            answer = on_record(cell)
+            sealed = self._vault.seal(self._key, to_json(answer))
+            self.leader.tell(RequestCompleted(IdempotencyRecord(self._holder, self._key, self._request, sealed)))
+            return answer
+
+        return await self.leader.ask(once)
+
+    async def tell(self, event: Event) -> None:
+        await self.change(lambda _: self.leader.tell(event))
+
+    async def check_is_new(self) -> None:
+        """So that a route does not find fault with a repeat for what the first has changed."""
+        if self.leader.cell.idempotency.get(self._holder, self._key or ""):
+            await self.leader.ask(self._check_is_new)
+
+    def _check_is_new(self, cell: Cell) -> None:
+        if record := cell.idempotency.get(self._holder, self._key or ""):
+            if record.request != self._request:
+                raise RefusedError(f"this {KEY_HEADER} was used for another request; give each its own")
+            raise RepeatedError(self._vault.open(record.key, record.sealed_answer))
+
+
+async def open_writer(leader: Leader, keys: Keys, request: Request[Any, Credential, Any]) -> IdempotentWriter:
+    vault = keys.vault
+    key, asked = request.headers.get(KEY_HEADER), ""
+    if key is not None:
+        if not (0 < len(key) <= _LONGEST_KEY and key.isascii() and key.isprintable()):
+            raise invalid(f"an {KEY_HEADER} is 1 to {_LONGEST_KEY} plain characters, such as a UUID")
+        scope = request.scope
+        asked = vault.hash(
+            b" ".join((request.method.encode(), scope["raw_path"], scope["query_string"], await request.body()))
+        )
+    writer = IdempotentWriter(leader, vault, request.auth, key, asked)
+    await writer.check_is_new()
+    return writer

@@ -1,0 +1,1 @@
+"""Accepts connections, and assembles the routes into one application."""

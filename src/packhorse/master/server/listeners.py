@@ -1,0 +1,109 @@
+"""The master's listeners, and the certificate that they serve."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from packhorse import background
+from packhorse.files import SetupError, write_private
+from packhorse.logbook import event
+from packhorse.master.agents.links import Links
+from packhorse.master.agents.websocket import WebSocket
+from packhorse.master.crypto.authority import Authority
+from packhorse.master.http.asgi import App, dropping_slow_readers
+from packhorse.master.server.acceptor import Acceptor
+
+log = logging.getLogger(__name__)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def bind(address: Address, *, loopback_only: bool = False) -> socket.socket:
+    try:
+        family, *_, resolved = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        if loopback_only and not ipaddress.ip_address(resolved[0]).is_loopback:
+            raise SetupError(f"plain HTTP is for loopback only, and {address.host} is not; use 127.0.0.1")
+        return socket.create_server(resolved, family=family, backlog=4096)
+    except OSError as error:
+        raise SetupError(f"cannot listen on {address}: {error.strerror}; choose another address") from error
+
+
+class Certificate:
+    def __init__(self, authority: Authority, hosts: Sequence[str], life_s: float, path: Path) -> None:
+        self._authority, self._hosts, self._life_s, self.path = authority, hosts, life_s, path
+        self._issued_at = 0.0
+        if not self.renew() and not path.exists():
+            raise SetupError(f"cannot write {path}")
+
+    @property
+    def due(self) -> bool:
+        """By the wall clock, as those who check it go by."""
+        return not -86_400 < time.time() - self._issued_at < self._life_s / 2
+
+    def renew(self) -> bool:
+        try:
+            write_private(self.path, self._authority.issue(self._hosts, self._life_s), durable=False)
+        except OSError as error:
+            log.error("cannot renew %s: %s", self.path, error.strerror, extra=event("file.failed", path=self.path))
+            return False
+        self._issued_at = time.time()
+        return True
+
+
+class ApiServer(uvicorn.Server):
+    def __init__(self, app: App, links: Links, certificate: Certificate | None) -> None:
+        config = uvicorn.Config(
+            dropping_slow_readers(app),
+            ssl_certfile=certificate.path if certificate else None,
+            interface="asgi3",
+            lifespan="off",
+            ws=cast(type[asyncio.Protocol], partial(WebSocket, links.welcome)),
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,
+            log_config=None,
+            log_level="warning",
+            backlog=4096,
+            timeout_keep_alive=30,
+        )
+        super().__init__(config)
+        self._certificate = certificate
+
+    async def serve_through(self, acceptor: Acceptor) -> None:
+        self.config.load()
+        assert self.config.ssl, "it has a certificate"
+        self.config.ssl.num_tickets = 0  # nobody resumes a session, and they are dear
+        protocol = partial(HttpToolsProtocol, self.config, self.server_state, {})
+        admit = partial(acceptor.serve, self.config.ssl, protocol)
+        admitting = asyncio.create_task(background.restarting("accepting connections", admit))
+        try:
+            await self.serve([])
+        finally:
+            admitting.cancel()
+
+    async def on_tick(self, counter: int) -> bool:
+        """Ten times a second. Connections that are open keep the certificate that they began with."""
+        if counter % 10 == 0 and (certificate := self._certificate) and certificate.due and certificate.renew():
+            assert self.config.ssl, "it has a certificate"
+            self.config.ssl.load_cert_chain(certificate.path)
+        return await super().on_tick(counter)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the master has them

@@ -1,0 +1,106 @@
+"""What the API shows of a fork's course."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.control.decision_text import STOP_TEXT
+from packhorse.control.jobs.rollouts import canaries_are_healthy
+from packhorse.control.whatif.fork import Fork, Means, Placed
+from packhorse.formats.jobfile.reading import write_job
+from packhorse.master.views.differences import differences
+from packhorse.master.views.job_notes import next_run_text, overdue_text
+from packhorse.master.views.job_status import JobView
+from packhorse.model.attempt import StopCause
+from packhorse.model.capture import Capture
+from packhorse.model.event import Event
+from packhorse.model.job import Job, JobKey, Kind
+from packhorse.wire import api
+
+_MOST_LISTED = 10_000
+
+
+def forecast(
+    fork: Fork, submitted: Mapping[JobKey, Job | None], sees: Callable[[str], bool], also: Iterable[JobKey]
+) -> api.Forecast:
+    """`submitted` has each such job as it was before. `sees` says which namespaces the reader may hear of."""
+    placed, stopped = defaultdict[JobKey, list[Placed]](list), defaultdict[JobKey, list[api.PlannedStop]](list)
+    for each in fork.placed.values():
+        placed[each.assignment.job].append(each)
+    for old in fork.stopped.values():
+        if cause := old.stop:
+            stop = api.PlannedStop(task=old.task, machine=old.machine, cause=cause.value, reason=STOP_TEXT[cause])
+            stopped[old.job].append(stop)
+    affected = sorted({*fork.affected(), *also} - submitted.keys())
+    unseen = [key for key in affected if not sees(key.namespace)]
+    return api.Forecast(
+        jobs=[
+            job_forecast(fork.cell, fork.cell.jobs[key], submitted, placed[key], stopped[key])
+            for key in (*submitted, *affected)
+            if sees(key.namespace)
+        ],
+        others=api.OtherJobs(
+            preempted=sum(each.cause == StopCause.PREEMPTED for key in unseen for each in stopped[key]),
+            placed=sum(len(placed[key]) for key in unseen),
+        ),
+        complete=fork.complete,
+    )
+
+
+def effect(capture: Capture, means: Means, event: Event, key: JobKey, sees: Callable[[str], bool]) -> api.Forecast:
+    """Of an event that concerns one job."""
+    fork = Fork(capture, means)
+    before = {key: fork.cell.job(key).job}
+    fork.play([event])
+    return forecast(fork, before, sees, ())
+
+
+def job_forecast(
+    cell: Cell,
+    job: JobState,
+    submitted: Mapping[JobKey, Job | None],
+    placed: list[Placed],
+    stopped: list[api.PlannedStop],
+) -> api.JobForecast:
+    before = submitted.get(job.key)
+    same = before is not None and before.version == job.job.version
+    return api.JobForecast(
+        name=job.key.name,
+        namespace=job.key.namespace,
+        version=job.job.version,
+        change=None if job.key not in submitted else "unchanged" if same else "updated" if before else "created",
+        differences=list(differences(write_job(before.spec), write_job(job.job.next_run or job.spec)))
+        if before
+        else [],
+        placed=list(map(_task, placed[:_MOST_LISTED])),
+        stopped=stopped[:_MOST_LISTED],
+        unlisted=sum(max(len(each) - _MOST_LISTED, 0) for each in (placed, stopped)),
+        pending=len(job.waiting),
+        down=len(_down(cell, job)),
+        note=note_text(cell, job),
+    )
+
+
+def _down(cell: Cell, job: JobState) -> list[int]:
+    """The tasks that serve nobody, and that nothing will replace."""
+    away = {each.task for each in job.live() if each.active and cell.out_of_reach(each)}
+    return [] if job.spec.kind is Kind.SYSTEM else sorted(away - job.waiting.keys())
+
+
+def note_text(cell: Cell, job: JobState) -> str:
+    if overdue := overdue_text(cell, job):
+        return overdue
+    if held_up := job.waiting or _down(cell, job):
+        return JobView(cell, job).task(next(iter(held_up))).reason
+    if job.job.rollout and canaries_are_healthy(cell, job):
+        return "the update pauses after its canaries, until `packhorse promote`"
+    # A system job that no machine suits has no task to be pending.
+    return next_run_text(job) if job.assignments else JobView(cell, job).summary().note
+
+
+def _task(placed: Placed) -> api.PlannedTask:
+    each, ports = placed.assignment, sorted(placed.spec.ports)
+    return api.PlannedTask(
+        task=each.task, machine=each.machine, gpus=list(each.gpus), ports=dict(zip(ports, each.ports, strict=True))
+    )

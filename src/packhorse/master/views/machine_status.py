@@ -1,0 +1,115 @@
+"""What the API shows of machines."""
+
+from collections.abc import Container
+
+import numpy as np
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.need import FIRM, WHOLE_DEVICE, Dimension
+from packhorse.master.views.cell_usage import used_on
+from packhorse.master.views.rollout_text import drain_blockers
+from packhorse.model.access import Credential
+from packhorse.model.instants import as_datetime, format_instant
+from packhorse.model.machine import Machine, MachineState
+from packhorse.model.names import some
+from packhorse.model.quantities import WHOLE_GPU_MILLI, count
+from packhorse.scheduler.stranding import stranded
+from packhorse.wire import api
+
+_OVERFULL = (
+    "its tasks are charged more than it has, since their use has grown or it offers less; "
+    "see `packhorse rebalance`, or drain it"
+)
+_SUSPECT = "it has quickly failed several jobs in a row, so it gets new tasks only when no other machine fits"
+_FLAPPING = "it keeps going away, so it gets new tasks only when no other machine fits"
+
+
+def _amounts(row: list[int], gpu_milli: int) -> api.Amounts:
+    return api.Amounts(
+        cpu_milli=row[0], memory_bytes=row[1], disk_bytes=row[2], network_bps=row[3], gpu_milli=gpu_milli
+    )
+
+
+def is_overfull(cell: Cell, machine: Machine) -> bool:
+    """When lenders take room back, the lower bands are left with too little. That is the bargain, and no fault."""
+    free = cell.columns.free[machine.number].tolist()
+    free[Dimension.DISK] += cell.columns.disk_held.item(machine.number)
+    promised = free[Dimension.DISK :] if machine.name in cell.loans else free
+    return min(promised) < 0 and all(each.active for each in cell.residents[machine.name].values())
+
+
+def fault_texts(cell: Cell, machine: Machine) -> list[str]:
+    if not (quarantine := machine.quarantine):
+        return list(machine.spec.faults)
+    until = format_instant(round(cell.wall_time(quarantine.until_s)))
+    why = f"it quickly failed {count(quarantine.failures, 'attempt')} of work that does well on other machines"
+    return [*machine.spec.faults, f"{why}; it is tried again at {until}"]
+
+
+def _unrecorded_volumes(cell: Cell, machine: Machine) -> list[str]:
+    known = cell.volumes.get(machine.name, {})
+    if not (ids := [str(each) for each in cell.locality.of(machine.number).volumes if each not in known]):
+        return []
+    return [f"its agent's `volumes` folder has data that no task can be given, and that is never deleted: {some(ids)}"]
+
+
+def _status(
+    cell: Cell, machine: Machine, connected: Container[str], unusable: list[int], caller: Credential
+) -> api.MachineStatus:
+    spec, row, columns = machine.spec, machine.number, cell.columns
+    room = columns.free[row].clip(0).tolist()
+    devices = [max(free, 0) * WHOLE_GPU_MILLI // WHOLE_DEVICE for free in columns.gpu_free[row, : spec.gpus].tolist()]
+    spared = cell.mass_silence is not None and machine.state is MachineState.UNREACHABLE
+    return api.MachineStatus(
+        name=spec.name,
+        state=machine.state.value,
+        connected=spec.name in connected,
+        address=spec.address,
+        region=spec.region,
+        zone=spec.zone,
+        rack=spec.rack,
+        arch=spec.arch,
+        os=spec.os,
+        labels=spec.labels,
+        capacity=_amounts(columns.capacity[row].tolist(), spec.gpus * WHOLE_GPU_MILLI),
+        free=_amounts(room, sum(devices)),
+        free_for_production=api.Size(*map(min, room, room[FIRM])),
+        lent=api.Size(*columns.lent[row].tolist()),
+        used=api.Size(*used_on(cell, machine)),
+        stranded=_amounts(unusable, unusable[-1] * WHOLE_GPU_MILLI // WHOLE_DEVICE),
+        custom_free={name: max(columns.custom_free[name][row], 0) for name in spec.custom},
+        draining=machine.draining,
+        taints=list(map(str, machine.all_taints)),
+        dedicated_to=spec.dedicated_to
+        if not spec.dedicated_to or caller.sees(spec.dedicated_to)
+        else "another namespace",
+        cordoned=machine.cordoned,
+        drain_deadline=None if machine.drain_by is None else as_datetime(cell.wall_time(machine.drain_by)),
+        drain_waits_for=drain_blockers(cell, machine, caller.sees),
+        gpu_model=spec.gpu_model,
+        gpu_free_milli=devices,
+        tasks=len(cell.residents[spec.name]),
+        drivers=list(spec.drivers),
+        runtimes=list(spec.runtimes),
+        cached=len(cell.locality.of(row).held),
+        disk_held_bytes=cell.locality.of(row).disk_bytes,
+        limits_enforced=spec.limits_enforced,
+        faults=(faults := fault_texts(cell, machine)),
+        warnings=[
+            *(f"it takes no tasks, as {each}" for each in faults),
+            *spec.warnings,
+            *_unrecorded_volumes(cell, machine),
+            *[_OVERFULL] * is_overfull(cell, machine),
+            *[_FLAPPING] * machine.flapping,
+            *[_SUSPECT] * machine.suspect,
+            *[str(cell.mass_silence)] * spared,
+        ],
+    )
+
+
+def machine_statuses(
+    cell: Cell, names: list[str], connected: Container[str], caller: Credential
+) -> list[api.MachineStatus]:
+    machines = list(map(cell.machine, names))
+    unusable = stranded(cell, np.array([each.number for each in machines], np.intp)).astype(int).tolist()
+    return [_status(cell, each, connected, lost, caller) for each, lost in zip(machines, unusable, strict=True)]

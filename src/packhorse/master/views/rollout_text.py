@@ -1,0 +1,90 @@
+"""Words for where a rollout or a drain stands, and for what holds it up."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.control.jobs.rollouts import canaries_are_healthy, outdated
+from packhorse.control.reconcilers.prefetch import assets_text, unsupplied
+from packhorse.model.attempt import Assignment
+from packhorse.model.job import Kind
+from packhorse.model.machine import Machine, MachineState
+from packhorse.model.quantities import count, format_duration
+from packhorse.model.rollout import Promotion
+from packhorse.scheduler.engine import explain
+from packhorse.scheduler.reasons import funnel_text
+
+_BLOCKERS_SHOWN = 20
+
+
+def rollout_text(cell: Cell, job: JobState) -> str:
+    record, update = job.job, job.spec.update
+    if record.stopped:
+        return ""
+    if record.reversion:
+        why = f"version {record.reversion.version} was taken back, as {record.reversion.reason}"
+        left = outdated(cell, job)
+        return f"{why}; {count(left, 'task')} yet to go back, and {replacement_text(cell, job)}" if left else why
+    if record.rollout and record.rollout.halted:
+        return f"the update has halted, as {record.rollout.halted}; see `packhorse rollback` and `packhorse promote`"
+    if canaries_are_healthy(cell, job):
+        how = "`packhorse promote`" if update.promote is Promotion.MANUAL else "the end of the soak"
+        return f"the canaries are healthy, and the rest wait for {how}"
+    if record.rollout and record.rollout.rolled_s is not None:
+        trial = f"version {record.version} is on trial until it has been steady for {format_duration(update.steady_s)}"
+        return trial + f", and until then {count(job.behind, 'task')} will keep the last approved version" * bool(
+            job.behind
+        )
+    if record.rollout and record.rollout.paused:
+        return "the update waits, as the new version has just crashed"
+    if to_go := outdated(cell, job):
+        return f"{job.healthy:,} updated and healthy, {to_go:,} to go; {replacement_text(cell, job)}"
+    return ""
+
+
+def replacement_text(cell: Cell, job: JobState) -> str:
+    """What the next of the job's tasks to be replaced is waiting for."""
+    if job.waiting:
+        return f"a replacement has no room: {_obstacle(cell, job, next(iter(job.waiting)))}"
+    for each in job.live():
+        if each.stop:
+            return f"task {each.task} is stopping on {each.machine}"
+        if not each.progress.healthy:
+            preparation = each.progress.preparation
+            why = f" ({text})" if (text := each.progress.ailment or (preparation and preparation.doing)) else ""
+            return f"task {each.task} on {each.machine} is not healthy yet{why}"
+    if waiting := unsupplied(cell, job):
+        return f"task {waiting[0].task} keeps running until {waiting[0].machine} has fetched {assets_text(job)}"
+    old = (each.task for each in job.live() if each.version not in job.current and job.volume(each.task))
+    return f"there is no room for a replacement: {_obstacle(cell, job, next(old, None))}"
+
+
+def _obstacle(cell: Cell, job: JobState, task: int | None) -> str:
+    text, volume = funnel_text(explain(cell, job, task)), job.volume(task)
+    return f"its volume holds task {task} to {volume.machine}, and {text}" if volume else text
+
+
+def drain_blockers(cell: Cell, machine: Machine, sees: Callable[[str], bool]) -> list[str]:
+    """One line for each job that still has a task on a draining machine."""
+    if not machine.draining or machine.state is MachineState.LOST:
+        return []
+    residents = [
+        each for each in cell.residents[machine.name].values() if cell.jobs[each.job].spec.kind is not Kind.SYSTEM
+    ]
+    tasks, examples = Counter(each.job for each in residents), {each.job: each for each in residents}
+    shown = [key for key in tasks if sees(key.namespace)][:_BLOCKERS_SHOWN]
+    lines = [f"{key}, {count(tasks[key], 'task')}: {_stays_because(cell, examples[key])}" for key in shown]
+    rest = tasks.total() - sum(tasks[key] for key in shown)
+    return lines + [f"{count(rest, 'task')} of other jobs"] * bool(rest)
+
+
+def _stays_because(cell: Cell, assignment: Assignment) -> str:
+    job = cell.jobs[assignment.job]
+    if assignment.stop:
+        return "it is stopping"
+    if job.volume(assignment.task) and job.spec.kind is not Kind.BATCH:
+        return "its volume is there; a drain with a deadline stops it, and it waits for this machine"
+    if job.spec.kind is Kind.BATCH:
+        return "batch work is left to finish, unless the drain has a deadline"
+    return "its gang has no room elsewhere" if job.spec.gang else replacement_text(cell, job)

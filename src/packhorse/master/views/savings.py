@@ -1,0 +1,68 @@
+"""The machines that the cell could do without."""
+
+import asyncio
+import math
+
+import numpy as np
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.occupants import ROW, TIER
+from packhorse.master.views.job_usage import observed, suggested
+from packhorse.model.move import Goal
+from packhorse.model.sizing import CpuMemory
+from packhorse.scheduler.rebalance.planner import propose
+from packhorse.wire import api
+
+_PLANNERS_EFFORT = 1000
+# In jobs. Reading a history costs as much as twenty, and so many are read at most.
+_WORK_A_TURN, _WORK_OF_A_HISTORY, _MOST_HISTORIES = 1000, 20, 10_000
+
+
+async def savings(cell: Cell) -> api.Savings:
+    """It lets the loop run between its parts, so they are of slightly different moments."""
+    charged, resized, all_read = await _running_work(cell)
+    await asyncio.sleep(0)
+    proposal = propose(cell, [Goal.EMPTY], _PLANNERS_EFFORT)
+    return api.Savings(
+        idle=_idle(cell),
+        could_be_emptied=sorted(proposal.emptied),
+        needed_as_charged=machines_for(cell, charged),
+        needed_as_suggested=machines_for(cell, resized),
+        complete=proposal.complete and all_read,
+    )
+
+
+def _idle(cell: Cell) -> list[str]:
+    columns, table = cell.columns, cell.occupants.table
+    work = np.bincount(table[ROW][table[TIER] > 0], minlength=len(columns))
+    for job in (job for tenant in cell.tenants.values() for job in tenant.system_jobs.values()):
+        work -= np.bincount(np.fromiter(map(cell.row, job.live()), np.intp), minlength=len(columns))
+    rows = np.flatnonzero((work == 0) & columns.ready[: len(columns)])
+    return sorted(columns.machines[row].name for row in rows.tolist())
+
+
+async def _running_work(cell: Cell) -> tuple[CpuMemory, CpuMemory, bool]:
+    """What it is charged, what it would be if charged as suggested, and whether every history was read."""
+    charged, resized, histories, work = [0, 0], [0, 0], 0, 0
+    for job in list(cell.jobs.values()):
+        if (work := work + 1) >= _WORK_A_TURN:
+            await asyncio.sleep(work := 0)
+        if not job.live_count:
+            continue
+        estimate, observe = job.job.estimate, job.spec.observe
+        use = CpuMemory(estimate.cpu_milli, estimate.memory_peak_bytes) if estimate else None
+        if use is None and job.key in cell.history and (histories := histories + 1) <= _MOST_HISTORIES:
+            use, work = observed(cell, job.key, observe), work + _WORK_OF_A_HISTORY
+        charge = job.need.charge
+        for at, (now, then) in enumerate(zip(charge, suggested(use, observe) if use else charge, strict=True)):
+            charged[at] += job.live_count * now
+            resized[at] += job.live_count * then
+    return CpuMemory(*charged), CpuMemory(*resized), histories <= _MOST_HISTORIES
+
+
+def machines_for(cell: Cell, work: CpuMemory) -> int:
+    """Average ones, filled to the brim with the scarcer resource."""
+    capacity = cell.columns.capacity[cell.columns.ready, : len(work)]
+    if not len(capacity):
+        return 0
+    return math.ceil(round(float((np.array(work, float) / capacity.mean(axis=0).clip(1)).max()), 6))

@@ -1,0 +1,70 @@
+"""Demand that the cell has not met: what is on record, and what waits now."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.control.transaction.decision_context import site_wanted
+from packhorse.model.decision import DECLINED, ERROR, Want
+from packhorse.model.instants import as_datetime
+from packhorse.model.job import Awaiting, Kind
+from packhorse.model.priority import Band
+from packhorse.store.history import UnmetRow
+from packhorse.wire import api
+
+ALARM_AFTER_S = 300.0
+
+
+def _queued(cell: Cell, namespaces: Collection[str] | None = None) -> Iterator[JobState]:
+    tenants = (each for name, each in cell.tenants.items() if namespaces is None or name in namespaces)
+    return (job for each in tenants for job in each.jobs.values() if job.causes)
+
+
+def waiting_now(
+    cell: Cell, namespaces: Collection[str] | None = None, for_at_least_s: float | None = None
+) -> Counter[Want]:
+    found = Counter[Want]()
+    for job in _queued(cell, namespaces):
+        (region, zone, _), asked = site_wanted(job.spec.constraints), job.spec.resources
+        causes: Collection[str] = job.causes.values()
+        if for_at_least_s is not None:
+            causes = [
+                e for task, e in job.causes.items() if cell.now_s - job.waiting.get(task, cell.now_s) >= for_at_least_s
+            ]
+        for cause, tasks in Counter(causes).items():
+            if cause != Awaiting.DEPENDENCY:
+                found[Want(region, zone, *asked.sized, asked.gpu_milli, str(cause), refused=False)] += tasks
+    return found
+
+
+def starved_bands(cell: Cell) -> set[Band]:
+    """Those in which a task has waited long for room, and more machines of the cell's kinds would give it some."""
+    return {
+        Band.of(job.spec.priority)
+        for job in _queued(cell)
+        if job.placeable and not job.hopeless and job.spec.kind is not Kind.SYSTEM and not job.volumes
+        if job.causes.get(task := next(iter(job.waiting))) not in (ERROR, DECLINED)
+        and cell.now_s - job.waiting[task] > ALARM_AFTER_S
+    }
+
+
+def report(recorded: list[UnmetRow], waiting: Counter[Want]) -> list[api.UnmetDemand]:
+    """The largest first."""
+    told = {each.want: each for each in recorded}
+    rows = [
+        api.UnmetDemand(
+            region=want.region,
+            zone=want.zone,
+            cpu_milli=want.cpu_milli,
+            memory_bytes=want.memory_bytes,
+            gpu_milli=want.gpu_milli,
+            reason=want.cause,
+            refused=bool(want.refused),
+            tasks=told[want].tasks if want in told else 0,
+            waiting=waiting[want],
+            last_at=as_datetime(told[want].last_at) if want in told else None,
+        )
+        for want in sorted(told.keys() | waiting.keys(), key=repr)
+    ]
+    return sorted(rows, key=lambda each: -max(each.tasks, each.waiting))

@@ -1,0 +1,132 @@
+"""What the API shows when asked why: the recorded decisions, and what stands in a waiting task's way now."""
+
+from collections.abc import Callable
+
+from packhorse.control.decision_text import decision_text, why_refused
+from packhorse.master.views.charge_text import charge_text
+from packhorse.master.views.job_status import JobView
+from packhorse.master.views.waiting import schedule_text
+from packhorse.model.decision import Decision, Funnel
+from packhorse.model.instants import as_datetime, format_instant
+from packhorse.scheduler.queue_estimate import forecast
+from packhorse.scheduler.reasons import curable, headline, refusal_text
+from packhorse.wire import api
+
+TASKS_SHOWN = 10
+DECISIONS_SHOWN = 20
+
+
+def explain_now(view: JobView, task: int | None) -> api.Explanation:
+    """Each story's decisions are left for the caller to fill in from the store."""
+    if task is not None and not view.job.spec.placed_only:  # a slot or a VM that has gone is still on record
+        view.require(task)
+    untroubled = [each for each, state in view.states.items() if state in ("running", "succeeded")]
+    last = set(untroubled) - view.job.causes.keys() - set(view.moving)
+    tasks = sorted(view.states, key=last.__contains__) if task is None else [task]
+    summary = view.summary()
+    tally = summary.tally
+    if note := schedule_text(view.job) if summary.note.startswith("task ") else summary.note:
+        tally += f"; {note}"
+    position, start_s = forecast(view.cell, view.job) or (None, None)
+    return api.Explanation(
+        name=summary.name,
+        namespace=summary.namespace,
+        summary=f"{summary.name} {_verb(summary.state)}: {tally}.",
+        tasks=[_story(view, each) for each in sorted(tasks[:TASKS_SHOWN])],
+        tasks_left_out=max(0, len(tasks) - TASKS_SHOWN),
+        queue_position=position,
+        estimated_start=None if start_s is None else as_datetime(view.cell.wall_time(start_s)),
+        charge_note=charge_text(view.cell, view.job),
+    )
+
+
+def explain_refusal(refusal: Decision) -> api.Explanation:
+    """For a job that was never admitted."""
+    summary = f"{refusal.job.name} was refused at {format_instant(refusal.at)}, as {why_refused(refusal.grounds)}."
+    story = api.TaskStory(
+        index=0,
+        state="stopped",
+        machine=None,
+        summary=summary,
+        filters=[],
+        suggestions=[],
+        decisions=[decision_record(refusal, lambda _: False)],
+    )
+    return api.Explanation(
+        name=refusal.job.name, namespace=refusal.job.namespace, summary=summary, tasks=[story], tasks_left_out=0
+    )
+
+
+def _verb(state: str) -> str:
+    return f"{'has' if state in ('succeeded', 'failed') else 'is'} {state}"
+
+
+def _story(view: JobView, task: int) -> api.TaskStory:
+    status, funnel = view.task(task), view.funnel(task)
+    subject = f"{view.job.key.name}/{task} {_verb(status.state)}"
+    if status.machine:
+        subject += f" on {status.machine}"
+    reason = status.reason
+    if funnel:
+        reason = headline(funnel) if status.state == "pending" else f"its replacement is pending, as {headline(funnel)}"
+        if volume := view.job.volume(task):
+            reason = f"its volume is on {volume.machine}, and {reason}"
+    return api.TaskStory(
+        index=task,
+        state=status.state,
+        machine=status.machine,
+        summary=f"{subject}: {reason}." if reason else f"{subject}.",
+        filters=_steps(funnel),
+        suggestions=[advice] if funnel and (advice := view.advice(task)) else [],
+        decisions=[],
+        startup=status.startup,
+    )
+
+
+def _steps(funnel: Funnel | None) -> list[api.FunnelStep]:
+    refusals = funnel.refusals if funnel else ()
+    return [
+        api.FunnelStep(filter=each.filter, removed=each.removed, reason=refusal_text(each), curable=curable(each))
+        for each in refusals
+    ]
+
+
+def decision_record(decision: Decision, sees: Callable[[str], bool]) -> api.DecisionRecord:
+    grounds = decision.grounds
+    return api.DecisionRecord(
+        id=decision.id,
+        at=as_datetime(decision.at),
+        namespace=decision.job.namespace,
+        job=decision.job.name,
+        version=decision.version,
+        task=decision.task,
+        outcome=decision.outcome.value,
+        reason=decision_text(decision, sees),
+        machine=decision.machine,
+        feasible_count=decision.feasible_count,
+        score=decision.score,
+        scheduler=decision.scheduler,
+        policy=decision.policy,
+        filters=_steps(grounds.funnel),
+        narrowed_by=dict(zip(grounds.ranked_by, grounds.narrowed_to, strict=False)),
+        candidates=[
+            api.Candidate(
+                machine=each.machine,
+                score=sum(each.parts),
+                parts=dict(zip(grounds.part_names, each.parts, strict=True)),
+            )
+            for each in grounds.ranking
+        ],
+        priority=decision.priority,
+        purchase=decision.purchase,
+        preempted_by=decision.preempted_by,
+        notice_promised_s=grounds.notice_s,
+        notice_given_s=grounds.exit.notice_s if grounds.exit else None,
+        end=grounds.exit.end.value if grounds.exit else None,
+        seq=decision.seq,
+        cause=str(decision.cause),
+        assignment=decision.assignment,
+        left=grounds.left,
+        **decision.site._asdict(),
+        **decision.demand._asdict(),
+    )

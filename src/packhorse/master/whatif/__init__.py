@@ -1,0 +1,1 @@
+"""Answers what-if questions on a copy of the cell, off the event loop."""

@@ -1,0 +1,225 @@
+"""The cell as it would be after some moves, cheap to make and to take back."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Ints, Mask, Rows
+from packhorse.cell.job_state import JobState
+from packhorse.cell.occupants import ROW, TIER
+from packhorse.model.attempt import Assignment, Progress
+from packhorse.model.job import JobKey, Kind
+from packhorse.model.move import Goal, Move
+from packhorse.model.sizing import DAY_S, CpuMemory
+from packhorse.scheduler.allocation import choose_devices, choose_ports
+from packhorse.scheduler.sampling import filter_rows
+
+MAX_MOVES = 1000
+_MACHINES_PER_EFFORT = 150
+
+
+class Target(NamedTuple):
+    row: int
+    preempts: bool
+
+
+class TentativeCell:
+    """Only its columns and its jobs' places follow the moves. Rules about anything else are left to the verifier.
+
+    Every task counts for its whole charge, since a move restarts it, and those on their way out count as gone.
+    """
+
+    def __init__(self, cell: Cell, effort: int, spared: Collection[JobKey]) -> None:
+        self.effort = effort  # what is left; a unit is about 50 µs
+        self.cut_short = False
+        self._real, self.cell = cell, copy(cell)
+        self.cell.columns = self.columns = cell.columns.copy()
+        self._residents: dict[int, dict[int, Assignment]] = {}
+        self._places: dict[JobKey, dict[int, int]] = {}
+        self._steps: list[tuple[Assignment | None, Assignment, Move | None]] = []
+        self._anchors = _anchors(cell) | set(spared)
+        self._stop_lending()
+        self.work: Ints = self._count_work()  # by machine: its tasks, bar those of system jobs
+
+    @property
+    def spent(self) -> bool:
+        return self.effort <= 0 or len(self._steps) >= MAX_MOVES
+
+    @property
+    def moves(self) -> list[Move]:
+        """A task that was moved twice goes straight to its last place."""
+        found: dict[int, Move] = {}
+        for move in filter(None, (move for *_, move in self._steps)):
+            first = found.pop(move.assignment, move)
+            if move.target != first.source:
+                found[move.assignment] = structs.replace(
+                    first, target=move.target, gpus=move.gpus, preempts=move.preempts
+                )
+        return list(found.values())
+
+    @property
+    def jobs_moved(self) -> set[JobKey]:
+        return {after.job for _, after, _ in self._steps}
+
+    @contextmanager
+    def half_the_effort(self) -> Iterator[None]:
+        """So that one goal leaves some for the next."""
+        self.effort -= (kept := self.effort // 2)
+        yield
+        self.cut_short |= self.spent
+        self.effort += kept
+
+    def on(self, row: int) -> list[Assignment]:
+        return [each for _, each in sorted(self._on(row).items())]
+
+    def places(self, job: JobState) -> dict[int, int]:
+        """For reading only."""
+        if job.key not in self._places:
+            self._places[job.key] = job.places()
+        return self._places[job.key]
+
+    def view(self, job: JobState, without: Assignment | None = None) -> JobState:
+        return job.with_places(
+            {each: row for each, row in self.places(job).items() if not without or each != without.id}
+        )
+
+    def at(self, job: JobState, assignment_id: int) -> Assignment:
+        return self._on(self.places(job)[assignment_id])[assignment_id]
+
+    def may_move(self, each: Assignment) -> bool:
+        job = self._real.jobs[each.job]
+        return each.id > 0 and each.job not in self._anchors and is_movable(self._real, job, job.assignments[each.id])
+
+    def is_work(self, each: Assignment) -> bool:
+        return self._real.jobs[each.job].spec.kind is not Kind.SYSTEM
+
+    def use(self, each: Assignment) -> CpuMemory:
+        """What it was last seen to want, or failing that the other tasks of its job, or its charge."""
+        job, recent = self._real.jobs[each.job], self._real.recent_use
+        if each.id > 0 and (use := recent.of(job.assignments[each.id])):
+            return CpuMemory(use.wanted_milli, use.memory_bytes)
+        return recent.by_job.get(job.key) or job.needs[each.version].charge
+
+    def peak_use(self, each: Assignment) -> CpuMemory:
+        """For a job that has no profile to say when it is busy, its busiest lately."""
+        job, today = self._real.jobs[each.job], self._real.now_s // DAY_S
+        days = () if job.need.profiles else self._real.history.get(job.key, {}).values()
+        return CpuMemory(*map(max, self.use(each), (0, 0), *(day.scales for day in days if day.day >= today - 1)))
+
+    def room(self, job: JobState, rows: Rows | None = None, gone: Mask | None = None) -> Ints:
+        self.effort -= 4 + len(self.columns if rows is None else rows) // _MACHINES_PER_EFFORT * (
+            1 if gone is None else 4
+        )
+        return filter_rows(self.cell, job, rows, gone, whole=False).room
+
+    def move(self, each: Assignment, target: Target, goal: Goal, for_job: JobKey | None = None) -> None:
+        """Its victims stay in the draft, so their room can be counted on again as far as it goes."""
+        moved = self._put_on(each, target.row)
+        move = Move(
+            each.job, each.task, each.id, each.machine, moved.machine, moved.gpus, goal, for_job, target.preempts
+        )
+        self._steps.append((each, moved, move))
+        self._count(each, -1)
+        self._count(moved, +1)
+
+    def place(self, job: JobState, task: int, row: int) -> None:
+        """A waiting task, so that no later move takes the room that was made for it."""
+        stand_in = Assignment(-1 - len(self._steps), job.key, job.job.version, task, "", (), (), 0, Progress())
+        self._steps.append((None, placed := self._put_on(stand_in, row), None))
+        self._count(placed, +1)
+
+    @contextmanager
+    def lifted(self, each: Assignment) -> Iterator[None]:
+        self._count(each, -1)
+        yield
+        self._count(each, +1)
+
+    def mark(self) -> int:
+        return len(self._steps)
+
+    def undo(self, mark: int) -> None:
+        while len(self._steps) > mark:
+            before, after, _ = self._steps.pop()
+            self._count(after, -1)
+            if before:
+                self._count(before, +1)
+
+    def _put_on(self, each: Assignment, row: int) -> Assignment:
+        job, machine = self._real.jobs[each.job], self.columns.machines[row].spec
+        gpus = choose_devices(
+            self.columns.gpu_free[row].tolist(), job.need, job.need.share_of(machine.gpu_memory_bytes)
+        )
+        ports = choose_ports(job.spec, machine.port_range, set(self.columns.ports_taken[row]), 0)
+        return structs.replace(each, machine=machine.name, gpus=gpus, ports=ports)
+
+    def _on(self, row: int) -> dict[int, Assignment]:
+        if row not in self._residents:
+            residents = self._real.residents[self.columns.machines[row].name]
+            self._residents[row] = {key: each for key, each in residents.items() if _stays(each)}
+        return self._residents[row]
+
+    def _count(self, each: Assignment, sign: int) -> None:
+        job, row = self._real.jobs[each.job], self._real.row(each)
+        need, places = job.needs[each.version], self.places(job)
+        (self.columns.take if sign > 0 else self.columns.release)(row, each, need)
+        self.columns.count_load(row, need, sign)
+        self.work[row] += sign * self.is_work(each)
+        if sign > 0:
+            self._on(row)[each.id], places[each.id] = each, row
+        else:
+            del self._on(row)[each.id], places[each.id]
+
+    def _stop_lending(self) -> None:
+        cell, columns = self._real, self.columns
+        columns.free[:, :2] -= columns.lent
+        columns.lending = False
+        stopping = (cell.occupants.at(place) for place in cell.occupants.stopping().nonzero()[0].tolist())
+        moving = ((job, job.assignments[each]) for job in cell.jobs.values() for each in job.moving)
+        self._going = [*stopping, *moving]
+        for job, each in self._going:
+            columns.release(cell.row(each), each, job.needs[each.version])
+            if each.active:
+                columns.count_load(cell.row(each), job.needs[each.version], -1)
+
+    def _count_work(self) -> Ints:
+        cell, table = self._real, self._real.occupants.table
+        work = np.bincount(table[ROW][table[TIER] > 0], minlength=len(self.columns))
+        system = (
+            each for tenant in cell.tenants.values() for job in tenant.system_jobs.values() for each in job.live()
+        )
+        for each in (*filter(_stays, system), *(each for _, each in self._going)):
+            work[cell.row(each)] -= 1
+        return work
+
+
+def is_movable(cell: Cell, job: JobState, each: Assignment) -> bool:
+    """Only what is sound and settled. The rest is for rollouts, drains and replacement to deal with."""
+    row = cell.row(each)
+    settled = each.version in job.current and not job.job.rollout and each.progress.healthy and _stays(each)
+    return job.spec.may_move and settled and bool(cell.columns.ready[row] and not cell.columns.draining[row])
+
+
+def _stays(each: Assignment) -> bool:
+    return each.active and each.moving_since is None
+
+
+def _anchors(cell: Cell) -> set[JobKey]:
+    """Jobs that others must be near."""
+    rules = [
+        (job.key.namespace, rule)
+        for job in cell.jobs.values()
+        if job.live_count
+        for rule in job.spec.affinity
+        if rule.weight is None
+    ]
+    return {
+        other.key
+        for namespace, rule in rules
+        for other in cell.labelled.may_bear(namespace, rule.labels)
+        if rule.selects(other.spec.labels)
+    }

@@ -1,0 +1,1 @@
+"""Packing experiments, which count the machines that a workload needs."""

@@ -1,0 +1,101 @@
+"""A cell whose machines are kept cordoned until they are needed, and that copies them when they run out."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Ints, Mask, Rows
+from packhorse.cell.fit import UNBOUNDED, Machines, filled
+from packhorse.cell.job_state import JobState
+from packhorse.control.placement.placing import batches_of
+from packhorse.control.placement.verify import verify
+from packhorse.control.transaction.attempts import next_gang_run
+from packhorse.control.transaction.journal import Journal
+from packhorse.model.change import Snapshot
+from packhorse.model.event import Now
+from packhorse.model.job import Kind
+from packhorse.model.settings import Settings
+from packhorse.scheduler.engine import Engine
+from packhorse.scheduler.fair_share import level
+from packhorse.scheduler.filters import all_bounds
+from packhorse.scheduler.policy import Policy
+from packhorse.scheduler.static_filters import eligible
+from packhorse.scheduler.workload import Workload
+from packhorse.sim.experiments.pack import SchedulerFailedError
+
+_PLAN_TASKS = 256
+
+
+class PackingCell:
+    """The engine chooses every place, and the verifier checks it. Only the order of the jobs is the caller's."""
+
+    def __init__(self, records: Snapshot, settings: Settings, policies: Mapping[str, Policy]) -> None:
+        self.cell = cell = Cell(records, settings, 0.0)
+        self.used: set[int] = set()  # the rows with other tasks than system tasks
+        self.origins: dict[int, int] = {}  # by the row of a copy
+        self._journal, self._engine = Journal(cell, Now(0.0, 0.0)), Engine(settings, policies)
+        self._workload = Workload(cell)
+        self.system_jobs = sorted((job for job in cell.jobs.values() if job.spec.kind is Kind.SYSTEM), key=level)
+        self._learn(cell.jobs.values())
+
+    def _learn(self, arrived: Iterable[JobState] = ()) -> None:
+        arrivals = ((job.spec.resources.resized(job.need.charge), job.spec.replicas) for job in arrived)
+        if mix := self._workload.revise(arrivals):
+            self.cell.apply(mix)
+
+    def want(self, job: JobState) -> None:
+        is_system = job.spec.kind is Kind.SYSTEM
+        tasks = eligible(self.cell, job).nonzero()[0].tolist() if is_system else job.indexes()
+        job.waiting = {task: 0.0 for task in tasks if task not in job.by_task}
+
+    def place_some(self, job: JobState) -> bool:
+        """On the machines that are open. Returns whether any task found room."""
+        if not job.waiting:
+            return False
+        try:
+            plan = self._engine.plan(self.cell, job, next(batches_of(job, _PLAN_TASKS)))
+        except Exception as error:
+            raise SchedulerFailedError(f"the policy failed on {job.key}: {error!r}") from error
+        if not plan.placements:
+            return False
+        if conflicts := verify(self.cell, plan).conflicts:
+            raise SchedulerFailedError(f"the plan for {job.key} is wrong: {conflicts[0].reason}")
+        self._journal.carry_out(job, plan, plan.placements, next_gang_run(job) if job.spec.gang else None)
+        self._journal.changes.clear()
+        if job.spec.kind is not Kind.SYSTEM:
+            self.used.update(self.cell.machines[each.machine].number for each in plan.placements)
+            self._learn()
+        return True
+
+    def settle(self, system_job: JobState) -> None:
+        """On every open machine that suits it and has the room."""
+        self.want(system_job)
+        self.place_some(system_job)
+
+    def is_closed(self, rows: Rows) -> Mask:
+        return self.cell.columns.cordoned.take(rows)
+
+    def set_open(self, rows: Iterable[int], is_open: bool = True) -> None:
+        for machine in map(self.cell.columns.machines.__getitem__, rows):
+            self.cell.apply(structs.replace(machine, cordoned=not is_open))
+
+    def room_if_open(self, job: JobState, rows: Rows) -> Ints:
+        room = filled(len(rows), UNBOUNDED)
+        for bound in all_bounds(self.cell, job, Machines.of(self.cell.columns, rows, job.need)):
+            if bound.name != "cordoned":
+                room = room * bound.room if bound.room.dtype == np.bool_ else np.minimum(room, bound.room)
+        return room.clip(0)
+
+    def copy(self, rows: list[int]) -> None:
+        """The copies have their system tasks, and are closed."""
+        machines = self.cell.columns.machines
+        first = len(machines)
+        for number, row in enumerate(rows, first):
+            spec = structs.replace(machines[row].spec, name=f"{machines[row].name}+{len(self.origins) + 1}")
+            self.cell.apply(structs.replace(machines[row], spec=spec, number=number, cordoned=False))
+            self.origins[number] = row
+        for job in self.system_jobs:
+            self.settle(job)
+        self.set_open(range(first, len(machines)), False)

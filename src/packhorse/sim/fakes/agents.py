@@ -1,0 +1,166 @@
+"""Fake machines on real connections to a real master. Each has the real supervisor, and runs nothing."""
+
+import asyncio
+import gc
+import hmac
+import math
+import random
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from http.client import HTTPSConnection
+
+from websockets.asyncio.client import ClientConnection
+from websockets.asyncio.server import broadcast
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from packhorse.agent.enrolment import enrol, line_to
+from packhorse.agent.link import dial
+from packhorse.agent.redial import Redial
+from packhorse.agent.state import Identity
+from packhorse.files import SetupError
+from packhorse.model.machine import MachineSpec
+from packhorse.model.order import Desired
+from packhorse.supervisor.local_assignment import Checked, Exited, Started, Verb
+from packhorse.supervisor.meter import Reading
+from packhorse.supervisor.supervisor import StaleOrderError, Supervisor
+from packhorse.wire import link as wire
+from packhorse.wire.tokens import JoinToken, agents_context
+
+_ENROLLING_AT_ONCE = 16
+# These machines share one core. Were they as hasty as real ones, they would blame the master for their own delays.
+_DIALLING_AT_ONCE, _PATIENCE_FACTOR = 128, 2
+_TIMER_GRAIN_S = 0.001
+
+
+class FakeAgents:
+    def __init__(self, urls: Sequence[str], token: JoinToken, on_change: Callable[[int], None]) -> None:
+        self._urls, self._token, self._on_change = urls, token, on_change
+        self._context = agents_context(token.authority_der)
+        self._enrolling = asyncio.Semaphore(_ENROLLING_AT_ONCE)
+        self._dialling, self._lines = asyncio.Semaphore(_DIALLING_AT_ONCE), dict[str, list[HTTPSConnection]]()
+        self._connected, self._ever_connected = 0, False
+
+    async def serve(self, machines: Sequence[MachineSpec]) -> None:
+        gc.set_threshold(50_000, 20, 100)  # a full collection would stop the whole fleet for seconds
+        async with asyncio.TaskGroup() as tasks:
+            for machine in machines:
+                tasks.create_task(self._keep_linked(machine))
+
+    async def _keep_linked(self, machine: MachineSpec) -> None:
+        # Derived, not random, so that the same fleet can be started again.
+        credential = "phm_" + hmac.new(self._token.secret.encode(), machine.name.encode(), "sha256").hexdigest()
+        identity = Identity(machine=machine.name, credential=credential, authority_der=self._token.authority_der)
+        agent, enrolled, redial = _FakeAgent(machine), False, Redial(self._urls)
+        while url := redial.url:
+            try:
+                if not enrolled:
+                    await self._enrol(url, identity)
+                    enrolled = True
+                async with self._dialling:
+                    connection = await dial(url, credential, self._context, redial.dial_s)
+                await self._converse(agent, redial, connection)
+            except (OSError, WebSocketException, StaleOrderError) as error:
+                enrolled &= not (isinstance(error, InvalidStatus) and error.response.status_code == 401)
+                if not self._ever_connected and len(self._urls) == 1 and not isinstance(error, InvalidStatus):
+                    raise SetupError(f"cannot reach the master at {url}: {error}") from error
+                await asyncio.sleep(redial.failed(error))
+
+    async def _enrol(self, url: str, identity: Identity) -> None:
+        """Over a few connections, which halves the handshakes."""
+        async with self._enrolling:
+            idle = self._lines.setdefault(url, [])
+            line = idle.pop() if idle else line_to(url, self._context)
+            await asyncio.to_thread(enrol, line, self._token, identity)
+            idle.append(line)
+
+    async def _converse(self, agent: "_FakeAgent", redial: Redial, connection: ClientConnection) -> None:
+        self._connected, self._ever_connected = self._connected + 1, True
+        self._on_change(self._connected)
+        try:
+            await agent.converse(redial, connection)
+        finally:
+            self._connected -= 1
+            connection.transport.abort()
+
+
+class _FakeAgent:
+    def __init__(self, machine: MachineSpec) -> None:
+        self._machine, self._supervisor = machine, Supervisor(machine)
+        self._incarnation, self._step_due_s = secrets.token_hex(8), math.inf
+        self._read_s, self._cpu_s = time.monotonic(), dict[int, float]()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_s = self._give_up_s = math.inf
+
+    async def converse(self, redial: Redial, connection: ClientConnection) -> None:
+        supervisor = self._supervisor
+        reports, (_, loans) = supervisor.take_reports(everything=True), supervisor.monitor.take_news(everything=True)
+        hello = wire.Hello(self._machine, reports, incarnation=self._incarnation, loans=loans)
+        await connection.send(wire.encode(hello))
+        message = None
+        try:
+            while True:
+                self._give_up_s = time.monotonic() + _PATIENCE_FACTOR * redial.patience_s
+                self._act(connection, must_answer=isinstance(message, wire.Poll))
+                match message := wire.from_master.decode(await connection.recv(decode=False)):
+                    case Desired():
+                        supervisor.obey(message, time.monotonic())
+                        self._step_due_s = 0.0
+                    case wire.Poll():
+                        redial.polled(message)
+                    case wire.ReadLog():
+                        await connection.send(wire.encode(wire.LogChunk(message.request)))
+                    case wire.Goodbye():
+                        raise SetupError(message.reason)
+        finally:
+            self._set_alarm(connection, math.inf)
+
+    def _act(self, connection: ClientConnection, *, must_answer: bool = False) -> None:
+        supervisor = self._supervisor
+        if (measured := self._measure()) or self._step_due_s <= time.monotonic():
+            self._pretend()
+        if supervisor.has_reports or measured or must_answer:
+            uses, loans = supervisor.monitor.take_news()
+            broadcast([connection], wire.encode(wire.Status(supervisor.take_reports(), uses=uses, loans=loans)))
+        # An alarm that rings early does no harm, and costs less than moving it for every message.
+        if (due_s := min(self._step_due_s, self._give_up_s, supervisor.monitor.report_due_s)) < self._alarm_s:
+            self._set_alarm(connection, due_s)
+
+    def _set_alarm(self, connection: ClientConnection, at_s: float) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm, self._alarm_s = None, at_s
+        if at_s < math.inf:
+            in_s = at_s - time.monotonic() + _TIMER_GRAIN_S
+            self._alarm = asyncio.get_running_loop().call_later(in_s, self._ring, connection)
+
+    def _ring(self, connection: ClientConnection) -> None:
+        self._alarm_s = math.inf
+        connection.transport.abort() if time.monotonic() >= self._give_up_s else self._act(connection)
+
+    def _measure(self) -> bool:
+        """Only when a report is due. Each task uses a third to two thirds of its request, at random."""
+        supervisor, now_s = self._supervisor, time.monotonic()
+        if now_s < supervisor.monitor.report_due_s:
+            return False
+        readings, seconds, self._read_s = [], now_s - self._read_s, now_s
+        for assignment in (each for each in supervisor.assignments.values() if each.launched):
+            asked, share = assignment.template.resources, random.uniform(1 / 3, 2 / 3)
+            cpu_s = self._cpu_s.get(assignment.id, 0) + seconds * share * asked.cpu_milli / 1000
+            readings.append(Reading(assignment.id, assignment.progress.attempt, cpu_s, int(share * asked.memory_bytes)))
+        self._cpu_s = {each.id: each.cpu_s for each in readings}
+        supervisor.measure(readings, now_s)
+        return supervisor.monitor.has_news
+
+    def _pretend(self) -> None:
+        supervisor = self._supervisor
+        now_s = time.monotonic()
+        while actions := supervisor.step(now_s).actions:
+            for verb, assignment in actions:
+                if verb is Verb.START:
+                    supervisor.observe(Started(assignment.id, assignment.progress.attempt, None), now_s)
+                elif verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
+                    supervisor.observe(Checked(assignment.id, assignment.progress.attempt, verb), now_s)
+                elif verb in (Verb.TERMINATE, Verb.KILL):
+                    supervisor.observe(Exited(assignment.id, assignment.progress.attempt, 143), now_s)
+        self._step_due_s = supervisor.next_step_s(now_s) or math.inf

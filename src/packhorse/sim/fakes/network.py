@@ -1,0 +1,134 @@
+"""The links between agents and masters, and the weather on them.
+
+Like a TCP connection, a link keeps its messages in order, and is dead once one is lost. Unlike one, it may bring an
+old message again, even when it is closed.
+"""
+
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from packhorse.formats.scenario.events import NetworkFaults
+from packhorse.model import event as events
+from packhorse.model.order import Desired
+from packhorse.model.settings import Settings
+from packhorse.sim.fakes.clock import Clock
+from packhorse.sim.fakes.machine import FakeMachine
+from packhorse.sim.fakes.master import FakeMaster
+from packhorse.supervisor.supervisor import StaleOrderError
+
+_LATEST_REPEAT_S = 60.0
+
+
+@dataclass(slots=True, eq=False)
+class _Link:
+    machine: FakeMachine
+    master: FakeMaster
+    heard_s: float  # by the agent
+    dead: bool = False
+    arrives_s: float = 0.0  # the last message that is on its way
+
+
+class FakeNetwork:
+    def __init__(self, clock: Clock, settings: Settings, seed: int, leader: Callable[[], FakeMaster | None]) -> None:
+        self._clock, self._settings, self._random, self._leader = clock, settings, random.Random(seed), leader
+        self.faults = NetworkFaults()
+        self._agents_ends: dict[str, _Link] = {}
+        self._masters_ends: dict[FakeMaster, dict[str, _Link]] = {}
+
+    def dial(self, machines: Iterable[FakeMachine]) -> None:
+        """Those that have no link. One that finds no leader tries again when there is one, or at the next poll."""
+        leader = self._leader()
+        for machine in machines:
+            if leader and machine.can_talk and machine.spec.name not in self._agents_ends:
+                link = self._agents_ends[machine.spec.name] = _Link(machine, leader, self._clock.now_s)
+                hello = events.Connected(machine.spec, machine.supervisor.take_reports(everything=True))
+                _, loans = machine.supervisor.monitor.take_news(everything=True)
+                news = (
+                    hello,
+                    events.InventoryReported(machine.inventory()),
+                    events.UsageReported(machine.spec.name, loans=loans),
+                )
+                self._send(link, partial(leader.soon, partial(self._greet, link, *news)))
+
+    def report(self, machine: FakeMachine) -> None:
+        if link := self._agents_ends.get(machine.spec.name):
+            heard = events.StatusReported(machine.spec.name, machine.supervisor.take_reports())
+            measured = events.UsageReported(machine.spec.name, *machine.supervisor.monitor.take_news())
+            news = measured, heard, events.InventoryReported(machine.inventory())
+            self._send(link, partial(link.master.soon, partial(self._hear, link, *news)))
+            self._perhaps_repeat(partial(link.master.soon, partial(self._hear, link, heard)))
+
+    def deliver(self, master: FakeMaster, messages: dict[str, Desired]) -> None:
+        for name, desired in messages.items():
+            if link := self._masters_ends.get(master, {}).get(name):
+                self._send(link, partial(self._obey, link, desired), later=True)
+
+    def poll(self, machines: Iterable[FakeMachine]) -> None:
+        for master, links in self._masters_ends.items():
+            for link in list(links.values()) if master.running else ():
+                self._send(link, partial(self._answer_poll, link))
+        overdue_s = self._clock.now_s - 2 * self._settings.poll_interval_s
+        for link in [each for each in self._agents_ends.values() if each.heard_s <= overdue_s]:
+            self.close(link.machine, tell_master=False)
+        self.dial(machines)
+
+    def close(self, machine: FakeMachine, *, tell_master: bool) -> None:
+        """From the agent's side."""
+        if link := self._agents_ends.pop(machine.spec.name, None):
+            if tell_master:
+                self._send(link, partial(link.master.soon, partial(self._note_closed, link)))
+            link.dead = True
+
+    def hang_up(self, master: FakeMaster) -> None:
+        for name, link in self._masters_ends.pop(master, {}).items():
+            if not link.dead and self._agents_ends.get(name) is link:
+                del self._agents_ends[name]
+            link.dead = True
+
+    def _send(self, link: _Link, arrive: Callable[[], None], *, later: bool = False) -> None:
+        faults, now_s = self.faults, self._clock.now_s
+        if faults.drop_percent and self._random.uniform(0, 100) < faults.drop_percent:
+            link.dead = True
+        if link.dead:
+            return
+        link.arrives_s = max(link.arrives_s, now_s + faults.delay_s * self._random.random() ** 3)
+        self._clock.at(link.arrives_s, arrive) if later or link.arrives_s > now_s else arrive()
+
+    def _perhaps_repeat(self, arrive: Callable[[], None]) -> None:
+        """It is late enough not to overtake the first."""
+        if self.faults.repeat_percent and self._random.uniform(0, 100) < self.faults.repeat_percent:
+            self._clock.after(self.faults.delay_s + self._random.uniform(0.001, _LATEST_REPEAT_S), arrive)
+
+    def _is_masters(self, link: _Link) -> bool:
+        return self._masters_ends.get(link.master, {}).get(link.machine.spec.name) is link
+
+    def _greet(self, link: _Link, *news: events.Event) -> None:
+        if link.master.controller and not link.dead:
+            self._masters_ends.setdefault(link.master, {})[link.machine.spec.name] = link
+            self._hear(link, *news)
+
+    def _hear(self, link: _Link, *news: events.Event) -> None:
+        for each in news if self._is_masters(link) else ():
+            link.master.tell(each)
+
+    def _note_closed(self, link: _Link) -> None:
+        if self._is_masters(link):
+            del self._masters_ends[link.master][link.machine.spec.name]
+            link.master.tell(events.Disconnected(link.machine.spec.name))
+
+    def _answer_poll(self, link: _Link) -> None:
+        if self._agents_ends.get(name := link.machine.spec.name) is link:
+            link.heard_s = self._clock.now_s
+            self._send(link, partial(link.master.soon, partial(self._hear, link, events.StatusReported(name))))
+
+    def _obey(self, link: _Link, desired: Desired, *, repeat: bool = False) -> None:
+        machine, own = link.machine, self._agents_ends.get(link.machine.spec.name)
+        if own is link or (repeat and own):
+            self._perhaps_repeat(partial(self._obey, link, desired, repeat=True))
+            try:
+                machine.obey(desired)
+            except StaleOrderError:
+                self.close(machine, tell_master=True)
+                self._clock.after(self._random.uniform(0.1, 3), partial(self.dial, [machine]))

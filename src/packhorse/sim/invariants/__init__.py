@@ -1,0 +1,1 @@
+"""What must hold throughout a simulated run. Each check keeps its own accounts."""

@@ -1,0 +1,195 @@
+import asyncio
+import re
+import sqlite3
+import sys
+from contextlib import closing, suppress
+
+import psutil
+import pytest
+
+from packhorse.master import committer
+from packhorse.master.core import writer_process
+from packhorse.store.database import DeposedError
+from packhorse.store.recording import batches_after
+from packhorse.store.sqlite import open_sqlite
+from packhorse.store.store import Store
+from tests.control.external.test_leases import lease
+from tests.rigs.desk import Desk, machine
+from tests.rigs.real import alive, until
+from tests.rigs.stall import soon
+
+
+def opened(path):
+    store = Store(open_sqlite(path))
+    store.claim("master", salt=7)
+    return store
+
+
+def work(store):
+    """The batches of some work of every kind, as they were committed."""
+    batches, commit = [], store.commit
+    store.commit = lambda batch: (batches.append(batch), commit(batch))
+    desk = Desk(machine("a"), machine("b", dedicated_to="slots"), store=store)
+    desk.namespace("slots")
+    for number in range(10):
+        lease(desk, namespace="slots", cpu=0.1, ttl="2s")
+        desk.run(f"j{number}", priority=20 * number, resources={"cpu": 1}, ports={"http": {}})
+        desk.obey()
+        desk.wait(1)
+    return batches
+
+
+def contents(path):
+    with closing(sqlite3.connect(path)) as database:
+        return [
+            re.sub(r"\.0\b", "", line)
+            for line in database.iterdump()
+            if not line.startswith(('INSERT INTO "lease"', 'INSERT INTO "checkp', 'INSERT INTO "recording"'))
+        ]
+
+
+def writers():
+    return [
+        each
+        for each in psutil.Process().children()
+        if each.status() != "zombie" and "packhorse.store.writer" in each.cmdline()
+    ]
+
+
+async def with_a_writer(store, first):
+    pen = committer.Committer(store)
+    pen.note_request()
+    await pen.commit(first)
+    async with asyncio.timeout(60):
+        while not pen._process:
+            await asyncio.sleep(0.02)
+    return pen
+
+
+@pytest.fixture
+def stores(tmp_path, monkeypatch):
+    monkeypatch.setattr(committer, "_BUSY_REQUESTS", 1)
+    with closing(opened(tmp_path / "plain.db")) as plain, closing(opened(tmp_path / "busy.db")) as busy:
+        busy.take_over()
+        yield work(plain), busy
+
+
+def test_the_process_writes_what_the_thread_would_and_may_die_at_any_time(stores, tmp_path):
+    (first, *rest), store = stores
+    by_thread, commit = [], store.commit
+    store.commit = lambda batch: (by_thread.append(batch), commit(batch))
+
+    async def play():
+        pen = await with_a_writer(store, first)
+        for batch in rest[:-3]:
+            await pen.commit(batch)
+        (process,) = writers()
+        process.kill()
+        for batch in rest[-3:]:
+            await pen.commit(batch)
+
+    asyncio.run(play())
+    assert by_thread == [first, *rest[-3:]]
+    with closing(Store(open_sqlite(tmp_path / "plain.db"))) as plain:
+        assert store.read(batches_after, 0) == plain.read(batches_after, 0)
+    assert contents(tmp_path / "busy.db") == contents(tmp_path / "plain.db")
+
+
+def test_the_process_is_fenced_too_and_ends_with_its_link(stores):
+    (first, second, *_), store = stores
+
+    async def play():
+        pen = await with_a_writer(store, first)
+        store.take_over()
+        with pytest.raises(DeposedError):
+            await pen.commit(second)
+        async with asyncio.timeout(30):
+            while writers():
+                await asyncio.sleep(0.02)
+
+    asyncio.run(play())
+
+
+def is_locked(path):
+    with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as database:
+        try:
+            database.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            return True
+    return False
+
+
+def slow_down_commits(path):
+    """So that a test can catch a writer while it holds the write lock."""
+    counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2e6) SELECT count(*) FROM n"
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute(f"CREATE TRIGGER slow AFTER UPDATE ON cell BEGIN SELECT * FROM ({counting}); END")
+
+
+def test_a_process_that_is_stopped_with_the_write_lock_is_killed_and_its_batch_is_committed(stores, tmp_path, caplog):
+    (first, second, *_), store = stores
+
+    async def play():
+        pen = await with_a_writer(store, first)
+        (process,) = writers()
+        slow_down_commits(tmp_path / "busy.db")
+        committing = asyncio.create_task(pen.commit(second))
+        async with asyncio.timeout(30):
+            while not is_locked(tmp_path / "busy.db"):
+                await asyncio.sleep(0.01)
+            process.suspend()
+            await asyncio.sleep(0.2)
+            assert is_locked(tmp_path / "busy.db")
+            await committing
+
+    asyncio.run(play())
+    assert (store.load().counters.revision, writers()) == (second.counters.revision, [])
+    assert "the writer process has not answered for 2 s, and was killed" in caplog.text
+
+
+def test_a_process_that_is_stopped_as_it_starts_is_killed(stores, monkeypatch, caplog):
+    (first, *_), store = stores
+    monkeypatch.setattr(writer_process, "_START_S", 1.0)
+
+    async def play():
+        (pen := committer.Committer(store)).note_request()
+        await soon(writers)
+        writers()[0].suspend()
+        await pen.commit(first)
+        await soon(lambda: "was killed" in caplog.text)
+
+    asyncio.run(play())
+    assert (store.load().counters.revision, writers()) == (first.counters.revision, [])
+
+
+@pytest.fixture
+def busy_cell(own_cell):
+    eager = (
+        "from packhorse.master import scribe; scribe._BUSY_REQUESTS = 1; from packhorse.cli.main import main; main()"
+    )
+    own_cell.start_master(program=[sys.executable, "-c", eager])
+    own_cell.client.set_secret("word", "first")
+    master = psutil.Process(own_cell.processes["master"].pid)
+    [process] = until(lambda: [each for each in master.children() if "cell.db-shm" in str(each.open_files())], 90)
+    yield own_cell, process
+    with suppress(psutil.NoSuchProcess):
+        process.kill()
+
+
+@pytest.mark.xdist_group("processes")
+def test_a_master_whose_writer_is_stopped_goes_on_in_the_same_epoch(busy_cell):
+    cell, process = busy_cell
+    epoch = cell.client.cell().epoch
+    process.suspend()
+    while "writer process has not answered" not in cell.log("master"):
+        cell.client.set_secret("word", "next")
+    assert (alive(process.pid), cell.client.cell().epoch) == (False, epoch)
+
+
+@pytest.mark.xdist_group("processes")
+def test_a_stopped_writer_does_not_outlive_a_master_that_is_killed(busy_cell):
+    cell, process = busy_cell
+    process.suspend()
+    until(lambda: process.status() == psutil.STATUS_STOPPED)
+    cell.kill("master")
+    until(lambda: not alive(process.pid), 10)
