@@ -8,18 +8,18 @@ import time
 from pathlib import Path
 
 from packhorse.client import TaskStatus
-from tests.rigs.yard import Yard
+from tests.rigs.container_cell import ContainerCell
 
 
-def _start(yard: Yard, name: str, image: str, **fields: object) -> tuple[float, TaskStatus]:
+def _start(container_cell: ContainerCell, name: str, image: str, **fields: object) -> tuple[float, TaskStatus]:
     began_s = time.perf_counter()
-    yard.client.submit({"name": name, "image": image, "command": ["sleep", "600"]} | fields)
-    while (task := yard.client.status(name).tasks[0]).state != "running":
+    container_cell.client.submit({"name": name, "image": image, "command": ["sleep", "600"]} | fields)
+    while (task := container_cell.client.status(name).tasks[0]).state != "running":
         if task.failures:
             raise SystemExit(task.reason)
         time.sleep(0.01)
     took_s = time.perf_counter() - began_s
-    yard.stop(name)
+    container_cell.stop(name)
     return took_s, task
 
 
@@ -31,11 +31,15 @@ def main() -> None:
     for kind in ("docker", "podman"):
         times: dict[str, list[tuple[float, float]]] = {"cold": [], "warm": [], "new top layer": []}
         picked_warm = 0
-        with tempfile.TemporaryDirectory() as directory, Yard(Path(directory), {"a": kind, "b": kind}) as yard:
+        with (
+            tempfile.TemporaryDirectory() as directory,
+            ContainerCell(Path(directory), {"a": kind, "b": kind}) as container_cell,
+        ):
             for turn in range(options.rounds):
                 home, weights = "ab"[turn % 2], {"/weights": os.urandom(options.mib << 20)}
                 image, newer = (
-                    yard.registry.push(f"model-{turn}:{n}", files=[weights, {"/app": b"%d" % n}]).name for n in (1, 2)
+                    container_cell.registry.push(f"model-{turn}:{n}", files=[weights, {"/app": b"%d" % n}]).name
+                    for n in (1, 2)
                 )
                 there = {"constraints": f"machine == {home}"}
                 for case, name, fields in (
@@ -43,7 +47,7 @@ def main() -> None:
                     ("warm", image, {}),
                     ("new top layer", newer, there),
                 ):
-                    took_s, task = _start(yard, f"{case[:3]}-{turn}", name, **fields)
+                    took_s, task = _start(container_cell, f"{case[:3]}-{turn}", name, **fields)
                     times[case].append((took_s, task.startup.pull_s if task.startup else 0.0))
                     picked_warm += case == "warm" and task.machine == home
         for case, rows in times.items():

@@ -16,26 +16,26 @@ from packhorse.model.job import Kind, Limits
 from packhorse.model.parts import Container, Part, PartRole
 from packhorse.model.quantities import MIB
 from packhorse.model.secret import SecretUse
+from tests.rigs.container_cell import ContainerCell
 from tests.rigs.exits import Exits, order, stop
 from tests.rigs.real import until
 from tests.rigs.small_disk import SmallDisk
 from tests.rigs.stall import Stall, hold, soon, story
-from tests.rigs.yard import Yard
 
 WAITS = "echo ran; until [ -e go ]; do sleep 0.05; done; echo done"
 
 
 @pytest.fixture(scope="module", params=["docker", "podman"])
-def yard(request, tmp_path_factory):
-    with Yard(tmp_path_factory.mktemp(request.param), {"m": request.param}) as yard:
-        yard.engine = yard.engines["m"]
-        yard.pin = yard.contain("first", "true")[0].image
-        yield yard
+def container_cell(request, tmp_path_factory):
+    with ContainerCell(tmp_path_factory.mktemp(request.param), {"m": request.param}) as container_cell:
+        container_cell.engine = container_cell.engines["m"]
+        container_cell.pin = container_cell.contain("first", "true")[0].image
+        yield container_cell
 
 
-def boxed(yard, image=None):
-    image = image or yard.image
-    pin = yard.pin if image == yard.image else f"{image.rpartition(':')[0]}@sha256:{'0' * 64}"
+def boxed(container_cell, image=None):
+    image = image or container_cell.image
+    pin = container_cell.pin if image == container_cell.image else f"{image.rpartition(':')[0]}@sha256:{'0' * 64}"
     return {"image": image, "assets": Assets("default", (image,), pins={image: pin})}
 
 
@@ -44,17 +44,17 @@ def let_go(stall, number):
 
 
 @story
-async def test_a_frozen_engine_harms_no_running_task_and_holds_up_no_stop(yard, tmp_path, monkeypatch):
-    async with Stall(tmp_path, engine=yard.engine.socket) as stall:
+async def test_a_frozen_engine_harms_no_running_task_and_holds_up_no_stop(container_cell, tmp_path, monkeypatch):
+    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
         exits, watching = Exits(stall), asyncio.create_task(stall.containers.watch(lambda: None))
         liveness = Check(command="true", interval_s=0.3, timeout_s=2, failures=1, startup_s=0)
-        service = await stall.start(1, "exec sleep 600", kind=Kind.SERVICE, liveness=liveness, **boxed(yard))
-        await stall.start(2, f"{WAITS}; exit 3", **boxed(yard))
-        await stall.start(3, "exec sleep 600", **boxed(yard))
+        service = await stall.start(1, "exec sleep 600", kind=Kind.SERVICE, liveness=liveness, **boxed(container_cell))
+        await stall.start(2, f"{WAITS}; exit 3", **boxed(container_cell))
+        await stall.start(3, "exec sleep 600", **boxed(container_cell))
         await soon(lambda: service.progress.healthy)
         monkeypatch.setattr(engine_module, "_PING_S", 1.5)
-        with yard.engine.frozen():
-            order(stall, 4, "echo started", **boxed(yard))
+        with container_cell.engine.frozen():
+            order(stall, 4, "echo started", **boxed(container_cell))
             stop(stall, 3)
             let_go(stall, 2)
             assert (await exits.of(4)).displaced
@@ -73,30 +73,32 @@ async def test_a_frozen_engine_harms_no_running_task_and_holds_up_no_stop(yard, 
 
 
 @story
-async def test_only_what_would_fail_anywhere_is_the_jobs_failure(yard, tmp_path, monkeypatch):
+async def test_only_what_would_fail_anywhere_is_the_jobs_failure(container_cell, tmp_path, monkeypatch):
     monkeypatch.setattr(images, "_RETRY_PAUSES_S", ())
-    async with Stall(tmp_path, engine=yard.engine.socket) as stall:
+    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
         exits = Exits(stall)
-        order(stall, 1, "true", **boxed(yard, "127.0.0.1:1/out-of-reach:1"))
-        order(stall, 2, "true", **boxed(yard, "127.0.0.1:5000/absent:1"))
-        order(stall, 3, ("no-such-program",), **boxed(yard))
-        order(stall, 4, "true", container=Container(user="nobody-at-all"), **boxed(yard))
-        order(stall, 5, "true", container=Container(workdir="/bin/busybox/x"), **boxed(yard))
-        order(stall, 6, None, args=("no-such-program",), **boxed(yard))
-        order(stall, 7, None, **boxed(yard))
+        order(stall, 1, "true", **boxed(container_cell, "127.0.0.1:1/out-of-reach:1"))
+        order(stall, 2, "true", **boxed(container_cell, "127.0.0.1:5000/absent:1"))
+        order(stall, 3, ("no-such-program",), **boxed(container_cell))
+        order(stall, 4, "true", container=Container(user="nobody-at-all"), **boxed(container_cell))
+        order(stall, 5, "true", container=Container(workdir="/bin/busybox/x"), **boxed(container_cell))
+        order(stall, 6, None, args=("no-such-program",), **boxed(container_cell))
+        order(stall, 7, None, **boxed(container_cell))
         ended = [await exits.of(number) for number in range(1, 8)]
         assert [(each.displaced, bool(each.code)) for each in ended] == [(True, False)] + [(False, True)] * 6, ended
 
 
 @story
-async def test_a_restart_gets_a_secrets_new_value_in_every_place(yard, tmp_path):
+async def test_a_restart_gets_a_secrets_new_value_in_every_place(container_cell, tmp_path):
     secrets = {"a": SecretUse(env="PW", file="keys/pw"), "b": SecretUse(file="/run/pw")}
     script = (
         f"echo $PW $(cat keys/pw) $(cat /run/pw); [ -e go ] && exit; {WAITS}; rm -r keys; ln -s {tmp_path} keys; exit 1"
     )
-    async with Stall(tmp_path, engine=yard.engine.socket) as stall:
+    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
         values = dict.fromkeys(secrets, b"old")
-        assignment = await stall.start(1, script, secrets=secrets, secret_values=values, retries=1, **boxed(yard))
+        assignment = await stall.start(
+            1, script, secrets=secrets, secret_values=values, retries=1, **boxed(container_cell)
+        )
         assignment.template = structs.replace(assignment.template, secret_values=dict.fromkeys(secrets, b"new"))
         let_go(stall, 1)
         await stall.ended(1)
@@ -104,22 +106,22 @@ async def test_a_restart_gets_a_secrets_new_value_in_every_place(yard, tmp_path)
 
 
 @story
-async def test_the_containers_of_a_task_share_its_memory_limit(yard, tmp_path):
+async def test_the_containers_of_a_task_share_its_memory_limit(container_cell, tmp_path):
     fields = {"limits": Limits(memory_bytes=64 * MIB), "before_main": (Part("side", PartRole.SIDECAR, None, hold(40)),)}
-    async with Stall(tmp_path, engine=yard.engine.socket) as stall:
+    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
         cached = await stall.start(
-            1, "head -c 50M /dev/zero > file; cat file file | wc -c; sleep 600", **fields | boxed(yard)
+            1, "head -c 50M /dev/zero > file; cat file file | wc -c; sleep 600", **fields | boxed(container_cell)
         )
         await soon(lambda: stall.log(1))
-        await stall.start(2, f"sleep 1; {hold(40)}", **fields | boxed(yard))
+        await stall.start(2, f"sleep 1; {hold(40)}", **fields | boxed(container_cell))
         assert ((await stall.ended(2)).end, cached.progress.last_exit) == (End.OOM, None)
 
 
 @story
-async def test_a_full_engine_directory_is_a_warning_and_no_fault(yard, tmp_path, monkeypatch):
+async def test_a_full_engine_directory_is_a_warning_and_no_fault(container_cell, tmp_path, monkeypatch):
     monkeypatch.setattr(disk_faults, "_STEADY_S", 0)
     with SmallDisk(tmp_path / "data") as disk:
-        async with Stall(tmp_path / "home", engine=yard.engine.socket) as stall:
+        async with Stall(tmp_path / "home", engine=container_cell.engine.socket) as stall:
             stall.containers.engine.known_facts = stall.containers.engine.facts._replace(data_root=disk.root)
             disk.fill()
             await soon(lambda: "takes no containers" in stall.runner.disk_faults.engine_warning)
@@ -129,34 +131,47 @@ async def test_a_full_engine_directory_is_a_warning_and_no_fault(yard, tmp_path,
 
 
 @story
-async def test_work_that_ends_while_engine_and_agent_are_away_is_unobserved_unless_it_was_killed(yard, tmp_path):
-    async with Stall(tmp_path, engine=yard.engine.socket) as stall:
-        path = f"/containers/{stall.host.attempt_name(await stall.start(1, WAITS, **boxed(yard)))}-main/json"
-        await stall.start(2, "exec sleep 600", **boxed(yard))
+async def test_work_that_ends_while_engine_and_agent_are_away_is_unobserved_unless_it_was_killed(
+    container_cell, tmp_path
+):
+    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
+        path = f"/containers/{stall.host.attempt_name(await stall.start(1, WAITS, **boxed(container_cell)))}-main/json"
+        await stall.start(2, "exec sleep 600", **boxed(container_cell))
         await stall._halt()
         let_go(stall, 1)
-        await soon(lambda: not yard.engine.api.get(path).json()["State"]["Running"])
-        yard.engine.stop()
-        yard.engine.start()
+        await soon(lambda: not container_cell.engine.api.get(path).json()["State"]["Running"])
+        container_cell.engine.stop()
+        container_cell.engine.start()
         await stall.__aenter__()
         exits = Exits(stall)
         finished = await exits.of(1)
-        if yard.engine.kind == "podman":  # which keeps its containers, and their results
+        if container_cell.engine.kind == "podman":  # which keeps its containers, and their results
             assert (finished.code, finished.unobserved) == (0, False)
         else:
             killed = await exits.of(2)
             assert [(each.code, each.unobserved) for each in (finished, killed)] == [(None, True), (None, False)]
 
 
-def test_an_agent_without_its_tasks_folder_adopts_the_containers_that_are_wanted_and_kills_the_rest(yard):
-    until(lambda: not yard.client.machines()[0].warnings)
+def test_an_agent_without_its_tasks_folder_adopts_the_containers_that_are_wanted_and_kills_the_rest(container_cell):
+    until(lambda: not container_cell.client.machines()[0].warnings)
     for name in ("kept", "dropped"):
-        yard.client.submit({"name": name, "kind": "batch", "image": yard.image, "command": WAITS, "at_most_once": True})
-    [kept], _ = yard.tasks("kept"), yard.tasks("dropped")
-    [container] = yard.containers("m", "kept")
-    yard.restart_agent("m", meanwhile=lambda: (shutil.rmtree(yard.directory / "m/tasks"), yard.client.stop("dropped")))
-    until(lambda: yard.client.summary("dropped").state == "stopped")
-    assert (yard.containers("m", "dropped"), yard.containers("m", "kept")[0]["Id"]) == ([], container["Id"])
-    until(lambda: yard.inside("kept", "echo here"))
-    yard.release("kept")
-    assert (yard.tasks("kept", "succeeded")[0].attempt, yard.output("kept")) == (kept.attempt, "ran\ndone\n")
+        container_cell.client.submit(
+            {"name": name, "kind": "batch", "image": container_cell.image, "command": WAITS, "at_most_once": True}
+        )
+    [kept], _ = container_cell.tasks("kept"), container_cell.tasks("dropped")
+    [container] = container_cell.containers("m", "kept")
+    container_cell.restart_agent(
+        "m",
+        meanwhile=lambda: (shutil.rmtree(container_cell.directory / "m/tasks"), container_cell.client.stop("dropped")),
+    )
+    until(lambda: container_cell.client.summary("dropped").state == "stopped")
+    assert (container_cell.containers("m", "dropped"), container_cell.containers("m", "kept")[0]["Id"]) == (
+        [],
+        container["Id"],
+    )
+    until(lambda: container_cell.inside("kept", "echo here"))
+    container_cell.release("kept")
+    assert (container_cell.tasks("kept", "succeeded")[0].attempt, container_cell.output("kept")) == (
+        kept.attempt,
+        "ran\ndone\n",
+    )

@@ -249,8 +249,8 @@ def test_names_and_rules_that_packhorse_would_refuse_are_told_and_the_rest_is_ke
 
 def test_no_machine_is_overfull_and_no_hard_rule_is_broken_in_a_made_up_cluster(tmp_path):
     write_cluster(path := tmp_path / "cluster.json", nodes=40, pods=700, seed=3)
-    yard = PackingCell(emptied(source := cell_in(path), seed=1), Settings(), Policies())
-    cell, packed = yard.cell, pack(yard, lambda done, total: None)
+    container_cell = PackingCell(emptied(source := cell_in(path), seed=1), Settings(), Policies())
+    cell, packed = container_cell.cell, pack(container_cell, lambda done, total: None)
     work = [job for job in cell.jobs.values() if job.spec.kind is not Kind.SYSTEM]
     assert (sum(job.live_count for job in work), packed.unplaced) == (footprint(source).tasks, 0)
     assert {each.machine for job in work for each in job.live()} == set(packed.kept)

@@ -9,26 +9,26 @@ from packhorse.model.inventory import CachedAsset, Inventory
 from packhorse.model.machine import Driver
 from packhorse.model.secret import Secret
 from packhorse.model.usage import Sample
-from tests.rigs.desk import Desk, key, machine
+from tests.rigs.harness import Harness, key, machine
 
 SAMPLES = Path(__file__).with_name("snapshots")
 
 
 def busy_cell():
     """It has a preemption, a volume, a history of use, a paused update, and three tasks that wait."""
-    desk = Desk(*(machine(f"m{n}", 8, 32, gpus=2, rack=f"r{n // 2}", drivers=tuple(Driver)) for n in range(4)))
-    desk.namespace("team", quota={"batch": {"gpu": 16}})
-    desk.handle(events.PutSecret(Secret("default", "word", b"sealed", is_text=True, set_at=0)))
-    desk.handle(events.InventoryReported(Inventory("m0", (CachedAsset.nominal("app:1"),))))
-    desk.run("train", namespace="team", kind="batch", replicas=10, resources={"gpu": 1})
-    desk.run("db", volumes={"data": "data"}, constraints="machine == m0", secrets={"word": {"env": "WORD"}})
-    desk.run("model", resources={"gpu": 0.5})
+    harness = Harness(*(machine(f"m{n}", 8, 32, gpus=2, rack=f"r{n // 2}", drivers=tuple(Driver)) for n in range(4)))
+    harness.namespace("team", quota={"batch": {"gpu": 16}})
+    harness.handle(events.PutSecret(Secret("default", "word", b"sealed", is_text=True, set_at=0)))
+    harness.handle(events.InventoryReported(Inventory("m0", (CachedAsset.nominal("app:1"),))))
+    harness.run("train", namespace="team", kind="batch", replicas=10, resources={"gpu": 1})
+    harness.run("db", volumes={"data": "data"}, constraints="machine == m0", secrets={"word": {"env": "WORD"}})
+    harness.run("model", resources={"gpu": 0.5})
     for version in "12":
-        desk.run(replicas=4, env={"V": version}, ports={"http": {}}, update={"canary": 1, "promote": "manual"})
-        desk.obey()
-    hours = range(int(desk.now.wall_s) - 2 * 86_400, int(desk.now.wall_s), 3600)
-    desk.handle(events.Seed(key("db"), [Sample(at, 3600, 700, 2**26) for at in hours]))
-    return desk
+        harness.run(replicas=4, env={"V": version}, ports={"http": {}}, update={"canary": 1, "promote": "manual"})
+        harness.obey()
+    hours = range(int(harness.now.wall_s) - 2 * 86_400, int(harness.now.wall_s), 3600)
+    harness.handle(events.Seed(key("db"), [Sample(at, 3600, 700, 2**26) for at in hours]))
+    return harness
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 from packhorse.client import Client, RefusedError, SyncRequest
 from packhorse.wire import link
-from tests.rigs.desk import machine
+from tests.rigs.harness import machine
 from tests.rigs.real import free_port, packhorse, until
 
 

@@ -16,7 +16,7 @@ from packhorse.model.quantities import GIB
 from packhorse.model.taint import Taint
 from packhorse.scheduler import sampling
 from packhorse.scheduler.sampling import filter_rows
-from tests.rigs.desk import Desk, job_spec, key, machine
+from tests.rigs.harness import Harness, job_spec, key, machine
 
 
 @pytest.fixture(autouse=True)
@@ -189,29 +189,29 @@ def some_job(rng, name, **fixed):
 
 def play(seed, check=False, **settings):
     rng = random.Random(seed)
-    desk = Desk(*(some_machine(rng, f"m{n}") for n in range(rng.randint(2, 14))), **settings)
-    cell, placed, seen = desk.cell, {}, 0
+    harness = Harness(*(some_machine(rng, f"m{n}") for n in range(rng.randint(2, 14))), **settings)
+    cell, placed, seen = harness.cell, {}, 0
     for turn in range(25):
         batch = [each for job in cell.jobs.values() if job.spec.kind is Kind.BATCH for each in job.live()]
         if (roll := rng.random()) < 0.55 or not cell.jobs:
-            desk.handle(events.Submit([some_job(rng, f"j{turn}")]))
+            harness.handle(events.Submit([some_job(rng, f"j{turn}")]))
         elif roll < 0.65:
-            desk.handle(events.Connected(some_machine(rng, f"new{turn}")))
+            harness.handle(events.Connected(some_machine(rng, f"new{turn}")))
         elif roll < 0.85 or not batch:
-            desk.handle(events.Stop(key(rng.choice(list(cell.jobs)).name)))
-            desk.obey()
+            harness.handle(events.Stop(key(rng.choice(list(cell.jobs)).name)))
+            harness.obey()
         else:
-            desk.finish(rng.choice(batch))
+            harness.finish(rng.choice(batch))
         if not check:
             continue
-        for change in (each for each in desk.changes[seen:] if isinstance(each, Assignment)):
+        for change in (each for each in harness.changes[seen:] if isinstance(each, Assignment)):
             spec = cell.jobs[change.job].spec
             if change.id not in placed:
                 assert change.machine in feasible(cell.machines, list(placed.values()), spec)
             placed[change.id] = spec, change
             if not change.live:
                 del placed[change.id]
-        seen = len(desk.changes)
+        seen = len(harness.changes)
         for name, record in cell.machines.items():
             here = [pair for pair in placed.values() if pair[1].machine == name]
             assert all(
@@ -231,8 +231,8 @@ def play(seed, check=False, **settings):
             fresh = type(job)(job.job.__replace__(spec=job.spec.__replace__(name="probe")))
             fast = {name for name, room in zip(cell.machines, filter_rows(cell, fresh).room, strict=True) if room}
             assert fast == feasible(cell.machines, list(placed.values()), fresh.spec)
-    assert "error" not in {each.cause for each in desk.decisions}
-    return [(each.job, each.task, each.machine) for each in desk.decisions]
+    assert "error" not in {each.cause for each in harness.decisions}
+    return [(each.job, each.task, each.machine) for each in harness.decisions]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -255,38 +255,38 @@ def test_the_score_cache_changes_no_placement(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_a_preemptor_takes_the_lowest_and_fewest_victims_that_any_machine_offers(seed):
     rng, alone = random.Random(seed), {"affinity": None, "anti_affinity": None}
-    desk = Desk(*(some_machine(rng, f"m{n}") for n in range(6)))
-    desk.namespace(preemption_budget="100%")
+    harness = Harness(*(some_machine(rng, f"m{n}") for n in range(6)))
+    harness.namespace(preemption_budget="100%")
     for n in range(25):
         polite = {"priority": rng.choice([0, 10, 20, 145]), "preemption": {"evict_others": False}}
-        desk.handle(events.Submit([some_job(rng, f"low{n}", **polite, **alone)]))
+        harness.handle(events.Submit([some_job(rng, f"low{n}", **polite, **alone)]))
     for n in range(6):
         spec = some_job(rng, f"high{n}", kind="batch", replicas=1, priority=150, **alone)
-        placed = [(job.spec, each) for job in desk.cell.jobs.values() for each in job.live()]
+        placed = [(job.spec, each) for job in harness.cell.jobs.values() for each in job.live()]
         costs = []
-        for name in feasible(desk.cell.machines, [], spec):
+        for name in feasible(harness.cell.machines, [], spec):
             here = [pair for pair in placed if pair[1].machine == name]
             lower = [pair for pair in here if pair[0].priority <= 140]
             for gone in (each for size in range(len(lower) + 1) for each in combinations(lower, size)):
-                if holds(desk.cell.machines[name].spec, spec, [pair for pair in here if pair not in gone]):
+                if holds(harness.cell.machines[name].spec, spec, [pair for pair in here if pair not in gone]):
                     costs.append((max((theirs.priority for theirs, _ in gone), default=-1), len(gone)))
-        seen = len(desk.decisions)
-        desk.handle(events.Submit([spec]))
-        taken = [each.priority for each in desk.decisions[seen:] if each.outcome == "preempted"]
-        assert ((max(taken, default=-1), len(taken)) if desk.homes(spec.name) else None) == min(costs, default=None)
-        desk.obey()
+        seen = len(harness.decisions)
+        harness.handle(events.Submit([spec]))
+        taken = [each.priority for each in harness.decisions[seen:] if each.outcome == "preempted"]
+        assert ((max(taken, default=-1), len(taken)) if harness.homes(spec.name) else None) == min(costs, default=None)
+        harness.obey()
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_among_many_small_victims_none_is_taken_needlessly(seed):
-    rng, desk = random.Random(seed), Desk(machine("a", cpu=32, memory_gib=64))
+    rng, harness = random.Random(seed), Harness(machine("a", cpu=32, memory_gib=64))
     for n in range(80):
         resources = {"cpu": rng.choice([0.25, 0.5, 2]), "memory": rng.choice(["256Mi", "1Gi", "4Gi"])}
-        desk.run(f"low{n}", kind="batch", priority=rng.choice([1, 2, 3]), resources=resources)
-    desk.run(resources={"cpu": rng.choice([3, 20]), "memory": rng.choice(["9Gi", "40Gi"])})
-    everyone = [(job.spec, each) for job in desk.cell.jobs.values() for each in job.live() if job.key != key("web")]
+        harness.run(f"low{n}", kind="batch", priority=rng.choice([1, 2, 3]), resources=resources)
+    harness.run(resources={"cpu": rng.choice([3, 20]), "memory": rng.choice(["9Gi", "40Gi"])})
+    everyone = [(job.spec, each) for job in harness.cell.jobs.values() for each in job.live() if job.key != key("web")]
     staying, gone = [pair for pair in everyone if pair[1].active], [pair for pair in everyone if pair[1].stop]
-    host, spec = desk.cell.machines["a"].spec, desk.job().spec
+    host, spec = harness.cell.machines["a"].spec, harness.job().spec
     highest = max(theirs.priority for theirs, _ in gone)
     assert holds(host, spec, staying)
     assert not any(holds(host, spec, [*staying, pair]) for pair in gone)
@@ -294,15 +294,15 @@ def test_among_many_small_victims_none_is_taken_needlessly(seed):
 
 
 def test_a_sample_finds_every_one_of_many_zones_when_the_job_needs_them():
-    desk = Desk(*(machine(f"m{n}", zone=f"z{n if n < 10 else 10 + n % 30}") for n in range(3000)))
-    desk.run(replicas=40)
-    assert len({desk.cell.machines[name].spec.zone for name in desk.homes()}) == 40
-    assert desk.decisions[0].grounds.funnel.examined < 500
+    harness = Harness(*(machine(f"m{n}", zone=f"z{n if n < 10 else 10 + n % 30}") for n in range(3000)))
+    harness.run(replicas=40)
+    assert len({harness.cell.machines[name].spec.zone for name in harness.homes()}) == 40
+    assert harness.decisions[0].grounds.funnel.examined < 500
 
 
 def test_a_sample_misses_neither_a_tiny_zone_nor_the_one_preferred_machine():
-    desk = Desk(*(machine(f"m{n}", zone="tiny" if n == 777 else "vast") for n in range(3000)))
-    desk.run(replicas=2)
-    desk.run("picky", preferences="machine == m1234")
-    assert ("m777" in desk.homes(), desk.homes("picky")) == (True, ["m1234"])
-    assert all(each.grounds.funnel.examined < 500 for each in desk.decisions)
+    harness = Harness(*(machine(f"m{n}", zone="tiny" if n == 777 else "vast") for n in range(3000)))
+    harness.run(replicas=2)
+    harness.run("picky", preferences="machine == m1234")
+    assert ("m777" in harness.homes(), harness.homes("picky")) == (True, ["m1234"])
+    assert all(each.grounds.funnel.examined < 500 for each in harness.decisions)

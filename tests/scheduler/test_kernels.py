@@ -17,7 +17,7 @@ from packhorse.scheduler.policy import Task
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.spread import _within_skew
 from packhorse.scheduler.stranding import gpu_cost, stranded
-from tests.rigs.desk import Desk, machine
+from tests.rigs.harness import Harness, machine
 
 
 def usable(mix, model, cpu, memory, gaps):
@@ -42,7 +42,7 @@ def usable(mix, model, cpu, memory, gaps):
 @pytest.mark.parametrize("seed", range(10))
 def test_stranding_costs(seed):
     rng = random.Random(seed)
-    desk = Desk(
+    harness = Harness(
         *(
             machine(
                 f"m{n}", cpu=rng.choice([8, 32]), memory_gib=64, gpus=rng.choice([0, 2, 4]), gpu_model=rng.choice("AB")
@@ -52,12 +52,12 @@ def test_stranding_costs(seed):
     )
     for number in range(20):
         gpu = rng.choice([{}, {"gpu": 0.3}, {"gpu": 0.45}, {"gpu": 1, "gpu_model": "A"}, {"gpu": 2}])
-        desk.run(
+        harness.run(
             f"j{number}",
             kind="batch",
             resources={"cpu": rng.choice([1, 3, 6]), "memory": rng.choice(["2Gi", "20Gi"])} | gpu,
         )
-    cell, compared = desk.cell, 0
+    cell, compared = harness.cell, 0
     for job in cell.jobs.values():
         asked, rows = job.spec.resources, filter_rows(cell, job).room.nonzero()[0]
         scores = Hybrid().score(Machines.of(cell.columns, rows, job.need), Task(job.spec, job.need, cell))
@@ -110,10 +110,10 @@ def test_the_small_kernels(seed):
 
 
 def test_stranded_capacity_is_what_the_workload_cannot_use():
-    desk = Desk(machine("no-cpu-left", cpu=4, gpus=2), machine("roomy", cpu=64, gpus=2))
-    for name in desk.cell.machines:
-        desk.run(name, resources={"cpu": 4, "gpu": 0.7}, constraints=f"machine == {name}")
-    found = stranded(desk.cell, np.arange(2))
+    harness = Harness(machine("no-cpu-left", cpu=4, gpus=2), machine("roomy", cpu=64, gpus=2))
+    for name in harness.cell.machines:
+        harness.run(name, resources={"cpu": 4, "gpu": 0.7}, constraints=f"machine == {name}")
+    found = stranded(harness.cell, np.arange(2))
     assert (found[:, -1] / WHOLE_DEVICE).tolist() == pytest.approx([1.3, 0.3])
     assert found[1, 0] == 0
 

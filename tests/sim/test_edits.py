@@ -4,7 +4,7 @@ import pytest
 
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit, Phase
-from tests.rigs.desk import Desk, key, machine
+from tests.rigs.harness import Harness, key, machine
 from tests.rigs.scenario import batch, hosts, lives, play, run, serving
 
 EVERY_TEN_MINUTES = {"kind": "batch", "schedule": "*/10 * * * *"}
@@ -20,14 +20,14 @@ def test_an_edit_to_a_scheduled_job_waits_for_its_next_run(change):
 
 
 def test_a_waiting_edit_can_be_repeated_replaced_and_withdrawn():
-    desk = Desk(machine("a"))
-    desk.run(**EVERY_TEN_MINUTES)
-    desk.wait(600)
-    [running] = desk.live()
+    harness = Harness(machine("a"))
+    harness.run(**EVERY_TEN_MINUTES)
+    harness.wait(600)
+    [running] = harness.live()
     for command, waits in (("v2", "v2"), ("v2", "v2"), ("v3", "v3"), ("serve", None)):
-        desk.run(command=command, **EVERY_TEN_MINUTES)
-        assert (desk.live(), desk.job().job.next_run and desk.job().job.next_run.command) == ([running], waits)
-    assert desk.job().job.version == running.version + 3
+        harness.run(command=command, **EVERY_TEN_MINUTES)
+        assert (harness.live(), harness.job().job.next_run and harness.job().job.next_run.command) == ([running], waits)
+    assert harness.job().job.version == running.version + 3
 
 
 @pytest.mark.parametrize(("limit", "outcome"), [("2h", (0, 5400, "succeeded")), ("55m", (0, 3300, "failed"))])
@@ -54,15 +54,15 @@ def test_checks_change_in_place():
 
 
 def test_a_task_whose_ended_job_is_edited_scaled_down_or_stopped_keeps_its_result():
-    desk = Desk(machine("a"))
-    desk.run(kind="batch", replicas=2)
-    first, second = desk.live()
-    desk.finish(first)
-    desk.finish(second, End.FAILED, 1)
-    desk.run(kind="batch", replicas=2, retries=3, max_runtime="1h")
+    harness = Harness(machine("a"))
+    harness.run(kind="batch", replicas=2)
+    first, second = harness.live()
+    harness.finish(first)
+    harness.finish(second, End.FAILED, 1)
+    harness.run(kind="batch", replicas=2, retries=3, max_runtime="1h")
     for event in (events.Scale(key("web"), 1), events.Scale(key("web"), 0), events.Stop(key("web"))):
-        desk.handle(event)
-        assert (desk.view().summary().state, desk.states()) == ("failed", ["succeeded", "failed"])
+        harness.handle(event)
+        assert (harness.view().summary().state, harness.states()) == ("failed", ["succeeded", "failed"])
 
 
 def test_more_retries_do_not_revive_a_gang_that_has_failed():
@@ -71,29 +71,29 @@ def test_more_retries_do_not_revive_a_gang_that_has_failed():
 
 
 def test_scaling_cannot_hide_a_failed_task():
-    desk = Desk(machine("a"))
-    desk.run(kind="batch", replicas=2)
-    desk.finish(desk.live()[1], End.FAILED, 1)
+    harness = Harness(machine("a"))
+    harness.run(kind="batch", replicas=2)
+    harness.finish(harness.live()[1], End.FAILED, 1)
     with pytest.raises(events.RefusedError, match="task 1 of web has failed"):
-        desk.handle(events.Scale(key("web"), 1))
+        harness.handle(events.Scale(key("web"), 1))
 
 
 def test_a_scheduled_job_must_be_stopped_before_it_is_removed():
-    desk = Desk(machine("a"))
-    desk.run(**EVERY_TEN_MINUTES)
+    harness = Harness(machine("a"))
+    harness.run(**EVERY_TEN_MINUTES)
     with pytest.raises(events.RefusedError, match="is scheduled to run again; stop it first"):
-        desk.handle(events.Remove(key("web")))
-    desk.handle(events.Stop(key("web")), events.Remove(key("web")))
-    assert not desk.cell.jobs
+        harness.handle(events.Remove(key("web")))
+    harness.handle(events.Stop(key("web")), events.Remove(key("web")))
+    assert not harness.cell.jobs
 
 
 def test_a_failed_gang_names_the_task_that_failed():
-    desk = Desk(machine("a"))
-    desk.run(kind="batch", gang=True, replicas=2)
-    first, second = desk.live()
-    desk.finish(first)
-    desk.report(second, phase=Phase.ENDED, failures=1, last_exit=Exit(1, End.FAILED, 7))
-    assert desk.view().summary().note == "task 1: attempt 1 exited with code 7"
+    harness = Harness(machine("a"))
+    harness.run(kind="batch", gang=True, replicas=2)
+    first, second = harness.live()
+    harness.finish(first)
+    harness.report(second, phase=Phase.ENDED, failures=1, last_exit=Exit(1, End.FAILED, 7))
+    assert harness.view().summary().note == "task 1: attempt 1 exited with code 7"
 
 
 @pytest.mark.parametrize(("limit", "first_end"), [("9m", (900, "succeeded")), ("1m", (840, "failed"))])

@@ -9,7 +9,7 @@ from msgspec import structs
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit, Phase
 from packhorse.model.machine import Quarantine
-from tests.rigs.desk import Desk, machine
+from tests.rigs.harness import Harness, machine
 from tests.rigs.scenario import batch, homes, hosts, lives, play, run, starts
 
 ON_BAD = {"fails_on": "bad"}
@@ -89,33 +89,33 @@ def test_no_more_than_a_third_of_the_cell_is_closed():
 
 
 def test_a_machine_whose_agent_reports_a_fault_keeps_its_tasks_and_takes_no_others():
-    desk = Desk(healthy := machine("a"))
-    desk.run("old")
-    desk.handle(events.Connected(structs.replace(healthy, faults=("it is out of disk",))))
-    desk.run()
-    assert (desk.homes("old"), desk.homes()) == (["a"], [])
-    assert "out of service for a fault" in desk.view().task(0).reason
-    desk.handle(events.Connected(healthy))
-    assert desk.homes() == ["a"]
+    harness = Harness(healthy := machine("a"))
+    harness.run("old")
+    harness.handle(events.Connected(structs.replace(healthy, faults=("it is out of disk",))))
+    harness.run()
+    assert (harness.homes("old"), harness.homes()) == (["a"], [])
+    assert "out of service for a fault" in harness.view().task(0).reason
+    harness.handle(events.Connected(healthy))
+    assert harness.homes() == ["a"]
 
 
 def test_a_task_that_could_not_be_set_up_goes_elsewhere_with_all_its_retries():
-    desk = Desk(machine("a"), machine("b"))
-    desk.run(kind="batch")
-    [first] = desk.live()
-    desk.report(first, phase=Phase.ENDED, streak=1, last_exit=Exit(1, End.LOST, detail="no space left"))
-    [second] = desk.live()
+    harness = Harness(machine("a"), machine("b"))
+    harness.run(kind="batch")
+    [first] = harness.live()
+    harness.report(first, phase=Phase.ENDED, streak=1, last_exit=Exit(1, End.LOST, detail="no space left"))
+    [second] = harness.live()
     assert (second.machine != first.machine, second.progress.failures) == (True, 0)
 
 
 def test_a_task_that_succeeds_before_its_move_reaches_it_does_not_run_again():
-    desk = Desk(machine("a"), machine("b"))
-    desk.run(kind="batch", retries=1)
-    [first] = desk.live()
-    desk.report(first, attempt=2, failures=1, streak=1, last_exit=Exit(1, End.FAILED, 1))
-    assert [each.withheld for each in desk.live()] == [False, True]
-    desk.finish(desk.live()[0])
-    assert (desk.live(), desk.view().summary().state) == ([], "succeeded")
+    harness = Harness(machine("a"), machine("b"))
+    harness.run(kind="batch", retries=1)
+    [first] = harness.live()
+    harness.report(first, attempt=2, failures=1, streak=1, last_exit=Exit(1, End.FAILED, 1))
+    assert [each.withheld for each in harness.live()] == [False, True]
+    harness.finish(harness.live()[0])
+    assert (harness.live(), harness.view().summary().state) == ([], "succeeded")
 
 
 def test_a_job_that_quickly_fails_everywhere_keeps_its_places_to_its_end():
@@ -131,42 +131,42 @@ def test_a_bad_machine_does_not_use_up_a_queue_of_jobs_of_one_task(retries, most
     assert sum(end == "succeeded" for (end,) in lives(result, "end")) >= 100 - most_lost
 
 
-def quarantined(desk):
-    return [name for name, each in desk.cell.machines.items() if each.quarantine]
+def quarantined(harness):
+    return [name for name, each in harness.cell.machines.items() if each.quarantine]
 
 
-def end(desk, assignment, how):
+def end(harness, assignment, how):
     last = Exit(assignment.progress.attempt, how, int(how is End.FAILED))
     failures = assignment.progress.failures + (how is End.FAILED)
-    desk.report(assignment, phase=Phase.ENDED, last_exit=last, failures=failures)
+    harness.report(assignment, phase=Phase.ENDED, last_exit=last, failures=failures)
 
 
 def test_a_few_tasks_with_bad_input_do_not_close_the_machine_that_they_happen_to_get():
-    desk = Desk(*(machine(name, cpu=1) for name in "abcd"))
-    desk.run(kind="batch", replicas=7, resources={"cpu": 1})
-    desk.obey()
+    harness = Harness(*(machine(name, cpu=1) for name in "abcd"))
+    harness.run(kind="batch", replicas=7, resources={"cpu": 1})
+    harness.obey()
     for _ in range(3):
-        end(desk, max(desk.live(), key=lambda each: each.id), End.FAILED)
-    desk.wait(60)
-    assert (len(desk.job().results), quarantined(desk)) == (3, [])
+        end(harness, max(harness.live(), key=lambda each: each.id), End.FAILED)
+    harness.wait(60)
+    assert (len(harness.job().results), quarantined(harness)) == (3, [])
 
 
 def test_a_job_that_fails_at_random_goes_on_using_every_machine():
-    desk, chance, barred = Desk(*(machine(name, cpu=1) for name in "abcd")), random.Random(1), 0
-    desk.run(kind="batch", replicas=400, resources={"cpu": 1})
-    while desk.live():
-        for each in desk.live():
-            end(desk, each, chance.choice([End.FAILED, End.SUCCEEDED]))
-        desk.wait(2)
-        barred += len({*desk.job().job.barred, *quarantined(desk)})
+    harness, chance, barred = Harness(*(machine(name, cpu=1) for name in "abcd")), random.Random(1), 0
+    harness.run(kind="batch", replicas=400, resources={"cpu": 1})
+    while harness.live():
+        for each in harness.live():
+            end(harness, each, chance.choice([End.FAILED, End.SUCCEEDED]))
+        harness.wait(2)
+        barred += len({*harness.job().job.barred, *quarantined(harness)})
     assert barred < 20  # of about 400 turns
 
 
 def test_a_fault_that_the_agent_reports_takes_the_place_of_a_quarantine():
-    desk = Desk(machine("bad"), machine("good"))
-    closed = structs.replace(desk.cell.machines["bad"], quarantine=Quarantine(3, 600, desk.cell.now_s + 600))
-    desk.controller._quarantines._out["bad"] = closed.quarantine
-    desk.controller._journal.put_machine(closed)
-    desk.handle(events.Connected(structs.replace(closed.spec, faults=("it is out of disk",))))
-    desk.wait(1)
-    assert quarantined(desk) == []
+    harness = Harness(machine("bad"), machine("good"))
+    closed = structs.replace(harness.cell.machines["bad"], quarantine=Quarantine(3, 600, harness.cell.now_s + 600))
+    harness.controller._quarantines._out["bad"] = closed.quarantine
+    harness.controller._journal.put_machine(closed)
+    harness.handle(events.Connected(structs.replace(closed.spec, faults=("it is out of disk",))))
+    harness.wait(1)
+    assert quarantined(harness) == []

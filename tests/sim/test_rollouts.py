@@ -6,7 +6,7 @@ import pytest
 from packhorse.master.views.rollout_text import rollout_text
 from packhorse.model import event as events
 from packhorse.model.job import JobKey
-from tests.rigs.desk import Desk, machine
+from tests.rigs.harness import Harness, machine
 from tests.rigs.scenario import batch, fewest_serving, hosts, lives, moments, play, run, serving, starts
 
 SLOW = {"startup": "10s", "shutdown": "3s"}
@@ -96,17 +96,17 @@ def test_a_second_update_falls_back_to_what_was_proven():
 
 
 def test_going_back_keeps_a_healthy_task_until_its_replacement_is_healthy_and_says_so():
-    desk = Desk(machine("a"))
+    harness = Harness(machine("a"))
     for command in ("v1", "v2"):
-        desk.run(command=command)
-        desk.obey()
-        desk.obey()
-    desk.wait(1)
-    desk.handle(events.PushErrorRate("default", 90))
-    desk.wait(3)
-    job = desk.cell.job(JobKey("default", "web"))
+        harness.run(command=command)
+        harness.obey()
+        harness.obey()
+    harness.wait(1)
+    harness.handle(events.PushErrorRate("default", 90))
+    harness.wait(3)
+    job = harness.cell.job(JobKey("default", "web"))
     assert [(each.version, each.progress.healthy) for each in job.live() if each.active] == [(2, True), (3, False)]
-    assert rollout_text(desk.cell, job).endswith("1 task yet to go back, and task 0 on a is not healthy yet")
+    assert rollout_text(harness.cell, job).endswith("1 task yet to go back, and task 0 on a is not healthy yet")
 
 
 def test_a_long_wait_for_promotion_is_not_held_against_the_next_task():

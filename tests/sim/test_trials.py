@@ -3,7 +3,7 @@
 import pytest
 
 from packhorse.model import event as events
-from tests.rigs.desk import Desk, job_spec, key, machine
+from tests.rigs.harness import Harness, job_spec, key, machine
 from tests.rigs.scenario import fewest_serving, homes, hosts, lives, moments, play, run, serving, still_running
 
 MANUAL = {"canary": 1, "promote": "manual"}
@@ -136,32 +136,32 @@ def test_the_last_good_version_is_not_given_beyond_the_quota():
 
 @pytest.mark.parametrize("request_", ["again", "restart"])
 def test_running_a_service_again_is_a_trial_and_going_back_keeps_the_tasks_from_before(request_):
-    desk = Desk(machine("a"), machine("b"))
-    desk.run(replicas=2)
-    desk.obey()
-    before = desk.live()
-    desk.handle(events.Restart(key("web")) if request_ == "restart" else events.Submit([job_spec(replicas=2)], True))
-    assert (desk.view().summary().rollout, len(desk.live())) == ("rolling", 3)
-    desk.wait(1)
-    desk.handle(events.PushErrorRate("default", 90))
-    desk.wait(1)
-    desk.obey()
-    assert (desk.view().summary().rollout, desk.job().job.failed_versions) == ("reverted", (2,))
-    assert desk.live()[1] == before[1]
-    assert len(desk.live()) == 2
+    harness = Harness(machine("a"), machine("b"))
+    harness.run(replicas=2)
+    harness.obey()
+    before = harness.live()
+    harness.handle(events.Restart(key("web")) if request_ == "restart" else events.Submit([job_spec(replicas=2)], True))
+    assert (harness.view().summary().rollout, len(harness.live())) == ("rolling", 3)
+    harness.wait(1)
+    harness.handle(events.PushErrorRate("default", 90))
+    harness.wait(1)
+    harness.obey()
+    assert (harness.view().summary().rollout, harness.job().job.failed_versions) == ("reverted", (2,))
+    assert harness.live()[1] == before[1]
+    assert len(harness.live()) == 2
 
 
 def test_a_version_that_halts_late_stays_halted_and_marked_until_it_is_promoted():
-    desk = Desk(machine("a"))
+    harness = Harness(machine("a"))
     for command in ("v1", "v2"):
-        desk.run(command=command, update={"auto_revert": False})
-        desk.obey()
-    desk.wait(1)
-    desk.handle(events.PushErrorRate("default", 90))
-    desk.wait(400)
-    assert (desk.view().summary().rollout, desk.job().job.failed_versions) == ("halted", (2,))
-    desk.handle(events.Promote(key("web")))
-    assert desk.job().job.failed_versions == ()
+        harness.run(command=command, update={"auto_revert": False})
+        harness.obey()
+    harness.wait(1)
+    harness.handle(events.PushErrorRate("default", 90))
+    harness.wait(400)
+    assert (harness.view().summary().rollout, harness.job().job.failed_versions) == ("halted", (2,))
+    harness.handle(events.Promote(key("web")))
+    assert harness.job().job.failed_versions == ()
 
 
 @pytest.mark.parametrize("ending", ["crash", "rollback", "approval"])

@@ -6,7 +6,7 @@ from packhorse.model import event as events
 from packhorse.model.inventory import CachedAsset, Inventory
 from packhorse.store.sqlite import open_in_memory
 from packhorse.store.store import Store
-from tests.rigs.desk import Desk, key, machine
+from tests.rigs.harness import Harness, key, machine
 from tests.rigs.scenario import batch, budget, hosts, lives, play, reason, run
 
 DATA = {"volumes": {"data": "data"}}
@@ -80,50 +80,53 @@ def test_an_update_in_place_goes_ahead_once_the_machines_have_fetched_it():
 
 
 def serving_from_a_volume():
-    desk = Desk(machine("a"), store=Store(open_in_memory()))
-    desk.run(**DATA)
-    desk.obey()
-    desk.handle(events.InventoryReported(Inventory("a", volumes=(desk.live()[0].id,))))
-    return desk
+    harness = Harness(machine("a"), store=Store(open_in_memory()))
+    harness.run(**DATA)
+    harness.obey()
+    harness.handle(events.InventoryReported(Inventory("a", volumes=(harness.live()[0].id,))))
+    return harness
 
 
 def test_it_serves_on_while_its_machine_has_not_fetched_the_update_and_a_new_master_asks_again():
-    desk = serving_from_a_volume()
-    desk.run(artifacts=artifact("a"), **DATA)
-    assert "task 0 keeps running until a has fetched the artifact app" in desk.view().summary().note
-    desk.restart()
-    desk.settle()
-    desk.sent.clear()
-    desk.handle(events.Connected(machine("a")))
-    desk.wait(16)
-    [prefetch] = (each for _, desired in desk.sent for each in desired.fetch)
-    assert desk.states() == ["running"]
-    desk.handle(events.InventoryReported(Inventory("a", tuple(map(CachedAsset.nominal, prefetch.names())))))
-    assert desk.states() == ["stopping"]
+    harness = serving_from_a_volume()
+    harness.run(artifacts=artifact("a"), **DATA)
+    assert "task 0 keeps running until a has fetched the artifact app" in harness.view().summary().note
+    harness.restart()
+    harness.settle()
+    harness.sent.clear()
+    harness.handle(events.Connected(machine("a")))
+    harness.wait(16)
+    [prefetch] = (each for _, desired in harness.sent for each in desired.fetch)
+    assert harness.states() == ["running"]
+    harness.handle(events.InventoryReported(Inventory("a", tuple(map(CachedAsset.nominal, prefetch.names())))))
+    assert harness.states() == ["stopping"]
 
 
 def test_an_update_that_cannot_be_fetched_is_taken_back_with_no_restart():
-    desk = serving_from_a_volume()
-    before = desk.live()
-    desk.run(artifacts=artifact("a"), update={"deadline": "20s"}, **DATA)
-    desk.wait(22)
-    assert (desk.live(), "a had not fetched the artifact app" in desk.job().job.reversion.reason) == (before, True)
+    harness = serving_from_a_volume()
+    before = harness.live()
+    harness.run(artifacts=artifact("a"), update={"deadline": "20s"}, **DATA)
+    harness.wait(22)
+    assert (harness.live(), "a had not fetched the artifact app" in harness.job().job.reversion.reason) == (
+        before,
+        True,
+    )
 
 
 def test_an_update_that_does_not_fit_beside_its_volume_says_so():
-    desk = serving_from_a_volume()
-    desk.run(resources={"cpu": 5}, **DATA)
-    assert "its volume holds task 0 to a, and" in desk.view().summary().note
+    harness = serving_from_a_volume()
+    harness.run(resources={"cpu": 5}, **DATA)
+    assert "its volume holds task 0 to a, and" in harness.view().summary().note
 
 
 def test_a_volume_cannot_be_dropped_or_renamed_until_its_data_is_released():
-    desk = serving_from_a_volume()
+    harness = serving_from_a_volume()
     for volumes in ({}, {"pgdata": "data"}):
         with pytest.raises(events.RefusedError, match=r"has data in the volume data.*volume release"):
-            desk.run(volumes=volumes)
-    desk.run(volumes={"data": "elsewhere", "logs": "logs"})
-    desk.handle(events.Stop(key("web")))
-    desk.obey()
-    desk.handle(events.ReleaseVolumes(key("web"), None))
-    desk.run(volumes={"pgdata": "data"})
-    assert desk.job().volumes[0].names == ("pgdata",)
+            harness.run(volumes=volumes)
+    harness.run(volumes={"data": "elsewhere", "logs": "logs"})
+    harness.handle(events.Stop(key("web")))
+    harness.obey()
+    harness.handle(events.ReleaseVolumes(key("web"), None))
+    harness.run(volumes={"pgdata": "data"})
+    assert harness.job().volumes[0].names == ("pgdata",)

@@ -17,7 +17,7 @@ from packhorse.store.database import AwayError, DeposedError, StoreError, transa
 from packhorse.store.postgres import open_postgres
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
-from tests.rigs.desk import Desk, job_spec, key, machine
+from tests.rigs.harness import Harness, job_spec, key, machine
 
 
 @pytest.fixture
@@ -44,18 +44,18 @@ def test_commits_are_durable_whatever_the_servers_default(path, postgres):
         assert run_sql(store, "SHOW synchronous_commit") == "on"
 
 
-def picture(desk):
-    jobs = {name: (each.job, each.assignments, list(each.waiting)) for name, each in desk.cell.jobs.items()}
+def picture(harness):
+    jobs = {name: (each.job, each.assignments, list(each.waiting)) for name, each in harness.cell.jobs.items()}
     books = {
-        name: (each.record, each.held, each.running, quota.used(desk.cell, each, "batch"))
-        for name, each in desk.cell.tenants.items()
+        name: (each.record, each.held, each.running, quota.used(harness.cell, each, "batch"))
+        for name, each in harness.cell.tenants.items()
     }
-    return jobs, books, desk.cell.machines, desk.cell.columns.free[: len(desk.cell.machines)].tolist()
+    return jobs, books, harness.cell.machines, harness.cell.columns.free[: len(harness.cell.machines)].tolist()
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_restart_at_any_moment_finds_the_same_cell_and_does_nothing(store, seed):
-    desk, rng = Desk(machine("a", gpus=1), machine("b"), store=store), random.Random(seed)
+    harness, rng = Harness(machine("a", gpus=1), machine("b"), store=store), random.Random(seed)
     for _ in range(40):
         name = rng.choice(["service", "batch", "system"])
         fields = {"resources": {"cpu": rng.choice([1, 3, 9]), "gpu": rng.choice([0, 0, 0.5])}, "ports": {"http": {}}}
@@ -66,35 +66,35 @@ def test_a_restart_at_any_moment_finds_the_same_cell_and_does_nothing(store, see
             events.Remove(key(name)),
         ]
         with suppress(events.RefusedError):
-            desk.handle(rng.choice(choices))
-        desk.namespace(preemption_budget=rng.choice(["15%", "100%"]))
+            harness.handle(rng.choice(choices))
+        harness.namespace(preemption_budget=rng.choice(["15%", "100%"]))
         if rng.random() < 0.6:
-            desk.obey_once()
-        before, decisions = picture(desk), len(desk.decisions)
-        causes = {name: dict(each.causes) for name, each in desk.cell.jobs.items()}
-        desk.restart()
-        desk.settle()
-        assert picture(desk) == before
+            harness.obey_once()
+        before, decisions = picture(harness), len(harness.decisions)
+        causes = {name: dict(each.causes) for name, each in harness.cell.jobs.items()}
+        harness.restart()
+        harness.settle()
+        assert picture(harness) == before
         # Other jobs may have used up something else since, but no reason is put on record twice.
-        assert all(causes[each.job][each.task] != each.cause for each in desk.decisions[decisions:])
+        assert all(causes[each.job][each.task] != each.cause for each in harness.decisions[decisions:])
 
 
 def test_decisions_read_back_as_written_and_cannot_be_changed(store):
-    desk = Desk(machine("a", cpu=1000, memory_gib=40), store=store)
-    desk.run(kind="batch", replicas=341)
-    found = store.decisions(desk.job().job, list(range(341)), 5)
-    assert [each for task in found.values() for each in task] == desk.decisions
-    assert {each.outcome for each in desk.decisions} == {"placed", "pending"}
+    harness = Harness(machine("a", cpu=1000, memory_gib=40), store=store)
+    harness.run(kind="batch", replicas=341)
+    found = store.decisions(harness.job().job, list(range(341)), 5)
+    assert [each for task in found.values() for each in task] == harness.decisions
+    assert {each.outcome for each in harness.decisions} == {"placed", "pending"}
     for statement in ("DELETE FROM placement_decisions", "UPDATE placement_decisions SET task = 1"):
         with pytest.raises(StoreError, match="append-only"):
             run_sql(store, statement)
 
 
 def test_a_name_used_again_does_not_inherit_decisions(store):
-    desk = Desk(store=store)
-    desk.run()
-    desk.handle(events.Stop(key("web")), events.Remove(key("web")), events.Submit([job_spec(command="other")]))
-    assert store.decisions(desk.job().job, [0], 5) == {0: desk.decisions[1:]}
+    harness = Harness(store=store)
+    harness.run()
+    harness.handle(events.Stop(key("web")), events.Remove(key("web")), events.Submit([job_spec(command="other")]))
+    assert store.decisions(harness.job().job, [0], 5) == {0: harness.decisions[1:]}
     assert [each.spec.command for each in store.take_over().jobs] == ["other"]
 
 
@@ -109,15 +109,15 @@ def test_namespaces_that_jobs_only_named_are_created_by_the_upgrade(path):
             schema.jobs.insert().values(namespace="team", name="web", record=record)
         )
     with closing(Store(open_sqlite(path))) as store:
-        desk = Desk(machine("a"), store=store)
-    assert (desk.homes("team/web"), "process" in desk.cell.tenants["team"].spec.grants) == (["a"], True)
+        harness = Harness(machine("a"), store=store)
+    assert (harness.homes("team/web"), "process" in harness.cell.tenants["team"].spec.grants) == (["a"], True)
 
 
 def test_a_deposed_master_commits_nothing(store):
-    desk = Desk(store=store)
+    harness = Harness(store=store)
     store.take_over()
     with pytest.raises(StoreError, match="another master"):
-        desk.run()
+        harness.run()
     assert store.take_over().jobs == []
 
 
@@ -131,12 +131,12 @@ def test_a_database_from_a_newer_release_is_refused_and_its_leader_is_left_alone
 
 
 def test_a_commit_that_is_repeated_takes_once_and_a_gap_is_noticed(store):
-    desk = Desk(machine("a"), store=store)
-    desk.controller.handle(events.Submit([job_spec()]), desk.now)
-    batch = desk.controller.step(desk.now).batch
+    harness = Harness(machine("a"), store=store)
+    harness.controller.handle(events.Submit([job_spec()]), harness.now)
+    batch = harness.controller.step(harness.now).batch
     for _ in range(2):
         store.commit(batch)
-    assert len(store.decisions(desk.job().job, [0], 5)[0]) == 1
+    assert len(store.decisions(harness.job().job, [0], 5)[0]) == 1
     batch.counters.revision += 2
     with pytest.raises(StoreError, match="lost commits"):
         store.commit(batch)
@@ -166,12 +166,12 @@ def test_a_writer_that_froze_in_a_transaction_cannot_keep_the_cell(postgres):
 
 
 def test_any_text_that_a_job_may_hold_reads_back(store):
-    desk = Desk(machine("a"), store=store)
-    desk.run(env={"A": "'; -- \\ \" %s %(rows)s \U0001f40e \u2028"}, files={"f": "a\tb\r\n"})
-    assert store.take_over().jobs == [desk.job().job]
-    desk.restart()
-    desk.run("odd", constraints='a == "\0"')
-    assert [each.outcome for each in store.decisions(desk.job("odd").job, [0], 5)[0]] == ["pending"]
+    harness = Harness(machine("a"), store=store)
+    harness.run(env={"A": "'; -- \\ \" %s %(rows)s \U0001f40e \u2028"}, files={"f": "a\tb\r\n"})
+    assert store.take_over().jobs == [harness.job().job]
+    harness.restart()
+    harness.run("odd", constraints='a == "\0"')
+    assert [each.outcome for each in store.decisions(harness.job("odd").job, [0], 5)[0]] == ["pending"]
 
 
 def test_a_server_that_says_nothing_is_given_up_on(postgres, monkeypatch):

@@ -10,7 +10,7 @@ from packhorse.supervisor.local_assignment import Exited, Started, Verb
 from packhorse.supervisor.meter import Reading
 from packhorse.supervisor.shortage import Lack
 from packhorse.supervisor.supervisor import Supervisor
-from tests.rigs.desk import job_spec
+from tests.rigs.harness import job_spec
 
 SERVICE, BATCH = 1, 2
 

@@ -6,7 +6,7 @@ from packhorse.model.order import AssignmentInfo, Desired, Order, Template
 from packhorse.supervisor.environment import arguments, variables
 from packhorse.supervisor.local_assignment import Checked, Exited, LocalAssignment, Started, Verb
 from packhorse.supervisor.supervisor import StaleOrderError, Supervisor
-from tests.rigs.desk import job_spec, machine
+from tests.rigs.harness import job_spec, machine
 
 
 def order(number=1, **fields):

@@ -7,47 +7,47 @@ from packhorse.model.decision import Outcome
 from packhorse.model.event import Abandon, Connected, Drain, Enrol, RefusedError, Stop, Submit
 from packhorse.model.external import MigrateVm, RegisterHosts, ReleaseVm, ReportVm, VmNews
 from packhorse.plugins import Policies
-from tests.rigs.desk import Desk, key, machine
+from tests.rigs.harness import Harness, key, machine
 
 
-def hosts(desk, *names):
-    desk.silent.update(names)
-    desk.ask(RegisterHosts([machine(name) for name in names]))
+def hosts(harness, *names):
+    harness.silent.update(names)
+    harness.ask(RegisterHosts([machine(name) for name in names]))
 
 
-def place(desk, name="vm", cpu=2, **more):
-    desk.ask(Submit([vm_shape(Policies()).read(from_data({"name": name, "resources": {"cpu": cpu}} | more))]))
+def place(harness, name="vm", cpu=2, **more):
+    harness.ask(Submit([vm_shape(Policies()).read(from_data({"name": name, "resources": {"cpu": cpu}} | more))]))
 
 
-def report(desk, news, host, name="vm", index=0):
-    desk.ask(ReportVm(key(name), index, VmNews(news), host))
+def report(harness, news, host, name="vm", index=0):
+    harness.ask(ReportVm(key(name), index, VmNews(news), host))
 
 
-def actions(desk, name="vm"):
-    return [(each.action, each.host, each.to) for each in vm_statuses(desk.cell, [key(name)])]
-
-
-@pytest.fixture
-def desk():
-    desk = Desk(machine("agent"))
-    hosts(desk, "h1")
-    return desk
+def actions(harness, name="vm"):
+    return [(each.action, each.host, each.to) for each in vm_statuses(harness.cell, [key(name)])]
 
 
 @pytest.fixture
-def running(desk):
-    place(desk)
-    report(desk, "started", "h1")
-    hosts(desk, "h2")
-    return desk
+def harness():
+    harness = Harness(machine("agent"))
+    hosts(harness, "h1")
+    return harness
 
 
-def test_vms_go_on_hosts_and_tasks_on_agents_and_silence_means_nothing(desk):
-    place(desk, replicas=3, spread={"host": "off"})
-    desk.run("web", replicas=2, spread={"host": "off"})
-    desk.wait(200)
-    assert actions(desk) == [("start", "h1", None), ("start", "h1", None), ("wait", None, None)]
-    assert (desk.homes("web"), {name for name, _ in desk.sent}) == (["agent", "agent"], {"agent"})
+@pytest.fixture
+def running(harness):
+    place(harness)
+    report(harness, "started", "h1")
+    hosts(harness, "h2")
+    return harness
+
+
+def test_vms_go_on_hosts_and_tasks_on_agents_and_silence_means_nothing(harness):
+    place(harness, replicas=3, spread={"host": "off"})
+    harness.run("web", replicas=2, spread={"host": "off"})
+    harness.wait(200)
+    assert actions(harness) == [("start", "h1", None), ("start", "h1", None), ("wait", None, None)]
+    assert (harness.homes("web"), {name for name, _ in harness.sent}) == (["agent", "agent"], {"agent"})
 
 
 def test_a_migration_holds_both_hosts_until_it_is_reported(running):
@@ -74,30 +74,30 @@ def test_a_drain_asks_for_a_migration(running):
     assert actions(running) == [("migrate", "h1", "h2")]
 
 
-def test_a_preempted_vm_gets_its_notice_and_its_preemptor_waits(desk):
-    place(desk, cpu=4, purchase="spot")
-    report(desk, "started", "h1")
-    place(desk, "urgent")
-    desk.wait(20)
-    (victim,) = vm_statuses(desk.cell, [key("vm")])
-    assert (victim.action, victim.notice_s, actions(desk, "urgent")) == ("stop", 100, [("wait", "h1", None)])
+def test_a_preempted_vm_gets_its_notice_and_its_preemptor_waits(harness):
+    place(harness, cpu=4, purchase="spot")
+    report(harness, "started", "h1")
+    place(harness, "urgent")
+    harness.wait(20)
+    (victim,) = vm_statuses(harness.cell, [key("vm")])
+    assert (victim.action, victim.notice_s, actions(harness, "urgent")) == ("stop", 100, [("wait", "h1", None)])
     with pytest.raises(RefusedError, match="must wait"):
-        report(desk, "started", "h1", "urgent")
-    report(desk, "vacated", "h1")
-    assert (actions(desk), actions(desk, "urgent")) == ([("wait", None, None)], [("start", "h1", None)])
-    assert next(each for each in desk.decisions if each.outcome is Outcome.RELEASED).grounds.exit.notice_s == 20
+        report(harness, "started", "h1", "urgent")
+    report(harness, "vacated", "h1")
+    assert (actions(harness), actions(harness, "urgent")) == ([("wait", None, None)], [("start", "h1", None)])
+    assert next(each for each in harness.decisions if each.outcome is Outcome.RELEASED).grounds.exit.notice_s == 20
 
 
-def test_releasing_one_of_a_group_frees_its_quota_and_keeps_the_others(desk):
-    desk.namespace(quota={"production": {"cpu": 3}})
-    place(desk, cpu=1, replicas=3, spread={"host": "off"})
+def test_releasing_one_of_a_group_frees_its_quota_and_keeps_the_others(harness):
+    harness.namespace(quota={"production": {"cpu": 3}})
+    place(harness, cpu=1, replicas=3, spread={"host": "off"})
     with pytest.raises(RefusedError, match="quota"):
-        place(desk, "more", cpu=1)
-    desk.ask(ReleaseVm(key("vm"), 1))
-    place(desk, "more", cpu=1)
-    assert [each.task for each in desk.live("vm")] == [0, 2]
+        place(harness, "more", cpu=1)
+    harness.ask(ReleaseVm(key("vm"), 1))
+    place(harness, "more", cpu=1)
+    assert [each.task for each in harness.live("vm")] == [0, 2]
     with pytest.raises(RefusedError, match="would replace"):
-        place(desk, cpu=0.5, replicas=2)
+        place(harness, cpu=0.5, replicas=2)
 
 
 def test_the_vms_of_an_abandoned_host_start_elsewhere(running):
@@ -108,11 +108,11 @@ def test_the_vms_of_an_abandoned_host_start_elsewhere(running):
     assert (running.cell.machines["h1"].state, running.cell.orphans["h1"]) == ("ready", set())
 
 
-def test_hosts_and_agents_cannot_take_each_others_names(desk):
+def test_hosts_and_agents_cannot_take_each_others_names(harness):
     for event in (RegisterHosts([machine("new"), machine("agent")]), Enrol("h1", "x"), Connected(machine("h1"))):
         with pytest.raises(RefusedError, match="retire it first"):
-            desk.ask(event)
-    assert sorted(desk.cell.machines) == ["agent", "h1"]
+            harness.ask(event)
+    assert sorted(harness.cell.machines) == ["agent", "h1"]
 
 
 def test_a_stopped_group_starts_again_only_when_its_vms_have_gone(running):

@@ -3,18 +3,18 @@ import pytest
 from packhorse.control.placement.verify import verify
 from packhorse.model import event as events
 from packhorse.model.plan import Placement, Plan
-from tests.rigs.desk import Desk, key, machine
+from tests.rigs.harness import Harness, key, machine
 
 GOOD = Placement(0, "a", (0,), (20_000,))
 
 
 def verdict(*placements, version=1):
-    desk = Desk(machine("a", gpus=2), machine("b", gpus=2), machine("down", gpus=2))
-    desk.handle(events.Disconnected("down"))
-    desk.run(kind="batch", replicas=0, resources={"cpu": 2, "gpu": 0.6}, ports={"http": {}})
-    desk.job().waiting = dict.fromkeys(range(4))
+    harness = Harness(machine("a", gpus=2), machine("b", gpus=2), machine("down", gpus=2))
+    harness.handle(events.Disconnected("down"))
+    harness.run(kind="batch", replicas=0, resources={"cpu": 2, "gpu": 0.6}, ports={"http": {}})
+    harness.job().waiting = dict.fromkeys(range(4))
     plan = Plan(job=key("web"), version=version, scheduler="test", policy="", placements=list(placements))
-    return verify(desk.cell, plan)
+    return verify(harness.cell, plan)
 
 
 @pytest.mark.parametrize(
@@ -56,21 +56,21 @@ def test_a_plan_for_another_version_is_refused():
     ],
 )
 def test_victims_are_checked_like_everything_else(placement, reason):
-    desk, one = Desk(machine("a"), machine("b", cpu=1)), {"kind": "batch", "resources": {"cpu": 1}}
-    desk.run("low", priority=0, constraints="machine == a", **one)
-    desk.run("equal", **one | {"constraints": "machine == a"})
-    desk.run("gang", priority=0, replicas=3, gang=True, **one)
-    desk.run(replicas=0, **one)
-    desk.job().waiting = {0: None}
-    result = verify(desk.cell, Plan(job=key("web"), version=1, scheduler="test", policy="", placements=[placement]))
+    harness, one = Harness(machine("a"), machine("b", cpu=1)), {"kind": "batch", "resources": {"cpu": 1}}
+    harness.run("low", priority=0, constraints="machine == a", **one)
+    harness.run("equal", **one | {"constraints": "machine == a"})
+    harness.run("gang", priority=0, replicas=3, gang=True, **one)
+    harness.run(replicas=0, **one)
+    harness.job().waiting = {0: None}
+    result = verify(harness.cell, Plan(job=key("web"), version=1, scheduler="test", policy="", placements=[placement]))
     assert [reason in each.reason for each in result.conflicts] == [True] * bool(reason)
 
 
 def test_part_of_a_gang_is_refused():
-    desk = Desk(machine("a"))
-    desk.run(kind="batch", gang=True, replicas=3, resources={"cpu": 2})
+    harness = Harness(machine("a"))
+    harness.run(kind="batch", gang=True, replicas=3, resources={"cpu": 2})
     for tasks in (2, 3):
         plan = Plan(
             job=key("web"), version=1, scheduler="", policy="", placements=[Placement(n, "a") for n in range(tasks)]
         )
-        assert verify(desk.cell, plan).accepted == []
+        assert verify(harness.cell, plan).accepted == []

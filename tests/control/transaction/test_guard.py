@@ -25,7 +25,7 @@ from packhorse.model.order import Report
 from packhorse.model.secret import Secret
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
-from tests.rigs.desk import Desk, job_spec, key, machine
+from tests.rigs.harness import Harness, job_spec, key, machine
 from tests.rigs.leading import Agents, take_charge
 
 WEB = key("web")
@@ -189,18 +189,18 @@ def test_ticks_go_on_after_one_has_raised_as_a_whole(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def desk():
-    desk = Desk(machine("a"))
-    desk.failures = []
-    desk.controller.contain_failures(desk.failures.append)
-    return desk
+def harness():
+    harness = Harness(machine("a"))
+    harness.failures = []
+    harness.controller.contain_failures(harness.failures.append)
+    return harness
 
 
 @pytest.mark.parametrize(
     "path", ["_reconciler._note_waiting", "_mover.review", "_placer._take_turn", "_placer.carry_out"]
 )
-def test_a_rule_that_raises_on_one_job_costs_that_job_until_it_stops_raising(desk, monkeypatch, path):
-    rule = getattr(*(target := owner_of(desk.controller, path)))
+def test_a_rule_that_raises_on_one_job_costs_that_job_until_it_stops_raising(harness, monkeypatch, path):
+    rule = getattr(*(target := owner_of(harness.controller, path)))
 
     def picky(*arguments):
         if any(getattr(each, "key", None) == WEB for each in arguments):
@@ -209,32 +209,32 @@ def test_a_rule_that_raises_on_one_job_costs_that_job_until_it_stops_raising(des
 
     with monkeypatch.context() as patch:
         patch.setattr(*target, picky)
-        desk.handle(events.Submit([job_spec("web"), job_spec("other")]))
-        desk.wait(12)
-        assert (desk.homes(), desk.homes("other")) == ([], ["a"])
-        assert "internal error" in desk.view().summary().note
-    desk.wait(5)
-    assert (desk.homes(), desk.job().error, len(desk.failures)) == (["a"], "", 3)
+        harness.handle(events.Submit([job_spec("web"), job_spec("other")]))
+        harness.wait(12)
+        assert (harness.homes(), harness.homes("other")) == ([], ["a"])
+        assert "internal error" in harness.view().summary().note
+    harness.wait(5)
+    assert (harness.homes(), harness.job().error, len(harness.failures)) == (["a"], "", 3)
 
 
 @pytest.mark.parametrize(
     "path", ["_charges.take_kills", "_waits.release", "keep_reserved", "_learn_mix", "_bookings.settle"]
 )
-def test_a_part_of_a_step_that_keeps_raising_does_not_stop_placement_or_spin(desk, monkeypatch, path):
-    monkeypatch.setattr(*owner_of(desk.controller, path), Broken())
-    desk.handle(events.Connected(machine("b")), events.Submit([job_spec()]))
-    assert (len(desk.homes()), bool(desk.failures)) == (1, True)
+def test_a_part_of_a_step_that_keeps_raising_does_not_stop_placement_or_spin(harness, monkeypatch, path):
+    monkeypatch.setattr(*owner_of(harness.controller, path), Broken())
+    harness.handle(events.Connected(machine("b")), events.Submit([job_spec()]))
+    assert (len(harness.homes()), bool(harness.failures)) == (1, True)
 
 
-def test_reports_and_orders_that_a_rule_failed_on_are_not_lost(desk, monkeypatch):
+def test_reports_and_orders_that_a_rule_failed_on_are_not_lost(harness, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(*owner_of(desk.controller, "_journal.dispatch._template"), Broken())
-        desk.run()
+        patch.setattr(*owner_of(harness.controller, "_journal.dispatch._template"), Broken())
+        harness.run()
         patch.setattr(reports, "take_reports", Broken())
-        desk.handle(events.StatusReported("a", [Report(desk.live()[0].id, Progress(phase=Phase.RUNNING))]))
-    desk.sent.clear()
-    desk.wait(1)
-    assert (desk.states(), [len(desired.run) for _, desired in desk.sent]) == (["running"], [1])
+        harness.handle(events.StatusReported("a", [Report(harness.live()[0].id, Progress(phase=Phase.RUNNING))]))
+    harness.sent.clear()
+    harness.wait(1)
+    assert (harness.states(), [len(desired.run) for _, desired in harness.sent]) == (["running"], [1])
 
 
 def test_a_change_that_is_applied_in_part_still_makes_the_leader_reload(tmp_path, monkeypatch):

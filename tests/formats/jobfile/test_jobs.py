@@ -8,7 +8,7 @@ from packhorse.formats.schema.problems import InvalidInputError
 from packhorse.formats.sources import read_sources
 from packhorse.model.quantities import MIB
 from packhorse.plugins import Policies
-from tests.rigs.desk import job_spec
+from tests.rigs.harness import job_spec
 
 CLEAN = """\
 name: web

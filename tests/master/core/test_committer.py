@@ -7,14 +7,13 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from packhorse.master import committer
-from packhorse.master.core import writer_process
+from packhorse.master.core import committer, writer_process
 from packhorse.store.database import DeposedError
 from packhorse.store.recording import batches_after
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
 from tests.control.external.test_leases import lease
-from tests.rigs.desk import Desk, machine
+from tests.rigs.harness import Harness, machine
 from tests.rigs.real import alive, until
 from tests.rigs.stall import soon
 
@@ -29,13 +28,13 @@ def work(store):
     """The batches of some work of every kind, as they were committed."""
     batches, commit = [], store.commit
     store.commit = lambda batch: (batches.append(batch), commit(batch))
-    desk = Desk(machine("a"), machine("b", dedicated_to="slots"), store=store)
-    desk.namespace("slots")
+    harness = Harness(machine("a"), machine("b", dedicated_to="slots"), store=store)
+    harness.namespace("slots")
     for number in range(10):
-        lease(desk, namespace="slots", cpu=0.1, ttl="2s")
-        desk.run(f"j{number}", priority=20 * number, resources={"cpu": 1}, ports={"http": {}})
-        desk.obey()
-        desk.wait(1)
+        lease(harness, namespace="slots", cpu=0.1, ttl="2s")
+        harness.run(f"j{number}", priority=20 * number, resources={"cpu": 1}, ports={"http": {}})
+        harness.obey()
+        harness.wait(1)
     return batches
 
 
@@ -165,7 +164,8 @@ def test_a_process_that_is_stopped_as_it_starts_is_killed(stores, monkeypatch, c
 @pytest.fixture
 def busy_cell(own_cell):
     eager = (
-        "from packhorse.master import scribe; scribe._BUSY_REQUESTS = 1; from packhorse.cli.main import main; main()"
+        "from packhorse.master.core import committer; committer._BUSY_REQUESTS = 1\n"
+        "from packhorse.cli.main import main; main()"
     )
     own_cell.start_master(program=[sys.executable, "-c", eager])
     own_cell.client.set_secret("word", "first")

@@ -8,7 +8,7 @@ from packhorse.model import event as events
 from packhorse.store.database import StoreError
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
-from tests.rigs.desk import job_spec, key, machine
+from tests.rigs.harness import job_spec, key, machine
 from tests.rigs.leading import Agents, take_charge
 
 

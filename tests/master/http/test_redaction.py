@@ -3,18 +3,18 @@ import json
 
 from packhorse.master.http.redaction import Redaction
 from packhorse.model.access import Credential
-from tests.rigs.desk import Desk, machine
+from tests.rigs.harness import Harness, machine
 
 
 def veiled(kind, *pieces):
-    desk, sent = Desk(machine("web"), machine("m1")), []
-    desk.run("web")
+    harness, sent = Harness(machine("web"), machine("m1")), []
+    harness.run("web")
 
     async def send(message):
         sent.append(message.get("body", b""))
 
     async def reply():
-        veil = Redaction(send, desk.cell, Credential(subject="t", digest="", namespaces=("default",)))
+        veil = Redaction(send, harness.cell, Credential(subject="t", digest="", namespaces=("default",)))
         await veil({"type": "http.response.start", "headers": [(b"content-type", kind)]})
         for piece in pieces:
             await veil({"type": "http.response.body", "body": piece, "more_body": piece is not pieces[-1]})

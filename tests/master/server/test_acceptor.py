@@ -3,8 +3,8 @@ import contextlib
 import socket
 import ssl
 
-from packhorse.master import acceptor
 from packhorse.master.crypto.authority import Authority, new_authority
+from packhorse.master.server import acceptor
 from packhorse.wire.tokens import agents_context, pinned_context
 
 

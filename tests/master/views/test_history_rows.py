@@ -11,7 +11,7 @@ from packhorse.model.instants import parse_moment
 from packhorse.model.secret import Secret
 from packhorse.wire import api
 from packhorse.wire.tables import csv_rows
-from tests.rigs.desk import Desk, job_spec, machine
+from tests.rigs.harness import Harness, job_spec, machine
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+x", "-x", "@x", " =x", "\tx", "\r=x"])
@@ -43,21 +43,24 @@ def test_what_is_no_time_is_refused(text):
 
 
 def test_the_alarm_is_for_long_waits_that_more_machines_would_end():
-    desk = Desk(machine("a"))
-    desk.run("full", kind="batch", replicas=2, resources={"cpu": 4})
-    desk.run("typo", constraints=["zone == nowhere"])
-    assert unmet.starved_bands(desk.cell) == set()
-    desk.wait(301)
-    assert unmet.starved_bands(desk.cell) == {"batch"}
-    assert {(want.zone, tasks) for want, tasks in unmet.waiting_now(desk.cell).items()} == {(None, 1), ("nowhere", 1)}
+    harness = Harness(machine("a"))
+    harness.run("full", kind="batch", replicas=2, resources={"cpu": 4})
+    harness.run("typo", constraints=["zone == nowhere"])
+    assert unmet.starved_bands(harness.cell) == set()
+    harness.wait(301)
+    assert unmet.starved_bands(harness.cell) == {"batch"}
+    assert {(want.zone, tasks) for want, tasks in unmet.waiting_now(harness.cell).items()} == {
+        (None, 1),
+        ("nowhere", 1),
+    }
 
 
 def test_only_what_changes_something_is_put_down_to_its_caller_and_without_its_values():
-    desk, submit = Desk(machine("a")), events.Submit([job_spec(env={"PASSWORD": "hush"})])
+    harness, submit = Harness(machine("a")), events.Submit([job_spec(env={"PASSWORD": "hush"})])
     for event in (submit, submit, events.PutSecret(Secret("default", "key", b"hush", True, 0))):
-        desk.controller.handle_for("ci", event, desk.now)
-    desk.settle()
-    audit_entries = [each for each in desk.changes if isinstance(each, AuditEntry)]
+        harness.controller.handle_for("ci", event, harness.now)
+    harness.settle()
+    audit_entries = [each for each in harness.changes if isinstance(each, AuditEntry)]
     assert [(e.by, e.action, e.subject) for e in audit_entries] == [
         ("ci", "job.submit", "web"),
         ("ci", "secret.set", "key"),

@@ -17,7 +17,8 @@ _SOCKET, _LOG = "keeper.sock", "keeper.log"
 _PING = 0  # no run has this id
 _RETRY_S, _CONNECT_S = 0.2, 1.0
 NOWHERE = "/dev/null/nowhere"  # a path that cannot exist
-SCRIPT = Path(__file__).with_name("keeper.py")
+# The path is fixed: a keeper outlives an upgrade of its agent, which recognises it by this path.
+SCRIPT = Path(__file__).parents[1] / "keeper.py"
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from tests.rigs.real import PACKHORSE, RealCell, until
 from tests.rigs.registry import Registry
 
 
-class Yard(RealCell):
+class ContainerCell(RealCell):
     """`kinds` gives each machine's engine. The test runs on the hub, beside the master."""
 
     def __init__(self, directory, kinds, arguments=()):

@@ -1,4 +1,4 @@
-"""A controller on a desk: real control code, with the test playing the clock and the agents."""
+"""A harness for the real controller, in which the test plays the clock and the agents."""
 
 from msgspec import structs
 
@@ -34,7 +34,7 @@ def key(name):
     return JobKey(namespace or "default", name)
 
 
-class Desk:
+class Harness:
     def __init__(self, *machines, store=None, policies=None, **settings):
         self.store, self.settings, self.policies = store, Settings(**settings), policies or Policies()
         self.seconds, self.decisions, self.sent, self.silent = 0.0, [], [], set()
