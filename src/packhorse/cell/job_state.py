@@ -13,14 +13,8 @@ from packhorse.cell.columns import Rows
 from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment, End, Phase, StopCause, gang_failures
 from packhorse.model.inventory import Volume
-from packhorse.model.job import Awaiting, Job, JobKey, JobSpec, Kind
+from packhorse.model.job import WHOLE_JOB_FIELDS, Awaiting, Job, JobKey, JobSpec, Kind
 from packhorse.model.namespace import Usage
-
-# These hold for all of a job's tasks, whatever their version.
-_OF_THE_WHOLE_JOB = (
-    *("replicas", "priority", "preemption", "stateful", "at_most_once", "lost_after_s"),
-    *("scheduler", "sizing", "observe", "update"),
-)
 
 
 class JobState:
@@ -142,7 +136,7 @@ class JobState:
         if not (self.approved and self.job.rollout) or self.specs[self.job.rollout.fallback].gang:
             return self
         version, view = self.job.rollout.fallback, copy(self)
-        spec = structs.replace(self.specs[version], **{name: getattr(self.spec, name) for name in _OF_THE_WHOLE_JOB})
+        spec = structs.replace(self.specs[version], **{name: getattr(self.spec, name) for name in WHOLE_JOB_FIELDS})
         view.job = structs.replace(self.job, spec=spec, version=version, troubled=(), barred=())
         view.current, view.approved = self.approved, set()
         return view

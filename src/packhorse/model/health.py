@@ -1,14 +1,18 @@
 """Checks of whether a task can serve, and of whether it should be restarted."""
 
+from typing import Annotated
+
 from msgspec import Struct
+
+from packhorse.model.marks import Mark
 
 
 class Check(Struct, frozen=True, omit_defaults=True):
     """With `command`, it must exit with 0. Otherwise `port` must take a connection, and answer for `http`."""
 
-    http: str | None = None  # a path
+    http: Annotated[str | None, Mark.SECRET] = None  # a path
     port: str | None = None
-    command: tuple[str, ...] | str = ()
+    command: Annotated[tuple[str, ...] | str, Mark.SECRET] = ()
     interval_s: float = 2.0
     timeout_s: float = 2.0
     failures: int = 3  # in a row

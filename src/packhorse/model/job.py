@@ -1,7 +1,7 @@
 """Jobs: what a user asks for, and the cell's record of it."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from msgspec import Struct, field, structs
 
@@ -9,6 +9,7 @@ from packhorse.model.assets import Assets
 from packhorse.model.constraint import Constraint
 from packhorse.model.health import Check
 from packhorse.model.hosting import SlotTerms
+from packhorse.model.marks import Mark, marked
 from packhorse.model.parts import Artifact, Command, Container, Part
 from packhorse.model.priority import Band
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI
@@ -120,60 +121,65 @@ class Dependency(Struct, frozen=True):
 
 
 class JobSpec(Struct, frozen=True, kw_only=True):
-    """A job as admitted, with every default filled in."""
+    """A job as admitted, with every default filled in.
+
+    A change to a field restarts the job's tasks, unless the field's `Mark` says otherwise.
+    """
 
     name: str
     namespace: str = DEFAULT_NAMESPACE
     kind: Kind = Kind.SERVICE
-    replicas: int = 1
-    priority: int = Band.BATCH.lowest
+    replicas: Annotated[int, Mark.WHOLE_JOB] = 1
+    priority: Annotated[int, Mark.WHOLE_JOB] = Band.BATCH.lowest
     labels: dict[str, str] = field(default_factory=dict)
     image: str | None = None
     pins: dict[str, str] = field(default_factory=dict)  # image: what its tag means in this version, once known
-    command: Command = ()
-    args: tuple[str, ...] = ()
+    command: Annotated[Command, Mark.SECRET] = ()
+    args: Annotated[tuple[str, ...], Mark.SECRET] = ()
     container: Container | None = None
     init: tuple[Part, ...] = ()
     sidecars: tuple[Part, ...] = ()
     artifacts: dict[str, Artifact] = field(default_factory=dict)  # by path
     volumes: dict[str, str] = field(default_factory=dict)  # name: path
-    env: dict[str, str] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)
+    env: Annotated[dict[str, str], Mark.SECRET] = field(default_factory=dict)
+    files: Annotated[dict[str, str], Mark.SECRET] = field(default_factory=dict)
     secrets: dict[str, SecretUse] = field(default_factory=dict)
     resources: Resources = Resources()
     limits: Limits = Limits()
-    sizing: Sizing = Sizing.OBSERVED
-    observe: Observe = Observe()
-    movable: bool | None = None  # by rebalancing; None is true for a service
+    sizing: Annotated[Sizing, Mark.WHOLE_JOB] = Sizing.OBSERVED
+    observe: Annotated[Observe, Mark.WHOLE_JOB] = Observe()
+    movable: Annotated[bool | None, Mark.IN_PLACE] = None  # by rebalancing; None is true for a service
     ports: dict[str, Port] = field(default_factory=dict)
-    aliases: tuple[str, ...] = ()  # further names by which it is found in its namespace
+    aliases: Annotated[tuple[str, ...], Mark.IN_PLACE] = ()  # further names by which it is found in its namespace
     constraints: tuple[Constraint, ...] = ()
-    preferences: tuple[Preference, ...] = ()
-    tolerations: tuple[str, ...] = ()
+    preferences: Annotated[tuple[Preference, ...], Mark.IN_PLACE] = ()
+    tolerations: Annotated[tuple[str, ...], Mark.IN_PLACE] = ()
     affinity: tuple[Affinity, ...] = ()
     anti_affinity: tuple[Affinity, ...] = ()
     max_per_machine: int | None = None
-    spread: Spread = Spread()
-    together: Together = Together()
-    policy: str | tuple[Strategy, ...] | None = None  # None follows the cell's
-    scheduler: str = BUILT_IN_SCHEDULER
-    retries: int | None = None  # for each task; None restarts it for ever
-    max_runtime_s: float | None = None
-    update: Update = Update()
-    health: Check | None = None
-    liveness: Check | None = None
-    stop_delay_s: float = 2.0
-    stop_grace_s: float = 30.0
+    spread: Annotated[Spread, Mark.IN_PLACE] = Spread()
+    together: Annotated[Together, Mark.IN_PLACE] = Together()
+    policy: Annotated[str | tuple[Strategy, ...] | None, Mark.IN_PLACE] = None  # None follows the cell's
+    scheduler: Annotated[str, Mark.WHOLE_JOB] = BUILT_IN_SCHEDULER
+    retries: Annotated[int | None, Mark.TASK_SETTING] = None  # for each task; None restarts it for ever
+    max_runtime_s: Annotated[float | None, Mark.TASK_SETTING] = None
+    update: Annotated[Update, Mark.WHOLE_JOB] = Update()
+    health: Annotated[Check | None, Mark.TASK_SETTING] = None
+    liveness: Annotated[Check | None, Mark.TASK_SETTING] = None
+    stop_delay_s: Annotated[float, Mark.TASK_SETTING] = 2.0
+    stop_grace_s: Annotated[float, Mark.TASK_SETTING] = 30.0
     purchase: Purchase = Purchase.ON_DEMAND
-    stateful: bool = False
-    lost_after_s: float | None = None  # how long its machine may be silent; None follows the cell
-    at_most_once: bool = False
-    preemption: Preemption = Preemption()
-    over_quota: OverQuota = OverQuota.REFUSE
+    stateful: Annotated[bool, Mark.WHOLE_JOB] = False
+    lost_after_s: Annotated[float | None, Mark.WHOLE_JOB] = (
+        None  # how long its machine may be silent; None follows the cell
+    )
+    at_most_once: Annotated[bool, Mark.WHOLE_JOB] = False
+    preemption: Annotated[Preemption, Mark.WHOLE_JOB] = Preemption()
+    over_quota: Annotated[OverQuota, Mark.IN_PLACE] = OverQuota.REFUSE
     gang: bool = False
-    parallelism: int | None = None
-    after: tuple[Dependency, ...] = ()
-    schedule: Schedule | None = None
+    parallelism: Annotated[int | None, Mark.IN_PLACE] = None
+    after: Annotated[tuple[Dependency, ...], Mark.IN_PLACE] = ()
+    schedule: Annotated[Schedule | None, Mark.IN_PLACE] = None
     vm: bool = False  # its tasks go on hosts that have no agent
     slots: SlotTerms | None = None
 
@@ -238,21 +244,16 @@ class JobSpec(Struct, frozen=True, kw_only=True):
         """Whether a task started from one spec serves for the other, with no restart."""
         if self.gang and self.replicas != other.replicas:
             return False
-        return structs.replace(self, **{name: getattr(other, name) for name in _CHANGED_IN_PLACE}) == other
+        return structs.replace(self, **{name: getattr(other, name) for name in IN_PLACE_FIELDS}) == other
 
     def behaves_like(self, other: "JobSpec") -> bool:
         """Whether it runs like the other, and its tasks also have the same time limits, retries and checks."""
         return self.runs_like(other) and all(getattr(self, name) == getattr(other, name) for name in TASK_SETTINGS)
 
 
-# Agents apply these to tasks that are already running.
-TASK_SETTINGS = "max_runtime_s", "retries", "stop_grace_s", "stop_delay_s", "health", "liveness"
-_CHANGED_IN_PLACE = (
-    *("replicas", "preferences", "tolerations", "spread", "together", "policy", "update"),
-    *("priority", "stateful", "preemption", "over_quota", "parallelism", "after", "schedule"),
-    *("lost_after_s", "at_most_once", "sizing", "observe", "movable", "scheduler", "aliases"),
-    *TASK_SETTINGS,
-)
+TASK_SETTINGS = marked(JobSpec, Mark.TASK_SETTING)
+WHOLE_JOB_FIELDS = marked(JobSpec, Mark.WHOLE_JOB)
+IN_PLACE_FIELDS = marked(JobSpec, Mark.IN_PLACE, Mark.WHOLE_JOB, Mark.TASK_SETTING)
 
 
 class Awaiting(StrEnum):

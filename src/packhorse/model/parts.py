@@ -3,11 +3,13 @@
 import hashlib
 import re
 from enum import StrEnum
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
 from packhorse.model.health import Check
+from packhorse.model.marks import Mark
 
 MAIN = "main"
 SCRATCH = "/scratch"  # the work directory, inside a container
@@ -37,9 +39,9 @@ class Part(Struct, frozen=True, omit_defaults=True):
     name: str
     role: PartRole
     image: str | None = None
-    command: Command = ()
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
+    command: Annotated[Command, Mark.SECRET] = ()
+    args: Annotated[tuple[str, ...], Mark.SECRET] = ()
+    env: Annotated[dict[str, str], Mark.SECRET] = field(default_factory=dict)
     user: str | None = None
     ready: Check | None = None  # a sidecar's, which the next part waits for
     early: bool = False  # a sidecar that starts before the init steps
@@ -74,7 +76,7 @@ class Container(Struct, frozen=True):
 
 
 class Artifact(Struct, frozen=True):
-    url: str
+    url: Annotated[str, Mark.SECRET]
     sha256: str
     unpack: bool | None = None
 

@@ -1,7 +1,8 @@
-"""Takes out of a capture what may hold a password: variables, files, commands, URLs, and what machines said of tasks.
+"""Hides whatever may hold a password before a copy of the cell leaves the master.
 
-A value becomes its number among those that its place has had, so versions compare as they did. A digest would do
-that too, but a short password can be guessed from one.
+That is each job field that is marked `Mark.SECRET`, and whatever machines have said about tasks. In a snapshot, a
+value is replaced by its number among the values that the same field has had, so versions still compare as they did.
+A plain digest would compare too, but a short password could be guessed from it.
 """
 
 import re
@@ -12,10 +13,9 @@ from msgspec import structs
 from packhorse.model.attempt import Assignment, Exit
 from packhorse.model.capture import Capture
 from packhorse.model.change import Change, Pinned
-from packhorse.model.health import Check
 from packhorse.model.inventory import CachedAsset, Inventory, Layer
 from packhorse.model.job import Job, JobSpec
-from packhorse.model.parts import BY_URL, UNCHECKED, Artifact, Command, Part
+from packhorse.model.parts import BY_URL, UNCHECKED, Artifact, Command
 
 _HIDDEN = "(hidden)"
 _CACHED_BY_URL = re.compile(rf"([^/]+)/({BY_URL}[0-9a-f]{{64}})(.*)")
@@ -67,43 +67,55 @@ def hidden_like(spec: JobSpec, known: JobSpec | None) -> JobSpec:
 
 
 def _with_values(spec: JobSpec, replace: StandIn) -> JobSpec:
-    def text(value: Command, *where: str) -> str:
-        return replace((*spec.key, *where), value)
+    """Return the spec with a stand-in for the value of each field that is marked as secret, at any depth."""
+    if spec.artifacts:  # whether an artifact is unpacked may follow from its URL, which is about to be hidden
+        artifacts = {path: structs.replace(each, unpack=each.unpacks) for path, each in spec.artifacts.items()}
+        spec = structs.replace(spec, artifacts=artifacts)
+    hidden_spec: JobSpec = _hide_within(spec, spec.key, replace)
+    return hidden_spec
 
-    def mapping(values: dict[str, str], *where: str) -> dict[str, str]:
-        return {name: text(value, *where, name) for name, value in values.items()}
 
-    def check(this: Check | None, *where: str) -> Check | None:
-        return this and structs.replace(
-            this,
-            http=this.http and text(this.http, *where, "http"),
-            command=this.command and text(this.command, *where, "command"),
-        )
+def _hide_within(value: Any, place: _Place, replace: StandIn) -> Any:
+    """`value` is a struct that has secret fields, or a dict or tuple of such structs."""
+    if isinstance(value, dict):
+        return {key: _hide_within(item, (*place, key), replace) for key, item in value.items()}
+    if isinstance(value, tuple):  # an item that has a name keeps its place when others are added before it
+        named = ((getattr(item, "name", str(at)), item) for at, item in enumerate(value))
+        return tuple(_hide_within(item, (*place, name), replace) for name, item in named)
+    hidden_fields = {
+        name: hide(inner, (*place, name), replace)
+        for name, hide in _ways_to_hide(type(value)).items()
+        if (inner := getattr(value, name))
+    }
+    return structs.replace(value, **hidden_fields)
 
-    def part(this: Part) -> Part:
-        return structs.replace(
-            this,
-            command=this.command and text(this.command, "part", this.name, "command"),
-            args=this.args and (text(this.args, "part", this.name, "args"),),
-            env=mapping(this.env, "part", this.name, "env"),
-            ready=check(this.ready, "part", this.name, "ready"),
-        )
 
-    return structs.replace(
-        spec,
-        command=spec.command and text(spec.command, "command"),
-        args=spec.args and (text(spec.args, "args"),),
-        env=mapping(spec.env, "env"),
-        files=mapping(spec.files, "files"),
-        health=check(spec.health, "health"),
-        liveness=check(spec.liveness, "liveness"),
-        init=tuple(map(part, spec.init)),
-        sidecars=tuple(map(part, spec.sidecars)),
-        artifacts={  # whether one is unpacked may follow from its URL
-            path: structs.replace(each, url=text(each.url, "artifact", path), unpack=each.unpacks)
-            for path, each in spec.artifacts.items()
-        },
-    )
+@cache
+def _ways_to_hide(kind: type[Struct]) -> dict[str, Callable[[Any, _Place, StandIn], Any]]:
+    """For each field that is secret or contains a secret field, the function that hides its value."""
+    hints = get_type_hints(kind)
+    ways = {name: _hide_within for name, hint in hints.items() if _contains_secrets(hint)}
+    for name in marked(kind, Mark.SECRET):
+        ways[name] = {dict: _hide_mapping, tuple: _hide_words}.get(get_origin(hints[name]), _hide_text)
+    return ways
+
+
+def _contains_secrets(hint: Any) -> bool:
+    if isinstance(hint, type) and issubclass(hint, Struct):
+        return bool(_ways_to_hide(hint))
+    return any(map(_contains_secrets, get_args(hint)))
+
+
+def _hide_text(value: Any, place: _Place, replace: StandIn) -> Any:
+    return replace(place, value)
+
+
+def _hide_words(value: Any, place: _Place, replace: StandIn) -> Any:
+    return (replace(place, value),)
+
+
+def _hide_mapping(value: Any, place: _Place, replace: StandIn) -> Any:
+    return {key: replace((*place, key), item) for key, item in value.items()}
 
 
 def _hidden_spec(spec: JobSpec, replace: StandIn) -> JobSpec:
