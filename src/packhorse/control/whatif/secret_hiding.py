@@ -7,14 +7,17 @@ A plain digest would compare too, but a short password could be guessed from it.
 
 import re
 from collections.abc import Callable
+from functools import cache
+from typing import Any, get_args, get_origin, get_type_hints
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from packhorse.model.attempt import Assignment, Exit
 from packhorse.model.capture import Capture
 from packhorse.model.change import Change, Pinned
 from packhorse.model.inventory import CachedAsset, Inventory, Layer
 from packhorse.model.job import Job, JobSpec
+from packhorse.model.marks import Mark, marked
 from packhorse.model.parts import BY_URL, UNCHECKED, Artifact, Command
 
 _HIDDEN = "(hidden)"
