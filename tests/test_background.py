@@ -119,7 +119,7 @@ from packhorse.master.core.leader import Leader
 
 real, failed = Leader.tell, set()
 def tell(self, event):
-    if type(event).__name__ == "Heard" and (new := {(each.id, each.progress.phase) for each in event.reports} - failed):
+    if type(event).__name__ == "StatusReported" and (new := {(each.id, each.progress.phase) for each in event.reports} - failed):
         failed.update(new)
         raise KeyError("planted")
     return real(self, event)

@@ -14,9 +14,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from packhorse.logbook import event
+from packhorse.model.backoff import Backoff
 
 _T = TypeVar("_T")
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 10.0
+_BACKOFF = Backoff(first_s=0.25, longest_s=10.0)
 _SAY_AGAIN_S = 60.0
 
 log = logging.getLogger(__name__)
@@ -44,14 +45,13 @@ def contained(work: str) -> Iterator[None]:
 
 async def restarting(work: str, run: Callable[[], Awaitable[None]]) -> None:
     """Runs it until it returns, starting it again after each failure with a pause that grows."""
-    pause_s = _FIRST_PAUSE_S
+    failures = 0
     while True:
         began_s = time.monotonic()
         with contained(work):
             return await _unless_cancelled_from_within(work, run())
-        pause_s = _FIRST_PAUSE_S if time.monotonic() - began_s > _LONGEST_PAUSE_S else pause_s
-        await asyncio.sleep(pause_s)
-        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+        failures = 1 if time.monotonic() - began_s > _BACKOFF.longest_s else failures + 1
+        await asyncio.sleep(_BACKOFF.pause_s(failures))
 
 
 async def essential(work: str, running: Awaitable[None]) -> None:

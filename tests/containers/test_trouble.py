@@ -74,7 +74,7 @@ async def test_a_frozen_engine_harms_no_running_task_and_holds_up_no_stop(contai
 
 @story
 async def test_only_what_would_fail_anywhere_is_the_jobs_failure(container_cell, tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "_RETRY_PAUSES_S", ())
+    monkeypatch.setattr(images, "_RETRIES", 0)
     async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
         exits = Exits(stall)
         order(stall, 1, "true", **boxed(container_cell, "127.0.0.1:1/out-of-reach:1"))

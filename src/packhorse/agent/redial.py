@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from websockets.exceptions import InvalidStatus
 
+from packhorse.model.backoff import Backoff
 from packhorse.wire.api import LEADER_HEADER
 from packhorse.wire.link import Poll
 
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 3.0
+_BACKOFF = Backoff(first_s=0.25, longest_s=3.0, jitter=(0.2, 1.0))
 _FIRST_WORD_S = 30.0
 
 
@@ -16,7 +17,7 @@ class Redial:
     def __init__(self, urls: Sequence[str]) -> None:
         self._urls, self.url, self._untried = urls, urls[0], list(urls[1:])
         self._tried = {self.url}  # in this round
-        self._pause_s, self._spread_s, self._was_linked = _FIRST_PAUSE_S, 0.0, False
+        self._failed_rounds, self._spread_s, self._was_linked = 0, 0.0, False
         self.patience_s = _FIRST_WORD_S  # with a link that has gone quiet
 
     @property
@@ -26,7 +27,7 @@ class Redial:
 
     def polled(self, poll: Poll) -> None:
         self.patience_s, self._spread_s = max(2 * poll.interval_s + 1, 5), poll.spread_s
-        self._pause_s, self._was_linked = _FIRST_PAUSE_S, True
+        self._failed_rounds, self._was_linked = 0, True
 
     def failed(self, error: Exception) -> float:
         """Move on, and return the pause. A standby names the leader, and the one that has just failed is tried last."""
@@ -35,8 +36,8 @@ class Redial:
         if hint.startswith("https://") and hint not in self._tried:
             self._untried.insert(0, hint)
         if self._was_linked or not (set(self._untried) - self._tried):
-            pause_s = random.uniform(0.2 * self._pause_s, max(self._pause_s, self._spread_s))
-            self._pause_s, self._was_linked = min(2 * self._pause_s, _LONGEST_PAUSE_S), False
+            self._failed_rounds, self._was_linked = self._failed_rounds + 1, False
+            pause_s = _BACKOFF.jittered_s(self._failed_rounds, random.random(), spread_s=self._spread_s)
             self._untried, self._tried = sorted(self._urls, key=lambda url: url == self.url), set()
         self.url = next(url for url in self._untried if url not in self._tried)
         self._tried.add(self.url)

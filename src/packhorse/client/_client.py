@@ -22,6 +22,7 @@ from packhorse.client._settings import find_settings, load_settings
 from packhorse.client._transport import Transport
 from packhorse.formats.foreign.importing.report import ImportOptions
 from packhorse.formats.schema.problems import Problem
+from packhorse.model.backoff import Backoff
 from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
 from packhorse.model.names import JOB_NAME
 from packhorse.model.parts import MAIN
@@ -30,7 +31,7 @@ from packhorse.plugins import Policies
 from packhorse.wire import api
 from packhorse.wire.settings import ClientSettings
 
-_FIRST_POLL_S, _LONGEST_POLL_S = 0.02, 0.5
+_POLLING = Backoff(first_s=0.02, longest_s=0.5, growth=1.3)
 
 
 class Client(Operating, Forecasting, Outside, Hosted):
@@ -186,7 +187,7 @@ class Client(Operating, Forecasting, Outside, Hosted):
             with patience.trying():
                 found = self._call("GET", path, api.Endpoints, unless=known.tag, wait=self._watch_s)
             if found is None:
-                time.sleep(_LONGEST_POLL_S)
+                time.sleep(_POLLING.longest_s)
             elif found.tag != known.tag:
                 yield (known := found)
 
@@ -205,7 +206,7 @@ class Client(Operating, Forecasting, Outside, Hosted):
                     if news or not begun:
                         yield news
                     since, begun = news.revision, True
-            time.sleep(_FIRST_POLL_S * 5)
+            time.sleep(_POLLING.first_s * 5)
 
     def usage(self, *, namespace: str | None = None) -> list[api.JobUsage]:
         """For the jobs of one namespace, or of all that the token is for."""
@@ -274,7 +275,7 @@ class Client(Operating, Forecasting, Outside, Hosted):
     ) -> api.JobSummary:
         """Until the job is `settled`. A master that is away for less than 30 s is waited for."""
         started_s, patience = time.monotonic(), Patience()
-        pause_s, note = _FIRST_POLL_S, "the master is not answering"
+        pause_s, note = _POLLING.first_s, "the master is not answering"
         while True:
             with patience.trying():
                 summary = self.summary(name, namespace=namespace)
@@ -286,7 +287,7 @@ class Client(Operating, Forecasting, Outside, Hosted):
             if timeout_s is not None and time.monotonic() - started_s >= timeout_s:
                 raise WaitTimeoutError(f"gave up waiting for {name}: {note}")
             time.sleep(pause_s)
-            pause_s = min(pause_s * 1.3, _LONGEST_POLL_S)
+            pause_s = _POLLING.after_s(pause_s)
 
     def log_cursor(
         self,
@@ -336,7 +337,7 @@ class Client(Operating, Forecasting, Outside, Hosted):
                     raise
             if not follow or cursor.ended:
                 return
-            time.sleep(_LONGEST_POLL_S / 2)
+            time.sleep(_POLLING.longest_s / 2)
 
     def exec(
         self,

@@ -5,6 +5,8 @@ import time
 
 import httpx
 
+from packhorse.model.backoff import Backoff
+
 _CONNECT_S = 5.0
 _FIRST_TRY_S = 2.0  # with other masters to turn to; it doubles, for an answer that is only slow
 _NEVER_SENT = httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout
@@ -53,4 +55,5 @@ class Tries:
         return self._pause(0.05, self._retry_until_s)
 
     def _pause(self, pause_s: float, until_s: float) -> float | None:
-        return pause_s * random.uniform(1, 1.5) if time.monotonic() + pause_s < until_s else None
+        backoff = Backoff(first_s=pause_s, longest_s=pause_s, jitter=(1.0, 1.5))
+        return backoff.jittered_s(1, random.random()) if time.monotonic() + pause_s < until_s else None

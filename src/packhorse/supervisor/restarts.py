@@ -3,18 +3,14 @@
 from msgspec import structs
 
 from packhorse.model.attempt import FAILING_STREAK, End, Exit, Phase, Progress
+from packhorse.model.backoff import Backoff
 from packhorse.model.job import Kind
 from packhorse.model.quantities import format_size
 from packhorse.supervisor.local_assignment import Exited, LocalAssignment
 
-FIRST_PAUSE_S = 0.5
-LONGEST_PAUSE_S = 60.0
+RESTART_BACKOFF = Backoff(first_s=0.5, longest_s=60.0)
 _STEADY_S = 60.0  # a run this long wipes out the failures before it
 _MOST_DISPLACED = 10  # a task that no machine has been able to set up in so many tries must be at fault itself
-
-
-def pause_s(streak: int) -> float:
-    return float(min(FIRST_PAUSE_S * 2 ** min(streak - 1, 16), LONGEST_PAUSE_S)) if streak else 0.0
 
 
 def after_exit(assignment: LocalAssignment, exited: Exited, now_s: float) -> Progress:

@@ -26,7 +26,7 @@ from packhorse.supervisor.local_assignment import (
 )
 from packhorse.supervisor.meter import Reading
 from packhorse.supervisor.resource_monitor import ResourceMonitor
-from packhorse.supervisor.restarts import LONGEST_PAUSE_S, after_exit, pause_s
+from packhorse.supervisor.restarts import RESTART_BACKOFF, after_exit
 from packhorse.supervisor.room import fits_beside
 from packhorse.supervisor.shortage import NO_LACK, Lack
 
@@ -75,7 +75,7 @@ class Supervisor:
             elif assignment.launched:
                 self._unconfirmed.add(assignment.id)
                 self._actions.append(Action(Verb.START, assignment))
-            assignment.start_at_s = min(assignment.start_at_s, now_s + (0 if rebooted else LONGEST_PAUSE_S))
+            assignment.start_at_s = min(assignment.start_at_s, now_s + (0 if rebooted else RESTART_BACKOFF.longest_s))
 
     def obey(self, desired: Desired, now_s: float) -> None:
         if (desired.epoch, desired.revision) < self.fence:
@@ -94,7 +94,7 @@ class Supervisor:
                     self.assignments[info.id] = assignment = LocalAssignment(
                         template=order.template, info=info, progress=progress
                     )
-                    assignment.start_at_s = now_s + pause_s(info.streak)
+                    assignment.start_at_s = now_s + RESTART_BACKOFF.pause_s(info.streak)
                     self._changed[info.id] = assignment
                     self._new.append(assignment)
                 else:
@@ -237,7 +237,7 @@ class Supervisor:
                     assignment.cpu_ceiling_milli
                 ) = None
                 self.monitor.forget(assignment)
-                assignment.start_at_s, assignment.retry_at_s = now_s + pause_s(progress.streak), None
+                assignment.start_at_s, assignment.retry_at_s = now_s + RESTART_BACKOFF.pause_s(progress.streak), None
                 if assignment.template.kind is Kind.BATCH and progress.failures > assignment.progress.failures:
                     assignment.retry_at_s = assignment.start_at_s
                     assignment.start_at_s = max(assignment.start_at_s, now_s + _RETRY_HERE_AFTER_S)

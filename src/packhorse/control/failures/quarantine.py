@@ -16,10 +16,11 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.failures.history import QUICK_S, Failure, FailureHistories
 from packhorse.control.transaction.journal import Journal
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
+from packhorse.model.backoff import Backoff
 from packhorse.model.job import JobKey, Kind
 from packhorse.model.machine import MachineState, Quarantine
 
-FIRST_S, LONGEST_S = 120.0, 3600.0  # each one that soon follows another lasts twice as long
+_DURATION = Backoff(first_s=120.0, longest_s=3600.0)  # each one that soon follows another lasts twice as long
 _STEADY_S = 3 * QUICK_S  # an attempt that has run for this long is doing well
 _EVIDENCE_LASTS_S, _MOST_EVIDENCE = 1800.0, 32
 _MOST_OF_THE_CELL = 1 / 3
@@ -150,10 +151,10 @@ class Quarantines:
 
     def _lately_served(self, name: str) -> Quarantine | None:
         last = self._served.get(name)
-        return last if last and self._cell.now_s - last.until_s < LONGEST_S else None
+        return last if last and self._cell.now_s - last.until_s < _DURATION.longest_s else None
 
     def _begin(self, name: str, failures: int) -> None:
-        for_s = min(2 * last.for_s, LONGEST_S) if (last := self._lately_served(name)) else FIRST_S
+        for_s = _DURATION.after_s(last.for_s) if (last := self._lately_served(name)) else _DURATION.first_s
         self._out[name] = Quarantine(failures, for_s, self._cell.now_s + for_s)
         self._put(name, self._out[name])
 

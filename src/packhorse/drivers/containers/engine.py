@@ -12,11 +12,13 @@ import httpx
 import msgspec
 
 from packhorse.drivers.sandbox import Output
+from packhorse.model.backoff import Backoff
 
 OLDEST_API, NEWEST_API = (1, 40), (1, 47)
 
 _ANSWER_S, _GREETING_S, _PING_S = 120.0, 30.0, 10.0
-_REREAD_PAUSES_S = (0.02, 0.2)
+_REREADS = 2
+_REREAD_BACKOFF = Backoff(first_s=0.02, longest_s=0.2, growth=10.0)
 _HEADER = struct.Struct(">BxxxL")  # of a frame: the stream, and the length
 _STDERR = 2
 
@@ -191,15 +193,16 @@ class EngineClient:
 
     async def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """A read that fails is tried again: Podman 4.3 fails one during which a container's process ends."""
-        pauses_s = list(_REREAD_PAUSES_S if method == "GET" else ())
+        failures = 0
         while True:
             with self._reaching():
                 reply = await self._http.request(method, "http://engine" + path, timeout=None, **options)
             if not reply.is_error:
                 return reply
-            if not (reply.is_server_error and pauses_s):
+            failures += 1
+            if not (reply.is_server_error and method == "GET" and failures <= _REREADS):
                 raise EngineError(reply.status_code, reply.content)
-            await asyncio.sleep(pauses_s.pop(0))
+            await asyncio.sleep(_REREAD_BACKOFF.pause_s(failures))
 
     @contextlib.contextmanager
     def _reaching(self) -> Iterator[None]:

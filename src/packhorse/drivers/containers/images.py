@@ -15,12 +15,14 @@ from packhorse.drivers.containers.logins import login_header
 from packhorse.drivers.disk.asset_cache import AssetCache
 from packhorse.drivers.sandbox import CannotStartError, Tell
 from packhorse.model.assets import Assets
+from packhorse.model.backoff import Backoff
 from packhorse.model.image import DIGEST, Image
 from packhorse.model.inventory import MAX_HELD, CachedAsset, Layer
 from packhorse.supervisor.retention import AssetEntry
 
 _QUIET_S = 3600.0  # Podman says nothing while a layer downloads
-_RETRY_PAUSES_S = (1.0, 4.0)
+_RETRIES = 2
+_BACKOFF = Backoff(first_s=1.0, longest_s=4.0, growth=4.0)
 
 
 class _RefusedError(CannotStartError):
@@ -113,7 +115,8 @@ class Images:
     async def _pull(self, assets: Assets, image: Image, tell: Tell, *, patient: bool) -> None:
         login = login_header(assets, image.registry)
         tell(f"pulling {image}")
-        for pause_s in (*(_RETRY_PAUSES_S if patient else ()), None):
+        retries = _RETRIES if patient else 0
+        for tries in range(1, retries + 2):
             try:
                 await self._cache.shared(
                     (image, login, assets.namespace),
@@ -122,12 +125,12 @@ class Images:
                 return
             except EngineError as error:
                 displaced = refusals.is_machines_at_pull(error)
-                if pause_s is None or not displaced or refusals.is_shortage(error):
+                if tries > retries or not displaced or refusals.is_shortage(error):
                     fix = f"check the secret {assets.login}" if login else "check its name, or add container.login"
                     hint = f"; {fix}" if refusals.is_denied(error) else ""
                     kind = _RefusedError if refusals.is_registrys_refusal(error) else CannotStartError
                     raise kind(f"could not pull {image}: {error}{hint}", displaced=displaced) from None
-                await asyncio.sleep(pause_s)
+                await asyncio.sleep(_BACKOFF.pause_s(tries))
 
     async def _pull_once(self, image: Image, login: str | None, namespace: str) -> AssetEntry:
         before = {each["Id"] for each in await self._engine.call("GET", "/images/json") or ()}

@@ -22,6 +22,7 @@ from packhorse.drivers.process.run import PartRun
 from packhorse.drivers.process.session import ProcessSession
 from packhorse.drivers.sandbox import CannotStartError, ExecSession, PartExit, Tell
 from packhorse.files import write_private
+from packhorse.model.backoff import Backoff
 from packhorse.model.job import Kind
 from packhorse.model.parts import MAX_SIDE_PARTS, Command, Part, PartRole
 from packhorse.supervisor.environment import arguments, secret_variables, variables
@@ -29,6 +30,7 @@ from packhorse.supervisor.local_assignment import LocalAssignment
 from packhorse.supervisor.throttle import weight_milli
 
 _PATROL_S = 1.0
+_UNTIL_EMPTY = Backoff(first_s=0.002, longest_s=0.2)  # between looks at the processes that a part has left
 
 
 class ProcessDriver:
@@ -110,12 +112,12 @@ class ProcessSandbox:
         return None if run.exit else run.pid
 
     async def wait(self, part: Part) -> PartExit:
-        run, pause_s = self._runs[part.name], 0.002
+        run, pause_s = self._runs[part.name], _UNTIL_EMPTY.first_s
         while run.exit is None:
             await run.ended.wait()
         while run.tree.members() if run.graceful else run.tree.send(signal.SIGKILL):
             await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 2, 0.2)
+            pause_s = _UNTIL_EMPTY.after_s(pause_s)
         out_of_memory = any(each and each.out_of_memory() for each in (run.tree.group, self._group))
         self._release(run)
         return run.exit._replace(out_of_memory=out_of_memory, unobserved=run.exit.unobserved and not out_of_memory)

@@ -20,6 +20,7 @@ from packhorse.master.ha.revoked_tokens import RevokedTokens
 from packhorse.master.ha.standby import Standby
 from packhorse.master.threads import in_thread
 from packhorse.model.access import machine_subject
+from packhorse.model.backoff import Backoff
 from packhorse.model.event import TookOver
 from packhorse.model.leader_lease import LEASE_S, LOOK_EVERY_S, RENEW_EVERY_S
 from packhorse.model.quantities import count
@@ -27,7 +28,7 @@ from packhorse.plugins import Policies
 from packhorse.store.database import DeposedError, StoreError, TooNewError, UnusableError
 
 _HUNG_S = 30.0  # a loop that is stuck for this long loses its lease
-_LONGEST_PAUSE_S = 5.0
+_BETWEEN_TERMS = Backoff(first_s=0.5, longest_s=5.0)
 _NEWCOMER_S = 30.0
 _LISTING = "listing revoked tokens"
 
@@ -67,7 +68,7 @@ class Leadership:
                 began_s = time.monotonic()
                 await self._take_a_term(outlet)
                 # Every term makes all agents connect, so one that fails at once is not soon followed by another.
-                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S) if time.monotonic() - began_s < 30 and pause_s else 0.5
+                pause_s = _BETWEEN_TERMS.after_s(pause_s) if time.monotonic() - began_s < 30 else _BETWEEN_TERMS.first_s
                 await asyncio.sleep(pause_s)
         finally:
             stopping.set()

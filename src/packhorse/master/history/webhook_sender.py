@@ -20,6 +20,7 @@ from packhorse.master.crypto.keys import Keys
 from packhorse.master.encoding import to_json
 from packhorse.master.history.outbox import Outbox, type_of
 from packhorse.master.threads import in_thread
+from packhorse.model.backoff import Backoff
 from packhorse.model.decision import Decision
 from packhorse.model.event import WebhookDelivered
 from packhorse.model.webhook import Webhook
@@ -27,7 +28,8 @@ from packhorse.store.database import StoreError
 from packhorse.wire import api
 
 _LOOK_EVERY_S, _NOTE_EVERY_S = 0.25, 1.0
-_TIMEOUT_S, _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 15.0, 0.25, 60.0
+_TIMEOUT_S = 15.0
+_BACKOFF = Backoff(first_s=0.25, longest_s=60.0, jitter=(0.75, 1.0))
 _MOST_REPLY_BYTES = 2**16
 
 log = logging.getLogger(__name__)
@@ -98,7 +100,8 @@ class _Delivery:
 
     async def _deliver(self, http: httpx.AsyncClient, decisions: list[Decision]) -> None:
         """It never gives up, since the next event must not overtake this one."""
-        events, pause_s = [self._outbox.event(each, lambda _: True) for each in decisions], _FIRST_PAUSE_S
+        events = [self._outbox.event(each, lambda _: True) for each in decisions]
+        failures = 0
         body = to_json(events if self.webhook.batch else events[0])
         name = "_".join(dict.fromkeys((events[0].id, events[-1].id)))
         while trouble := await self._post(http, name, body):
@@ -110,8 +113,8 @@ class _Delivery:
                     extra=event("webhook.failed", webhook=self.webhook.name),
                 )
             self.trouble = trouble
-            await asyncio.sleep(pause_s * random.uniform(0.75, 1))
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            failures += 1
+            await asyncio.sleep(_BACKOFF.jittered_s(failures, random.random()))
             self._advance(self._at)
         self.trouble = ""
 
