@@ -119,7 +119,8 @@ from packhorse.master.core.leader import Leader
 
 real, failed = Leader.tell, set()
 def tell(self, event):
-    if type(event).__name__ == "StatusReported" and (new := {(each.id, each.progress.phase) for each in event.reports} - failed):
+    reports = event.reports if type(event).__name__ == "StatusReported" else []
+    if new := {(each.id, each.progress.phase) for each in reports} - failed:
         failed.update(new)
         raise KeyError("planted")
     return real(self, event)
