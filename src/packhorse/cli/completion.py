@@ -10,9 +10,12 @@ from click.shell_completion import get_completion_class
 def completion(ctx: click.Context, shell: str) -> None:
     """Print the script that completes commands, options and job names.
 
+    The argument names your shell. Load the script as shown here:
+
     \b
-      bash, zsh:  eval "$(packhorse completion bash)"
-      fish:       packhorse completion fish | source
+      bash:  eval "$(packhorse completion bash)"
+      zsh:   eval "$(packhorse completion zsh)"
+      fish:  packhorse completion fish | source
     """
     if script := get_completion_class(shell):
         click.echo(script(ctx.find_root().command, {}, "packhorse", "_PACKHORSE_COMPLETE").source())

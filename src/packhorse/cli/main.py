@@ -17,23 +17,23 @@ COMMANDS = {
         "run": ("jobs.lifecycle", "Submit or update the jobs in files, or run one command."),
         "plan": ("jobs.plan", "Show what `run` would change, place and evict."),
         "check": ("jobs.files", "Validate job files, and print them with defaults filled in."),
-        "import": ("jobs.files", "Print Kubernetes, Compose, Nomad or ECS files as Packhorse jobs."),
+        "import": ("jobs.files", "Convert Kubernetes, Compose, Nomad or ECS files to Packhorse jobs."),
         "status": ("jobs.status", "Show the jobs, or one job's tasks."),
         "logs": ("jobs.logs", "Print the output of a job's tasks."),
         "exec": ("jobs.exec", "Run a command, or a shell, in a task."),
         "why": ("jobs.why", "Explain why a task is where it is, or why it waits."),
         "usage": ("cell.usage", "Show what jobs request and use, and what the cell could save."),
-        "seed": ("cell.seed", "Give jobs a history of use, from Prometheus or a CSV file."),
+        "seed": ("cell.seed", "Load jobs' usage history from Prometheus or a CSV file."),
         "scale": ("jobs.lifecycle", "Change the number of a job's tasks."),
         "versions": ("jobs.versions", "Show a job's versions, and what changed in each."),
         "rollback": ("jobs.versions", "Go back to an earlier version of a job."),
-        "promote": ("jobs.versions", "Let an update go past its canaries."),
+        "promote": ("jobs.versions", "Let an update continue past its canaries."),
         "endpoints": ("jobs.versions", "Show where a job's healthy tasks can be reached."),
-        "restart": ("jobs.lifecycle", "Replace a service's tasks, as after a change to a secret."),
+        "restart": ("jobs.lifecycle", "Replace a job's tasks, for example after a secret changes."),
         "stop": ("jobs.lifecycle", "Stop a job's tasks."),
-        "remove": ("jobs.lifecycle", "Forget a job that has ended."),
-        "secret": ("jobs.secret", "Keep passwords and keys for jobs."),
-        "volume": ("jobs.volume", "See where tasks keep data, and release or attach it."),
+        "remove": ("jobs.lifecycle", "Remove a job that has ended."),
+        "secret": ("jobs.secret", "Store passwords and keys for jobs."),
+        "volume": ("jobs.volume", "List, release, attach or delete the volumes of tasks."),
     },
     "The cell": {
         "dev": ("daemons.dev", "Run a whole cell on this computer until Ctrl-C."),
@@ -41,30 +41,30 @@ COMMANDS = {
         "master": ("daemons.master", "Run a cell's master."),
         "masters": ("cell.masters", "Show the masters, and which of them leads."),
         "agent": ("daemons.agent", "Run tasks on this machine."),
-        "doctor": ("cell.doctor", "Check this machine and the cell, and say how to mend what is wrong."),
+        "doctor": ("cell.doctor", "Check this machine and the cell, and say how to fix each problem."),
         "scheduler": ("daemons.scheduler", "Run the built-in engine as an outside scheduler."),
-        "schedulers": ("daemons.scheduler", "Show the outside schedulers, and what waits for them."),
+        "schedulers": ("daemons.scheduler", "Show the outside schedulers, and the tasks that wait for them."),
         "machines": ("cell.machines", "Show the machines and what is free on them."),
         "rebalance": ("cell.rebalance", "Show or make the moves that would repair placements."),
-        "what-if": ("cell.what_if", "Try losing, draining or adding machines; see what fits and what to buy."),
-        "snapshot": ("cell.what_if", "Save the cell, without secrets, for `what-if`."),
-        "drain": ("cell.machines", "Move services off machines, and give them nothing new."),
-        "cordon": ("cell.machines", "Give machines nothing new."),
-        "abandon": ("cell.machines", "Count silent machines as lost now."),
+        "what-if": ("cell.what_if", "Simulate losing, draining or adding machines, and see what fits."),
+        "snapshot": ("cell.what_if", "Save the cell's state, without secrets, for `what-if`."),
+        "drain": ("cell.machines", "Move services off machines, and place no new tasks there."),
+        "cordon": ("cell.machines", "Place no new tasks on some machines."),
+        "abandon": ("cell.machines", "Mark silent machines as lost, without waiting."),
         "retire": ("cell.machines", "Remove a machine from the cell."),
         "taint": ("cell.machines", "Keep jobs off a machine unless they tolerate it."),
-        "namespace": ("cell.namespace", "Make namespaces, and set their quota and grants."),
-        "token": ("cell.token", "Give access to the cell, and take it away."),
-        "backup": ("cell.backup", "Write the whole cell to a file, while it runs."),
-        "restore": ("cell.backup", "Put a backup into a new database."),
+        "namespace": ("cell.namespace", "Create namespaces, and set their quota and grants."),
+        "token": ("cell.token", "Create, list, revoke and rotate access tokens."),
+        "backup": ("cell.backup", "Back up the whole cell to a file, while it runs."),
+        "restore": ("cell.backup", "Restore a backup into an empty database."),
     },
     "The record": {
         "history": ("history.queries", "Show decisions, occupancy, preemptions, changes and metered use."),
         "events": ("history.events", "Print or follow placement events."),
-        "webhook": ("history.events", "Have placement events sent to other systems."),
+        "webhook": ("history.events", "Send placement events to other systems."),
     },
     "Tools": {
-        "sim": ("sim.commands", "Run the scheduler on machines that do not exist."),
+        "sim": ("sim.commands", "Run the scheduler on simulated machines."),
         "schema": ("jobs.files", "Print the JSON Schema of job files, for editors."),
         "completion": ("completion", "Print the script for shell completion."),
     },
@@ -102,9 +102,9 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def packhorse() -> None:
-    """Packhorse runs services, batch work and GPU jobs on a pool of machines.
+    """Packhorse runs services, batch work and GPU jobs on a pool of machines, which is called a cell.
 
-    New here? Start a cell with `packhorse dev`, then `packhorse run FILE`.
+    To get started, start a cell with `packhorse dev`, and then submit a job with `packhorse run FILE`.
     """
 
 

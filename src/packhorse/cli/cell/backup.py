@@ -17,12 +17,25 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--dir", "directory", required=True, type=options.DIRECTORY, help="A master's.")
+@click.option(
+    "--dir",
+    "directory",
+    required=True,
+    type=options.DIRECTORY,
+    help="Back up the cell of the master that uses this directory.",
+)
 @database_option
-@click.option("--without-key", is_flag=True, help="Leave out secrets.key, which must then be kept elsewhere.")
+@click.option(
+    "--without-key",
+    is_flag=True,
+    help="Leave secrets.key out of the backup. You must then keep a copy of the key elsewhere.",
+)
 @options.as_json
 def backup(file: Path, directory: Path, database: Path | str | None, without_key: bool, as_json: bool) -> None:
-    """Write the whole cell to a new FILE, while it runs. Run this where a master does."""
+    """Back up the whole cell to FILE, while the cell runs.
+
+    FILE must not exist yet. Run this command on a master's machine.
+    """
     if file.exists():
         raise SetupError(f"{file} exists already; choose another name")
     if not file.parent.is_dir():
@@ -36,11 +49,20 @@ def backup(file: Path, directory: Path, database: Path | str | None, without_key
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--dir", "directory", required=True, type=options.DIRECTORY, help="For the master. It gets the key.")
+@click.option(
+    "--dir",
+    "directory",
+    required=True,
+    type=options.DIRECTORY,
+    help="Prepare this directory for the new master. The cell's key is restored into it.",
+)
 @database_option
 @options.as_json
 def restore(file: Path, directory: Path, database: Path | str | None, as_json: bool) -> None:
-    """Put the cell from a backup into an empty database, of either kind. Stop the cell's old masters first."""
+    """Restore a cell from the backup FILE into an empty SQLite or PostgreSQL database.
+
+    Stop the cell's old masters first.
+    """
     from packhorse.master.ha.backups import restore
 
     _report("Restored", restore(directory, database, file), as_json)

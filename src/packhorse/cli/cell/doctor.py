@@ -22,14 +22,39 @@ _COLOURS = {Severity.OK: "green", Severity.WARNING: "yellow", Severity.FAILED: "
 
 
 @click.command()
-@click.option("--dir", "directory", type=options.DIRECTORY, help="A master's or an agent's, or one for a new agent.")
-@click.option("--join", "urls", type=joining.URLS, help="The masters that an agent here is to join.")
-@click.option("--token-file", "token", type=joining.TOKEN_FILE, help="The join-token that it is to use.")
+@click.option(
+    "--dir",
+    "directory",
+    type=options.DIRECTORY,
+    help="Check the master or agent that uses this directory, or check the directory for a new agent.",
+)
+@click.option(
+    "--join",
+    "urls",
+    type=joining.URLS,
+    help="Check that an agent on this machine can reach these masters, each written https://HOST:PORT.",
+)
+@click.option(
+    "--token-file", "token", type=joining.TOKEN_FILE, help="Check that the masters accept the join token in this file."
+)
 @agent.engine_option
-@click.option("--runtime", metavar="NAME", help="One that the engine must have.")
+@click.option("--runtime", metavar="NAME", help="Check that the container engine has this runtime.")
 @agent.service_addresses_option
-@click.option("--gpus", type=click.IntRange(0, MAX_GPUS), default=0, metavar="N", help="How many must be visible.")
-@click.option("--timeout", type=options.DURATION, default="10s", show_default=True, help="For each answer.")
+@click.option(
+    "--gpus",
+    type=click.IntRange(0, MAX_GPUS),
+    default=0,
+    metavar="N",
+    show_default=True,
+    help="Check that at least this many GPUs are visible.",
+)
+@click.option(
+    "--timeout",
+    type=options.DURATION,
+    default="10s",
+    show_default=True,
+    help="Wait for at most this long for each check.",
+)
 @options.as_json
 def doctor(
     directory: Path | None,
@@ -42,10 +67,12 @@ def doctor(
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Check this machine and the cell, and say how to mend what is wrong. It changes nothing.
+    """Check this machine and the cell, and say how to fix each problem.
 
-    By itself it checks this machine, and the cell that the client would use. With --dir it checks that master or
-    agent. Before starting an agent, give it the options that the agent will have.
+    Without options, this checks this machine and the cell that other commands would use. With --dir, it checks that
+    master or agent. Before you start an agent, give this command the options that the agent will have.
+
+    The command changes nothing. Its exit status is 1 if a check fails.
     """
     if not 0 < timeout <= 3600:
         raise click.BadParameter("it is more than 0s, and at most 1h", param_hint="--timeout")

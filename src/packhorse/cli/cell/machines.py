@@ -21,7 +21,10 @@ _names = click.argument("names", metavar="MACHINE...", nargs=-1, required=True)
 @click.command()
 @options.as_json
 def machines(as_json: bool) -> None:
-    """Show each machine, with what is free, lent and used, and how much of what is free the workload could not use."""
+    """Show each machine, with its free, lent, used and stranded resources.
+
+    Stranded resources are free, but the cell's usual tasks could not use them.
+    """
     with Client.from_environment() as cell:
         found = cell.machines()
     if as_json:
@@ -34,15 +37,23 @@ def machines(as_json: bool) -> None:
 
 @click.command()
 @_names
-@click.option("--deadline", type=options.DURATION, help="Then stop what is left, whatever its job allows.")
-@click.option("--undo", is_flag=True, help="Let them take tasks again.")
-@click.option("--wait", is_flag=True, help="Until only system tasks are left.")
+@click.option(
+    "--deadline",
+    type=options.DURATION,
+    help="Stop the remaining tasks after this long, even if their jobs do not allow it. By default there is no "
+    "deadline.",
+)
+@click.option("--undo", is_flag=True, help="End the drain, so that the machines take tasks again.")
+@click.option("--wait", is_flag=True, help="Wait until only system tasks are left on the machines.")
 @options.timeout
 @options.as_json
 def drain(
     names: tuple[str, ...], deadline: float | None, undo: bool, wait: bool, timeout: float | None, as_json: bool
 ) -> None:
-    """Give machines no new task, and move their services away, replacement first. Batch tasks finish in place."""
+    """Move the services off each MACHINE, and place no new tasks there.
+
+    A task's replacement starts before the task stops. Batch tasks finish where they are.
+    """
     if undo and deadline is not None:
         raise click.UsageError("--undo takes no --deadline")
     with Client.from_environment() as cell:
@@ -72,10 +83,13 @@ def _blockers(found: list[MachineStatus]) -> list[str]:
 
 @click.command()
 @_names
-@click.option("--undo", is_flag=True, help="Let them take tasks again.")
+@click.option("--undo", is_flag=True, help="Remove the cordon, so that the machines take tasks again.")
 @options.as_json
 def cordon(names: tuple[str, ...], undo: bool, as_json: bool) -> None:
-    """Give machines no new task, and leave those that they have."""
+    """Place no new tasks on each MACHINE.
+
+    The tasks that already run there stay.
+    """
     with Client.from_environment() as cell:
         (show_json if as_json else show_machines)(cell.cordon(*names, undo=undo))
 
@@ -84,7 +98,10 @@ def cordon(names: tuple[str, ...], undo: bool, as_json: bool) -> None:
 @_names
 @options.as_json
 def abandon(names: tuple[str, ...], as_json: bool) -> None:
-    """Count silent machines as lost now, so that their tasks are replaced. at_most_once tasks wait for `retire`."""
+    """Mark each silent MACHINE as lost now, so that its tasks are replaced.
+
+    The tasks of `at_most_once` jobs are not replaced until you run `packhorse retire`.
+    """
     with Client.from_environment() as cell:
         (show_json if as_json else show_machines)(cell.abandon(*names))
 
@@ -93,7 +110,10 @@ def abandon(names: tuple[str, ...], as_json: bool) -> None:
 @click.argument("machine")
 @options.as_json
 def retire(machine: str, as_json: bool) -> None:
-    """Remove a drained or lost MACHINE from the cell. Its agent exits; `agent --stop-tasks` ends its system tasks."""
+    """Remove a drained or lost MACHINE from the cell.
+
+    The machine's agent exits. Run `packhorse agent --stop-tasks` on the machine to end its system tasks.
+    """
     with Client.from_environment() as cell:
         cell.remove_machine(machine)
     show_change(machine, "removed", as_json)
@@ -102,10 +122,21 @@ def retire(machine: str, as_json: bool) -> None:
 @click.command()
 @click.argument("machine")
 @click.argument("taints", metavar="[KEY[=VALUE][:EFFECT]]...", nargs=-1, type=options.TAINT)
-@click.option("--remove", multiple=True, type=options.TAINT, metavar="KEY", help="Take a taint away.")
+@click.option(
+    "--remove",
+    multiple=True,
+    type=options.TAINT,
+    metavar="KEY",
+    help="Remove the taint that has this key. Repeat the option for several.",
+)
 @options.as_json
 def taint(machine: str, taints: tuple[Taint, ...], remove: tuple[Taint, ...], as_json: bool) -> None:
-    """Taint MACHINE. The effect on jobs that do not tolerate it is avoid, block (the default) or evict."""
+    """Add taints to MACHINE, or remove them.
+
+    A taint is written KEY[=VALUE][:EFFECT]. EFFECT applies to jobs that do not tolerate the taint. With `avoid`, they
+    use the machine only if no other fits. With `block`, which is the default, they get no new tasks there. With
+    `evict`, their running tasks are also stopped and placed again.
+    """
     with Client.from_environment() as cell:
         found = cell.taint(machine, *map(str, taints), remove=[each.key for each in remove])
     if as_json:

@@ -10,7 +10,7 @@ from packhorse.client import Client
 @click.command()
 @options.as_json
 def masters(as_json: bool) -> None:
-    """Show each master, and the revision of the cell that it has in memory."""
+    """Show each master, its role, and the revision of the cell that it has in memory."""
     with Client.from_environment() as cell:
         found = cell.cell().masters
     if as_json:

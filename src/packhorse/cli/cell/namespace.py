@@ -47,18 +47,20 @@ def _nested(settings: tuple[tuple[list[str], Any], ...]) -> dict[str, Any]:
 
 _name = click.argument("name")
 _settings = click.argument("settings", metavar="[KEY=VALUE]...", nargs=-1, type=options.Parsed("setting", _setting))
-_file = click.option("-f", "--file", type=options.FILE, help="All of its settings, in YAML or JSON.")
+_file = click.option(
+    "-f", "--file", type=options.FILE, help="Read all of the namespace's settings from this YAML or JSON file."
+)
 
 
 @click.group()
 def namespace() -> None:
-    """Make namespaces, and set their quota, grants and protection."""
+    """Create namespaces, and set their quota, grants and protection from preemption."""
 
 
 @namespace.command("list")
 @options.as_json
 def list_(as_json: bool) -> None:
-    """Show the namespaces that the token is for."""
+    """List the namespaces that your token can see."""
     with Client.from_environment() as cell:
         found = cell.namespaces()
     if as_json:
@@ -80,7 +82,7 @@ def list_(as_json: bool) -> None:
 @_name
 @options.as_json
 def show_(name: str, as_json: bool) -> None:
-    """Show a namespace's use of its quota, and its settings."""
+    """Show the quota use and settings of the namespace NAME."""
     with Client.from_environment() as cell:
         (show_json if as_json else _show)(cell.namespace(name))
 
@@ -91,7 +93,13 @@ def show_(name: str, as_json: bool) -> None:
 @_file
 @options.as_json
 def create(name: str, settings: tuple[tuple[list[str], Any], ...], file: str | None, as_json: bool) -> None:
-    """Make a namespace, as in: create team grants=process quota.production.cpu=8."""
+    """Create the namespace NAME.
+
+    Write each setting as KEY=VALUE, where VALUE is YAML. For example:
+
+    \b
+      packhorse namespace create team grants=process quota.production.cpu=8
+    """
     document = merged(read_namespace_file(file, name) if file else {}, _nested(settings))
     with Client.from_environment() as cell:
         (show_json if as_json else _show)(cell.create_namespace(name, document))
@@ -103,7 +111,11 @@ def create(name: str, settings: tuple[tuple[list[str], Any], ...], file: str | N
 @_file
 @options.as_json
 def set_(name: str, settings: tuple[tuple[list[str], Any], ...], file: str | None, as_json: bool) -> None:
-    """Change settings. KEY= restores a default, and a file replaces them all. Running work is left alone."""
+    """Change the settings of the namespace NAME.
+
+    Write each setting as KEY=VALUE, where VALUE is YAML. KEY= restores a default, and --file replaces all settings. A
+    change never stops running work.
+    """
     if not (settings or file):
         raise click.UsageError("give KEY=VALUE or --file; `packhorse namespace show` has the keys")
     patch = merged(read_namespace_file(file, name), _nested(settings)) if file else _nested(settings)
@@ -115,7 +127,10 @@ def set_(name: str, settings: tuple[tuple[list[str], Any], ...], file: str | Non
 @_name
 @options.as_json
 def remove(name: str, as_json: bool) -> None:
-    """Remove a namespace that has no jobs. Tokens for it alone are revoked."""
+    """Remove the namespace NAME, which must have no jobs.
+
+    Tokens that are valid only for this namespace are revoked.
+    """
     with Client.from_environment() as cell:
         cell.remove_namespace(name)
     show_change(name, "removed", as_json)
@@ -126,7 +141,10 @@ def remove(name: str, as_json: bool) -> None:
 @click.argument("rate", type=options.Parsed("percent", parse_percent))
 @options.as_json
 def error_rate(name: str, rate: float, as_json: bool) -> None:
-    """Tell the master a namespace's error rate, such as 25%. It holds for five minutes."""
+    """Report the error rate of the namespace NAME.
+
+    RATE is a percentage, such as 25%. The master uses the rate for five minutes, or until the next report.
+    """
     with Client.from_environment() as cell:
         found = cell.push_error_rate(name, rate)
     if as_json:

@@ -29,16 +29,31 @@ def _goals(text: str) -> list[str]:
 
 
 @click.command()
-@click.option("--apply", is_flag=True, help="Make the moves. They replace any that have yet to begin.")
-@click.option("--only", multiple=True, type=options.Parsed("goal,...", _goals), help=f"Of {', '.join(Goal)}.")
-@click.option("--cancel", is_flag=True, help="Drop the moves that have yet to begin.")
-@click.option("--wait", is_flag=True, help="Follow the round to its end.")
+@click.option(
+    "--apply", is_flag=True, help="Make the planned moves. They replace any earlier moves that have not begun."
+)
+@click.option(
+    "--only",
+    multiple=True,
+    type=options.Parsed("goal,...", _goals),
+    help=f"Plan only for these goals, separated by commas: {', '.join(Goal)}. The default is every goal.",
+)
+@click.option("--cancel", is_flag=True, help="Cancel the moves that have not begun.")
+@click.option(
+    "--wait",
+    is_flag=True,
+    help="Wait until the current round of moves has ended, and exit with status 1 if a move was not made.",
+)
 @options.timeout
 @options.as_json
 def rebalance(
     apply: bool, only: tuple[list[str], ...], cancel: bool, wait: bool, timeout: float | None, as_json: bool
 ) -> None:
-    """Show the moves that would unblock jobs, relieve hot machines, restore spread and empty machines."""
+    """Plan moves of running tasks to better machines.
+
+    The moves make room for blocked jobs, relieve overloaded machines, restore the spread of replicas and empty
+    machines. Without --apply, this command only shows the plan.
+    """
     goals, wait = [goal for each in only for goal in each], wait or timeout is not None
     if cancel and (apply or goals):
         raise click.UsageError("--cancel takes neither --apply nor --only")

@@ -41,24 +41,52 @@ def _token(path: str) -> str:
 
 @click.command()
 @click.argument("job", required=False, type=options.Parsed("job", JOB_NAME.check), shell_complete=options.complete_job)
-@click.option("--csv", "file", type=options.FILE, metavar="FILE", help="With the columns job, time, cpu and memory.")
-@click.option("--prometheus", "url", metavar="URL", help="The server. It may hold USER:PASSWORD@.")
+@click.option(
+    "--csv",
+    "file",
+    type=options.FILE,
+    metavar="FILE",
+    help="Read the samples from this CSV file. Its columns are job, time, cpu and memory.",
+)
+@click.option(
+    "--prometheus",
+    "url",
+    metavar="URL",
+    help="Query the Prometheus server at this URL. The URL may include USER:PASSWORD@.",
+)
 @click.option(
     "--selector",
     "selectors",
     multiple=True,
     type=options.Parsed("labels", promql.parse_selector),
-    help="The job's pods in cAdvisor's metrics, such as 'namespace=shop,pod=~web-.*'.",
+    help="Select the job's pods in cAdvisor's metrics by these labels, such as 'namespace=shop,pod=~web-.*'.",
 )
-@click.option("--cpu-query", metavar="PROMQL", help="Cores, with a series for each task.")
-@click.option("--memory-query", metavar="PROMQL", help="Bytes, with the same series.")
-@click.option("--last", type=options.Parsed("duration", _last), help="How far back to ask.  [default: 30d]")
-@click.option("--token-file", "token", type=options.Parsed("file", _token), help="A bearer token for Prometheus.")
-@click.option("--ca-file", metavar="FILE", help="The authority that signed its certificate.")
+@click.option(
+    "--cpu-query", metavar="PROMQL", help="Use this query for CPU. It must return cores, with one series for each task."
+)
+@click.option(
+    "--memory-query",
+    metavar="PROMQL",
+    help="Use this query for memory. It must return bytes, with the same series as the CPU query.",
+)
+@click.option(
+    "--last", type=options.Parsed("duration", _last), help="Query Prometheus for this much history. The default is 30d."
+)
+@click.option(
+    "--token-file",
+    "token",
+    type=options.Parsed("file", _token),
+    help="Read a bearer token for Prometheus from this file.",
+)
+@click.option(
+    "--ca-file",
+    metavar="FILE",
+    help="Verify the certificate of Prometheus with the certificate authority in this file.",
+)
 @click.option(
     "--step",
     type=options.Parsed("duration", _step),
-    help="The length of a sample.  [default: the spacing of the rows, or 5m for Prometheus]",
+    help="Treat each sample as this long. The default is the spacing of the rows in a CSV file, or 5m for Prometheus.",
 )
 @options.namespace
 @options.as_json
@@ -76,7 +104,10 @@ def seed(
     namespace: str | None,
     as_json: bool,
 ) -> None:
-    """Give jobs a history of use from elsewhere, so that they are sized by it from their first run.
+    """Load usage history from another system, so that jobs are sized by it from their first run.
+
+    With --prometheus, JOB is the job that gets the history. With --csv, JOB is optional, and limits the import to the
+    rows of that job.
 
     \b
       packhorse seed --csv usage.csv

@@ -15,17 +15,36 @@ from packhorse.model.names import JOB_NAME
 
 @click.group()
 def token() -> None:
-    """Give people and programs access to the cell, and take it away."""
+    """Create, list, revoke and rotate the tokens that give access to the cell."""
 
 
 @token.command()
 @click.argument("name", type=options.Parsed("name", JOB_NAME.check))
-@click.option("--role", required=True, type=click.Choice([role.value for role in Role]))
-@click.option("-n", "--namespace", "namespaces", multiple=True, metavar="NAME", help="Repeat it for several.")
-@click.option("--whole-cell", is_flag=True, help="Every namespace. An administrator of the whole cell operates it.")
-@click.option("--expires", type=options.DURATION, help="After this long, such as 90d.  [default: never]")
 @click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write a client.toml in place of printing."
+    "--role", required=True, type=click.Choice([role.value for role in Role]), help="Give the token this role."
+)
+@click.option(
+    "-n",
+    "--namespace",
+    "namespaces",
+    multiple=True,
+    metavar="NAME",
+    help="Make the token valid for this namespace. Repeat the option for several.",
+)
+@click.option(
+    "--whole-cell",
+    is_flag=True,
+    help="Make the token valid for every namespace. An administrator of the whole cell is an operator.",
+)
+@click.option(
+    "--expires",
+    type=options.DURATION,
+    help="Make the token expire after this long, such as 90d. By default it never expires.",
+)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the token to a new client.toml at this path, instead of printing it.",
 )
 @options.as_json
 def create(
@@ -37,7 +56,10 @@ def create(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    """Make a token, and print it. It cannot be shown again."""
+    """Create a token named NAME, and print it.
+
+    Give either --namespace or --whole-cell. The token cannot be shown again.
+    """
     if bool(namespaces) == whole_cell:
         raise click.UsageError("say what it is for: either -n NAMESPACE or --whole-cell")
     if expires == 0:
@@ -64,7 +86,10 @@ def create(
 @token.command("list")
 @options.as_json
 def list_(as_json: bool) -> None:
-    """Show your token and, for an administrator, all that reach no further."""
+    """List tokens, without their secret values.
+
+    You see your own token. An administrator also sees every token whose scope lies within the administrator's own.
+    """
     with Client.from_environment() as cell:
         found = cell.tokens()
     if as_json:
@@ -86,7 +111,10 @@ def list_(as_json: bool) -> None:
 @click.argument("name")
 @options.as_json
 def revoke(name: str, as_json: bool) -> None:
-    """Revoke a token at once. NAME may also be `join`, or `machine:NAME` to cut an agent off."""
+    """Revoke the token NAME at once.
+
+    NAME may also be `join` for the join token, or `machine:MACHINE` for the credential of that machine's agent.
+    """
     with Client.from_environment() as cell:
         cell.revoke_token(name)
     show_change(name, "revoked", as_json)
@@ -96,7 +124,11 @@ def revoke(name: str, as_json: bool) -> None:
 @click.argument("name", type=click.Choice(["join", "admin"]))
 @options.as_json
 def rotate(name: Literal["join", "admin"], as_json: bool) -> None:
-    """Replace the join token or the first operator's, and print it. Machines that have joined are not affected."""
+    """Replace one of the masters' own tokens, and print it.
+
+    Give `join` for the join token, or `admin` for the first operator's token. Machines that have already joined are not
+    affected.
+    """
     with Client.from_environment() as cell:
         rotated = cell.rotate_token(name)
     file = "join-token" if name == "join" else "client.toml"

@@ -10,11 +10,19 @@ from packhorse.client import Client
 
 
 @click.command()
-@click.option("--url", metavar="URL", help="Where your browser reaches a master, if that differs, as through a proxy.")
-@click.option("--open", "opens", is_flag=True, help="Open it in a browser too.")
+@click.option(
+    "--url",
+    metavar="URL",
+    help="Build the link from this URL. Use it if your browser reaches the master at another address, such as a "
+    "proxy's.",
+)
+@click.option("--open", "opens", is_flag=True, help="Also open the link in a browser.")
 @options.as_json
 def ui(url: str | None, opens: bool, as_json: bool) -> None:
-    """Print a link that signs one browser in to the dashboard, with your token's rights."""
+    """Print a link that signs one browser in to the dashboard, with your token's rights.
+
+    The link works once, within ten minutes.
+    """
     if url and not url.startswith(("http://", "https://")):
         raise click.BadParameter("write https://HOST or http://HOST:PORT", param_hint="--url")
     with Client.from_environment() as cell:

@@ -26,10 +26,14 @@ _WORTH_A_MENTION = 0.005  # of the time
 
 @click.command()
 @click.argument("job", required=False, shell_complete=options.complete_job)
-@click.option("-n", "--namespace", metavar="NAME", help="The job's namespace, or the only one to list.")
+@options.listed_namespace
 @options.as_json
 def usage(job: str | None, namespace: str | None, as_json: bool) -> None:
-    """Show what each job requests, is charged and uses, what it should request, and what the cell could save."""
+    """Show what jobs request and use, and suggest better requests.
+
+    Without JOB, this lists each job's request, charge and use. With a token for the whole cell, it also shows the
+    cell's totals and the machines that could be saved. With JOB, it shows that job's use by day.
+    """
     with Client.from_environment() as cell:
         if job:
             (show_json if as_json else _show_job)(cell.job_usage(job, namespace=namespace))

@@ -25,24 +25,56 @@ _Documents = list[dict[str, Any]]
 
 
 @click.command("what-if")
-@click.option("--lose", multiple=True, metavar="WHICH", help="A machine's name, or a constraint: 'rack == r1'.")
-@click.option("--drain", multiple=True, metavar="WHICH", help="Likewise.")
 @click.option(
-    "--add", multiple=True, metavar="MACHINES", help="A file, or '{name: n, count: 4, cpu: 8, memory: 32Gi}'."
+    "--lose",
+    multiple=True,
+    metavar="WHICH",
+    help="Simulate the loss of these machines. Give a machine's name, or a constraint such as 'rack == r1'.",
 )
-@click.option("--policy", type=options.POLICY, help="Place by this policy, and compare how it would pack the cell.")
-@click.option("--run", multiple=True, type=options.FILE, metavar="FILE", help="Run these jobs.")
-@click.option("--fit", multiple=True, type=options.FILE, metavar="FILE", help="Count how many more tasks of these fit.")
-@click.option("--fit-job", multiple=True, metavar="JOB", help="Likewise, for a job that the cell has.")
-@click.option("--buy", is_flag=True, help="Find the fewest machines that clear the queue.")
-@click.option("--shape", multiple=True, metavar="MACHINES", help="What may be bought.  [default: the cell's kinds]")
+@click.option(
+    "--drain",
+    multiple=True,
+    metavar="WHICH",
+    help="Simulate a drain of these machines. Give a machine's name, or a constraint such as 'rack == r1'.",
+)
+@click.option(
+    "--add",
+    multiple=True,
+    metavar="MACHINES",
+    help="Simulate adding machines. Give a YAML or JSON file, or a mapping such as '{name: n, count: 4, cpu: 8, "
+    "memory: 32Gi}'.",
+)
+@click.option(
+    "--policy",
+    type=options.POLICY,
+    help="Place tasks with this policy, and compare how it and the cell's policy would pack the cell.",
+)
+@click.option("--run", multiple=True, type=options.FILE, metavar="FILE", help="Simulate running the jobs in this file.")
+@click.option(
+    "--fit",
+    multiple=True,
+    type=options.FILE,
+    metavar="FILE",
+    help="Count how many more tasks would fit, for each job in this file.",
+)
+@click.option(
+    "--fit-job", multiple=True, metavar="JOB", help="Count how many more tasks would fit, for this job of the cell."
+)
+@click.option("--buy", is_flag=True, help="Find the fewest new machines that would make room for all pending tasks.")
+@click.option(
+    "--shape",
+    multiple=True,
+    metavar="MACHINES",
+    help="Consider buying this kind of machine, written as for --add but without a count. This implies --buy. The "
+    "default is the cell's most common kinds.",
+)
 @click.option(
     "--snapshot",
     type=options.FILE,
     metavar="FILE",
-    help="Ask a saved cell, or the output of `kubectl get nodes,pods -A -o json`, and not the live cell.",
+    help="Use a saved cell, or the output of `kubectl get nodes,pods -A -o json`, instead of the live cell.",
 )
-@click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@options.default_namespace
 @options.as_json
 def what_if(
     lose: tuple[str, ...],
@@ -58,7 +90,10 @@ def what_if(
     namespace: str | None,
     as_json: bool,
 ) -> None:
-    """Try changes on a copy of the cell. Options may be combined, and repeated. Nothing is changed."""
+    """Simulate changes on a copy of the cell, and show the result.
+
+    The real cell does not change. You can combine the options, and repeat those that name machines or jobs.
+    """
     if not (lose or drain or add or policy or run or fit or fit_job or buy or shape or snapshot):
         raise click.UsageError("ask something with --lose, --drain, --add, --policy, --run, --fit, --fit-job or --buy")
     if snapshot == STANDARD_INPUT and STANDARD_INPUT in (*add, *run, *fit, *shape):
@@ -93,7 +128,11 @@ def what_if(
 @click.argument("file", type=_PATH)
 @options.as_json
 def snapshot(file: Path, as_json: bool) -> None:
-    """Save the cell to FILE for `what-if`, without secrets, tokens, or jobs' variables, files and commands."""
+    """Save the cell's state to FILE, for `what-if --snapshot`.
+
+    The file holds no secrets or tokens. It also leaves out jobs' commands, and the contents of their variables and
+    files.
+    """
     with Client.from_environment() as cell:
         content = cell.snapshot()
     try:

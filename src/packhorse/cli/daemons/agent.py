@@ -74,51 +74,158 @@ engine_option = click.option(
     type=options.Parsed("socket", engine_socket),
     default="auto",
     envvar="PACKHORSE_ENGINE",
-    help="Docker's or Podman's, or `none`. [default: DOCKER_HOST, or the usual places]",
+    help="Use the Docker or Podman socket at this path, or `none` to run no containers. The default is `auto`, which "
+    "tries DOCKER_HOST and then the usual paths.",
 )
 service_addresses_option = click.option(
     "--service-addresses",
     type=options.Parsed("range", _network),
     is_flag=False,
     flag_value=SERVICE_RANGE,
-    help=f"Let containers reach jobs as NAME:PORT, through nftables. [range: {SERVICE_RANGE}]",
+    help=f"Let containers reach jobs as NAME:PORT, through nftables. The addresses come from {SERVICE_RANGE} unless "
+    "you give another RANGE.",
 )
 
 
 @click.command()
-@click.option("--dir", "directory", required=True, type=options.DIRECTORY, help="Holds its credential and the logs.")
-@click.option("--join", "urls", type=joining.URLS, help="The master, as https://HOST:PORT.")
-@click.option("--token-file", "token", type=joining.TOKEN_FILE, help="The master's join-token. Needed the first time.")
-@click.option("--name", type=options.Parsed("name", MACHINE_NAME.check), help="[default: the host's name]")
-@click.option("--region", type=_WORD)
-@click.option("--zone", type=_WORD)
-@click.option("--rack", type=_WORD)
-@click.option("--physical-host", type=_WORD, help="For the record, if this is a virtual machine.")
-@click.option("--label", "labels", multiple=True, type=options.Parsed("key=value", _label), help="May be repeated.")
-@click.option("--taint", "taints", multiple=True, type=options.TAINT, help="The effect is avoid, block or evict.")
-@click.option("--dedicated-to", type=options.Parsed("namespace", JOB_NAME.check), help="Run no other's tasks.")
 @click.option(
-    "--resource", "custom", multiple=True, type=options.Parsed("name=count", _resource), help="A counted one."
+    "--dir",
+    "directory",
+    required=True,
+    type=options.DIRECTORY,
+    help="Keep the agent's credential, its state and the tasks' logs in this directory.",
 )
-@click.option("--cpu", "cpu_milli", type=options.CORES, help="What tasks may use. [default: measured, less a share]")
-@click.option("--memory", "memory_bytes", type=options.SIZE, help="Likewise.")
-@click.option("--disk", "disk_bytes", type=options.SIZE, help="Likewise.")
-@click.option("--network", "network_bps", type=options.RATE, help="[default: the fastest interface's speed]")
-@click.option("--gpus", type=click.IntRange(0, MAX_GPUS), metavar="N", help="[default: as NVML counts them]")
-@click.option("--gpu-model", type=_WORD)
-@click.option("--gpu-memory", "gpu_memory_bytes", type=options.SIZE, help="Of each device.")
-@click.option("--ports", type=options.Parsed("first-last", _ports), help="For tasks. [default: 20000-31999]")
-@click.option("--address", type=_WORD, help="Where others reach its tasks. [default: the one facing the master]")
-@click.option("--task-user", metavar="USER", help="Run all tasks as this user. [default: one for each namespace]")
-@click.option("--task-path", metavar="PATH", help="The PATH that tasks get. [default: the system's directories]")
+@click.option(
+    "--join",
+    "urls",
+    type=joining.URLS,
+    help="Connect to the master at this address, written https://HOST:PORT. Separate several masters with commas.",
+)
+@click.option(
+    "--token-file",
+    "token",
+    type=joining.TOKEN_FILE,
+    help="Read the join token from this file, a copy of `join-token` in the master's directory. Only the first start "
+    "needs it.",
+)
+@click.option(
+    "--name",
+    type=options.Parsed("name", MACHINE_NAME.check),
+    help="Give the machine this name. The default is the host's name.",
+)
+@click.option("--region", type=_WORD, help="Declare that the machine is in this region.")
+@click.option("--zone", type=_WORD, help="Declare that the machine is in this zone.")
+@click.option("--rack", type=_WORD, help="Declare that the machine is in this rack.")
+@click.option(
+    "--physical-host",
+    type=_WORD,
+    help="Name the physical host that runs this virtual machine. The name is stored with scheduling decisions.",
+)
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    type=options.Parsed("key=value", _label),
+    help="Give the machine a label that constraints can match. Repeat the option for several.",
+)
+@click.option(
+    "--taint",
+    "taints",
+    multiple=True,
+    type=options.TAINT,
+    help="Keep jobs off the machine unless they tolerate this taint. EFFECT is avoid, block (the default) or evict. "
+    "Repeat the option for several.",
+)
+@click.option(
+    "--dedicated-to", type=options.Parsed("namespace", JOB_NAME.check), help="Run only the tasks of this namespace."
+)
+@click.option(
+    "--resource",
+    "custom",
+    multiple=True,
+    type=options.Parsed("name=count", _resource),
+    help="Offer a counted custom resource to tasks, such as licence=4. Repeat the option for several.",
+)
+@click.option(
+    "--cpu",
+    "cpu_milli",
+    type=options.CORES,
+    help="Let tasks use this many cores. The default is all cores, minus a share for the system.",
+)
+@click.option(
+    "--memory",
+    "memory_bytes",
+    type=options.SIZE,
+    help="Let tasks use this much memory. The default is all memory, minus a share for the system.",
+)
+@click.option(
+    "--disk",
+    "disk_bytes",
+    type=options.SIZE,
+    help="Let tasks use this much disk space. The default is 90% of the space that is free at the start.",
+)
+@click.option(
+    "--network",
+    "network_bps",
+    type=options.RATE,
+    help="Let tasks use this much bandwidth. The default is the speed of the fastest interface.",
+)
+@click.option(
+    "--gpus",
+    type=click.IntRange(0, MAX_GPUS),
+    metavar="N",
+    help="Offer this many GPUs. The default is the number that NVML reports.",
+)
+@click.option(
+    "--gpu-model", type=_WORD, help="Declare the model of the GPUs. The default is the model that NVML reports."
+)
+@click.option(
+    "--gpu-memory",
+    "gpu_memory_bytes",
+    type=options.SIZE,
+    help="Declare how much memory each GPU has. The default is the amount that NVML reports.",
+)
+@click.option(
+    "--ports",
+    type=options.Parsed("first-last", _ports),
+    help="Assign tasks their dynamic ports from this range. The default is 20000-31999.",
+)
+@click.option(
+    "--address",
+    type=_WORD,
+    help="Advertise this address for the machine's tasks. The default is the address from which the agent reaches "
+    "the master.",
+)
+@click.option(
+    "--task-user",
+    metavar="USER",
+    help="Run all tasks as this user. By default, an agent that runs as root gives each namespace a user of its own.",
+)
+@click.option(
+    "--task-path", metavar="PATH", help="Give tasks this PATH. The default is the system's standard directories."
+)
 @engine_option
-@click.option("--runtime", type=_WORD, help="Run every container under this one, such as runsc.")
 @click.option(
-    "--keep-images", type=options.DURATION, default="72h", help="And artifacts, since their last use. [default: 72h]"
+    "--runtime",
+    type=_WORD,
+    help="Run every container with this runtime, such as runsc. By default the container engine chooses.",
 )
-@click.option("--dns", type=options.Parsed("address[:port]", _listener), help="Serve the names of jobs there.")
+@click.option(
+    "--keep-images",
+    type=options.DURATION,
+    default="72h",
+    show_default=True,
+    help="Keep container images and artifacts for this long after their last use.",
+)
+@click.option(
+    "--dns",
+    type=options.Parsed("address[:port]", _listener),
+    help="Serve DNS for the names of jobs at this IPv4 address. The default port is 53.",
+)
 @service_addresses_option
-@click.option("--stop-tasks", "stopping", is_flag=True, help="Only stop the tasks that an earlier agent left running.")
+@click.option(
+    "--stop-tasks", "stopping", is_flag=True, help="Stop the tasks that an earlier agent left running, and exit."
+)
 @log_options
 def agent(
     directory: Path,
@@ -140,7 +247,10 @@ def agent(
     log_level: str,
     **facts: Any,
 ) -> None:
-    """Run tasks on this machine. Stopping the agent leaves them running."""
+    """Join this machine to a cell, and run the tasks that the master places on it.
+
+    Stopping the agent leaves its tasks running.
+    """
     standing = start_logging(log_format, log_level)
     if stopping:
         say(f"Tasks stopped: {stop_tasks(directory, longest_grace_s=float('inf'))}")

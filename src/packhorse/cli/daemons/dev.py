@@ -37,20 +37,28 @@ _PATIENCE_S = 15.0
     default=3,
     show_default=True,
     metavar="N",
-    help="Agents to run.",
+    help="Run this many agents.",
 )
 @click.option(
     "--dir",
     "directory",
     type=options.DIRECTORY,
-    help="Holds the cell. [default: ~/.local/state/packhorse/dev]",
+    help="Keep the cell's state in this directory. The default is ~/.local/state/packhorse/dev.",
 )
-@click.option("--temporary", is_flag=True, help="Use a new directory, and delete it afterwards.")
-@click.option("--port", type=click.IntRange(0, 65_535), metavar="PORT", help="[default: 7420, or any if that is taken]")
+@click.option(
+    "--temporary", is_flag=True, help="Keep the cell's state in a new directory, and delete that directory at exit."
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65_535),
+    metavar="PORT",
+    help="Serve the API on this port. The default is 7420, or any free port if 7420 is taken.",
+)
 @click.option(
     "--service-addresses/--no-service-addresses",
     default=None,
-    help="Let containers reach jobs as NAME:PORT. [default: with root, nftables and a container engine]",
+    help="Let containers reach jobs as NAME:PORT. By default this is on if you are root and this computer has "
+    "nftables and a container engine.",
 )
 @usage_settings
 @reading_options
@@ -64,7 +72,10 @@ def dev(
     reading: ImportOptions,
     **about_use: Any,
 ) -> None:
-    """Run a master and agents on this computer, with the jobs in JOB_FILES, until Ctrl-C."""
+    """Run a master and agents on this computer until Ctrl-C.
+
+    The jobs in JOB_FILES, if you give any, are submitted when the cell is ready.
+    """
     if temporary and directory:
         raise click.UsageError("give --dir or --temporary, not both")
     files = told(import_files(*job_files, options=reading))

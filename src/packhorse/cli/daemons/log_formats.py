@@ -72,8 +72,8 @@ def _plain(value: object) -> object:
 
 def log_options(command: _Command) -> _Command:
     for name, choices, usual, about in (
-        ("level", ("debug", "info", "warning", "error"), "info", "The least that is logged."),
-        ("format", ("text", "json"), "text", "Of the log on standard error. JSON is an object a line."),
+        ("level", ("debug", "info", "warning", "error"), "info", "Log only messages of this level or above."),
+        ("format", ("text", "json"), "text", "Write the log to standard error as text, or as one JSON object a line."),
     ):
         command = click.option(
             f"--log-{name}",

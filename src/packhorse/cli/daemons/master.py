@@ -40,7 +40,8 @@ database_option = click.option(
     type=options.Parsed("url", _database),
     envvar="PACKHORSE_DATABASE",
     show_envvar=True,
-    help="postgresql://... or sqlite:///...  [default: cell.db in --dir]",
+    help="Use this database, written postgresql://USER@HOST/NAME or sqlite:////path/to/cell.db. The default is the "
+    "SQLite file cell.db in --dir.",
 )
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -48,13 +49,31 @@ _OPTIONS: dict[str, tuple[str, Scalar, str]] = {
     "cpu_goal_percent": (
         "--cpu-goal",
         GOAL,
-        "In this share of intervals, a machine is to have the CPU that is wanted.",
+        "Aim for each machine to have all the CPU that its production tasks want in this share of 5-minute intervals.",
     ),
-    "memory_goal_percent": ("--memory-goal", GOAL, "The same for memory."),
-    "usage_every_s": ("--usage-every", USAGE_EVERY, "How often agents report what tasks use."),
-    "lend_after_s": ("--lend-after", LEND_AFTER, "When a task begins to lend what it leaves unused, or `never`."),
-    "rebalance_every_s": ("--rebalance-every", REBALANCE_EVERY, "Rebalance unasked this often, or `never`."),
-    "slot_life_s": ("--slot-life", SLOT_LIFE, "A leased slot is recycled at this age."),
+    "memory_goal_percent": (
+        "--memory-goal",
+        GOAL,
+        "Aim for each machine to have all the memory that its production tasks want in this share of 5-minute "
+        "intervals.",
+    ),
+    "usage_every_s": ("--usage-every", USAGE_EVERY, "Have agents report what their tasks use this often."),
+    "lend_after_s": (
+        "--lend-after",
+        LEND_AFTER,
+        "Start lending a task's unused resources to lower priority bands after it has run for this long. `never` "
+        "turns lending off.",
+    ),
+    "rebalance_every_s": (
+        "--rebalance-every",
+        REBALANCE_EVERY,
+        "Rebalance the cell automatically this often. `never` turns automatic rebalancing off.",
+    ),
+    "slot_life_s": (
+        "--slot-life",
+        SLOT_LIFE,
+        "Recycle a function's leased slot at this age, even if its lease is renewed.",
+    ),
 }
 
 
@@ -75,43 +94,58 @@ _ADDRESS = options.Parsed("host:port", _address)
 
 
 @click.command()
-@click.option("--dir", "directory", required=True, type=options.DIRECTORY, help="Holds the cell's state and keys.")
-@click.option("--listen", type=_ADDRESS, default=f"127.0.0.1:{DEFAULT_PORT}", show_default=True, help="Serve TLS here.")
+@click.option(
+    "--dir",
+    "directory",
+    required=True,
+    type=options.DIRECTORY,
+    help="Keep the cell's state and keys in this directory.",
+)
+@click.option(
+    "--listen",
+    type=_ADDRESS,
+    default=f"127.0.0.1:{DEFAULT_PORT}",
+    show_default=True,
+    help="Serve the API over TLS at this address.",
+)
 @click.option(
     "--advertise",
     multiple=True,
     metavar="HOST",
-    help="A name or address that it is reached by. The first must be its alone.",
+    help="Add this name or address to the master's certificate. Repeat the option for several. Other masters reach "
+    "this one by the first name, so they must not share it.",
 )
-@click.option("--http", "plain", type=_ADDRESS, help="Also serve plain HTTP, on loopback only.")
+@click.option(
+    "--http", "plain", type=_ADDRESS, help="Also serve plain HTTP at this address, which must be a loopback address."
+)
 @database_option
 @click.option(
     "--policy",
     type=options.POLICY,
     default=Settings().policy,
     show_default=True,
-    help="For jobs that name none.",
+    help="Use this placement policy for jobs that name none.",
 )
 @click.option(
     "--lost-after",
     type=options.DURATION,
     default=format_duration(Settings().lost_after_s),
     show_default=True,
-    help="How long a machine may be silent before its tasks are placed elsewhere.",
+    help="Count a machine as lost, and place its tasks elsewhere, when it has been silent for this long.",
 )
 @click.option(
     "--preemption-gap",
     type=click.IntRange(1, MAX_PRIORITY),
     default=Settings().preemption_gap,
     show_default=True,
-    help="How much lower a victim's priority must be.",
+    help="Preempt a task only for a task whose priority is at least this much higher.",
 )
 @click.option(
     "--production-factor",
     type=options.Parsed("number", FACTOR.parse),
     default=Settings().production_factor,
     show_default=True,
-    help="Production quota may total this many times the cell's capacity.",
+    help="Let the production quota of all namespaces total this many times the cell's capacity.",
 )
 @usage_settings
 @click.option(
@@ -120,7 +154,7 @@ _ADDRESS = options.Parsed("host:port", _address)
     default=200,
     show_default=True,
     metavar="N",
-    help="Requests a second, for each token.",
+    help="Allow each token this many requests a second.",
 )
 @click.option(
     "--keep-ended",
@@ -128,23 +162,31 @@ _ADDRESS = options.Parsed("host:port", _address)
     default=Settings().ended_tasks_kept,
     show_default=True,
     metavar="TASKS",
-    help="Beyond these, the jobs that ended first are forgotten.",
+    help="Keep at most this many tasks of ended jobs. Above that number, the jobs that ended first are removed.",
 )
 @click.option(
     "--keep-volumes",
     type=options.DURATION,
     default=format_duration(Settings().keep_volumes_s),
     show_default=True,
-    help="How long the data of a volume that no task has is kept.",
+    help="Keep the data of a volume that belongs to no task for this long.",
 )
-@click.option("--keep-history", type=options.DURATION, help="Older history is exported, and goes.  [default: for ever]")
-@click.option("--export-to", type=options.DIRECTORY, help="Where it is exported.  [default: history in --dir]")
+@click.option(
+    "--keep-history",
+    type=options.DURATION,
+    help="Export history that is older than this, and delete it from the database. By default all history is kept.",
+)
+@click.option(
+    "--export-to",
+    type=options.DIRECTORY,
+    help="Export old history to this directory. The default is `history` in --dir.",
+)
 @click.option(
     "--certificate-life",
     type=options.DURATION,
     default="90d",
     show_default=True,
-    help="The served certificate is renewed after half of this.",
+    help="Make the master's TLS certificate valid for this long. The master renews it after half of that time.",
 )
 @log_options
 def master(
@@ -167,7 +209,10 @@ def master(
     log_level: str,
     **about_use: Any,
 ) -> None:
-    """Run a cell's master. When it is ready, client.toml and join-token are in its directory."""
+    """Run a master of a cell.
+
+    When the master is ready, its directory holds client.toml for clients and join-token for agents.
+    """
     if lost_after < 3:
         raise click.BadParameter("the least is 3s", param_hint="--lost-after")
     if not 4 <= certificate_life <= 820 * 86_400:  # macOS accepts no longer

@@ -17,13 +17,18 @@ log = logging.getLogger(__name__)
 
 
 @click.command()
-@click.option("--name", required=True, type=options.Parsed("name", JOB_NAME.check), help="As jobs give it.")
+@click.option(
+    "--name",
+    required=True,
+    type=options.Parsed("name", JOB_NAME.check),
+    help="Place the jobs whose `scheduler` field has this name.",
+)
 @log_options
 def scheduler(name: str, log_format: str, log_level: str) -> None:
-    """Place the jobs that name this scheduler, with the built-in engine, until Ctrl-C.
+    """Run the built-in engine as an outside scheduler, until Ctrl-C.
 
-    Any number may run under one name, and they share the work. The token is an operator's, or one made with
-    `packhorse token create NAME --role scheduler --whole-cell`.
+    Any number of replicas may run under one name, and they share the work. Use an operator's token, or create a token
+    with `packhorse token create NAME --role scheduler --whole-cell`.
     """
     from packhorse.scheduling import Scheduler
 
@@ -39,7 +44,7 @@ def scheduler(name: str, log_format: str, log_level: str) -> None:
 @click.command()
 @options.as_json
 def schedulers(as_json: bool) -> None:
-    """Show the outside schedulers and frameworks that are present, or that a waiting job names."""
+    """Show the outside schedulers and frameworks that are connected, or that a waiting job names."""
     with Client.from_environment() as cell:
         found = cell.schedulers()
     if as_json:

@@ -9,19 +9,38 @@ from packhorse.client import Client, WebhookRequest
 from packhorse.model.instants import format_instant
 from packhorse.model.webhook import MAX_BATCH
 
-_after = click.option(
-    "--after", type=click.IntRange(0, 2**62), metavar="CURSOR", help="Begin after this event; 0 is the oldest kept."
+_CURSOR = click.IntRange(0, 2**62)
+_types = click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="TYPE",
+    help="Include only events of this type: placed, pending, preempted, migrated or released. Repeat the option for "
+    "several.",
 )
-_types = click.option("--type", "types", multiple=True, metavar="TYPE", help="Such as preempted. May be repeated.")
 
 
 @click.command()
-@click.option("-f", "--follow", is_flag=True, help="Wait for more; without --after, begin now.")
-@_after
-@click.option("--job", "target", type=options.JOB_AND_TASK, help="Of this job, or this one task.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new events until Ctrl-C.")
+@click.option(
+    "--after",
+    type=_CURSOR,
+    metavar="CURSOR",
+    help="Start after the event with this cursor. 0 starts at the oldest event that is kept. The default is 0, or "
+    "the present moment with --follow.",
+)
+@click.option(
+    "--job", "target", type=options.JOB_AND_TASK, help="Show only the events of this job, or of this one task."
+)
 @_types
-@options.namespace
-@click.option("--json", "as_json", is_flag=True, help="Print each as a CloudEvent on one line.")
+@click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    help="Show only this namespace. The default is every namespace that your token can see, or your own namespace "
+    "with --job.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print each event as a CloudEvent in JSON, one to a line.")
 def events(
     follow: bool,
     after: int | None,
@@ -30,7 +49,10 @@ def events(
     namespace: str | None,
     as_json: bool,
 ) -> None:
-    """Print placement events in order, each with its cursor."""
+    """Print placement events in order.
+
+    Each line starts with the event's cursor, which you can give to --after.
+    """
     with Client.from_environment() as cell:
         after, (job, task) = after if follow else after or 0, target or (None, None)
         for each in cell.history.events(after, namespace=namespace, job=job, task=task, types=types, follow=follow):
@@ -43,7 +65,7 @@ def events(
 
 @click.group()
 def webhook() -> None:
-    """Have placement events sent to other systems."""
+    """Send placement events to other systems."""
 
 
 @webhook.command("set")
@@ -51,11 +73,27 @@ def webhook() -> None:
 @click.argument("url")
 @_types
 @click.option(
-    "-n", "--namespace", "namespaces", multiple=True, metavar="NAME", help="Only its events. May be repeated."
+    "-n",
+    "--namespace",
+    "namespaces",
+    multiple=True,
+    metavar="NAME",
+    help="Send only the events of this namespace. Repeat the option for several. The default is every namespace.",
 )
-@click.option("--batch", type=click.IntRange(1, MAX_BATCH), metavar="N", help="Send lists of up to N events.")
-@_after
-@click.option("--rotate", is_flag=True, help="Make a new secret.")
+@click.option(
+    "--batch",
+    type=click.IntRange(1, MAX_BATCH),
+    metavar="N",
+    help="Send lists of up to N events. By default each request carries one event.",
+)
+@click.option(
+    "--after",
+    type=_CURSOR,
+    metavar="CURSOR",
+    help="Start after the event with this cursor. 0 starts at the oldest event that is kept. By default a new "
+    "webhook starts now, and an existing webhook keeps its position.",
+)
+@click.option("--rotate", is_flag=True, help="Replace the webhook's signing secret, and print the new one.")
 @options.as_json
 def set_(
     name: str,
@@ -67,7 +105,10 @@ def set_(
     rotate: bool,
     as_json: bool,
 ) -> None:
-    """Make or replace a webhook. A new one prints the secret that its events are signed with."""
+    """Create or replace the webhook NAME.
+
+    The master posts events to URL. For a new webhook, this command prints the secret that signs the events.
+    """
     with Client.from_environment() as cell:
         made = cell.history.set_webhook(name, WebhookRequest(url, list(types), list(namespaces), batch, after, rotate))
     if as_json:
@@ -82,7 +123,7 @@ def set_(
 @webhook.command("list")
 @options.as_json
 def list_(as_json: bool) -> None:
-    """Show the webhooks, and how far each has got."""
+    """List the webhooks, and how far behind each one is."""
     with Client.from_environment() as cell:
         found = cell.history.webhooks()
     if as_json:
@@ -100,7 +141,7 @@ def list_(as_json: bool) -> None:
 @click.argument("name")
 @options.as_json
 def remove(name: str, as_json: bool) -> None:
-    """Remove a webhook, with the events that it has yet to get."""
+    """Remove the webhook NAME, and drop its undelivered events."""
     with Client.from_environment() as cell:
         cell.history.remove_webhook(name)
     show_change(name, "removed", as_json)

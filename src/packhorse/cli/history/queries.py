@@ -20,18 +20,28 @@ from packhorse.wire import api
 
 _MOST_IN_A_TABLE = 10_000
 _MOMENT = options.Parsed("time", lambda text: parse_moment(text, time.time()))
-_job = click.option("--job", "target", type=options.JOB_AND_TASK, help="Of this job, or this one task.")
-_machine = click.option("--machine", metavar="NAME", help="On this machine.")
-_namespace = click.option("-n", "--namespace", metavar="NAME", help="[default: all that the token is for]")
+_job = click.option(
+    "--job",
+    "target",
+    type=options.JOB_AND_TASK,
+    help="Show only this job, or this one task. Without --namespace, the job is in your own namespace.",
+)
+_machine = click.option("--machine", metavar="NAME", help="Show only this machine.")
+_namespace = click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    help="Show only this namespace. The default is every namespace that your token can see.",
+)
 
 _Question = Callable[..., Iterator[Any]]
 
 
 @click.group()
 def history() -> None:
-    """Ask the record what happened.
+    """Query the cell's record of decisions, placements and changes.
 
-    A time is ISO 8601, such as 2027-03-01T09:00Z, and in UTC unless it says otherwise; or how long ago, such as 2h.
+    Write a time in ISO 8601, such as 2027-03-01T09:00Z, or as an age, such as 2h. A time without a zone is in UTC.
     """
 
 
@@ -40,11 +50,21 @@ def _listing(kind: type[Struct]) -> Callable[[_Question], click.Command]:
 
     def make(question: _Question) -> click.Command:
         @history.command(question.__name__, help=question.__doc__, params=click.command()(question).params)
-        @click.option("--from", "start", type=_MOMENT, help="From this time.")
-        @click.option("--to", "end", type=_MOMENT, help="Up to this time.")
-        @click.option("--limit", type=click.IntRange(1, 10**12), metavar="N", help="Only the first N rows.")
+        @click.option(
+            "--from",
+            "start",
+            type=_MOMENT,
+            help="Start at this time. Write an ISO 8601 time, such as 2027-03-01T09:00Z, or an age, such as 2h.",
+        )
+        @click.option(
+            "--to",
+            "end",
+            type=_MOMENT,
+            help="End at this time. Write an ISO 8601 time, such as 2027-03-01T09:00Z, or an age, such as 2h.",
+        )
+        @click.option("--limit", type=click.IntRange(1, 10**12), metavar="N", help="Show only the first N rows.")
         @options.as_json
-        @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for spreadsheets.")
+        @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
         def command(limit: int | None, as_json: bool, as_csv: bool, **asked: Any) -> None:
             if as_json and as_csv:
                 raise click.UsageError("give either --json or --csv")
@@ -87,10 +107,19 @@ def _show(kind: type[Struct], rows: Iterator[Any], *, as_json: bool, as_csv: boo
 @_listing(api.DecisionRecord)
 @_job
 @_machine
-@click.option("--outcome", "outcomes", multiple=True, type=click.Choice([each.value for each in Outcome]))
+@click.option(
+    "--outcome",
+    "outcomes",
+    multiple=True,
+    type=click.Choice([each.value for each in Outcome]),
+    help="Show only decisions with this outcome. Repeat the option for several.",
+)
 @_namespace
 def decisions(record: History, **asked: Any) -> Iterator[api.DecisionRecord]:
-    """Show decisions. With --job JOB/TASK, that task's whole story."""
+    """Show scheduling decisions, with their reasons.
+
+    With --job JOB/TASK, this shows every decision about one task.
+    """
     return record.decisions(**asked)
 
 
@@ -99,15 +128,23 @@ def decisions(record: History, **asked: Any) -> Iterator[api.DecisionRecord]:
 @_job
 @_namespace
 def occupancy(record: History, **asked: Any) -> Iterator[api.Occupancy]:
-    """Show who was on a machine, from when to when."""
+    """Show which tasks ran on each machine, and when."""
     return record.occupancy(**asked)
 
 
 @_listing(api.Neighbour)
-@click.option("-n", "--namespace", metavar="NAME", help="Whose neighbours.")
+@click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    help="Show the neighbours of this namespace. The default is the namespace in client.toml, or else `default`.",
+)
 @_machine
 def neighbours(record: History, **asked: Any) -> Iterator[api.Neighbour]:
-    """Show who has shared a machine with a namespace."""
+    """Show the jobs that shared a machine with a namespace.
+
+    This needs a token for the whole cell.
+    """
     return record.neighbours(**asked)
 
 
@@ -116,36 +153,43 @@ def neighbours(record: History, **asked: Any) -> Iterator[api.Neighbour]:
 @_machine
 @_namespace
 def preemptions(record: History, **asked: Any) -> Iterator[api.PreemptionRecord]:
-    """Show each preemption, its cause and its notice."""
+    """Show each preemption, its cause and the notice given."""
     return record.preemptions(**asked)
 
 
 @_listing(api.PolicyVersion)
 def policies(record: History, **asked: Any) -> Iterator[api.PolicyVersion]:
-    """Show each policy's versions, and when they were live."""
+    """Show each policy's versions, and when they were in use."""
     return record.policies(**asked)
 
 
 @_listing(api.ChangeRecord)
-@click.option("--token", metavar="NAME", help="Made with this token.")
-@click.option("--subject", metavar="NAME", help="To this job, machine, secret or the like.")
+@click.option("--token", metavar="NAME", help="Show only changes that were made with the token of this name.")
+@click.option(
+    "--subject",
+    metavar="NAME",
+    help="Show only changes to the job, machine, namespace, token, secret or webhook of this name.",
+)
 @_namespace
 def changes(record: History, **asked: Any) -> Iterator[api.ChangeRecord]:
-    """Show who changed what."""
+    """Show the audit log of who changed what."""
     return record.changes(**asked)
 
 
 @_listing(api.UnmetDemand)
 @_namespace
 def unmet(record: History, **asked: Any) -> Iterator[api.UnmetDemand]:
-    """Show the demand that was not met. Without --from, of one day."""
+    """Show the demand for which the cell had no room.
+
+    Without --from, the answer covers one day.
+    """
     return record.unmet(**asked)
 
 
 @_listing(api.MeteredUse)
 @_namespace
 def metering(record: History, **asked: Any) -> Iterator[api.MeteredUse]:
-    """Show CPU, memory and GPU hours."""
+    """Show the CPU, memory and GPU hours of each namespace."""
     return record.metering(**asked)
 
 
@@ -178,7 +222,14 @@ class _Verifying:
 
 
 @_listing(Difference)
-@click.option("--policy", metavar="POLICY", help="Show what this would have changed, as the cell's policy.")
+@click.option(
+    "--policy",
+    metavar="POLICY",
+    help="Show which decisions would have been different if this had been the cell's policy.",
+)
 def verify(record: History, **asked: Any) -> Iterator[Difference]:
-    """Make the decisions again, and show any that differ."""
+    """Replay recorded decisions, and show any that differ.
+
+    This needs an operator's token. Without --policy, the exit status is 1 if a decision differs.
+    """
     return _Verifying(record.verify(**asked), asked["policy"])

@@ -31,7 +31,13 @@ class _EndsWithCommand(click.Command):
 @click.command("exec", cls=_EndsWithCommand)
 @click.argument("target", metavar="JOB[/TASK]", type=options.JOB_AND_TASK, shell_complete=options.complete_job)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
-@click.option("-t/-T", "--tty/--no-tty", "with_terminal", default=None, help="[default: if input and output are one]")
+@click.option(
+    "-t/-T",
+    "--tty/--no-tty",
+    "with_terminal",
+    default=None,
+    help="Give the command a terminal, or not. By default it gets one if standard input and output are both terminals.",
+)
 @click.option("-i", "--interactive", is_flag=True, hidden=True, expose_value=False)
 @options.part
 @options.namespace
@@ -42,7 +48,11 @@ def exec(
     part: str,
     namespace: str | None,
 ) -> None:
-    """Run COMMAND, or a shell, in a running task, and exit as it does. Options after its first word are its own."""
+    """Run COMMAND in a running task, and exit with its exit code.
+
+    Give JOB/TASK, such as web/0, or JOB for the job's first running task. Without a COMMAND, this runs /bin/sh. Options
+    after the first word of COMMAND are passed to COMMAND.
+    """
     name, task = target
     with_terminal = os.isatty(0) and os.isatty(1) if with_terminal is None else with_terminal
     with Client.from_environment() as cell:

@@ -25,16 +25,35 @@ def _assignment(text: str) -> tuple[str, str]:
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
     """They reach the command as one argument, `reading`."""
 
-    @click.option("--var", multiple=True, type=Parsed("name=value", _assignment), help="For Compose and Nomad files.")
-    @click.option("--profile", multiple=True, metavar="NAME", help="Turn a Compose profile on.")
-    @click.option("--all-gpus", type=click.IntRange(1, MAX_GPUS), metavar="N", help="What Compose's `all` stands for.")
+    @click.option(
+        "--var",
+        multiple=True,
+        type=Parsed("name=value", _assignment),
+        help="Set a variable that Compose or Nomad files use. Repeat the option for several.",
+    )
+    @click.option(
+        "--profile",
+        multiple=True,
+        metavar="NAME",
+        help="Enable this profile of a Compose file. Repeat the option for several.",
+    )
+    @click.option(
+        "--all-gpus",
+        type=click.IntRange(1, MAX_GPUS),
+        metavar="N",
+        help="Request this many GPUs where a Compose file asks for `all`. By default such a service is refused.",
+    )
     @click.option(
         "--mhz-per-core",
         type=click.IntRange(100, 100_000),
         metavar="N",
-        help=f"For Nomad's CPU.  [default: {USUAL_MHZ_PER_CORE}]",
+        help=f"Count this many MHz as one core in Nomad files. The default is {USUAL_MHZ_PER_CORE}.",
     )
-    @click.option("--partial", is_flag=True, help="Leave out what is refused, and go on with the rest.")
+    @click.option(
+        "--partial",
+        is_flag=True,
+        help="Leave out the imported jobs that Packhorse refuses, and continue with the rest.",
+    )
     @functools.wraps(command)
     def gathered(var: tuple[tuple[str, str], ...], profile: tuple[str, ...], **given: Any) -> None:
         plain = {name: given.pop(name) for name in ("all_gpus", "mhz_per_core", "partial")}
@@ -51,13 +70,14 @@ def told(files: JobFiles) -> JobFiles:
 
 @click.command("import")
 @click.argument("files", nargs=-1, required=True, type=FILE)
-@click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@click.option("-n", "--namespace", metavar="NAME", help="Put jobs that name no namespace in this one.")
 @reading_options
 @as_json
 def import_(files: tuple[str, ...], namespace: str | None, reading: ImportOptions, as_json: bool) -> None:
-    """Print the files of Kubernetes, Compose, Swarm, Nomad or ECS as Packhorse jobs. FILES may be folders, or `-`.
+    """Convert files of Kubernetes, Compose, Swarm, Nomad or ECS to Packhorse jobs, and print the jobs.
 
-    What is not carried over, what is assumed and what the jobs need goes to standard error. No secret is printed.
+    FILES may be files, folders, or `-` for standard input. Notes go to standard error. They say what was not converted,
+    what was assumed and what the jobs need. No secret is printed.
     """
     (show_json if as_json else show_yaml)(told(import_files(*files, namespace=namespace, options=reading)).jobs)
 
@@ -67,12 +87,18 @@ def import_(files: tuple[str, ...], namespace: str | None, reading: ImportOption
 @reading_options
 @options.as_json
 def check(files: tuple[str, ...], reading: ImportOptions, as_json: bool) -> None:
-    """Validate job files without a cell, and print the jobs with their defaults filled in."""
+    """Validate job files without a cell, and print the jobs with their defaults filled in.
+
+    FILES may be files, folders, or `-` for standard input.
+    """
     jobs = told(import_files(*files, options=reading)).filled_in()
     (show_json if as_json else show_yaml)(jobs)
 
 
 @click.command()
 def schema() -> None:
-    """Print the JSON Schema of job files, with which an editor completes fields and marks mistakes."""
+    """Print the JSON Schema of job files.
+
+    An editor can use the schema to complete fields and to mark mistakes.
+    """
     show_json(job_file_schema())

@@ -31,14 +31,29 @@ class _Run(click.Command):
 
 @click.command(cls=_Run)
 @click.argument("files", nargs=-1, required=True, type=options.FILE, metavar="FILES... | -- COMMAND...")
-@click.option("--image", metavar="IMAGE", help="For a command: run it in this container image.")
-@click.option("--cpu", type=options.CORES, help="For a command: its cores.")
-@click.option("--memory", type=options.SIZE, help="For a command: its memory, which is also its limit.")
-@click.option("--gpu", type=options.Parsed("devices", parse_gpu), help="For a command: its GPUs, or a share of one.")
-@click.option("--wait", is_flag=True, help="Until services are healthy and batch jobs have ended.")
-@options.timeout
-@click.option("--again", is_flag=True, help="Run the jobs afresh even if they have not changed.")
-@click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@click.option(
+    "--image", metavar="IMAGE", help="Run COMMAND in this container image. By default it runs as a plain process."
+)
+@click.option("--cpu", type=options.CORES, help="Request this many cores for COMMAND.")
+@click.option("--memory", type=options.SIZE, help="Request this much memory for COMMAND. The amount is also its limit.")
+@click.option(
+    "--gpu",
+    type=options.Parsed("devices", parse_gpu),
+    help="Request this many GPUs for COMMAND, or a share of one GPU, such as 0.5.",
+)
+@click.option(
+    "--wait",
+    is_flag=True,
+    help="Wait until services are healthy and batch jobs have ended, and exit with status 1 if a job fails.",
+)
+@click.option(
+    "--timeout",
+    type=options.DURATION,
+    help="Wait for at most this long, such as 5m. With FILES, this implies --wait. A COMMAND is stopped when the "
+    "time is up. By default there is no limit.",
+)
+@click.option("--again", is_flag=True, help="Run the jobs again even if they have not changed.")
+@options.default_namespace
 @reading_options
 @options.as_json
 def run(
@@ -54,11 +69,13 @@ def run(
     reading: ImportOptions,
     as_json: bool,
 ) -> None:
-    """Submit or update each job in FILES: all of them, or none.
+    """Submit or update the jobs in FILES, or run one COMMAND in the cell.
 
-    They may be job files, those of Kubernetes, Compose, Nomad or ECS, folders of them, or `-` for standard input.
+    FILES may be job files, files of Kubernetes, Compose, Nomad or ECS, folders of such files, or `-` for standard
+    input. If any job is refused, no job is submitted.
 
-    Or run one COMMAND of the given size, print its output as it comes, and exit with its code.
+    A COMMAND follows `--`, and runs as a batch job with one task. Packhorse prints the task's output as it arrives, and
+    exits with the task's exit code.
     """
     spelt = {"cpu": (CPU, cpu), "memory": (SIZE, memory), "gpu": (GPU, gpu)}
     resources = {name: shape.spell(amount) for name, (shape, amount) in spelt.items() if amount is not None}
@@ -95,36 +112,49 @@ def client_for(files: tuple[str, ...], reading: ImportOptions) -> Client:
 @click.command(context_settings={"ignore_unknown_options": True})  # so that -1 is refused as a number
 @options.job
 @click.argument("replicas", type=click.IntRange(0, MAX_REPLICAS))
-@click.option("--wait", is_flag=True, help="Until the job is healthy at its new size.")
+@click.option(
+    "--wait", is_flag=True, help="Wait until the job is healthy at its new size, and exit with status 1 if it fails."
+)
 @options.timeout
 @options.namespace
 @options.as_json
 def scale(job: str, replicas: int, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
-    """Change the number of JOB's tasks. Those that stay are not restarted."""
+    """Change the number of tasks of JOB to REPLICAS.
+
+    The tasks that remain are not restarted.
+    """
     with Client.from_environment() as cell:
         finish(cell, cell.scale(job, replicas, namespace=namespace), wait, timeout, as_json)
 
 
 @click.command()
 @options.job
-@click.option("--wait", is_flag=True, help="Until every new task is healthy.")
+@click.option(
+    "--wait", is_flag=True, help="Wait until every new task is healthy, and exit with status 1 if the job fails."
+)
 @options.timeout
 @options.namespace
 @options.as_json
 def restart(job: str, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
-    """Replace JOB's tasks as an update would, with the same images and the present values of its secrets."""
+    """Replace the tasks of JOB in a rolling update.
+
+    JOB is a service or a system job. The new tasks get the same images and the current values of the job's secrets.
+    """
     with Client.from_environment() as cell:
         finish(cell, cell.restart(job, namespace=namespace), wait, timeout, as_json)
 
 
 @click.command()
 @options.job
-@click.option("--wait", is_flag=True, help="Until every task has ended.")
+@click.option("--wait", is_flag=True, help="Wait until every task has ended.")
 @options.timeout
 @options.namespace
 @options.as_json
 def stop(job: str, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
-    """Stop JOB: SIGTERM, its grace period, then SIGKILL. Its status and logs remain."""
+    """Stop the tasks of JOB.
+
+    Each task gets SIGTERM, and then SIGKILL when its grace period ends. The job's status and logs remain.
+    """
     with Client.from_environment() as cell:
         finish(cell, cell.stop(job, namespace=namespace), wait, timeout, as_json)
 
@@ -134,7 +164,10 @@ def stop(job: str, wait: bool, timeout: float | None, namespace: str | None, as_
 @options.namespace
 @options.as_json
 def remove(job: str, namespace: str | None, as_json: bool) -> None:
-    """Forget JOB, which must have ended or been stopped."""
+    """Remove JOB from the cell.
+
+    The job must have ended or been stopped.
+    """
     with Client.from_environment() as cell:
         finish(cell, cell.remove(job, namespace=namespace), False, None, as_json)
 

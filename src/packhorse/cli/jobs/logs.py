@@ -55,17 +55,18 @@ class _Printer:
 
 @click.command()
 @click.argument("target", metavar="JOB[/TASK]", type=options.JOB_AND_TASK, shell_complete=options.complete_job)
-@click.option("-f", "--follow", is_flag=True, help="Keep printing until the tasks end.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new output until the tasks end.")
 @click.option("--tail", type=click.IntRange(0, 10**6), metavar="N", help="Start with the last N lines of each task.")
 @click.option(
     "-p",
     "--previous",
     count=True,
-    help="From its latest other stay with output, as before a preemption. -pp goes back two.",
+    help="Print the output of the task's previous placement that has any, such as the one before a preemption. Use "
+    "-pp to go back two placements.",
 )
 @options.part
 @options.namespace
-@options.as_json
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each line of output.")
 def logs(
     target: tuple[str, int | None],
     follow: bool,
@@ -75,7 +76,10 @@ def logs(
     namespace: str | None,
     as_json: bool,
 ) -> None:
-    """Print the output and errors of one task, or of all of a job's. With --json, an object for each line."""
+    """Print the standard output and standard error of a job's tasks.
+
+    Give JOB for all of the job's tasks, or JOB/TASK, such as web/0, for one task.
+    """
     name, only = target
     last_bytes = None if tail is None else max(tail * _TAIL_LINE_BYTES, _LONGEST_LINE_BYTES)
     printers: dict[int, _Printer] = {}

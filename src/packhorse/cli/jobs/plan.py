@@ -18,12 +18,18 @@ _SHOWN = 20  # of one job's placements, and of its stops
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=options.FILE)
-@click.option("--again", is_flag=True, help="As for `run --again`.")
-@click.option("-n", "--namespace", metavar="NAME", help="The namespace of jobs that name none.")
+@click.option(
+    "--again", is_flag=True, help="Show what would happen if the jobs ran again even though they have not changed."
+)
+@options.default_namespace
 @reading_options
 @options.as_json
 def plan(files: tuple[str, ...], again: bool, namespace: str | None, reading: ImportOptions, as_json: bool) -> None:
-    """Show what `run FILES` would change, place and evict. Nothing is changed."""
+    """Show what `packhorse run FILES` would change, place and evict, without changing anything.
+
+    FILES may be job files, files of Kubernetes, Compose, Nomad or ECS, folders of such files, or `-` for standard
+    input.
+    """
     with client_for(files, reading) as cell:
         found = told(cell.load_files(*files, namespace=namespace, options=reading))
         forecast = cell.plan(*found.jobs, again=again, secrets=found.secrets)

@@ -14,17 +14,21 @@ from packhorse.model.secret import MAX_SECRET_BYTES
 
 @click.group()
 def secret() -> None:
-    """Keep passwords and keys for a namespace's jobs."""
+    """Store passwords and keys for the jobs of a namespace."""
 
 
 @secret.command("set")
 @click.argument("name")
-@click.option("-f", "--file", type=click.File("rb"), help="Take its bytes exactly as they are.")
-@click.option("--restart", is_flag=True, help="Restart the services and system jobs that have the old value.")
+@click.option("-f", "--file", type=click.File("rb"), help="Read the value from this file, byte for byte.")
+@click.option("--restart", is_flag=True, help="Restart the services and system jobs that still run with the old value.")
 @options.namespace
 @options.as_json
 def set_(name: str, file: BinaryIO | None, restart: bool, namespace: str | None, as_json: bool) -> None:
-    """Make or replace a secret, from a file, a prompt or standard input, which loses one final line ending."""
+    """Create the secret NAME, or replace its value.
+
+    The value comes from --file, from a prompt, or from standard input. One final line ending is removed from standard
+    input.
+    """
     if file:
         value = file.read(MAX_SECRET_BYTES + 1)
     elif sys.stdin.isatty():
@@ -53,7 +57,7 @@ def _tell_of_old_value(cell: Client, job: str, tasks: list[int], namespace: str 
 @options.namespace
 @options.as_json
 def list_(namespace: str | None, as_json: bool) -> None:
-    """Show their names, and the jobs that use each."""
+    """List the secrets' names, and the jobs that use each."""
     with Client.from_environment() as cell:
         found = cell.secrets(namespace=namespace)
     if as_json:
@@ -73,7 +77,7 @@ def list_(namespace: str | None, as_json: bool) -> None:
 @options.namespace
 @options.as_json
 def remove(name: str, namespace: str | None, as_json: bool) -> None:
-    """Remove a secret that no job uses."""
+    """Remove the secret NAME, if no job uses it."""
     with Client.from_environment() as cell:
         cell.remove_secret(name, namespace=namespace)
     show_change(name, "removed", as_json)

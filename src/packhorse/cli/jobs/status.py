@@ -10,10 +10,10 @@ from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
 
 @click.command()
 @click.argument("job", required=False, shell_complete=options.complete_job)
-@click.option("-n", "--namespace", metavar="NAME", help="The job's namespace, or the only one to list.")
+@options.listed_namespace
 @options.as_json
 def status(job: str | None, namespace: str | None, as_json: bool) -> None:
-    """Show every job, or the tasks of JOB."""
+    """List the jobs, or show the tasks of JOB."""
     with Client.from_environment() as cell:
         found = cell.status(job, namespace=namespace) if job else cell.jobs(namespace=namespace)
     if as_json:

@@ -9,7 +9,7 @@ from packhorse.cli.terminal.output import say, show, show_json, show_table
 from packhorse.client import Client, Endpoints, FieldChange
 from packhorse.model.quantities import count
 
-_wait = click.option("--wait", is_flag=True, help="Until the job is healthy.")
+_wait = click.option("--wait", is_flag=True, help="Wait until the job is healthy, and exit with status 1 if it fails.")
 
 
 @click.command()
@@ -17,7 +17,7 @@ _wait = click.option("--wait", is_flag=True, help="Until the job is healthy.")
 @options.namespace
 @options.as_json
 def versions(job: str, namespace: str | None, as_json: bool) -> None:
-    """Show JOB's versions, and what changed in each."""
+    """Show the versions of JOB, and what changed in each."""
     with Client.from_environment() as cell:
         found = cell.versions(job, namespace=namespace)
     if as_json:
@@ -44,14 +44,21 @@ def _value(value: object) -> str:
 @click.command()
 @options.job
 @click.option(
-    "--to", type=click.IntRange(1, 2**31), metavar="VERSION", help="[default: the last that ran anything else]"
+    "--to",
+    type=click.IntRange(1, 2**31),
+    metavar="VERSION",
+    help="Go back to this version. During an update, the default is the version that the update started from. "
+    "Otherwise it is the latest version that ran something different and did not fail.",
 )
 @_wait
 @options.timeout
 @options.namespace
 @options.as_json
 def rollback(job: str, to: int | None, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
-    """Go back to an earlier version of JOB, at its present size. That makes a new version."""
+    """Go back to an earlier version of JOB.
+
+    The earlier version is copied into a new version. The job keeps its current number of replicas, unless it is a gang.
+    """
     with Client.from_environment() as cell:
         finish(cell, cell.rollback(job, to, namespace=namespace), wait, timeout, as_json)
 
@@ -63,18 +70,18 @@ def rollback(job: str, to: int | None, wait: bool, timeout: float | None, namesp
 @options.namespace
 @options.as_json
 def promote(job: str, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
-    """Let JOB's update go past its canaries, or go on after it has halted."""
+    """Let the update of JOB continue past its canaries, or resume an update that has halted."""
     with Client.from_environment() as cell:
         finish(cell, cell.promote(job, namespace=namespace), wait, timeout, as_json)
 
 
 @click.command()
 @options.job
-@click.option("-w", "--watch", is_flag=True, help="Print them again at each change, until Ctrl-C.")
+@click.option("-w", "--watch", is_flag=True, help="Print the endpoints again whenever they change, until Ctrl-C.")
 @options.namespace
 @options.as_json
 def endpoints(job: str, watch: bool, namespace: str | None, as_json: bool) -> None:
-    """Show where JOB's healthy tasks can be reached."""
+    """Show the addresses and ports at which the healthy tasks of JOB can be reached."""
     with Client.from_environment() as cell:
         for found in (
             cell.watch_endpoints(job, namespace=namespace) if watch else [cell.endpoints(job, namespace=namespace)]

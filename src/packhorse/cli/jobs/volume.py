@@ -11,20 +11,23 @@ from packhorse.client import Client, VolumeStatus
 
 @click.group()
 def volume() -> None:
-    """See which tasks have data on which machines, and release, attach or delete it."""
+    """List, release, attach or delete the volumes in which tasks keep data."""
 
 
 _id = click.argument("volume_id", metavar="ID", type=click.IntRange(1, 2**63 - 1))
 _target = click.argument("target", metavar="JOB[/TASK]", type=options.JOB_AND_TASK, shell_complete=options.complete_job)
-_yes = click.option("--yes", is_flag=True, help="Do not ask.")
+_yes = click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 
 
 @volume.command("list")
-@click.option("--all", "everywhere", is_flag=True, help="List the volumes of every namespace that the token is for.")
+@click.option("--all", "everywhere", is_flag=True, help="List the volumes of every namespace that your token can see.")
 @options.namespace
 @options.as_json
 def list_(everywhere: bool, namespace: str | None, as_json: bool) -> None:
-    """Show each task's volumes, and those that are kept though no task has them."""
+    """List volumes, with their tasks and machines.
+
+    The list includes volumes that belong to no task and are kept for a limited time.
+    """
     with Client.from_environment() as cell:
         found = cell.volumes(namespace=namespace, everywhere=everywhere)
     if as_json:
@@ -49,9 +52,12 @@ def _row(each: VolumeStatus, *, with_namespace: bool) -> tuple[object, ...]:
 @options.namespace
 @options.as_json
 def release(target: tuple[str, int | None], yes: bool, namespace: str | None, as_json: bool) -> None:
-    """Let a task that is stopped, or whose machine is lost, start anywhere with empty volumes.
+    """Detach a task's volumes, so that it can start on any machine.
 
-    Its data is kept for the time that `volume list` shows, and `volume attach` brings it back.
+    Give JOB/TASK for one task, or JOB for all of a job's tasks. Each task must be stopped, or its machine must be lost.
+    The task then starts with empty volumes.
+
+    The old data is kept until the time that `volume list` shows, and `volume attach` gives it back.
     """
     name, task = target
     what = name if task is None else f"{name}/{task}"
@@ -67,9 +73,10 @@ def release(target: tuple[str, int | None], yes: bool, namespace: str | None, as
 @options.namespace
 @options.as_json
 def attach(volume_id: int, target: tuple[str, int | None], namespace: str | None, as_json: bool) -> None:
-    """Give the released or unclaimed volume ID to a task that is not running, or to a job that is yet to be submitted.
+    """Attach a released or unclaimed volume to a task.
 
-    The task is 0 unless one is named. Any volume that it has is released.
+    ID is the volume's number in `volume list`. JOB/TASK is a task that is not running, and JOB alone means task 0. The
+    job may be one that you have not submitted yet. Any volume that the task already has is released.
     """
     name, task = target
     with Client.from_environment() as cell:
@@ -86,7 +93,10 @@ def attach(volume_id: int, target: tuple[str, int | None], namespace: str | None
 @options.namespace
 @options.as_json
 def delete(volume_id: int, yes: bool, namespace: str | None, as_json: bool) -> None:
-    """Delete the data of the released or unclaimed volume ID now."""
+    """Delete the data of a released or unclaimed volume now.
+
+    ID is the volume's number in `volume list`.
+    """
     _confirm(f"deletes the data of the volume {volume_id} for good", yes=yes)
     with Client.from_environment() as cell:
         cell.delete_volume(volume_id, namespace=namespace)

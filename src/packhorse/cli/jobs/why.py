@@ -16,7 +16,10 @@ _NO_ESTIMATE = "nothing says when it will have room"
 @options.namespace
 @options.as_json
 def why(target: tuple[str, int | None], namespace: str | None, as_json: bool) -> None:
-    """Explain why a task is pending, why it is where it is, and why it left where it was."""
+    """Explain why a task is pending, why it was placed on its machine, and why it left earlier machines.
+
+    Give JOB for a summary of the job's tasks, or JOB/TASK, such as web/0, for the decisions about one task.
+    """
     name, task = target
     with Client.from_environment() as cell:
         answer = cell.why(name, task, namespace=namespace)

@@ -24,13 +24,20 @@ def _seeds(text: str) -> range:
 
 
 @click.command()
-@click.option("--seeds", type=options.Parsed("a-b", _seeds), default="1-20", show_default=True)
-@click.option("--show", "showing", is_flag=True, help="Only print the first seed's scenario.")
+@click.option(
+    "--seeds",
+    type=options.Parsed("a-b", _seeds),
+    default="1-20",
+    show_default=True,
+    help="Run one scenario for each seed in this range, or for a single seed.",
+)
+@click.option("--show", "showing", is_flag=True, help="Print the scenario of the first seed, and run nothing.")
 @options.as_json
 def chaos(seeds: range, showing: bool, as_json: bool) -> None:
-    """Play random work through random faults, then heal everything and demand that the cell settles.
+    """Test Packhorse with random workloads and random faults.
 
-    If a seed fails, this prints a scenario for `sim run` that fails likewise, and exits 1.
+    Each seed generates a scenario. At its end, every fault is healed and the cell must settle. If a seed fails, this
+    command prints a scenario that fails in the same way under `sim run`, and exits with status 1.
     """
     from packhorse.sim.chaos import reproduction, try_seed
     from packhorse.sim.scenario_generator import story

@@ -29,7 +29,7 @@ from packhorse.wire.tokens import JoinToken
 
 @click.group()
 def sim() -> None:
-    """Run the production scheduler on machines that do not exist."""
+    """Run the production scheduler on simulated machines."""
 
 
 sim.add_command(chaos)
@@ -39,12 +39,26 @@ sim.add_command(compact)
 @sim.command()
 @experiments.machines
 @experiments.tasks
-@click.option("--policy", type=options.POLICY, default=Settings().policy, show_default=True)
+@click.option(
+    "--policy",
+    type=options.POLICY,
+    default=Settings().policy,
+    show_default=True,
+    help="Place the tasks with this policy.",
+)
 @experiments.seed
-@click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="CSV: task, machine, gpus")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the placements to this CSV file. Its columns are task, machine and gpus.",
+)
 @options.as_json
 def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: bool) -> None:
-    """Place tasks one by one, in file order. None leaves, and one that fits nowhere is dropped."""
+    """Place a list of tasks on a list of machines.
+
+    Tasks are placed one by one, in the order of the file. No task leaves, and a task that fits nowhere is dropped.
+    """
     from packhorse.sim.experiments.pack import PackingRun, SchedulerFailedError
 
     cell, arrivals = read_machines(machines), read_tasks(tasks)
@@ -85,7 +99,11 @@ def _as_text(cell: str) -> str:
 @click.argument("scenario", type=options.FILE)
 @options.as_json
 def run(scenario: str, as_json: bool) -> None:
-    """Play SCENARIO on a virtual clock, with the real control code and supervisor."""
+    """Run a scenario on a virtual clock.
+
+    SCENARIO is a file that describes machines, jobs and faults. The simulation uses the real control code and the real
+    task supervisor.
+    """
     story = read_scenario(scenario, Policies())
     if late := sum(event.at_s > story.until_s for event in story.events):
         say(f"Events that come after `until`, and are not played: {late:,}")
@@ -107,20 +125,55 @@ def run(scenario: str, as_json: bool) -> None:
 
 
 @sim.command()
-@click.option("--join", "urls", required=True, type=joining.URLS, help="The master, as https://HOST:PORT.")
-@click.option("--token-file", "token", required=True, type=joining.TOKEN_FILE, help="The master's join-token.")
-@click.option("--count", required=True, type=click.IntRange(1, 100_000), metavar="N")
-@click.option("--cpu", type=options.CORES, default="32", show_default=True)
-@click.option("--memory", type=options.SIZE, default="128Gi", show_default=True)
-@click.option("--zones", type=click.IntRange(1, 1000), default=3, show_default=True, metavar="K")
-@click.option("--rack-size", type=click.IntRange(1), metavar="N", help="Put them in racks of so many.")
-@click.option("--gpus", type=click.IntRange(0, MAX_GPUS), default=0, metavar="N", help="Of each.")
+@click.option(
+    "--join",
+    "urls",
+    required=True,
+    type=joining.URLS,
+    help="Connect to the master at this address, written https://HOST:PORT. Separate several masters with commas.",
+)
+@click.option(
+    "--token-file",
+    "token",
+    required=True,
+    type=joining.TOKEN_FILE,
+    help="Read the join token from this file, a copy of `join-token` in the master's directory.",
+)
+@click.option(
+    "--count", required=True, type=click.IntRange(1, 100_000), metavar="N", help="Connect this many fake machines."
+)
+@click.option("--cpu", type=options.CORES, default="32", show_default=True, help="Give each machine this many cores.")
+@click.option(
+    "--memory", type=options.SIZE, default="128Gi", show_default=True, help="Give each machine this much memory."
+)
+@click.option(
+    "--zones",
+    type=click.IntRange(1, 1000),
+    default=3,
+    show_default=True,
+    metavar="K",
+    help="Spread the machines over this many zones.",
+)
+@click.option(
+    "--rack-size",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Put the machines in racks of this size. By default they have no rack.",
+)
+@click.option(
+    "--gpus",
+    type=click.IntRange(0, MAX_GPUS),
+    default=0,
+    metavar="N",
+    show_default=True,
+    help="Give each machine this many GPUs.",
+)
 @click.option(
     "--prefix",
     type=options.Parsed("name", MACHINE_NAME.check),
     default="fake",
     show_default=True,
-    help="Of their names.",
+    help="Start each machine's name with this prefix.",
 )
 def agents(
     urls: list[str],
@@ -133,7 +186,10 @@ def agents(
     gpus: int,
     prefix: str,
 ) -> None:
-    """Put fake machines on a real master until Ctrl-C. They report each task as running, and run nothing."""
+    """Connect fake machines to a real master, for load tests.
+
+    The machines report each task as running, but run nothing. They stay connected until Ctrl-C.
+    """
     import uvloop
 
     from packhorse.sim.fakes.agents import FakeAgents

@@ -33,30 +33,33 @@ _Case = tuple[Settings, list[list[TraceTask]]]  # with the tasks of each of its 
     "--snapshot",
     type=options.FILE,
     metavar="FILE",
-    help="In place of those two: a saved cell, or the output of `kubectl get nodes,pods -A -o json`.",
+    help="Read the machines and tasks from a saved cell, or from the output of `kubectl get nodes,pods -A -o json`. "
+    "This replaces --machines and --tasks.",
 )
 @click.option(
     "--policy",
     "policies",
     type=options.POLICY,
     multiple=True,
-    help="May be repeated.  [default: hybrid and best-fit; hybrid for an experiment; a snapshot's own]",
+    help="Pack with this policy. Repeat the option to compare several. The default is hybrid and best-fit for a list "
+    "of tasks, hybrid for an experiment, and the cell's own policy for a snapshot.",
 )
 @click.option(
     "--experiment",
     "experiments",
     type=click.Choice([*_EXPERIMENTS, "all"]),
     multiple=True,
-    help="What sharing less would cost. May be repeated.",
+    help="Run this experiment, which measures how many more machines are needed with less sharing. Repeat the option "
+    "for several.",
 )
 @click.option(
     "--seeds",
     type=click.IntRange(1, 101),
     metavar="N",
-    help="Trials of each.  [default: 11; fewer for a large snapshot]",
+    help="Run this many trials of each policy or experiment. The default is 11, or fewer for a large snapshot.",
 )
 @seed
-@click.option("--without-gpus", is_flag=True, help="Count CPU and memory only.")
+@click.option("--without-gpus", is_flag=True, help="Ignore GPUs, and count only CPU and memory.")
 @click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Save a bar chart in this .svg file.")
 @options.as_json
 def compact(
@@ -71,9 +74,12 @@ def compact(
     chart: Path | None,
     as_json: bool,
 ) -> None:
-    """Find the fewest machines that hold the tasks: by policy, or by how they are pooled.
+    """Find the fewest machines that hold a workload.
 
-    Of a list of tasks, 0.2% may stay pending. Of a snapshot, all that can be placed is placed.
+    Give either --machines and --tasks, or --snapshot. The result compares policies, or with --experiment, ways of
+    sharing machines.
+
+    With a list of tasks, 0.2% of the tasks may stay pending. With a snapshot, every task that can be placed is placed.
     """
     if chart and not (chart.parent.is_dir() and chart.suffix.lower() == ".svg"):
         raise click.BadParameter("name an .svg file in a directory that exists", param_hint="--chart")

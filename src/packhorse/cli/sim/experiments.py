@@ -10,14 +10,31 @@ import click
 
 from packhorse.cli.terminal import options
 
-_machines = partial(click.option, "--machines", type=options.FILE, help="CSV: sn, cpu_milli, memory_mib[, gpu, model]")
+_machines = partial(
+    click.option,
+    "--machines",
+    type=options.FILE,
+    help="Read the machines from this CSV file. Its columns are sn, cpu_milli and memory_mib, and optionally gpu and "
+    "model.",
+)
 _tasks = partial(
-    click.option, "--tasks", type=options.FILE, help="CSV: name, cpu_milli, memory_mib[, num_gpu, gpu_milli, gpu_spec]"
+    click.option,
+    "--tasks",
+    type=options.FILE,
+    help="Read the tasks from this CSV file. Its columns are name, cpu_milli and memory_mib, and optionally num_gpu, "
+    "gpu_milli and gpu_spec.",
 )
 
 machines, tasks = _machines(required=True), _tasks(required=True)
 optional_machines, optional_tasks = _machines(), _tasks()
-seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=1, show_default=True, metavar="N")
+seed = click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Use this seed for random choices. The same seed gives the same result.",
+)
 
 
 def workers(most: int) -> Pool:

@@ -42,9 +42,34 @@ JOB_AND_TASK = Parsed("job[/task]", _job_and_task)
 DIRECTORY = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(allow_dash=True, readable=False)  # the reader has the better messages
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-part = click.option("--part", default="main", metavar="NAME", help="An init step or a sidecar.")
-namespace = click.option("-n", "--namespace", help="The job's namespace.", metavar="NAME")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+part = click.option(
+    "--part",
+    default="main",
+    metavar="NAME",
+    show_default=True,
+    help="Select this init step or sidecar of the task. The task's main program is named `main`.",
+)
+namespace = click.option(
+    "-n",
+    "--namespace",
+    help="Work in this namespace. The default is the namespace in client.toml, or else `default`.",
+    metavar="NAME",
+)
+
+default_namespace = click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    help="Put jobs that name no namespace in this one. The default is the namespace in client.toml, or else `default`.",
+)
+listed_namespace = click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    help="List only this namespace, or look for JOB in it. By default, a list covers every namespace that your token "
+    "can see, and JOB is in the namespace that client.toml names, or else in `default`.",
+)
 
 
 def complete_job(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
@@ -59,4 +84,8 @@ def complete_job(ctx: click.Context, param: click.Parameter, incomplete: str) ->
 
 
 job = click.argument("job", shell_complete=complete_job)
-timeout = click.option("--timeout", type=DURATION, help="Give up waiting after this long, such as 5m.")
+timeout = click.option(
+    "--timeout",
+    type=DURATION,
+    help="Wait for at most this long, such as 5m. This implies --wait. By default there is no limit.",
+)
