@@ -43,7 +43,7 @@ def outcome(path: Path, scratch: Path) -> str:
     scratch.write_text(json.dumps(scenario_for(jobs := check_files(scratch))))
     world = World(read_scenario(scratch, Policies()), Policies())
     world.run()
-    placed = [each for each in world.cell.jobs.values() if each.live_count and not each.waiting]
+    placed = [each for each in world.cell.jobs.values() if each.live_count and not each.scheduling.waiting]
     return f"{'placed' if len(placed) == len(jobs) else 'NOT PLACED'}: jobs {len(jobs)}, notes {len(found.notes)}"
 
 

@@ -222,7 +222,7 @@ def play(seed, check=False, **settings):
             assert max(Counter(port for _, each in here for port in each.ports).values(), default=1) == 1
         for job in (job for job in cell.jobs.values() if not job.job.stopped):
             slow = feasible(cell.machines, list(placed.values()), job.spec)
-            assert not (job.waiting and slow), "a task waits although it fits"
+            assert not (job.scheduling.waiting and slow), "a task waits although it fits"
             if len(job.current_rows()) < job.spec.replicas:
                 assert {
                     name for name, room in zip(cell.machines, filter_rows(cell, job).room, strict=True) if room

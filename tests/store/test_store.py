@@ -45,7 +45,9 @@ def test_commits_are_durable_whatever_the_servers_default(path, postgres):
 
 
 def picture(harness):
-    jobs = {name: (each.job, each.assignments, list(each.waiting)) for name, each in harness.cell.jobs.items()}
+    jobs = {
+        name: (each.job, each.assignments, list(each.scheduling.waiting)) for name, each in harness.cell.jobs.items()
+    }
     books = {
         name: (each.record, each.held, each.running, quota.used(harness.cell, each, "batch"))
         for name, each in harness.cell.tenants.items()
@@ -71,7 +73,7 @@ def test_a_restart_at_any_moment_finds_the_same_cell_and_does_nothing(store, see
         if rng.random() < 0.6:
             harness.obey_once()
         before, decisions = picture(harness), len(harness.decisions)
-        causes = {name: dict(each.causes) for name, each in harness.cell.jobs.items()}
+        causes = {name: dict(each.scheduling.causes) for name, each in harness.cell.jobs.items()}
         harness.restart()
         harness.settle()
         assert picture(harness) == before

@@ -8,10 +8,10 @@ from packhorse.cell.idempotency import IdempotencyCache
 from packhorse.cell.image_locality import ImageLocality
 from packhorse.cell.job_state import JobState
 from packhorse.cell.labels import LabelIndex
+from packhorse.cell.leader_state import Observations
 from packhorse.cell.ledger import Ledger
 from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
-from packhorse.cell.recent_use import RecentUse
 from packhorse.cell.slots import Margins, SlotCounts
 from packhorse.cell.tenant import Tenant, hold
 from packhorse.model.access import Credential
@@ -34,7 +34,7 @@ from packhorse.model.event import NotFoundError
 from packhorse.model.idempotency import IdempotencyExpired, IdempotencyRecord
 from packhorse.model.inventory import Inventory, Volume
 from packhorse.model.job import BUILT_IN_SCHEDULER, Job, JobKey, JobSpec, Kind
-from packhorse.model.machine import Machine, MachineState, MassSilence
+from packhorse.model.machine import Machine, MachineState
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
 from packhorse.model.names import did_you_mean
@@ -53,8 +53,7 @@ class Cell:
         # Cell time is the wall clock with its steps taken out. Unlike the monotonic one, it outlives a master.
         self.now_s = max(wall_s + self.counters.clock_skew_s, self.counters.time_s)
         self.keyring, self.idempotency = snapshot.keyring, IdempotencyCache()
-        self.mass_silence: MassSilence | None = None  # never stored: each master judges for itself
-        self.unheard: set[str] = set()  # never stored: ready machines that have yet to call a new master
+        self.observed = Observations()  # not replicated
         self.columns = Columns()
         self.occupants = Occupants(self.columns)
         self.locality = ImageLocality(self.columns)
@@ -72,7 +71,7 @@ class Cell:
         self._ledger = Ledger(self.columns, self.occupants, self.margins)
         self.loans = self._ledger.loans
         self.history: dict[JobKey, dict[int, UsageDay]] = {}  # a job may be given history before it exists
-        self.recent_use, self.compliance, self.round = RecentUse(), snapshot.compliance, snapshot.round
+        self.compliance, self.round = snapshot.compliance, snapshot.round
         self.labelled, self.external = LabelIndex(), ExternalSchedulers()
         self.mix = snapshot.mix
         self.healthy_tasks = self.machines_revision = 0
@@ -103,7 +102,7 @@ class Cell:
         for state in self.jobs.values():
             self.tenants[state.key.namespace].recount(state)
         for key, causes in snapshot.pending_causes.items():
-            self.jobs[key].causes.update(causes)
+            self.jobs[key].scheduling.causes.update(causes)
 
     def follow(self, batch: Batch) -> None:
         """For a standby: apply what the leader has committed."""
@@ -181,7 +180,7 @@ class Cell:
                 self._put_assignment(change)
             case Decision():
                 if change.outcome is Outcome.PENDING:
-                    self.jobs[change.job].causes[change.task] = change.cause
+                    self.jobs[change.job].scheduling.causes[change.task] = change.cause
             case AssignmentDropped():
                 self.jobs[change.job].drop(change.id)
             case Job():

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from packhorse.cell.columns import Rows
+from packhorse.cell.leader_state import SchedulingState
 from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment, End, Phase, StopCause, gang_failures
 from packhorse.model.inventory import Volume
@@ -31,18 +32,9 @@ class JobState:
         self.revision = 0  # of the last commit, made or to come, that changes it
         self._healthy: Counter[int] = Counter()  # active assignments, by version
         self.moving: set[int] = set()  # active assignments that rebalancing is replacing
-        self.causes: dict[int, str] = {}  # for each task whose last decision is PENDING, that decision's cause
         self.volumes: dict[int, Volume] = {}  # by task
-        # The rest is never stored. Reconciling finds it again, or it is of passing interest.
-        self.waiting: dict[int, float] = {}  # tasks to place, in order, each with when it began to wait
-        self.on_fallback: set[int] = set()  # those of them that are to get the last good version
-        self.after_exit: set[int] = set()  # those of them that must not start until their old attempt has ended
-        self.error = ""  # what a rule raised when it was last applied to this job
-        self.home: str | None = None  # see `as_seen_by`
-        self.adrift: set[int] = set()  # waiting tasks that are still on a machine, which is lost or is stopping them
-        self.declined = ""  # why its outside scheduler last left it waiting
-        self.in_transition = False  # some task is being replaced, so every report may matter
-        self.hopeless = False  # when it was last tried, the empty cell would not have held it
+        self.scheduling = SchedulingState()  # the only part that is not replicated
+        self.home: str | None = None  # set only in a view from `at_home`: the machine that has the task's volume
         self._adopt(job)
 
     def _adopt(self, job: Job) -> None:
@@ -97,7 +89,7 @@ class JobState:
             del self.specs[version]
             self._rows.pop(version, None)
         if job.stopped or not job.spec.runs_like(self.spec):
-            self.causes.clear()
+            self.scheduling.causes.clear()
         self._adopt(job)
 
     def pin(self, specs: dict[int, JobSpec]) -> None:
@@ -121,7 +113,7 @@ class JobState:
 
     def as_seen_by(self, task: int | None) -> "JobState":
         """For the filters: the job in the version that this waiting task is to get, and tied to its volume."""
-        return (self.fallback() if task in self.on_fallback else self).at_home(task)
+        return (self.fallback() if task in self.scheduling.on_fallback else self).at_home(task)
 
     def at_home(self, task: int | None) -> "JobState":
         """For the filters. A task that has a volume goes back to it, whatever that does to its job's spread."""
@@ -143,9 +135,12 @@ class JobState:
 
     def waiting_by_version(self) -> list[Collection[int]]:
         """The waiting tasks that are to get the last good version, and then the rest. Usually they are one group."""
-        if not self.on_fallback:
-            return [self.waiting]
-        groups = ([task for task in self.waiting if (task in self.on_fallback) is good] for good in (True, False))
+        if not self.scheduling.on_fallback:
+            return [self.scheduling.waiting]
+        groups = (
+            [task for task in self.scheduling.waiting if (task in self.scheduling.on_fallback) is good]
+            for good in (True, False)
+        )
         return [group for group in groups if group]
 
     def giving_way(self, tasks: Iterable[int], now_s: float) -> list[Assignment]:
@@ -171,11 +166,7 @@ class JobState:
             self.moving.discard(assignment.id)
         if before is None:
             self.by_task.setdefault(assignment.task, []).append(assignment.id)
-            self.waiting.pop(assignment.task, None)
-            self.adrift.discard(assignment.task)
-            self.on_fallback.discard(assignment.task)
-            self.after_exit.discard(assignment.task)
-            self.causes.pop(assignment.task, None)
+            self.scheduling.note_placed(assignment.task)
         self.live_count += live - (before is not None and before.live)
         if assignment.progress.healthy or before:
             self._healthy[assignment.version] += _serving(assignment) - (before is not None and _serving(before))
@@ -219,8 +210,8 @@ class JobState:
     def leaving(self, assignment: Assignment) -> "JobState":
         """For the filters and the verifier: as it would be if this task waited for another place."""
         view = copy(self)
-        view.moving, view.waiting = self.moving | {assignment.id}, {assignment.task: 0.0}
-        view.on_fallback = set()
+        view.moving = self.moving | {assignment.id}
+        view.scheduling = structs.replace(self.scheduling, waiting={assignment.task: 0.0}, on_fallback=set())
         return view
 
     def awaits_retry(self, assignment: Assignment) -> bool:
@@ -275,8 +266,14 @@ class JobState:
         if self.job.awaiting:
             return 0
         if self.spec.parallelism is None:
-            return len(self.waiting)
-        return max(min(len(self.waiting), self.spec.parallelism - self.live_count + len(self.adrift)), 0)
+            return len(self.scheduling.waiting)
+        return max(
+            min(
+                len(self.scheduling.waiting),
+                self.spec.parallelism - self.live_count + len(self.scheduling.still_assigned),
+            ),
+            0,
+        )
 
     def members(self) -> list[Assignment]:
         """Each task's last assignment, if that is up to date. A gang's are those that were placed together."""
@@ -324,9 +321,9 @@ class JobState:
                 outdated = outdated.plus(
                     Usage.of_task(self.specs[version].resources), min(len(rows), tasks - outdated.tasks)
                 )
-        if self.on_fallback and self.job.rollout:
+        if self.scheduling.on_fallback and self.job.rollout:
             good = Usage.of_task(self.specs[self.job.rollout.fallback].resources)
-            outdated = outdated.plus(good, min(len(self.on_fallback), tasks - outdated.tasks))
+            outdated = outdated.plus(good, min(len(self.scheduling.on_fallback), tasks - outdated.tasks))
         at_once = min(tasks, max(job.spec.parallelism or tasks, running))
         asked = Usage.of_task(job.spec.resources, job.quota_gpu_milli).times(at_once)
         return asked.at_least(outdated) if outdated.tasks else asked

@@ -34,5 +34,5 @@ def records_of(cell: Cell) -> Snapshot:
         },
         assignments=[each for job in jobs for each in job.assignments.values()],
         offers=list(cell.external.offers.values()),
-        pending_causes={job.key: dict(job.causes) for job in jobs if job.causes},
+        pending_causes={job.key: dict(job.scheduling.causes) for job in jobs if job.scheduling.causes},
     )

@@ -313,7 +313,7 @@ class Controller:
             take_loans(self._journal, event.loans)
         self._charges.take(event.machine, event.uses)
         if regular := [each for each in event.uses if not each.final]:
-            self.cell.recent_use.put(event.machine, regular)
+            self.cell.observed.recent_use.put(event.machine, regular)
             self._auditor.take(event.machine, regular)
 
     def _in_turn(self, *parts: tuple[str, Callable[[], object]]) -> None:

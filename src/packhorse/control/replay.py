@@ -75,8 +75,8 @@ class Replay:
         cell, job = self._cell, self._cell.jobs[trial.job]
         cell.now_s, cell.counters.assignment = trial.now_s, trial.assignment
         others = range(len(trial.tasks) - trial.waiting, 0)  # of which it matters only how many they are
-        job.waiting = dict.fromkeys([*trial.tasks, *others], trial.now_s)
-        job.on_fallback = set(trial.tasks) if trial.on_fallback else set()
+        job.scheduling.waiting = dict.fromkeys([*trial.tasks, *others], trial.now_s)
+        job.scheduling.on_fallback = set(trial.tasks) if trial.on_fallback else set()
         try:
             plan = self._plan(job, trial)
             if not (plan and plan.placements):

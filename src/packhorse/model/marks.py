@@ -5,7 +5,7 @@ whoever may see the job, and a change to it restarts the job's tasks.
 """
 
 from enum import Enum, auto
-from typing import Annotated, get_args, get_origin
+from typing import get_args
 
 from msgspec import Struct
 
@@ -21,5 +21,4 @@ class Mark(Enum):
 
 def marked(kind: type[Struct], *marks: Mark) -> tuple[str, ...]:
     """Return the names of the fields that have any of these marks."""
-    annotated = ((name, hint) for name, hint in kind.__annotations__.items() if get_origin(hint) is Annotated)
-    return tuple(name for name, hint in annotated if any(mark in get_args(hint) for mark in marks))
+    return tuple(name for name, hint in kind.__annotations__.items() if any(mark in get_args(hint) for mark in marks))

@@ -58,7 +58,7 @@ def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
     if not changes.min():
         return (
             [[_RULE_CHANGES["together"].format(detail=job.spec.together.within)]]
-            if job.causes.get(task, "").startswith("together")
+            if job.scheduling.causes.get(task, "").startswith("together")
             else []
         )
     nearest = np.flatnonzero((changes == changes.min()) & ~beyond_help)

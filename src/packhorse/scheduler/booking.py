@@ -59,7 +59,7 @@ def soonest_room(cell: Cell, job: JobState) -> tuple[tuple[BookedRoom, ...], int
     There are none if what is in the way never ends, so a job never blocks others to no purpose.
     """
     table = cell.occupants.table
-    tasks = list(islice(job.waiting, None if job.spec.gang or job.spec.kind is Kind.SYSTEM else 1))
+    tasks = list(islice(job.scheduling.waiting, None if job.spec.gang or job.spec.kind is Kind.SYSTEM else 1))
     job = job.as_seen_by(next(iter(tasks), None))
     certain = Allowance(cell, job.spec).sure_victims()
     in_use = table[TIER] > 0

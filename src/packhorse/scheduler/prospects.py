@@ -30,7 +30,10 @@ class Prospects:
         if self.still_lacking(job, known):
             return False
         reach = self._most(job)[0]
-        if job.on_fallback and filter_rows(self._cell, job.fallback(), self.rows, reach, whole=False).room.any():
+        if (
+            job.scheduling.on_fallback
+            and filter_rows(self._cell, job.fallback(), self.rows, reach, whole=False).room.any()
+        ):
             return True
         _, room, funnel = filter_rows(self._cell, job, self.rows, reach, whole=False)
         return bool(room.any()) or any(new.cause not in [each.cause for each in known] for new in funnel.refusals[-1:])

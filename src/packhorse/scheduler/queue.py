@@ -218,7 +218,7 @@ class JobQueue:
             lane.prospects = [*lane.prospects[-_MOST_PROSPECTS:], prospects]
         for lane in list(self._parked.values()):
             job = self._first(lane)
-            if not job.hopeless and concerns(job) and not prospects.still_lacking(job, lane.refusals):
+            if not job.scheduling.hopeless and concerns(job) and not prospects.still_lacking(job, lane.refusals):
                 self._wake(lane)
                 if not lane.outside:
                     self._roused[lane.key], lane.prospects = lane, [prospects]

@@ -28,7 +28,7 @@ class QueueEstimate(NamedTuple):
 
 def forecast(cell: Cell, job: JobState) -> QueueEstimate | None:
     """None for a job that is not in the queue, or that the cell could never hold."""
-    if not job.placeable or job.hopeless or job.spec.kind is Kind.SYSTEM or job.volumes:
+    if not job.placeable or job.scheduling.hopeless or job.spec.kind is Kind.SYSTEM or job.volumes:
         return None
     if not cell.external.has_a_scheduler(job.spec, cell.now_s):
         return None
@@ -38,8 +38,10 @@ def forecast(cell: Cell, job: JobState) -> QueueEstimate | None:
         return *level(each), shares[each.key.namespace], each.job.arrival
 
     own = order(job)
-    ahead = sorted((j for j in cell.jobs.values() if j.placeable and not j.hopeless and order(j) < own), key=order)
-    if not ahead and job.causes.get(next(iter(job.waiting))) == Obstacle.BUDGET:
+    ahead = sorted(
+        (j for j in cell.jobs.values() if j.placeable and not j.scheduling.hopeless and order(j) < own), key=order
+    )
+    if not ahead and job.scheduling.causes.get(next(iter(job.scheduling.waiting))) == Obstacle.BUDGET:
         lower = {tier.namespace for tier in cell.occupants.tiers if outranks(cell, job.spec, tier)}
         if (reopens_s := max((cell.tenants[name].window_empty_s for name in lower), default=0)) > cell.now_s:
             return QueueEstimate(1, reopens_s)

@@ -23,7 +23,11 @@ def wants_together(cell: Cell, job: JobState) -> bool:
 
 def _still_to_come(cell: Cell, job: JobState) -> int:
     """In an update a service's tasks wait a few at a time, but the rest will follow them."""
-    return job.spec.replicas - len(counted_rows(cell, job)) if job.spec.kind is Kind.SERVICE else len(job.waiting)
+    return (
+        job.spec.replicas - len(counted_rows(cell, job))
+        if job.spec.kind is Kind.SERVICE
+        else len(job.scheduling.waiting)
+    )
 
 
 def _covers(old: Need, new: Need) -> bool:

@@ -109,7 +109,7 @@ class Draft:
 
 def proposal_for(cell: Cell, job: JobState, engine: Engine, decide: Callable[[Draft], None]) -> Propose:
     """Tasks that have a volume are drafted one by one, until one finds room."""
-    for batch in batches_of(job, len(job.waiting)):
+    for batch in batches_of(job, len(job.scheduling.waiting)):
         if not (tasks := [task for task in batch if task >= 0]):  # the others only stand for those not handed out
             continue
         decide(draft := Draft(cell, job, tasks, engine))

@@ -49,7 +49,7 @@ def _pending(world: World) -> list[dict[str, Any]]:
     for key, job in cell.jobs.items():
         view = JobView(cell, job)
         for task, state in view.states.items():
-            if state == "pending" or task in job.waiting:
+            if state == "pending" or task in job.scheduling.waiting:
                 advice = view.advice(task) if view.funnel(task) else ""
                 reason = f"{view.task(task).reason}. {advice}".rstrip()
                 found.append({"namespace": key.namespace, "job": key.name, "task": task, "reason": reason})

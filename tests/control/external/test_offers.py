@@ -51,7 +51,7 @@ def test_two_greedy_frameworks_end_with_three_and_two_tasks(order):
 def test_tasks_take_no_more_than_was_offered_and_the_rest_wait(harness):
     (offer,) = offers(harness, "a")
     harness.ask(Accept("a", offer.id, [task("a", replicas=6)]))
-    assert (len(harness.homes("task")), len(harness.job("task").waiting)) == (4, 2)
+    assert (len(harness.homes("task")), len(harness.job("task").scheduling.waiting)) == (4, 2)
     assert {(each.scheduler, each.policy) for each in harness.decisions if each.machine} == {("a", "offer@1")}
 
 

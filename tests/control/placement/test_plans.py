@@ -97,7 +97,7 @@ def play_story(seed):
             assert foreseen(forecast) == (placed, stopped)
             for each in forecast.jobs:
                 job = harness.job(f"{each.namespace}/{each.name}")
-                assert (each.version, each.pending) == (job.job.version, len(job.waiting))
+                assert (each.version, each.pending) == (job.job.version, len(job.scheduling.waiting))
                 seen["gang"] += job.spec.gang and len(each.placed) > 1
             seen.update(cause for *_, cause in stopped)
         if running := [each for job in harness.cell.jobs.values() if job.spec.kind == "batch" for each in job.live()]:

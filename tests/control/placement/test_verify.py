@@ -12,7 +12,7 @@ def verdict(*placements, version=1):
     harness = Harness(machine("a", gpus=2), machine("b", gpus=2), machine("down", gpus=2))
     harness.handle(events.Disconnected("down"))
     harness.run(kind="batch", replicas=0, resources={"cpu": 2, "gpu": 0.6}, ports={"http": {}})
-    harness.job().waiting = dict.fromkeys(range(4))
+    harness.job().scheduling.waiting = dict.fromkeys(range(4))
     plan = Plan(job=key("web"), version=version, scheduler="test", policy="", placements=list(placements))
     return verify(harness.cell, plan)
 
@@ -61,7 +61,7 @@ def test_victims_are_checked_like_everything_else(placement, reason):
     harness.run("equal", **one | {"constraints": "machine == a"})
     harness.run("gang", priority=0, replicas=3, gang=True, **one)
     harness.run(replicas=0, **one)
-    harness.job().waiting = {0: None}
+    harness.job().scheduling.waiting = {0: None}
     result = verify(harness.cell, Plan(job=key("web"), version=1, scheduler="test", policy="", placements=[placement]))
     assert [reason in each.reason for each in result.conflicts] == [True] * bool(reason)
 

@@ -214,7 +214,7 @@ def test_a_rule_that_raises_on_one_job_costs_that_job_until_it_stops_raising(har
         assert (harness.homes(), harness.homes("other")) == ([], ["a"])
         assert "internal error" in harness.view().summary().note
     harness.wait(5)
-    assert (harness.homes(), harness.job().error, len(harness.failures)) == (["a"], "", 3)
+    assert (harness.homes(), harness.job().scheduling.error, len(harness.failures)) == (["a"], "", 3)
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_room_for_a_service_is_a_size_that_its_spread_allows():
     assert (found.tasks, "their share of its replicas" in found.limit) == (1, True)
     for replicas, waiting in ((3, 0), (4, 1)):
         harness.handle(events.Scale(key("web"), replicas))
-        assert len(harness.job().waiting) == waiting
+        assert len(harness.job().scheduling.waiting) == waiting
     assert room(harness, replicas=4, spread={"host": "prefer"})[0] == 7
 
 

@@ -50,7 +50,7 @@ def is_met(cell: Cell, namespace: str, wanted: Dependency) -> bool:
     if other is None or other.job.awaiting:
         return False
     if other.spec.kind is Kind.SYSTEM:
-        return not (other.job.stopped or other.waiting) and 0 < other.healthy == other.active
+        return not (other.job.stopped or other.scheduling.waiting) and 0 < other.healthy == other.active
     healthy = other.healthy if _until(wanted, other) is Until.HEALTHY and not other.job.stopped else 0
     return other.succeeded + healthy >= other.spec.replicas and (other.spec.replicas > 0 or other.complete)
 

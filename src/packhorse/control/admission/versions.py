@@ -74,7 +74,7 @@ def _floor(known: JobState, spec: JobSpec, rollout: Rollout | None) -> Floor | N
     held, asked = known.needs[rollout.fallback].charge, spec.resources.sized
     good = known.specs[rollout.fallback].resources.sized
     least = [charged * (new < old) for charged, new, old in zip(held, asked, good, strict=True)]
-    lacks_room = any(not any(each.active for each in known.of_task(task)) for task in known.waiting)
+    lacks_room = any(not any(each.active for each in known.of_task(task)) for task in known.scheduling.waiting)
     if not any(least) or lacks_room or not rollout.healthy_before or spec.purchase is Purchase.RESERVED:
         return None
     return Floor(least[0], least[1], version, version)

@@ -49,7 +49,7 @@ class Leases:
         task = (cell.counters.assignment + 1) % _TASK_NUMBERS
         while task in function.by_task:
             task = (task + 1) % _TASK_NUMBERS
-        function.waiting = {task: cell.now_s}
+        function.scheduling.waiting = {task: cell.now_s}
         try:
             plan = self._plan(function, task)
             if plan.placements and self._bookings.guard_against(function):
@@ -60,7 +60,7 @@ class Leases:
             with self._journal.answering(CallPurpose.PLACE, function, [task]):
                 slot = self._journal.lease(function, plan, lease)
         finally:
-            function.waiting = {}
+            function.scheduling.waiting = {}
         heappush(self._ends, (lease.until_s, slot.id, slot.job))
         return slot
 

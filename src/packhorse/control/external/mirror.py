@@ -68,7 +68,7 @@ class Mirror:
             return None
         if wanted.version not in (job.job.version, job.fallback().job.version):
             return None
-        job.on_fallback = set() if wanted.version == job.job.version else set(wanted.tasks)
+        job.scheduling.on_fallback = set() if wanted.version == job.job.version else set(wanted.tasks)
         others = range(len(wanted.tasks) - wanted.waiting, 0)  # of which it matters only how many they are
-        job.waiting = dict.fromkeys([*wanted.tasks, *others], self.cell.now_s)
+        job.scheduling.waiting = dict.fromkeys([*wanted.tasks, *others], self.cell.now_s)
         return job

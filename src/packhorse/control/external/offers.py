@@ -186,7 +186,7 @@ class Offers:
 
     def _launch(self, job: JobState, offer: Offer, left: OfferedRoom) -> PlanVerdict:
         rows, waiting = np.array([self._cell.machines[offer.machine].number], np.intp), job.waiting_by_version()
-        job = job.fallback() if job.on_fallback else job
+        job = job.fallback() if job.scheduling.on_fallback else job
         fits = filter_rows(self._cell, job, rows, whole=False).room.item()
         # With no room at all, one is proposed even so, for the verifier to say why.
         tasks = islice(waiting[0], left.holds(taken_by(job), min(max(fits, 1), job.placeable, MOST_PLACEMENTS)))

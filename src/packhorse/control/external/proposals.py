@@ -44,7 +44,7 @@ class Proposals:
         jobs = islice(self._queue.handed_out(call.scheduler), _JOBS_CONSIDERED)
         own = (job for job in jobs if replicas[crc32(str(job.key).encode()) % len(replicas)] == call.replica)
         return [
-            Wanted(job.key, job.as_seen_by(tasks[0]).job.version, tasks, len(job.waiting))
+            Wanted(job.key, job.as_seen_by(tasks[0]).job.version, tasks, len(job.scheduling.waiting))
             for job in islice(own, _JOBS_HANDED)
             for tasks in _next_tasks(job)
         ]
@@ -88,7 +88,7 @@ class Proposals:
     def _leave_waiting(self, job: JobState, proposal: Propose) -> None:
         if job.key not in self._queue or not job.placeable:
             return
-        job.declined, tasks = proposal.declined, _next_tasks(job)[0]
+        job.scheduling.declined, tasks = proposal.declined, _next_tasks(job)[0]
         if proposal.declined:
             self._placer.set_aside(job, tasks, Funnel(0, 0, declined=proposal.declined))
             return

@@ -88,5 +88,5 @@ class FailureHistories:
 
     def forget_ended(self) -> None:
         jobs = self._cell.jobs
-        going = (key for key in self._by_job if key in jobs and (jobs[key].live_count or jobs[key].waiting))
+        going = (key for key in self._by_job if key in jobs and (jobs[key].live_count or jobs[key].scheduling.waiting))
         self._by_job = {key: self._by_job[key] for key in going}

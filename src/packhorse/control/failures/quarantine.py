@@ -98,7 +98,7 @@ class Quarantines:
         job = self._cell.jobs.get(suspicion.job)
         if job is None or suspicion.version not in job.current:
             return False
-        return bool(job.live_count or job.waiting or _is_single(job))
+        return bool(job.live_count or job.scheduling.waiting or _is_single(job))
 
     def _weight(self, name: str, suspicion: _Suspicion) -> float:
         """How much a failure counts against its machine. It counts fully if that very task has done well elsewhere."""

@@ -76,7 +76,7 @@ class Retries:
             del self._barred_s[key]
             return
         kept: tuple[str, ...] = ()
-        if (job.live_count or job.waiting) and self._does_well_elsewhere(job, job.job.barred):
+        if (job.live_count or job.scheduling.waiting) and self._does_well_elsewhere(job, job.job.barred):
             kept = tuple(name for name in job.job.barred if self._stays_barred(job, name, since_s.get(name, 0)))
         if len(kept) < len(job.job.barred):
             self._put(job, job.job.troubled, kept)

@@ -108,7 +108,7 @@ class Mover:
         """Not in the thick of a failure, when most of what looks wrong will mend by itself."""
         cell, self._planned_s = self._cell, self._cell.now_s
         self._failed_s = {key: at_s for key, at_s in self._failed_s.items() if cell.now_s - at_s < _RESTED_S}
-        if not (self._under_way or cell.mass_silence):
+        if not (self._under_way or cell.observed.mass_silence):
             self._turn += 1
             self.begin(propose(cell, effort=_CONTINUOUS_EFFORT, turn=self._turn, spared=self._failed_s).moves)
 

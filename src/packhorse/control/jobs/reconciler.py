@@ -42,7 +42,7 @@ class Reconciler:
         self._review_at_s.pop(key, None)
         if (job := self._cell.jobs.get(key)) is None:
             return None
-        job.error = ""
+        job.scheduling.error = ""
         for review in (*self._reviews, self._mover.review):
             review(job)
         steps, just_stopped = reconcile(self._cell, job), set[int]()
@@ -55,8 +55,8 @@ class Reconciler:
             self._mover.review(job)
             steps = reconcile(self._cell, job)
         self._note_waiting(job, steps)
-        untried = (task for task in steps.keep_place if task in just_stopped or task not in job.causes)
-        self._placer.keep_places(job, [task for task in untried if task in job.waiting])
+        untried = (task for task in steps.keep_place if task in just_stopped or task not in job.scheduling.causes)
+        self._placer.keep_places(job, [task for task in untried if task in job.scheduling.waiting])
         if steps.review_at_s is not None:
             self._review_at_s[key] = steps.review_at_s
         if steps.stuck:
@@ -68,15 +68,21 @@ class Reconciler:
     def _note_waiting(self, job: JobState, steps: Steps) -> None:
         place = steps.place
         # After a restore, a machine that has yet to call may hold the task's data.
-        if self._cell.unheard and any(volumes.lacks_a_volume(job, task) for task in place):
+        if self._cell.observed.unheard and any(volumes.lacks_a_volume(job, task) for task in place):
             place = [task for task in place if not volumes.lacks_a_volume(job, task)]
             self._review_at_s[job.key] = self._cell.now_s
         since_s = dict.fromkeys(place, self._cell.now_s)
-        job.waiting = since_s | {task: at_s for task, at_s in job.waiting.items() if task in since_s}
-        job.after_exit = set(steps.after_exit)
-        if job.on_fallback or steps.on_fallback:
-            job.on_fallback = job.waiting.keys() & steps.on_fallback
+        job.scheduling.waiting = since_s | {
+            task: at_s for task, at_s in job.scheduling.waiting.items() if task in since_s
+        }
+        job.scheduling.after_exit = set(steps.after_exit)
+        if job.scheduling.on_fallback or steps.on_fallback:
+            job.scheduling.on_fallback = job.scheduling.waiting.keys() & steps.on_fallback
             self._cell.tenants[job.key.namespace].recount(job)
-        job.in_transition, job.hopeless = steps.in_transition, False
-        job.adrift = {each.task for each in job.live() if each.task in job.waiting} if job.spec.parallelism else set()
-        job.causes = {task: cause for task, cause in job.causes.items() if task in job.waiting}
+        job.scheduling.in_transition, job.scheduling.hopeless = steps.in_transition, False
+        job.scheduling.still_assigned = (
+            {each.task for each in job.live() if each.task in job.scheduling.waiting} if job.spec.parallelism else set()
+        )
+        job.scheduling.causes = {
+            task: cause for task, cause in job.scheduling.causes.items() if task in job.scheduling.waiting
+        }

@@ -97,10 +97,10 @@ class Rollouts:
             self._paused_s[job.key] = cell.now_s
             if update.promote is Promotion.AUTO and cell.now_s - max(progress_s, 0, *crashes_s) >= update.soak_s:
                 self._put(job, structs.replace(rollout, promoted=True, paused=False, since_s=cell.now_s))
-        elif job.job.awaiting or (job.waiting and not (rollout.healthy_before or fresh or _any_serves(job))):
+        elif job.job.awaiting or (job.scheduling.waiting and not (rollout.healthy_before or fresh or _any_serves(job))):
             self._paused_s[job.key] = cell.now_s  # the old version is no better off, or neither may start yet
         elif cell.now_s - max(progress_s, moved_s, self._paused_s.get(job.key, 0)) > update.deadline_s:
-            why = "there was no room for it" if job.waiting else next(filter(None, map(_ailment, fresh)), "")
+            why = "there was no room for it" if job.scheduling.waiting else next(filter(None, map(_ailment, fresh)), "")
             if not why and (waiting := unsupplied(cell, job)):
                 why = f"{waiting[0].machine} had not fetched {assets_text(job)}; its agent's log may say why"
             reason = f"no task became healthy for {format_duration(update.deadline_s)}"

@@ -74,7 +74,9 @@ class Waits:
             grounds = Grounds(note=unmet.chain[0])
         else:
             return
-        self._journal.keep_waiting(job, list(islice(job.waiting, job.spec.parallelism)), job.job.awaiting, grounds)
+        self._journal.keep_waiting(
+            job, list(islice(job.scheduling.waiting, job.spec.parallelism)), job.job.awaiting, grounds
+        )
 
     def _next_admitted(self, keys: list[JobKey]) -> JobState | None:
         """Strictly in order, or a large job would starve. One that could never run is passed over."""

@@ -30,11 +30,11 @@ class Liveness:
 
     def expect_calls(self) -> None:
         """For a new leader, whose records may be older than what the machines hold."""
-        self._cell.unheard = self._heard_s.keys() - self._away.keys()
+        self._cell.observed.unheard = self._heard_s.keys() - self._away.keys()
 
     def connected(self, spec: MachineSpec) -> None:
         machines = self._cell.machines
-        self._cell.unheard.discard(spec.name)
+        self._cell.observed.unheard.discard(spec.name)
         known = machines.get(spec.name) or Machine(spec=spec, number=len(machines))
         self._heard_s[spec.name] = self._awake_s
         back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": False}
@@ -51,7 +51,7 @@ class Liveness:
             self._heard_s[name] = self._awake_s
 
     def forget(self, name: str) -> None:
-        self._cell.unheard.discard(name)
+        self._cell.observed.unheard.discard(name)
         self._heard_s.pop(name, None)
         self._away.pop(name, None)
 
@@ -91,7 +91,7 @@ class Liveness:
         if machine.state is MachineState.UNREACHABLE and silence_s >= self._settings.lost_after_s:
             if self._brake.lets_one_go(self._awake_s):
                 self._put(machine.name, MachineState.LOST, silence_s)
-        elif machine.state is MachineState.LOST or not self._cell.mass_silence:
+        elif machine.state is MachineState.LOST or not self._cell.observed.mass_silence:
             jobs = (self._cell.jobs[each.job] for each in self._cell.residents[machine.name].values())
             if any(machine.silent_for_s < (job.spec.lost_after_s or 0) <= silence_s for job in jobs):
                 self._put(machine.name, machine.state, silence_s)
@@ -100,7 +100,7 @@ class Liveness:
         return self._awake_s - self._heard_s[name]
 
     def _put(self, name: str, state: MachineState, silent_for_s: float = 0.0) -> None:
-        self._cell.unheard.discard(name)
+        self._cell.observed.unheard.discard(name)
         if not self._cell.machines[name].agentless:
             self._away[name] = None
         self._journal.put_machine(structs.replace(self._cell.machines[name], state=state, silent_for_s=silent_for_s))

@@ -23,15 +23,15 @@ class MassSilenceBrake:
 
     def eases(self, silent: list[Machine], now_s: float) -> bool:
         """Weigh the silence. Returns whether replacement is now freer, after more than a flicker of being held."""
-        before, now = self._cell.mass_silence, _weigh(self._cell, silent)
-        self._cell.mass_silence = now
+        before, now = self._cell.observed.mass_silence, _weigh(self._cell, silent)
+        self._cell.observed.mass_silence = now
         if before is None:
             self._on_since_s = now_s
         lasted = now_s - self._on_since_s >= self._cell.settings.lost_after_s / 4
         return before is not None and lasted and (now is None or before.stopped > now.stopped)
 
     def lets_one_go(self, now_s: float) -> bool:
-        if (silence := self._cell.mass_silence) is None:
+        if (silence := self._cell.observed.mass_silence) is None:
             return True
         gap_s = 60 / max(silence.machines * _SLOW_SHARE_A_MINUTE, 1)
         if allowed := not silence.stopped and now_s >= self._last_loss_s + gap_s:

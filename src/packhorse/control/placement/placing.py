@@ -90,7 +90,7 @@ class Placer:
         cell, outside = self._journal.cell, job.spec.scheduler != BUILT_IN_SCHEDULER
         most = max(_PLAN_TASKS, job.spec.replicas // 16)
         for on_fallback in (True, False):
-            left = [task for task in tasks if (task in job.on_fallback) is on_fallback]
+            left = [task for task in tasks if (task in job.scheduling.on_fallback) is on_fallback]
             while left and job.placeable:
                 tried: set[int] = set()
                 for batch in _batches(job, left, 1 if outside else min(most, job.placeable)):
@@ -159,19 +159,21 @@ class Placer:
     def park(self, job: JobState, tried: list[int]) -> None:
         journal, cell = self._journal, self._journal.cell
         each_alone = job.spec.kind is Kind.SYSTEM or (job.spec.volumes and job.volumes)
-        if each_alone or job.on_fallback:
+        if each_alone or job.scheduling.on_fallback:
             self._queue.park(job.key, None)
-            job.hopeless = False  # its tasks have reasons of their own
-            for tasks in [[task] for task in job.waiting] if each_alone else map(list, job.waiting_by_version()):
+            job.scheduling.hopeless = False  # its tasks have reasons of their own
+            for tasks in (
+                [[task] for task in job.scheduling.waiting] if each_alone else map(list, job.waiting_by_version())
+            ):
                 with journal.answering(CallPurpose.PLACE, job, tasks[:1]):
                     self._keep_waiting(job, engine.explain(cell, job, tasks[0]), tasks)
             return
         funnel = engine.explain(cell, job, tried[0])
         with journal.answering(CallPurpose.PLACE, job, tried):
             for each in self._queue.park(job.key, funnel):
-                each.hopeless = funnel.hopeless
+                each.scheduling.hopeless = funnel.hopeless
                 self._keep_waiting(each, funnel)
 
     def _keep_waiting(self, job: JobState, funnel: Funnel, tasks: list[int] | None = None) -> None:
-        tasks = tasks or list(islice(job.waiting, job.placeable))
+        tasks = tasks or list(islice(job.scheduling.waiting, job.placeable))
         self._journal.keep_waiting(job, tasks, funnel.cause, Grounds(funnel), job.spec.scheduler)

@@ -50,7 +50,7 @@ def verify(cell: Cell, plan: Plan) -> PlanVerdict:
     seen: set[int] = set()
     for placement in plan.placements:
         by_machine.setdefault(placement.machine, []).append(placement)
-        if placement.task in seen or placement.task not in job.waiting:
+        if placement.task in seen or placement.task not in job.scheduling.waiting:
             faults[placement.machine] = f"task {placement.task} is not waiting for a place"
         elif placement.machine not in cell.machines:
             faults[placement.machine] = "there is no such machine"
@@ -72,8 +72,8 @@ def verify(cell: Cell, plan: Plan) -> PlanVerdict:
 
 def is_up_to_date(job: JobState, plan: Plan) -> bool:
     """Whether it is for the version that its tasks are to get now."""
-    good = job.job.rollout.fallback if job.job.rollout and job.on_fallback else None
-    wanted = {good if each.task in job.on_fallback else job.job.version for each in plan.placements}
+    good = job.job.rollout.fallback if job.job.rollout and job.scheduling.on_fallback else None
+    wanted = {good if each.task in job.scheduling.on_fallback else job.job.version for each in plan.placements}
     return not job.job.stopped and wanted <= {plan.version} and plan.version in (good, job.job.version)
 
 

@@ -135,7 +135,7 @@ class Review:
         return len(surge)
 
     def _found_no_room(self, task: int) -> bool:
-        return self._job.causes.get(task, DECLINED) != DECLINED
+        return self._job.scheduling.causes.get(task, DECLINED) != DECLINED
 
     def _makes_room(self, job: JobState, old: Assignment, evictable: Mask) -> bool:
         cell, row = self._cell, self._cell.row(old)

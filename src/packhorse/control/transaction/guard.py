@@ -41,7 +41,7 @@ class Guard:
         if self.listener is None or isinstance(error, CellDamagedError):
             return False
         if job in self._cell.jobs and job is not None:
-            self._cell.jobs[job].error = f"{doing}: {type(error).__name__}: {error}"[:500]
+            self._cell.jobs[job].scheduling.error = f"{doing}: {type(error).__name__}: {error}"[:500]
             self._resting[job] = self._cell.now_s + _RETRY_S
         self.listener(failure)
         return True

@@ -98,8 +98,8 @@ class Journal:
     ) -> Iterator[None]:
         """Around the acting on the scheduler's answer, so that a replay can ask again. The cell is as it was asked."""
         counters, at, first = self.cell.counters, len(self.changes), self.cell.counters.decision + 1
-        asked = question, job.key, tasks, len(job.waiting), self.cell.now_s, counters.assignment
-        on_fallback = replaces is None and tasks[0] in job.on_fallback
+        asked = question, job.key, tasks, len(job.scheduling.waiting), self.cell.now_s, counters.assignment
+        on_fallback = replaces is None and tasks[0] in job.scheduling.on_fallback
         yield
         if counters.decision >= first:
             self.changes.insert(at, SchedulerCall(*asked, (first, counters.decision), replaces, move, on_fallback))
@@ -142,7 +142,7 @@ class Journal:
         """Of placements that the verifier has accepted. `start` is for a gang, whose tasks share their progress."""
         gang_waits = job.spec.gang and (job.live_count > 0 or any(each.awaits for each in placements))
         for placement in placements:
-            withheld = gang_waits or plan.replaces is not None or placement.task in job.after_exit
+            withheld = gang_waits or plan.replaces is not None or placement.task in job.scheduling.after_exit
             decision = self._placed(job, plan, placement, self._assign(job, placement, start, withheld=withheld))
             for victim in placement.victims:
                 self._preempt(victim, job, decision)
@@ -176,8 +176,10 @@ class Journal:
     def _assign(self, job: JobState, placement: Placement, start: Progress | None, *, withheld: bool) -> Assignment:
         counters, earlier = self.cell.counters, job.of_task(placement.task)
         counters.assignment += 1
-        is_a_retry = placement.task not in job.waiting and any(each.stop is StopCause.RETRIED for each in earlier)
-        job = job.fallback() if placement.task in job.on_fallback else job
+        is_a_retry = placement.task not in job.scheduling.waiting and any(
+            each.stop is StopCause.RETRIED for each in earlier
+        )
+        job = job.fallback() if placement.task in job.scheduling.on_fallback else job
         if placement.awaits:  # an agent waits only for the room of what it runs itself
             here, row = self.cell.residents[placement.machine], self.cell.machines[placement.machine].number
             withheld |= bool(in_conflict(self.cell, job, row)) or any(here[each].lease for each in placement.awaits)
@@ -194,7 +196,7 @@ class Journal:
             troubled_at=earlier[-1].troubled_at if earlier else None,
             awaits=placement.awaits,
             withheld=withheld,
-            queued_s=self.cell.now_s - job.waiting.get(placement.task, self.cell.now_s),
+            queued_s=self.cell.now_s - job.scheduling.waiting.get(placement.task, self.cell.now_s),
             failed_on=attempts.failed_on(job, earlier[-1]) if earlier else (),
             served_before=any(each.has_served and each.version in job.current for each in earlier),
         )
@@ -253,11 +255,11 @@ class Journal:
         On a busy cell the reason can change at every turn, so only the first few in line hear of each change.
         """
         for place, task in enumerate(tasks):
-            known = job.causes.get(task)
+            known = job.scheduling.causes.get(task)
             if known != cause and (place < RETOLD or known in _UNTRIED or cause in _UNTRIED):
                 self._decide(job.job, task, Outcome.PENDING, cause, grounds, None, scheduler, (None, 0, None))
                 is_surge = job.spec.kind is not Kind.BATCH and any(each.active for each in job.of_task(task))
-                if is_surge or task in job.on_fallback:  # that it cannot be placed changes the rollout
+                if is_surge or task in job.scheduling.on_fallback:  # that it cannot be placed changes the rollout
                     self.revisit(job.key)
 
     def reject(self, job: Job, outcome: Outcome, cause: str, grounds: Grounds) -> None:
@@ -307,7 +309,7 @@ class Journal:
             self.progressed[job.key] = None
         if progress.phase is Phase.ENDED:
             self._release(job, advanced)
-        elif job.in_transition:
+        elif job.scheduling.in_transition:
             self.revisit(job.key)
         if self.cell.booked and progress.failures > assignment.progress.failures:  # with a retry spent, it ends sooner
             self.freed_rows[self.cell.row(advanced)] = None
@@ -342,7 +344,7 @@ class Journal:
         done = (ended.task in job.results or did_its_part) and not ended.stop and not job.complete
         done |= ended.stop is StopCause.RETRIED and any(each.active for each in job.of_task(ended.task))
         # Unless its own tasks are what holds the rest back: then more than this machine may have opened up.
-        if not done or (job.waiting and domain_rules(self.cell, job)):
+        if not done or (job.scheduling.waiting and domain_rules(self.cell, job)):
             self.revisit(job.key)
         elif job.spec.parallelism:
             self.unthrottled[job.key] = None

@@ -161,7 +161,7 @@ class Charges:
             watch.trial = job.job.version, cell.now_s
         turn[:] = turn[0] + 1, turn[1] + use.wanted_milli, turn[2] + use.memory_bytes
         if turn[0] >= job.live_count:
-            cell.recent_use.by_job[job.key] = mean = CpuMemory(turn[1] // turn[0], turn[2] // turn[0])
+            cell.observed.recent_use.by_job[job.key] = mean = CpuMemory(turn[1] // turn[0], turn[2] // turn[0])
             turn[:] = 0, 0, 0
             if self._calls_for_estimate(job, watch, mean.cpu_milli):
                 self._urgent[job.key] = None
@@ -194,7 +194,7 @@ class Charges:
         if job and (job.live_count or watch.grown_milli):  # growth must lapse even if it is why the job waits
             self._watches[key], watch.due_s = watch, cell.now_s + CHECKPOINT_S
         else:
-            cell.recent_use.by_job.pop(key, None)
+            cell.observed.recent_use.by_job.pop(key, None)
         return _WORK_TO_ESTIMATE if job and revised else 1
 
 

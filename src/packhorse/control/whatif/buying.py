@@ -25,12 +25,12 @@ class Basket(NamedTuple):
 
 def queued(cell: Cell) -> list[JobState]:
     """The jobs with tasks that wait. A system task waits for one machine, and a scheduled run for its time."""
-    waiting = (job for job in cell.jobs.values() if job.waiting)
+    waiting = (job for job in cell.jobs.values() if job.scheduling.waiting)
     return [job for job in waiting if job.spec.kind is not Kind.SYSTEM and job.job.awaiting is not Awaiting.SCHEDULE]
 
 
 def queue_length(cell: Cell) -> int:
-    return sum(len(job.waiting) for job in queued(cell))
+    return sum(len(job.scheduling.waiting) for job in queued(cell))
 
 
 def kinds_in(cell: Cell) -> list[MachineSpec]:

@@ -55,7 +55,7 @@ def _largest_size(first: Fork, spec: JobSpec, present: int, means: Means) -> Fit
             limit, too_many = refusal, tasks
         elif not fork.complete:
             return FitCount(fits, complete=False)
-        elif not (waiting := len(fork.cell.jobs[more.key].waiting)):
+        elif not (waiting := len(fork.cell.jobs[more.key].scheduling.waiting)):
             fits = tasks
         elif spec.together.mode is Mode.REQUIRE:  # none is placed unless all are, so that is no clue
             limit, too_many = Blocked(fork, more.key), tasks
@@ -73,7 +73,7 @@ def _whole_gangs(fork: Fork, spec: JobSpec) -> FitCount:
             return FitCount(added, refusal)
         if not fork.complete:
             return FitCount(added, complete=False)
-        if fork.cell.jobs[more.key].waiting:
+        if fork.cell.jobs[more.key].scheduling.waiting:
             return FitCount(added, Blocked(fork, more.key))
         added += spec.replicas
     return FitCount(added)

@@ -88,7 +88,7 @@ class Fork:
         return {each.job for each in moved} | {key for key, _ in self._waited.items() ^ self._waiting().items()}
 
     def _waiting(self) -> dict[JobKey, int]:
-        return {key: len(job.waiting) for key, job in self.cell.jobs.items() if job.waiting}
+        return {key: len(job.scheduling.waiting) for key, job in self.cell.jobs.items() if job.scheduling.waiting}
 
     def _rest(self) -> None:
         while self._controller.busy or self._obey() or self._promote():

@@ -24,6 +24,7 @@ _HIDDEN = "(hidden)"
 _CACHED_BY_URL = re.compile(rf"([^/]+)/({BY_URL}[0-9a-f]{{64}})(.*)")
 _Place = tuple[str, ...]
 StandIn = Callable[[_Place, Command], str]
+_Hide = Callable[[Any, _Place, StandIn], Any]
 
 
 def hidden(capture: Capture) -> Capture:
@@ -85,19 +86,20 @@ def _hide_within(value: Any, place: _Place, replace: StandIn) -> Any:
     if isinstance(value, tuple):  # an item that has a name keeps its place when others are added before it
         named = ((getattr(item, "name", str(at)), item) for at, item in enumerate(value))
         return tuple(_hide_within(item, (*place, name), replace) for name, item in named)
+    kind: Any = type(value)
     hidden_fields = {
         name: hide(inner, (*place, name), replace)
-        for name, hide in _ways_to_hide(type(value)).items()
+        for name, hide in _ways_to_hide(kind).items()
         if (inner := getattr(value, name))
     }
     return structs.replace(value, **hidden_fields)
 
 
 @cache
-def _ways_to_hide(kind: type[Struct]) -> dict[str, Callable[[Any, _Place, StandIn], Any]]:
+def _ways_to_hide(kind: type[Struct]) -> dict[str, _Hide]:
     """For each field that is secret or contains a secret field, the function that hides its value."""
     hints = get_type_hints(kind)
-    ways = {name: _hide_within for name, hint in hints.items() if _contains_secrets(hint)}
+    ways: dict[str, _Hide] = {name: _hide_within for name, hint in hints.items() if _contains_secrets(hint)}
     for name in marked(kind, Mark.SECRET):
         ways[name] = {dict: _hide_mapping, tuple: _hide_words}.get(get_origin(hints[name]), _hide_text)
     return ways

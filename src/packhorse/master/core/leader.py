@@ -153,7 +153,9 @@ class Leader:
         cell = self.cell
         job = cell.jobs.get(key)
         # Why a task waits, or what holds up an update, depends on the whole cell.
-        alone = job and not (job.waiting or job.job.awaiting or job.job.rollout or job.in_transition)
+        alone = job and not (
+            job.scheduling.waiting or job.job.awaiting or job.job.rollout or job.scheduling.in_transition
+        )
         if not (job and alone) or (revision := max(job.revision, cell.machines_revision)) > cell.counters.revision:
             return await self.ask(question)
         try:

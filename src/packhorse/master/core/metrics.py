@@ -131,13 +131,13 @@ class _CellGauges:
         yield _gauge("machines", "Machines by state.", "state", {state.value: states[state] for state in MachineState})
         yield self._faulty()
         tasks = {
-            "pending": sum(len(job.waiting) for job in cell.jobs.values()),
+            "pending": sum(len(job.scheduling.waiting) for job in cell.jobs.values()),
             "placed": len(cell.occupants.place_of),
             "healthy": cell.healthy_tasks,
         }
         yield _gauge("tasks", "Tasks that wait for room, that hold it, and of those, that are healthy.", "state", tasks)
         yield GaugeMetricFamily("packhorse_jobs", "Jobs in the cell.", len(cell.jobs))
-        brake = 1 + cell.mass_silence.stopped if cell.mass_silence else 0
+        brake = 1 + cell.observed.mass_silence.stopped if cell.observed.mass_silence else 0
         yield GaugeMetricFamily("packhorse_mass_silence", "1 while replacement is slowed, and 2 while stopped.", brake)
         yield GaugeMetricFamily("packhorse_epoch", "Rises each time a master takes over.", cell.counters.epoch)
         yield GaugeMetricFamily("packhorse_revision", "Commits since the cell was made.", cell.counters.revision)

@@ -26,16 +26,16 @@ def waiting_tasks(job: JobState) -> int:
     """For room, quota or another job. A job that is between its scheduled runs is not kept waiting."""
     if job.job.stopped or job.job.awaiting is Awaiting.SCHEDULE:
         return 0
-    return len(job.waiting) or (job.spec.replicas if job.job.awaiting else 0)
+    return len(job.scheduling.waiting) or (job.spec.replicas if job.job.awaiting else 0)
 
 
 def _queued(cell: Cell, job: JobState) -> api.QueuedJob:
-    task = next(iter(job.waiting), None)
+    task = next(iter(job.scheduling.waiting), None)
     return api.QueuedJob(
         namespace=job.key.namespace,
         name=job.key.name,
         priority=job.spec.priority,
         waiting=waiting_tasks(job),
-        since=as_datetime(job.job.submitted_at if task is None else cell.wall_time(job.waiting[task])),
+        since=as_datetime(job.job.submitted_at if task is None else cell.wall_time(job.scheduling.waiting[task])),
         reason=held_text(cell, job) if task is None else JobView(cell, job).task(task).reason,
     )

@@ -32,7 +32,7 @@ def residents_of(cell: Cell, machine: str, sees: Callable[[str], bool]) -> list[
 
 
 def _resident(cell: Cell, each: Assignment, *, is_seen: bool) -> api.Resident:
-    need, use = cell.jobs[each.job].needs[each.version], cell.recent_use.of(each)
+    need, use = cell.jobs[each.job].needs[each.version], cell.observed.recent_use.of(each)
     share = need.share_of(cell.machines[each.machine].spec.gpu_memory_bytes) if each.gpus else 0
     return api.Resident(
         namespace=each.job.namespace if is_seen else None,

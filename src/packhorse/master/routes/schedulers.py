@@ -33,8 +33,8 @@ async def list_schedulers(leader: Leader) -> list[api.SchedulerStatus]:
     def statuses(cell: Cell) -> list[api.SchedulerStatus]:
         external, waiting = cell.external, Counter[str]()
         for job in cell.jobs.values():
-            if job.waiting and job.spec.scheduler != BUILT_IN_SCHEDULER:
-                waiting[job.spec.scheduler] += len(job.waiting)
+            if job.scheduling.waiting and job.spec.scheduler != BUILT_IN_SCHEDULER:
+                waiting[job.spec.scheduler] += len(job.scheduling.waiting)
         return [
             api.SchedulerStatus(
                 name=name,

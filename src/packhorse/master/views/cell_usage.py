@@ -20,7 +20,7 @@ def used_on(cell: Cell, machine: Machine) -> tuple[int, int]:
     """A machine that is silent, or has no tasks, sends no report to replace its last."""
     if machine.state is not MachineState.READY or not cell.residents[machine.name]:
         return 0, 0
-    last = cell.recent_use.on(machine.name)
+    last = cell.observed.recent_use.on(machine.name)
     return last.cpu_milli, last.memory_bytes
 
 
@@ -43,7 +43,7 @@ def totals(cell: Cell) -> api.UsageTotals:
 def used(cell: Cell) -> api.Size:
     """The sum of `used_on`."""
     silent = {cell.columns.machines[row].name for row in np.flatnonzero(~cell.columns.ready[: len(cell.columns)])}
-    last = cell.recent_use.on_all_but(silent | {name for name, tasks in cell.residents.items() if not tasks})
+    last = cell.observed.recent_use.on_all_but(silent | {name for name, tasks in cell.residents.items() if not tasks})
     return api.Size(last.cpu_milli, last.memory_bytes)
 
 

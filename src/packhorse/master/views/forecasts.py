@@ -76,7 +76,7 @@ def job_forecast(
         placed=list(map(_task, placed[:_MOST_LISTED])),
         stopped=stopped[:_MOST_LISTED],
         unlisted=sum(max(len(each) - _MOST_LISTED, 0) for each in (placed, stopped)),
-        pending=len(job.waiting),
+        pending=len(job.scheduling.waiting),
         down=len(_down(cell, job)),
         note=note_text(cell, job),
     )
@@ -85,13 +85,13 @@ def job_forecast(
 def _down(cell: Cell, job: JobState) -> list[int]:
     """The tasks that serve nobody, and that nothing will replace."""
     away = {each.task for each in job.live() if each.active and cell.out_of_reach(each)}
-    return [] if job.spec.kind is Kind.SYSTEM else sorted(away - job.waiting.keys())
+    return [] if job.spec.kind is Kind.SYSTEM else sorted(away - job.scheduling.waiting.keys())
 
 
 def note_text(cell: Cell, job: JobState) -> str:
     if overdue := overdue_text(cell, job):
         return overdue
-    if held_up := job.waiting or _down(cell, job):
+    if held_up := job.scheduling.waiting or _down(cell, job):
         return JobView(cell, job).task(next(iter(held_up))).reason
     if job.job.rollout and canaries_are_healthy(cell, job):
         return "the update pauses after its canaries, until `packhorse promote`"

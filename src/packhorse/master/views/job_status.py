@@ -140,14 +140,15 @@ class JobView:
 
     def funnel(self, task: int) -> Funnel | None:
         """What stands in the way now, for a task that the scheduler has tried and not placed."""
-        if self.job.causes.get(task, ERROR) in (ERROR, DECLINED) or self._held_text:
+        if self.job.scheduling.causes.get(task, ERROR) in (ERROR, DECLINED) or self._held_text:
             return None
         return self._memo(
-            ("funnel", self._alike(task), task in self.job.on_fallback), lambda: explain(self.cell, self.job, task)
+            ("funnel", self._alike(task), task in self.job.scheduling.on_fallback),
+            lambda: explain(self.cell, self.job, task),
         )
 
     def advice(self, task: int) -> str:
-        key = "advice", self._alike(task), task in self.job.on_fallback
+        key = "advice", self._alike(task), task in self.job.scheduling.on_fallback
         return self._memo(key, lambda: advice_text(smallest_changes(self.cell, self.job, task)))
 
     def _alike(self, task: int) -> int | None:
@@ -159,10 +160,10 @@ class JobView:
             sized = any(each.filter in _BY_CHARGE for each in funnel.refusals)
             charge = self._memo("charge", lambda: charge_text(self.cell, self.job)) if sized else ""
             return "; ".join(filter(None, (funnel_text(funnel), charge)))
-        if self.job.causes.get(task) == ERROR:
+        if self.job.scheduling.causes.get(task) == ERROR:
             return "the scheduler failed on this job"
         # Only as many tasks as its parallelism allows are tried, and the rest wait for the same reason.
-        first = next(iter(self.job.waiting), task) if self.job.spec.parallelism else task
+        first = next(iter(self.job.scheduling.waiting), task) if self.job.spec.parallelism else task
         return self._held_text or (self._waiting_text(first) if first != task else "it is waiting for its turn")
 
     def _reason(self, task: int, state: api.TaskState, shown: Assignment | None) -> str:
@@ -191,7 +192,7 @@ class JobView:
             notes.append(f"its health check fails: {shown.progress.ailment}")
         elif shown and shown.live and (preparation := shown.progress.preparation) and not shown.progress.last_exit:
             notes.append(preparation.doing)
-        elif task in self.job.causes:
+        elif task in self.job.scheduling.causes:
             notes.append(f"its replacement is pending: {self._waiting_text(task)}")
         elif shown and (last := shown.progress.last_exit) and state != "succeeded":
             notes.append(f"attempt {last.attempt} {exit_text(last)}" + ("; restarting" if state == "starting" else ""))
@@ -238,7 +239,11 @@ class JobView:
             each.task for each in fresh if each.progress.healthy and not self.cell.out_of_reach(each)
         }
         failing = [each.task for each in fresh if each.progress.streak >= FAILING_STREAK and each.task not in healthy]
-        held_up = [task for task, state in self.states.items() if state in ("pending", "failed") or task in job.causes]
+        held_up = [
+            task
+            for task, state in self.states.items()
+            if state in ("pending", "failed") or task in job.scheduling.causes
+        ]
         held_up += [each.task for each in fresh if each.progress.ailment and not each.progress.healthy]
         held_up += [each.task for each in fresh if each.progress.preparation or self.cell.out_of_reach(each)]
         held_up += self.moving
@@ -281,8 +286,8 @@ class JobView:
         return "halted" if record.rollout.halted else "awaiting_promotion" if manual else "rolling"
 
     def _note(self, troubled: int | None) -> str:
-        if self.job.error:
-            return f"the master hit an internal error while {self.job.error}; it keeps trying"
+        if self.job.scheduling.error:
+            return f"the master hit an internal error while {self.job.scheduling.error}; it keeps trying"
         if self.job.spec.kind is not Kind.BATCH and (text := rollout_text(self.cell, self.job)):
             ailing = troubled is not None and (self.job.job.reversion or self._waits_for_approval)
             return f"{text}; task {troubled}: {self.task(troubled or 0).reason}" if ailing else text

@@ -98,7 +98,7 @@ def _day(day: UsageDay, percentile: float) -> api.DayUsage:
 
 def _current(cell: Cell, tasks: list[Assignment]) -> api.CurrentUse | None:
     heard = (each for each in tasks if each.progress.phase is not Phase.STARTING and cell.columns.ready[cell.row(each)])
-    if not (uses := [use for each in heard if (use := cell.recent_use.of(each))]):
+    if not (uses := [use for each in heard if (use := cell.observed.recent_use.of(each))]):
         return None
     return api.CurrentUse(
         tasks=len(uses),

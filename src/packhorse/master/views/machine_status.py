@@ -59,7 +59,7 @@ def _status(
     spec, row, columns = machine.spec, machine.number, cell.columns
     room = columns.free[row].clip(0).tolist()
     devices = [max(free, 0) * WHOLE_GPU_MILLI // WHOLE_DEVICE for free in columns.gpu_free[row, : spec.gpus].tolist()]
-    spared = cell.mass_silence is not None and machine.state is MachineState.UNREACHABLE
+    spared = cell.observed.mass_silence is not None and machine.state is MachineState.UNREACHABLE
     return api.MachineStatus(
         name=spec.name,
         state=machine.state.value,
@@ -102,7 +102,7 @@ def _status(
             *[_OVERFULL] * is_overfull(cell, machine),
             *[_FLAPPING] * machine.flapping,
             *[_SUSPECT] * machine.suspect,
-            *[str(cell.mass_silence)] * spared,
+            *[str(cell.observed.mass_silence)] * spared,
         ],
     )
 

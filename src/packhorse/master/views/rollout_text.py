@@ -45,8 +45,8 @@ def rollout_text(cell: Cell, job: JobState) -> str:
 
 def replacement_text(cell: Cell, job: JobState) -> str:
     """What the next of the job's tasks to be replaced is waiting for."""
-    if job.waiting:
-        return f"a replacement has no room: {_obstacle(cell, job, next(iter(job.waiting)))}"
+    if job.scheduling.waiting:
+        return f"a replacement has no room: {_obstacle(cell, job, next(iter(job.scheduling.waiting)))}"
     for each in job.live():
         if each.stop:
             return f"task {each.task} is stopping on {each.machine}"

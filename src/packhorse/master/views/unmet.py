@@ -18,7 +18,7 @@ ALARM_AFTER_S = 300.0
 
 def _queued(cell: Cell, namespaces: Collection[str] | None = None) -> Iterator[JobState]:
     tenants = (each for name, each in cell.tenants.items() if namespaces is None or name in namespaces)
-    return (job for each in tenants for job in each.jobs.values() if job.causes)
+    return (job for each in tenants for job in each.jobs.values() if job.scheduling.causes)
 
 
 def waiting_now(
@@ -27,10 +27,12 @@ def waiting_now(
     found = Counter[Want]()
     for job in _queued(cell, namespaces):
         (region, zone, _), asked = site_wanted(job.spec.constraints), job.spec.resources
-        causes: Collection[str] = job.causes.values()
+        causes: Collection[str] = job.scheduling.causes.values()
         if for_at_least_s is not None:
             causes = [
-                e for task, e in job.causes.items() if cell.now_s - job.waiting.get(task, cell.now_s) >= for_at_least_s
+                e
+                for task, e in job.scheduling.causes.items()
+                if cell.now_s - job.scheduling.waiting.get(task, cell.now_s) >= for_at_least_s
             ]
         for cause, tasks in Counter(causes).items():
             if cause != Awaiting.DEPENDENCY:
@@ -43,9 +45,9 @@ def starved_bands(cell: Cell) -> set[Band]:
     return {
         Band.of(job.spec.priority)
         for job in _queued(cell)
-        if job.placeable and not job.hopeless and job.spec.kind is not Kind.SYSTEM and not job.volumes
-        if job.causes.get(task := next(iter(job.waiting))) not in (ERROR, DECLINED)
-        and cell.now_s - job.waiting[task] > ALARM_AFTER_S
+        if job.placeable and not job.scheduling.hopeless and job.spec.kind is not Kind.SYSTEM and not job.volumes
+        if job.scheduling.causes.get(task := next(iter(job.scheduling.waiting))) not in (ERROR, DECLINED)
+        and cell.now_s - job.scheduling.waiting[task] > ALARM_AFTER_S
     }
 
 

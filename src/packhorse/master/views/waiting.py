@@ -29,17 +29,19 @@ def held_text(cell: Cell, job: JobState) -> str:
             return f"it waits for {', which waits for '.join(unmet.chain)}" + (
                 f", which {unmet.fate}" if unmet.fate else goal
             )
-    if cell.unheard and job.spec.volumes and not job.waiting:
-        return f"it gets no new volume until {some(sorted(cell.unheard))} can say whether they hold its data"
-    if job.spec.gang and job.live_count and not job.waiting:
+    if cell.observed.unheard and job.spec.volumes and not job.scheduling.waiting:
+        return f"it gets no new volume until {some(sorted(cell.observed.unheard))} can say whether they hold its data"
+    if job.spec.gang and job.live_count and not job.scheduling.waiting:
         return "its gang starts again as one, once the rest of it has stopped"
-    if job.spec.parallelism and job.waiting and not job.placeable:
+    if job.spec.parallelism and job.scheduling.waiting and not job.placeable:
         return f"its parallelism allows {count(job.spec.parallelism, 'task')} at once"
-    if job.waiting and not cell.external.has_a_scheduler(job.spec, cell.now_s):
+    if job.scheduling.waiting and not cell.external.has_a_scheduler(job.spec, cell.now_s):
         name = job.spec.scheduler
         return f"its scheduler, {name}, is not running; start it, such as with `packhorse scheduler --name {name}`"
-    if DECLINED in job.causes.values():
-        return f"its scheduler, {job.spec.scheduler}, declined to place it" + f": {job.declined}" * bool(job.declined)
+    if DECLINED in job.scheduling.causes.values():
+        return f"its scheduler, {job.spec.scheduler}, declined to place it" + f": {job.scheduling.declined}" * bool(
+            job.scheduling.declined
+        )
     return ""
 
 
@@ -60,8 +62,8 @@ def silence_text(cell: Cell, assignment: Assignment) -> str:
         return text
     if spec.at_most_once:
         return f"{text}, and an at_most_once task waits until it returns, or until `packhorse retire {machine.name}`"
-    if cell.mass_silence and machine.state is MachineState.UNREACHABLE:
-        return f"{text}; {cell.mass_silence}"
+    if cell.observed.mass_silence and machine.state is MachineState.UNREACHABLE:
+        return f"{text}; {cell.observed.mass_silence}"
     return f"{text}, and the job waits {format_duration(spec.lost_after_s)} for it" if spec.lost_after_s else text
 
 

@@ -21,7 +21,7 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
     if task is not None and not view.job.spec.placed_only:  # a slot or a VM that has gone is still on record
         view.require(task)
     untroubled = [each for each, state in view.states.items() if state in ("running", "succeeded")]
-    last = set(untroubled) - view.job.causes.keys() - set(view.moving)
+    last = set(untroubled) - view.job.scheduling.causes.keys() - set(view.moving)
     tasks = sorted(view.states, key=last.__contains__) if task is None else [task]
     summary = view.summary()
     tally = summary.tally

@@ -112,7 +112,7 @@ def _fit(start: Fork, means: Means, spec: JobSpec) -> tuple[api.JobRoom, bool]:
 def _limit_text(cell: Cell, key: JobKey) -> str:
     """It is the count that declines to preempt, not the job's file."""
     job = cell.jobs[key]
-    funnel = JobView(cell, job).funnel(next(iter(job.waiting)))
+    funnel = JobView(cell, job).funnel(next(iter(job.scheduling.waiting)))
     if funnel and funnel.obstacle:
         return f"only by preempting, as {funnel_text(structs.replace(funnel, obstacle=None))}"
     return note_text(cell, job)

@@ -83,7 +83,7 @@ def _rotated(things: Sequence[_T], turn: int) -> list[_T]:
 
 
 def _maybe_hot(draft: TentativeCell) -> list[int]:
-    columns, recent = draft.columns, draft.cell.recent_use
+    columns, recent = draft.columns, draft.cell.observed.recent_use
     capacity, charged = columns.capacity[: len(columns), FIRM], (columns.capacity - columns.free)[: len(columns), FIRM]
     loads = np.maximum(expected_peaks(columns), charged)
     loads[:, 0] = np.maximum(loads[:, 0], [recent.on(each.name).wanted_milli for each in columns.machines])

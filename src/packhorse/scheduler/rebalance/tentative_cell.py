@@ -100,7 +100,7 @@ class TentativeCell:
 
     def use(self, each: Assignment) -> CpuMemory:
         """What it was last seen to want, or failing that the other tasks of its job, or its charge."""
-        job, recent = self._real.jobs[each.job], self._real.recent_use
+        job, recent = self._real.jobs[each.job], self._real.observed.recent_use
         if each.id > 0 and (use := recent.of(job.assignments[each.id])):
             return CpuMemory(use.wanted_milli, use.memory_bytes)
         return recent.by_job.get(job.key) or job.needs[each.version].charge

@@ -24,7 +24,11 @@ _SETS = np.arange(1, 2**_ALL_SETS_UP_TO)[:, None] >> np.arange(_ALL_SETS_UP_TO) 
 
 
 def unblock(draft: TentativeCell) -> None:
-    blocked = (job for job in draft.cell.jobs.values() if job.causes and job.placeable and not job.hopeless)
+    blocked = (
+        job
+        for job in draft.cell.jobs.values()
+        if job.scheduling.causes and job.placeable and not job.scheduling.hopeless
+    )
     in_vain = set()
     for job in sorted(blocked, key=lambda job: (level(job), job.job.arrival)):
         if draft.spent:
@@ -36,7 +40,7 @@ def unblock(draft: TentativeCell) -> None:
 def _house(draft: TentativeCell, job: JobState) -> bool:
     """Returns whether all its waiting tasks have room."""
     mark, housed = draft.mark(), sum(each < 0 for each in draft.places(job))
-    for task in islice(job.waiting, housed, job.placeable):
+    for task in islice(job.scheduling.waiting, housed, job.placeable):
         if draft.spent or (row := _make_room(draft, job, task)) is None:
             if job.spec.gang:
                 draft.undo(mark)

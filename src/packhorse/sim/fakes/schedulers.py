@@ -110,7 +110,7 @@ class FakeSchedulers:
 
     def _check_is_served(self, cell: Cell, name: str, lag_s: float) -> None:
         jobs = [job for job in cell.jobs.values() if job.spec.scheduler == name and job.placeable]
-        fitting = [(job.key, next(iter(job.waiting))) for job in jobs if placement.would_fit(cell, job)]
+        fitting = [(job.key, next(iter(job.scheduling.waiting))) for job in jobs if placement.would_fit(cell, job)]
         before, now_s = self._fitting_s.get(name, {}), self._clock.now_s
         self._fitting_s[name] = {each: before.get(each, now_s) for each in fitting}
         for (job, _), since_s in self._fitting_s[name].items():

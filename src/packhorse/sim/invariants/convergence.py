@@ -74,11 +74,11 @@ def check_settled(cell: Cell, machines: Collection[FakeMachine]) -> None:
         copies, wanted, rollout = Counter(each.task for each in job.live()), wanted_tasks(cell, job), job.job.rollout
         require(copies.keys() <= set(wanted), f"{job.key} has tasks that it does not want")
         if rollout and rollout.promoted and not (rollout.halted or job.job.stopped or job.job.awaiting):
-            require(job.waiting and not rollout.healthy_before, f"{job.key} is still updating")
+            require(job.scheduling.waiting and not rollout.healthy_before, f"{job.key} is still updating")
         for task in wanted:
             require(rollout or _runs_once(job, task), f"{job.key}/{task} runs twice")
             done = task in job.results or (job.spec.gang and job.live_count)
-            require(copies[task] or done or task in job.waiting, f"{job.key}/{task} has been forgotten")
+            require(copies[task] or done or task in job.scheduling.waiting, f"{job.key}/{task} has been forgotten")
 
 
 def _runs_once(job: JobState, task: int) -> bool:

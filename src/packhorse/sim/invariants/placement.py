@@ -217,7 +217,9 @@ def check_company(cell: Cell, assignment: Assignment) -> None:
 
 def check_nothing_waits_in_vain(cell: Cell) -> None:
     """At rest. Nothing looks at parked work again unless it is woken, so a missed wake-up would strand it."""
-    for job in (job for job in cell.jobs.values() if job.waiting and not (job.placeable or job.job.awaiting)):
+    for job in (
+        job for job in cell.jobs.values() if job.scheduling.waiting and not (job.placeable or job.job.awaiting)
+    ):
         running = sum(not cell.given_up(each) or bool(job.volume(each.task)) for each in job.live())
         require(running >= (job.spec.parallelism or math.inf), f"{job.key} is held below its parallelism")
     for job in _first_of_each_class(cell):
@@ -227,7 +229,7 @@ def check_nothing_waits_in_vain(cell: Cell) -> None:
 def would_fit(cell: Cell, job: JobState) -> bool:
     """Of a job that waits, if it is no gang."""
     each_alone = job.spec.kind is Kind.SYSTEM or job.volumes
-    tasks = job.waiting if each_alone else [next(iter(group)) for group in job.waiting_by_version() if group]
+    tasks = job.scheduling.waiting if each_alone else [next(iter(group)) for group in job.waiting_by_version() if group]
     funnels = (explain(cell, job, task) for task in tasks)
     return not job.spec.gang and any(sum(each.removed for each in it.refusals) < it.examined for it in funnels)
 
@@ -235,7 +237,7 @@ def would_fit(cell: Cell, job: JobState) -> bool:
 def check_no_plan_is_left(cell: Cell, engine: Engine) -> None:
     """The same for gangs and preemptors, for which only a whole plan can tell. It is dearer, so it is done seldom."""
     for job in _first_of_each_class(cell):
-        placements = engine.plan(cell, job, next(batches_of(job, len(job.waiting)))).placements
+        placements = engine.plan(cell, job, next(batches_of(job, len(job.scheduling.waiting)))).placements
         # Room that is being vacated anyway wakes the job when it is free.
         in_vain = any(each.victims for each in placements) or (
             placements and not any(each.awaits for each in placements)
@@ -245,6 +247,6 @@ def check_no_plan_is_left(cell: Cell, engine: Engine) -> None:
 
 def _first_of_each_class(cell: Cell) -> list[JobState]:
     ours = (job for job in cell.jobs.values() if not cell.external.place(job.spec))
-    waiting = (job for job in ours if job.placeable and "error" not in job.causes.values())
+    waiting = (job for job in ours if job.placeable and "error" not in job.scheduling.causes.values())
     latest_first = sorted(waiting, key=lambda job: -job.job.arrival)
     return list({equivalence_class(job): job for job in latest_first}.values())

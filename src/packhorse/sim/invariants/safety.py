@@ -95,7 +95,7 @@ def _check_place_is_kept(cell: Cell, job: JobState, old: Assignment) -> None:
     if old.stop is not StopCause.UPDATED or not (now := job.assignments.get(old.id)) or not now.live:
         return
     present = [each for each in job.of_task(old.task) if each.live]
-    is_held_back = job.job.awaiting or job.job.stopped or job.spec.parallelism or cell.unheard or job.spec.gang
+    is_held_back = job.job.awaiting or job.job.stopped or job.spec.parallelism or cell.observed.unheard or job.spec.gang
     if is_held_back or len(present) > 1 or job.spec.scheduler != BUILT_IN_SCHEDULER:
         return
     if job.spec.kind is Kind.SYSTEM or old.task in job.indexes():

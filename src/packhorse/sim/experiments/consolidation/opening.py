@@ -30,7 +30,7 @@ class Opener:
         """Opens more whenever a task finds no room, and closes again those that were of no use."""
         packing_cell, failures, has_copied = self._packing_cell, 0, False
         packing_cell.set_open(opened := self._one_in_each_domain(job, rows))
-        while job.waiting:
+        while job.scheduling.waiting:
             if packing_cell.place_some(job):
                 failures, has_copied = 0, False
             elif more := self._next_to_open(job, rows, least=2**failures):
@@ -62,7 +62,7 @@ class Opener:
         if not len(rows := rows[self._packing_cell.is_closed(rows)]):
             return []
         room = self._packing_cell.room_if_open(job, rows)
-        enough = int(np.count_nonzero(room[room > 0].cumsum() < len(job.waiting) / 4)) + 1
+        enough = int(np.count_nonzero(room[room > 0].cumsum() < len(job.scheduling.waiting) / 4)) + 1
         chosen: list[int] = rows[room > 0][: max(enough, least)].tolist()
         return chosen
 
@@ -77,7 +77,7 @@ class Opener:
         spare = {row for copy, row in packing_cell.origins.items() if columns.cordoned[copy]}
         originals = [row for row in rows[np.sort(firsts)].tolist() if row not in spare]
         # A new machine empties every cache, so they come in growing numbers.
-        at_once = len(job.waiting) if spec.gang or spec.together.mode is Mode.REQUIRE else 1
+        at_once = len(job.scheduling.waiting) if spec.gang or spec.together.mode is Mode.REQUIRE else 1
         return originals * max(at_once, len(packing_cell.used & packing_cell.origins.keys()) // 8 // len(firsts))
 
 

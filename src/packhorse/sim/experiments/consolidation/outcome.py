@@ -37,8 +37,8 @@ def outcome_of(packing_cell: PackingCell, apart: int) -> Consolidated:
     packing_cell.set_open(range(len(cell.columns)))
     for job in packing_cell.system_jobs:
         packing_cell.want(job)
-        job.waiting = {row: 0.0 for row in job.waiting if row in packing_cell.used}
-    waiting = Counter({job.key: len(job.waiting) for job in cell.jobs.values() if job.waiting})
+        job.scheduling.waiting = {row: 0.0 for row in job.scheduling.waiting if row in packing_cell.used}
+    waiting = Counter({job.key: len(job.scheduling.waiting) for job in cell.jobs.values() if job.scheduling.waiting})
     return Consolidated(
         kept=sorted(each.name for each in kept),
         copies=len(packing_cell.used & packing_cell.origins.keys()),
@@ -50,4 +50,4 @@ def outcome_of(packing_cell: PackingCell, apart: int) -> Consolidated:
 
 
 def _why(cell: Cell, job: JobState) -> str:
-    return funnel_text(explain(cell, job, next(iter(job.waiting))))
+    return funnel_text(explain(cell, job, next(iter(job.scheduling.waiting))))

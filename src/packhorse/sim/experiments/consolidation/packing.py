@@ -89,9 +89,9 @@ def _in_turn(
 
 def _place_apart(cell: Cell, job: JobState, rows: Rows, opener: Opener) -> int:
     """Places without their affinity the tasks that found no room with it, and returns how many."""
-    if not (job.waiting and any(rule.weight is None for rule in job.spec.affinity)):
+    if not (job.scheduling.waiting and any(rule.weight is None for rule in job.spec.affinity)):
         return 0
-    waiting = len(job.waiting)
+    waiting = len(job.scheduling.waiting)
     cell.apply(structs.replace(job.job, spec=structs.replace(job.spec, affinity=())))
     opener.place(job, rows)
-    return waiting - len(job.waiting)
+    return waiting - len(job.scheduling.waiting)

@@ -48,11 +48,11 @@ class PackingCell:
     def want(self, job: JobState) -> None:
         is_system = job.spec.kind is Kind.SYSTEM
         tasks = eligible(self.cell, job).nonzero()[0].tolist() if is_system else job.indexes()
-        job.waiting = {task: 0.0 for task in tasks if task not in job.by_task}
+        job.scheduling.waiting = {task: 0.0 for task in tasks if task not in job.by_task}
 
     def place_some(self, job: JobState) -> bool:
         """On the machines that are open. Returns whether any task found room."""
-        if not job.waiting:
+        if not job.scheduling.waiting:
             return False
         try:
             plan = self._engine.plan(self.cell, job, next(batches_of(job, _PLAN_TASKS)))

@@ -1,0 +1,41 @@
+"""What only the leader knows. It is not replicated, and rules write it directly instead of recording a change.
+
+Everything else in a cell moves only by changes, so a standby and the database hold the same. A new leader starts with
+the state in this module empty, and rebuilds it by reconciling every job and hearing from every machine.
+"""
+
+from msgspec import Struct, field
+
+from packhorse.cell.recent_use import RecentUse
+from packhorse.model.machine import MassSilence
+
+
+class SchedulingState(Struct):
+    """Which of one job's tasks wait for a place, and what came of the last try to place them."""
+
+    waiting: dict[int, float] = {}  # the tasks to place, in order, each with the time when it began to wait
+    # Each of these three is a part of `waiting`.
+    on_fallback: set[int] = set()  # they are to get the last good version
+    after_exit: set[int] = set()  # they must not start until their old attempt has ended
+    still_assigned: set[int] = set()  # their old assignment is still on a machine that is lost or is stopping it
+    # The cause in each waiting task's last decision. A new leader reads these from the record, to repeat none.
+    causes: dict[int, str] = {}
+    declined: str = ""  # why its outside scheduler last left it waiting
+    hopeless: bool = False  # when it was last tried, even the empty cell would not have held it
+    in_transition: bool = False  # some task is being replaced, so any report may let the job go on
+    error: str = ""  # what a rule raised when it was last applied to this job
+
+    def note_placed(self, task: int) -> None:
+        self.waiting.pop(task, None)
+        self.on_fallback.discard(task)
+        self.after_exit.discard(task)
+        self.still_assigned.discard(task)
+        self.causes.pop(task, None)
+
+
+class Observations(Struct):
+    """What this leader has heard from the machines, or has failed to hear."""
+
+    recent_use: RecentUse = field(default_factory=RecentUse)
+    unheard: set[str] = set()  # ready machines that have yet to call since it began to lead
+    mass_silence: MassSilence | None = None
