@@ -83,7 +83,7 @@ def test_its_backup_is_restored_to_postgresql(sample, own_cell, postgres):
     assert (verification.checked > 0, verification.different) == (True, 0)
 
 
-@pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda sample: sample.name)
+@every_sample
 def test_its_history_of_use_can_still_be_read(sample, tmp_path):
     with tarfile.open(sample / "directories.tar.gz") as archive:
         (tmp_path / "cell.db").write_bytes(archive.extractfile("master/cell.db").read())

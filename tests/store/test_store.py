@@ -1,19 +1,21 @@
+import gzip
 import random
+import shutil
+import subprocess
+import sys
 from contextlib import closing, suppress
-from pathlib import Path
 
 import psycopg
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import create_engine
 
 from packhorse.control.admission import quota
+from packhorse.files import SetupError
+from packhorse.master.ha.backups import restore
 from packhorse.model import event as events
-from packhorse.store import schema
-from packhorse.store.database import AwayError, DeposedError, StoreError, transaction
+from packhorse.store import schema, upgrades
+from packhorse.store.database import AwayError, DeposedError, StoreError, UnusableError, transaction
 from packhorse.store.postgres import open_postgres
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
@@ -100,19 +102,50 @@ def test_a_name_used_again_does_not_inherit_decisions(store):
     assert [each.spec.command for each in store.take_over().jobs] == ["other"]
 
 
-def test_namespaces_that_jobs_only_named_are_created_by_the_upgrade(path):
-    engine, config = create_engine(f"sqlite:///{path}"), Config()
-    config.set_main_option("script_location", str(Path(schema.__file__).with_name("migrations")))
-    job = '{"spec": {"name": "web", "namespace": "team", "command": "x"}, "version": 1, "created_revision": 1, '
-    with engine.begin() as config.attributes["connection"]:
-        command.upgrade(config, "0002")
-        record = job + '"submitted_at": 0, "arrival": 1}'
-        config.attributes["connection"].execute(
-            schema.jobs.insert().values(namespace="team", name="web", record=record)
+@pytest.fixture
+def later_migration(tmp_path, monkeypatch):
+    """Return a function that adds format 9000, which has one more table, to the formats that this release knows."""
+
+    def add():
+        migrations = shutil.copytree(upgrades._MIGRATIONS, tmp_path / "migrations")
+        (migrations / "versions/v9000_later.py").write_text(
+            "from alembic import op\n"
+            f"revision, down_revision = '9000', {upgrades.formats()[-1]!r}\n"
+            "def upgrade(): op.execute('CREATE TABLE later (id INTEGER)')\n"
         )
+        monkeypatch.setattr(upgrades, "_MIGRATIONS", migrations)
+        upgrades.formats.cache_clear()
+
+    yield add
+    upgrades.formats.cache_clear()
+
+
+def test_a_later_migration_keeps_the_cell_and_waits_for_a_takeover_if_the_database_is_shared(store, later_migration):
+    Harness(machine("a"), store=store).run()
+    later_migration()
+    newer = Store(store.engine)
+    assert (store.read(upgrades.format_of) == "9000") is not store.shared
+    assert [job.key for job in newer.take_over().jobs] == [key("web")]
+    assert run_sql(store, "SELECT count(*) FROM later") == 0
+
+
+def test_a_database_from_before_the_baseline_is_refused_with_the_way_to_upgrade_it(store):
+    run_sql(store, "UPDATE alembic_version SET version_num = '0007'")
+    with pytest.raises(UnusableError, match=r"it is in format 0007, .* commit e862d5f"):
+        Store(store.engine)
+
+
+def test_a_backup_from_before_the_baseline_is_refused_with_the_way_to_upgrade_it(path, tmp_path):
     with closing(Store(open_sqlite(path))) as store:
-        harness = Harness(machine("a"), store=store)
-    assert (harness.homes("team/web"), "process" in harness.cell.tenants["team"].spec.grants) == (["a"], True)
+        run_sql(store, "UPDATE alembic_version SET version_num = '0007'")
+    (backup := tmp_path / "cell.backup").write_bytes(gzip.compress(path.read_bytes()))
+    with pytest.raises(SetupError, match=r"cannot restore .*: it is in format 0007, .* commit e862d5f"):
+        restore(tmp_path / "restored", None, backup)
+
+
+def test_the_store_loads_no_postgresql_driver_for_sqlite():
+    program = "import sys, packhorse.master.main, packhorse.store.backup; sys.exit('psycopg' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
 def test_a_deposed_master_commits_nothing(store):
@@ -177,7 +210,7 @@ def test_any_text_that_a_job_may_hold_reads_back(store):
 
 
 def test_a_server_that_says_nothing_is_given_up_on(postgres, monkeypatch):
-    monkeypatch.setattr("packhorse.store.postgres._Connection.patience_s", 0.3)
+    monkeypatch.setattr("packhorse.store.postgres._Connection.answer_timeout_s", 0.3)
     engine = open_postgres(postgres.url())
     with pytest.raises(AwayError, match="has not answered"), transaction(engine) as connection:
         connection.exec_driver_sql("SELECT pg_sleep(5)")

@@ -18,7 +18,7 @@ from sqlalchemy import Column, Connection, Engine, LargeBinary, MetaData, Table,
 
 from packhorse.model.access import Credential
 from packhorse.model.change import Counters, Keyring
-from packhorse.store import postgres, schema, upgrades
+from packhorse.store import postgres_queries, schema, upgrades
 from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import StoreError, UnusableError, transaction
 from packhorse.store.loading import read_counters, read_keyring
@@ -55,7 +55,7 @@ def write_backup(
             if not (found := upgrades.format_of(reading)) or read_counters(reading) is None:
                 raise UnusableError("it holds no cell")
             upgrades.upgrade(writing, found)
-            if key := key_for(read_keyring(reading) if found >= upgrades.FIRST_WITH_LEASE else None):
+            if key := key_for(read_keyring(reading)):
                 _cell_key.create(writing)
                 writing.execute(_cell_key.insert().values(key=key))
             _origin.create(writing)
@@ -82,7 +82,7 @@ def restore_backup(
             raise BadBackupError("it holds no cell")
         with transaction(target) as writing:
             if target.name == "postgresql":
-                postgres.take_turn(writing)
+                postgres_queries.lock_for_setup(writing)
             upgrades.upgrade(writing)
             if (there := read_counters(writing)) and there.revision:
                 raise UnusableError("it holds a cell already, and a restore never overwrites one; use a new database")

@@ -1,7 +1,7 @@
 """What the two databases have in common: transactions, and the ways they fail."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Literal
 
 from sqlalchemy import Connection
@@ -43,12 +43,25 @@ class TooNewError(UnusableError):
     pass
 
 
-def patiently(connection: Connection, patience_s: float) -> AbstractContextManager[None]:
-    if connection.dialect.name != "postgresql":
-        return nullcontext()
-    from packhorse.store import postgres
+class TimedConnection:
+    """A base class for a driver's connection that gives up on a silent server. SQLite has no server, and needs none."""
 
-    return postgres.patiently(connection, patience_s)
+    answer_timeout_s = 8.0
+
+
+@contextmanager
+def answer_timeout(connection: Connection, timeout_s: float) -> Iterator[None]:
+    """Within the block, let the server stay silent for this long before the connection is closed."""
+    driver = connection.connection.driver_connection
+    if not isinstance(driver, TimedConnection):
+        yield
+        return
+    usual_s = driver.answer_timeout_s
+    driver.answer_timeout_s = timeout_s
+    try:
+        yield
+    finally:
+        driver.answer_timeout_s = usual_s
 
 
 @contextmanager
@@ -59,7 +72,7 @@ def transaction(engine: Engine, purpose: Purpose = "write", *, slow: bool = Fals
             connection.execution_options(purpose=purpose)
             if engine.name == "postgresql" and purpose != "write":
                 connection.execution_options(isolation_level="REPEATABLE READ" if purpose == "read" else "AUTOCOMMIT")
-            with connection.begin(), patiently(connection, SLOW_S) if slow else nullcontext():
+            with connection.begin(), answer_timeout(connection, SLOW_S) if slow else nullcontext():
                 yield connection
     except SQLAlchemyError as error:
         cause = getattr(error, "orig", None) or error

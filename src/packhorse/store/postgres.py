@@ -7,8 +7,8 @@ pooler such as PgBouncer may give each transaction another connection to the ser
 import os
 import re
 import time
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import psycopg
@@ -17,7 +17,7 @@ from sqlalchemy import Connection, Engine, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 
 from packhorse.model.leader_lease import LEASE_S
-from packhorse.store.database import AwayError, UnusableError
+from packhorse.store.database import AwayError, TimedConnection, UnusableError
 
 # A server that has vanished is noticed in seconds.
 _DEFAULTS = {
@@ -33,7 +33,7 @@ _REFUSAL = re.compile(
     r"authentication failed|no password|no pg_hba|does not exist|permission denied|invalid \w+ value"
     r"|no such (database|user)|unsupported startup parameter"  # in PgBouncer's words
 )
-_PATIENCE_S, _FIRST_ANSWER_S = 8.0, 2.0
+_FIRST_ANSWER_S = 2.0
 _T = TypeVar("_T")
 # The server is read-only, is shutting down or has crashed, or a pooler has lost its own connection to it.
 _CONNECTION_IS_USELESS = ("25006", "57P0", "08")
@@ -47,34 +47,22 @@ SELECT set_config('idle_in_transaction_session_timeout', '{int(LEASE_S * 900)}',
 """
 
 
-class _Connection(psycopg.Connection[Any]):
+class _Connection(psycopg.Connection[Any], TimedConnection):
     """It hangs up on a server that says nothing for too long. TCP cannot tell: a frozen server's kernel answers."""
-
-    patience_s = _PATIENCE_S
 
     def wait(self, gen: Generator[Any, Any, _T], *rest: Any, **more: Any) -> _T:
         def watched() -> Generator[Any, Any, _T]:
             ready, heard_s = None, time.monotonic()
-            while ready is None or ready or time.monotonic() - heard_s < self.patience_s:
+            while ready is None or ready or time.monotonic() - heard_s < self.answer_timeout_s:
                 heard_s = time.monotonic() if ready else heard_s
                 try:
                     ready = yield gen.send(ready)
                 except StopIteration as end:
                     return cast(_T, end.value)
             self.pgconn.finish()
-            raise psycopg.OperationalError(f"it has not answered for {self.patience_s:g} s")
+            raise psycopg.OperationalError(f"it has not answered for {self.answer_timeout_s:g} s")
 
         return super().wait(watched(), *rest, **more)
-
-
-@contextmanager
-def patiently(connection: Connection, patience_s: float) -> Iterator[None]:
-    driver = cast(_Connection, connection.connection.driver_connection)
-    driver.patience_s = patience_s
-    try:
-        yield
-    finally:
-        driver.patience_s = _PATIENCE_S
 
 
 def open_postgres(url: str) -> Engine:
@@ -109,10 +97,10 @@ def _connect_to_primary(settings: dict[str, Any]) -> _Connection:
 def _connect_if_writable(host: dict[str, Any]) -> _Connection:
     connection = _Connection.connect(**host, prepare_threshold=None, autocommit=True)
     try:
-        connection.patience_s = _FIRST_ANSWER_S  # a pooler lets a client in even if its server is down
+        connection.answer_timeout_s = _FIRST_ANSWER_S  # a pooler lets a client in even if its server is down
         if connection.execute("SHOW transaction_read_only").fetchone() != ("off",):
             raise psycopg.OperationalError("the server is read-only")
-        del connection.patience_s
+        del connection.answer_timeout_s
         connection.autocommit = False
     except BaseException:
         connection.close()
@@ -124,26 +112,6 @@ def first_host(url: str) -> str:
     """Empty for a socket on this machine."""
     host = str(conninfo_to_dict(url).get("host") or os.environ.get("PGHOST", "")).partition(",")[0]
     return "" if host.startswith(("/", "@")) else host
-
-
-def take_turn(connection: Connection) -> None:
-    """Until the transaction ends, no other master founds, upgrades or restores the cell."""
-    connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('packhorse ' || current_schema()))")
-
-
-def replicates_asynchronously(connection: Connection) -> bool:
-    """Whether the server has replicas, and acknowledges commits without waiting for any."""
-    query = "SELECT current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication)"
-    return bool(connection.exec_driver_sql(query).scalar())
-
-
-def end_frozen_writers(connection: Connection) -> None:
-    """The server's time-out does not reach one that froze in the middle of sending a statement."""
-    connection.exec_driver_sql(
-        "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid) "
-        "WHERE relation = 'cell'::regclass AND mode = 'RowExclusiveLock' AND datname = current_database() "
-        "AND usename = current_user AND pid <> pg_backend_pid()"
-    )
 
 
 def _begin(connection: Connection) -> None:

@@ -12,7 +12,7 @@ from packhorse.model.change import Batch, Checkpoint, Counters, Keyring, Snapsho
 from packhorse.model.decision import Decision
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.leader_lease import LeaderLease
-from packhorse.store import feed, history, recording, schema, upgrades, writing
+from packhorse.store import feed, history, postgres_queries, recording, schema, upgrades, writing
 from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import DeposedError, LostCommitsError, StoreError, transaction
 from packhorse.store.loading import read_counters, read_keyring, read_snapshot
@@ -43,10 +43,8 @@ class Store:
         self.shared = self._on_postgres if shared is None else shared
         with transaction(engine) as connection:
             if self._on_postgres:
-                from packhorse.store import postgres
-
-                postgres.take_turn(connection)
-            upgrades.upgrade(connection, upgrades.FIRST_WITH_LEASE if self.shared else None)
+                postgres_queries.lock_for_setup(connection)
+            upgrades.upgrade(connection, upgrades.BASELINE if self.shared else None)
 
     def close(self) -> None:
         self.engine.dispose()
@@ -64,10 +62,8 @@ class Store:
     def replicates_asynchronously(self) -> bool:
         if not self._on_postgres:
             return False
-        from packhorse.store import postgres
-
         with transaction(self.engine, "lease") as connection:
-            return postgres.replicates_asynchronously(connection)
+            return postgres_queries.replicates_asynchronously(connection)
 
     def claim(self, holder: str, seen: LeaderLease | None = None, salt: int | None = None) -> Counters | None:
         """Take the lease, unless it has changed since it was `seen`. `salt` is for a new cell.
@@ -81,9 +77,7 @@ class Store:
                 return None
             epoch = connection.execute(select(schema.lease.c.epoch)).scalar_one()
             if self._on_postgres:
-                from packhorse.store import postgres
-
-                postgres.end_frozen_writers(connection)
+                postgres_queries.end_frozen_writers(connection)
             connection.execute(update(schema.cell).values(epoch=epoch))  # this waits for a commit that is under way
             upgrades.upgrade(connection)
             counters = read_counters(connection) or Counters(salt=secrets.randbits(32) if salt is None else salt)

@@ -1,9 +1,10 @@
-from packhorse.master.crypto.authority import Authority, new_authority
+import pytest
+
+from packhorse.files import SetupError
 from packhorse.master.crypto.keys import Keys, open_keyring
 from packhorse.model import event as events
 from packhorse.model.access import Credential
-from packhorse.wire.settings import ClientSettings
-from packhorse.wire.tokens import JoinToken, digest
+from packhorse.wire.tokens import digest
 from tests.rigs.harness import Harness
 
 
@@ -18,13 +19,9 @@ def test_a_revoked_token_of_the_masters_is_replaced_at_a_takeover_and_the_other_
     assert [each.digest for each in repairs.credentials] == [digest(after.tokens["join"])]
 
 
-def test_a_cell_from_before_keyrings_keeps_its_authority_and_tokens(tmp_path):
-    harness, keys, authority = Harness(), Keys(tmp_path), new_authority()
-    (tmp_path / "ca-key.pem").write_bytes(authority)
-    (tmp_path / "join-token").write_text(str(JoinToken("old-join", Authority(authority).der)))
-    ClientSettings("https://a:1", "old-admin").save(tmp_path / "client.toml")
-    for subject in ("admin", "join"):
-        harness.cell.apply(Credential(subject=subject, digest=digest(f"old-{subject}")))
-    keyring = keys.repairs(harness.cell).keyring
-    kept = open_keyring(keys.vault.key, keyring)
-    assert (kept.authority, kept.tokens) == (authority, {"admin": "old-admin", "join": "old-join"})
+def test_a_cell_that_has_tokens_is_never_given_a_new_authority(tmp_path):
+    harness, keys = Harness(), Keys(tmp_path)
+    harness.cell.apply(Credential(subject="admin", digest=digest("token")))
+    with pytest.raises(SetupError, match="tokens but no keyring"):
+        keys.repairs(harness.cell)
+    assert not keys.path.exists()

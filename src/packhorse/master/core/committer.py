@@ -1,8 +1,17 @@
-"""Has batches committed without holding up the loop: on a thread, or in a writer process while requests come fast.
+"""Commits batches off the event loop, on a thread or in a separate writer process.
 
-A thread needs the interpreter's lock back after each statement, which makes a small commit several times slower
-while the loop is busy. A process costs memory, so a cell has one only for as long as that matters. A commit can be
-repeated safely, so whatever goes wrong with the process, the thread tries again and has the last word.
+There are two paths because each was measured to be better under some load:
+
+- A thread costs no memory, but it must get the GIL back after every SQL statement. While the event loop is busy with
+  requests, that makes a small commit several times slower.
+- A writer process has its own GIL, so its commits stay fast. It costs the memory of a second interpreter.
+
+The thread is the default. A master on SQLite starts a writer process once 200 requests for changes arrive within 2 s,
+and stops the process after 5 minutes without such a burst. While the process runs, it gets every batch of at most
+1,000 changes. Larger batches, and all batches on PostgreSQL, go to a thread.
+
+A commit is safe to repeat. So if the process fails in any way, a thread commits the same batch, and only the thread's
+error reaches the caller. No new process starts for a minute after a failure.
 """
 
 import asyncio

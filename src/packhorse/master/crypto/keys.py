@@ -74,13 +74,8 @@ class Keys:
 
     def repairs(self, cell: Cell) -> RotateKeyring | None:
         """For a master that takes over: a new cell's keyring, or new tokens in place of any that were revoked."""
-        if cell.keyring is None and not cell.credentials and self.has_key and (self._home / "ca.pem").exists():
-            raise SetupError(
-                f"{self._home} belongs to a cell, and this database is empty; check --database, restore a backup "
-                "into it, or choose another --dir for a new cell"
-            )
         if cell.keyring is None:
-            return self._rekey(self._found(cell), cell, ())
+            return self._rekey(self._first_keyring(cell), cell, ())
         self.unlock(cell.keyring)
         return rekey if (rekey := self.rotation(cell, ())).credentials else None
 
@@ -107,19 +102,20 @@ class Keys:
                 extra=event("file.failed", path=self._home),
             )
 
-    def _found(self, cell: Cell) -> KeyringContents:
-        """A cell from before there were keyrings has its authority and tokens in files."""
-        if not (secrets := [each for tenant in cell.tenants.values() for each in tenant.secrets.values()]):
-            self.keep(self._vault.key if self._vault else os.urandom(KEY_BYTES))
-        with self._blaming_the_file():
-            for each in secrets:
-                self.vault.open(f"{each.namespace}/{each.name}", each.sealed)
-        found = KeyringContents(new_authority(), {})
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            found = KeyringContents((self._home / "ca-key.pem").read_bytes(), {})
-            found.tokens[ADMIN] = ClientSettings.parse((self._home / "client.toml").read_text()).token
-            found.tokens[JOIN] = JoinToken.parse((self._home / "join-token").read_text()).secret
-        return found
+    def _first_keyring(self, cell: Cell) -> KeyringContents:
+        """Create the key and the certificate authority of a new cell."""
+        if cell.credentials:  # A new authority would shut out every agent and client that has one of these tokens.
+            raise SetupError(
+                "this cell has tokens but no keyring, so its upgrade to format 0008 is unfinished; "
+                "run a master of commit e862d5f on it until that master leads"
+            )
+        if self.has_key and (self._home / "ca.pem").exists():
+            raise SetupError(
+                f"{self._home} belongs to a cell, and this database is empty; check --database, restore a backup "
+                "into it, or choose another --dir for a new cell"
+            )
+        self.keep(self._vault.key if self._vault else os.urandom(KEY_BYTES))
+        return KeyringContents(new_authority(), {})
 
     def _rekey(self, contents: KeyringContents, cell: Cell, subjects: Sequence[str]) -> RotateKeyring:
         void = [each for each in (ADMIN, JOIN) if digest(contents.tokens.get(each, "")) not in cell.holders]
