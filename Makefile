@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-lowest lint lock
+.PHONY: setup demo test test-lowest lint docs lock
 
 setup: .venv/installed
 
@@ -39,6 +39,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# Rewrites the reference tables of the manual, and the job schema, from the code.
+docs: setup
+	$(BIN)/python docs/generate.py
 
 lock: setup
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \

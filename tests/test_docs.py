@@ -1,46 +1,69 @@
 """The references keep up with the code."""
 
 import re
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import click
+import pytest
 
-from packhorse.cli.main import COMMANDS, packhorse
+from docs import generate
+from packhorse.cli.main import packhorse
 from packhorse.formats.jobfile.job import job_shape
-from packhorse.formats.namespaces import namespace_shape
-from packhorse.formats.schema.shapes import Record
+from packhorse.master import routes
+from packhorse.master.http import rights
+from packhorse.model.access import Role
 from packhorse.plugins import Policies
 
 PAGES = [Path("README.md"), *sorted(Path("docs").rglob("*.md"))]
 
 
-def missing(page, names):
-    text = next(Path("docs").rglob(page)).read_text()
-    return [name for name in names if f"`{name}" not in text]
+def test_the_generated_tables_and_the_schema_are_current():
+    stale = [path.name for path in generate.stale_files()]
+    assert stale == [], "run `make docs`"
 
 
-def field_names(record, prefix=""):
-    for name, field in record.fields.items():
-        yield from field_names(field.shape, f"{name}.") if isinstance(field.shape, Record) else [prefix + name]
+@pytest.mark.parametrize(
+    ("page", "table"),
+    [
+        ("reference/namespaces.md", "namespace-settings"),
+        ("reference/commands.md", "commands"),
+        ("reference/metrics.md", "metrics"),
+        ("guides/operations.md", "alerts"),
+    ],
+)
+def test_each_generated_table_is_on_its_page(page, table):
+    assert generate.TABLES[table]() in Path("docs", page).read_text(), "run `make docs`, and check the page's markers"
 
 
-def test_every_job_field_is_documented():
-    pages = dict.fromkeys(("health", "liveness", "update"), "services.md") | {"container": "containers.md"}
-    for name in field_names(job_shape(())):
-        group, _, field = name.partition(".")
-        assert (missing(pages[group], [field]) if group in pages else missing("job-file.md", [name])) == []
+def test_every_job_field_is_in_one_table():
+    rows = re.findall(r"^\| `(\w+)` \|.*\| (?:yes|no) \|", Path("docs/reference/job-file.md").read_text(), re.MULTILINE)
+    assert sorted(rows) == sorted(job_shape(()).fields), "name the field in a marker of the page, and run `make docs`"
 
 
-def test_every_namespace_setting_is_documented():
-    assert missing("teams.md", field_names(namespace_shape())) == []
+def test_every_route_is_documented_with_its_role():
+    def role(needs):
+        if needs is None or not needs.whole_cell:
+            return needs.role if needs else "none"
+        return "operator" if needs.role is Role.ADMINISTRATOR else f"{needs.role} of the whole cell"
 
-
-def test_every_command_is_documented():
-    assert missing("commands.md", [name for section in COMMANDS.values() for name in section]) == []
+    modules = (import_module(f"{routes.__name__}.{module.name}") for module in iter_modules(routes.__path__))
+    served = {
+        f"{method} {route.path_format}": role((rights.OPERATOR | handler.opt)["needs"])
+        for module in modules
+        for route in module.router.routes
+        for handler in route.route_handlers
+        for method in handler.http_methods - {"OPTIONS"}
+    }
+    text = Path("docs/reference/api.md").read_text().replace("…", "/v1/jobs/{namespace}/{name}")
+    rows = re.findall(r"^\| (`[A-Z]+ /.*?) \| (.*?) \|", text, re.MULTILINE)
+    assert {route: role for cell, role in rows for route in re.findall("`(.*?)`", cell)} == served
 
 
 def test_every_policy_is_documented():
-    assert missing("scheduling.md", Policies()) == []
+    text = Path("docs/concepts/scheduling.md").read_text()
+    assert [name for name in Policies() if f"`{name}" not in text] == []
 
 
 def test_every_link_leads_somewhere():

@@ -8,7 +8,7 @@ OTHER = "other"  # the key of a line that has none, such as a library's
 
 
 def event(key: str, /, **fields: object) -> dict[str, object]:
-    """For a logging call's `extra`. Keys are public, and docs/guides/operations.md lists them."""
+    """For a logging call's `extra`. Keys are public, and docs/reference/metrics.md lists them."""
     if isinstance(job := fields.get("job"), JobKey):
         fields = {"namespace": job.namespace} | fields | {"job": job.name}
     return {"event": key, "fields": fields}

@@ -26,7 +26,7 @@ def exposed(scrape):
 
 
 def documented():
-    table = Path("docs/guides/operations.md").read_text().partition("## Metrics")[2].partition("\n## ")[0]
+    table = Path("docs/reference/metrics.md").read_text().partition("## Metrics")[2].partition("\n## ")[0]
     first_cells = " ".join(line.split("|")[1] for line in table.splitlines() if line.startswith("| `"))
     found = re.findall(r"`(packhorse_\w+)(?:\{([\w,]+)\})?`", first_cells)
     return {name: set(filter(None, labels.split(","))) for name, labels in found}

@@ -40,66 +40,152 @@ def _review_slot(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
 _QUOTA = Record(
     Quota,
     {
-        "cpu": Field(scalars.or_unlimited(CPU), "Cores.", "cpu_milli"),
-        "memory": Field(scalars.or_unlimited(SIZE), "Memory.", "memory_bytes"),
-        "disk": Field(scalars.or_unlimited(SIZE), "Scratch space.", "disk_bytes"),
-        "gpu": Field(scalars.or_unlimited(Scalar(parse_gpu_total, GPU.spell, "devices")), "Devices.", "gpu_milli"),
-        "tasks": Field(scalars.or_unlimited(whole_number(0, 10**9)), "Tasks."),
-        "from": Field(INSTANT, "Before this it allows nothing.", "valid_from"),
-        "until": Field(INSTANT, "From then on it allows nothing new.", "valid_until"),
+        "cpu": Field(
+            scalars.or_unlimited(CPU),
+            "The cores that the band's tasks may request in total.",
+            "cpu_milli",
+            default="`unlimited`",
+        ),
+        "memory": Field(
+            scalars.or_unlimited(SIZE),
+            "The memory that the band's tasks may request in total.",
+            "memory_bytes",
+            default="`unlimited`",
+        ),
+        "disk": Field(
+            scalars.or_unlimited(SIZE),
+            "The scratch space that the band's tasks may request in total.",
+            "disk_bytes",
+            default="`unlimited`",
+        ),
+        "gpu": Field(
+            scalars.or_unlimited(Scalar(parse_gpu_total, GPU.spell, "devices")),
+            "The GPUs that the band's tasks may request in total.",
+            "gpu_milli",
+            default="`unlimited`",
+        ),
+        "tasks": Field(
+            scalars.or_unlimited(whole_number(0, 10**9)),
+            "The most tasks that the band may have.",
+            default="`unlimited`",
+        ),
+        "from": Field(
+            INSTANT, "The quota admits nothing before this time. A time without an offset is in UTC.", "valid_from"
+        ),
+        "until": Field(INSTANT, "The quota admits nothing new from this time on.", "valid_until"),
     },
     review=_review_quota,
 )
 _SLOT = Record(
     Resources,
     {
-        "cpu": Field(at_least(CPU, 1), "Cores.", "cpu_milli", required=True),
-        "memory": Field(at_least(SIZE, MIB), "Memory.", "memory_bytes", required=True),
-        "gpu": Field(GPU, "Whole devices.", "gpu_milli"),
-        "gpu_model": Field(ListOf(WORD, 32, or_one=True), "The GPU models that will do.", "gpu_models"),
+        "cpu": Field(at_least(CPU, 1), "The number of cores.", "cpu_milli", required=True),
+        "memory": Field(at_least(SIZE, MIB), "The amount of memory.", "memory_bytes", required=True),
+        "gpu": Field(GPU, "The number of whole GPUs.", "gpu_milli"),
+        "gpu_model": Field(ListOf(WORD, 32, or_one=True), "The acceptable GPU models.", "gpu_models", default="any"),
     },
     review=_review_slot,
 )
 _RESERVATION = Record(
     lambda count=1, **values: Reservation(count, **values),
     {
-        "count": Field(whole_number(1, 10_000), "How many slots."),
-        "resources": Field(_SLOT, "The size of each, which is on one machine.", required=True),
-        "constraints": Field(CONSTRAINTS, "As in a job."),
+        "count": Field(whole_number(1, 10_000), "The number of slots of this size.", default="`1`"),
+        "resources": Field(_SLOT, "The size of each slot. A slot lies on one machine.", required=True),
+        "constraints": Field(CONSTRAINTS, "Rules that a slot's machine must meet, written like a job's `constraints`."),
     },
 )
 _SHAPE = Record(
     InstanceShape,
-    {name: _SLOT.fields[name] for name in ("cpu", "memory")} | {"gpu": Field(GPU, "Devices.", "gpu_milli")},
+    {
+        "cpu": _SLOT.fields["cpu"]._replace(description="The cores of a task of this shape."),
+        "memory": _SLOT.fields["memory"]._replace(description="The memory of a task of this shape."),
+        "gpu": Field(GPU, "A part of one GPU, or a number of whole GPUs.", "gpu_milli"),
+    },
 )
 _BOUNDS = Record(
     JobBounds,
     {
-        "min_budget": Field(PERCENT, "The lowest preemption.budget.", "min_budget_percent"),
-        "max_window": Field(_SPAN, "The longest preemption.window.", "max_window_s"),
-        "min_error_rate_limit": Field(PERCENT, "The lowest preemption.error_rate_limit.", "min_error_rate_percent"),
-        "max_notice": Field(_SPAN, "The longest notice.", "max_notice_s"),
+        "min_budget": Field(
+            PERCENT,
+            "The lowest `preemption.budget` that a job may have.",
+            "min_budget_percent",
+            default="`preemption_budget`",
+        ),
+        "max_window": Field(
+            _SPAN,
+            "The longest `preemption.window` that a job may have.",
+            "max_window_s",
+            default="`preemption_window` or `stateful_window`",
+        ),
+        "min_error_rate_limit": Field(
+            PERCENT,
+            "The lowest `preemption.error_rate_limit` that a job may have.",
+            "min_error_rate_percent",
+            default="`error_rate_limit`",
+        ),
+        "max_notice": Field(
+            _SPAN, "The longest notice that a job may ask for. `spot_notice` may be longer.", "max_notice_s"
+        ),
     },
 )
 _FIELDS = {
-    "name": Field(scalars.name(JOB_NAME), "Named like a job.", required=True),
-    "max_priority": Field(priority_shape(lambda band: band.highest), "A number, or a band for its highest."),
-    "grants": Field(ListOf(scalars.choice(Grant), 16, or_one=True), "What its jobs may use.", always=True),
-    "default_memory_limit": Field(at_least(SIZE, MIB), "For jobs that have none.", "default_memory_limit_bytes"),
-    "quota": Field(MapOf(scalars.choice(Band), _QUOTA, len(Band), "{production: {cpu: 8}}"), "By band."),
-    "reserved": Field(ListOf(_RESERVATION, 32, or_one=True), "Room that is held for its reserved jobs."),
-    "preemption_budget": Field(PERCENT, "The most of its tasks that are preempted in a window.", "budget_percent"),
-    "strict_budget": Field(BOOLEAN, "Not even an empty window admits more than the budget."),
-    "preemption_window": Field(_SPAN, "How long a preemption counts.", "window_s"),
-    "stateful_window": Field(_SPAN, "How long that of a stateful job's task counts.", "stateful_window_s"),
-    "error_rate_limit": Field(ERROR_RATE_LIMIT, "Above this, preemption stops.", "error_rate_percent"),
-    "spot_notice": Field(_SPAN, "The notice that spot work is promised.", "spot_notice_s"),
-    "job_bounds": Field(_BOUNDS, "How much more protection a job file may ask for.", "bounds"),
-    "refuse_infeasible": Field(BOOLEAN, "Refuse a job that no machine could ever hold, which otherwise waits."),
-    "hide_machines": Field(BOOLEAN, "Its users are never told of machines."),
-    "own_machines": Field(BOOLEAN, "Its tasks go only on machines that are dedicated to it."),
-    "runtime": Field(WORD, "The sandboxed runtime, such as runsc, that all its tasks run in."),
-    "shapes": Field(ListOf(_SHAPE, 256, or_one=True), "The only sizes that its tasks may have."),
+    "name": Field(
+        scalars.name(JOB_NAME), "The namespace's name, which follows the rules for a job's name.", required=True
+    ),
+    "max_priority": Field(
+        priority_shape(lambda band: band.highest),
+        "The highest priority that the namespace's jobs may have, and the priority of its system jobs. A band's "
+        "name means the top of that band.",
+    ),
+    "grants": Field(
+        ListOf(scalars.choice(Grant), 16, or_one=True), "The kinds of work that the namespace may run.", always=True
+    ),
+    "default_memory_limit": Field(
+        at_least(SIZE, MIB),
+        "The memory limit for jobs that have none. It is never less than the job's request.",
+        "default_memory_limit_bytes",
+    ),
+    "quota": Field(
+        MapOf(scalars.choice(Band), _QUOTA, len(Band), "{production: {cpu: 8}}"),
+        "Maps priority bands to their quotas. A band that is left out is unlimited.",
+    ),
+    "reserved": Field(
+        ListOf(_RESERVATION, 32, or_one=True),
+        "Up to 32 sizes of slot that are held for the namespace's jobs with `purchase: reserved`.",
+    ),
+    "preemption_budget": Field(
+        PERCENT, "The largest share of the namespace's tasks that may be preempted in one window.", "budget_percent"
+    ),
+    "strict_budget": Field(
+        BOOLEAN, "Whether the budget also binds the first preemption in a window, which may otherwise exceed it."
+    ),
+    "preemption_window": Field(_SPAN, "How long a preemption counts against the budget.", "window_s"),
+    "stateful_window": Field(
+        _SPAN, "How long the preemption of a `stateful` job's task counts against the budget.", "stateful_window_s"
+    ),
+    "error_rate_limit": Field(
+        ERROR_RATE_LIMIT,
+        "Preemption stops while the namespace's error rate is above this. `off` disables the rule.",
+        "error_rate_percent",
+    ),
+    "spot_notice": Field(_SPAN, "The least notice that spot work gets before it is killed.", "spot_notice_s"),
+    "job_bounds": Field(_BOUNDS, "The most protection from preemption that a job may ask for.", "bounds"),
+    "refuse_infeasible": Field(
+        BOOLEAN, "Whether a job that no machine could ever hold is refused. Otherwise the job waits."
+    ),
+    "hide_machines": Field(
+        BOOLEAN,
+        "Whether the namespace's tokens and tasks see every machine and rack as `hidden`. They still see "
+        "addresses. Machine lists, occupancy, offers, leases and CSV are refused.",
+    ),
+    "own_machines": Field(BOOLEAN, "Whether new tasks go only to machines that are dedicated to the namespace."),
+    "runtime": Field(
+        WORD, "A container sandbox, such as `runsc`, that every task must run in. Plain processes are refused."
+    ),
+    "shapes": Field(
+        ListOf(_SHAPE, 256, or_one=True),
+        "The only task sizes allowed, such as `[{cpu: 1, memory: 2Gi}]`. A task's shape is also its limit.",
+    ),
 }
 
 

@@ -65,6 +65,6 @@ def test_the_documented_events_are_those_of_the_source():
     sources = (text for path in Path("src").rglob("*.py") if "logbook" in (text := path.read_text()))
     calls = (node for text in sources for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
     keys = {call.args[0].value for call in calls if ast.unparse(call.func) in ("event", "logbook.event")}
-    table = Path("docs/guides/operations.md").read_text().partition("| Event |")[2].partition("\n\n")[0]
+    table = Path("docs/reference/metrics.md").read_text().partition("| Event |")[2].partition("\n\n")[0]
     first_cells = " ".join(line.split("|")[1] for line in table.splitlines()[2:])
     assert set(re.findall(r"`([\w.]+)`", first_cells)) == keys | {OTHER}

@@ -45,10 +45,6 @@ def test_it_is_a_schema_for_editors_and_its_job_is_one_for_openapi():
     Draft202012Validator.check_schema(SHAPE.schema())
 
 
-def test_the_copy_in_the_docs_is_current():
-    assert Path("docs/job.schema.json").read_text() == printed("schema"), "packhorse schema > docs/job.schema.json"
-
-
 def test_it_accepts_the_examples_and_what_check_makes_of_them():
     files = sorted(map(str, Path("examples").glob("*.yaml")))
     for document in (each for file in files for each in documents(Path(file).read_text())):

@@ -32,10 +32,23 @@ _SCHEDULE = TextOr(
     Record(
         Schedule,
         {
-            "cron": Field(_CRON, "Minute, hour, day, month and weekday.", required=True),
-            "time_zone": Field(Scalar(_time_zone, str, "a time zone", {"type": "string"}), "UTC unless stated."),
-            "overlap": Field(scalars.choice(Overlap), "If the last run is still going: skip, queue or replace."),
-            "missed": Field(scalars.choice(Missed), "If there was no master at the time: run_once or skip."),
+            "cron": Field(
+                _CRON,
+                "The minute, hour, day, month and weekday in cron's syntax, or a word such as `@daily`.",
+                required=True,
+            ),
+            "time_zone": Field(
+                Scalar(_time_zone, str, "a time zone", {"type": "string"}),
+                "The time zone of `cron`, such as `Europe/Berlin`.",
+            ),
+            "overlap": Field(
+                scalars.choice(Overlap),
+                "What happens if a run is due while the previous one is still going: `skip`, `queue` or `replace`.",
+            ),
+            "missed": Field(
+                scalars.choice(Missed),
+                "What happens to runs that were due while no master was up: `run_once` or `skip`.",
+            ),
         },
     ),
 )
@@ -44,16 +57,25 @@ _DEPENDENCY = TextOr(
     Record(
         Dependency,
         {
-            "job": Field(_NAME, "A job of the same namespace.", required=True),
-            "until": Field(scalars.choice(Until), "succeeded or healthy. The first is usual for a batch job."),
+            "job": Field(_NAME, "The name of a job in the same namespace.", required=True),
+            "until": Field(
+                scalars.choice(Until),
+                "The state to wait for: `succeeded` or `healthy`.",
+                default="`succeeded` for a batch job, otherwise `healthy`",
+            ),
         },
     ),
 )
 BATCH_FIELDS = {
-    "gang": Field(BOOLEAN, "Its tasks start, fail and are evicted as one."),
-    "parallelism": Field(whole_number(1, MAX_REPLICAS), "The most tasks of a batch job that run at once."),
-    "after": Field(ListOf(_DEPENDENCY, 1000, or_one=True), "Jobs that must first have succeeded, or be healthy."),
-    "schedule": Field(_SCHEDULE, "When a batch job runs."),
+    "gang": Field(BOOLEAN, "Whether all of the job's tasks start, fail and are evicted together."),
+    "parallelism": Field(
+        whole_number(1, MAX_REPLICAS), "The most tasks of a batch job that run at once.", default="all"
+    ),
+    "after": Field(
+        ListOf(_DEPENDENCY, 1000, or_one=True),
+        "Up to 1,000 jobs to wait for before this job starts. An item may be just a job's name.",
+    ),
+    "schedule": Field(_SCHEDULE, "When a batch job runs. A string stands for `cron` alone."),
 }
 
 

@@ -52,50 +52,85 @@ VARIABLES = MapOf(scalars.name(VARIABLE_NAME), TEXT, 1000, "{MODE: live}")
 
 _USER = Scalar(_user, str, "a user")
 _PART_FIELDS = {
-    "name": Field(scalars.name(JOB_NAME), "For `logs --part` and `exec --part`.", required=True),
-    "image": Field(IMAGE, "The job's, unless stated."),
-    "command": Field(COMMAND, "As for a job."),
-    "args": Field(ARGUMENTS, "As for a job."),
-    "env": Field(VARIABLES, "Besides the job's."),
-    "user": Field(_USER, "As under `container`."),
+    "name": Field(scalars.name(JOB_NAME), "The part's name, for `logs --part` and `exec --part`.", required=True),
+    "image": Field(IMAGE, "The part's container image.", default="the job's image"),
+    "command": Field(COMMAND, "The part's program, written like the job's `command`."),
+    "args": Field(ARGUMENTS, "Arguments for the entrypoint of the part's image."),
+    "env": Field(VARIABLES, "Variables that the part gets in addition to the job's."),
+    "user": Field(
+        _USER, "The user that the part runs as.", default="`container.user`, if the part has no image of its own"
+    ),
 }
 _SIDECAR_FIELDS = _PART_FIELDS | {
-    "ready": Field(CHECK, "The next part starts once this passes."),
-    "early": Field(BOOLEAN, "It starts before the init steps."),
+    "ready": Field(CHECK, "A check that must pass before the next part starts."),
+    "early": Field(BOOLEAN, "Whether the sidecar starts before the init steps."),
 }
 _MOUNT = Record(
     Mount,
     {
-        "host": Field(ABSOLUTE_PATH, "On the machine.", required=True),
-        "writable": Field(BOOLEAN, "It is read-only unless this is set."),
+        "host": Field(ABSOLUTE_PATH, "The path on the machine, which must exist.", required=True),
+        "writable": Field(BOOLEAN, "Whether the container may write to the mount."),
     },
 )
 _HOST_PATH = Scalar(lambda text: Mount(ABSOLUTE_PATH.parse(text)), str, "a path", ABSOLUTE_PATH.json_schema)
 _CONTAINER = Record(
     Container,
     {
-        "user": Field(_USER, "Who the main part runs as."),
-        "workdir": Field(ABSOLUTE_PATH, "Where the main part starts."),
-        "login": Field(scalars.name(JOB_NAME), "A secret that holds USER:PASSWORD, or Docker's config.json."),
-        "runtime": Field(scalars.name(LABEL_NAME), "One that the engine knows, such as runsc."),
-        "network": Field(scalars.choice(Network), "own, or the host's."),
-        "privileged": Field(BOOLEAN, "With all of the machine's devices and root's powers."),
-        "mounts": Field(MapOf(ABSOLUTE_PATH, TextOr(_HOST_PATH, _MOUNT), 32, "{/data: /mnt/data}"), "Host paths."),
+        "user": Field(
+            _USER,
+            "The user that the main program runs as: a name or a number, optionally with `:GROUP`.",
+            default="the image's user, or else the namespace's user for a `command` and root for an entrypoint",
+        ),
+        "workdir": Field(
+            ABSOLUTE_PATH,
+            "The directory in which the main program starts.",
+            default="the image's `WORKDIR`, or else `/scratch` for a `command` and `/` for an entrypoint",
+        ),
+        "login": Field(
+            scalars.name(JOB_NAME),
+            "The secret for the main image's registry. It holds `USER:PASSWORD` or Docker's `config.json`.",
+        ),
+        "runtime": Field(
+            scalars.name(LABEL_NAME),
+            "A runtime that Docker knows, such as gVisor's `runsc`. Only machines that have the runtime fit. An "
+            "agent's `--runtime` applies to all its containers.",
+            default="the engine's runtime",
+        ),
+        "network": Field(
+            scalars.choice(Network),
+            "`own` gives the task its own network. `host` uses the machine's, and needs the grant `host-network`.",
+        ),
+        "privileged": Field(
+            BOOLEAN,
+            "Whether the container gets all of the machine's devices and root's powers. This needs the grant "
+            "`privileged`.",
+        ),
+        "mounts": Field(
+            MapOf(ABSOLUTE_PATH, TextOr(_HOST_PATH, _MOUNT), 32, "{/data: /mnt/data}"),
+            "Maps paths in the container to paths on the machine, and needs the grant `host-mounts`. A string stands "
+            "for `host` alone. A mount inside a read-only mount needs its mount point to exist.",
+        ),
         "shared": Field(
             MapOf(ABSOLUTE_PATH, scalars.name(JOB_NAME), 32, "{/cache: cache}"),
-            "Empty directories that all of a task's containers see. Paths with the same name are one directory.",
+            "Maps paths to names of empty directories that all of a task's containers share. Paths with the same name "
+            "are one directory.",
             if_set=True,
         ),
-        "image_defaults": Field(BOOLEAN, "A command starts as the image's user, in its directory.", if_set=True),
+        "image_defaults": Field(
+            BOOLEAN,
+            "Whether every `command` starts with the user and directory that the image's entrypoint would have. "
+            "`user` and `workdir` still override them.",
+            if_set=True,
+        ),
     },
 )
 CONTAINER_FIELDS = {
-    "container": Field(_CONTAINER, "How its containers are run."),
+    "container": Field(_CONTAINER, "How the job's containers run. Only a job with an `image` can have this field."),
     "init": Field(
         ListOf(
             Record(partial(Part, role=PartRole.INIT), _PART_FIELDS, review=_review_part), MAX_SIDE_PARTS, or_one=True
         ),
-        "Steps that must succeed, in order, before the main part starts.",
+        "Up to 8 steps that must succeed, in order, before the main program starts.",
     ),
     "sidecars": Field(
         ListOf(
@@ -103,7 +138,7 @@ CONTAINER_FIELDS = {
             MAX_SIDE_PARTS,
             or_one=True,
         ),
-        "Programs that start before the main part and stop after it.",
+        "Up to 8 programs that start before the main program and stop after it.",
     ),
 }
 

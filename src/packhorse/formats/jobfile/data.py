@@ -56,23 +56,45 @@ _MOUNTS = "container.mounts"
 _PATH = Scalar(_path, str, "a path", {"type": "string"})
 _USE = Record(
     SecretUse,
-    {"env": Field(scalars.name(VARIABLE_NAME), "A variable."), "file": Field(_PATH, "A path, as for `files`.")},
+    {
+        "env": Field(scalars.name(VARIABLE_NAME), "The environment variable that receives the secret."),
+        "file": Field(_PATH, "The path of the file that receives the secret."),
+    },
     review=_review_use,
 )
 _ARTIFACT = Record(
     Artifact,
     {
-        "url": Field(Scalar(_url, str, "a URL", {"type": "string"}), "Where to get it.", required=True),
-        "sha256": Field(Scalar(_checksum, str, "a checksum", {"type": "string"}), "Of the download.", required=True),
-        "unpack": Field(BOOLEAN, "false keeps an archive whole."),
+        "url": Field(
+            Scalar(_url, str, "a URL", {"type": "string"}), "The HTTP or HTTPS address to download from.", required=True
+        ),
+        "sha256": Field(
+            Scalar(_checksum, str, "a checksum", {"type": "string"}),
+            "The checksum of the download, or `unchecked` to accept any content.",
+            required=True,
+        ),
+        "unpack": Field(
+            BOOLEAN,
+            "Whether an archive is unpacked.",
+            default="`true`, except for `.jar`, `.war`, `.ear`, `.whl` and `.pyz` files",
+        ),
     },
     hints={"checksum": "unknown field; did you mean `sha256`?"},
 )
 DATA_FIELDS = {
-    "files": Field(MapOf(_PATH, TEXT, 100, "{app.ini: TEXT}"), "Text, by its path."),
-    "secrets": Field(MapOf(scalars.name(JOB_NAME), _USE, 100, "{password: {env: PASSWORD}}"), "Of its namespace."),
-    "artifacts": Field(MapOf(_PATH, _ARTIFACT, 16, "{app: {url: URL, sha256: SUM}}"), "Downloads, by their paths."),
-    "volumes": Field(MapOf(scalars.name(JOB_NAME), _PATH, 16, "{data: PATH}"), "Directories that outlive the task."),
+    "files": Field(MapOf(_PATH, TEXT, 100, "{app.ini: TEXT}"), "Maps paths to the text of files that each task gets."),
+    "secrets": Field(
+        MapOf(scalars.name(JOB_NAME), _USE, 100, "{password: {env: PASSWORD}}"),
+        "Maps names of the namespace's secrets to the way that each task gets them.",
+    ),
+    "artifacts": Field(
+        MapOf(_PATH, _ARTIFACT, 16, "{app: {url: URL, sha256: SUM}}"),
+        "Maps paths to files that are downloaded before a task starts.",
+    ),
+    "volumes": Field(
+        MapOf(scalars.name(JOB_NAME), _PATH, 16, "{data: PATH}"),
+        "Maps names to the paths of directories that outlive the task.",
+    ),
 }
 
 

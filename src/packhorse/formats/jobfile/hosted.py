@@ -22,10 +22,12 @@ _OF_BOTH = (
 )
 _OF_VMS = ("replicas", "max_per_machine", "spread", "together", "stateful", "movable", "stop_grace", "scheduler")
 _LEASE_FIELDS = {
-    "ttl": Field(at_most(at_least(DURATION, 1), LONGEST_LEASE_S), "How long it lasts unless renewed.", "term_s"),
-    "idle": Field(BOOLEAN, "It begins as an idle slot."),
-    "busy": Field(at_least(PERCENT, 1), "How much of the time an idle slot works.", "busy_percent"),
-    "apart": Field(scalars.choice(Apart), "Whose slots it keeps away from."),
+    "ttl": Field(
+        at_most(at_least(DURATION, 1), LONGEST_LEASE_S), "How long the lease lasts unless it is renewed.", "term_s"
+    ),
+    "idle": Field(BOOLEAN, "Whether the slot starts idle."),
+    "busy": Field(at_least(PERCENT, 1), "The share of the time that an idle slot is expected to work.", "busy_percent"),
+    "apart": Field(scalars.choice(Apart), "Which other slots this slot keeps away from."),
 }
 
 

@@ -44,16 +44,35 @@ def _review_resources(values: dict[str, Any], given: Mapping[str, Node]) -> Find
 _RESOURCES = Record(
     dict,
     {
-        "cpu": Field(at_least(CPU, 1), "Cores.", "cpu_milli"),
-        "memory": Field(_MEMORY, "Memory. If stated, also the limit, unless `limits` gives one.", "memory_bytes"),
-        "disk": Field(SIZE, "Scratch space.", "disk_bytes"),
-        "network": Field(BANDWIDTH, "Bandwidth.", "network_bps"),
-        "gpu": Field(GPU, "Part of one device, or a number of whole devices.", "gpu_milli"),
-        "gpu_memory": Field(SIZE, "Memory on each device. Alone, it asks for that part of one.", "gpu_memory_bytes"),
-        "gpu_model": Field(ListOf(WORD, 32, or_one=True), "The GPU models that will do.", "gpu_models"),
+        "cpu": Field(
+            at_least(CPU, 1),
+            "The number of cores. A task is charged this amount until its use has been measured.",
+            "cpu_milli",
+        ),
+        "memory": Field(
+            _MEMORY,
+            "The amount of memory. If you state it, it is also the limit, unless you give `limits.memory`.",
+            "memory_bytes",
+        ),
+        "disk": Field(SIZE, "The scratch space on disk.", "disk_bytes"),
+        "network": Field(BANDWIDTH, "The network bandwidth.", "network_bps"),
+        "gpu": Field(
+            GPU, "A part of one GPU (`0.5`), or a number of whole idle GPUs on one machine (`4`).", "gpu_milli"
+        ),
+        "gpu_memory": Field(
+            SIZE,
+            "With `gpu`, the least memory that each GPU must have. Without it, the task gets this much of one GPU.",
+            "gpu_memory_bytes",
+        ),
+        "gpu_model": Field(
+            ListOf(WORD, 32, or_one=True),
+            "The acceptable GPU models, as `packhorse machines` shows them. Case is ignored.",
+            "gpu_models",
+            default="any",
+        ),
         "custom": Field(
             MapOf(scalars.name(LABEL_NAME), whole_number(0, 10**12), 16, "{licence: 1}"),
-            "Counted resources that machines declare.",
+            "Counted resources that agents declare with `--resource`, such as `{licence: 1}`.",
         ),
     },
     review=_review_resources,
@@ -67,20 +86,26 @@ _LIMITS = Record(
     {
         "cpu": Field(
             scalars.or_unlimited(at_least(CPU, 10)),
-            "The most cores it may use.",
+            "A task is throttled above this many cores.",
             "cpu_milli",
             always=True,
         ),
-        "memory": Field(scalars.or_unlimited(_MEMORY), "Beyond this it is killed.", "memory_bytes", always=True),
-        "processes": Field(whole_number(1, 4_000_000), "The most processes and threads at once."),
+        "memory": Field(
+            scalars.or_unlimited(_MEMORY),
+            "A task is killed above this much memory. `unlimited` leaves only the namespace's default limit.",
+            "memory_bytes",
+            always=True,
+            default="`resources.memory`, if it is stated",
+        ),
+        "processes": Field(whole_number(1, 4_000_000), "The most processes and threads that a task may have at once."),
     },
 )
 _PORT = Record(
     Port,
     {
-        "host": Field(_PORT_NUMBER, "A fixed port on the machine. Without it, any free one."),
-        "to": Field(_PORT_NUMBER, "The port inside the container."),
-        "service": Field(_PORT_NUMBER, "The port on the job's service address. Without it, `to`, or else `host`."),
+        "host": Field(_PORT_NUMBER, "A fixed port on the machine.", default="any free port"),
+        "to": Field(_PORT_NUMBER, "The port that the container listens on."),
+        "service": Field(_PORT_NUMBER, "The port on the job's service address.", default="`to`, or else `host`"),
     },
 )
 _HINTS = {
@@ -104,30 +129,63 @@ _HINTS = {
 
 def job_shape(policies: Collection[str]) -> Record:
     fields = {
-        "name": Field(scalars.name(JOB_NAME), "Unique in its namespace.", required=True),
-        "namespace": Field(scalars.name(JOB_NAME), "Whose job it is."),
-        "kind": Field(scalars.choice(Kind), "service, batch or system."),
-        "replicas": Field(whole_number(0, MAX_REPLICAS), "How many tasks. A system job has one on each machine."),
-        "image": Field(IMAGE, "A container image. Without it, the command runs as a process."),
-        "command": Field(COMMAND, "A program and its arguments, or a line for the shell."),
-        "args": Field(ARGUMENTS, "For the image's own entrypoint, in place of a command."),
-        "env": Field(VARIABLES, "Environment variables."),
+        "name": Field(
+            scalars.name(JOB_NAME),
+            "The job's name, which is unique in its namespace. It has up to 63 lower-case letters, digits, `-` and "
+            "`_`.",
+            required=True,
+        ),
+        "namespace": Field(
+            scalars.name(JOB_NAME), "The namespace that owns the job. `-n` or a `client.toml` can name another default."
+        ),
+        "kind": Field(scalars.choice(Kind), "The kind of job: `service`, `batch` or `system`."),
+        "replicas": Field(
+            whole_number(0, MAX_REPLICAS),
+            "The number of tasks, up to 100,000. A system job has one task on each eligible machine instead.",
+        ),
+        "image": Field(IMAGE, "The container image to run. Without an image, the command runs as a plain process."),
+        "command": Field(
+            COMMAND, "What each task runs. A list is a program and its arguments, and a string is run by `/bin/sh -c`."
+        ),
+        "args": Field(
+            ARGUMENTS, "Arguments for the image's own entrypoint. A job cannot have both `command` and `args`."
+        ),
+        "env": Field(
+            VARIABLES, "Environment variables. Numbers and booleans are passed as written, so `1.10` stays `1.10`."
+        ),
         **CONTAINER_FIELDS,
         **DATA_FIELDS,
-        "resources": Field(_RESOURCES, "What each task is given room for."),
-        "limits": Field(_LIMITS, "What the kernel stops each task from exceeding."),
+        "resources": Field(_RESOURCES, "What each task requests."),
+        "limits": Field(_LIMITS, "The limits that the kernel enforces on each task."),
         **SIZING_FIELDS,
-        "ports": Field(MapOf(scalars.name(PORT_NAME), _PORT, 64, "{http: {}}"), "Ports, seen as PORT_<NAME>."),
+        "ports": Field(
+            MapOf(scalars.name(PORT_NAME), _PORT, 64, "{http: {}}"),
+            "Maps names to ports, such as `{http: {}}`. A task finds each number in `PORT_<NAME>`.",
+        ),
         **SHARING_FIELDS,
         **placement_fields(policies),
-        "scheduler": Field(scalars.name(JOB_NAME), "Who places its tasks: default, or an outside scheduler's name."),
+        "scheduler": Field(
+            scalars.name(JOB_NAME),
+            "The scheduler that places the tasks: `default`, or the name of an outside scheduler.",
+        ),
         **BATCH_FIELDS,
-        "retries": Field(whole_number(0, 10_000), "How often a failed batch task is tried again."),
-        "max_runtime": Field(at_least(DURATION, 0.001), "An attempt that runs longer fails.", "max_runtime_s"),
+        "retries": Field(
+            whole_number(0, 10_000), "How many times each failed task of a batch job is tried again.", default="`0`"
+        ),
+        "max_runtime": Field(
+            at_least(DURATION, 0.001),
+            "An attempt that runs longer than this is stopped, and counts as failed.",
+            "max_runtime_s",
+        ),
         **SERVICE_FIELDS,
-        "stop_grace": Field(DURATION, "The time between SIGTERM and SIGKILL.", "stop_grace_s"),
-        "lost_after": Field(at_least(DURATION, 1), "How long to wait for a silent machine.", "lost_after_s"),
-        "at_most_once": Field(BOOLEAN, "A task is never replaced until its old attempt is known to be dead."),
+        "stop_grace": Field(DURATION, "The time between SIGTERM and SIGKILL when a task is stopped.", "stop_grace_s"),
+        "lost_after": Field(
+            at_least(DURATION, 1),
+            "How long a machine may be silent before the job's tasks there are replaced.",
+            "lost_after_s",
+            default="the cell's setting",
+        ),
+        "at_most_once": Field(BOOLEAN, "Whether a task is replaced only once its old attempt is known to be dead."),
     }
     return Record(_build, fields, review=_review, hints=_HINTS)
 

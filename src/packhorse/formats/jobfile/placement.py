@@ -49,7 +49,14 @@ _LABELS = MapOf(scalars.name(LABEL_NAME), WORD, 64, "{app: cache}")
 _CONSTRAINT = Scalar(Constraint.parse, str, 'text such as "zone in (a, b)"', {"type": "string"})
 _ANY_OF = Record(
     lambda any_of: Constraint(tuple(test for each in any_of for test in each.any_of)),
-    {"any": Field(ListOf(_CONSTRAINT, _MOST_RULES), "One of these must hold.", "any_of", required=True)},
+    {
+        "any": Field(
+            ListOf(_CONSTRAINT, _MOST_RULES),
+            "A list of rules, of which at least one must hold.",
+            "any_of",
+            required=True,
+        )
+    },
     review=lambda values, given: [("any", "this is empty")] if values.get("any_of") == () else [],
 )
 _RULE = TextOr(_CONSTRAINT, _ANY_OF, lambda value: True)
@@ -59,30 +66,54 @@ _PREFERENCE = TextOr(
     Record(
         Preference,
         {
-            "rule": Field(_RULE, "Written like a constraint.", required=True),
-            "weight": Field(whole_number(-100, 100), "The machines with the highest sum win. Negative avoids."),
+            "rule": Field(_RULE, "The rule, written like a constraint.", required=True),
+            "weight": Field(
+                whole_number(-100, 100),
+                "A number from -100 to 100. The machines with the highest sum win. "
+                "Use a negative weight to avoid the machines that match.",
+            ),
         },
     ),
 )
 _AFFINITY = Record(
     Affinity,
     {
-        "labels": Field(_LABELS, "Selects the jobs of this namespace that have all of these.", required=True),
-        "within": Field(_ATTRIBUTE, "The domain: machine, rack, zone or any label."),
-        "weight": Field(whole_number(1, 100), "Makes it a preference. Without it, it is a hard rule."),
+        "labels": Field(_LABELS, "Selects the jobs in this namespace that have all of these labels.", required=True),
+        "within": Field(_ATTRIBUTE, "The domain that counts as near: `machine`, `rack`, `zone` or any label."),
+        "weight": Field(
+            whole_number(1, 100),
+            "A number from 1 to 100 makes the rule a preference. Without a weight, the rule must hold.",
+        ),
     },
     review=_review_affinity,
 )
 _SPREAD = Record(
     dict,
     {
-        "host": Field(_MODE, "require: replicas share a machine only if there are too few."),
-        "zone": Field(_MODE, "require: at least two zones, whenever two are eligible."),
-        "rack": Field(_MODE, "Likewise, for racks."),
-        "power": Field(_MODE, "Likewise, for the machines' `power` label."),
+        "host": Field(
+            _MODE,
+            "With `require`, tasks share a machine only if there are too few machines.",
+            default="`require` for a service, otherwise `off`",
+        ),
+        "zone": Field(
+            _MODE,
+            "With `require`, tasks use at least two zones whenever two are eligible.",
+            default="`require` for a service without `together`, otherwise `off`",
+        ),
+        "rack": Field(
+            _MODE,
+            "With `require`, tasks use at least two racks whenever two are eligible.",
+            default="`prefer` for a service without `together`, otherwise `off`",
+        ),
+        "power": Field(
+            _MODE,
+            "With `require`, tasks use at least two values of the machines' `power` label whenever two are eligible.",
+            default="`prefer` for a service without `together`, otherwise `off`",
+        ),
         "max_skew": Field(
             MapOf(_ATTRIBUTE, whole_number(1, MAX_REPLICAS), 8, "{zone: 1}"),
-            "By attribute: the most by which one domain's count may exceed another's.",
+            "Maps attributes to the most by which one domain's number of tasks may exceed another's, such as `{zone: "
+            "1}`.",
         ),
     },
     hints={"machine": "unknown field; did you mean `host`?"},
@@ -91,16 +122,27 @@ _TOGETHER = TextOr(
     Scalar(_together, str, "an attribute, require or off", json_schema.TEXT),
     Record(
         lambda within="rack", mode=Mode.PREFER: Together(within, mode),
-        {"within": Field(_ATTRIBUTE, "The domain."), "mode": Field(_MODE, "require: all in one, or none is placed.")},
+        {
+            "within": Field(_ATTRIBUTE, "The attribute whose domain holds the tasks.", default="`rack`"),
+            "mode": Field(
+                _MODE,
+                "`prefer` uses as few domains as possible. `require` places all tasks in one domain, or none.",
+                default="`prefer`",
+            ),
+        },
     ),
 )
 _RESOURCE = replace(scalars.one_of(_BINPACKED), json_schema=json_schema.words(_BINPACKED))
 _STRATEGY = Record(
     Strategy,
     {
-        "spread": Field(_ATTRIBUTE, "The domain with the fewest of the job's tasks."),
-        "binpack": Field(_RESOURCE, "The machine with the least of it free."),
-        "random": Field(BOOLEAN, "Any machine."),
+        "spread": Field(
+            _ATTRIBUTE, "This step prefers the domain of this attribute that has the fewest of the job's tasks."
+        ),
+        "binpack": Field(
+            _RESOURCE, "This step prefers the machine with the least free `cpu`, `memory`, `disk`, `network` or `gpu`."
+        ),
+        "random": Field(BOOLEAN, "With `true`, this step picks a machine at random."),
     },
     review=_review_strategy,
 )
@@ -113,16 +155,32 @@ def policy_shape(policies: Collection[str]) -> TextOr:
 def placement_fields(policies: Collection[str]) -> dict[str, Field]:
     toleration = Scalar(lambda text: text if text == "*" else parse_taint_name(text), str, "KEY or KEY=VALUE")
     return {
-        "labels": Field(_LABELS, "For other jobs' affinity rules to select it by."),
-        "constraints": Field(CONSTRAINTS, "A machine must meet them all."),
-        "preferences": Field(ListOf(_PREFERENCE, _MOST_RULES, or_one=True), "Constraints that are only wishes."),
-        "tolerations": Field(ListOf(toleration, _MOST_RULES, or_one=True), "The taints that do not apply to it."),
-        "affinity": Field(ListOf(_AFFINITY, 8, or_one=True), "Jobs to be near."),
-        "anti_affinity": Field(ListOf(_AFFINITY, 8, or_one=True), "Jobs to keep away from."),
-        "max_per_machine": Field(whole_number(1, MAX_REPLICAS), "The most replicas on one machine."),
-        "spread": Field(_SPREAD, "How its tasks are kept apart."),
-        "together": Field(_TOGETHER, "The domain in which its tasks are kept close."),
-        "policy": Field(policy_shape(policies), "A policy's name, or ordered steps. Without it, the cell's policy."),
+        "labels": Field(_LABELS, "Labels by which affinity rules select this job."),
+        "constraints": Field(CONSTRAINTS, "Rules that a machine must meet, such as `zone in (a, b)`."),
+        "preferences": Field(
+            ListOf(_PREFERENCE, _MOST_RULES, or_one=True),
+            "Rules that rank machines but exclude none. A string stands for `rule` alone.",
+        ),
+        "tolerations": Field(
+            ListOf(toleration, _MOST_RULES, or_one=True),
+            "The taints that do not apply to the job, each as `KEY`, `KEY=VALUE` or `*`.",
+        ),
+        "affinity": Field(ListOf(_AFFINITY, 8, or_one=True), "Rules that keep the tasks near other jobs."),
+        "anti_affinity": Field(ListOf(_AFFINITY, 8, or_one=True), "Rules that keep the tasks away from other jobs."),
+        "max_per_machine": Field(
+            whole_number(1, MAX_REPLICAS), "The most tasks of one version that may run on one machine."
+        ),
+        "spread": Field(_SPREAD, "How the tasks are kept apart. Each level is `require`, `prefer` or `off`."),
+        "together": Field(
+            _TOGETHER,
+            "Keeps the tasks in one domain. A string stands for `within` or `mode` alone.",
+            default="`rack` for a job with GPUs, otherwise `off`",
+        ),
+        "policy": Field(
+            policy_shape(policies),
+            "The name of a placement policy, or a list of up to 5 ordered steps.",
+            default="the cell's policy",
+        ),
     }
 
 

@@ -45,13 +45,33 @@ def _review_update(values: dict[str, Any], given: Mapping[str, Node]) -> Finding
 CHECK = Record(
     Check,
     {
-        "http": Field(Scalar(_path, str, "a path", json_schema.ABSOLUTE_PATH), "GET must answer 200 to 399."),
-        "port": Field(scalars.name(PORT_NAME), "One of its ports. Without `http`, a connection is enough."),
-        "command": Field(COMMAND, "It must exit with 0."),
-        "interval": Field(at_least(DURATION, 0.1), "From one result to the next check.", "interval_s"),
-        "timeout": Field(at_most(at_least(DURATION, 0.01), 3600), "A check that takes longer fails.", "timeout_s"),
-        "failures": Field(whole_number(1, 1000), "How many in a row it takes."),
-        "startup": Field(DURATION, "How long it has to pass for the first time.", "startup_s"),
+        "http": Field(
+            Scalar(_path, str, "a path", json_schema.ABSOLUTE_PATH),
+            "A path. A `GET` of the path over plain HTTP must return 200 to 399.",
+        ),
+        "port": Field(
+            scalars.name(PORT_NAME),
+            "The name of the port to check. Without `http`, a TCP connection is enough. Loopback is tried first, then "
+            "the machine's address.",
+            default="the job's only port",
+        ),
+        "command": Field(
+            COMMAND, "A command that must exit with 0. It runs with the task's user, cgroup, directory and variables."
+        ),
+        "interval": Field(
+            at_least(DURATION, 0.1),
+            "The time from one result to the next check. A task that is starting is checked more often.",
+            "interval_s",
+        ),
+        "timeout": Field(
+            at_most(at_least(DURATION, 0.01), 3600),
+            "A check that takes longer than this counts as a failure.",
+            "timeout_s",
+        ),
+        "failures": Field(whole_number(1, 1000), "The check fails after this many failures in a row."),
+        "startup": Field(
+            DURATION, "Failures do not count until the check has passed once, or this time is over.", "startup_s"
+        ),
     },
     review=_review_check,
     hints={"tcp": "write `port: NAME` alone for a TCP check", "path": "unknown field; did you mean `http`?"},
@@ -59,24 +79,50 @@ CHECK = Record(
 _UPDATE = Record(
     Update,
     {
-        "max_surge": Field(whole_number(0, MAX_REPLICAS), "How many new tasks may start beside old ones."),
-        "max_unavailable": Field(whole_number(0, MAX_REPLICAS), "How many tasks may be down at once."),
+        "max_surge": Field(
+            whole_number(0, MAX_REPLICAS),
+            "How many new tasks of a service may start beside old ones, including canaries.",
+        ),
+        "max_unavailable": Field(
+            whole_number(0, MAX_REPLICAS),
+            "How many tasks may be down at once.",
+            default="`0`, or `1` if the surge finds no room",
+        ),
         "canary": Field(whole_number(0, MAX_REPLICAS), "How many tasks get the new version before it is promoted."),
-        "promote": Field(scalars.choice(Promotion), "auto, after the soak, or manual."),
-        "soak": Field(DURATION, "How long canaries must stay healthy.", "soak_s"),
-        "trial": Field(DURATION, "How long a new version must go without a crash to be approved.", "trial_s"),
-        "deadline": Field(at_least(DURATION, 1), "The longest wait for one more to become healthy.", "deadline_s"),
-        "max_error_rate": Field(PERCENT, "Above this share in trouble, the version fails.", "max_error_rate_percent"),
-        "auto_revert": Field(BOOLEAN, "Whether a version that fails is taken back, or only halted."),
+        "promote": Field(
+            scalars.choice(Promotion),
+            "`auto` promotes the new version after the soak. `manual` waits for `packhorse promote`.",
+        ),
+        "soak": Field(DURATION, "How long the canaries must run without a crash.", "soak_s"),
+        "trial": Field(
+            DURATION,
+            "How long the whole job must run without a crash before the new version is approved.",
+            "trial_s",
+            default="`5m`, or `soak` if that is longer",
+        ),
+        "deadline": Field(
+            at_least(DURATION, 1),
+            "The longest wait for one more task to become healthy, apart from a wait for promotion.",
+            "deadline_s",
+        ),
+        "max_error_rate": Field(
+            PERCENT, "The version fails if more than this share of its tasks fail.", "max_error_rate_percent"
+        ),
+        "auto_revert": Field(BOOLEAN, "Whether a version that fails is rolled back. Otherwise the update halts."),
     },
     review=_review_update,
 )
 SERVICE_FIELDS = {
-    "aliases": Field(ListOf(scalars.name(JOB_NAME), 16, or_one=True), "Further names by which it is found."),
-    "health": Field(CHECK, "While this fails, the task gets no traffic and counts as unavailable."),
-    "liveness": Field(CHECK, "When this fails, the task is restarted."),
-    "update": Field(_UPDATE, "How a new version replaces the old."),
-    "stop_delay": Field(at_most(DURATION, 300), "From withdrawing its endpoint to SIGTERM.", "stop_delay_s"),
+    "aliases": Field(
+        ListOf(scalars.name(JOB_NAME), 16, or_one=True),
+        "Up to 16 more names by which other jobs in the namespace can find this job.",
+    ),
+    "health": Field(CHECK, "While this check fails, the task gets no traffic and counts as unavailable."),
+    "liveness": Field(CHECK, "When this check fails, the task is restarted."),
+    "update": Field(_UPDATE, "How a new version replaces the old one."),
+    "stop_delay": Field(
+        at_most(DURATION, 300), "The time between removing a task from the job's endpoints and SIGTERM.", "stop_delay_s"
+    ),
 }
 
 

@@ -30,19 +30,54 @@ ERROR_RATE_LIMIT = scalars.or_word(PERCENT, "off", 100.0, also=("false",))
 _PREEMPTION = Record(
     Preemption,
     {
-        "budget": Field(PERCENT, "Its tasks are spared once this much of its namespace has gone.", "budget_percent"),
-        "window": Field(DURATION, "How long a preemption of its tasks counts against the budget.", "window_s"),
-        "error_rate_limit": Field(ERROR_RATE_LIMIT, "Above this, its tasks are spared.", "error_rate_percent"),
-        "notice": Field(DURATION, "The time between SIGTERM and SIGKILL when it is evicted.", "notice_s"),
-        "evict_others": Field(BOOLEAN, "false: it waits for free room."),
+        "budget": Field(
+            PERCENT,
+            "The job's tasks are not preempted once this share of the namespace's tasks has been.",
+            "budget_percent",
+            default="the namespace's setting",
+        ),
+        "window": Field(
+            DURATION,
+            "How long the preemption of one of the job's tasks counts against the budget.",
+            "window_s",
+            default="the namespace's setting",
+        ),
+        "error_rate_limit": Field(
+            ERROR_RATE_LIMIT,
+            "The job's tasks are not preempted while the namespace's error rate is above this. `off` disables the "
+            "rule.",
+            "error_rate_percent",
+            default="the namespace's setting",
+        ),
+        "notice": Field(
+            DURATION,
+            "The time between SIGTERM and SIGKILL when a task is evicted.",
+            "notice_s",
+            default="`stop_grace`, and at least the namespace's `spot_notice` for spot work",
+        ),
+        "evict_others": Field(
+            BOOLEAN, "Whether the job preempts tasks of lower priority. Otherwise it waits for free room."
+        ),
     },
 )
 SHARING_FIELDS = {
-    "priority": Field(_PRIORITY, "Higher goes first. A band's name, 0-399, or the namespace's `highest`."),
-    "purchase": Field(scalars.choice(Purchase), "on_demand, spot, reserved or internal."),
-    "stateful": Field(BOOLEAN, "Its preemptions count against the budget for longer."),
-    "preemption": Field(_PREEMPTION, "Its own terms, within the namespace's bounds."),
-    "over_quota": Field(scalars.choice(OverQuota), "For a batch job: refuse, or queue."),
+    "priority": Field(
+        _PRIORITY,
+        "A number from 0 to 399, `best-effort` (0), `batch` (100), `production` (200), `monitoring` (300), or the "
+        "`highest` that the namespace allows. A higher priority goes first.",
+        default="`production` for a service, `batch` for batch and spot work, `highest` for a system job",
+    ),
+    "purchase": Field(scalars.choice(Purchase), "The purchase option: `on_demand`, `spot`, `reserved` or `internal`."),
+    "stateful": Field(
+        BOOLEAN,
+        "Whether the tasks hold state. Rebalancing does not move such tasks, and their preemptions count against "
+        "the budget for longer.",
+        default="`true` for a job with volumes, otherwise `false`",
+    ),
+    "preemption": Field(_PREEMPTION, "The job's own terms for preemption, within the namespace's `job_bounds`."),
+    "over_quota": Field(
+        scalars.choice(OverQuota), "What happens if the job exceeds its quota: `refuse`, or for a batch job, `queue`."
+    ),
 }
 
 

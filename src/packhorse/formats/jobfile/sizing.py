@@ -33,17 +33,30 @@ _OBSERVE = Record(
     Observe,
     {
         "percentile": Field(
-            Scalar(_percentile, lambda each: each if each % 1 else int(each), "a number such as 95"), "Of CPU."
+            Scalar(_percentile, lambda each: each if each % 1 else int(each), "a number such as 95"),
+            "The CPU charge is this percentile of the measured use, from 50 to 100.",
         ),
-        "window": Field(at_least(_SPAN, DAY_S), "How far back it looks, in whole days.", "window_s"),
-        "margin": Field(PERCENT, "Over the peak of memory.", "margin_percent"),
-        "history": Field(_SPAN, "Until it has been measured for this long, it is charged its request.", "history_s"),
+        "window": Field(
+            at_least(_SPAN, DAY_S),
+            "How much history the charge is computed from, rounded up to whole days.",
+            "window_s",
+        ),
+        "margin": Field(PERCENT, "The memory charge is the peak use plus this margin.", "margin_percent"),
+        "history": Field(
+            _SPAN, "The job is charged its request until it has been measured for this long.", "history_s"
+        ),
     },
 )
 SIZING_FIELDS = {
-    "sizing": Field(scalars.choice(Sizing), "observed: charged what it is measured to use. declared: its request."),
-    "observe": Field(_OBSERVE, "The knobs of observed sizing."),
-    "movable": Field(BOOLEAN, "Whether rebalancing may restart a task elsewhere. For batch work: it can resume."),
+    "sizing": Field(
+        scalars.choice(Sizing), "`observed` charges a task its measured use. `declared` always charges its request."
+    ),
+    "observe": Field(_OBSERVE, "The settings of observed sizing."),
+    "movable": Field(
+        BOOLEAN,
+        "Whether rebalancing may restart a task on another machine. Set it for batch work only if the work can resume.",
+        default="`true` for a service, otherwise `false`",
+    ),
 }
 
 

@@ -141,15 +141,23 @@ class TextOr:
 
 
 class Field(NamedTuple):
+    """One field of a record.
+
+    The JSON Schema and the manual both show `description`, so write it as whole sentences for users, and run `make
+    docs` after you change it.
+    """
+
     shape: Shape
-    about: str
+    description: str
     attribute: str = ""  # its name in the model, if that differs
     required: bool = False
     always: bool = False  # written even if None or empty, since leaving it out would mean something else
     if_set: bool = False  # not written if false or empty
+    default: str = ""  # the default in words, where it depends on other fields or on the cell
 
     def schema(self) -> Schema:
-        return {"description": self.about} | (self.shape.schema() if self.required else or_empty(self.shape.schema()))
+        description = f"{self.description} Default: {self.default}." if self.default else self.description
+        return {"description": description} | (self.shape.schema() if self.required else or_empty(self.shape.schema()))
 
 
 # Given the attributes that were read well and the names of all fields given, yields (field, message).

@@ -29,12 +29,12 @@ _UNITS = {
     "disk_bytes": (Dimension.DISK, 1),
 }
 _TOTALS = {
-    "requested": "What the tasks on ready machines request.",
-    "allocated": "What they are charged.",
-    "used": "What they use.",
-    "reclaimed": "What they lend to the lower bands.",
-    "headroom": "What is kept from production beyond its charges, for its peaks.",
-    "stranded": "What is free, and the workload could not use.",
+    "requested": "The CPU and memory that the tasks on ready machines request.",
+    "allocated": "The CPU and memory that the tasks on ready machines are charged.",
+    "used": "The CPU and memory that the tasks on ready machines use.",
+    "reclaimed": "The CPU and memory that production tasks lend to the lower bands.",
+    "headroom": "The CPU and memory that production's peaks need beyond its charges.",
+    "stranded": "The CPU and memory that are free, but that the cell's usual tasks could not use.",
 }
 
 
@@ -44,37 +44,52 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.step_seconds = Histogram(
             "packhorse_step_seconds",
-            "Time to reconcile and schedule one slice.",
+            "The time that one step of reconciling and scheduling takes.",
             buckets=_SECONDS,
             registry=registry,
         )
         self.commit_seconds = Histogram(
-            "packhorse_commit_seconds", "Time to make one batch durable.", buckets=_SECONDS, registry=registry
+            "packhorse_commit_seconds",
+            "The time that it takes to make one batch of changes durable.",
+            buckets=_SECONDS,
+            registry=registry,
         )
         startup = Histogram(
             "packhorse_startup_seconds",
-            "Each phase of an attempt's start, once it is healthy.",
+            "The time that attempts spent in `queue`, `pull` and `start`, and then until they were `healthy`.",
             ["phase"],
             buckets=(0.1, 0.5, 1, 2.5, 5, 15, 60, 300, 1800),
             registry=registry,
         )
         self._phases = [startup.labels(phase) for phase in ("queue", "pull", "start", "healthy")]
-        self.reloads = Counter("packhorse_reloads", "Times the cell was reloaded after a failure.", registry=registry)
+        self.reloads = Counter(
+            "packhorse_reloads", "The times that this master stepped down and loaded the cell again.", registry=registry
+        )
         self.rule_failures = Counter(
-            "packhorse_rule_failures", "Exceptions that cost one job or one round of work.", registry=registry
+            "packhorse_rule_failures", "The exceptions that cost one job or one round of work.", registry=registry
         )
         self.refusals = Counter(
-            "packhorse_refusals", "Requests turned away at the gate.", ["status"], registry=registry
+            "packhorse_refusals",
+            "The requests that were refused for a bad token, an exceeded limit or the lack of a leader.",
+            ["status"],
+            registry=registry,
         )
-        self.links = Gauge("packhorse_links", "Agents that are connected.", registry=registry)
-        self.standbys = Gauge("packhorse_standbys", "Masters that are ready to take over.", registry=registry)
+        self.links = Gauge("packhorse_links", "The number of agents that are connected.", registry=registry)
+        self.standbys = Gauge(
+            "packhorse_standbys", "The number of masters that are ready to take over.", registry=registry
+        )
         self.record_trouble = Gauge(
-            "packhorse_history_trouble", "1 while a checkpoint or an export fails.", registry=registry
+            "packhorse_history_trouble", "It is 1 while a checkpoint or an export fails.", registry=registry
         )
         self.proposed = Counter(
-            "packhorse_proposed_placements", "From outside schedulers.", ["scheduler", "result"], registry=registry
+            "packhorse_proposed_placements",
+            "The placements that outside schedulers proposed. The result is `accepted` or `conflict`.",
+            ["scheduler", "result"],
+            registry=registry,
         )
-        self._decisions = Counter("packhorse_decisions", "Decisions committed.", ["outcome"], registry=registry)
+        self._decisions = Counter(
+            "packhorse_decisions", "The decisions that were committed.", ["outcome"], registry=registry
+        )
 
     def watch_certificate(self, path: Path) -> None:
         def expiry_s() -> float:
@@ -83,7 +98,7 @@ class Metrics:
             except (OSError, ValueError):
                 return math.nan
 
-        about = "When the certificate that this master serves expires."
+        about = "When the certificate that the leader serves expires."
         Gauge("packhorse_certificate_expiry_timestamp_seconds", about, registry=self._registry).set_function(expiry_s)
 
     def count(self, batch: Batch) -> None:
@@ -128,33 +143,54 @@ class _CellGauges:
             MachineState.UNREACHABLE: len(columns) - columns.ready.sum() - columns.lost.sum(),
             MachineState.LOST: columns.lost.sum() - columns.removed.sum(),
         }
-        yield _gauge("machines", "Machines by state.", "state", {state.value: states[state] for state in MachineState})
+        yield _gauge(
+            "machines",
+            "The number of machines in each state.",
+            "state",
+            {state.value: states[state] for state in MachineState},
+        )
         yield self._faulty()
         tasks = {
             "pending": sum(len(job.scheduling.waiting) for job in cell.jobs.values()),
             "placed": len(cell.occupants.place_of),
             "healthy": cell.healthy_tasks,
         }
-        yield _gauge("tasks", "Tasks that wait for room, that hold it, and of those, that are healthy.", "state", tasks)
-        yield GaugeMetricFamily("packhorse_jobs", "Jobs in the cell.", len(cell.jobs))
+        yield _gauge(
+            "tasks",
+            "The tasks that are `pending` for room, `placed`, or placed and `healthy`. "
+            "A job that waits for quota or another job has no tasks yet.",
+            "state",
+            tasks,
+        )
+        yield GaugeMetricFamily("packhorse_jobs", "The number of jobs in the cell.", len(cell.jobs))
         brake = 1 + cell.observed.mass_silence.stopped if cell.observed.mass_silence else 0
-        yield GaugeMetricFamily("packhorse_mass_silence", "1 while replacement is slowed, and 2 while stopped.", brake)
-        yield GaugeMetricFamily("packhorse_epoch", "Rises each time a master takes over.", cell.counters.epoch)
-        yield GaugeMetricFamily("packhorse_revision", "Commits since the cell was made.", cell.counters.revision)
+        yield GaugeMetricFamily(
+            "packhorse_mass_silence",
+            "It is 1 while the replacement of silent machines' tasks is slowed, and 2 while it is stopped.",
+            brake,
+        )
+        yield GaugeMetricFamily("packhorse_epoch", "It rises each time a master takes over.", cell.counters.epoch)
+        yield GaugeMetricFamily(
+            "packhorse_revision", "The number of commits since the cell was created.", cell.counters.revision
+        )
         for name, column, gpus in (
             ("capacity", columns.capacity[columns.ready], columns.gpus[columns.ready].sum()),
             ("free", columns.free[columns.ready].clip(0), columns.gpu_free[columns.ready].clip(0).sum() / WHOLE_DEVICE),
         ):
             totals = column.sum(axis=0, dtype=float)
             amounts = {unit: totals[dimension] / scale for unit, (dimension, scale) in _UNITS.items()} | {"gpus": gpus}
-            yield _gauge(name, f"The {name} resources of ready machines.", "resource", amounts)
+            yield _gauge(
+                name, f"The {'free' if name == 'free' else 'total'} resources of ready machines.", "resource", amounts
+            )
         yield self._held()
         yield self._unmet()
         starved = unmet.starved_bands(cell)
         alarms = {band.value: band in starved for band in Band}
-        yield _gauge("capacity_alarm", "1 while a task has waited over five minutes for room.", "band", alarms)
+        yield _gauge(
+            "capacity_alarm", "It is 1 while a task of the band has waited over five minutes for room.", "band", alarms
+        )
         behind = {name: cell.counters.decision - each.delivered for name, each in cell.webhooks.items()}
-        yield _gauge("webhook_behind", "Decisions since the last that it was sent.", "webhook", behind)
+        yield _gauge("webhook_behind", "The number of decisions since the webhook's last delivery.", "webhook", behind)
         yield from self._usage()
 
     def _usage(self) -> Iterator[Metric]:
@@ -165,12 +201,22 @@ class _CellGauges:
         found = dict(zip(("cpu", "memory"), cell_usage.compliance(self._cell), strict=True))
         goals = {name: round(each.goal_percent / 100, 10) for name, each in found.items()}
         met = {name: 1 - each.intervals_short / each.intervals for name, each in found.items() if each.intervals}
-        yield _gauge("compliance_goal_ratio", "The share of machine intervals that is to be met.", "resource", goals)
-        yield _gauge("compliance_ratio", "The share in which production had what it asked for.", "resource", met)
-        yield GaugeMetricFamily("packhorse_compliance_intervals", "How many those are of.", found["cpu"].intervals)
+        yield _gauge("compliance_goal_ratio", "The goal for `packhorse_compliance_ratio`.", "resource", goals)
+        yield _gauge(
+            "compliance_ratio",
+            "The share of machines' 5-minute intervals over 30 days in which production had all it asked for. "
+            "It is absent until an interval is counted.",
+            "resource",
+            met,
+        )
+        yield GaugeMetricFamily(
+            "packhorse_compliance_intervals",
+            "The number of intervals that the compliance ratio counts.",
+            found["cpu"].intervals,
+        )
 
     def _faulty(self) -> Metric:
-        columns, about = self._cell.columns, "1 for each reason that a machine takes no tasks."
+        columns, about = self._cell.columns, "It is 1 for each reason that a machine takes no tasks."
         family = GaugeMetricFamily("packhorse_machine_fault", about, labels=["machine", "reason"])
         for row in (columns.faulty & columns.ready).nonzero()[0][:_MOST_SERIES].tolist():
             machine = columns.machines[row]
@@ -183,7 +229,11 @@ class _CellGauges:
         totals = Tally[tuple[str, str, str]]()
         for want, tasks in unmet.waiting_now(self._cell).items():
             totals[want.region or "", want.zone or "", want.cause.partition(" ")[0]] += tasks
-        family = GaugeMetricFamily("packhorse_unmet_tasks", "Tasks that wait.", labels=["region", "zone", "reason"])
+        family = GaugeMetricFamily(
+            "packhorse_unmet_tasks",
+            "The tasks that wait, in the 200 largest groups.",
+            labels=["region", "zone", "reason"],
+        )
         for labels, tasks in totals.most_common(_MOST_SERIES):
             family.add_metric(labels, tasks)
         return family
@@ -194,7 +244,9 @@ class _CellGauges:
             amounts = {unit: held[dimension] / scale for unit, (dimension, scale) in _UNITS.items()}
             for unit, amount in (amounts | {"gpus": sum(held[len(Dimension) :]) / WHOLE_DEVICE}).items():
                 totals[tier.namespace, tier.purchase.value, unit] += amount
-        family = GaugeMetricFamily("packhorse_held", "What tasks hold.", labels=["namespace", "purchase", "resource"])
+        family = GaugeMetricFamily(
+            "packhorse_held", "The resources that placed tasks hold.", labels=["namespace", "purchase", "resource"]
+        )
         for labels, amount in totals.items():
             family.add_metric(labels, amount)
         return family
