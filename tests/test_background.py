@@ -100,7 +100,7 @@ def test_a_real_master_outlives_a_failure_in_each_of_its_background_tasks_and_th
         "overview.timeline.Timeline.serve": "keeping the dashboard's timeline",
         "http.load_signal.LoadSignal.note": "measuring the master's load",
         "ha.standby.Standby.renew": "renewing the lease",
-        "ha.peers.Peers.attend": "updating the roster",
+        "ha.peers.Peers.check_in": "updating the roster",
         "agents.links._Link._greet": "greeting an agent",
     }
     own_cell.start_master("--database", postgres.new_database(), program=with_faults(*faults))

@@ -246,16 +246,16 @@ def test_a_decision_that_no_scheduler_made_is_found_out(store):
     assert "does not show it being made" in verified(harness)[1][0].replayed
 
 
-def let_go(harness, save):
+def export_and_delete(harness, save):
     harness.store.put_checkpoint(checkpoint_of(harness.cell))
     harness.seconds += 1000
-    return sum(retention.let_go(harness.store.engine, harness.now.wall_s - 500, save, harness.now.wall_s))
+    return sum(retention.export_and_delete(harness.store.engine, harness.now.wall_s - 500, save, harness.now.wall_s))
 
 
 def test_old_rows_are_exported_before_they_go_and_open_ranges_stay(store):
     crowded_day(harness := harness_on(store))
     files, before, stays = {}, store.read(history.listed, Selection()), ranges(store)
-    let_go(harness, files.__setitem__)
+    export_and_delete(harness, files.__setitem__)
 
     def exported(table):
         return [json.loads(line) for name, text in files.items() if f"/{table}-" in name for line in text.splitlines()]
@@ -281,7 +281,7 @@ def test_nothing_goes_that_could_not_be_saved(store):
 
     crowded_day(harness := harness_on(store))
     with pytest.raises(OSError):  # noqa: PT011
-        let_go(harness, full)
+        export_and_delete(harness, full)
     assert store.read(history.listed, Selection()) == harness.decisions
 
 
@@ -289,10 +289,10 @@ def test_nothing_goes_that_a_webhook_has_yet_to_get(store):
     harness = harness_on(store)
     harness.handle(events.PutWebhook(Webhook(name="billing", sealed_url=b"", sealed_key=b"")))
     crowded_day(harness)
-    let_go(harness, lambda *_: None)
+    export_and_delete(harness, lambda *_: None)
     assert store.read(history.between, 0) == harness.decisions
     harness.handle(events.WebhookDelivered(harness.cell.webhooks["billing"], harness.cell.counters.decision))
-    let_go(harness, lambda *_: None)
+    export_and_delete(harness, lambda *_: None)
     assert len(store.read(history.between, 0)) < len(harness.decisions)
 
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from packhorse.master.crypto.vault import Vault
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.browser_sessions import BrowserSessions
 
 
@@ -51,7 +51,7 @@ def test_a_session_ends():
     sessions = BrowserSessions(type("Keys", (), {"vault": Vault(bytes(32))}))
     fresh, stale = (sessions.begin(sessions.new_code("digest"), time.time() + each) for each in (60, -60))
     assert sessions.holder(fresh, "/v1/jobs") == "digest"
-    with pytest.raises(TurnedAwayError, match="the session is over"):
+    with pytest.raises(HttpError, match="the session is over"):
         sessions.holder(stale, "/v1/jobs")
 
 

@@ -1,7 +1,7 @@
 """Turns NumPy's values into Python's own wherever data leaves the master.
 
-One element of a NumPy column looks like a number to the type checker and to arithmetic, so it can travel a long way
-unseen. msgspec refuses to encode it, and SQLite would store it as raw bytes.
+An element of a NumPy array behaves like a number for the type checker and for arithmetic, so it can spread unnoticed.
+msgspec refuses to encode it, and SQLite would store it as raw bytes.
 """
 
 from typing import TypeVar
@@ -26,7 +26,7 @@ to_msgpack = msgspec.msgpack.Encoder(enc_hook=to_builtin).encode
 
 
 def without_numpy(record: _Struct) -> _Struct:
-    """The record itself, or an equal copy if it holds a NumPy value anywhere."""
+    """Return the record itself, or an equal copy with Python values if the record holds a NumPy value anywhere."""
     return msgspec.msgpack.decode(to_msgpack(record), type=type(record)) if _holds_numpy(record) else record
 
 

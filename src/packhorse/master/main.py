@@ -1,4 +1,4 @@
-"""Puts a master together and runs it."""
+"""Assembles a master from its parts, and runs it."""
 
 import asyncio
 import contextlib
@@ -54,6 +54,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class MasterOptions:
+    """The options of `packhorse master`."""
+
     directory: Path
     listen: Address
     plain: Address | None = None
@@ -66,7 +68,7 @@ class MasterOptions:
 
 
 def run_master(options: MasterOptions) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Run a master until SIGINT or SIGTERM."""
     home = options.directory.resolve()
     with contextlib.ExitStack() as stack:
         stack.enter_context(claim_directory(home, "master"))
@@ -76,8 +78,8 @@ def run_master(options: MasterOptions) -> None:
         warm_up(options.settings, policies)
         allow_many_files()
         tune_collector()
-        sys.setswitchinterval(0.001)  # the writer needs the GIL often and briefly
-        # Until it listens, a client is refused at once and tries another master.
+        sys.setswitchinterval(0.001)  # The committing thread needs the GIL often, and only briefly.
+        # The sockets open last. Until then, a client is refused at once and tries another master.
         secure = stack.enter_context(bind(options.listen))
         plain = stack.enter_context(bind(options.plain, loopback_only=True)) if options.plain else None
         uvloop.run(_Master(home, options, Leader(store, options.settings, policies), secure, plain).run())
@@ -87,14 +89,21 @@ class _Master:
     def __init__(
         self, home: Path, options: MasterOptions, leader: Leader, secure: socket.socket, plain: socket.socket | None
     ) -> None:
-        self._home, self._options, self._leader, self._secure, self._plain = home, options, leader, secure, plain
-        self._hosts, self._keys = [*options.advertise, _own_host(options, secure)], Keys(home)
+        self._home = home
+        self._options = options
+        self._leader = leader
+        self._secure = secure
+        self._plain = plain
+        self._hosts = [*options.advertise, _own_host(options, secure)]
+        self._keys = Keys(home)
         url = f"https://{Address(self._hosts[0], secure.getsockname()[1])}"
         self._peers = Peers(url, self._keys, Roster(leader.store.engine))
         self._leadership = Leadership(leader, self._keys, self._peers)
         self._links = Links(leader, self._keys, lambda: self._leadership.leader_url, self._leadership.note_contact)
-        self._outbox, self._load_signal = Outbox(leader), LoadSignal()
-        self._webhook_sender, self._overview = WebhookSender(leader, self._outbox, self._keys), Overview(leader)
+        self._outbox = Outbox(leader)
+        self._load_signal = LoadSignal()
+        self._webhook_sender = WebhookSender(leader, self._outbox, self._keys)
+        self._overview = Overview(leader)
         self._plain_url = f"http://{Address(*plain.getsockname()[:2])}" if plain else None
 
     async def run(self) -> None:
@@ -103,7 +112,7 @@ class _Master:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         asyncio.get_running_loop().set_exception_handler(background.report_for_the_loop)
         essential = {"leading or standing by": self._leadership.serve(self._links), "serving the API": self._serve()}
-        lesser = {
+        restartable = {
             "telling agents where services are": self._links.directory.serve,
             "collecting garbage": collect_garbage,
             "looking after webhooks": self._webhook_sender.serve,
@@ -113,7 +122,7 @@ class _Master:
         }
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(background.essential(*each)) for each in essential.items()]
-            running += [tasks.create_task(background.restarting(*each)) for each in lesser.items()]
+            running += [tasks.create_task(background.restarting(*each)) for each in restartable.items()]
             await stopping.wait()
             for task in running:
                 task.cancel()
@@ -122,15 +131,16 @@ class _Master:
         await self._leadership.ready.wait()
         remember(self._home, chosen(self._home, self._options.database))
         assert self._keys.contents, "a master that is ready has the keyring"
-        authority, options = Authority(self._keys.contents.authority), self._options
+        authority = Authority(self._keys.contents.authority)
+        options = self._options
         certificate = Certificate(authority, self._hosts, options.certificate_life_s, self._home / "server.pem")
         self._leader.metrics.watch_certificate(certificate.path)
-        app, acceptor = DashboardSite(self._app(authority)), Acceptor(self._secure)
-        self._leader.is_crowded, servers = (
-            acceptor.is_crowded,
-            [ApiServer(app, self._links, each) for each in (certificate, None)],
-        )
-        serving = [asyncio.create_task(servers[0].serve_through(acceptor))]
+        app = DashboardSite(self._app(authority))
+        acceptor = Acceptor(self._secure)
+        self._leader.is_crowded = acceptor.is_crowded
+        tls_server = ApiServer(app, self._links, certificate)
+        plain_server = ApiServer(app, self._links, None)
+        serving = [asyncio.create_task(tls_server.serve_through(acceptor))]
         log.info(
             "serving at %s; client.toml and join-token are in %s",
             self._peers.url,
@@ -138,7 +148,7 @@ class _Master:
             extra=event("master.serving", url=self._peers.url),
         )
         if self._plain:
-            serving.append(asyncio.create_task(servers[1].serve([self._plain])))
+            serving.append(asyncio.create_task(plain_server.serve([self._plain])))
             url = f"http://{Address(*self._plain.getsockname()[:2])}"
             log.info("serving plain HTTP at %s", url, extra=event("master.serving", url=url))
         try:
@@ -147,32 +157,40 @@ class _Master:
                 if ended := (await asyncio.wait(serving, timeout=0.25))[0]:
                     return ended.pop().result()
         finally:
-            for server in servers:
-                # Whatever was acknowledged is durable, and an idle client could keep a TLS connection open for ever.
+            for server in (tls_server, plain_server):
+                # Exit at once. Every acknowledged change is durable, and an idle client could keep a connection open
+                # forever.
                 server.should_exit = server.force_exit = True
             await asyncio.wait(serving, timeout=1)
 
     def _app(self, authority: Authority) -> App:
-        leader, limits = self._leader, RequestLimits(self._options.requests_per_second)
+        leader = self._leader
+        limits = RequestLimits(self._options.requests_per_second)
         verifier = ReplayRunner(leader, chosen(self._home, self._options.database))
-        record = {"outbox": self._outbox, "webhook_sender": self._webhook_sender, "verifier": verifier}
+        history_services = {"outbox": self._outbox, "webhook_sender": self._webhook_sender, "verifier": verifier}
         sessions = BrowserSessions(self._keys, self._plain_url)
-        browsers = {"sessions": sessions, "overview": self._overview}
-        api = build_app(leader, self._keys, links=self._links, peers=self._peers, **record, **browsers)
-        gate = self._load_signal.told_by(Authenticator(api, leader, limits, sessions))
+        dashboard_services = {"sessions": sessions, "overview": self._overview}
+        api = build_app(
+            leader, self._keys, links=self._links, peers=self._peers, **history_services, **dashboard_services
+        )
+        authenticated = self._load_signal.wrap(Authenticator(api, leader, limits, sessions))
         if not leader.store.shared:
-            return gate
+            return authenticated
         http = httpx.AsyncClient(
             verify=pinned_context(authority.der),
             timeout=httpx.Timeout(None, connect=2),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=20),
             trust_env=False,
         )
-        return LeaderProxy(gate, leader, self._leadership, limits, http)
+        return LeaderProxy(authenticated, leader, self._leadership, limits, http)
 
 
 def _own_host(options: MasterOptions, listener: socket.socket) -> str:
-    """Other masters must reach it, and they are on the way to the database."""
+    """Return the host that this master advertises.
+
+    If it listens on every address of a shared cell, it uses the address that faces the database, since the other
+    masters reach the database too.
+    """
     if not ipaddress.ip_address(listener.getsockname()[0]).is_unspecified:
         return options.listen.host
     if isinstance(options.database, str):

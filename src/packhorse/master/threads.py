@@ -1,4 +1,7 @@
-"""Blocking calls that may hang on a database. Unlike an executor's, these threads never hold up the master's exit."""
+"""Runs blocking calls that may hang on a database.
+
+Unlike an executor's threads, these threads never delay the master's exit.
+"""
 
 import asyncio
 import threading
@@ -20,7 +23,7 @@ def in_thread(call: Callable[..., _T], *arguments: object) -> asyncio.Future[_T]
     def run() -> None:
         try:
             outcome.set_result(call(*arguments))
-        except StopIteration as error:  # asyncio cannot pass this one on, and would leave the caller waiting
+        except StopIteration as error:  # asyncio cannot propagate this exception, and would leave the caller waiting.
             outcome.set_exception(RuntimeError(f"a call on a thread raised {error!r}"))
         except BaseException as error:
             outcome.set_exception(error)

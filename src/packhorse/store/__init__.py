@@ -1,1 +1,1 @@
-"""Keeps the cell in SQLite or PostgreSQL. All SQL is here."""
+"""Keeps the cell and its history in SQLite or PostgreSQL. All SQL is in this package."""

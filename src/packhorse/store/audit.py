@@ -1,4 +1,4 @@
-"""Who changed what through the API, and which code has led the cell."""
+"""Reads the audit log, and the record of which release and policies each leader ran."""
 
 import msgspec
 from sqlalchemy import Connection, select
@@ -18,5 +18,6 @@ def audit_entries(connection: Connection, asked: Selection, token: str | None, s
 
 
 def terms(connection: Connection) -> list[Term]:
+    """Return every leader's term, oldest first."""
     records = connection.scalars(select(schema.terms.c.record).order_by(schema.terms.c.epoch))
     return [msgspec.json.decode(each, type=Term) for each in records]

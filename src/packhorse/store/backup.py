@@ -1,6 +1,7 @@
-"""Backups. Whatever database the cell is in, its backup is an SQLite database of the same format, gzipped.
+"""Writes and restores backups.
 
-So migrations bring an old backup up to date as they do a live cell, and a restore can go to either database.
+A backup is a gzipped SQLite database in the cell's format, whichever database the cell uses. So the migrations upgrade
+an old backup just as they upgrade a live cell, and a backup can be restored to either database.
 """
 
 import gzip
@@ -27,19 +28,22 @@ from packhorse.store.store import RESTORE_GAP
 from packhorse.store.writing import as_json
 
 _NOT_COPIED = ("alembic_version", "lease", "masters", "feed", "cell_key", "origin")
-_ROWS_AT_ONCE, _LARGE_ROWS_AT_ONCE = 4000, {"checkpoints": 1, "recording": 100}
+_ROWS_AT_ONCE = 4000
+_LARGE_ROWS_AT_ONCE = {"checkpoints": 1, "recording": 100}
 _cell_key = Table("cell_key", MetaData(), Column("key", LargeBinary, nullable=False))
 _origin = Table("origin", MetaData(), Column("directory", LargeBinary, nullable=False))
 
-# Given a backup's counters and tokens, and the master's directory that it was made from, it returns the tokens to drop.
+# Takes a backup's counters, its tokens and the master's directory that it came from. Returns the tokens to drop.
 TokenCheck = Callable[[Counters, list[Credential], Path | None], list[Credential]]
 
 
 class BadBackupError(Exception):
-    pass
+    """The file cannot be restored. The message is a clause that says why."""
 
 
 class BackupContents(NamedTuple):
+    """The revision of a backup, and counts of what it holds."""
+
     revision: int
     jobs: int
     machines: int
@@ -49,7 +53,10 @@ class BackupContents(NamedTuple):
 def write_backup(
     source: Engine, draft: Path, home: Path, key_for: Callable[[Keyring | None], bytes | None]
 ) -> BackupContents:
-    """Of one moment, while the cell runs."""
+    """Write a consistent copy of the database to `draft`. The cell can keep running meanwhile.
+
+    `key_for` returns the cell's key if the backup should include it.
+    """
     with _scratch(draft.parent) as (path, copy):
         with transaction(source, "read") as reading, transaction(copy) as writing:
             if not (found := upgrades.format_of(reading)) or read_counters(reading) is None:
@@ -62,7 +69,7 @@ def write_backup(
             writing.execute(_origin.insert().values(directory=os.fsencode(home)))
             _copy(reading, writing, tables_of=writing)
             contents = _contents(writing)
-        copy.dispose()  # which folds its journal into the file
+        copy.dispose()  # This merges the write-ahead log into the file.
         with path.open("rb") as plain, gzip.open(draft, "wb", compresslevel=3) as packed:
             shutil.copyfileobj(plain, packed)
     return contents
@@ -76,7 +83,10 @@ def restore_backup(
     take_key: Callable[[Keyring | None, bytes | None], None],
     check_tokens: TokenCheck,
 ) -> BackupContents:
-    """Into a database that holds no cell, all or nothing."""
+    """Restore a backup, in one transaction, into a database that holds no cell.
+
+    `take_key` gets the backup's keyring and key before anything is copied, and may raise to refuse the restore.
+    """
     with _scratch(scratch, backup) as (_, copy), transaction(copy) as reading:
         if (counters := read_counters(reading)) is None:
             raise BadBackupError("it holds no cell")
@@ -84,15 +94,16 @@ def restore_backup(
             if target.name == "postgresql":
                 postgres_queries.lock_for_setup(writing)
             upgrades.upgrade(writing)
-            if (there := read_counters(writing)) and there.revision:
+            if (existing := read_counters(writing)) and existing.revision:
                 raise UnusableError("it holds a cell already, and a restore never overwrites one; use a new database")
-            for table in (schema.cell, schema.checkpoints):  # of a master that was refused before it founded a cell
+            # A master may have written these rows and then refused to create a cell.
+            for table in (schema.cell, schema.checkpoints):
                 writing.execute(table.delete())
             has_key = inspect(reading).has_table(_cell_key.name)
             take_key(read_keyring(reading), reading.scalar(select(_cell_key)) if has_key else None)
             _copy(reading, writing, tables_of=reading)
             _drop_tokens(reading, writing, counters, check_tokens)
-            _outbid(counters, wall_s)
+            _jump_counters(counters, wall_s)
             state = {"epoch": counters.epoch, "revision": counters.revision, "counters": as_json(counters)}
             writing.execute(update(schema.cell).values(state))
             writing.execute(update(schema.lease).values(epoch=counters.epoch, holder=""))
@@ -100,6 +111,7 @@ def restore_backup(
 
 
 def _drop_tokens(backup: Connection, target: Connection, counters: Counters, check: TokenCheck) -> None:
+    # A backup that commit e862d5f made has no `origin` table.
     origin = backup.scalar(select(_origin)) if inspect(backup).has_table(_origin.name) else None
     tokens = [
         msgspec.json.decode(each, type=Credential) for each in backup.scalars(select(schema.credentials.c.record))
@@ -108,8 +120,11 @@ def _drop_tokens(backup: Connection, target: Connection, counters: Counters, che
         target.execute(schema.credentials.delete().filter_by(subject=token.subject))
 
 
-def _outbid(counters: Counters, wall_s: float) -> None:
-    """Agents and readers of events remember what came after the backup. Counters that follow the clock are higher."""
+def _jump_counters(counters: Counters, wall_s: float) -> None:
+    """Raise the counters above any value that the cell can have reached since the backup.
+
+    Agents and readers of events remember those later values. The new values follow the clock, which runs ahead of them.
+    """
     ticks = int((wall_s - 1.7e9) * 1000)
     counters.epoch = max(counters.epoch + 10**6, ticks)
     counters.revision = max(counters.revision + RESTORE_GAP, 100 * ticks)
@@ -151,6 +166,7 @@ def _copy(source: Connection, target: Connection, *, tables_of: Connection) -> N
 
 
 def _contents(connection: Connection) -> BackupContents:
-    counters, tables = read_counters(connection), (schema.jobs, schema.machines, schema.decisions)
+    counters = read_counters(connection)
+    tables = (schema.jobs, schema.machines, schema.decisions)
     counts = (connection.execute(select(func.count()).select_from(table)).scalar_one() for table in tables)
     return BackupContents(counters.revision if counters else 0, *counts)

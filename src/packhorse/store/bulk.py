@@ -1,7 +1,7 @@
 """Writes many rows with few statements.
 
-The driver gives up the GIL for each statement it runs. While the event loop is busy, getting it back takes
-milliseconds, so a statement per row would starve the writer.
+The driver releases the GIL for each statement. While the event loop is busy, getting the GIL back takes milliseconds,
+so one statement per row would starve the writer.
 """
 
 import re
@@ -29,12 +29,15 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 Row = tuple[object, ...]
 
-_SIZES = [1024 >> n for n in range(11)]  # few, so that the driver keeps each statement compiled
+_SIZES = [1024 >> n for n in range(11)]  # There are few sizes, so that the driver keeps each statement compiled.
 _ROWS_AS_JSON = 4000
-_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")  # which a job may quote, and PostgreSQL's text cannot hold
+# A job's text may contain NUL, which PostgreSQL's text type cannot hold.
+_NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
 
 class Statement(NamedTuple):
+    """SQL that is ready for the driver, with its parameters."""
+
     sql: str
     parameters: Any
 
@@ -47,13 +50,13 @@ class Call(NamedTuple):
 
 
 def execute(connection: Connection, statements: Iterable[Statement | Call]) -> None:
-    for each in statements:
-        connection.exec_driver_sql(*each) if isinstance(each, Statement) else connection.execute(*each)
+    for statement in statements:
+        connection.exec_driver_sql(*statement) if isinstance(statement, Statement) else connection.execute(*statement)
 
 
 def inserts(dialect: Dialect, table: Table, rows: Sequence[Row], *, replace: bool) -> Iterator[Statement]:
-    """Each row has a value for every column, in the table's order."""
-    if dialect.name == "postgresql":  # psycopg binds each value in Python, so all the rows go as one
+    """Yield statements that insert the rows. Each row must have a value for every column, in the table's order."""
+    if dialect.name == "postgresql":  # psycopg binds each value in Python, so the rows are sent as one JSON parameter.
         for start in range(0, len(rows), _ROWS_AS_JSON):
             text = msgspec.json.encode(rows[start : start + _ROWS_AS_JSON]).decode()
             text = _NUL.sub(r"\1\\ufffd", text) if "\\u0000" in text else text

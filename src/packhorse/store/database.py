@@ -1,4 +1,4 @@
-"""What the two databases have in common: transactions, and the ways they fail."""
+"""Provides what both databases share: transactions, and the errors that they raise."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,39 +8,40 @@ from sqlalchemy import Connection
 from sqlalchemy import Engine as Engine
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-# `lease` is one statement with no transaction around it, so a process that freezes can hold no lock.
+# A "lease" transaction is one statement with no transaction around it, so a frozen process can hold no lock.
 Purpose = Literal["write", "read", "lease"]
 
 SLOW_S = 120.0
-_DISK_FULL, _NO_ROOM = "53100", ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
+_DISK_FULL = "53100"
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
 
 
 class StoreError(Exception):
-    """The database failed. If it was writing, nobody knows whether the write took."""
+    """The database failed. If a write failed, it may or may not have been committed."""
 
 
 class AwayError(StoreError):
-    """It cannot be reached, or is restarting or failing over. Trying again soon may well work."""
+    """The database cannot be reached, or is restarting or failing over. A retry may soon succeed."""
 
 
 class FullError(StoreError):
-    pass
+    """The database's disk is full."""
 
 
 class DeposedError(StoreError):
-    pass
+    """Another master has taken over the cell."""
 
 
 class LostCommitsError(StoreError):
-    """It is at an earlier revision than one that it has acknowledged."""
+    """The database is at an earlier revision than one that it has acknowledged."""
 
 
 class UnusableError(StoreError):
-    """Trying again would not help."""
+    """The database cannot be used, and a retry would not help."""
 
 
 class TooNewError(UnusableError):
-    pass
+    """The database is in a format that this release does not know yet."""
 
 
 class TimedConnection:
@@ -66,7 +67,10 @@ def answer_timeout(connection: Connection, timeout_s: float) -> Iterator[None]:
 
 @contextmanager
 def transaction(engine: Engine, purpose: Purpose = "write", *, slow: bool = False) -> Iterator[Connection]:
-    """A `slow` one may pass over the whole record."""
+    """Run a transaction, and turn every database failure into a StoreError.
+
+    Pass `slow` for a transaction that may scan the whole history. The server then has `SLOW_S` seconds to answer.
+    """
     try:
         with engine.connect() as connection:
             connection.execution_options(purpose=purpose)

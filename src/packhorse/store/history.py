@@ -1,4 +1,4 @@
-"""Decisions to and from rows, and the queries over them."""
+"""Converts decisions to and from rows, and queries them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,24 +14,31 @@ from packhorse.store.selection import Selection
 
 _encode = msgspec.json.Encoder().encode
 _grounds = msgspec.json.Decoder(Grounds)
-_SITE = slice(-len(Site._fields) - len(Demand._fields), -len(Demand._fields))  # of a row
+# the position of the site's columns in a row
+_SITE = slice(-len(Site._fields) - len(Demand._fields), -len(Demand._fields))
 
 
 class UnmetRow(NamedTuple):
+    """How many tasks with the same unmet demand there were, and when the last was seen."""
+
     want: Want
     tasks: int
     last_at: float
 
 
 def to_row(decision: Decision) -> tuple[object, ...]:
-    fields, cause, grounds = structs.astuple(decision), str(decision.cause), _encode(decision.grounds).decode()
+    fields = structs.astuple(decision)
+    cause = str(decision.cause)
+    grounds = _encode(decision.grounds).decode()
     head = *fields[:4], *decision.job, decision.version, decision.task, str(decision.outcome)
     return *head, cause, grounds, *fields[10:-2], *decision.site, *decision.demand
 
 
 def _from_row(row: Sequence[Any]) -> Decision:
     seq, identity, at, revision, namespace, job, version, task, outcome, cause, grounds, *rest = row
-    key, site, demand = JobKey(namespace, job), Site(*rest[_SITE]), Demand(*rest[_SITE.stop :])
+    key = JobKey(namespace, job)
+    site = Site(*rest[_SITE])
+    demand = Demand(*rest[_SITE.stop :])
     rest[_SITE.start :] = site, demand
     return Decision(
         seq,
@@ -49,6 +56,7 @@ def _from_row(row: Sequence[Any]) -> Decision:
 
 
 def _about(job: Job) -> ColumnElement[bool]:
+    """Match the job's decisions, but not those of an earlier job with the same name."""
     columns = decisions.c
     return (
         (columns.namespace == job.key.namespace)
@@ -58,13 +66,13 @@ def _about(job: Job) -> ColumnElement[bool]:
 
 
 def latest_of_task(connection: Connection, job: Job, task: int, limit: int) -> list[Decision]:
-    """Oldest first."""
+    """Return the latest `limit` decisions about a task, oldest first."""
     query = select(decisions).where(_about(job), decisions.c.task == task).order_by(decisions.c.seq.desc()).limit(limit)
     return [_from_row(row) for row in connection.execute(query)][::-1]
 
 
-def stays(connection: Connection, job: Job, task: int, limit: int) -> list[tuple[int, str]]:
-    """A task's assignments, each with its machine. Newest first."""
+def assignments_of(connection: Connection, job: Job, task: int, limit: int) -> list[tuple[int, str]]:
+    """Return the ids of a task's latest assignments, each with its machine, newest first."""
     columns = decisions.c
     placed = _about(job), columns.task == task, columns.machine.is_not(None)
     query = select(columns.assignment, columns.machine).where(*placed).order_by(columns.seq.desc()).limit(limit)
@@ -80,7 +88,7 @@ def last_if_refused(connection: Connection, key: JobKey, since_revision: int) ->
 
 
 def pending_causes(connection: Connection, job: Job) -> dict[int, str]:
-    """For each task whose last try left it pending, the cause."""
+    """Return the cause for each task whose last placement attempt left it pending."""
     tries = _about(job) & decisions.c.outcome.in_((Outcome.PLACED.value, Outcome.MIGRATED.value, Outcome.PENDING.value))
     last = select(func.max(decisions.c.seq)).where(tries).group_by(decisions.c.task)
     query = select(decisions.c.task, decisions.c.cause).where(
@@ -90,18 +98,21 @@ def pending_causes(connection: Connection, job: Job) -> dict[int, str]:
 
 
 def between(connection: Connection, after: int, last: int | None = None, limit: int | None = None) -> list[Decision]:
-    """By `seq`, which is the order of the commits."""
+    """Return the decisions after `after` and up to `last`, in order of `seq`, which is the order of their commits."""
     query = select(decisions).where(decisions.c.seq > after, *([] if last is None else [decisions.c.seq <= last]))
     return [_from_row(row) for row in connection.execute(query.order_by(decisions.c.seq).limit(limit))]
 
 
 def listed(connection: Connection, asked: Selection, outcomes: Sequence[str] = ()) -> list[Decision]:
-    """In order of time. A job's are in the order that they were made, even if the clock was set back."""
+    """Return the selected decisions in order of time.
+
+    One job's decisions come in the order in which they were made, even if the clock was set back.
+    """
     columns = decisions.c
     query = select(decisions).where(*structs.replace(asked, machine=None).whose(decisions))
     query = query.where(columns.outcome.in_(outcomes)) if outcomes else query
     query = query.where(_is_on_machine(asked)) if asked.machine else query
-    if asked.job:  # adding 0 keeps the planner from walking the whole table for the sake of its order
+    if asked.job:  # Adding 0 stops the query planner from scanning the whole table to get its order.
         seq = columns.seq + 0 if asked.task is None else columns.seq
         last = asked.after.number if asked.after else 0
         beyond = seq < last if last and asked.newest_first else seq > last
@@ -112,8 +123,12 @@ def listed(connection: Connection, asked: Selection, outcomes: Sequence[str] = (
 
 
 def _is_on_machine(asked: Selection) -> ColumnElement[bool]:
-    """Only a placement names its machine. A preemption's and a release's are those of its range."""
-    ranges, other = occupancy.c, decisions.alias("other").c
+    """Match a machine's decisions.
+
+    Only a placement names its machine, so preemptions and releases are found through the occupancy table.
+    """
+    ranges = occupancy.c
+    other = decisions.alias("other").c
     is_there = ranges.machine == asked.machine
     is_preemption = other.preempted_by.is_not(None), *asked.when(other.at)
     return decisions.c.seq.in_(
@@ -126,31 +141,36 @@ def _is_on_machine(asked: Selection) -> ColumnElement[bool]:
 
 
 def preemptions(connection: Connection, asked: Selection) -> list[tuple[Decision, Decision | None]]:
-    """Each with its victim's release, if that has come."""
-    ranges, release = occupancy.c, decisions.alias("release")
+    """Return the selected preemptions, each with the release of its victim if that has happened."""
+    ranges = occupancy.c
+    release = decisions.alias("release")
     joined = decisions.outerjoin(occupancy, ranges.assignment == decisions.c.assignment)
     query = select(decisions, release).select_from(joined.outerjoin(release, release.c.seq == ranges.released_by))
     query = query.where(decisions.c.preempted_by.is_not(None), *structs.replace(asked, machine=None).whose(decisions))
     query = _by_time(query.where(ranges.machine == asked.machine) if asked.machine else query, asked)
-    rows, width = connection.execute(query.limit(asked.limit)), len(decisions.c)
+    rows = connection.execute(query.limit(asked.limit))
+    width = len(decisions.c)
     return [(_from_row(row[:width]), _from_row(row[width:]) if row[width] else None) for row in rows]
 
 
 def unmet(connection: Connection, asked: Selection) -> list[UnmetRow]:
-    """The tasks that were left pending or were refused, by what they wanted and why they did not get it."""
-    columns, names = decisions.c, Want._fields[:-1]
+    """Count the tasks that were left pending or were refused, by what they wanted and why they did not get it."""
+    columns = decisions.c
+    names = Want._fields[:-1]
     latest = (
         select(func.max(columns.seq))
         .where(columns.assignment.is_(None), columns.cause != Awaiting.DEPENDENCY.value)
         .where(*asked.whose(decisions), *asked.when(columns.at))
         .group_by(*columns[*names, "outcome", "namespace", "job", "task"])
     )
-    refusal = case((columns.outcome != Outcome.PENDING.value, columns.grounds))  # one row stands for all its tasks
+    # A refusal has one row for all its tasks.
+    refusal = case((columns.outcome != Outcome.PENDING.value, columns.grounds))
     rows = select(*columns[*names, "at"], refusal.label("refusal")).where(columns.seq.in_(latest)).subquery().c
     query = select(*rows[*names, "refusal"], func.count(), func.max(rows.at)).group_by(*rows[*names, "refusal"])
     found: dict[Want, UnmetRow] = {}
     for *wanted, grounds, times, last_at in connection.execute(query):
-        want, tasks = Want._make((*wanted, bool(grounds))), times * (_grounds.decode(grounds).tasks if grounds else 1)
+        want = Want._make((*wanted, bool(grounds)))
+        tasks = times * (_grounds.decode(grounds).tasks if grounds else 1)
         known = found.get(want, UnmetRow(want, 0, last_at))
         found[want] = UnmetRow(want, known.tasks + tasks, max(known.last_at, last_at))
     return list(found.values())

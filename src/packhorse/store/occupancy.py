@@ -1,7 +1,9 @@
-"""Who was on which machine, from when to when. The database derives it from each commit's decisions.
+"""Maintains and queries the occupancy table, which says when each task was on each machine.
 
-No one order of ranges finds all that cover a moment. So each is filed under its *span*, a bound on its length, and
-within a span only those that opened so much earlier need be looked at. An open range has the span 0, for none.
+The database derives the table from each commit's decisions. A row is a range of time. No single sort order finds all
+the ranges that cover a moment, so each range is indexed under its *span*, an upper bound on its length. Within one
+span, a query needs only the ranges that opened at most that long before the moment. An open range has the span 0, which
+means no bound.
 """
 
 from collections.abc import Iterator
@@ -30,10 +32,16 @@ from packhorse.store.selection import Selection
 _SPANS_S = [16**power for power in range(1, 7)]
 _AT_ONCE = 500
 _NEVER = 1e18
-_range, _decision = occupancy.c, decisions.c
+_range = occupancy.c
+_decision = decisions.c
 
 
 class Range(NamedTuple):
+    """The time that one assignment spent on its machine.
+
+    The host and the amounts can be None in a row that an upgrade to format 0008 derived from older decisions.
+    """
+
     assignment: int
     namespace: str
     job: str
@@ -47,10 +55,12 @@ class Range(NamedTuple):
     gpu_milli: int | None
     opened: float
     released: float | None  # when the cell took its room back
-    closed: float | None  # when it was known to be gone, which on a lost machine is later
+    closed: float | None  # when the task was known to have ended; on a lost machine, this is after `released`
 
 
 class NeighbourRow(NamedTuple):
+    """A job of another namespace that shared a machine. `stays` counts its ranges there."""
+
     machine: str
     namespace: str
     job: str
@@ -60,7 +70,7 @@ class NeighbourRow(NamedTuple):
 
 
 class Metered(NamedTuple):
-    """Each amount times seconds."""
+    """A namespace's use under one purchase option. Each number is an amount multiplied by the seconds it was held."""
 
     namespace: str
     purchase: str | None
@@ -98,7 +108,7 @@ _OPEN = occupancy.insert().from_select(
         _NEW, _decision.machine.is_not(None)
     ),
 )
-_ENDED_AT = _later(_decision.at, _range.opened)  # the wall clock may have been set back
+_ENDED_AT = _later(_decision.at, _range.opened)  # The wall clock may have been set back.
 _IS_ORPHAN = exists().where(orphans.c.assignment == _decision.assignment).correlate(decisions)
 _RELEASE = (
     occupancy.update()
@@ -108,7 +118,10 @@ _RELEASE = (
 
 
 def follow(made: list[Decision]) -> Iterator[Call]:
-    """For decisions that have just been inserted, with the strays among them."""
+    """Yield statements that open and release ranges for new decisions.
+
+    The decisions, and any orphans that they release, must be inserted first.
+    """
     bounds = {"first": made[0].seq, "last": made[-1].seq}
     if any(each.machine for each in made):
         yield Call(_OPEN, bounds)
@@ -117,14 +130,16 @@ def follow(made: list[Decision]) -> Iterator[Call]:
 
 
 def close(gone: OrphansGone) -> Iterator[Call]:
+    """Yield statements that close the ranges of orphans that are known to have ended."""
     for start in range(0, len(gone.assignments), _AT_ONCE):
-        some, at = gone.assignments[start : start + _AT_ONCE], _later(_range.released, gone.at)
+        some = gone.assignments[start : start + _AT_ONCE]
+        at = _later(_range.released, gone.at)
         yield Call(occupancy.update().where(_range.assignment.in_(some)).values(_closing(at)))
         yield Call(orphans.delete().where(orphans.c.assignment.in_(some)))
 
 
 def ranges(connection: Connection, asked: Selection) -> list[Range]:
-    """Those that overlap the time, in order of opening."""
+    """Return the ranges that overlap the selected period, in order of opening."""
 
     def first(query: Select[Any]) -> Select[Any]:
         return query.order_by(*query.selected_columns["opened", "assignment"]).limit(asked.limit)
@@ -148,12 +163,13 @@ def _within(span_s: int, asked: Selection) -> list[ColumnElement[bool]]:
 
 
 def neighbours(connection: Connection, namespace: str, asked: Selection) -> list[NeighbourRow]:
-    """The other namespaces' jobs that were on a machine at the same time as one of this one's tasks.
+    """Return the other namespaces' jobs that were on a machine at the same time as one of this namespace's tasks.
 
-    Along each machine's ranges in order of opening, one overlaps the namespace's if one of those that opened earlier
-    is still open, or the next opens before it closes.
+    The query takes each machine's ranges in order of opening. A range overlaps the namespace if an earlier range of the
+    namespace is still open, or if the namespace's next range opens before this one closes.
     """
-    ours, ends = _range.namespace == namespace, func.coalesce(_range.closed, _NEVER)
+    ours = _range.namespace == namespace
+    ends = func.coalesce(_range.closed, _NEVER)
     in_time = *asked.whose(occupancy), *asked.during(_range.opened, _range.closed)
     ours_until = func.max(case((ours, ends))).over(partition_by=_range.machine, order_by=_range.opened)
     ours_next = func.min(case((ours, _range.opened))).over(partition_by=_range.machine, order_by=_range.opened.desc())
@@ -174,8 +190,13 @@ def neighbours(connection: Connection, namespace: str, asked: Selection) -> list
 
 
 def metered(connection: Connection, asked: Selection, now_s: float) -> list[Metered]:
-    """From each range's opening until its release: a task that has been written off costs nothing more."""
-    from_s, to_s = asked.from_s or 0.0, now_s if asked.to_s is None else min(asked.to_s, now_s)
+    """Sum each namespace's use.
+
+    A range counts from its opening until its release, so a task on a lost machine costs nothing once the cell has
+    released it.
+    """
+    from_s = asked.from_s or 0.0
+    to_s = now_s if asked.to_s is None else min(asked.to_s, now_s)
     end = case((_range.released < to_s, _range.released), else_=literal(to_s, Double))
     seconds = end - _later(_range.opened, from_s)
     amounts = (func.coalesce(each, 0) for each in _range["cpu_milli", "memory_bytes", "gpu_milli"])

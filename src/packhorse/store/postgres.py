@@ -1,7 +1,7 @@
 """Opens a PostgreSQL database, which several masters may share.
 
-Nothing is kept in a session from one transaction to the next: no prepared statement, setting, lock or cursor. So a
-pooler such as PgBouncer may give each transaction another connection to the server.
+A session keeps nothing from one transaction to the next: no prepared statement, setting, lock or cursor. So a pooler
+such as PgBouncer may use a different server connection for each transaction.
 """
 
 import os
@@ -19,7 +19,7 @@ from sqlalchemy.engine import ExceptionContext
 from packhorse.model.leader_lease import LEASE_S
 from packhorse.store.database import AwayError, TimedConnection, UnusableError
 
-# A server that has vanished is noticed in seconds.
+# With these defaults, a master notices within seconds that a server has vanished.
 _DEFAULTS = {
     "application_name": "packhorse",
     "client_encoding": "utf8",
@@ -31,15 +31,16 @@ _DEFAULTS = {
 }
 _REFUSAL = re.compile(
     r"authentication failed|no password|no pg_hba|does not exist|permission denied|invalid \w+ value"
-    r"|no such (database|user)|unsupported startup parameter"  # in PgBouncer's words
+    r"|no such (database|user)|unsupported startup parameter"  # PgBouncer's messages
 )
 _FIRST_ANSWER_S = 2.0
 _T = TypeVar("_T")
-# The server is read-only, is shutting down or has crashed, or a pooler has lost its own connection to it.
+# These SQLSTATE prefixes mean that the server is read-only, is shutting down or has crashed, or that a pooler has lost
+# its connection to the server.
 _CONNECTION_IS_USELESS = ("25006", "57P0", "08")
 
-# A frozen master's transaction ends within its lease. A commit is on disk, on the synchronous replicas too, even if the
-# server's default asks for less.
+# The first setting ends a frozen master's transaction before its lease runs out. The second makes a commit wait for the
+# disk and for any synchronous replicas, even if the server's default asks for less.
 _WRITE_SETTINGS = f"""
 SELECT set_config('idle_in_transaction_session_timeout', '{int(LEASE_S * 900)}', true),
        set_config('synchronous_commit',
@@ -48,11 +49,15 @@ SELECT set_config('idle_in_transaction_session_timeout', '{int(LEASE_S * 900)}',
 
 
 class _Connection(psycopg.Connection[Any], TimedConnection):
-    """It hangs up on a server that says nothing for too long. TCP cannot tell: a frozen server's kernel answers."""
+    """A connection that closes if the server is silent for too long.
+
+    TCP cannot detect a frozen server, because that server's kernel still answers.
+    """
 
     def wait(self, gen: Generator[Any, Any, _T], *rest: Any, **more: Any) -> _T:
         def watched() -> Generator[Any, Any, _T]:
-            ready, heard_s = None, time.monotonic()
+            ready = None
+            heard_s = time.monotonic()
             while ready is None or ready or time.monotonic() - heard_s < self.answer_timeout_s:
                 heard_s = time.monotonic() if ready else heard_s
                 try:
@@ -66,10 +71,10 @@ class _Connection(psycopg.Connection[Any], TimedConnection):
 
 
 def open_postgres(url: str) -> Engine:
-    """`url` is as libpq takes it, so it may name several hosts."""
+    """Return an engine for a libpq connection URL, which may name several hosts."""
     try:
         settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-    except psycopg.Error:  # its words could quote the password
+    except psycopg.Error:  # Its message could quote the password.
         raise UnusableError("write postgresql://USER:PASSWORD@HOST:PORT/NAME, with any odd character as %XX") from None
 
     def connect() -> _Connection:
@@ -86,7 +91,11 @@ def open_postgres(url: str) -> Engine:
 
 
 def _connect_to_primary(settings: dict[str, Any]) -> _Connection:
-    """libpq would choose a host by what it says on connecting, and a pooler may say what was true before a failover."""
+    """Connect to the first host that accepts writes.
+
+    libpq would choose a host by what the host reports on connecting, and a pooler may report what was true before a
+    failover.
+    """
     *others, last = conninfo_attempts(settings)
     for host in others:
         with suppress(psycopg.Error):
@@ -97,7 +106,7 @@ def _connect_to_primary(settings: dict[str, Any]) -> _Connection:
 def _connect_if_writable(host: dict[str, Any]) -> _Connection:
     connection = _Connection.connect(**host, prepare_threshold=None, autocommit=True)
     try:
-        connection.answer_timeout_s = _FIRST_ANSWER_S  # a pooler lets a client in even if its server is down
+        connection.answer_timeout_s = _FIRST_ANSWER_S  # A pooler accepts a client even if its server is down.
         if connection.execute("SHOW transaction_read_only").fetchone() != ("off",):
             raise psycopg.OperationalError("the server is read-only")
         del connection.answer_timeout_s
@@ -109,7 +118,7 @@ def _connect_if_writable(host: dict[str, Any]) -> _Connection:
 
 
 def first_host(url: str) -> str:
-    """Empty for a socket on this machine."""
+    """Return the first host that the URL names, or "" if that is a Unix socket."""
     host = str(conninfo_to_dict(url).get("host") or os.environ.get("PGHOST", "")).partition(",")[0]
     return "" if host.startswith(("/", "@")) else host
 
@@ -120,6 +129,10 @@ def _begin(connection: Connection) -> None:
 
 
 def _notice_useless_connection(context: ExceptionContext) -> None:
-    """A primary that has become a replica may keep its connections, and a pooler reports a loss before it hangs up."""
+    """Treat an error that makes the connection useless as a disconnect.
+
+    A primary that has become a replica may keep its connections open, and a pooler reports a lost server before it
+    closes the connection.
+    """
     if (getattr(context.original_exception, "sqlstate", None) or "").startswith(_CONNECTION_IS_USELESS):
         context.is_disconnect = True

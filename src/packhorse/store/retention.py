@@ -1,7 +1,7 @@
-"""Lets old history go, once it is safe in files of JSON lines.
+"""Exports old history to files of JSON lines, and then deletes it from the database.
 
-The cut is made at a checkpoint, so that what stays can still be verified. It never passes an event that a webhook has
-yet to get, and open ranges stay with their decisions.
+The cut is made at a checkpoint, so that the remaining history can still be verified. The cut never passes an event that
+a webhook has not yet received. Open occupancy ranges are kept, and so are their decisions.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import transaction
 from packhorse.store.recording import Mark, checkpoint_marks
 
-Save = Callable[[str, bytes], None]  # a file's name and content; it must be durable on return
+Save = Callable[[str, bytes], None]  # It takes a file's name and content, and returns once the file is durable.
 
 _ROWS_IN_A_FILE = {schema.checkpoints: 1, schema.recording: 200}
 _ROWS = 5000
@@ -24,18 +24,21 @@ _DELETE_AT_ONCE = 500
 
 
 def horizon(connection: Connection) -> int:
-    """The last decision that has been let go. All that come after it are there."""
+    """Return the `seq` of the last decision that has been deleted. Every later decision is in the database."""
     return connection.scalar(select(func.max(schema.exports.c.decision))) or 0
 
 
 def whole_from(connection: Connection) -> float | None:
-    """The time of the last cut, if there has been one."""
+    """Return the time from which the history is complete, or None if nothing has been deleted."""
     is_cut = connection.scalar(select(exists().select_from(schema.exports)))
     return checkpoint_marks(connection)[0].at if is_cut else None
 
 
-def let_go(engine: Engine, before_s: float, save: Save, now_s: float) -> Iterator[int]:
-    """Yields the number of rows in each file, once they are gone. It may be broken off at any point."""
+def export_and_delete(engine: Engine, before_s: float, save: Save, now_s: float) -> Iterator[int]:
+    """Export and delete the history from before `before_s`.
+
+    After each file, this yields the number of rows that it deleted. The caller may stop at any point.
+    """
     with transaction(engine, "read") as connection:
         delivered = connection.scalar(select(func.min(schema.webhooks.c.delivered)))
         marks = [each for each in checkpoint_marks(connection) if delivered is None or each.decision <= delivered]
@@ -44,7 +47,7 @@ def let_go(engine: Engine, before_s: float, save: Save, now_s: float) -> Iterato
             last = -1
             while rows := _read(engine, table, is_old, last):
                 keys = [row[_key(table).name] for row in rows]
-                # The cut is in the name, so that a cell that was restored does not write over other rows' file.
+                # The name includes the cut's revision, so that a restored cell does not overwrite a file of other rows.
                 name = f"{datetime.fromtimestamp(now_s, UTC):%Y-%m-%d}/{table.name}-{keys[0]:015}-{cut.revision}.jsonl"
                 save(name, msgspec.json.Encoder().encode_lines(rows))
                 _delete(engine, table, keys, name, now_s)
@@ -53,7 +56,10 @@ def let_go(engine: Engine, before_s: float, save: Save, now_s: float) -> Iterato
 
 
 def _old(cut: Mark, before_s: float) -> dict[Table, ColumnElement[bool]]:
-    """Checkpoints go first, so that no replay begins where the rest is no longer whole."""
+    """Return the condition for old rows in each table, in order of deletion.
+
+    Checkpoints come first, so that no replay starts where other rows are missing.
+    """
     decisions, ranges = schema.decisions.c, schema.occupancy.c
     is_kept = exists().where(ranges.assignment == decisions.assignment)
     return {

@@ -1,4 +1,7 @@
-"""The masters that share a database. There they learn each other's addresses, and a new one gets the cell's key."""
+"""Keeps the list of masters that share a database.
+
+Through it, masters learn each other's addresses, and a new master gets the cell's key.
+"""
 
 import re
 from collections.abc import Sequence
@@ -11,38 +14,50 @@ from packhorse.store.database import transaction
 from packhorse.store.schema import masters
 
 
-class Seat(NamedTuple):
+class RosterEntry(NamedTuple):
+    """One master's row in the roster."""
+
     url: str
     version: str = ""
-    beat: int = 0  # changes for as long as the master runs
-    revision: int | None = None  # of the cell that it has in memory
-    wants_key: str | None = None  # a public key, while it lacks the cell's
-    parcel: str | None = None  # the cell's key, sealed for that
-    contacts: int = 0  # of a standby: how many machines have called it lately
+    beat: int = 0  # a heartbeat, which keeps changing while the master runs
+    revision: int | None = None  # the revision of the cell that the master has in memory
+    wants_key: str | None = None  # the master's public key, while it lacks the cell's key
+    wrapped_key: str | None = None  # the cell's key, encrypted for `wants_key`
+    contacts: int = 0  # for a standby, how many machines have called it recently
 
 
-def _row(seat: Seat) -> dict[str, Any]:
-    """A master that has the key awaits no parcel, so that column holds its contacts. Older releases pass over them."""
-    row = seat._asdict()
+def _row(entry: RosterEntry) -> dict[str, Any]:
+    """Return the entry's columns in the table's order.
+
+    Masters of different releases share the table, so its columns cannot change. A master that has the key needs no
+    wrapped key, so the `parcel` column holds its contacts instead. Older releases ignore that value.
+    """
+    row = entry._asdict()
+    row["parcel"] = row.pop("wrapped_key")
     if contacts := row.pop("contacts"):
         row["parcel"] = f"contacts {contacts}"
     return row
 
 
-def _seat(row: Sequence[Any]) -> Seat:
-    seat = Seat(*row)
-    found = re.fullmatch(r"contacts ([0-9]+)", seat.parcel or "")
-    return seat._replace(parcel=None, contacts=int(found[1])) if found else seat
+def _entry(row: Sequence[Any]) -> RosterEntry:
+    entry = RosterEntry(*row)
+    found = re.fullmatch(r"contacts ([0-9]+)", entry.wrapped_key or "")
+    return entry._replace(wrapped_key=None, contacts=int(found[1])) if found else entry
 
 
 class Roster:
+    """The table of masters. Its methods block."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def attend(self, own: Seat) -> list[Seat]:
-        """Returns the seats as they were. A parcel that has been left for this master stays until it has the key."""
+    def check_in(self, own: RosterEntry) -> list[RosterEntry]:
+        """Write this master's entry, and return all the entries as they were before.
+
+        A wrapped key that was left for this master stays until the master has the cell's key.
+        """
         with transaction(self._engine, "lease") as connection:
-            seats = [_seat(row) for row in connection.execute(select(masters).order_by(masters.c.url))]
+            entries = [_entry(row) for row in connection.execute(select(masters).order_by(masters.c.url))]
             values = _row(own)
             whole = tuple(values.values())
             if own.wants_key:
@@ -50,12 +65,16 @@ class Roster:
             same = update(masters).filter_by(url=own.url, wants_key=own.wants_key).values(values)
             if not connection.execute(same).rowcount:
                 connection.exec_driver_sql(*next(inserts(connection.dialect, masters, [whole], replace=True)))
-            return seats
+            return entries
 
-    def hand_over(self, seat: Seat, parcel: str) -> None:
+    def leave_key(self, entry: RosterEntry, wrapped_key: str) -> None:
+        """Leave the wrapped key for a master, unless that master has since published another public key."""
         with transaction(self._engine, "lease") as connection:
-            connection.execute(update(masters).filter_by(url=seat.url, wants_key=seat.wants_key).values(parcel=parcel))
+            connection.execute(
+                update(masters).filter_by(url=entry.url, wants_key=entry.wants_key).values(parcel=wrapped_key)
+            )
 
-    def strike(self, seat: Seat) -> None:
+    def remove(self, entry: RosterEntry) -> None:
+        """Remove a master's entry, unless its heartbeat has changed since it was read."""
         with transaction(self._engine, "lease") as connection:
-            connection.execute(delete(masters).filter_by(url=seat.url, beat=seat.beat))
+            connection.execute(delete(masters).filter_by(url=entry.url, beat=entry.beat))

@@ -1,4 +1,4 @@
-"""Opens an SQLite database. One master has it to itself."""
+"""Opens an SQLite database, which only one master may use."""
 
 import os
 import sqlite3
@@ -8,21 +8,21 @@ from sqlalchemy import URL, Engine, StaticPool, create_engine, event
 
 
 def open_sqlite(path: Path) -> Engine:
-    if not path.exists():  # closing any descriptor of a file would drop this process's locks on it
-        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode
-    # A connection forgets its cached pages when another has written, so commits should keep to one.
+    if not path.exists():  # Closing any descriptor of a file would drop this process's locks on it.
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # SQLite gives its other files the same mode.
+    # A connection drops its page cache when another connection writes, so LIFO keeps commits on one connection.
     return _configured(create_engine(URL.create("sqlite", database=str(path)), max_overflow=40, pool_use_lifo=True))
 
 
 def open_in_memory() -> Engine:
-    """For the simulator."""
+    """Open a database in memory, for the simulator."""
     return _configured(create_engine("sqlite://", poolclass=StaticPool))
 
 
 def _configured(engine: Engine) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
-        # Left to itself, the driver begins no transaction for a read or for DDL.
+        # By default, the driver begins no transaction for a read or for DDL.
         connection.isolation_level = None
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "cache_size=-32768"):
             connection.execute(f"PRAGMA {pragma}")

@@ -1,4 +1,4 @@
-"""Takes over a cell, loads it, and commits its changes."""
+"""Lets a master take over a cell, load it, and commit its changes."""
 
 import secrets
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import DeposedError, LostCommitsError, StoreError, transaction
 from packhorse.store.loading import read_counters, read_keyring, read_snapshot
 
-RESTORE_GAP = 10**9  # a restore raises revisions and ids by at least this much
+RESTORE_GAP = 10**9  # A restore raises revisions and ids by at least this much.
 
 _T = TypeVar("_T")
 _LEASE = select(*schema.lease.c["epoch", "holder", "beat"])
@@ -32,14 +32,20 @@ class CommitPosition(NamedTuple):
 
 
 class Store:
-    """Its methods block. Only one thread may commit, and any may do the rest."""
+    """A cell's database. Its methods block. Only one thread may commit, and any thread may call the other methods.
+
+    A commit is atomic, and succeeds only if the database is in the writer's epoch and at the revision before the batch.
+    A takeover raises the epoch, so a deposed master cannot commit.
+    """
 
     def __init__(self, engine: Engine, *, shared: bool | None = None) -> None:
-        """A `shared` one may have standbys, and by default that is any on PostgreSQL.
+        """Open the database, and create its tables if it is empty.
 
-        Its tables are brought up to date only by a master that takes over, since an older leader may be using them.
+        A `shared` database may have standbys. By default, a database is shared if it is on PostgreSQL. A shared
+        database is migrated only when this master takes over, because an older leader may be using it until then.
         """
-        self.engine, self._on_postgres = engine, engine.name == "postgresql"
+        self.engine = engine
+        self._on_postgres = engine.name == "postgresql"
         self.shared = self._on_postgres if shared is None else shared
         with transaction(engine) as connection:
             if self._on_postgres:
@@ -54,7 +60,8 @@ class Store:
             return LeaderLease(*connection.execute(_LEASE).one())
 
     def position(self) -> CommitPosition:
-        holder, cell = select(schema.lease.c.holder).scalar_subquery(), schema.cell.c
+        holder = select(schema.lease.c.holder).scalar_subquery()
+        cell = schema.cell.c
         with transaction(self.engine, "lease") as connection:
             row = connection.execute(select(holder, cell.epoch, cell.revision)).one_or_none()
             return CommitPosition(*row) if row else CommitPosition("", 0, 0)
@@ -66,9 +73,9 @@ class Store:
             return postgres_queries.replicates_asynchronously(connection)
 
     def claim(self, holder: str, seen: LeaderLease | None = None, salt: int | None = None) -> Counters | None:
-        """Take the lease, unless it has changed since it was `seen`. `salt` is for a new cell.
+        """Take the lease and return the cell's counters, or return None if the lease differs from `seen`.
 
-        This raises the epoch, which shuts out every earlier writer.
+        This raises the epoch, which fences off every earlier writer, and runs any migrations. `salt` is for a new cell.
         """
         with transaction(self.engine) as connection:
             taking = update(schema.lease).values(holder=holder, epoch=schema.lease.c.epoch + 1, beat=0)
@@ -78,7 +85,7 @@ class Store:
             epoch = connection.execute(select(schema.lease.c.epoch)).scalar_one()
             if self._on_postgres:
                 postgres_queries.end_frozen_writers(connection)
-            connection.execute(update(schema.cell).values(epoch=epoch))  # this waits for a commit that is under way
+            connection.execute(update(schema.cell).values(epoch=epoch))  # This waits for any commit that is under way.
             upgrades.upgrade(connection)
             counters = read_counters(connection) or Counters(salt=secrets.randbits(32) if salt is None else salt)
             counters.epoch = epoch
@@ -96,19 +103,19 @@ class Store:
                 raise DeposedError("another master has taken over the cell")
 
     def resign(self, epoch: int) -> None:
-        """So that a standby need not wait for the lease to run out."""
+        """Give up the lease, so that a standby need not wait for it to run out."""
         with suppress(StoreError), transaction(self.engine, "lease") as connection:
             connection.execute(update(schema.lease).filter_by(epoch=epoch).values(holder=""))
 
     def load(self) -> Snapshot | None:
-        """None if there is no cell yet, or it is in a format that the next takeover will bring up to date."""
+        """Read the whole cell. Return None if there is no cell yet, or if its format awaits a migration."""
         with transaction(self.engine, "read") as connection:
             if upgrades.format_of(connection) != upgrades.formats()[-1] or not (counters := read_counters(connection)):
                 return None
             return read_snapshot(connection, counters)
 
     def take_over(self, salt: int | None = None) -> Snapshot:
-        """With no election, for a database that has no other master."""
+        """Claim and load the cell without an election, for a database that has no other master."""
         self.claim("", salt=salt)
         if (snapshot := self.load()) is None:
             raise StoreError("the cell has vanished from its database")
@@ -123,7 +130,7 @@ class Store:
             return feed.read_after(connection, revision)
 
     def commit(self, batch: Batch) -> None:
-        """It may be repeated after a failure, and then does nothing if the first try took."""
+        """Commit a batch. It is safe to repeat after a failure, and changes nothing if the first try succeeded."""
         counters, dialect = batch.counters, self.engine.dialect
         statements = [
             *writing.statements(dialect, batch.changes),
@@ -139,27 +146,27 @@ class Store:
                 raise LostCommitsError(
                     f"it has lost commits: it is at revision {stored.revision}, not {counters.revision - 1}"
                 )
-            else:  # only a write waits for the replicas, which the first try may not have reached
+            else:  # The first try may not have reached the replicas, and only a write waits for them.
                 connection.execute(update(schema.cell).values(epoch=schema.cell.c.epoch))
 
     def put_checkpoint(self, checkpoint: Checkpoint) -> None:
-        """Of a revision that is durable."""
+        """Store a checkpoint. Its revision must already be committed."""
         statements = recording.checkpoint_statements(self.engine.dialect, checkpoint)
         with transaction(self.engine) as connection:
             execute(connection, statements)
 
     def read(self, query: Callable[..., _T], *arguments: object) -> _T:
-        """For this package's queries over the record, which take a connection first."""
+        """Run one of this package's history queries, passing it a connection and the arguments."""
         with transaction(self.engine, "read", slow=True) as connection:
             return query(connection, *arguments)
 
     def decisions(self, job: Job, tasks: list[int], limit: int) -> dict[int, list[Decision]]:
-        """The latest `limit` decisions about each of these tasks, oldest first."""
+        """Return the latest `limit` decisions about each of these tasks, oldest first."""
         with transaction(self.engine, "read") as connection:
             return {task: history.latest_of_task(connection, job, task, limit) for task in tasks}
 
     def versions(self, job: Job, limit: int) -> dict[int, JobSpec]:
-        """The latest, up to this one. Oldest first."""
+        """Return the specs of the latest `limit` versions up to the job's own, oldest first."""
         columns = schema.job_versions.c
         query = select(columns.version, columns.spec).order_by(columns.version)
         query = query.where(columns.namespace == job.key.namespace, columns.name == job.key.name)
@@ -167,20 +174,23 @@ class Store:
             rows = connection.execute(query.where(columns.version.between(job.version - limit + 1, job.version)))
             return {version: msgspec.json.decode(spec, type=JobSpec) for version, spec in rows}
 
-    def stays(self, job: Job, task: int, limit: int) -> list[tuple[int, str]]:
+    def assignments_of(self, job: Job, task: int, limit: int) -> list[tuple[int, str]]:
         with transaction(self.engine, "read") as connection:
-            return history.stays(connection, job, task, limit)
+            return history.assignments_of(connection, job, task, limit)
 
     def refusal(self, key: JobKey, since_revision: int) -> Decision | None:
-        """For a job that does not exist: the last decision about it, if that refused it."""
-        if "\0" in key.name:  # PostgreSQL's text cannot hold one
+        """Return the last decision about a job that does not exist, if that decision refused the job."""
+        if "\0" in key.name:  # PostgreSQL's text type cannot hold NUL.
             return None
         with transaction(self.engine, "read") as connection:
             return history.last_if_refused(connection, key, since_revision)
 
 
 def _advance(connection: Connection, counters: Counters) -> bool:
-    """The fence. It also locks the row, so no takeover can come between this and the commit."""
+    """Advance the stored revision if this master is still the writer, and return whether it is.
+
+    This is the fence. It also locks the row, so no takeover can happen between this check and the commit.
+    """
     ours = text("UPDATE cell SET revision = :new, counters = :counters WHERE epoch = :epoch AND revision = :old")
     values = {"epoch": counters.epoch, "old": counters.revision - 1, "new": counters.revision}
     return connection.execute(ours, values | {"counters": writing.as_json(counters)}).rowcount > 0

@@ -1,6 +1,6 @@
 import asyncio
 
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.load_signal import LoadSignal
 
 
@@ -10,7 +10,7 @@ def headers_of_a_reply(load_signal):
     async def keep(message):
         sent.append(message)
 
-    app = load_signal.told_by(lambda scope, receive, send: TurnedAwayError(400, "no").send(send))
+    app = load_signal.wrap(lambda scope, receive, send: HttpError(400, "no").send(send))
     asyncio.run(app({}, None, keep))
     return dict(sent[0]["headers"])
 

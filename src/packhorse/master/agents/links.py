@@ -22,7 +22,7 @@ from packhorse.master.agents.websocket import WebSocket
 from packhorse.master.core.leader import Leader, LeaderUnavailableError
 from packhorse.master.crypto.keys import Keys
 from packhorse.master.encoding import to_msgpack
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.authentication import admit
 from packhorse.model.access import machine_subject
 from packhorse.model.event import (
@@ -260,7 +260,7 @@ class Links:
         authorization = "".join(request.headers.get_all("Authorization")[-1:])
         self._note_contact(digest(authorization.partition(" ")[2].strip()))
         if url := self._leader_url():
-            raise TurnedAwayError(503, f"this is a standby, and the leader is {url}", leader_url=url)
+            raise HttpError(503, f"this is a standby, and the leader is {url}", leader_url=url)
         caller = admit(self._leader, request.path.partition("?")[0], authorization, secure=socket.secure, link=True)
         return _Link(socket, caller.digest, self._leader, self._links, self.directory, self._note_contact)
 

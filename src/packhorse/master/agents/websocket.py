@@ -13,7 +13,7 @@ from websockets.http11 import Request
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.wire.link import MAX_MESSAGE_BYTES
 
 # All connections read into one buffer, which is emptied at once. Otherwise TLS allocates 256 KiB for each read.
@@ -92,7 +92,7 @@ class WebSocket(asyncio.BufferedProtocol):
         try:
             if response.status_code == 101:
                 self._listener = self._welcome(self, request)
-        except TurnedAwayError as refusal:
+        except HttpError as refusal:
             response = self._framing.reject(refusal.status, refusal.body.decode())
             response.headers.update(refusal.headers)
         self._framing.send_response(response)

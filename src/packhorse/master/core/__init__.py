@@ -1,1 +1,1 @@
-"""The loop that owns the cell while this master leads, and the committing of its changes."""
+"""Runs the loop that owns the cell while this master leads, and commits the cell's changes."""

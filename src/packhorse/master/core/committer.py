@@ -28,33 +28,40 @@ from packhorse.store.store import Store
 
 log = logging.getLogger(__name__)
 
-_BUSY_REQUESTS, _WITHIN_S = 200, 2.0
+_BUSY_REQUESTS = 200
+_WITHIN_S = 2.0
 _SMALL_CHANGES = 1000
-_IDLE_S = 300.0  # after this long without being busy, the process goes
-_REST_S = 60.0  # after one has failed
+_IDLE_S = 300.0  # The process is stopped after this long without a burst of requests.
+_RESTART_DELAY_S = 60.0  # the wait before another process is started, after one has failed
 
 
 class Committer:
+    """Commits one batch at a time, and starts and stops the writer process."""
+
     def __init__(self, store: Store) -> None:
-        self._store, self._file = store, None if store.shared else store.engine.url.database
-        self._process: WriterProcess | None = None  # while it is ready for a batch
+        self._store = store
+        self._file = None if store.shared else store.engine.url.database
+        self._process: WriterProcess | None = None  # set while the process is ready for a batch
         self._keeping: asyncio.Future[None] | None = None
-        self._turn = asyncio.Lock()  # so that the process is not dismissed in the middle of a commit
-        self._requests, self._counted_since_s, self._busy_at_s = 0, 0.0, 0.0
+        self._process_lock = asyncio.Lock()  # It keeps the process from being stopped in the middle of a commit.
+        self._requests = 0
+        self._counted_since_s = 0.0
+        self._busy_at_s = 0.0
 
     async def commit(self, batch: Batch) -> None:
         if not (len(batch.changes) <= _SMALL_CHANGES and await self._commit_by_process(batch)):
             await in_thread(lambda: self._store.commit(batch_without_numpy(batch)))
 
     async def _commit_by_process(self, batch: Batch) -> bool:
-        async with self._turn:
+        """Return whether the writer process committed the batch."""
+        async with self._process_lock:
             if (process := self._process) is None:
                 return False
             try:
                 await process.commit(batch_without_numpy(batch))
             except WriterError as error:
                 self._process = None
-                _say_gone(error)
+                _log_gone(error)
                 return False
             except asyncio.CancelledError:
                 self._process = None
@@ -62,10 +69,11 @@ class Committer:
             return True
 
     def note_request(self) -> None:
-        """For a change."""
+        """Count a request for a change, and start the writer process if such requests come fast."""
         now_s = time.monotonic()
         if now_s - self._counted_since_s > _WITHIN_S:
-            self._requests, self._counted_since_s = 0, now_s
+            self._requests = 0
+            self._counted_since_s = now_s
         self._requests += 1
         if self._requests >= _BUSY_REQUESTS:
             self._busy_at_s = now_s
@@ -78,19 +86,19 @@ class Committer:
         except OSError as error:
             log.warning("cannot start a writer process: %s", error, extra=event("writer.failed"))
         except WriterError as error:
-            _say_gone(error)
+            _log_gone(error)
         else:
             try:
                 while self._process and time.monotonic() - self._busy_at_s < _IDLE_S:
                     await asyncio.sleep(_WITHIN_S)
-                async with self._turn:
+                async with self._process_lock:
                     if self._process:
                         return
             finally:
                 self._process = None
                 process.kill()
-        await asyncio.sleep(_REST_S)
+        await asyncio.sleep(_RESTART_DELAY_S)
 
 
-def _say_gone(error: WriterError) -> None:
+def _log_gone(error: WriterError) -> None:
     log.warning("the writer process %s; a thread commits instead", error, extra=event("writer.gone"))

@@ -16,13 +16,17 @@ _MOVED = "database-elsewhere"
 
 
 def chosen(home: Path, database: Database | None) -> Database:
-    """A cell that has moved leaves its old cell.db behind, which must not be taken for it."""
+    """Return the database to use, which is `cell.db` in the master's directory by default.
+
+    A cell that has moved to another database leaves a stale `cell.db` behind, so the default is then refused.
+    """
     if database is None and (home / _MOVED).exists():
         raise SetupError(f"the cell of {home} is in another database; name it with --database or PACKHORSE_DATABASE")
     return database or home / "cell.db"
 
 
 def remember(home: Path, database: Database) -> None:
+    """Record in the master's directory whether the cell is in a database other than the default."""
     with contextlib.suppress(OSError):
         if database == home.resolve() / "cell.db":
             (home / _MOVED).unlink(missing_ok=True)
@@ -32,7 +36,7 @@ def remember(home: Path, database: Database) -> None:
 
 @contextlib.contextmanager
 def opened(database: Database, *, exclusively: bool) -> Iterator[Engine]:
-    """Any failure of the database within the block is given its name."""
+    """Open a database. A database failure inside the block becomes a SetupError that names the database."""
     with contextlib.ExitStack() as stack:
         try:
             engine = _sqlite(database, stack, exclusively) if isinstance(database, Path) else _postgres(database)
@@ -54,9 +58,10 @@ def _sqlite(path: Path, stack: contextlib.ExitStack, exclusively: bool) -> Engin
 
 
 def _postgres(url: str) -> Engine:
-    from packhorse.store.postgres import open_postgres
+    from packhorse.store.postgres import open_postgres  # Only a master on PostgreSQL loads psycopg.
 
-    engine, give_up_s = open_postgres(url), time.monotonic() + _PATIENCE_S
+    engine = open_postgres(url)
+    give_up_s = time.monotonic() + _PATIENCE_S
     while True:
         try:
             with transaction(engine, "lease"):

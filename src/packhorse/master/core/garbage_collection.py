@@ -1,8 +1,9 @@
-"""Keeps Python's cycle collector from stopping the master for long.
+"""Keeps Python's cycle collector from pausing the master for long.
 
-Left to itself it runs when allocations outnumber frees, so under churn it waits while young objects pile up, and then
-takes hundreds of milliseconds. Here it runs by the clock. A full collection takes seconds in a large cell and finds
-next to nothing, so it waits until memory has doubled, and then for a quiet minute if it can.
+By default, the collector runs when allocations outnumber frees. Under churn it therefore waits while young objects pile
+up, and then takes hundreds of milliseconds. Here it runs on a timer instead. A full collection takes seconds in a large
+cell and finds almost nothing. It runs after a quiet minute once memory has doubled, or after any minute once memory has
+grown 16-fold.
 """
 
 import asyncio
@@ -10,7 +11,8 @@ import gc
 import sys
 import time
 
-_YOUNG_EVERY_S, _OLD_EVERY_S = 0.1, 60.0
+_YOUNG_EVERY_S = 0.1
+_OLD_EVERY_S = 60.0
 _QUIET_CORES = 0.3
 
 

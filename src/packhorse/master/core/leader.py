@@ -1,4 +1,4 @@
-"""The loop that owns the cell. Nothing leaves it, neither a reply nor an order, before it is durable."""
+"""Runs the loop that owns the cell. No reply or order leaves the loop before the changes behind it are durable."""
 
 import asyncio
 import contextlib
@@ -29,13 +29,14 @@ _T = TypeVar("_T")
 _TICK_S = 0.5
 _LINGER_S = 0.25
 _LOG_AGAIN_S = 60.0
-_RETRY_S, _RETRY_FOR_S = 0.2, 10.0
+_RETRY_S = 0.2
+_RETRY_FOR_S = 10.0
 
 log = logging.getLogger(__name__)
 
 
 class LeaderUnavailableError(Exception):
-    """The master cannot answer now. A change that was asked for may or may not have been made."""
+    """The master cannot answer now. A requested change may or may not have been made."""
 
     def __init__(self, message: str, retry_after_s: int = 1) -> None:
         super().__init__(message)
@@ -43,6 +44,8 @@ class LeaderUnavailableError(Exception):
 
 
 class OrderSender(Protocol):
+    """Sends orders to agents. The leader calls `deliver` only after the orders are durable."""
+
     def deliver(self, messages: Mapping[str, Desired]) -> None: ...
 
     def drop_all(self) -> None: ...
@@ -53,27 +56,50 @@ def now() -> Now:
 
 
 class _Commit:
-    """Something to wait for: the commit that will carry the changes made so far."""
+    """A commit that callers can wait for."""
 
     def __init__(self) -> None:
-        self.due = asyncio.Event()  # somebody is waiting for it, or there is work to do
+        self.due = asyncio.Event()  # set once a caller waits for the commit, or there is work to do
         self.done = asyncio.Event()
         self.failed = False
-        self.onlookers: list[Callable[[Cell], None]] = []  # each is shown the cell as this commit leaves it
+        # Each is called with the cell exactly as this commit leaves it.
+        self.observers: list[Callable[[Cell], None]] = []
 
 
 class Leader:
+    """Owns the cell while this master leads. It applies events, commits their changes, and answers questions.
+
+    `tell` applies an event to the cell in memory. `serve` repeats a step: it runs the controller, commits all the
+    changes since the last step as one batch, and then sends orders to agents. `ask` reads the cell. Three invariants
+    hold:
+
+    - One writer. Only the event loop's thread touches the cell, and it changes the cell only through the controller. At
+      most one commit is in flight, so batches reach the database in order of revision.
+    - Durable before visible. The cell in memory can be ahead of the database. `ask` holds back its answer, and `serve`
+      holds back orders, until every change that they could reflect is committed.
+    - Fencing. Every commit names this term's epoch, and the store refuses it once another master has taken over. A read
+      commits nothing, so it checks the lease instead.
+
+    If a commit fails, memory may differ from the database. `step_down` then discards the cell and fails every waiting
+    caller. The object lasts as long as the process, and `begin` starts each term with a newly loaded cell.
+    """
+
     def __init__(self, store: Store, settings: Settings, policies: Mapping[str, Policy]) -> None:
-        self.store, self.settings, self.policies = store, settings, policies
+        self.store = store
+        self.settings = settings
+        self.policies = policies
         self._committer = Committer(store)
-        self.metrics, self.recent = Metrics(), RecentCommits(0)
-        self.trouble = LeaderUnavailableError("the master is starting")  # why it does not lead
+        self.metrics = Metrics()
+        self.recent = RecentCommits(0)
+        self.unavailability = LeaderUnavailableError("the master is starting")  # why this master does not lead
         self.is_crowded: Callable[[], bool] = lambda: False
         self._controller: Controller | None = None
         self._holds_lease: Callable[[], bool] = lambda: False
         self._quiet_until_s: dict[tuple[str, type], float] = {}
-        self._work, self._caller = asyncio.Event(), ""
-        self._current, self._next = _Commit(), _Commit()
+        self._work = asyncio.Event()
+        self._caller = ""
+        self._current = _Commit()
+        self._next = _Commit()
 
     @property
     def leading(self) -> bool:
@@ -81,35 +107,44 @@ class Leader:
 
     @property
     def cell(self) -> Cell:
-        """May hold changes that are not durable yet. For anything that is shown, use `ask`."""
-        return self._in_charge().cell
+        """The cell, which may hold changes that are not yet durable. Use `ask` for anything that a caller will see."""
+        return self._require_controller().cell
 
     @property
     def wall_s(self) -> float:
         return now().wall_s
 
     def check_lease(self) -> None:
-        """Without it, another master may have changed the cell."""
-        self._in_charge()
+        """Raise unless this master leads and holds the lease.
+
+        Without the lease, another master may have changed the cell.
+        """
+        self._require_controller()
         if not self._holds_lease():
             raise LeaderUnavailableError("the master cannot reach its database to renew its lease")
 
     def next_commit(self) -> asyncio.Event:
-        """Set when the next step is durable, or has failed. Waiting for it hurries nothing."""
+        """Return an event that is set when the next step is durable or has failed.
+
+        Waiting for it does not make the step come sooner.
+        """
         return self._next.done
 
-    def next_news(self) -> asyncio.Event:
-        """Likewise, for the step that is being committed, if there is one."""
+    def nearest_commit(self) -> asyncio.Event:
+        """Return an event that is set when the commit in flight ends, or the next commit if none is in flight."""
         return self._next.done if self._current.done.is_set() else self._current.done
 
     def tell(self, event: Event) -> Any:
-        """Apply an event now, and have it committed soon. An answer is for passing on only through `ask`."""
-        controller = self._in_charge()
+        """Apply an event now, and have it committed soon.
+
+        The result is not yet durable, so pass it on only through `ask`.
+        """
+        controller = self._require_controller()
         try:
             if self._caller:
                 return controller.handle_for(self._caller, event, now())
             return controller.handle(event, now())
-        except CellDamagedError as error:  # any other exception costs only this request
+        except CellDamagedError as error:  # Any other exception fails only this request.
             log.exception("failed on %s", type(event).__name__, extra=logbook.event("leader.failed"))
             self.step_down(error)
             raise self._refusal() from error
@@ -121,7 +156,7 @@ class Leader:
 
     @contextlib.contextmanager
     def acting_for(self, caller: str) -> Iterator[None]:
-        """What it is told meanwhile goes on record as the caller's doing. Nothing may be awaited within."""
+        """Attribute the events inside the block to the caller in the audit log. The block must not await."""
         self._caller = caller
         self._committer.note_request()
         try:
@@ -130,70 +165,84 @@ class Leader:
             self._caller = ""
 
     async def ask(self, question: Callable[[Cell], _T]) -> _T:
-        """The answer, or the refusal, once everything that it could have seen is durable."""
+        """Run `question` on the cell now.
+
+        Return its result, or raise its error, once all that it could see is durable.
+        """
         self.check_lease()
-        controller = self._in_charge()
+        controller = self._require_controller()
         try:
             return question(controller.cell)
         finally:
-            await self._outlast(self._next if controller.uncommitted else self._current)
+            await self._wait_for(self._next if controller.uncommitted else self._current)
 
     async def ask_at_commit(self, question: Callable[[Cell], _T]) -> _T:
-        """Likewise, of the cell exactly as a commit has left it."""
-        if not self._in_charge().uncommitted:
+        """Run `question` on the cell exactly as a commit leaves it. Return the result once that commit is durable."""
+        if not self._require_controller().uncommitted:
             return await self.ask(question)
         answers: list[_T] = []
-        self._next.onlookers.append(lambda cell: answers.append(question(cell)))
+        self._next.observers.append(lambda cell: answers.append(question(cell)))
         await self.ask(lambda _: None)
         return answers[0]
 
     async def ask_about(self, key: JobKey, question: Callable[[Cell], _T]) -> _T:
-        """For a question about one job, which need not wait for other jobs' commits."""
+        """Ask a question about one job. Unlike `ask`, this usually does not wait for the commits of other jobs."""
         self.check_lease()
         cell = self.cell
         job = cell.jobs.get(key)
         # Why a task waits, or what holds up an update, depends on the whole cell.
-        alone = job and not (
+        is_independent = job and not (
             job.scheduling.waiting or job.job.awaiting or job.job.rollout or job.scheduling.in_transition
         )
-        if not (job and alone) or (revision := max(job.revision, cell.machines_revision)) > cell.counters.revision:
+        if (
+            not (job and is_independent)
+            or (revision := max(job.revision, cell.machines_revision)) > cell.counters.revision
+        ):
             return await self.ask(question)
         try:
             return question(cell)
         finally:
             if revision > self.recent.revision:
-                await self._outlast(self._current)
+                await self._wait_for(self._current)
 
     async def capture(self) -> Capture:
-        return await self.ask(lambda _: self._in_charge().capture())
+        return await self.ask(lambda _: self._require_controller().capture())
 
     def begin(self, controller: Controller, recent: RecentCommits, holds_lease: Callable[[], bool]) -> None:
-        self._controller, self.recent, self._holds_lease = controller, recent, holds_lease
-        self._current, self._next = _Commit(), _Commit()
+        """Start a term with a newly loaded cell."""
+        self._controller = controller
+        self.recent = recent
+        self._holds_lease = holds_lease
+        self._current = _Commit()
+        self._next = _Commit()
         self._current.done.set()
         controller.contain_failures(self._note_failure)
 
-    async def serve(self, outlet: OrderSender) -> None:
-        """Until something fails, after which the caller must `step_down`."""
+    async def serve(self, sender: OrderSender) -> None:
+        """Run steps until one fails. The caller must then call `step_down`."""
         ticking = asyncio.create_task(self._tick())
         try:
             while True:
-                await self._step(outlet)
+                await self._step(sender)
         finally:
             ticking.cancel()
 
     def step_down(self, error: Exception) -> None:
-        """Memory may now differ from the store, so it is thrown away."""
+        """End the term, and fail every waiting caller.
+
+        The cell is discarded, because it may differ from the database.
+        """
         if self.leading:
             self.metrics.reloads.inc()
-        self._controller, self.trouble = None, _explain(error)
+        self._controller = None
+        self.unavailability = _explain(error)
         for commit in (self._current, self._next):
             if not commit.done.is_set():
                 commit.failed = True
                 commit.done.set()
 
     async def commit(self, batch: Batch, recent: RecentCommits) -> None:
-        """A commit can be repeated safely, so a database that is soon back costs no reload."""
+        """Commit a batch. If the database is briefly away, retry, so that the cell need not be reloaded."""
         give_up_s = time.monotonic() + _RETRY_FOR_S
         with self.metrics.commit_seconds.time():
             while True:
@@ -209,38 +258,42 @@ class Leader:
         if log.isEnabledFor(logging.DEBUG):
             _log_decisions(batch)
 
-    async def _outlast(self, commit: _Commit) -> None:
+    async def _wait_for(self, commit: _Commit) -> None:
         commit.due.set()
         await commit.done.wait()
         if commit.failed:
             raise self._refusal()
 
     def _refusal(self) -> LeaderUnavailableError:
-        return LeaderUnavailableError(str(self.trouble), self.trouble.retry_after_s)
+        return LeaderUnavailableError(str(self.unavailability), self.unavailability.retry_after_s)
 
-    def _in_charge(self) -> Controller:
+    def _require_controller(self) -> Controller:
         if self._controller is None:
             raise self._refusal()
         return self._controller
 
-    async def _step(self, outlet: OrderSender) -> None:
-        while not self._in_charge().busy:
+    async def _step(self, sender: OrderSender) -> None:
+        while not self._require_controller().busy:
             self._work.clear()
             await self._work.wait()
         await self._linger()
         with self.metrics.step_seconds.time():
-            step = self._in_charge().step(now())
-        self._current, self._next = self._next, _Commit()
-        for look in self._current.onlookers:
-            look(self.cell)
-        # Events that arrive meanwhile pile up for the next step, and so share a commit.
+            step = self._require_controller().step(now())
+        self._current = self._next
+        self._next = _Commit()
+        for observer in self._current.observers:
+            observer(self.cell)
+        # Events that arrive during the commit go into the next step, and so share one commit.
         await (self.commit(step.batch, self.recent) if step.batch.changes else asyncio.sleep(0))
         self._current.done.set()
-        outlet.deliver(step.messages)
+        sender.deliver(step.messages)
 
     async def _linger(self) -> None:
-        """Reports that nobody is waiting for can wait for company: a commit costs far more than a row in it."""
-        if not (self._next.due.is_set() or self._in_charge().has_work):
+        """Delay a commit that nobody waits for, so that more changes can join it.
+
+        A commit costs far more than a row.
+        """
+        if not (self._next.due.is_set() or self._require_controller().has_work):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LINGER_S):
                     await self._next.due.wait()
@@ -251,17 +304,22 @@ class Leader:
             try:
                 self.tell(Tick(self.is_crowded()))
             except LeaderUnavailableError:
-                pass  # `serve` is about to end
+                pass  # `serve` is about to end.
             except Exception as error:
                 self._note_failure(Contained("ticking", None, error))
 
     def _note_failure(self, failure: Contained) -> None:
-        """A rule that fails once usually fails at every turn, so each is logged once a minute."""
+        """Count and log a rule's failure.
+
+        A rule that fails once usually fails in every step, so each kind of failure is logged at most once a minute.
+        """
         self.metrics.rule_failures.inc()
-        kind, now_s = (failure.doing, type(failure.error)), time.monotonic()
+        kind = (failure.doing, type(failure.error))
+        now_s = time.monotonic()
         if now_s >= self._quiet_until_s.get(kind, now_s):
             self._quiet_until_s[kind] = now_s + _LOG_AGAIN_S
-            about, extra = f"{failure.job}: " * bool(failure.job), {"job": failure.job} if failure.job else {}
+            about = f"{failure.job}: " * bool(failure.job)
+            extra = {"job": failure.job} if failure.job else {}
             log.error(
                 "%sfailed while %s; all other work goes on",
                 about,
@@ -272,17 +330,30 @@ class Leader:
 
 
 def _log_decisions(batch: Batch) -> None:
-    for each in (each for each in batch.changes if type(each) is Decision):
-        machine = each.machine or each.grounds.left
-        about = {"job": each.job, "task": each.task, "machine": machine, "outcome": each.outcome, "decision": each.id}
-        extra = logbook.event("decision.made", **about, epoch=batch.counters.epoch, revision=each.revision)
-        log.debug("%s/%s: %s%s", each.job, each.task, each.outcome, f" on {machine}" if machine else "", extra=extra)
+    for decision in (change for change in batch.changes if type(change) is Decision):
+        machine = decision.machine or decision.grounds.left
+        about = {
+            "job": decision.job,
+            "task": decision.task,
+            "machine": machine,
+            "outcome": decision.outcome,
+            "decision": decision.id,
+        }
+        extra = logbook.event("decision.made", **about, epoch=batch.counters.epoch, revision=decision.revision)
+        log.debug(
+            "%s/%s: %s%s",
+            decision.job,
+            decision.task,
+            decision.outcome,
+            f" on {machine}" if machine else "",
+            extra=extra,
+        )
 
 
 def _explain(error: Exception) -> LeaderUnavailableError:
     if isinstance(error, DeposedError | LeaderUnavailableError):
         return LeaderUnavailableError(str(error))
-    if isinstance(error, StoreError):  # an election is soon over, but a full disk waits for an operator
+    if isinstance(error, StoreError):  # An election is soon over, but a full disk needs an operator.
         return LeaderUnavailableError(
             f"the master cannot use its database: {error}", 60 if isinstance(error, FullError) else 1
         )

@@ -1,4 +1,4 @@
-"""The latest commits, for watches. All readers share one copy, and each has only a place in it."""
+"""Keeps the latest commits in memory for watches. All watches share one copy, and each keeps only its position."""
 
 from collections import deque
 
@@ -14,8 +14,11 @@ _WATCHED = frozenset((Job, JobRemoved, Assignment, Machine))
 
 
 class RecentCommits:
+    """The watched changes of the latest commits, limited to about `MOST_CHANGES` changes."""
+
     def __init__(self, revision: int) -> None:
-        self.revision, self._size = revision, 0
+        self.revision = revision
+        self._size = 0
         self._commits = deque[list[Watched]]()
 
     @property
@@ -26,9 +29,11 @@ class RecentCommits:
     def add(self, batch: Batch) -> None:
         changes: list[Watched] = [each for each in batch.changes if type(each) in _WATCHED]  # type: ignore[misc]
         self._commits.append(changes)
-        self.revision, self._size = batch.counters.revision, self._size + len(changes) + 4
+        self.revision = batch.counters.revision
+        self._size = self._size + len(changes) + 4
         while self._size > MOST_CHANGES and len(self._commits) > 1:
             self._size -= len(self._commits.popleft()) + 4
 
     def at(self, revision: int) -> list[Watched]:
+        """Return the watched changes of the commit that made this revision."""
         return self._commits[revision - self.oldest - 1]

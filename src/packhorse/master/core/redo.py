@@ -1,8 +1,8 @@
-"""Commits again what PostgreSQL has lost by failing over to a replica that was behind.
+"""Repeats the commits that PostgreSQL has lost by failing over to a replica that was behind.
 
-The leader keeps its latest batches in memory, even after it has stepped down for want of a database. A commit names
-the epoch and the revision that it follows, so they go in again only if the database holds an earlier moment of the very
-same term.
+The leader keeps its latest batches in memory, even after it has stepped down because the database was away. Each commit
+names its epoch and the revision that it follows. So a batch is repeated only if the database holds an earlier revision
+of the same term.
 """
 
 import logging
@@ -17,19 +17,26 @@ from packhorse.model.quantities import count
 from packhorse.store.database import DeposedError, Engine, LostCommitsError, StoreError
 from packhorse.store.store import Store
 
-_MOST_CHANGES, _KEPT_S = 50_000, 300.0
-_IDS_SKIPPED = 10**7  # agents still run the lost assignments, and would take a new one with the same id for the old
+_MOST_CHANGES = 50_000
+_KEPT_S = 300.0
+# Agents still run the lost assignments, and would mistake a new assignment with the same id for the old one.
+_IDS_SKIPPED = 10**7
 
 log = logging.getLogger(__name__)
 
 
 class RedoingStore(Store):
-    """It looks for lost commits whenever its master renews the lease, reads it or gives it up."""
+    """A store that repeats lost commits.
+
+    It checks whenever its master commits, or renews, reads or gives up the lease.
+    """
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self._batches, self._changes = deque[Batch](), 0
-        self._holder, self._latest_revision = "", 0  # the latest that this master has committed or followed
+        self._batches = deque[Batch]()
+        self._changes = 0
+        self._holder = ""
+        self._latest_revision = 0  # the latest that this master has committed or followed
         self._lock = threading.Lock()
 
     def commit(self, batch: Batch) -> None:
@@ -69,13 +76,15 @@ class RedoingStore(Store):
             )
             counters.assignment += _IDS_SKIPPED
         with self._lock:
-            self._holder, self._latest_revision = holder, counters.revision
+            self._holder = holder
+            self._latest_revision = counters.revision
             self._forget()
         return counters
 
     def _keep(self, batch: Batch) -> None:
         with self._lock:
-            batches, self._latest_revision = self._batches, batch.counters.revision
+            batches = self._batches
+            self._latest_revision = batch.counters.revision
             batches.append(batch)
             self._changes += len(batch.changes)
             while batches and (
@@ -92,7 +101,7 @@ class RedoingStore(Store):
             return
         before = self._latest_revision
         if (stored := self.position()).revision >= before and stored.holder == self._holder:
-            return  # as nearly always, and then no commit has had to wait for the lock
+            return  # Nothing is lost. This usual case takes no lock, so it delays no commit.
         with self._lock:
             stored = self.position()
             lost = [each for each in self._batches if each.counters.revision > stored.revision]
@@ -100,7 +109,7 @@ class RedoingStore(Store):
                 self._forget()
             elif lost and (lost[0].counters.epoch, lost[0].counters.revision) == (stored.epoch, stored.revision + 1):
                 for batch in lost:
-                    super().renew(stored.epoch)  # so that no standby takes over half way
+                    super().renew(stored.epoch)  # This keeps a standby from taking over halfway.
                     super().commit(batch)
                 log.warning(
                     "the database had lost %s, which this master has made again; make its replication synchronous",

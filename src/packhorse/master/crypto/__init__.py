@@ -1,1 +1,1 @@
-"""The cell's key and certificate authority, and the sealing of secrets."""
+"""Manages the cell's key and certificate authority, and seals secrets."""

@@ -1,4 +1,4 @@
-"""The cell's own certificate authority, and the certificate that the master serves."""
+"""Creates the cell's certificate authority, and issues the certificates that masters serve."""
 
 import ipaddress
 import socket
@@ -29,9 +29,11 @@ _USAGES = (
 
 
 class Authority:
+    """The cell's certificate authority, loaded from PEM text that holds its key and its certificate."""
+
     def __init__(self, pem: bytes) -> None:
-        """Of its key and its certificate."""
-        key, self._certificate = load_pem_private_key(pem, None), x509.load_pem_x509_certificate(pem)
+        key = load_pem_private_key(pem, None)
+        self._certificate = x509.load_pem_x509_certificate(pem)
         assert isinstance(key, ec.EllipticCurvePrivateKey), "`new_authority` made it"
         self._key = key
 
@@ -44,7 +46,7 @@ class Authority:
         return self._certificate.public_bytes(Encoding.DER)
 
     def issue(self, names: Iterable[str], life_s: float) -> bytes:
-        """A key and a certificate for these names and this host's own."""
+        """Return a new key and certificate, in PEM, for these names and for this host's own names and addresses."""
         key = ec.generate_private_key(ec.SECP256R1())
         hosts = [_general_name(name) for name in dict.fromkeys([*names, *_own_names()])]
         certificate = (
@@ -60,6 +62,7 @@ class Authority:
 
 
 def new_authority() -> bytes:
+    """Return the key and the certificate of a new authority, in PEM."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(f"Packhorse cell {x509.random_serial_number() % 2**32:08x}")
     builder = (

@@ -1,6 +1,6 @@
-"""The cell's key, the keyring that it opens, and the files that a master makes from them.
+"""Manages the cell's key, the keyring that the key opens, and the files that a master writes from the keyring.
 
-The key is the one thing that a master's directory must not lose. The rest is in the database, sealed.
+The key is the only thing that a master's directory must not lose. Everything else is sealed in the database.
 """
 
 import contextlib
@@ -30,10 +30,13 @@ log = logging.getLogger(__name__)
 
 
 class KeyringContents(Struct, frozen=True):
+    """What the keyring holds: the certificate authority, the join token and the first operator's token."""
+
     authority: bytes  # its key and certificate, in PEM
     tokens: dict[str, str]  # by subject
 
     def text_of(self, subject: str) -> str:
+        """Return a token as a user sees it. The join token also identifies the certificate authority."""
         token = self.tokens[subject]
         return str(JoinToken(token, Authority(self.authority).der)) if subject == JOIN else token
 
@@ -43,15 +46,19 @@ def open_keyring(key: bytes, keyring: Keyring) -> KeyringContents:
 
 
 class Keys:
+    """One master's copy of the cell's key, and of the keyring's contents once they are unlocked."""
+
     def __init__(self, home: Path) -> None:
-        self._home, self.path = home, home / KEY_FILE
+        self._home = home
+        self.path = home / KEY_FILE
         self._vault: Vault | None = None
         self.contents: KeyringContents | None = None
         self._written: tuple[object, ...] = ()
         self.look_again()
 
     def look_again(self) -> None:
-        with contextlib.suppress(FileNotFoundError), self._blaming_the_file():
+        """Read the key from its file, if the file exists."""
+        with contextlib.suppress(FileNotFoundError), self._explaining_wrong_key():
             self._vault = Vault(self.path.read_bytes())
 
     @property
@@ -69,25 +76,34 @@ class Keys:
         self._vault = Vault(key)
 
     def unlock(self, keyring: Keyring) -> None:
-        with self._blaming_the_file():
+        with self._explaining_wrong_key():
             self.contents = open_keyring(self.vault.key, keyring)
 
     def repairs(self, cell: Cell) -> RotateKeyring | None:
-        """For a master that takes over: a new cell's keyring, or new tokens in place of any that were revoked."""
+        """Return the event, if any, that a new leader must apply to have a valid keyring.
+
+        The event creates a new cell's keyring, or replaces the keyring's revoked tokens.
+        """
         if cell.keyring is None:
             return self._rekey(self._first_keyring(cell), cell, ())
         self.unlock(cell.keyring)
         return rekey if (rekey := self.rotation(cell, ())).credentials else None
 
     def rotation(self, cell: Cell, subjects: Sequence[str]) -> RotateKeyring:
+        """Return an event that replaces these tokens of the keyring, or its revoked tokens if none is named."""
         assert cell.keyring, "a leader has one"
         return self._rekey(open_keyring(self.vault.key, cell.keyring), cell, subjects)
 
     def write_files(self, urls: Sequence[str]) -> None:
-        """If anything has changed. The first URL is this master's."""
+        """Write `ca.pem`, `join-token` and `client.toml` if their contents have changed.
+
+        The first URL is this master's.
+        """
         if self.contents is None or self._written == (state := (self.contents, *urls)):
             return
-        authority, tokens, ca_file = Authority(self.contents.authority), self.contents.tokens, self._home / "ca.pem"
+        authority = Authority(self.contents.authority)
+        tokens = self.contents.tokens
+        ca_file = self._home / "ca.pem"
         self._written = state
         try:
             write_private(ca_file, authority.pem)
@@ -118,14 +134,14 @@ class Keys:
         return KeyringContents(new_authority(), {})
 
     def _rekey(self, contents: KeyringContents, cell: Cell, subjects: Sequence[str]) -> RotateKeyring:
-        void = [each for each in (ADMIN, JOIN) if digest(contents.tokens.get(each, "")) not in cell.holders]
-        fresh = {subject: new_token(subject[0]) for subject in subjects or void}
+        revoked = [each for each in (ADMIN, JOIN) if digest(contents.tokens.get(each, "")) not in cell.holders]
+        fresh = {subject: new_token(subject[0]) for subject in subjects or revoked}
         contents = structs.replace(contents, tokens=contents.tokens | fresh)
         credentials = [Credential(subject=subject, digest=digest(token)) for subject, token in fresh.items()]
         return RotateKeyring(Keyring(self.vault.seal(_LABEL, msgspec.json.encode(contents))), credentials)
 
     @contextlib.contextmanager
-    def _blaming_the_file(self) -> Iterator[None]:
+    def _explaining_wrong_key(self) -> Iterator[None]:
         try:
             yield
         except WrongKeyError:

@@ -1,4 +1,4 @@
-"""Seals things with the cell's key, which is not in the database, and opens secrets as they leave for a machine."""
+"""Seals data with the cell's key, which is not in the database, and opens secrets just before they go to a machine."""
 
 import hmac
 import os
@@ -15,18 +15,24 @@ _NONCE_BYTES = 12
 
 
 class WrongKeyError(Exception):
-    pass
+    """The key is malformed, or does not open the data."""
 
 
 class Vault:
+    """Encrypts, decrypts and hashes with one AES-GCM key."""
+
     def __init__(self, key: bytes) -> None:
         if len(key) != KEY_BYTES:
             raise WrongKeyError
-        self.key, self._cipher = key, AESGCM(key)
+        self.key = key
+        self._cipher = AESGCM(key)
         self._hashing_key = hmac.digest(key, b"hashing", "sha256")
 
     def seal(self, label: str, value: bytes) -> bytes:
-        """The label is sealed in too, so a secret's row that is copied to another namespace does not open."""
+        """Encrypt a value.
+
+        The label is authenticated too, so a secret that is copied to another namespace does not open.
+        """
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, value, label.encode())
 
@@ -37,10 +43,11 @@ class Vault:
             raise WrongKeyError from None
 
     def hash(self, value: bytes) -> str:
-        """One from which a short secret cannot be guessed."""
+        """Return a keyed hash, from which even a short secret cannot be guessed."""
         return hmac.digest(self._hashing_key, value, "sha256").hex()[:32]
 
     def opened(self, desired: Desired) -> Desired:
+        """Return the orders with every secret in them decrypted."""
         if not (desired.fetch or any(each.template.secret_values or each.template.assets for each in desired.run)):
             return desired
         run = [structs.replace(order, template=self._opened_template(order.template)) for order in desired.run]

@@ -1,1 +1,1 @@
-"""High availability: electing a leader, standing by, forwarding to the leader, and backups."""
+"""Provides high availability: electing a leader, standing by, forwarding requests to the leader, and backups."""

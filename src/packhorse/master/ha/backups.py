@@ -1,4 +1,7 @@
-"""`backup` and `restore`. They work on the database itself, so neither needs a leader, nor loads one."""
+"""Implements `packhorse backup` and `packhorse restore`.
+
+Both use the database directly, so they need no leader and put no load on one.
+"""
 
 import logging
 import os
@@ -20,8 +23,9 @@ log = logging.getLogger(__name__)
 
 
 def back_up(home: Path, database: Database | None, path: Path, *, with_key: bool) -> BackupContents:
-    """The file appears whole or not at all."""
-    database, keys = chosen(home, database), Keys(home)
+    """Write a backup. The file appears complete or not at all."""
+    database = chosen(home, database)
+    keys = Keys(home)
     if isinstance(database, Path) and not database.is_file():
         raise SetupError(f"there is no {database}; give the --dir and the --database that the master has")
 
@@ -44,6 +48,8 @@ def back_up(home: Path, database: Database | None, path: Path, *, with_key: bool
 
 
 def restore(home: Path, database: Database | None, path: Path) -> BackupContents:
+    """Restore a backup into an empty database. Save the backup's key in `home` if there is no key there."""
+
     def take_key(keyring: Keyring | None, key: bytes | None) -> None:
         keys = Keys(home)
         if key and not keys.has_key:
@@ -62,9 +68,10 @@ def restore(home: Path, database: Database | None, path: Path) -> BackupContents
 
 
 def _revoked_since(home: Path, counters: Counters, tokens: list[Credential], origin: Path | None) -> list[Credential]:
-    """By the lists in this directory and in the one that the backup was made from.
+    """Return the tokens that a restore must drop, by the lists in `home` and in the directory that was backed up.
 
-    Without a list, any token may have been revoked, so all go but the machines', whose agents would have to join anew.
+    If no list goes back to the backup, any token may have been revoked. Then all tokens are dropped except those of
+    machines, whose agents would otherwise have to join again.
     """
     here = revoked_tokens.read(home)
     lines = {*here, *(revoked_tokens.read(origin) if origin else ())}

@@ -1,4 +1,4 @@
-"""A standby passes every request on to the leader, which checks its token."""
+"""Forwards every request that reaches a standby to the leader, which checks the request's token."""
 
 import asyncio
 import contextlib
@@ -9,17 +9,17 @@ import msgspec
 
 from packhorse.master.core.leader import Leader
 from packhorse.master.ha.leadership import Leadership
-from packhorse.master.http.asgi import App, Receive, Scope, Send, TurnedAwayError, body_bytes
+from packhorse.master.http.asgi import App, HttpError, Receive, Scope, Send, body_bytes
 from packhorse.master.http.limits import RequestLimits
 from packhorse.model.event import BusyError
 from packhorse.model.quantities import format_size
 from packhorse.wire.api import BUSY_HEADER, KEY_HEADER, LEADER_HEADER, MAX_BODY_BYTES, ErrorReply
 from packhorse.wire.link import JOIN_PATH
 
-_HOLD_S = 6.0  # long enough for an election
-_RELAYED = b"packhorse-relayed"
-_PASSED_ON = (b"authorization", b"content-type", b"accept", b"last-event-id", KEY_HEADER.lower().encode())
-_PASSED_BACK = (
+_HOLD_S = 6.0  # how long a request waits for a leader, which is long enough for an election
+_FORWARDED_HEADER = b"packhorse-relayed"
+_REQUEST_HEADERS = (b"authorization", b"content-type", b"accept", b"last-event-id", KEY_HEADER.lower().encode())
+_REPLY_HEADERS = (
     b"content-type",
     b"content-length",
     b"retry-after",
@@ -32,42 +32,55 @@ _PASSED_BACK = (
 
 class _Request:
     def __init__(self, scope: Scope, body: bytes, send: Send) -> None:
-        self.scope, self.body, self.send = scope, body, send
-        self.headers = [each for each in scope["headers"] if each[0] in _PASSED_ON]
+        self.scope = scope
+        self.body = body
+        self.send = send
+        self.headers = [each for each in scope["headers"] if each[0] in _REQUEST_HEADERS]
         self.repeatable = scope["method"] == "GET" or KEY_HEADER.lower().encode() in dict(self.headers)
         self.sent = self.answered = False
         self.last_refusal = ""
 
 
 class LeaderProxy:
+    """Middleware that serves a request locally if this master leads, and otherwise forwards it to the leader."""
+
     def __init__(
         self, local: App, leader: Leader, leadership: Leadership, limits: RequestLimits, http: httpx.AsyncClient
     ) -> None:
-        self._local, self._leader, self._leadership, self._limits, self._http = local, leader, leadership, limits, http
+        self._local = local
+        self._leader = leader
+        self._leadership = leadership
+        self._limits = limits
+        self._http = http
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        if self._leader.leading or _RELAYED in headers:  # which keeps two standbys from passing one to and fro
+        # A request is forwarded only once, so two standbys cannot pass it back and forth.
+        if self._leader.leading or _FORWARDED_HEADER in headers:
             await self._local(scope, receive, send)
             return
         try:
             if scope["path"].rstrip("/") == JOIN_PATH and scope["scheme"] != "https":
-                raise TurnedAwayError(403, "agents must use TLS")
+                raise HttpError(403, "agents must use TLS")
             with self._limits.holding(headers.get(b"authorization", b"").decode("latin-1"), body_bytes(headers)):
                 if (body := await _read(receive)) is not None:
-                    await self._pass_on(_Request(scope, body, send), receive)
+                    await self._forward(_Request(scope, body, send), receive)
         except BusyError as error:
-            await TurnedAwayError(429, str(error)).send(send)
-        except TurnedAwayError as refusal:
+            await HttpError(429, str(error)).send(send)
+        except HttpError as refusal:
             await refusal.send(send)
 
-    async def _pass_on(self, request: _Request, receive: Receive) -> None:
-        """If the leader changes meanwhile, it goes to the new one, unless it could then be carried out twice."""
-        give_up_s, hung_up = time.monotonic() + _HOLD_S, asyncio.ensure_future(receive())
+    async def _forward(self, request: _Request, receive: Receive) -> None:
+        """Forward a request.
+
+        If the leader changes meanwhile, send it to the new leader, unless it could then be applied twice.
+        """
+        give_up_s = time.monotonic() + _HOLD_S
+        hung_up = asyncio.ensure_future(receive())
         try:
             while not (request.answered or hung_up.done()):
                 if time.monotonic() > give_up_s or (request.sent and not request.repeatable):
-                    raise TurnedAwayError(503, request.last_refusal or self._trouble())
+                    raise HttpError(503, request.last_refusal or self._failure_text())
                 if self._leader.leading:
                     await self._local(request.scope, _replay(request.body, hung_up), request.send)
                     return
@@ -78,13 +91,13 @@ class LeaderProxy:
                     task.cancel()
                 await asyncio.wait([trying])
                 if not trying.cancelled():
-                    trying.result()  # so that a bug fails this request, and is logged
+                    trying.result()  # An unexpected exception fails this request, and is logged.
         finally:
             hung_up.cancel()
 
-    def _trouble(self) -> str:
+    def _failure_text(self) -> str:
         url = self._leadership.leader_url
-        return f"this standby has no answer from the leader at {url}" if url else str(self._leader.trouble)
+        return f"this standby has no answer from the leader at {url}" if url else str(self._leader.unavailability)
 
     async def _try(self, request: _Request, url: str) -> None:
         scope, was_sent = request.scope, request.sent
@@ -93,13 +106,14 @@ class LeaderProxy:
                 target = httpx.URL(url).copy_with(
                     raw_path=b"?".join(filter(None, (scope["raw_path"], scope["query_string"])))
                 )
-                headers, request.sent = [*request.headers, (_RELAYED, b"1")], True
+                headers = [*request.headers, (_FORWARDED_HEADER, b"1")]
+                request.sent = True
                 try:
                     async with self._http.stream(
                         scope["method"], target, headers=headers, content=request.body
                     ) as reply:
                         if reply.status_code != 503 or int(reply.headers.get("retry-after", 0)) > _HOLD_S:
-                            await _pass_back(reply, request, url)
+                            await _send_reply(reply, request, url)
                             return
                         request.last_refusal = msgspec.json.decode(await reply.aread(), type=ErrorReply).error
                 except (httpx.ConnectError, httpx.ConnectTimeout):
@@ -107,8 +121,8 @@ class LeaderProxy:
         await asyncio.sleep(0.1)
 
 
-async def _pass_back(reply: httpx.Response, request: _Request, url: str) -> None:
-    headers = [(name.lower(), value) for name, value in reply.headers.raw if name.lower() in _PASSED_BACK]
+async def _send_reply(reply: httpx.Response, request: _Request, url: str) -> None:
+    headers = [(name.lower(), value) for name, value in reply.headers.raw if name.lower() in _REPLY_HEADERS]
     start = {
         "type": "http.response.start",
         "status": reply.status_code,
@@ -118,7 +132,7 @@ async def _pass_back(reply: httpx.Response, request: _Request, url: str) -> None
     request.answered = True
     await request.send(start)
     try:
-        if "content-length" not in reply.headers:  # a watch
+        if "content-length" not in reply.headers:  # The reply is a stream, such as a watch.
             async for chunk in reply.aiter_raw():
                 await request.send({"type": "http.response.body", "body": chunk, "more_body": True})
     finally:
@@ -126,12 +140,13 @@ async def _pass_back(reply: httpx.Response, request: _Request, url: str) -> None
 
 
 async def _read(receive: Receive) -> bytes | None:
-    body, message = bytearray(), {"more_body": True}
+    body = bytearray()
+    message = {"more_body": True}
     while message.get("more_body"):
         if (message := await receive())["type"] != "http.request":
             return None
         if len(body := body + message.get("body", b"")) > MAX_BODY_BYTES:
-            raise TurnedAwayError(413, f"the request is over the limit of {format_size(MAX_BODY_BYTES)}; split it")
+            raise HttpError(413, f"the request is over the limit of {format_size(MAX_BODY_BYTES)}; split it")
     return bytes(body)
 
 

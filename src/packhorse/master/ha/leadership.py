@@ -110,7 +110,7 @@ class Leadership:
     def _note_leader(self) -> None:
         self._point_to(self._candidate.leader_url)
         self._leader.step_down(LeaderUnavailableError("the masters are choosing a leader"))
-        if self._peers.has_twin and time.monotonic() - self._started_s < _NEWCOMER_S:
+        if self._peers.url_is_taken and time.monotonic() - self._started_s < _NEWCOMER_S:
             raise SetupError(f"another master advertises {self._peers.url}; give each its own first --advertise")
         if self._keys.contents and self.leader_url:
             self.ready.set()
@@ -131,7 +131,9 @@ class Leadership:
         self._point_to("")
         self._leader.step_down(error)
         self._say(
-            logging.ERROR, f"{self._leader.trouble}. Tasks keep running; trying again.", extra=event("database.failed")
+            logging.ERROR,
+            f"{self._leader.unavailability}. Tasks keep running; trying again.",
+            extra=event("database.failed"),
         )
 
     async def _take_a_term(self, outlet: OrderSender) -> None:
@@ -153,7 +155,7 @@ class Leadership:
             self._leader.step_down(error)
             self._say(
                 logging.ERROR,
-                f"{self._leader.trouble}. Tasks keep running; standing by.",
+                f"{self._leader.unavailability}. Tasks keep running; standing by.",
                 extra=event("master.stepped_down", epoch=self._epoch),
             )
         finally:
@@ -238,7 +240,7 @@ class Leadership:
 
     def _attend(self) -> None:
         with contextlib.suppress(StoreError):  # which the election meets too, and reports
-            self._peers.attend(self._candidate.revision, self._contacts_as_standby())
+            self._peers.check_in(self._candidate.revision, self._contacts_as_standby())
 
     def _point_to(self, url: str, *, changed: bool = False) -> None:
         if changed or url != self.leader_url:

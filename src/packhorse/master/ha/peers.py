@@ -1,4 +1,4 @@
-"""What a master knows of the other masters, and how many machines have reached it lately."""
+"""Tracks the other masters, and how many machines have reached this master recently."""
 
 import logging
 import threading
@@ -11,72 +11,90 @@ from packhorse.logbook import event
 from packhorse.master.crypto.key_exchange import KeyExchange
 from packhorse.master.crypto.keys import Keys
 from packhorse.model.leader_lease import LEASE_S
-from packhorse.store.roster import Roster, Seat
+from packhorse.store.roster import Roster, RosterEntry
 from packhorse.wire.api import MasterStatus
 
-_STRUCK_AFTER_S = 86_400.0
+_REMOVE_AFTER_S = 86_400.0
 
 log = logging.getLogger(__name__)
 
 
 class Peers:
+    """This master's view of the roster. One thread calls `check_in`, and any thread may read the view."""
+
     def __init__(self, url: str, keys: Keys, roster: Roster) -> None:
-        self.url, self._keys, self._roster, self._key_exchange = url, keys, roster, KeyExchange()
-        self._seats = {url: (Seat(url, __version__), float("inf"))}  # each with when it last changed
-        self._own_beats, self._strange_beats = list[int](), set[int]()
+        self.url = url
+        self._keys = keys
+        self._roster = roster
+        self._key_exchange = KeyExchange()
+        # by URL, each with the time when its heartbeat last changed
+        self._entries = {url: (RosterEntry(url, __version__), float("inf"))}
+        self._own_beats = list[int]()
+        self._unknown_beats = set[int]()
 
     @property
-    def has_twin(self) -> bool:
-        """Another master writes to this one's seat. One strange beat is only that of this master's last run."""
-        return len(self._strange_beats) > 2
+    def url_is_taken(self) -> bool:
+        """Whether another master advertises this master's URL, and so writes to its roster entry.
+
+        A single unknown heartbeat may be from this master's previous run.
+        """
+        return len(self._unknown_beats) > 2
 
     @property
     def urls(self) -> list[str]:
-        """This master's is first."""
-        return [self.url, *(each for each in self._seats if each != self.url)]
+        """The URLs of all masters, with this master's first."""
+        return [self.url, *(each for each in self._entries if each != self.url)]
 
     @property
-    def best_standby(self) -> Seat | None:
-        """Of the other masters that are ready to take over, the one that most machines have called, if any has been."""
-        alive = (seat for seat, since_s in self._seats.values() if time.monotonic() - since_s < LEASE_S)
-        called = (seat for seat in alive if seat.url != self.url and seat.revision is not None and seat.contacts)
-        return max(called, key=lambda seat: seat.contacts, default=None)
+    def best_standby(self) -> RosterEntry | None:
+        """The ready standby that the most machines have called, or None if no ready standby has been called."""
+        alive = (entry for entry, since_s in self._entries.values() if time.monotonic() - since_s < LEASE_S)
+        called = (entry for entry in alive if entry.url != self.url and entry.revision is not None and entry.contacts)
+        return max(called, key=lambda entry: entry.contacts, default=None)
 
-    def attend(self, revision: int | None, contacts: int = 0) -> None:
-        """It blocks. Whoever has the cell's key gives it to whoever asks there."""
-        keys, key_exchange, now_s = self._keys, self._key_exchange, time.monotonic()
-        own = Seat(self.url, __version__, time.time_ns(), revision)
-        own = own._replace(contacts=contacts) if keys.has_key else own._replace(wants_key=key_exchange.address)
-        seats, self._own_beats = {self.url: (own, now_s)}, [*self._own_beats[-100:], own.beat]
-        for seat in self._roster.attend(own):
-            if seat.url == self.url and seat.beat not in self._own_beats and not self.has_twin:
-                self._strange_beats.add(seat.beat)
-            before, since_s = self._seats.get(seat.url, (seat, now_s))
-            seats[seat.url] = seat, since_s if before.beat == seat.beat else now_s
-            if now_s - seats[seat.url][1] > _STRUCK_AFTER_S:
-                self._roster.strike(seat)
-            elif seat.wants_key and not seat.parcel and keys.has_key:
-                log.info("giving the cell's key to the master at %s", seat.url, extra=event("key.given", url=seat.url))
-                self._roster.hand_over(seat, key_exchange.wrap(keys.vault.key, seat.wants_key))
-            elif seat.parcel and seat.wants_key == key_exchange.address and not keys.has_key:
-                keys.keep(key_exchange.unwrap(seat.parcel))
-        self._seats = seats
+    def check_in(self, revision: int | None, contacts: int = 0) -> None:
+        """Update this master's roster entry, and read the others. This blocks.
+
+        A master that has the cell's key gives it to every master that asks for it in the roster.
+        """
+        keys = self._keys
+        key_exchange = self._key_exchange
+        now_s = time.monotonic()
+        own = RosterEntry(self.url, __version__, time.time_ns(), revision)
+        own = own._replace(contacts=contacts) if keys.has_key else own._replace(wants_key=key_exchange.public_key)
+        entries = {self.url: (own, now_s)}
+        self._own_beats = [*self._own_beats[-100:], own.beat]
+        for entry in self._roster.check_in(own):
+            if entry.url == self.url and entry.beat not in self._own_beats and not self.url_is_taken:
+                self._unknown_beats.add(entry.beat)
+            before, since_s = self._entries.get(entry.url, (entry, now_s))
+            entries[entry.url] = entry, since_s if before.beat == entry.beat else now_s
+            if now_s - entries[entry.url][1] > _REMOVE_AFTER_S:
+                self._roster.remove(entry)
+            elif entry.wants_key and not entry.wrapped_key and keys.has_key:
+                log.info(
+                    "giving the cell's key to the master at %s", entry.url, extra=event("key.given", url=entry.url)
+                )
+                self._roster.leave_key(entry, key_exchange.wrap(keys.vault.key, entry.wants_key))
+            elif entry.wrapped_key and entry.wants_key == key_exchange.public_key and not keys.has_key:
+                keys.keep(key_exchange.unwrap(entry.wrapped_key))
+        self._entries = entries
 
     def statuses(self, revision: int) -> list[MasterStatus]:
-        """As the leader sees them."""
+        """Describe every master. Only the leader calls this, with its own revision."""
         found = []
-        for seat, since_s in self._seats.values():
+        for entry, since_s in self._entries.values():
             silent = time.monotonic() - since_s > 2 * LEASE_S
             role: Literal["leader", "standby", "away"] = (
-                "leader" if seat.url == self.url else "away" if silent else "standby"
+                "leader" if entry.url == self.url else "away" if silent else "standby"
             )
-            at = revision if role == "leader" else None if silent else seat.revision
-            found.append(MasterStatus(url=seat.url, role=role, version=seat.version, revision=at))
+            at = revision if role == "leader" else None if silent else entry.revision
+            found.append(MasterStatus(url=entry.url, role=role, version=entry.version, revision=at))
         return found
 
 
 class Contacts:
-    """Any thread may use it."""
+    """Counts the machines that have called this master recently. Any thread may use it."""
 
     def __init__(self) -> None:
         self._heard_s = OrderedDict[str, float]()  # by the digest of a machine's credential, oldest first

@@ -1,7 +1,7 @@
-"""Each master's own list of the tokens that have been revoked, so that restoring a backup brings none of them back.
+"""Keeps each master's own list of revoked tokens, so that restoring a backup brings none of them back.
 
-The list is a text file that only grows. A line is either the digest of a revoked token, or `cell SALT from REVISION`,
-which says that a master has watched that cell's tokens from that revision.
+The list is an append-only text file. A line is either the digest of a revoked token or `cell SALT from REVISION`. The
+second kind says that a master has watched that cell's tokens since that revision.
 """
 
 import asyncio
@@ -23,6 +23,8 @@ _COMPARE_EVERY_S = 1.0
 
 
 class RevokedTokens:
+    """Notices the tokens that disappear from the cell, and appends them to the list."""
+
     def __init__(self, home: Path) -> None:
         self._home = home
         self._valid: set[str] | None = None
@@ -30,15 +32,21 @@ class RevokedTokens:
         self._compared_s = -math.inf
 
     async def follow(self, leader: Leader) -> None:
-        """While this master leads. It wakes with each commit, so the list is written before the revocation's reply."""
+        """Keep the list up to date while this master leads.
+
+        This wakes at each commit, so the list is written before the revocation gets its reply.
+        """
         while leader.leading:
             self.compare(leader.cell)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_COMPARE_EVERY_S):
-                    await leader.next_news().wait()
+                    await leader.nearest_commit().wait()
 
     def compare(self, cell: Cell) -> None:
-        """Lists whatever has gone since the last call. Unless the tokens have plainly changed, it seldom looks."""
+        """Append the tokens that have gone since the last comparison.
+
+        Unless the number of tokens or the keyring has changed, this compares at most once a second.
+        """
         if self._valid is None:
             append(self._home, [f"cell {cell.counters.salt} from {cell.counters.revision}"])
         elif (
@@ -49,11 +57,13 @@ class RevokedTokens:
             return
         elif gone := self._valid.difference(cell.holders):
             append(self._home, sorted(gone))
-        self._valid, self._keyring, self._compared_s = set(cell.holders), cell.keyring, time.monotonic()
+        self._valid = set(cell.holders)
+        self._keyring = cell.keyring
+        self._compared_s = time.monotonic()
 
 
 def read(home: Path) -> list[str]:
-    """Nothing, if the directory has no list that this user can read."""
+    """Return the list's lines, or no lines if the directory has no list that this user can read."""
     try:
         return [line for line in (home / FILE).read_text(errors="replace").splitlines() if line]
     except OSError:
@@ -62,12 +72,13 @@ def read(home: Path) -> list[str]:
 
 def append(home: Path, lines: Iterable[str]) -> None:
     with os.fdopen(os.open(home / FILE, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "w") as file:
-        file.write("".join(f"\n{line}" for line in lines))  # so a line that a crash cut short spoils no other
+        # The newline comes first, so a line that a crash cut short spoils no other line.
+        file.write("".join(f"\n{line}" for line in lines))
         file.flush()
         os.fsync(file.fileno())
 
 
 def reaches_back_to(lines: Iterable[str], counters: Counters) -> bool:
-    """Whether the list was being kept at this moment of this cell."""
+    """Return whether the list was already being kept for this cell at the revision in `counters`."""
     starts = (re.fullmatch(f"cell {counters.salt} from ([0-9]+)", line) for line in lines)
     return any(start and int(start[1]) <= counters.revision for start in starts)

@@ -1,7 +1,4 @@
-"""One master's part in the election. Until it wins, it keeps a copy of the cell up to date.
-
-Its methods block, and it has no threads or timers of its own, so the simulator runs it too.
-"""
+"""Takes part in the election for one master, and keeps a copy of the cell up to date until that master wins."""
 
 from collections.abc import Callable
 
@@ -16,19 +13,29 @@ from packhorse.store.store import Store
 
 
 class Standby:
+    """One master's candidacy and its copy of the cell.
+
+    Its methods block unless they say otherwise. It has no threads or timers, so the simulator can run it too.
+    """
+
     def __init__(
         self, store: Store, settings: Settings, url: str, clock: Callable[[], Now], salt: int | None = None
     ) -> None:
-        self._store, self._settings, self._url, self._clock, self._salt = store, settings, url, clock, salt
+        self._store = store
+        self._settings = settings
+        self._url = url
+        self._clock = clock
+        self._salt = salt
         self._election = Election()
         self._copy: Cell | None = None
         self._won: Counters | None = None
-        self._time_origin_s = 0.0  # cell time less this master's monotonic clock, so its wall clock need not be right
+        # Cell time minus this master's monotonic clock. With it, this master's wall clock need not be right.
+        self._time_origin_s = 0.0
         self.recent = RecentCommits(0)
 
     @property
     def leader_url(self) -> str:
-        """Of another master that seems to lead."""
+        """The URL of another master that seems to lead, or ""."""
         lease = self._election.seen
         return lease.holder if lease and not self._won and lease.holder != self._url else ""
 
@@ -38,14 +45,17 @@ class Standby:
 
     @property
     def copy(self) -> Cell | None:
-        """Of the cell, while it stands by. `try_to_win` changes it."""
+        """The copy of the cell while this master stands by. `try_to_win` changes it."""
         return self._copy
 
     def holds_lease(self, *, grace_s: float = 0.0) -> bool:
         return not self._store.shared or self._election.holds(self._clock().monotonic_s - grace_s)
 
     def try_to_win(self, *, deferring: bool = False) -> bool:
-        """One round of standing by. Loading comes first, so that a master that is warm already wins."""
+        """Update the copy, claim the lease if it is free, and return whether this master won.
+
+        The copy is updated first, so that a master which already has the cell in memory wins.
+        """
         try:
             lease = self._store.lease() if self._store.shared else None
             may_take = lease is None or self._election.may_take(lease, self._clock().monotonic_s, deferring=deferring)
@@ -61,16 +71,18 @@ class Standby:
         return self._won is not None
 
     def take_cell(self) -> Cell:
-        """Once it has won. The lease must be renewed meanwhile."""
+        """Hand over the up-to-date cell after winning. Another thread must renew the lease meanwhile."""
         won = self._won
         if self._copy:
             self._catch_up()
         if not (self._copy and won and self._copy.counters.revision == won.revision):
             self._load()
-        cell, self._copy = self._copy, None
+        cell = self._copy
+        self._copy = None
         if not (cell and won and cell.counters.revision == won.revision):
             raise DeposedError("another master has taken over the cell")
-        cell.counters, cell.now_s = won, max(self._time_origin_s + self._clock().monotonic_s, won.time_s)
+        cell.counters = won
+        cell.now_s = max(self._time_origin_s + self._clock().monotonic_s, won.time_s)
         return cell
 
     def renew(self) -> None:
@@ -80,13 +92,14 @@ class Standby:
             self._election.renewed(won.epoch, asked_s)
 
     def lost_sight(self) -> None:
-        """The database is away. If it fails over it may lose commits, so the copy is no longer trusted."""
+        """Discard the copy when the database is away, because a failover of the database may lose commits."""
         self._election.lost_sight()
         self._copy = None
 
     def step_down(self) -> int | None:
-        """This alone does not block. Returns the epoch that it had."""
-        won, self._won = self._won, None
+        """End the term without blocking, and return the term's epoch if there was a term."""
+        won = self._won
+        self._won = None
         self.lost_sight()
         return won.epoch if won else None
 

@@ -28,7 +28,7 @@ class Outbox:
         """Each next few, and none when there has been no news for a while. It raises when this master stops leading."""
         leader = self._leader
         while True:
-            found, news = list[Decision](), leader.next_news()
+            found, news = list[Decision](), leader.nearest_commit()
             if leader.cell.counters.decision > after:
                 async with self._turns:
                     found = await in_thread(leader.store.read, history.between, after, None, MAX_BATCH)

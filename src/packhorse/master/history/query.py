@@ -12,7 +12,7 @@ from packhorse.formats.schema.problems import invalid
 from packhorse.master.core.leader import Leader
 from packhorse.master.http import rights
 from packhorse.master.http.limits import ConcurrencyLimit
-from packhorse.master.http.paging import Cut, Page
+from packhorse.master.http.paging import Page, PageNames
 from packhorse.master.http.parameters import From, JobName, To, check_task, span_of
 from packhorse.master.threads import in_thread
 from packhorse.model.access import Credential
@@ -66,7 +66,7 @@ class HistoryQuery:
         shown, more = rows[: self._page.limit], len(rows) > self._page.limit
         last = "{!r}_{}".format(*places[len(shown) - 1]) if places else str(self.selection().skipped + len(shown))
         content: Any = csv_heading(kind) + csv_rows(shown) if self._as_csv else shown
-        reply = self._page.reply(content, Cut([last], more))
+        reply = self._page.reply(content, PageNames([last], more))
         reply.media_type = "text/csv" if self._as_csv else "application/json"
         return reply
 

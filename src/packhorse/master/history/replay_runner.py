@@ -11,7 +11,7 @@ import msgspec
 from packhorse.master.core.databases import Database
 from packhorse.master.core.leader import Leader, LeaderUnavailableError
 from packhorse.master.history import replay_program
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.authentication import check_still_valid
 from packhorse.model.access import Credential
 from packhorse.model.event import BusyError
@@ -50,7 +50,7 @@ class ReplayRunner:
                 if status := await child.wait():
                     trouble = f"the verification's process ended with status {status}; see the master's log"
                     yield b"\n" + msgspec.json.encode(api.Verification(error=trouble)) + b"\n"
-            except (LeaderUnavailableError, TurnedAwayError) as error:
+            except (LeaderUnavailableError, HttpError) as error:
                 yield msgspec.json.encode(api.Verification(error=str(error))) + b"\n"
             finally:
                 with contextlib.suppress(ProcessLookupError):

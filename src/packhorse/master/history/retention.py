@@ -66,7 +66,7 @@ class Retention:
             checkpoint = await leader.ask_at_commit(checkpoint_of)
             await in_thread(lambda: store.put_checkpoint(without_numpy(checkpoint)))
         if limit := self._limit:
-            files = retention.let_go(store.engine, leader.wall_s - limit.keep_s, self._save, leader.wall_s)
+            files = retention.export_and_delete(store.engine, leader.wall_s - limit.keep_s, self._save, leader.wall_s)
             while await in_thread(next, files, None):
                 await asyncio.sleep(0.05)  # SQLite has one writer at a time, and commits must get their turn
                 leader.check_lease()

@@ -1,1 +1,1 @@
-"""What every route relies on: authentication, rights, limits, idempotency and paging."""
+"""Provides what every route relies on: authentication, rights, limits, idempotency and paging."""

@@ -1,4 +1,4 @@
-"""What the layers in front of the routes have in common."""
+"""Provides the types and helpers that the ASGI middleware shares."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,10 +16,13 @@ App = Callable[[Any, Any, Any], Awaitable[None]]
 SLOW_READER_S = 10.0
 
 
-class TurnedAwayError(Exception):
+class HttpError(Exception):
+    """A refusal with an HTTP status. A route raises it, and middleware sends it as a response."""
+
     def __init__(self, status: int, message: str, retry_after_s: int = 1, leader_url: str = "") -> None:
         super().__init__(message)
-        self.status, self.headers = status, dict[str, str]()
+        self.status = status
+        self.headers = dict[str, str]()
         if status in (429, 503):
             self.headers["Retry-After"] = str(retry_after_s)
         if status == 401:
@@ -39,13 +42,16 @@ class TurnedAwayError(Exception):
 
 
 def body_bytes(headers: dict[bytes, bytes]) -> int:
-    """The most that the request's body can come to."""
+    """Return the largest size that the request's body can have."""
     declared = MAX_BODY_BYTES if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
     return min(declared, MAX_BODY_BYTES)
 
 
 def dropping_slow_readers(app: App) -> App:
-    """uvicorn's `send` waits for ever while its buffer is full, and ASGI has no way to hang up."""
+    """Wrap an app so that a client which stops reading is disconnected.
+
+    uvicorn's `send` waits forever while its buffer is full, and ASGI has no way to close a connection.
+    """
 
     async def serve(scope: Scope, receive: Receive, send: Any) -> None:
         cycle = send.__self__
@@ -62,9 +68,8 @@ def dropping_slow_readers(app: App) -> App:
 
         try:
             await app(scope, receive, send_or_drop)
-        except (
-            asyncio.CancelledError
-        ):  # the master is exiting, and a broken connection is tried again where a 500 is not
+        except asyncio.CancelledError:
+            # The master is exiting. A client retries after a broken connection, but not after a 500.
             cycle.disconnected = True
             cycle.transport.abort()
 

@@ -1,8 +1,8 @@
-"""Lets a browser act for a token that it never sees: a link that works once buys a session that lasts some hours.
+"""Lets a browser act for a token that it never sees. A single-use link gets it a session that lasts 12 hours.
 
-A session is the token's digest and an end, sealed with the cell's key. So every master knows it, nothing is stored,
-and it dies with its token. It travels as a bearer token, never as a cookie: another site cannot make a browser send
-it, and nor does it go to tasks that listen on other ports of the same host.
+A session is the token's digest and an expiry time, sealed with the cell's key. So every master accepts it, nothing is
+stored, and it ends when its token does. The browser sends it as a bearer token, never as a cookie. Another site
+therefore cannot make the browser send it, and it does not reach tasks that listen on other ports of the same host.
 """
 
 import base64
@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from packhorse.master.crypto.keys import Keys
 from packhorse.master.crypto.vault import WrongKeyError
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.model.event import BusyError
 from packhorse.wire.api import SESSIONS_PATH
 from packhorse.wire.tokens import digest
 
-LINK_LIFE_S, SESSION_LIFE_S = 600.0, 12 * 3600.0
-_MOST_LINKS = 100  # unused, of one token
+LINK_LIFE_S = 600.0
+SESSION_LIFE_S = 12 * 3600.0
+_MOST_LINKS = 100  # the most unused links that one token may have
 _PREFIX = "session."
 
 
@@ -32,8 +33,11 @@ class _Link(NamedTuple):
 
 
 class BrowserSessions:
+    """Issues sign-in codes and sessions. A `holder` is the digest of the token that a code or session acts for."""
+
     def __init__(self, keys: Keys, plain_url: str | None = None) -> None:
-        self._keys, self.plain_url = keys, plain_url
+        self._keys = keys
+        self.plain_url = plain_url
         self._links: dict[str, _Link] = {}  # by the digest of the code
 
     def new_code(self, holder: str) -> str:
@@ -45,13 +49,14 @@ class BrowserSessions:
         return code
 
     def begin(self, code: str, until_wall_s: float) -> str:
+        """Use up a sign-in code, and return a session."""
         holder = self._holder_of_code(code)
         del self._links[digest(code)]
         sealed = self._keys.vault.seal(_PREFIX, f"{holder} {until_wall_s:.0f}".encode())
         return _PREFIX + base64.urlsafe_b64encode(sealed).decode()
 
     def holder(self, token: str, path: str) -> str:
-        """The digest of the token for which this one stands on this route."""
+        """Return the digest of the real token behind a token, session or sign-in code that was sent to this path."""
         if path == SESSIONS_PATH:
             return self._holder_of_code(token)
         if not token.startswith(_PREFIX):
@@ -62,10 +67,10 @@ class BrowserSessions:
         except (WrongKeyError, ValueError):
             return digest(token)
         if time.time() > float(until_wall_s):
-            raise TurnedAwayError(401, "the session is over; get a new link with `packhorse ui`")
+            raise HttpError(401, "the session is over; get a new link with `packhorse ui`")
         return holder
 
     def _holder_of_code(self, code: str) -> str:
         if (link := self._links.get(digest(code))) is None or link.until_s < time.monotonic():
-            raise TurnedAwayError(401, "this link has been used, or has expired; get a new one with `packhorse ui`")
+            raise HttpError(401, "this link has been used, or has expired; get a new one with `packhorse ui`")
         return link.holder

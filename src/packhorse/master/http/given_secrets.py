@@ -18,18 +18,18 @@ _MOST_AT_ONCE = 5000
 
 
 def checked(given: Sequence[GivenSecret], caller: Credential) -> list[GivenSecret]:
-    """Each once."""
+    """Validate the secrets and the caller's right to set them, and return them without duplicates."""
     if len(given) > _MOST_AT_ONCE:
         raise invalid(f"{len(given):,} secrets in one request is over the limit of {_MOST_AT_ONCE:,}")
     found: dict[tuple[str, str], GivenSecret] = {}
-    for each in given:
-        rights.check_sees(caller, each.namespace)
-        if not JOB_NAME.allows(each.name):
+    for secret in given:
+        rights.check_sees(caller, secret.namespace)
+        if not JOB_NAME.allows(secret.name):
             raise invalid(f"a secret's name takes {JOB_NAME.wording}")
-        if len(each.value) > MAX_SECRET_BYTES:
-            raise invalid(f"a secret holds at most {format_size(MAX_SECRET_BYTES)}, and {each.name} is larger")
-        if found.setdefault((each.namespace, each.name), each) != each:
-            raise invalid(f"the secret {each.name} is given twice, with different values; keep one")
+        if len(secret.value) > MAX_SECRET_BYTES:
+            raise invalid(f"a secret holds at most {format_size(MAX_SECRET_BYTES)}, and {secret.name} is larger")
+        if found.setdefault((secret.namespace, secret.name), secret) != secret:
+            raise invalid(f"the secret {secret.name} is given twice, with different values; keep one")
     return list(found.values())
 
 
@@ -39,7 +39,7 @@ def sealed(given: GivenSecret, vault: Vault, wall_s: float) -> Secret:
 
 
 def is_stored(given: GivenSecret, vault: Vault, cell: Cell) -> bool:
-    """With this very value."""
+    """Return whether the cell already has this secret with this value."""
     with contextlib.suppress(WrongKeyError):
         if known := cell.tenant(given.namespace).secrets.get(given.name):
             return hmac.compare_digest(vault.open(_label(given), known.sealed), given.value)

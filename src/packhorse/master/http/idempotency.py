@@ -1,4 +1,7 @@
-"""Where requests change the cell. One that names an idempotency key is carried out once, however often it is sent."""
+"""Applies the changes that requests make.
+
+A request with an idempotency key is applied once, however often it is sent.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,35 +22,47 @@ from packhorse.wire.api import KEY_HEADER
 
 _T = TypeVar("_T")
 _LONGEST_KEY = 128
-_MOST_BYTES = 128 * MIB  # of one token's receipts
+_MOST_BYTES = 128 * MIB  # the limit on one token's idempotency records
 
 
 class RepeatedError(Exception):
-    """The request was carried out before, and this was its answer."""
+    """The request has already been applied. `answer` is the reply that it got then."""
 
     def __init__(self, answer: bytes) -> None:
         self.answer = answer
 
 
 class IdempotentWriter:
+    """Changes the cell for one request, and attributes the change to the caller in the audit log.
+
+    A change and its idempotency record go into the same commit, so a retry after a failover finds both or neither.
+    """
+
     def __init__(self, leader: Leader, vault: Vault, caller: Credential, key: str | None, request: str) -> None:
-        self._vault, self._key, self._request = vault, key, request
-        self.leader, self.caller, self._holder = leader, caller, caller.digest
+        self._vault = vault
+        self._key = key
+        self._request = request
+        self.leader = leader
+        self.caller = caller
+        self._holder = caller.digest
 
     async def change(self, apply: Callable[[Cell], _T]) -> _T:
-        """`apply` returns the route's reply, which is kept sealed, since it may hold a token."""
+        """Run `apply`, and return its result once the change is durable.
 
-        def on_record(cell: Cell) -> _T:
+        The result is the route's reply. The idempotency record keeps it sealed, because it may contain a token.
+        """
+
+        def audited(cell: Cell) -> _T:
             with self.leader.acting_for(self.caller.subject):
                 return apply(cell)
 
         def once(cell: Cell) -> _T:
             if self._key is None:
-                return on_record(cell)
+                return audited(cell)
             self._check_is_new(cell)
             if cell.idempotency.size_bytes[self._holder] > _MOST_BYTES:
                 raise BusyError("the token has made too many changes in the last 15 minutes", 60)
-            answer = on_record(cell)
+            answer = audited(cell)
             sealed = self._vault.seal(self._key, to_json(answer))
             self.leader.tell(RequestCompleted(IdempotencyRecord(self._holder, self._key, self._request, sealed)))
             return answer
@@ -58,7 +73,10 @@ class IdempotentWriter:
         await self.change(lambda _: self.leader.tell(event))
 
     async def check_is_new(self) -> None:
-        """So that a route does not find fault with a repeat for what the first has changed."""
+        """Raise RepeatedError if the request has already been applied.
+
+        Call this before validating a request against the cell, because the first try may have changed the cell.
+        """
         if self.leader.cell.idempotency.get(self._holder, self._key or ""):
             await self.leader.ask(self._check_is_new)
 
@@ -71,14 +89,15 @@ class IdempotentWriter:
 
 async def open_writer(leader: Leader, keys: Keys, request: Request[Any, Credential, Any]) -> IdempotentWriter:
     vault = keys.vault
-    key, asked = request.headers.get(KEY_HEADER), ""
+    key = request.headers.get(KEY_HEADER)
+    request_hash = ""
     if key is not None:
         if not (0 < len(key) <= _LONGEST_KEY and key.isascii() and key.isprintable()):
             raise invalid(f"an {KEY_HEADER} is 1 to {_LONGEST_KEY} plain characters, such as a UUID")
         scope = request.scope
-        asked = vault.hash(
+        request_hash = vault.hash(
             b" ".join((request.method.encode(), scope["raw_path"], scope["query_string"], await request.body()))
         )
-    writer = IdempotentWriter(leader, vault, request.auth, key, asked)
+    writer = IdempotentWriter(leader, vault, request.auth, key, request_hash)
     await writer.check_is_new()
     return writer

@@ -1,7 +1,8 @@
-"""Bounds on what callers may ask at once, and the turnstile that lets agents go first.
+"""Limits what callers may ask of the master at once, and queues requests so that agents go first.
 
-Agents' messages are handled as they are read. Requests pass the turnstile one for each turn of the event loop, so all
-the heartbeats that have come are heard between any two of them. Tokens take turns, so a flood delays only its sender.
+Agents' messages are handled as soon as they are read. The fair queue admits one request per turn of the event loop, so
+all waiting heartbeats are handled between any two requests. Tokens take turns, so a flood delays only its sender. In
+this module, a `holder` identifies a token.
 """
 
 import asyncio
@@ -14,17 +15,20 @@ from contextlib import contextmanager
 from packhorse.model.event import BusyError
 from packhorse.model.quantities import MIB
 
-BURST_S = 5  # a token that has been quiet may spend this many seconds' requests at once
-_SHARE = 4  # one token may take a quarter of each bound
-_MOST_OPEN, _MOST_WAITING, _MOST_BODY_BYTES = 8192, 1024, 256 * MIB
+BURST_S = 5  # A token that has been quiet may send this many seconds' worth of requests at once.
+_SHARE = 4  # One token may use a quarter of each concurrency limit.
+_MOST_OPEN = 8192
+_MOST_WAITING = 1024
+_MOST_BODY_BYTES = 256 * MIB
 _LONGEST_WAIT_S = 5.0
 
 
 class RateLimit:
-    """A token bucket, kept as the time when it will be full again."""
+    """A token bucket for each caller, stored as the time at which the bucket will be full again."""
 
     def __init__(self, per_second: float) -> None:
-        self._per_second, self._full_at_s = per_second, dict[str, float]()
+        self._per_second = per_second
+        self._full_at_s = dict[str, float]()
 
     def spend(self, holder: str, now_s: float) -> None:
         if len(self._full_at_s) > 10_000:
@@ -36,8 +40,13 @@ class RateLimit:
 
 
 class ConcurrencyLimit:
+    """Limits how much of something is in use at once, in total and by each token. `what` names it in refusals."""
+
     def __init__(self, most: int, what: str) -> None:
-        self._most, self._what, self._held, self._total = most, what, Counter[str](), 0
+        self._most = most
+        self._what = what
+        self._held = Counter[str]()
+        self._total = 0
 
     @contextmanager
     def holding(self, holder: str, amount: int = 1) -> Iterator[None]:
@@ -57,38 +66,45 @@ class ConcurrencyLimit:
 
 
 class FairQueue:
+    """Admits one request per turn of the event loop, taking tokens in round-robin order."""
+
     def __init__(self) -> None:
-        self._lines: dict[str, deque[asyncio.Future[None]]] = {}  # the first is next
-        self._bound, self._turning = ConcurrencyLimit(_MOST_WAITING, "requests waiting"), False
+        self._queues: dict[str, deque[asyncio.Future[None]]] = {}  # by token; the first token goes next
+        self._limit = ConcurrencyLimit(_MOST_WAITING, "requests waiting")
+        self._running = False
 
     async def wait(self, holder: str) -> None:
         loop = asyncio.get_running_loop()
-        if not self._turning:
-            self._turning = True
-            loop.call_soon(self._turn)
+        if not self._running:
+            self._running = True
+            loop.call_soon(self._admit_next)
             return
-        with self._bound.holding(holder):
-            since_s, turn = time.monotonic(), loop.create_future()
-            self._lines.setdefault(holder, deque()).append(turn)
+        with self._limit.holding(holder):
+            since_s = time.monotonic()
+            turn = loop.create_future()
+            self._queues.setdefault(holder, deque()).append(turn)
             await turn
         if time.monotonic() - since_s > _LONGEST_WAIT_S:
             raise BusyError("the master is overloaded")
 
-    def _turn(self) -> None:
-        if not self._lines:
-            self._turning = False
+    def _admit_next(self) -> None:
+        if not self._queues:
+            self._running = False
             return
-        line = self._lines.pop(holder := next(iter(self._lines)))
-        if not (turn := line.popleft()).done():
+        queue = self._queues.pop(holder := next(iter(self._queues)))
+        if not (turn := queue.popleft()).done():
             turn.set_result(None)
-        if line:
-            self._lines[holder] = line
-        asyncio.get_running_loop().call_soon(self._turn)
+        if queue:
+            self._queues[holder] = queue
+        asyncio.get_running_loop().call_soon(self._admit_next)
 
 
 class RequestLimits:
+    """All the limits that apply to every request."""
+
     def __init__(self, requests_per_second: float) -> None:
-        self.rate, self.fair_queue = RateLimit(requests_per_second), FairQueue()
+        self.rate = RateLimit(requests_per_second)
+        self.fair_queue = FairQueue()
         self._open = ConcurrencyLimit(_MOST_OPEN, "requests open")
         self._bodies = ConcurrencyLimit(_MOST_BODY_BYTES, "bytes of requests in hand")
 

@@ -1,4 +1,4 @@
-"""Long lists come in pages, in order of name. A `Link` header with `rel="next"` leads to the rest."""
+"""Splits long lists into pages, in order of name. A `Link` header with `rel="next"` leads to the next page."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -14,35 +14,41 @@ from packhorse.formats.schema.problems import invalid
 from packhorse.wire.api import MOST_ON_A_PAGE
 
 _T = TypeVar("_T")
-_MOST_EFFORT = 20_000  # tasks that one page may look at, so that no list holds up the master for long
+_MOST_EFFORT = 20_000  # the number of tasks that one page may examine, so that no list stalls the master
 
 
-class Cut(NamedTuple):
+class PageNames(NamedTuple):
+    """The names on one page, and whether another page follows."""
+
     names: list[str]
     more: bool
 
 
 @dataclass(frozen=True)
 class Page:
+    """The page that a request asks for: at most `limit` items whose names sort after `after`."""
+
     request: Request[Any, Any, Any]
     after: str
     limit: int
 
-    def cut(self, names: Iterable[str], effort: Callable[[str], int] = lambda name: 0) -> Cut:
-        found, spent = nsmallest(self.limit + 1, (each for each in names if each > self.after)), 0
-        for at, name in enumerate(found):
-            if at == self.limit or (at and spent > _MOST_EFFORT):
-                return Cut(found[:at], True)
+    def cut(self, names: Iterable[str], effort: Callable[[str], int] = lambda name: 0) -> PageNames:
+        """Choose this page's names. The page ends early once the sum of their `effort` passes a limit."""
+        found = nsmallest(self.limit + 1, (each for each in names if each > self.after))
+        spent = 0
+        for index, name in enumerate(found):
+            if index == self.limit or (index and spent > _MOST_EFFORT):
+                return PageNames(found[:index], True)
             spent += effort(name)
-        return Cut(found, False)
+        return PageNames(found, False)
 
-    def cut_numbers(self, ascending: list[int]) -> Cut:
+    def cut_numbers(self, ascending: list[int]) -> PageNames:
         if self.after and not (self.after.isascii() and self.after.isdecimal()):
             raise invalid("after must be a number here; follow the last page's Link header")
         start = bisect_right(ascending, int(self.after or -1))
-        return Cut(list(map(str, ascending[start : start + self.limit])), len(ascending) > start + self.limit)
+        return PageNames(list(map(str, ascending[start : start + self.limit])), len(ascending) > start + self.limit)
 
-    def reply(self, content: _T, cut: Cut) -> Response[_T]:
+    def reply(self, content: _T, cut: PageNames) -> Response[_T]:
         if not cut.more:
             return Response(content)
         query = [each for each in self.request.query_params.multi_items() if each[0] != "after"]

@@ -1,4 +1,4 @@
-"""What the routes that read the record take in their queries.
+"""Defines the query parameters that several routes share.
 
 Litestar ignores the limits of `Annotated[T, ...] | None`, so each type here has its None inside.
 """
@@ -25,6 +25,7 @@ To = Annotated[str | None, Parameter(query="to", max_length=60, description=_MOM
 
 
 def span_of(start: str | None, end: str | None, now_s: float) -> tuple[float | None, float | None]:
+    """Parse `from` and `to` as seconds since 1970."""
     try:
         from_s, to_s = (None if each is None else parse_moment(each, now_s) for each in (start, end))
     except ValueError as error:
@@ -40,7 +41,7 @@ def check_task(job: str | None, task: int | None) -> None:
 
 
 def checked_types(types: list[str]) -> tuple[str, ...]:
-    """`placed` will do for `placement.placed`."""
+    """Validate event types, and return their full names. `placed` is short for `placement.placed`."""
     full = tuple(dict.fromkeys(f"placement.{each.removeprefix('placement.')}" for each in types))
     if unknown := [each for each in full if each not in api.EVENT_TYPES]:
         raise invalid(f"there is no event {unknown[0][:70]!r}; there are {', '.join(api.EVENT_TYPES)}")

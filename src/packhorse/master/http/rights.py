@@ -1,11 +1,11 @@
-"""What each route asks of its caller. A route that says nothing is for the cell's administrators alone."""
+"""Declares and checks the rights that routes require. A route that declares none is only for the cell's operators."""
 
 from typing import Any, NamedTuple
 
 from litestar import Request
 
 from packhorse.formats.schema.problems import invalid
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.browser_sessions import is_session
 from packhorse.model.access import Credential, Role
 from packhorse.model.job import BUILT_IN_SCHEDULER
@@ -17,7 +17,7 @@ class _Needs(NamedTuple):
     whole_cell: bool = False
 
 
-# For a handler's `opt`. The role is needed in the path's namespace, if it has one.
+# Values for a handler's `opt`. If the path names a namespace, the token must also cover that namespace.
 VIEWER = {"needs": _Needs(Role.VIEWER)}
 SUBMITTER = {"needs": _Needs(Role.SUBMITTER)}
 ADMINISTRATOR = {"needs": _Needs(Role.ADMINISTRATOR)}
@@ -25,22 +25,23 @@ CELL_VIEWER = {"needs": _Needs(Role.VIEWER, whole_cell=True)}
 OPERATOR = {"needs": _Needs(Role.ADMINISTRATOR, whole_cell=True)}
 SCHEDULER = {"needs": _Needs(Role.SCHEDULER, whole_cell=True)}
 FRAMEWORK = {"needs": _Needs(Role.SCHEDULER)}
-NO_SESSIONS = {"no sessions": True}  # besides, for a route by which a browser's session could outlive itself
-LEFT_TO_THE_GATE = {"needs": None}
+NO_SESSIONS = {"no sessions": True}  # Add this to a route that could let a browser's session get longer-lasting access.
+NO_ROLE = {"needs": None}  # The authenticator alone decides who may call the route.
 
 
 async def guard(request: Request[Any, Credential, Any]) -> None:
+    """Refuse the request unless the caller has the rights that its route declares."""
     if (needs := (OPERATOR | request.route_handler.opt)["needs"]) is None:
         return
-    if "auth" not in request.scope:  # the framework's own OPTIONS, on a path for which the gate wants no token
-        raise TurnedAwayError(405, f"this route does not take {request.method}")
+    if "auth" not in request.scope:  # This is Litestar's own OPTIONS handler, on a path that needs no token.
+        raise HttpError(405, f"this route does not take {request.method}")
     caller = request.auth
     if request.route_handler.opt.keys() & NO_SESSIONS and is_session(request.headers["authorization"]):
-        raise TurnedAwayError(403, "this route needs a token, and not a browser's session")
+        raise HttpError(403, "this route needs a token, and not a browser's session")
     if not caller.acts_as(needs.role):
-        raise TurnedAwayError(403, f"this needs the role {needs.role}, and the token's is {caller.role}")
+        raise HttpError(403, f"this needs the role {needs.role}, and the token's is {caller.role}")
     if needs.whole_cell and caller.namespaces is not None:
-        raise TurnedAwayError(403, f"this needs a token for the whole cell, and this one is for {_scope(caller)}")
+        raise HttpError(403, f"this needs a token for the whole cell, and this one is for {_scope(caller)}")
     if "namespace" in request.path_params:
         check_sees(caller, request.path_params["namespace"])
     if needs.role is Role.SCHEDULER:
@@ -49,7 +50,7 @@ async def guard(request: Request[Any, Credential, Any]) -> None:
 
 def _check_is_scheduler(caller: Credential, name: str) -> None:
     if not (caller.is_operators or (caller.role, caller.subject) == (Role.SCHEDULER, name)):
-        raise TurnedAwayError(403, f"this needs an operator's token, or the scheduler's token named {name[:70]}")
+        raise HttpError(403, f"this needs an operator's token, or the scheduler's token named {name[:70]}")
     if name == BUILT_IN_SCHEDULER:
         raise invalid(f"{name} is the master's own scheduler; choose another name")
     try:
@@ -59,9 +60,9 @@ def _check_is_scheduler(caller: Credential, name: str) -> None:
 
 
 def check_sees(caller: Credential, namespace: str) -> None:
-    """The answer is the same whether or not the namespace exists."""
+    """Refuse a namespace that the token does not cover. The refusal does not reveal whether the namespace exists."""
     if not caller.sees(namespace):
-        raise TurnedAwayError(403, f"the token is not for the namespace {namespace[:70]}, but for {_scope(caller)}")
+        raise HttpError(403, f"the token is not for the namespace {namespace[:70]}, but for {_scope(caller)}")
 
 
 def _scope(caller: Credential) -> str:

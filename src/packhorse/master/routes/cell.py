@@ -1,4 +1,4 @@
-"""The cell as a whole: its health, its metrics and the description of this API."""
+"""Serves the routes about the whole cell: its health, its metrics, its masters and the OpenAPI document."""
 
 from typing import Any
 
@@ -20,15 +20,18 @@ from packhorse.master.http.authentication import HEALTH_PATH
 from packhorse.wire import api
 
 
-@get(HEALTH_PATH, security=[{}], opt=rights.LEFT_TO_THE_GATE)
+@get(HEALTH_PATH, security=[{}], opt=rights.NO_ROLE)
 async def health(leader: Leader) -> dict[str, str]:
-    """200 while the master can serve, and 503 while it cannot. The only route that needs no token."""
+    """Check whether the master can serve.
+
+    The status is 200 if it can, and 503 if not. This is the only route that needs no token.
+    """
     return await leader.ask(lambda _: {"status": "ok"})
 
 
 @get("/metrics", opt=rights.CELL_VIEWER)
 async def metrics(leader: Leader, links: Links, peers: Peers) -> Response[bytes]:
-    """Metrics, for Prometheus."""
+    """Get the leader's metrics in the Prometheus text format."""
     leader.metrics.links.set(len(links))
     leader.metrics.standbys.set(sum(each.role == "standby" and each.revision is not None for each in peers.statuses(0)))
     text = await leader.metrics.render(leader.cell)
@@ -37,7 +40,7 @@ async def metrics(leader: Leader, links: Links, peers: Peers) -> Response[bytes]
 
 @get("/v1/cell", opt=rights.VIEWER)
 async def cell_info(leader: Leader, peers: Peers) -> api.CellInfo:
-    """The masters, and the leader's version and policies."""
+    """Get the cell's masters, and the leader's version and scoring policies."""
     return await leader.ask(
         lambda cell: api.CellInfo(
             version=__version__,
@@ -52,22 +55,25 @@ async def cell_info(leader: Leader, peers: Peers) -> api.CellInfo:
 
 @get("/v1/openapi.json", opt=rights.VIEWER)
 async def openapi(request: Request[Any, Any, Any]) -> dict[str, Any]:
-    """This description."""
+    """Get the OpenAPI document that describes this API."""
     document: dict[str, Any] = msgspec.to_builtins(request.app.openapi_schema.to_schema())
-    schemas, job = document["components"]["schemas"], {"$ref": "#/components/schemas/Job"}
+    schemas = document["components"]["schemas"]
+    job = {"$ref": "#/components/schemas/Job"}
     schemas["Job"] = job_shape(()).schema()
-    schemas["Machine"], machine = MACHINES.item.schema(), {"$ref": "#/components/schemas/Machine"}
+    schemas["Machine"] = MACHINES.item.schema()
+    machine = {"$ref": "#/components/schemas/Machine"}
     jobs, machines = ({"type": "array", "items": each} for each in (job, machine))
     schemas["SubmitRequest"]["properties"]["jobs"] = jobs
     schemas["HostsRequest"]["properties"]["hosts"] = machines
     schemas["WhatIf"]["properties"] |= {"run": jobs, "fit": jobs, "add": machines, "buy": or_empty(machines)}
     schemas["JobStatus"]["properties"]["spec"] = job
-    schemas["Namespace"], namespace = namespace_shape().schema(), {"$ref": "#/components/schemas/Namespace"}
+    schemas["Namespace"] = namespace_shape().schema()
+    namespace = {"$ref": "#/components/schemas/Namespace"}
     schemas["NamespaceStatus"]["properties"]["spec"] = namespace
     bodies = {"/v1/namespaces": namespace, "/v1/vms": vm_shape(()).schema(), "/v1/leases": lease_shape(()).schema()}
     for path, body in bodies.items():
         document["paths"][path]["post"]["requestBody"]["content"]["application/json"]["schema"] = body
-    # Every error has one form, which is ours and not the framework's.
+    # Every error is an ErrorReply, so Litestar's own description of status 400 is wrong.
     _, errors = msgspec.json.schema_components([api.ErrorReply], ref_template="#/components/schemas/{name}")
     schemas |= errors
     error = {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorReply"}}}

@@ -1,4 +1,7 @@
-"""Running a command beside a task. The agent keeps its state; the master only checks who asks, and passes it on."""
+"""Serves the routes that run a command inside a task.
+
+The agent holds the command's state. The master only checks the caller's rights and forwards each request.
+"""
 
 import logging
 from collections.abc import Callable
@@ -36,8 +39,9 @@ async def _proxy(links: Links, machine: str, build: Callable[[int], wire.ExecReq
 
 
 def _find(leader: Leader, key: JobKey, session: str) -> tuple[str, int, str]:
-    """The machine, the assignment and the agent's name for it."""
-    job, (number, _, name) = leader.cell.job(key), session.partition("-")
+    """Return the machine, the assignment id and the agent's session name that a session id stands for."""
+    job = leader.cell.job(key)
+    (number, _, name) = session.partition("-")
     if (assignment := job.assignments.get(int(number) if number.isdecimal() and len(number) < 20 else 0)) is None:
         raise RefusedError("the command is over, since its task is")
     return assignment.machine, assignment.id, name
@@ -47,7 +51,10 @@ def _find(leader: Leader, key: JobKey, session: str) -> tuple[str, int, str]:
 async def begin(
     namespace: str, name: str, task: int, data: api.ExecRequest, leader: Leader, links: Links, caller: Credential
 ) -> api.ExecSession:
-    """Start a command as the task's user, with its variables and limits. It is killed a minute after the last read."""
+    """Start a command inside a running task.
+
+    The command has the task's user, variables and limits. It is killed a minute after the last read.
+    """
     if not data.command[0] or any("\0" in each for each in data.command):
         raise invalid("command must name a program, and have no NUL in it")
 
@@ -59,7 +66,8 @@ async def begin(
         require_part(view.job.specs[shown.version], data.part)
         return shown
 
-    found, size = await leader.ask(find), (data.size.rows, data.size.columns) if data.size else None
+    found = await leader.ask(find)
+    size = (data.size.rows, data.size.columns) if data.size else None
     log.info(
         "%s runs %r in task %s of %s",
         caller.subject,
@@ -71,7 +79,7 @@ async def begin(
     reply = await _proxy(
         links,
         found.machine,
-        lambda at: wire.ExecOpen(at, found.id, data.part, tuple(data.command), data.terminal, size),
+        lambda request_id: wire.ExecOpen(request_id, found.id, data.part, tuple(data.command), data.terminal, size),
     )
     return api.ExecSession(id=f"{found.id}-{reply.session}", machine=found.machine)
 
@@ -80,28 +88,35 @@ async def begin(
 async def read(
     namespace: str, name: str, session: str, leader: Leader, links: Links, caller: Credential
 ) -> api.ExecOutput:
-    """What it has written since the last read. This waits up to 5 s for something."""
-    machine, assignment, own = _find(leader, JobKey(namespace, name), session)
-    reply = await _proxy(links, machine, lambda at: wire.ExecRead(at, assignment, own))
+    """Read the output that a command has written since the last read. This waits up to 5 s for output."""
+    machine, assignment, agent_session = _find(leader, JobKey(namespace, name), session)
+    reply = await _proxy(links, machine, lambda request_id: wire.ExecRead(request_id, assignment, agent_session))
     check_still_valid(leader, caller)
     return api.ExecOutput(output=reply.output, errors=reply.errors, exit_code=reply.code)
 
 
 @post(_SESSION + "/write", status_code=200, opt=rights.SUBMITTER)
 async def write(namespace: str, name: str, session: str, data: api.ExecInput, leader: Leader, links: Links) -> bool:
-    """False means that it has yet to take the last input, and this is to be sent again."""
-    machine, assignment, own = _find(leader, JobKey(namespace, name), session)
+    """Send input or a new terminal size to a command.
+
+    A reply of `false` means that the command has not yet taken the previous input, so send this input again.
+    """
+    machine, assignment, agent_session = _find(leader, JobKey(namespace, name), session)
     size = (data.size.rows, data.size.columns) if data.size else None
     return not (
-        await _proxy(links, machine, lambda at: wire.ExecWrite(at, assignment, own, data.data, data.end, size))
+        await _proxy(
+            links,
+            machine,
+            lambda request_id: wire.ExecWrite(request_id, assignment, agent_session, data.data, data.end, size),
+        )
     ).busy
 
 
 @delete(_SESSION, opt=rights.SUBMITTER)
 async def end(namespace: str, name: str, session: str, leader: Leader, links: Links) -> None:
-    """Kill it."""
-    machine, assignment, own = _find(leader, JobKey(namespace, name), session)
-    await _proxy(links, machine, lambda at: wire.ExecClose(at, assignment, own))
+    """Kill a command that was started inside a task."""
+    machine, assignment, agent_session = _find(leader, JobKey(namespace, name), session)
+    await _proxy(links, machine, lambda request_id: wire.ExecClose(request_id, assignment, agent_session))
 
 
 router = Router("/v1/jobs/{namespace:str}/{name:str}", route_handlers=[begin, read, write, end])

@@ -1,4 +1,4 @@
-"""Finding services: for programs, for Prometheus and for Traefik."""
+"""Serves service discovery to programs, to Prometheus and to Traefik."""
 
 import asyncio
 import contextlib
@@ -38,21 +38,26 @@ async def endpoints(
     unless: str | None = None,
     wait: Annotated[float, Parameter(ge=0, le=api.LONGEST_WATCH_S)] = api.LONGEST_WATCH_S,
 ) -> api.Endpoints:
-    """A job's healthy tasks. To watch, send the last `tag` as `unless`: the reply waits up to `wait` s for a change."""
-    key, seen = JobKey(namespace, name), None
+    """List the addresses of a job's healthy tasks.
 
-    def look(cell: Cell) -> api.Endpoints | None:
+    To watch them, send the last reply's `tag` as `unless`. The reply then waits up to `wait` seconds for a change.
+    """
+    key = JobKey(namespace, name)
+    seen = None
+
+    def if_changed(cell: Cell) -> api.Endpoints | None:
         nonlocal seen
         check_still_valid(leader, caller)
         job = cell.job(key)
-        before, seen = seen, serving_stamp(cell, job)
+        before = seen
+        seen = serving_stamp(cell, job)
         return endpoints_of(cell, job) if seen != before else None
 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(min(wait, (caller.expires_at or float("inf")) - leader.wall_s)):
             while True:
                 next_commit = leader.next_commit()
-                if (found := await leader.ask(look)) and found.tag != unless:
+                if (found := await leader.ask(if_changed)) and found.tag != unless:
                     return found
                 await next_commit.wait()
     check_still_valid(leader, caller)
@@ -61,13 +66,20 @@ async def endpoints(
 
 @get("/discovery/prometheus", opt=rights.VIEWER)
 async def prometheus(leader: Leader, caller: Credential, port: str | None = None) -> list[dict[str, Any]]:
-    """For `http_sd_configs`: every port of every healthy task that the token sees, or those with one name."""
+    """List healthy tasks as targets for Prometheus's `http_sd_configs`.
+
+    The list has every port of every task that the token can see, or only the ports named `port`.
+    """
     return for_prometheus(await leader.ask(lambda cell: _all_visible(cell, caller)), port)
 
 
 @get("/discovery/traefik", opt=rights.VIEWER)
 async def traefik(leader: Leader, caller: Credential, port: str = "http", domain: str | None = None) -> dict[str, Any]:
-    """For its HTTP provider: a service `JOB.NAMESPACE` for each job with that port, and with `domain`, a router."""
+    """Get a configuration for Traefik's HTTP provider.
+
+    It has a service `JOB.NAMESPACE` for each job with a port named `port`. With `domain`, each service also gets a
+    router.
+    """
     if domain is not None and not re.fullmatch(r"[A-Za-z0-9.-]{1,120}", domain):
         raise invalid("domain must be a host name, such as apps.example.com")
     return for_traefik(await leader.ask(lambda cell: _all_visible(cell, caller)), port, domain)

@@ -1,4 +1,4 @@
-"""Offers: frameworks register, are shown free room, and accept or decline it."""
+"""Serves two-level scheduling, in which frameworks get offers of free room and accept or decline them."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from packhorse.formats.jobfile.reading import read_job_documents
 from packhorse.master.core.leader import Leader
 from packhorse.master.history.scheduler_feed import await_answer, waiting_job
 from packhorse.master.http import rights
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.master.routes.schedulers import result_of
 from packhorse.model.access import Credential, Role
@@ -25,7 +25,7 @@ _OFFER = "/offers/{offer:str}"
 
 def _specs(scheduler: str, documents: list[api.JobDocument], leader: Leader, caller: Credential) -> list[JobSpec]:
     if documents and not caller.acts_as(Role.SUBMITTER):
-        raise TurnedAwayError(403, "a framework submits jobs, so make its token for the namespaces that it uses")
+        raise HttpError(403, "a framework submits jobs, so make its token for the namespaces that it uses")
     own = [{"name": scheduler, **each, "scheduler": scheduler} for each in documents]
     specs = read_job_documents(own, leader.policies) if own else []
     for spec in specs:
@@ -37,13 +37,16 @@ def _specs(scheduler: str, documents: list[api.JobDocument], leader: Leader, cal
 async def register(
     scheduler: str, data: api.FrameworkRequest, leader: Leader, writer: IdempotentWriter, caller: Credential
 ) -> None:
-    """Ask for offers. A framework is forgotten after 5 s without a look at them, and by a new leader."""
+    """Register a framework, so that it gets offers.
+
+    The registration ends if the framework does not poll its offers for 5 s, or if the leader changes.
+    """
     await writer.tell(Register(scheduler, _specs(scheduler, [data.task], leader, caller)[0]))
 
 
 @delete("/", status_code=204, opt=rights.FRAMEWORK)
 async def deregister(scheduler: str, writer: IdempotentWriter) -> None:
-    """Want no more offers. Its tasks run on."""
+    """Stop making offers to a framework. Its tasks keep running."""
     await writer.tell(Deregister(scheduler))
 
 
@@ -54,17 +57,17 @@ async def open_offers(
     caller: Credential,
     wait: Annotated[float, Parameter(ge=0, le=api.LONGEST_POLL_S)] = 0,
 ) -> api.OpenOffers:
-    """Its open offers, as soon as there is one, or after `wait` seconds."""
+    """List a framework's open offers. If it has none, the reply waits up to `wait` seconds for one."""
     answer: tuple[list[Offer], list[Wanted]] = await await_answer(
         leader, AskForOffers(scheduler), wait, lambda it: it[0]
     )
     return api.OpenOffers(
-        offers=[_shown(leader.cell, each) for each in answer[0]],
+        offers=[_resource_offer(leader.cell, each) for each in answer[0]],
         waiting=[waiting_job(each) for each in answer[1] if caller.sees(each.job.namespace)],
     )
 
 
-def _shown(cell: Cell, offer: Offer) -> api.ResourceOffer:
+def _resource_offer(cell: Cell, offer: Offer) -> api.ResourceOffer:
     return api.ResourceOffer(
         id=offer.id,
         machine=offer.machine,
@@ -78,7 +81,10 @@ def _shown(cell: Cell, offer: Offer) -> api.ResourceOffer:
 async def accept(
     scheduler: str, offer: str, data: api.AcceptRequest, leader: Leader, writer: IdempotentWriter, caller: Credential
 ) -> list[api.PlanResult]:
-    """Place tasks in the offer's room, and give back the rest. It stays open if none was placed."""
+    """Accept an offer by placing tasks in it.
+
+    The unused room is given back. The offer stays open if no task was placed.
+    """
     waiting = [JobKey(each.namespace, each.name) for each in data.waiting]
     for key in waiting:
         rights.check_sees(caller, key.namespace)
@@ -88,7 +94,7 @@ async def accept(
 
 @post(f"{_OFFER}/decline", status_code=204, opt=rights.FRAMEWORK)
 async def decline(scheduler: str, offer: str, data: api.DeclineRequest, writer: IdempotentWriter) -> None:
-    """Give it back, and be offered nothing like it for a time."""
+    """Decline an offer. The framework gets no similar offer for `for_s` seconds."""
     unless = OfferedRoom(*structs.astuple(data.unless)) if data.unless else None
     await writer.tell(Decline(scheduler, offer, data.for_s, data.everywhere, unless))
 

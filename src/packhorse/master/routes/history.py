@@ -1,4 +1,4 @@
-"""Questions about the record."""
+"""Serves queries over the cell's history."""
 
 from litestar import Response, Router, get
 from litestar.di import Provide
@@ -32,7 +32,10 @@ async def decisions(
     outcome: list[Outcome] | None = None,
     newest_first: bool = False,
 ) -> Response[list[api.DecisionRecord]]:
-    """Oldest first, unless `newest_first`. With a job and a task, that task's whole story."""
+    """List placement decisions.
+
+    They come oldest first, unless `newest_first` is set. Give a `job` and a `task` to get that task's whole history.
+    """
     asked = history_query.selection(job=job, task=task, machine=machine, newest_first=newest_first)
     found = await history_query.read(history.listed, asked, [each.value for each in outcome or ()])
     rows = [why.decision_record(each, history_query.caller.sees) for each in found]
@@ -43,15 +46,15 @@ async def decisions(
 async def stays(
     history_query: HistoryQuery, machine: MachineName = None, job: JobName = None, task: TaskNumber = None
 ) -> Response[list[api.Occupancy]]:
-    """Who was on a machine at any moment of the time, in order of arrival."""
+    """List which tasks were on which machines during a period. The rows are in order of arrival."""
     found = await history_query.read(occupancy.ranges, history_query.selection(job=job, task=task, machine=machine))
-    places = [(each.opened, each.assignment) for each in found]
-    return history_query.reply(api.Occupancy, list(map(history_rows.occupancy, found)), places)
+    cursors = [(each.opened, each.assignment) for each in found]
+    return history_query.reply(api.Occupancy, list(map(history_rows.occupancy, found)), cursors)
 
 
 @get("/neighbours", opt=rights.CELL_VIEWER)
 async def neighbours(history_query: HistoryQuery, machine: MachineName = None) -> Response[list[api.Neighbour]]:
-    """The jobs of other namespaces that shared a machine with `namespace`."""
+    """List the jobs of other namespaces that shared a machine with `namespace`."""
     if not (asked := history_query.selection(machine=machine)).namespaces:
         raise invalid("name the namespace whose neighbours are wanted")
     found = await history_query.read(occupancy.neighbours, *asked.namespaces, structs.replace(asked, namespaces=None))
@@ -62,7 +65,7 @@ async def neighbours(history_query: HistoryQuery, machine: MachineName = None) -
 async def preemptions(
     history_query: HistoryQuery, job: JobName = None, task: TaskNumber = None, machine: MachineName = None
 ) -> Response[list[api.PreemptionRecord]]:
-    """Each with its cause, and the notice given against the notice promised."""
+    """List preemptions, each with its cause, the notice promised and the notice given."""
     found = await history_query.read(history.preemptions, history_query.selection(job=job, task=task, machine=machine))
     rows = [history_rows.preemption(each, release, history_query.caller.sees) for each, release in found]
     return history_query.reply(api.PreemptionRecord, rows, [(each.at, each.seq) for each, _ in found])
@@ -70,13 +73,13 @@ async def preemptions(
 
 @get("/policies", opt=rights.VIEWER)
 async def policies(history_query: HistoryQuery) -> Response[list[api.PolicyVersion]]:
-    """Each version of each policy, and when it was live."""
+    """List each version of each scoring policy, and when it was in use."""
     asked = history_query.selection()
     rows = [
-        each
-        for each in history_rows.policy_versions(await history_query.read(audit.terms))
-        if asked.to_s is None or each.live_from.timestamp() <= asked.to_s
-        if each.live_until is None or each.live_until.timestamp() >= (asked.from_s or 0)
+        row
+        for row in history_rows.policy_versions(await history_query.read(audit.terms))
+        if asked.to_s is None or row.live_from.timestamp() <= asked.to_s
+        if row.live_until is None or row.live_until.timestamp() >= (asked.from_s or 0)
     ]
     return history_query.reply(api.PolicyVersion, rows[asked.skipped :])
 
@@ -85,14 +88,17 @@ async def policies(history_query: HistoryQuery) -> Response[list[api.PolicyVersi
 async def changes(
     history_query: HistoryQuery, token: ShortText = None, subject: ShortText = None
 ) -> Response[list[api.ChangeRecord]]:
-    """Who changed what through the API. `token` is a token's name."""
+    """List the audit log, which says who changed what through the API. `token` is the name of a token."""
     found = await history_query.read(audit.audit_entries, history_query.selection(), token, subject)
     return history_query.reply(api.ChangeRecord, list(map(history_rows.change, found)), [(e.at, e.seq) for e in found])
 
 
 @get("/unmet", opt=rights.VIEWER)
 async def unmet_demand(history_query: HistoryQuery, leader: Leader) -> Response[list[api.UnmetDemand]]:
-    """By region, zone, shape and reason. Without `from`, of one day."""
+    """List the demand that waited or was refused, by region, zone, shape and reason.
+
+    Without `from`, the period is one day.
+    """
     if (asked := history_query.selection()).from_s is None:
         asked = structs.replace(asked, from_s=(asked.to_s or leader.wall_s) - _DAY_S)
     ago_s = None if asked.to_s is None else leader.wall_s - asked.to_s
@@ -103,14 +109,14 @@ async def unmet_demand(history_query: HistoryQuery, leader: Leader) -> Response[
 
 @get("/metering", opt=rights.VIEWER)
 async def metering(history_query: HistoryQuery, leader: Leader) -> Response[list[api.MeteredUse]]:
-    """Requests times the hours for which they were held, by namespace and purchase option."""
+    """Sum the resource-hours that tasks requested, by namespace and purchase option."""
     found = await history_query.read(occupancy.metered, history_query.selection(), leader.wall_s)
     return history_query.reply(api.MeteredUse, list(map(history_rows.metered, found)))
 
 
 @get("/extent", opt=rights.VIEWER)
 async def extent(history_query: HistoryQuery) -> api.Extent:
-    """How far back answers are whole."""
+    """Get the time from which the history is complete."""
     return api.Extent(whole_from=as_datetime(await history_query.read(retention.whole_from)))
 
 
@@ -123,7 +129,11 @@ async def verify(
     end: To = None,
     policy: ShortText = None,
 ) -> Stream:
-    """Make the decisions again, perhaps with another `policy`. Each line is a `Verification`; the last is `done`."""
+    """Replay past decisions, and stream any differences from the recorded ones.
+
+    Give `policy` to replay with another scoring policy. Each line is a `Verification`, and the last line has `done`
+    set.
+    """
     from_s, to_s = span_of(start, end, leader.wall_s)
     chosen = None if policy is None else parse_policy(policy, leader.policies)
     last = await leader.ask(lambda cell: cell.counters.decision)

@@ -1,4 +1,4 @@
-"""Submitting, changing and looking at jobs."""
+"""Serves the routes that submit, change and show jobs."""
 
 import asyncio
 import contextlib
@@ -35,7 +35,7 @@ from packhorse.wire import api
 from packhorse.wire.link import MAX_LOG_CHUNK_BYTES, LogChunk, ReadLog
 
 _MOST_PREVIOUS = 100
-_Called = Literal["promoted", "stopped", "removed"] | None
+_ChangeKind = Literal["promoted", "stopped", "removed"] | None
 _JOB = "/{namespace:str}/{name:str}"
 
 
@@ -43,16 +43,17 @@ def _version(cell: Cell, key: JobKey) -> int:
     return cell.jobs[key].job.version if key in cell.jobs else 0
 
 
-def _apply(leader: Leader, event: events.Event, keys: list[JobKey], called: _Called = None) -> list[api.JobChange]:
+def _apply(leader: Leader, event: events.Event, keys: list[JobKey], kind: _ChangeKind = None) -> list[api.JobChange]:
+    """Apply an event, and report what it did to each job. `kind` overrides the reported kind of change."""
     cell = leader.cell
     earlier = [(_version(cell, key), key in cell.jobs and has_a_run_under_way(cell.jobs[key])) for key in keys]
     leader.tell(event)
     changes = []
     for key, (before, was_under_way) in zip(keys, earlier, strict=True):
         version = _version(cell, key) or before
-        change = called or ("unchanged" if version == before else "updated" if before else "created")
+        change = kind or ("unchanged" if version == before else "updated" if before else "created")
         answer = api.JobChange(name=key.name, namespace=key.namespace, version=version, change=change)
-        if not called:
+        if not kind:
             job = cell.jobs[key]
             is_new_run = change == "updated" and len(job.current) == 1 and not getattr(event, "again", False)
             warning = _warning(cell, job, starts_over=was_under_way and is_new_run)
@@ -79,12 +80,19 @@ def _note(job: JobState, event: events.Event, *, changed: bool) -> str:
 
 
 async def change_job(
-    writer: IdempotentWriter, event: events.Event, key: JobKey, called: _Called = None, *, if_version: int | None = None
+    writer: IdempotentWriter,
+    event: events.Event,
+    key: JobKey,
+    kind: _ChangeKind = None,
+    *,
+    if_version: int | None = None,
 ) -> api.JobChange:
+    """Apply an event to one job. Refuse it if `if_version` is given and the job has another version."""
+
     def apply(cell: Cell) -> api.JobChange:
         if if_version not in (None, version := cell.job(key).job.version):
             raise events.RefusedError(f"{key} has changed to version {version} meanwhile; look again")
-        return _apply(writer.leader, event, [key], called)[0]
+        return _apply(writer.leader, event, [key], kind)[0]
 
     return await writer.change(apply)
 
@@ -93,7 +101,10 @@ async def change_job(
 async def submit(
     data: api.SubmitRequest, leader: Leader, writer: IdempotentWriter, vault: Vault, caller: Credential
 ) -> list[api.JobChange]:
-    """Create or update jobs, and set secrets: all of them, or none. What is already so is left alone."""
+    """Create or update jobs, and set secrets.
+
+    Either every change is made or none is. A job or secret that already matches the request is left alone.
+    """
     specs = read_job_documents(data.jobs, leader.policies)
     for spec in specs:
         rights.check_sees(caller, spec.namespace)
@@ -111,14 +122,17 @@ async def submit(
 async def list_jobs(
     leader: Leader, caller: Credential, page: Page, namespace: str | None = None, containing: str = ""
 ) -> Response[list[api.JobSummary]]:
-    """The jobs of one namespace, or of all that the token is for. `containing` is a part of their names."""
+    """List the jobs of one namespace, or of every namespace that the token can see.
+
+    `containing` keeps only the jobs that have that text in their names.
+    """
     if namespace is not None:
         rights.check_sees(caller, namespace)
 
     def summaries(cell: Cell) -> Response[list[api.JobSummary]]:
         names = filter(caller.sees, cell.tenants) if namespace is None else [namespace]
         found = (job for name in names for key, job in cell.tenant(name).jobs.items() if containing in key.name)
-        jobs = {",".join(job.key): job for job in found}  # a comma sorts before all that a name can hold
+        jobs = {",".join(job.key): job for job in found}  # A comma sorts before every character that a name can hold.
         cut = page.cut(jobs, lambda name: 10 + max(jobs[name].spec.replicas, len(jobs[name].assignments)))
         return page.reply([JobView(cell, jobs[name]).summary() for name in cut.names], cut)
 
@@ -133,7 +147,7 @@ async def job_status(
     page: Page,
     wanted: Annotated[api.TaskState | None, Parameter(query="state")] = None,
 ) -> Response[api.JobStatus]:
-    """A job, with its tasks, or with those in one `state`."""
+    """Get a job and its tasks. `state` keeps only the tasks in that state."""
 
     def status(cell: Cell) -> Response[api.JobStatus]:
         view = JobView(cell, cell.job(JobKey(namespace, name)))
@@ -145,7 +159,7 @@ async def job_status(
 
 @get(_JOB + "/summary", opt=rights.VIEWER)
 async def job_summary(namespace: str, name: str, leader: Leader) -> api.JobSummary:
-    """A job, with its tasks counted."""
+    """Get a job, with counts of its tasks instead of a list."""
     key = JobKey(namespace, name)
     return await leader.ask_about(key, lambda cell: JobView(cell, cell.job(key)).summary())
 
@@ -154,28 +168,31 @@ async def job_summary(namespace: str, name: str, leader: Leader) -> api.JobSumma
 async def scale(
     namespace: str, name: str, data: api.ScaleRequest, writer: IdempotentWriter, if_version: IfVersion = None
 ) -> api.JobChange:
-    """Change the number of tasks, without restarting those that stay."""
+    """Change a job's number of tasks, without restarting the tasks that stay."""
     key = JobKey(namespace, name)
     return await change_job(writer, events.Scale(key, data.replicas), key, if_version=if_version)
 
 
 @post(_JOB + "/stop", status_code=200, opt=rights.SUBMITTER)
 async def stop(namespace: str, name: str, writer: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
-    """Stop every task. The job stays on record, and submitting it starts it afresh."""
+    """Stop every task of a job. The job stays listed, and submitting it again starts it from the beginning."""
     key = JobKey(namespace, name)
     return await change_job(writer, events.Stop(key), key, "stopped", if_version=if_version)
 
 
 @post(_JOB + "/restart", status_code=200, opt=rights.SUBMITTER)
 async def restart(namespace: str, name: str, writer: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
-    """Replace every task of a service or a system job, with the same images, in an update that is put on trial."""
+    """Replace every task of a service or a system job.
+
+    The new tasks use the same images, and the restart goes through a trial like any update.
+    """
     key = JobKey(namespace, name)
     return await change_job(writer, events.Restart(key), key, if_version=if_version)
 
 
 @delete(_JOB, status_code=200, opt=rights.SUBMITTER)
 async def remove(namespace: str, name: str, writer: IdempotentWriter) -> api.JobChange:
-    """Forget a job that has ended. Its decisions are kept."""
+    """Remove a job that has ended. Its decisions stay in the history."""
     key = JobKey(namespace, name)
     return await change_job(writer, events.Remove(key), key, "removed")
 
@@ -184,7 +201,10 @@ async def remove(namespace: str, name: str, writer: IdempotentWriter) -> api.Job
 async def explain(
     namespace: str, name: str, leader: Leader, caller: Credential, task: int | None = None
 ) -> api.Explanation:
-    """Why tasks are where they are. Without `task`, up to ten, the troubled first."""
+    """Explain why a job's tasks are where they are, or why they wait.
+
+    Without `task`, the reply covers up to ten tasks, and tasks with problems come first.
+    """
     key = JobKey(namespace, name)
     since, known = await leader.ask(lambda cell: (cell.tenant(namespace).record.created_revision, key in cell.jobs))
     if not known and (refusal := await asyncio.to_thread(leader.store.refusal, key, since)):
@@ -192,25 +212,32 @@ async def explain(
     job, answer = await leader.ask(
         lambda cell: (cell.job(key).job, why.explain_now(JobView(cell, cell.job(key)), task))
     )
-    tasks = [story.index for story in answer.tasks]
+    tasks = [explained.index for explained in answer.tasks]
     decisions = await asyncio.to_thread(leader.store.decisions, job, tasks, why.DECISIONS_SHOWN)
-    for story in answer.tasks:
-        story.decisions.extend(why.decision_record(each, caller.sees) for each in decisions[story.index])
+    for explained in answer.tasks:
+        explained.decisions.extend(why.decision_record(each, caller.sees) for each in decisions[explained.index])
     return answer
 
 
-async def _nth_with_output(links: Links, stays: list[tuple[int, str]], nth: int, part: str) -> tuple[int, str] | None:
-    """A task that keeps failing is moved, and its version may be taken back before it has started there."""
+async def _nth_with_output(
+    links: Links, placements: list[tuple[int, str]], nth: int, part: str
+) -> tuple[int, str] | None:
+    """Return the `nth` of these assignments that has output, counting from 1, with its machine.
 
-    async def is_silent(stay: int, machine: str) -> bool:
+    Some assignments have none: a failing task is moved, and its version may be rolled back before it starts there.
+    """
+
+    async def is_silent(assignment_id: int, machine: str) -> bool:
         with contextlib.suppress(NoAnswerError):
-            chunk = await links.ask(machine, lambda at: ReadLog(at, stay, -1, 1, part), LogChunk)
+            chunk = await links.ask(
+                machine, lambda request_id: ReadLog(request_id, assignment_id, -1, 1, part), LogChunk
+            )
             return not (chunk.data or chunk.error)
         return False
 
-    for each in stays:
-        if not await is_silent(*each) and not (nth := nth - 1):
-            return each
+    for placement in placements:
+        if not await is_silent(*placement) and not (nth := nth - 1):
+            return placement
     return None
 
 
@@ -227,10 +254,12 @@ async def logs(
     previous: Annotated[int, Parameter(ge=0, le=_MOST_PREVIOUS)] = 0,
     part: Annotated[str, Parameter(pattern=f"^{JOB_NAME.pattern}$")] = MAIN,
 ) -> api.LogPage:
-    """A page of a task's output. A negative `offset` counts from the end, and `previous` counts its other stays.
+    """Read a page of a task's output.
 
-    To follow, send back the `assignment` and the next offset. If the task has moved on, the reply is the
-    start of its newer assignment.
+    A negative `offset` counts from the end. `previous=N` reads the Nth earlier assignment of the task.
+
+    To follow the output, send back the reply's `assignment` and the next offset. If that assignment is gone, the reply
+    is the start of the task's newer assignment.
     """
 
     def find(cell: Cell) -> tuple[Job, Assignment]:
@@ -245,23 +274,27 @@ async def logs(
         return job.job, next((each for each in job.of_task(task) if each.id == assignment), shown)
 
     job, latest = await leader.ask(find)
-    stay, machine = latest.id, latest.machine
+    assignment_id, machine = latest.id, latest.machine
     try:
         if previous:
-            stays = await asyncio.to_thread(leader.store.stays, job, task, 2 * _MOST_PREVIOUS)
-            others = [each for each in stays if each[0] != latest.id]
+            placements = await asyncio.to_thread(leader.store.assignments_of, job, task, 2 * _MOST_PREVIOUS)
+            others = [each for each in placements if each[0] != latest.id]
             if len(others) < previous:
-                raise NoAnswerError(f"it has been placed only {count(len(stays), 'time')}")
-            followed = next((each for each in stays if each[0] == assignment), None)
-            stay, machine = followed or await _nth_with_output(links, others, previous, part) or others[previous - 1]
-        start = offset if assignment in (None, stay) else 0
-        chunk = await links.ask(machine, lambda at: ReadLog(at, stay, start, limit, part), LogChunk)
+                raise NoAnswerError(f"it has been placed only {count(len(placements), 'time')}")
+            followed = next((each for each in placements if each[0] == assignment), None)
+            assignment_id, machine = (
+                followed or await _nth_with_output(links, others, previous, part) or others[previous - 1]
+            )
+        start = offset if assignment in (None, assignment_id) else 0
+        chunk = await links.ask(
+            machine, lambda request_id: ReadLog(request_id, assignment_id, start, limit, part), LogChunk
+        )
         if chunk.error and (previous or latest.progress.phase is not Phase.STARTING):
             raise NoAnswerError(chunk.error)
     except NoAnswerError as error:
         raise events.RefusedError(f"cannot read the log of {name}/{task}: {error}") from None
     ended = bool(previous) or not latest.live
-    return api.LogPage(assignment=stay, machine=machine, offset=chunk.offset, data=chunk.data, ended=ended)
+    return api.LogPage(assignment=assignment_id, machine=machine, offset=chunk.offset, data=chunk.data, ended=ended)
 
 
 router = Router(

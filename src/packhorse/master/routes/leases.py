@@ -1,6 +1,6 @@
-"""Leasing slots for functions.
+"""Serves the routes that lease slots for functions.
 
-The busy routes ask for nothing but the desk: Litestar starts a task for each dependency once a route has two.
+The busiest routes depend only on the writer, because Litestar starts a task per dependency once a route has two.
 """
 
 from functools import lru_cache
@@ -33,11 +33,14 @@ def _read(body: bytes, policies: tuple[str, ...]) -> TakeLease:
     return request
 
 
-_read_again = lru_cache(4096)(_read)  # a function's requests are all alike, and reading costs more than placing
+_read_cached = lru_cache(4096)(
+    _read
+)  # A function's requests are all alike, and parsing one costs more than placing it.
 
 
-def _shown(cell: Cell, slot: Assignment) -> api.SlotLease:
-    until_s, recycled_s = slot.lease.until_s if slot.lease else 0, slot.placed_at + cell.settings.slot_life_s
+def _slot_lease(cell: Cell, slot: Assignment) -> api.SlotLease:
+    until_s = slot.lease.until_s if slot.lease else 0
+    recycled_s = slot.placed_at + cell.settings.slot_life_s
     ending = slot.stop or (StopCause.RECYCLED if until_s >= recycled_s else None)
     return api.SlotLease(
         id=slot.id,
@@ -56,24 +59,25 @@ def _shown(cell: Cell, slot: Assignment) -> api.SlotLease:
 
 @post("/", status_code=200, opt=rights.SUBMITTER)
 async def take(data: dict[str, Any], writer: IdempotentWriter) -> api.SlotLease:
-    """Lease a slot for a function. Without room or quota it is refused at once; it never waits or preempts."""
-    body, leader = msgspec.json.encode(data), writer.leader
-    request = (_read_again if len(body) <= _CACHED_BYTES else _read)(body, tuple(leader.policies))
+    """Lease a slot for a function. Without room or quota the request is refused at once. It never waits or preempts."""
+    body = msgspec.json.encode(data)
+    leader = writer.leader
+    request = (_read_cached if len(body) <= _CACHED_BYTES else _read)(body, tuple(leader.policies))
     rights.check_sees(writer.caller, request.function.namespace)
-    return await writer.change(lambda cell: _shown(cell, leader.tell(request)))
+    return await writer.change(lambda cell: _slot_lease(cell, leader.tell(request)))
 
 
 @get(_FUNCTION, opt=rights.VIEWER)
 async def list_leases(
     namespace: str, name: str, leader: Leader, after: int = 0, limit: Annotated[int, Parameter(ge=1, le=1000)] = 1000
 ) -> list[api.SlotLease]:
-    """A function's leases, by rising id."""
+    """List a function's leases in order of id."""
 
     def leases(cell: Cell) -> list[api.SlotLease]:
         if not (function := cell.job(JobKey(namespace, name))).spec.slots:
             raise NotFoundError(f"{function.key} is a job, and no function")
         ids = nsmallest(limit, (each for each in function.assignments if each > after))
-        return [_shown(cell, function.assignments[each]) for each in ids]
+        return [_slot_lease(cell, function.assignments[each]) for each in ids]
 
     return await leader.ask(leases)
 
@@ -82,14 +86,14 @@ async def list_leases(
 async def renew(
     namespace: str, name: str, lease: int, writer: IdempotentWriter, data: api.RenewRequest | None = None
 ) -> api.SlotLease:
-    """Have it last its `ttl` from now, unless it is `ending`."""
+    """Renew a lease for its `ttl` from now. A lease that is `ending` is not extended."""
     request = RenewLease(JobKey(namespace, name), lease, data.idle if data else None)
-    return await writer.change(lambda cell: _shown(cell, writer.leader.tell(request)))
+    return await writer.change(lambda cell: _slot_lease(cell, writer.leader.tell(request)))
 
 
 @delete(_FUNCTION + "/{lease:int}", status_code=204, opt=rights.SUBMITTER)
 async def release(namespace: str, name: str, lease: int, writer: IdempotentWriter) -> None:
-    """Give it back. One that has gone already is no error."""
+    """Release a lease. Releasing a lease that has already ended is not an error."""
     await writer.tell(ReleaseLease(JobKey(namespace, name), lease))
 
 

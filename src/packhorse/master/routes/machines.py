@@ -1,4 +1,4 @@
-"""Listing machines, and letting them join."""
+"""Serves the routes that list, maintain and enrol machines."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from packhorse.master.agents.links import Links
 from packhorse.master.core.leader import Leader
 from packhorse.master.http import rights
 from packhorse.master.http.idempotency import IdempotentWriter
-from packhorse.master.http.paging import Cut, Page
+from packhorse.master.http.paging import Page, PageNames
 from packhorse.master.views.machine_status import machine_statuses
 from packhorse.model.access import JOIN, Credential
 from packhorse.model.event import Abandon, Cordon, Drain, Enrol, Event, RemoveMachine, Retaint
@@ -26,10 +26,10 @@ from packhorse.wire.link import JOIN_PATH, JoinRequest
 async def list_machines(
     leader: Leader, links: Links, caller: Credential, page: Page, name: list[str] | None = None
 ) -> Response[list[api.MachineStatus]]:
-    """Every machine, or those named, with what it has and what is free."""
+    """List machines, with their capacity and free resources. `name` keeps only the named machines."""
 
     def statuses(cell: Cell) -> Response[list[api.MachineStatus]]:
-        cut = Cut(name, more=False) if name else page.cut(cell.machine_names())
+        cut = PageNames(name, more=False) if name else page.cut(cell.machine_names())
         return page.reply(machine_statuses(cell, cut.names, links, caller), cut)
 
     return await leader.ask(statuses)
@@ -37,35 +37,46 @@ async def list_machines(
 
 @dataclass
 class Maintenance:
+    """The dependencies that the drain, cordon and abandon routes share."""
+
     leader: Leader
     writer: IdempotentWriter
     links: Links
     caller: Credential
 
     async def carry_out(self, event: Event, names: list[str]) -> list[api.MachineStatus]:
+        """Apply the event, and return the machines' statuses once it is committed."""
+
         def apply(cell: Cell) -> list[api.MachineStatus]:
             self.leader.tell(event)
             return machine_statuses(cell, names, self.links, self.caller)
 
-        await self.writer.change(apply)  # what a drain waits for is known only once it has begun
+        await self.writer.change(apply)  # What a drain waits for is known only after the commit has started it.
         return await self.leader.ask(lambda cell: machine_statuses(cell, names, self.links, self.caller))
 
 
 @post("/v1/machines/drain", status_code=200, opt=rights.OPERATOR)
 async def drain(data: api.DrainRequest, maintenance: Maintenance) -> list[api.MachineStatus]:
-    """Move services away, replacement first, and let batch tasks finish. At a deadline, what is left is stopped."""
+    """Drain machines, or undo a drain.
+
+    Each service task moves once its replacement is up, and batch tasks may finish. Tasks that remain at the deadline
+    are stopped.
+    """
     return await maintenance.carry_out(Drain(data.machines, not data.undo, data.deadline_s), data.machines)
 
 
 @post("/v1/machines/cordon", status_code=200, opt=rights.OPERATOR)
 async def cordon(data: api.CordonRequest, maintenance: Maintenance) -> list[api.MachineStatus]:
-    """Give machines no new task, and leave those that they have."""
+    """Cordon machines, or undo a cordon. A cordoned machine keeps its tasks and gets no new ones."""
     return await maintenance.carry_out(Cordon(data.machines, not data.undo), data.machines)
 
 
 @post("/v1/machines/abandon", status_code=200, opt=rights.OPERATOR)
 async def abandon(data: api.AbandonRequest, maintenance: Maintenance) -> list[api.MachineStatus]:
-    """Count silent machines as lost now, whatever their jobs' `lost_after` and however many are silent."""
+    """Declare silent machines lost at once.
+
+    This overrides their jobs' `lost_after`, and applies however many machines are silent.
+    """
     return await maintenance.carry_out(Abandon(data.machines), data.machines)
 
 
@@ -73,9 +84,10 @@ async def abandon(data: api.AbandonRequest, maintenance: Maintenance) -> list[ap
 async def taint(
     data: api.TaintRequest, leader: Leader, writer: IdempotentWriter, links: Links, caller: Credential
 ) -> api.MachineStatus:
-    """Add taints, written `KEY[=VALUE][:EFFECT]`, and remove others by key."""
+    """Add or remove a machine's taints. Write a new taint as `KEY[=VALUE][:EFFECT]`, and remove a taint by its key."""
     try:
-        added, removed = [Taint.parse(each) for each in data.add], [Taint.parse(each).key for each in data.remove]
+        added = [Taint.parse(each) for each in data.add]
+        removed = [Taint.parse(each).key for each in data.remove]
     except ValueError as error:
         raise invalid(str(error)) from None
 
@@ -88,7 +100,7 @@ async def taint(
 
 @post("/v1/machines/remove", status_code=204, opt=rights.OPERATOR)
 async def remove(data: api.RemoveMachineRequest, leader: Leader, writer: IdempotentWriter, links: Links) -> None:
-    """Forget a machine that is drained or lost, and revoke its credential."""
+    """Remove a drained or lost machine, and revoke its credential."""
 
     def apply(cell: Cell) -> None:
         leader.tell(RemoveMachine(data.machine))
@@ -97,9 +109,9 @@ async def remove(data: api.RemoveMachineRequest, leader: Leader, writer: Idempot
     await writer.change(apply)
 
 
-@post(JOIN_PATH, status_code=204, opt=rights.LEFT_TO_THE_GATE)
+@post(JOIN_PATH, status_code=204, opt=rights.NO_ROLE)
 async def join(data: JoinRequest, leader: Leader) -> None:
-    """For agents, with the join token: register the hash of a credential for one machine."""
+    """Enrol a machine by registering the hash of its credential. Agents call this route with the join token."""
     if not MACHINE_NAME.allows(data.machine):
         raise invalid(f"a machine's name takes {MACHINE_NAME.wording}; choose one with --name")
     if not re.fullmatch("[0-9a-f]{64}", data.credential_sha256):

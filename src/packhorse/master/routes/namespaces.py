@@ -1,4 +1,4 @@
-"""Making, changing and looking at namespaces."""
+"""Serves the routes that create, change and show namespaces."""
 
 from typing import Any
 
@@ -65,7 +65,7 @@ def _put(leader: Leader, spec: NamespaceSpec) -> api.NamespaceStatus:
 
 @get("/", opt=rights.VIEWER)
 async def list_namespaces(leader: Leader, caller: Credential, page: Page) -> Response[list[api.NamespaceStatus]]:
-    """Those that the token is for."""
+    """List the namespaces that the token can see."""
 
     def statuses(cell: Cell) -> Response[list[api.NamespaceStatus]]:
         cut = page.cut(filter(caller.sees, cell.tenants))
@@ -76,7 +76,7 @@ async def list_namespaces(leader: Leader, caller: Credential, page: Page) -> Res
 
 @post("/", status_code=200, opt=rights.OPERATOR)
 async def create(data: dict[str, Any], leader: Leader, writer: IdempotentWriter) -> api.NamespaceStatus:
-    """Make a namespace."""
+    """Create a namespace."""
     spec = read_namespace(data)
 
     def apply(cell: Cell) -> api.NamespaceStatus:
@@ -89,7 +89,7 @@ async def create(data: dict[str, Any], leader: Leader, writer: IdempotentWriter)
 
 @get(_ONE, opt=rights.VIEWER)
 async def show(namespace: str, leader: Leader) -> api.NamespaceStatus:
-    """Its settings, and how much of each quota is in use."""
+    """Get a namespace's settings, and how much of each quota is in use."""
     return await leader.ask(lambda cell: _status(cell, cell.tenant(namespace)))
 
 
@@ -97,7 +97,11 @@ async def show(namespace: str, leader: Leader) -> api.NamespaceStatus:
 async def change(
     namespace: str, data: dict[str, Any], leader: Leader, writer: IdempotentWriter, replace: bool = False
 ) -> api.NamespaceStatus:
-    """Change settings by a JSON merge patch, in which null restores a default. `replace` restores the rest too."""
+    """Change a namespace's settings with a JSON merge patch.
+
+    A null restores a setting's default. With `replace`, every setting that the patch leaves out also returns to its
+    default.
+    """
 
     def apply(cell: Cell) -> api.NamespaceStatus:
         present = write_namespace(cell.tenant(namespace).spec)
@@ -111,7 +115,7 @@ async def change(
 
 @delete(_ONE, opt=rights.OPERATOR)
 async def remove(namespace: str, writer: IdempotentWriter) -> None:
-    """Remove a namespace that has no jobs. Tokens for it alone are revoked."""
+    """Remove a namespace that has no jobs. Tokens that cover only this namespace are revoked."""
     await writer.tell(RemoveNamespace(namespace))
 
 
@@ -119,7 +123,10 @@ async def remove(namespace: str, writer: IdempotentWriter) -> None:
 async def push_error_rate(
     namespace: str, data: api.ErrorRateRequest, leader: Leader, writer: IdempotentWriter
 ) -> api.NamespaceStatus:
-    """For outside monitoring. The rate holds for five minutes, or until the next."""
+    """Report a namespace's error rate from outside monitoring.
+
+    The rate holds for five minutes, or until the next report.
+    """
 
     def apply(cell: Cell) -> api.NamespaceStatus:
         leader.tell(PushErrorRate(namespace, data.percent))

@@ -1,4 +1,4 @@
-"""The cell, a job's tasks and a machine's, in sum. Those of the whole cell may be some seconds old."""
+"""Serves the summaries that the dashboard shows. A summary of the whole cell may be a few seconds old."""
 
 from typing import Annotated, Literal
 
@@ -17,41 +17,42 @@ from packhorse.wire import api
 
 @get("/machines/map", opt=rights.VIEWER)
 async def machine_map(overview: Overview, known: Annotated[str, Parameter(max_length=64)] = "") -> api.MachineMap:
-    """Every machine's place, state and load. With the `known` tag of its layout, that is left out."""
+    """Get every machine's location, state and load.
+
+    If `known` is the tag of the current layout, the reply leaves the layout out.
+    """
     found = await overview.machine_map()
     return structs.replace(found, layout=None) if known == found.tag else found
 
 
 @get("/timeline", opt=rights.CELL_VIEWER)
 async def timeline(overview: Overview, span: Literal["1h", "1d", "7d"] = "1h") -> list[api.Moment]:
-    """The cell's totals while this master has led it. The last is of now."""
+    """Get the cell's totals over time, since this master became the leader. The last entry is the present."""
     return await overview.moments(span)
 
 
 @get("/savings", opt=rights.CELL_VIEWER)
 async def saved(overview: Overview) -> api.SavedMachines:
-    """How many machines the work needs, and how many could go."""
+    """Get how many machines the work needs, and how many could be removed."""
     return await overview.saved()
 
 
 @get("/queue", opt=rights.VIEWER)
 async def queue(overview: Overview, caller: Credential) -> api.Queue:
-    """The waiting jobs that the token is for, and the reasons of the first."""
+    """List the waiting jobs that the token can see. The first jobs come with their reasons for waiting."""
     return await overview.queue(caller)
 
 
 @get("/jobs/{namespace:str}/{name:str}/spread", opt=rights.VIEWER)
 async def spread(namespace: str, name: str, leader: Leader) -> list[api.TaskGroup]:
-    """Its placed tasks, by zone and version."""
-
+    """Count a job's placed tasks by zone and version."""
     key = JobKey(namespace, name)
     return await leader.ask_about(key, lambda cell: task_groups(cell, key))
 
 
 @get("/machines/tasks", opt=rights.VIEWER)
 async def residents(name: str, leader: Leader, caller: Credential) -> list[api.Resident]:
-    """What holds room on one machine: up to 1,000 tasks, the oldest first."""
-
+    """List the tasks that hold room on one machine. The reply has up to 1,000 tasks, oldest first."""
     return await leader.ask(lambda cell: residents_of(cell, name, caller.sees))
 
 

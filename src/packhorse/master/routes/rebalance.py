@@ -1,4 +1,4 @@
-"""Planning moves, making them, and following them."""
+"""Serves the routes that plan, start, show and cancel rebalancing."""
 
 from litestar import Router, delete, get, post
 
@@ -15,7 +15,10 @@ from packhorse.wire import api
 
 
 def _propose(cell: Cell, goals: list[api.GoalName] | None) -> Proposal:
-    """A small cell gets the plan that was previewed. In a large one, each plan begins at other jobs."""
+    """Plan moves.
+
+    A small cell gets the plan that was previewed. In a large cell, each plan starts at different jobs.
+    """
     turn = cell.counters.revision if len(cell.jobs) + len(cell.machines) > FULL_EFFORT // 10 else 0
     return propose(cell, [Goal(each) for each in goals or Goal], turn=turn)
 
@@ -28,7 +31,7 @@ def _move(move: Move) -> api.TaskMove:
         source=move.source,
         target=move.target,
         goal=move.goal.value if move.goal else None,
-        reason=goal_text(move.goal, move.for_job, lambda _: True),  # an operator sees every namespace
+        reason=goal_text(move.goal, move.for_job, lambda _: True),  # An operator sees every namespace.
     )
 
 
@@ -62,13 +65,13 @@ def _plan(cell: Cell, proposal: Proposal, *, applied: bool) -> api.RebalancePlan
 
 @get("/plan", opt=rights.OPERATOR)
 async def preview(leader: Leader, goal: list[api.GoalName] | None = None) -> api.RebalancePlan:
-    """The moves that rebalancing would make now, for these goals or for all."""
+    """Preview the moves that rebalancing would make now. `goal` limits the plan to those goals."""
     return await leader.ask(lambda cell: _plan(cell, _propose(cell, goal), applied=False))
 
 
 @post("/", status_code=200, opt=rights.OPERATOR)
 async def rebalance(data: api.RebalanceRequest, leader: Leader, writer: IdempotentWriter) -> api.RebalancePlan:
-    """Plan moves and begin them. They replace any that have yet to begin."""
+    """Plan a round of rebalancing, and start its moves. They replace any moves that have not yet started."""
 
     def apply(cell: Cell) -> api.RebalancePlan:
         plan = _plan(cell, proposal := _propose(cell, data.goals), applied=True)
@@ -80,13 +83,13 @@ async def rebalance(data: api.RebalanceRequest, leader: Leader, writer: Idempote
 
 @get("/", opt=rights.OPERATOR)
 async def round_status(leader: Leader) -> api.RoundStatus:
-    """The moves that are under way, and those that wait for their turn."""
+    """List the rebalancing moves that are under way or waiting for their turn."""
     return await leader.ask(_round)
 
 
 @delete("/", status_code=200, opt=rights.OPERATOR)
 async def cancel(leader: Leader, writer: IdempotentWriter) -> api.RoundStatus:
-    """Drop the moves that have yet to begin. The reply is the round as it was."""
+    """Cancel the rebalancing moves that have not yet started. The reply shows the round before the cancellation."""
 
     def apply(cell: Cell) -> api.RoundStatus:
         before = _round(cell)

@@ -1,4 +1,4 @@
-"""Shared state: outside schedulers follow the cell, and propose plans."""
+"""Serves shared-state scheduling, in which outside schedulers keep a copy of the cell and propose plans."""
 
 from collections import Counter
 
@@ -28,10 +28,11 @@ _MOST_FUNNEL_BYTES = 4096
 
 @get("/", opt=rights.CELL_VIEWER)
 async def list_schedulers(leader: Leader) -> list[api.SchedulerStatus]:
-    """The outside schedulers and frameworks that are present, or that a waiting job names."""
+    """List the outside schedulers and frameworks that are present, or that a waiting job names."""
 
     def statuses(cell: Cell) -> list[api.SchedulerStatus]:
-        external, waiting = cell.external, Counter[str]()
+        external = cell.external
+        waiting = Counter[str]()
         for job in cell.jobs.values():
             if job.scheduling.waiting and job.spec.scheduler != BUILT_IN_SCHEDULER:
                 waiting[job.spec.scheduler] += len(job.scheduling.waiting)
@@ -53,14 +54,20 @@ async def list_schedulers(leader: Leader) -> list[api.SchedulerStatus]:
 async def sync(
     scheduler: str, data: api.SyncRequest, leader: Leader, archive: HistoryReader, vault: Vault, caller: Credential
 ) -> api.CellUpdate:
-    """What has changed, and the jobs for this replica to place. It counts as present for 5 s from each call."""
+    """Get the cell's changes, and the jobs that this scheduler replica should place.
+
+    The replica counts as present for 5 s after each call.
+    """
     wanted: list[Wanted] = await await_answer(leader, Attend(scheduler, data.replica), data.wait_s, bool)
     return await SchedulerFeed(leader, archive, vault, caller.digest).since(data.epoch, data.revision, wanted)
 
 
 @post("/{scheduler:str}/plans", status_code=200, opt=rights.SCHEDULER)
 async def propose(scheduler: str, data: api.PlanRequest, leader: Leader, writer: IdempotentWriter) -> api.PlanResult:
-    """Commit the placements that fit the cell as it is now. Each of the others comes back with its reason."""
+    """Propose a plan, and commit the placements in it that still fit.
+
+    Each rejected placement comes back with a reason.
+    """
     if data.placements and data.declined:
         raise invalid("a plan either has placements or is declined; send two")
     proposal = Propose(_plan_of(scheduler, data), data.all_or_nothing, data.declined, data.revision)
@@ -68,6 +75,7 @@ async def propose(scheduler: str, data: api.PlanRequest, leader: Leader, writer:
 
 
 def result_of(leader: Leader, scheduler: str, job: JobKey, verdict: PlanVerdict) -> api.PlanResult:
+    """Build the reply to a plan, and count its placements in the metrics."""
     leader.metrics.proposed.labels(scheduler, "accepted").inc(len(verdict.accepted))
     leader.metrics.proposed.labels(scheduler, "conflict").inc(len(verdict.conflicts))
     return api.PlanResult(
@@ -81,15 +89,18 @@ def result_of(leader: Leader, scheduler: str, job: JobKey, verdict: PlanVerdict)
 
 
 def _plan_of(scheduler: str, asked: api.PlanRequest) -> Plan:
-    """What is only for the record is checked here, since it is read long after its scheduler has gone."""
-    for at, each in enumerate(asked.placements):
-        if any(len(score.parts) != len(asked.part_names) for score in each.ranking):
-            raise invalid(f"placements[{at}].ranking: give each machine one number for each of part_names")
-        if each.ranking and each.ranking[0].machine != each.machine:
-            raise invalid(f"placements[{at}].ranking: put the chosen machine first")
-        if each.narrowed_to and len(each.narrowed_to) != len(asked.ranked_by):
-            raise invalid(f"placements[{at}].narrowed_to: give one number for each of ranked_by")
-    if asked.funnel and not _can_be_told(asked.funnel):
+    """Convert a request to a Plan, and check the fields that only explain the plan.
+
+    Those fields go into the history, where they are read long after the scheduler could correct them.
+    """
+    for index, proposed in enumerate(asked.placements):
+        if any(len(score.parts) != len(asked.part_names) for score in proposed.ranking):
+            raise invalid(f"placements[{index}].ranking: give each machine one number for each of part_names")
+        if proposed.ranking and proposed.ranking[0].machine != proposed.machine:
+            raise invalid(f"placements[{index}].ranking: put the chosen machine first")
+        if proposed.narrowed_to and len(proposed.narrowed_to) != len(asked.ranked_by):
+            raise invalid(f"placements[{index}].narrowed_to: give one number for each of ranked_by")
+    if asked.funnel and not _can_be_explained(asked.funnel):
         raise invalid("funnel: it is too long, or not as the built-in filters make one; leave it out")
     return Plan(
         job=JobKey(asked.namespace, asked.job),
@@ -98,16 +109,16 @@ def _plan_of(scheduler: str, asked: api.PlanRequest) -> Plan:
         policy=asked.policy,
         placements=[
             Placement(
-                each.task,
-                each.machine,
-                tuple(each.gpus),
-                feasible_count=each.feasible_count,
-                ranking=tuple(Ranked(score.machine, score.parts) for score in each.ranking),
-                narrowed_to=tuple(each.narrowed_to),
-                victims=tuple(each.victims),
-                awaits=tuple(each.awaits),
+                proposed.task,
+                proposed.machine,
+                tuple(proposed.gpus),
+                feasible_count=proposed.feasible_count,
+                ranking=tuple(Ranked(score.machine, score.parts) for score in proposed.ranking),
+                narrowed_to=tuple(proposed.narrowed_to),
+                victims=tuple(proposed.victims),
+                awaits=tuple(proposed.awaits),
             )
-            for each in asked.placements
+            for proposed in asked.placements
         ],
         part_names=tuple(asked.part_names),
         ranked_by=tuple(asked.ranked_by),
@@ -115,7 +126,7 @@ def _plan_of(scheduler: str, asked: api.PlanRequest) -> Plan:
     )
 
 
-def _can_be_told(funnel: Funnel) -> bool:
+def _can_be_explained(funnel: Funnel) -> bool:
     try:
         return funnel_text(funnel).isprintable() and len(msgspec.msgpack.encode(funnel)) <= _MOST_FUNNEL_BYTES
     except (ArithmeticError, LookupError, TypeError, ValueError):

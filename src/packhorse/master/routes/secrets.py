@@ -1,4 +1,4 @@
-"""Setting, listing and removing secrets. No route ever returns a value."""
+"""Serves the routes that set, list and remove secrets. No route returns a secret's value."""
 
 from datetime import UTC, datetime
 
@@ -17,11 +17,12 @@ from packhorse.wire import api
 
 
 def _statuses(cell: Cell, tenant: Tenant, page: Page) -> Response[list[api.SecretStatus]]:
-    cut, outdated = page.cut(tenant.secrets), dict[str, dict[str, set[int]]]()
+    cut = page.cut(tenant.secrets)
+    outdated = dict[str, dict[str, set[int]]]()
     for job in (job for job in tenant.jobs.values() if any(spec.secrets for spec in job.specs.values())):
-        for each in job.live():
-            for name in outdated_secrets(cell, each):
-                outdated.setdefault(name, {}).setdefault(job.key.name, set()).add(each.task)
+        for assignment in job.live():
+            for name in outdated_secrets(cell, assignment):
+                outdated.setdefault(name, {}).setdefault(job.key.name, set()).add(assignment.task)
     found = [
         api.SecretStatus(
             name=name,
@@ -36,7 +37,10 @@ def _statuses(cell: Cell, tenant: Tenant, page: Page) -> Response[list[api.Secre
 
 @get("/", opt=rights.VIEWER)
 async def list_secrets(namespace: str, leader: Leader, page: Page) -> Response[list[api.SecretStatus]]:
-    """Their names, the jobs that use each, and the tasks that still have an earlier value."""
+    """List a namespace's secrets, without their values.
+
+    Each entry names the jobs that use the secret, and the tasks that still have an earlier value.
+    """
     return await leader.ask(lambda cell: _statuses(cell, cell.tenant(namespace), page))
 
 
@@ -44,11 +48,12 @@ async def list_secrets(namespace: str, leader: Leader, page: Page) -> Response[l
 async def set_secret(
     namespace: str, name: str, data: api.SecretRequest, leader: Leader, writer: IdempotentWriter, vault: Vault
 ) -> None:
-    """Attempts that start from now on get the new value."""
+    """Create a secret or change its value. Attempts that start afterwards get the new value."""
     [given] = given_secrets.checked([api.GivenSecret(namespace, name, data.value)], writer.caller)
 
     def apply(cell: Cell) -> None:
-        if not given_secrets.is_stored(given, vault, cell):  # or its tasks would seem to have an old value
+        # Storing the same value again would mark the tasks that have it as outdated.
+        if not given_secrets.is_stored(given, vault, cell):
             leader.tell(PutSecret(given_secrets.sealed(given, vault, leader.wall_s)))
 
     await writer.change(apply)

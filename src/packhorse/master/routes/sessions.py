@@ -1,4 +1,4 @@
-"""Signing a browser in."""
+"""Serves the routes that sign a browser in."""
 
 from typing import Any
 
@@ -14,31 +14,33 @@ from packhorse.wire import api
 
 @post(api.LINKS_PATH, status_code=200, opt=rights.VIEWER | rights.NO_SESSIONS)
 async def new_link(leader: Leader, sessions: BrowserSessions, caller: Credential) -> api.SignInLink:
-    """A link that signs one browser in to the dashboard, with this token's rights."""
+    """Create a link that signs one browser in to the dashboard with this token's rights."""
     return api.SignInLink(
-        path=f"/#/sign-in/{sessions.new_code(caller.digest)}",  # a browser sends no fragment, so no proxy logs it
+        # A browser never sends the fragment, so no proxy logs the code.
+        path=f"/#/sign-in/{sessions.new_code(caller.digest)}",
         expires_at=as_datetime(leader.wall_s + LINK_LIFE_S),
         plain_url=sessions.plain_url,
     )
 
 
-@post(api.SESSIONS_PATH, status_code=200, opt=rights.LEFT_TO_THE_GATE)
+@post(api.SESSIONS_PATH, status_code=200, opt=rights.NO_ROLE)
 async def begin(request: Request[Any, Credential, Any], leader: Leader, sessions: BrowserSessions) -> api.Session:
-    """With a link's code in place of a token: use the link up, and get a session."""
-    code, until_s = request.headers["authorization"].partition(" ")[2].strip(), leader.wall_s + SESSION_LIFE_S
+    """Exchange a sign-in link's code for a browser session. Send the code in place of a token. It works only once."""
+    code = request.headers["authorization"].partition(" ")[2].strip()
+    until_s = leader.wall_s + SESSION_LIFE_S
     return api.Session(token=sessions.begin(code, until_s), expires_at=as_datetime(until_s))
 
 
 @get("/v1/caller", opt=rights.VIEWER)
 async def who(leader: Leader, caller: Credential) -> api.Caller:
-    """Whose token this is, and what it may do."""
+    """Get the name and the rights of the caller's token."""
     return api.Caller(
         name=caller.subject,
         role=caller.role.value,
         namespaces=None if caller.namespaces is None else list(caller.namespaces),
         may_submit=caller.acts_as(Role.SUBMITTER),
         is_operator=caller.is_operators,
-        shows_hosts=not await leader.ask(lambda cell: redaction.is_veiled(cell, caller)),
+        shows_hosts=not await leader.ask(lambda cell: redaction.hides_machines(cell, caller)),
     )
 
 

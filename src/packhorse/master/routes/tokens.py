@@ -1,4 +1,4 @@
-"""Issuing, listing and revoking tokens."""
+"""Serves the routes that issue, list, rotate and revoke tokens."""
 
 from datetime import UTC, datetime
 
@@ -11,7 +11,7 @@ from packhorse.master.agents.links import Links
 from packhorse.master.core.leader import Leader
 from packhorse.master.crypto.keys import Keys, open_keyring
 from packhorse.master.http import rights
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.master.http.paging import Page
 from packhorse.model.access import ADMIN, JOIN, Credential, Role
@@ -33,12 +33,17 @@ def _status(credential: Credential, wall_s: float) -> api.TokenStatus:
 
 
 def _manages(caller: Credential, other: Credential) -> bool:
+    """Return whether the caller may list and revoke the other token."""
     return other.digest == caller.digest or (caller.role is Role.ADMINISTRATOR and caller.covers(other))
 
 
 @get("/", opt=rights.VIEWER)
 async def list_tokens(leader: Leader, caller: Credential, page: Page) -> Response[list[api.TokenStatus]]:
-    """The caller's token and, for an administrator, all that reach no further. Secrets are never shown again."""
+    """List the tokens that the caller manages, without their secrets.
+
+    Every caller sees its own token. An administrator also sees each token that covers only namespaces which the
+    administrator's token covers.
+    """
 
     def statuses(cell: Cell) -> Response[list[api.TokenStatus]]:
         cut = page.cut(name for name, each in cell.credentials.items() if each.is_users and _manages(caller, each))
@@ -49,9 +54,10 @@ async def list_tokens(leader: Leader, caller: Credential, page: Page) -> Respons
 
 @post("/", status_code=200, opt=rights.ADMINISTRATOR)
 async def issue(data: api.TokenRequest, leader: Leader, writer: IdempotentWriter, caller: Credential) -> api.NewToken:
-    """Make a token that reaches no further than the caller's, and lasts no longer.
+    """Create a token. It covers no more namespaces than the caller's token, and lasts no longer.
 
-    If the caller's is not for the whole cell, the name becomes `NAMESPACE.NAME`, so that teams' names never meet.
+    If the caller's token is not for the whole cell, the name becomes `NAMESPACE.NAME`, so that teams' names never
+    clash.
     """
     try:
         name = JOB_NAME.check(data.name)
@@ -60,7 +66,8 @@ async def issue(data: api.TokenRequest, leader: Leader, writer: IdempotentWriter
     if data.expires_in_s is not None and not 0 < data.expires_in_s <= LONGEST_DURATION_S:
         raise invalid("a token lasts for more than no time and at most ten years (3650d); for ever, give no expiry")
     ends = [each for each in (data.expires_in_s and leader.wall_s + data.expires_in_s, caller.expires_at) if each]
-    secret, namespaces = new_token("u"), None if data.namespaces is None else tuple(sorted(set(data.namespaces)))
+    secret = new_token("u")
+    namespaces = None if data.namespaces is None else tuple(sorted(set(data.namespaces)))
     credential = Credential(
         subject=f"{namespaces[0]}.{name}" if caller.namespaces and namespaces else name,
         digest=digest(secret),
@@ -69,9 +76,9 @@ async def issue(data: api.TokenRequest, leader: Leader, writer: IdempotentWriter
         expires_at=min(ends, default=None),
     )
     if credential.role is Role.SCHEDULER and not caller.is_operators:
-        raise TurnedAwayError(403, "only an operator makes a scheduler's token")
+        raise HttpError(403, "only an operator makes a scheduler's token")
     if not caller.covers(credential):
-        raise TurnedAwayError(403, f"this token can make others only for {', '.join(caller.namespaces or ())}")
+        raise HttpError(403, f"this token can make others only for {', '.join(caller.namespaces or ())}")
 
     def apply(cell: Cell) -> api.NewToken:
         leader.tell(IssueToken(credential))
@@ -82,7 +89,10 @@ async def issue(data: api.TokenRequest, leader: Leader, writer: IdempotentWriter
 
 @post("/{name:str}/rotate", status_code=200, opt=rights.OPERATOR)
 async def rotate(name: str, leader: Leader, writer: IdempotentWriter, keys: Keys) -> api.RotatedToken:
-    """Replace `join` or `admin`, the masters' own tokens. Each master rewrites its files; no machine is affected."""
+    """Replace the `join` token or the `admin` token.
+
+    The masters keep these two tokens, and each master rewrites its files. Machines that have joined are not affected.
+    """
     if name not in (JOIN, ADMIN):
         raise invalid(f"only {JOIN} and {ADMIN} are rotated; revoke any other token, and make a new one")
 
@@ -98,7 +108,7 @@ async def rotate(name: str, leader: Leader, writer: IdempotentWriter, keys: Keys
 
 @delete("/{name:str}", status_code=204, opt=rights.VIEWER)
 async def revoke(name: str, leader: Leader, writer: IdempotentWriter, links: Links, caller: Credential) -> None:
-    """Revoke a token, and end what it has open. `join` and `machine:NAME` are tokens too."""
+    """Revoke a token, and close its open connections. This also works for `join` and for a machine's `machine:NAME`."""
 
     def apply(cell: Cell) -> None:
         names = name, *(f"{namespace}.{name}" for namespace in caller.namespaces or ())

@@ -1,4 +1,4 @@
-"""What jobs and the cell use, and seeding a job's history."""
+"""Serves the routes that report resource use and seed a job's usage history."""
 
 import asyncio
 
@@ -26,7 +26,7 @@ _JOB = "/jobs/{namespace:str}/{name:str}/usage"
 
 @get("/usage", opt=rights.CELL_VIEWER)
 async def cell_usage(leader: Leader) -> api.CellUsage:
-    """The cell's CPU and memory in total, its compliance, and the machines that could be saved."""
+    """Get the cell's total CPU and memory use, its compliance, and how many machines could be saved."""
     saved = await savings(leader.cell)
     await asyncio.sleep(0)
 
@@ -47,13 +47,16 @@ async def cell_usage(leader: Leader) -> api.CellUsage:
 async def list_usage(
     leader: Leader, caller: Credential, page: Page, namespace: str | None = None
 ) -> Response[list[api.JobUsage]]:
-    """Request, charge, use and suggested request, for the jobs of one namespace or of all that the token is for."""
+    """List each job's request, charge, use and suggested request.
+
+    The list covers one namespace, or every namespace that the token can see.
+    """
     if namespace is not None:
         rights.check_sees(caller, namespace)
 
     def usages(cell: Cell) -> Response[list[api.JobUsage]]:
         names = set(filter(caller.sees, cell.tenants)) if namespace is None else {namespace}
-        # A comma sorts before all that a name can hold.
+        # A comma sorts before every character that a name can hold.
         keys = {",".join(key): key for name in names for key in cell.tenant(name).jobs}
         keys |= {",".join(key): key for key in cell.history.keys() - cell.jobs.keys() if key.namespace in names}
         cut = page.cut(keys, lambda name: effort(cell, keys[name]))
@@ -64,7 +67,7 @@ async def list_usage(
 
 @get(_JOB, opt=rights.VIEWER)
 async def usage_of_job(namespace: str, name: str, leader: Leader) -> api.JobUsageDetail:
-    """The same for one job, with each day of its history."""
+    """Get one job's request, charge, use and suggested request, with its use on each day."""
     return await leader.ask(lambda cell: job_usage_detail(cell, JobKey(namespace, name)))
 
 
@@ -72,9 +75,10 @@ async def usage_of_job(namespace: str, name: str, leader: Leader) -> api.JobUsag
 async def seed(
     namespace: str, name: str, data: api.SeedRequest, leader: Leader, writer: IdempotentWriter
 ) -> api.Seeded:
-    """Add to a job's history, even before it is run. A sample is `[ended_at, seconds, cpu_milli, memory_bytes]`.
+    """Add samples to a job's usage history, even before the job is submitted.
 
-    A 5-minute interval that has data is left as it is, so send all the samples of one in the same request.
+    A sample is `[ended_at, seconds, cpu_milli, memory_bytes]`. A 5-minute interval that already has data is left
+    unchanged, so send all the samples of one interval in the same request.
     """
     try:
         event = Seed(JobKey(namespace, JOB_NAME.check(name)), data.samples)
@@ -82,7 +86,7 @@ async def seed(
         raise invalid(str(error)) from None
 
     def apply(cell: Cell) -> api.Seeded:
-        # Seeding nothing puts what has been measured lately on record, so that it is counted as known.
+        # An empty seed stores the latest measurements, so that their intervals count as known.
         leader.tell(Seed(event.job, []))
         found = sort_out(cell, event)
         if found.added:

@@ -1,4 +1,4 @@
-"""A job's versions: listing them, going back to one, and promoting the newest."""
+"""Serves the routes that list a job's versions, roll back to one, and promote the newest."""
 
 import asyncio
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ def _moved_tags(old: JobSpec, new: JobSpec) -> Iterator[api.FieldChange]:
 
 @get("/versions", opt=rights.VIEWER)
 async def versions(namespace: str, name: str, leader: Leader) -> list[api.JobVersion]:
-    """The latest 200, oldest first, each with how it differs from the one before."""
+    """List a job's latest 200 versions, oldest first. Each entry says how it differs from the version before."""
 
     def now(cell: Cell) -> tuple[Job, list[int], set[int]]:
         job = cell.job(JobKey(namespace, name))
@@ -62,23 +62,29 @@ async def rollback(
     writer: IdempotentWriter,
     if_version: IfVersion = None,
 ) -> api.JobChange:
-    """Submit an earlier version again, at the present size and without canaries."""
+    """Roll a job back to an earlier version. The job keeps its current size, and the update uses no canaries."""
     job, specs = await versions_of(leader, key := JobKey(namespace, name))
-    await writer.check_is_new()  # a first try may have overtaken this one
+    await writer.check_is_new()  # The first try of this request may have finished during the read above.
     return await change_job(writer, going_back(job, specs, data.version), key, if_version=if_version or job.version)
 
 
 async def versions_of(leader: Leader, key: JobKey) -> tuple[Job, dict[int, JobSpec]]:
+    """Return the job, and the specs of its latest versions by number."""
     job = await leader.ask(lambda cell: cell.job(key).job)
     return job, await asyncio.to_thread(leader.store.versions, job, _MOST_VERSIONS)
 
 
 def going_back(job: Job, specs: dict[int, JobSpec], version: int | None) -> Submit:
+    """Return the event that rolls the job back."""
     return Submit([_target(job, specs, version).at_size(job.spec.replicas)], with_canaries=False, is_rollback=True)
 
 
 def _target(job: Job, specs: dict[int, JobSpec], version: int | None) -> JobSpec:
-    """Unless one is named: what a rollout set out from, or else the last that ran anything else and did not fail."""
+    """Return the spec to roll back to.
+
+    If no version is named, it is the version that the current rollout started from. Without a rollout, it is the latest
+    version that behaves neither like the current one nor like one that failed.
+    """
     if version is None and job.rollout:
         version = job.rollout.fallback
     if version is not None:
@@ -94,7 +100,7 @@ def _target(job: Job, specs: dict[int, JobSpec], version: int | None) -> JobSpec
 
 @post("/promote", status_code=200, opt=rights.SUBMITTER)
 async def promote(namespace: str, name: str, writer: IdempotentWriter, if_version: IfVersion = None) -> api.JobChange:
-    """Let an update go past its canaries, or go on after it has halted."""
+    """Let a job's update go past its canaries, or resume an update that has halted."""
     key = JobKey(namespace, name)
     return await change_job(writer, Promote(key), key, "promoted", if_version=if_version)
 

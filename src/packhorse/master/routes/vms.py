@@ -1,4 +1,4 @@
-"""Placement only: registering hosts, asking where VMs should go, and reporting what became of them."""
+"""Serves placement-only mode, in which another system runs the VMs and Packhorse only chooses their hosts."""
 
 from typing import Any
 
@@ -28,27 +28,28 @@ _VM = _GROUP + "/{index:int}"
 
 @put("/hosts", status_code=204)
 async def register_hosts(data: api.HostsRequest, writer: IdempotentWriter) -> None:
-    """Add or change hosts that have no agent. One that was abandoned is ready again."""
+    """Add or change hosts that have no agent. Registering an abandoned host makes it ready again."""
     hosts = read_machine_documents(data.hosts, api.MAX_HOSTS)
     await writer.tell(RegisterHosts([msgspec.convert(each, MachineSpec, from_attributes=True) for each in hosts]))
 
 
 @post("/vms", status_code=200)
 async def place(data: dict[str, Any], leader: Leader, caller: Credential) -> list[api.VmStatus]:
-    """Ask where a VM should go, or each of a group. One that has no room waits in the queue, like any task."""
+    """Choose a host for a VM, or for each VM of a group. A VM that has no room waits in the queue like any task."""
     spec: JobSpec = vm_shape(leader.policies).read(from_data(data))
 
     def submit(_: Cell) -> None:
         with leader.acting_for(caller.subject):
             leader.tell(Submit([spec]))
 
-    await leader.ask(submit)  # the step that commits it also places it; a repeat changes nothing, so needs no receipt
+    # The step that commits the job also places it. A repeat changes nothing, so it needs no idempotency record.
+    await leader.ask(submit)
     return await leader.ask(lambda cell: vm_statuses(cell, [spec.key]))
 
 
 @get("/vms", opt=rights.VIEWER)
 async def list_vms(leader: Leader, caller: Credential, page: Page, due: bool = False) -> Response[list[api.VmStatus]]:
-    """All VMs, or those for which something is `due` from their operator. It is paged by group."""
+    """List VMs, paged by group. `due` keeps only the VMs that their operator must start, migrate or stop."""
 
     def statuses(cell: Cell) -> Response[list[api.VmStatus]]:
         groups = {"/".join(key): key for key, job in cell.jobs.items() if job.spec.vm and caller.sees(key.namespace)}
@@ -61,13 +62,16 @@ async def list_vms(leader: Leader, caller: Credential, page: Page, due: bool = F
 
 @get(_GROUP, opt=rights.VIEWER)
 async def show(namespace: str, name: str, leader: Leader) -> list[api.VmStatus]:
-    """The VMs of one group."""
+    """List the VMs of one group."""
     return await leader.ask(lambda cell: vm_statuses(cell, [JobKey(namespace, name)]))
 
 
 @post(_VM + "/reports", status_code=204)
 async def report(namespace: str, name: str, index: int, data: api.VmReport, writer: IdempotentWriter) -> None:
-    """It has `started` on the host, has `migrated` to it, or has `vacated` it and is to be placed again."""
+    """Report that a VM has `started` on a host, `migrated` to it, or `vacated` it.
+
+    A VM that has vacated its host is placed again.
+    """
     await writer.tell(ReportVm(JobKey(namespace, name), index, VmNews(data.news), data.host))
 
 
@@ -75,7 +79,10 @@ async def report(namespace: str, name: str, index: int, data: api.VmReport, writ
 async def migrate(
     namespace: str, name: str, index: int, data: api.MigrateRequest, leader: Leader, writer: IdempotentWriter
 ) -> api.VmStatus:
-    """Be given room for it on another host. It holds both until it is reported to have migrated, for 10 minutes."""
+    """Reserve room for a VM on another host.
+
+    The VM holds room on both hosts until its migration is reported, for at most 10 minutes.
+    """
     key = JobKey(namespace, name)
 
     def apply(cell: Cell) -> api.VmStatus:
@@ -87,7 +94,7 @@ async def migrate(
 
 @delete(_VM, status_code=204)
 async def release(namespace: str, name: str, index: int, writer: IdempotentWriter) -> None:
-    """It is gone for good, and its room and quota are free."""
+    """Release a VM permanently, which frees its room and its quota."""
     await writer.tell(ReleaseVm(JobKey(namespace, name), index))
 
 

@@ -1,4 +1,4 @@
-"""Listing volumes, giving them up, attaching them again, and deleting them."""
+"""Serves the routes that list, release, attach and delete volumes."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -21,7 +21,8 @@ from packhorse.wire import api
 
 
 def _status(cell: Cell, volume: Volume) -> api.VolumeStatus:
-    job, until_s = None if volume.released else cell.jobs[volume.job], volume.kept_until_s
+    job = None if volume.released else cell.jobs[volume.job]
+    until_s = volume.kept_until_s
     kept: api.VolumeState = "deleting" if volume.deleting else "unclaimed" if volume.awaits_task else "released"
     return api.VolumeStatus(
         id=volume.id,
@@ -46,25 +47,34 @@ def _listed(cell: Cell, page: Page, wanted: Callable[[str], bool]) -> Response[l
 
 @get("/namespaces/{namespace:str}/volumes", opt=rights.VIEWER)
 async def list_volumes(namespace: str, leader: Leader, page: Page) -> Response[list[api.VolumeStatus]]:
-    """One entry for each task that has any, and one for each that is kept though no task has it."""
+    """List a namespace's volumes.
+
+    There is one entry for each task that has volumes, and one for each volume that is kept without a task.
+    """
     return await leader.ask(lambda cell: _listed(cell, page, cell.tenant(namespace).record.name.__eq__))
 
 
 @get("/volumes", opt=rights.VIEWER)
 async def list_all_volumes(leader: Leader, caller: Credential, page: Page) -> Response[list[api.VolumeStatus]]:
-    """The volumes of all namespaces that the token is for. After a restore, some may be of a namespace that is gone."""
+    """List the volumes of every namespace that the token can see.
+
+    After a restore, some may belong to a namespace that does not exist.
+    """
     return await leader.ask(lambda cell: _listed(cell, page, caller.sees))
 
 
 @delete("/jobs/{namespace:str}/{name:str}/volumes", opt=rights.SUBMITTER)
 async def release(namespace: str, name: str, writer: IdempotentWriter, task: int | None = None) -> None:
-    """Let one task, or all, start on any machine with empty volumes. Their data is kept for a while."""
+    """Release the volumes of a job, or of one of its tasks.
+
+    The tasks can then start on any machine with empty volumes. The released data is kept for a while.
+    """
     await writer.tell(ReleaseVolumes(JobKey(namespace, name), task))
 
 
 @post("/namespaces/{namespace:str}/volumes/{volume:int}/attach", status_code=204, opt=rights.SUBMITTER)
 async def attach(namespace: str, volume: int, data: api.AttachRequest, writer: IdempotentWriter) -> None:
-    """Give a released or unclaimed volume to a task of its namespace. Any volume that the task has is released."""
+    """Attach a released or unclaimed volume to a task in its namespace. Any volume that the task has is released."""
     if not JOB_NAME.allows(data.job):
         raise invalid(f"job: a job's name takes {JOB_NAME.wording}")
     await writer.tell(AttachVolume(volume, JobKey(namespace, data.job), data.task))
@@ -72,7 +82,7 @@ async def attach(namespace: str, volume: int, data: api.AttachRequest, writer: I
 
 @delete("/namespaces/{namespace:str}/volumes/{volume:int}", opt=rights.SUBMITTER)
 async def delete_volume(namespace: str, volume: int, writer: IdempotentWriter) -> None:
-    """Delete the data of a released or unclaimed volume now, or when its machine returns."""
+    """Delete the data of a released or unclaimed volume. If its machine is away, this happens when it returns."""
     await writer.tell(DeleteVolume(volume, namespace))
 
 

@@ -1,4 +1,4 @@
-"""Following the cell's changes, a line of JSON for each commit."""
+"""Streams the cell's changes, with one line of JSON for each commit."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from packhorse.master.core.leader import Leader, LeaderUnavailableError
 from packhorse.master.core.recent_commits import RecentCommits, Watched
 from packhorse.master.encoding import to_json
 from packhorse.master.http import rights
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.authentication import check_still_valid
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Phase
@@ -22,20 +22,20 @@ from packhorse.model.machine import Machine
 from packhorse.wire import api
 
 
-def _task(each: Assignment) -> api.TaskNews:
-    progress, last = each.progress, each.progress.last_exit
-    stopping = each.live and (each.stop or progress.phase is Phase.STOPPING)
-    ended = "succeeded" if each.result == "succeeded" else "failed" if each.result else "stopped"
+def _task(assignment: Assignment) -> api.TaskNews:
+    progress, last = assignment.progress, assignment.progress.last_exit
+    stopping = assignment.live and (assignment.stop or progress.phase is Phase.STOPPING)
+    ended = "succeeded" if assignment.result == "succeeded" else "failed" if assignment.result else "stopped"
     return api.TaskNews(
-        namespace=each.job.namespace,
-        job=each.job.name,
-        index=each.task,
-        assignment=each.id,
-        machine=each.machine,
-        version=each.version,
-        state="stopping" if stopping else progress.phase.value if each.live else ended,
+        namespace=assignment.job.namespace,
+        job=assignment.job.name,
+        index=assignment.task,
+        assignment=assignment.id,
+        machine=assignment.machine,
+        version=assignment.version,
+        state="stopping" if stopping else progress.phase.value if assignment.live else ended,
         attempt=progress.attempt,
-        healthy=progress.healthy and not each.stop,
+        healthy=progress.healthy and not assignment.stop,
         exit_code=last.code if last else None,
     )
 
@@ -59,10 +59,13 @@ def _news(revision: int, changes: list[Watched], wanted: Callable[[JobKey], bool
 async def _lines(
     leader: Leader, caller: Credential, recent: RecentCommits, at: int, render: Callable[[int, list[Watched]], api.News]
 ) -> AsyncIterator[bytes]:
-    """It ends when this master stops leading, the token is no good, or the reader has fallen too far behind."""
+    """Yield the changes after the revision `at`.
+
+    The stream ends when this master stops leading, the token becomes invalid, or the reader falls too far behind.
+    """
     yield to_json(api.News(at)) + b"\n"
-    spoke_s = time.monotonic()
-    with contextlib.suppress(LeaderUnavailableError, TurnedAwayError):
+    last_sent_s = time.monotonic()
+    with contextlib.suppress(LeaderUnavailableError, HttpError):
         while leader.recent is recent and at >= recent.oldest:
             leader.check_lease()
             check_still_valid(leader, caller)
@@ -72,11 +75,11 @@ async def _lines(
                 await asyncio.sleep(0)
             else:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(spoke_s + api.WATCH_PULSE_S - time.monotonic()):
-                        await leader.next_news().wait()
-            if news or time.monotonic() >= spoke_s + api.WATCH_PULSE_S:
+                    async with asyncio.timeout(last_sent_s + api.WATCH_PULSE_S - time.monotonic()):
+                        await leader.nearest_commit().wait()
+            if news or time.monotonic() >= last_sent_s + api.WATCH_PULSE_S:
                 yield to_json(news) + b"\n"
-                spoke_s = time.monotonic()
+                last_sent_s = time.monotonic()
 
 
 @get("/v1/watch", media_type="application/x-ndjson", opt=rights.VIEWER)
@@ -87,12 +90,15 @@ async def watch(
     namespace: str | None = None,
     job: str | None = None,
 ) -> Stream:
-    """Changes to jobs, tasks and machines after the revision `since`, or from now. 410 if those are no longer kept."""
+    """Stream changes to jobs, tasks and machines.
+
+    The stream starts after the revision `since`, and otherwise now. The status is 410 if that revision is too old.
+    """
     if namespace is not None:
         rights.check_sees(caller, namespace)
     recent = await leader.ask(lambda _: leader.recent)
     if not recent.oldest <= (at := recent.revision if since is None else since) <= recent.revision:
-        raise TurnedAwayError(
+        raise HttpError(
             410,
             f"a watch can resume from {recent.oldest} to {recent.revision}, not {at}; watch from now, then list afresh",
         )

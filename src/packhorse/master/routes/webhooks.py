@@ -1,4 +1,7 @@
-"""Setting, listing and removing webhooks. The master calls whatever they name, so all this is for operators."""
+"""Serves the routes that set, list and remove webhooks.
+
+The master calls any URL that a webhook names, so only operators may use these routes.
+"""
 
 import base64
 import secrets
@@ -24,10 +27,10 @@ from packhorse.wire import api
 def _check_url(url: str) -> None:
     try:
         parts = httpx.URL(url)
-        is_sound = parts.scheme in ("http", "https") and parts.host and (parts.port is None or 0 < parts.port < 2**16)
+        is_valid = parts.scheme in ("http", "https") and parts.host and (parts.port is None or 0 < parts.port < 2**16)
     except (httpx.InvalidURL, ValueError):
-        is_sound = False
-    if not is_sound or url.split() != [url]:
+        is_valid = False
+    if not is_valid or url.split() != [url]:
         raise invalid("a webhook's url is written http://HOST[:PORT]/PATH or https://...")
 
 
@@ -49,9 +52,9 @@ def _status(cell: Cell, name: str, vault: Vault, trouble: str = "", key: bytes |
 
 @get("/", opt=rights.OPERATOR)
 async def list_webhooks(leader: Leader, vault: Vault, webhook_sender: WebhookSender) -> list[api.WebhookStatus]:
-    """Each with how far it has got."""
+    """List the webhooks, each with its delivery progress."""
     return await leader.ask(
-        lambda cell: [_status(cell, e, vault, webhook_sender.trouble(e)) for e in sorted(cell.webhooks)]
+        lambda cell: [_status(cell, name, vault, webhook_sender.trouble(name)) for name in sorted(cell.webhooks)]
     )
 
 
@@ -59,11 +62,17 @@ async def list_webhooks(leader: Leader, vault: Vault, webhook_sender: WebhookSen
 async def set_webhook(
     name: str, data: api.WebhookRequest, leader: Leader, writer: IdempotentWriter, vault: Vault, outbox: Outbox
 ) -> api.WebhookStatus:
-    """A new one gets events from now, or `after` a cursor. One that is replaced keeps its place and its secret."""
+    """Create or replace a webhook.
+
+    A new webhook gets events from now on, or from the cursor `after`. A replaced webhook keeps its cursor and its
+    secret.
+    """
     if not JOB_NAME.allows(name):
         raise invalid(f"a webhook's name takes {JOB_NAME.wording}")
     _check_url(data.url)
-    types, horizon, label = checked_types(data.types), await outbox.horizon(), seal_label(name)
+    types = checked_types(data.types)
+    horizon = await outbox.horizon()
+    label = seal_label(name)
     if 0 < (data.after or 0) < horizon:
         raise RefusedError(f"the events up to {horizon} are no longer kept; 0 gives all that are")
 
@@ -87,7 +96,7 @@ async def set_webhook(
 
 @delete("/{name:str}", opt=rights.OPERATOR)
 async def remove_webhook(name: str, writer: IdempotentWriter) -> None:
-    """Its undelivered events no longer hold history back."""
+    """Remove a webhook. Retention then stops keeping history for its undelivered events."""
     await writer.tell(RemoveWebhook(name))
 
 

@@ -1,4 +1,4 @@
-"""Asking what would happen. Nothing here changes the cell."""
+"""Serves the routes that predict what a change would do. None of them changes the cell."""
 
 from functools import partial
 
@@ -26,7 +26,10 @@ from packhorse.wire import api
 async def plan(
     data: api.SubmitRequest, leader: Leader, runner: WhatIfRunner, vault: Vault, caller: Credential
 ) -> api.Forecast:
-    """What submitting these jobs would change, place and evict. It is refused as that would be."""
+    """Predict what submitting these jobs would change, place and evict.
+
+    If the submission would be refused, this request is refused in the same way.
+    """
     specs = read_job_documents(data.jobs, leader.policies)
     for spec in specs:
         rights.check_sees(caller, spec.namespace)
@@ -41,7 +44,7 @@ async def plan(
 async def plan_action(
     namespace: str, name: str, data: api.JobAction, leader: Leader, runner: WhatIfRunner, caller: Credential
 ) -> api.Forecast:
-    """What scaling, stopping, restarting, promoting or rolling back this job would do."""
+    """Predict what scaling, stopping, restarting, promoting or rolling back a job would do."""
     event = await _event_for(data, key := JobKey(namespace, name), leader)
     return await runner.ask(caller.digest, partial(forecasts.effect, event=event, key=key, sees=caller.sees))
 
@@ -58,7 +61,7 @@ async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event
 
 @post("/check", status_code=200, opt=rights.SUBMITTER)
 async def check(data: api.JobText, leader: Leader, runner: WhatIfRunner, caller: Credential) -> api.CheckedJobs:
-    """The jobs in the text of a job file, or its problems with their lines."""
+    """Parse the text of a job file, and return its jobs or its problems with their line numbers."""
     try:
         async with runner.turn(caller.digest):
             return api.CheckedJobs(jobs=await in_thread(read_job_text, data.text, list(leader.policies)), problems=[])
@@ -69,13 +72,13 @@ async def check(data: api.JobText, leader: Leader, runner: WhatIfRunner, caller:
 
 @post("/what-if", status_code=200, opt=rights.OPERATOR)
 async def what_if(data: api.WhatIf, runner: WhatIfRunner, caller: Credential) -> api.Forecast:
-    """What other machines, jobs or another policy would bring; how many more tasks fit; and what to buy."""
+    """Predict the effect of other machines, jobs or policies, how many more tasks fit, or what to buy."""
     return await runner.ask(caller.digest, partial(questions.what_if, question=data))
 
 
 @get("/snapshot", opt=rights.OPERATOR, media_type="application/octet-stream")
 async def snapshot(runner: WhatIfRunner, caller: Credential) -> bytes:
-    """The cell without its secrets, as a file for `packhorse what-if --snapshot`."""
+    """Download the cell without its secrets, as a file for `packhorse what-if --snapshot`."""
     return await runner.ask(caller.digest, lambda capture, _: write_snapshot(hidden(capture)))
 
 

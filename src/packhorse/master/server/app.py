@@ -16,7 +16,7 @@ from packhorse.master.core.leader import Leader, LeaderUnavailableError
 from packhorse.master.crypto.keys import Keys
 from packhorse.master.encoding import REPLY_ENCODERS
 from packhorse.master.history.query import HistoryReader
-from packhorse.master.http.asgi import TurnedAwayError
+from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.idempotency import IdempotentWriter, RepeatedError, open_writer
 from packhorse.master.http.paging import open_page
 from packhorse.master.http.rights import guard
@@ -56,7 +56,7 @@ log = logging.getLogger(__name__)
 
 
 def build_app(leader: Leader, keys: Keys, **services: object) -> Litestar:
-    """Routes ask for the services by these names."""
+    """Build the API. A handler gets one of the `services` by having a parameter with that service's name."""
     services |= {"leader": leader, "keys": keys, "runner": WhatIfRunner(leader), "archive": HistoryReader(leader)}
 
     async def writer(request: Request[Any, Credential, Any]) -> IdempotentWriter:
@@ -64,8 +64,8 @@ def build_app(leader: Leader, keys: Keys, **services: object) -> Litestar:
 
     return Litestar(
         [
-            each.router
-            for each in (
+            module.router
+            for module in (
                 cell,
                 commands,
                 discovery,
@@ -91,7 +91,7 @@ def build_app(leader: Leader, keys: Keys, **services: object) -> Litestar:
                 what_if,
             )
         ],
-        before_request=guard,  # as one of `guards`, it would have the handler copied for each request
+        before_request=guard,  # With `guards`, Litestar would copy the handler for each request.
         dependencies={
             **{name: _provide(service) for name, service in services.items()},
             "vault": Provide(lambda: keys.vault, sync_to_thread=False),
@@ -150,7 +150,7 @@ def _interpret(error: Exception) -> tuple[int, ErrorReply]:
             return 400, ErrorReply(
                 str(error), [FieldProblem(each.field, each.message) for each in error.problems[:1000]]
             )
-        case TurnedAwayError():
+        case HttpError():
             return error.status, ErrorReply(str(error))
         case NotFoundError():
             return 404, ErrorReply(str(error))

@@ -1,4 +1,4 @@
-"""The master's listeners, and the certificate that they serve."""
+"""Opens the master's listening sockets, serves HTTP on them, and renews the TLS certificate."""
 
 import asyncio
 import contextlib
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Address(NamedTuple):
+    """A host and a port."""
+
     host: str
     port: int
 
@@ -45,15 +47,20 @@ def bind(address: Address, *, loopback_only: bool = False) -> socket.socket:
 
 
 class Certificate:
+    """The file that holds this master's TLS key and certificate."""
+
     def __init__(self, authority: Authority, hosts: Sequence[str], life_s: float, path: Path) -> None:
-        self._authority, self._hosts, self._life_s, self.path = authority, hosts, life_s, path
+        self._authority = authority
+        self._hosts = hosts
+        self._life_s = life_s
+        self.path = path
         self._issued_at = 0.0
         if not self.renew() and not path.exists():
             raise SetupError(f"cannot write {path}")
 
     @property
     def due(self) -> bool:
-        """By the wall clock, as those who check it go by."""
+        """Whether to renew the certificate. This uses the wall clock, as the clients that check the certificate do."""
         return not -86_400 < time.time() - self._issued_at < self._life_s / 2
 
     def renew(self) -> bool:
@@ -67,6 +74,8 @@ class Certificate:
 
 
 class ApiServer(uvicorn.Server):
+    """A uvicorn server for the API and the agents' WebSockets. Without a certificate, it serves plain HTTP."""
+
     def __init__(self, app: App, links: Links, certificate: Certificate | None) -> None:
         config = uvicorn.Config(
             dropping_slow_readers(app),
@@ -88,7 +97,7 @@ class ApiServer(uvicorn.Server):
     async def serve_through(self, acceptor: Acceptor) -> None:
         self.config.load()
         assert self.config.ssl, "it has a certificate"
-        self.config.ssl.num_tickets = 0  # nobody resumes a session, and they are dear
+        self.config.ssl.num_tickets = 0  # No client resumes a session, and tickets are expensive to make.
         protocol = partial(HttpToolsProtocol, self.config, self.server_state, {})
         admit = partial(acceptor.serve, self.config.ssl, protocol)
         admitting = asyncio.create_task(background.restarting("accepting connections", admit))
@@ -98,7 +107,10 @@ class ApiServer(uvicorn.Server):
             admitting.cancel()
 
     async def on_tick(self, counter: int) -> bool:
-        """Ten times a second. Connections that are open keep the certificate that they began with."""
+        """Renew the certificate when it is due. uvicorn calls this ten times a second.
+
+        Open connections keep the certificate that they began with.
+        """
         if counter % 10 == 0 and (certificate := self._certificate) and certificate.due and certificate.renew():
             assert self.config.ssl, "it has a certificate"
             self.config.ssl.load_cert_chain(certificate.path)
@@ -106,4 +118,4 @@ class ApiServer(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # the master has them
+        yield  # The master handles signals itself.
