@@ -21,6 +21,8 @@ from packhorse.client._errors import (
 from packhorse.client._files import JobFiles, check_files, import_files
 from packhorse.client._history import History
 from packhorse.client._logs import LogCursor
+from packhorse.client._polling import poll
+from packhorse.client._settings import find_settings, load_settings
 from packhorse.formats.foreign.importing.report import ImportOptions
 from packhorse.model.usage import Sample
 from packhorse.wire.api import (
@@ -111,6 +113,7 @@ from packhorse.wire.api import (
     WebhookStatus,
     WhatIf,
 )
+from packhorse.wire.settings import ClientSettings
 
 __all__ = [
     "Amounts",
@@ -122,6 +125,7 @@ __all__ = [
     "CellUsage",
     "ChangeRecord",
     "Client",
+    "ClientSettings",
     "ComplianceStatus",
     "CurrentUse",
     "DayUsage",
@@ -216,5 +220,8 @@ __all__ = [
     "WebhookStatus",
     "WhatIf",
     "check_files",
+    "find_settings",
     "import_files",
+    "load_settings",
+    "poll",
 ]

@@ -16,7 +16,7 @@ from packhorse.client._hosted import Hosted
 from packhorse.client._logs import LogCursor
 from packhorse.client._operating import Operating
 from packhorse.client._outside import Outside
-from packhorse.client._patience import Patience
+from packhorse.client._polling import OutageTolerance
 from packhorse.client._seeding import in_requests, summed
 from packhorse.client._settings import find_settings, load_settings
 from packhorse.client._transport import Transport
@@ -65,7 +65,7 @@ class Client(Operating, Forecasting, Outside, Hosted):
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
         """The cell that a `client.toml` names."""
-        settings = load_settings(Path(path))
+        settings = load_settings(path)
         return cls(
             [*settings.url.split(","), *settings.other_urls],
             settings.token,
@@ -180,11 +180,11 @@ class Client(Operating, Forecasting, Outside, Hosted):
 
     def watch_endpoints(self, name: str, *, namespace: str | None = None) -> Iterator[api.Endpoints]:
         """Those of now, and then each change, for ever. A master that is away for less than 30 s is waited for."""
-        path, patience = self._path(namespace, name) + "/endpoints", Patience()
+        path, tolerance = self._path(namespace, name) + "/endpoints", OutageTolerance()
         yield (known := self.endpoints(name, namespace=namespace))
         while True:
             found = None
-            with patience.trying():
+            with tolerance.attempt():
                 found = self._call("GET", path, api.Endpoints, unless=known.tag, wait=self._watch_s)
             if found is None:
                 time.sleep(_POLLING.longest_s)
@@ -198,11 +198,11 @@ class Client(Operating, Forecasting, Outside, Hosted):
 
         It resumes by itself after a break or a failover, and raises TooOldError if it cannot.
         """
-        patience, begun = Patience(), False
+        tolerance, begun = OutageTolerance(), False
         while True:
-            with patience.trying():
+            with tolerance.attempt():
                 for news in self._transport.lines("/v1/watch", api.News, since=since, namespace=namespace, job=job):
-                    patience.heard()
+                    tolerance.reset()
                     if news or not begun:
                         yield news
                     since, begun = news.revision, True
@@ -274,10 +274,10 @@ class Client(Operating, Forecasting, Outside, Hosted):
         on_progress: Callable[[api.JobSummary], None] | None = None,
     ) -> api.JobSummary:
         """Until the job is `settled`. A master that is away for less than 30 s is waited for."""
-        started_s, patience = time.monotonic(), Patience()
+        started_s, tolerance = time.monotonic(), OutageTolerance()
         pause_s, note = _POLLING.first_s, "the master is not answering"
         while True:
-            with patience.trying():
+            with tolerance.attempt():
                 summary = self.summary(name, namespace=namespace)
                 if on_progress:
                     on_progress(summary)
@@ -323,10 +323,10 @@ class Client(Operating, Forecasting, Outside, Hosted):
     ) -> Iterator[bytes]:
         """A task's output and errors, as it wrote them. With `follow`, until it ends."""
         cursor = self.log_cursor(name, task, namespace=namespace, previous=previous, part=part)
-        patience, follow = Patience(), follow and not previous
+        tolerance, follow = OutageTolerance(), follow and not previous
         while True:
             try:
-                with patience.trying() if follow else nullcontext():
+                with tolerance.attempt() if follow else nullcontext():
                     yield from cursor.read()
             except RefusedError:  # it has not started, or its machine is away; for a missing job, `summary` raises too
                 if (

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from packhorse.client._errors import NotFoundError, UnavailableError
-from packhorse.client._patience import Patience
+from packhorse.client._polling import OutageTolerance
 from packhorse.client._transport import Transport
 from packhorse.model.names import JOB_NAME
 from packhorse.wire import api
@@ -128,12 +128,12 @@ class History:
 
         It resumes by itself after a break or a failover, and raises TooOldError if it cannot.
         """
-        patience = Patience()
+        tolerance = OutageTolerance()
         query = self._about(namespace, job=job, task=task) | {"type": list(types) or None, "follow": follow}
         while True:
-            with patience.trying():
+            with tolerance.attempt():
                 for message in self._transport.server_sent("/v1/events", after=after, **query):
-                    patience.heard()
+                    tolerance.reset()
                     if message.get("event") == "end":
                         return
                     if "data" in message:

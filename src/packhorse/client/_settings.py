@@ -1,4 +1,4 @@
-"""Finds the cell to talk to."""
+"""Finds and reads `client.toml`, the file that says which cell to talk to."""
 
 import contextlib
 import os
@@ -13,10 +13,15 @@ from packhorse.formats.schema.text import read_text
 from packhorse.wire.settings import ClientSettings, dev_cell_link
 
 CONFIG_VARIABLE = "PACKHORSE_CONFIG"
-_STARTING_S = 60.0  # for which a cell that `dev` is starting is waited for
+_STARTING_S = 60.0  # how long to wait for a cell that `packhorse dev` is starting
 
 
 def find_settings() -> Path:
+    """Return the path of the `client.toml` that `Client.from_environment` uses.
+
+    That is the file that `PACKHORSE_CONFIG` names, or else the file of the cell that `packhorse dev` is running. If
+    `packhorse dev` is still starting, this waits for up to a minute. Raises SettingsError if there is no such cell.
+    """
     if named := os.environ.get(CONFIG_VARIABLE):
         return Path(named).expanduser()
     with contextlib.suppress(OSError):
@@ -27,7 +32,13 @@ def find_settings() -> Path:
     raise SettingsError(f"no cell found: start one with `packhorse dev`, or set {CONFIG_VARIABLE} to a client.toml")
 
 
-def load_settings(path: Path) -> ClientSettings:
+def load_settings(path: str | Path) -> ClientSettings:
+    """Read a `client.toml`, or raise SettingsError.
+
+    A relative `ca_file` is resolved against the directory of `path`. If the named file cannot be read, a file of the
+    same name in that directory is used.
+    """
+    path = Path(path)
     try:
         settings = ClientSettings.parse(read_text(path, 65_536))
     except InvalidInputError as error:

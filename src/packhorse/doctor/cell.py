@@ -5,15 +5,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from packhorse.client import Client, MachineStatus, PackhorseError, RefusedError, SettingsError
-from packhorse.client._settings import load_settings
+from packhorse.client import (
+    Client,
+    MachineStatus,
+    MasterStatus,
+    PackhorseError,
+    RefusedError,
+    SettingsError,
+    load_settings,
+)
 from packhorse.doctor.dates import REPLACE, check_certificate
 from packhorse.doctor.finding import Finding, Severity
 from packhorse.doctor.masters import check_masters
 from packhorse.model.machine import MachineState
 from packhorse.model.names import some
 from packhorse.model.quantities import count
-from packhorse.wire.api import MasterStatus
 
 _MOST_NAMED, _MOST_WARNINGS = 5, 20
 

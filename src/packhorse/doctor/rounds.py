@@ -8,8 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from packhorse.agent.state import AgentState, Setup
-from packhorse.client import SettingsError
-from packhorse.client._settings import find_settings
+from packhorse.client import SettingsError, find_settings
 from packhorse.doctor import directories
 from packhorse.doctor.cell import check_cell
 from packhorse.doctor.finding import Finding, Severity

@@ -1,15 +1,13 @@
 """`machines`, `drain`, `cordon`, `abandon`, `retire` and `taint`."""
 
-import math
 import sys
-import time
+from itertools import chain
 
 import click
 
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import cores, say, show, show_change, show_json, show_table, size
-from packhorse.client import Amounts, Client, MachineStatus, Size
-from packhorse.client._patience import Patience
+from packhorse.client import Amounts, Client, MachineStatus, Size, poll
 from packhorse.model.names import some
 from packhorse.model.quantities import GIB, format_thousandths
 from packhorse.model.taint import Taint
@@ -59,22 +57,23 @@ def drain(
     with Client.from_environment() as cell:
         found = cell.drain(*names, undo=undo, deadline_s=deadline)
         if wait or timeout is not None:
-            found = _wait_for_drain(cell, found, math.inf if timeout is None else timeout)
+            found = _wait_for_drain(cell, found, timeout)
     (show_json if as_json else show_machines)(found)
     if (wait or timeout is not None) and _blockers(found):
         sys.exit(1)
 
 
-def _wait_for_drain(cell: Client, found: list[MachineStatus], timeout_s: float) -> list[MachineStatus]:
-    give_up_s, said, patience = time.monotonic() + timeout_s, set[str](), Patience()
-    while (lines := _blockers(found)) and time.monotonic() < give_up_s:
-        for line in (line for line in lines if line not in said):
+def _wait_for_drain(cell: Client, found: list[MachineStatus], timeout_s: float | None) -> list[MachineStatus]:
+    """Report what holds up the drain until it ends or the time is up, and return the machines' latest status."""
+    names = [machine.name for machine in found]
+    announced = set[str]()
+    for latest in chain([found], poll(lambda: cell.machines(*names), every_s=_POLL_S, timeout_s=timeout_s)):
+        if not (lines := _blockers(latest)):
+            break
+        for line in (line for line in lines if line not in announced):
             say(line)
-        said = set(lines)
-        time.sleep(_POLL_S)
-        with patience.trying():
-            found = cell.machines(*(each.name for each in found))
-    return found
+        announced = set(lines)
+    return latest
 
 
 def _blockers(found: list[MachineStatus]) -> list[str]:

@@ -1,8 +1,6 @@
 """`rebalance`."""
 
-import math
 import sys
-import time
 from collections import defaultdict
 from contextlib import suppress
 
@@ -11,8 +9,7 @@ from msgspec import structs
 
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import say, show, show_json, show_table
-from packhorse.client import Client, NotFoundError, RebalancePlan, RoundStatus, TaskMove
-from packhorse.client._patience import Patience
+from packhorse.client import Client, NotFoundError, RebalancePlan, RoundStatus, TaskMove, poll
 from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
 from packhorse.model.move import Goal
 from packhorse.model.names import some
@@ -69,32 +66,32 @@ def rebalance(
             expected = result.round.under_way + result.moves
         if not as_json:
             _show_plan(result) if isinstance(result, RebalancePlan) else _show_round(result, cancelled=cancel)
-        not_made = _follow(cell, expected, math.inf if timeout is None else timeout) if wait else []
+        not_made = _follow(cell, expected, timeout) if wait else []
     if as_json:
         show_json(structs.asdict(result) | ({"not_made": not_made} if wait else {}))
     if not_made:
         sys.exit(1)
 
 
-def _follow(cell: Client, expected: list[TaskMove], timeout_s: float) -> list[TaskMove]:
+def _follow(cell: Client, expected: list[TaskMove], timeout_s: float | None) -> list[TaskMove]:
     """Returns the moves that were not made, or not in time."""
-    give_up_s, patience, said = time.monotonic() + timeout_s, Patience(), set[TaskMove]()
+    if not expected:
+        return []
     left = expected
-    while left:
-        with patience.trying():
-            left = (current := cell.rebalance_status()).moves
-            for move in (move for move in current.under_way if move not in said):
-                say(f"{_task(move)} is moving from {move.source} to {move.target or 'another machine'}")
-            said = set(current.under_way)
-        if left and time.monotonic() >= give_up_s:
-            say(f"Gave up waiting, with {count(len(left), 'move')} to go. The round goes on.")
-            return left
-        time.sleep(_POLL_S if left else 0)
+    announced = set[TaskMove]()
+    for current in poll(cell.rebalance_status, every_s=_POLL_S, timeout_s=timeout_s):
+        for move in (move for move in current.under_way if move not in announced):
+            say(f"{_task(move)} is moving from {move.source} to {move.target or 'another machine'}")
+        announced = set(current.under_way)
+        if not (left := current.moves):
+            break
+    if left:
+        say(f"Gave up waiting, with {count(len(left), 'move')} to go. The round goes on.")
+        return left
     not_made = _still_there(cell, expected)
     for move in not_made:
         say(f"{_task(move)} is still on {move.source}: the move was dropped or taken back; see `packhorse why`")
-    if expected:
-        say("The round is over.")
+    say("The round is over.")
     return not_made
 
 

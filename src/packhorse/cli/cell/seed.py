@@ -5,10 +5,10 @@ from contextlib import closing
 
 import click
 
+from packhorse.cli.cell.prometheus import Prometheus
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import progress, say, show_json, show_table, span
 from packhorse.client import Client, Sample, Seeded
-from packhorse.client._prometheus import Prometheus
 from packhorse.formats.schema.problems import InvalidInputError
 from packhorse.formats.schema.text import read_text
 from packhorse.formats.usage import promql

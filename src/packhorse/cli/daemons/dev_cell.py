@@ -17,12 +17,12 @@ from packhorse.agent.discovery.nat import trial_script
 from packhorse.agent.main import stop_tasks
 from packhorse.cli.daemons.agent import engine_socket
 from packhorse.cli.daemons.master import DEFAULT_PORT
-from packhorse.client import Client, PackhorseError
+from packhorse.client import Client, ClientSettings, PackhorseError
 from packhorse.drivers.disk.directories import delete_elsewhere
 from packhorse.drivers.host import DEFAULT_PATH
 from packhorse.files import SetupError, claim_directory
 from packhorse.model.machine import MachineSpec
-from packhorse.wire.settings import ClientSettings, dev_cell_link
+from packhorse.wire.settings import dev_cell_link
 
 _READY_WITHIN_S = 120.0
 _GRACE_S = 3.0

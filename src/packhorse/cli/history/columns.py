@@ -5,10 +5,20 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
+from packhorse.client import (
+    ChangeRecord,
+    DecisionRecord,
+    Difference,
+    MeteredUse,
+    Neighbour,
+    Occupancy,
+    PolicyVersion,
+    PreemptionRecord,
+    UnmetDemand,
+)
 from packhorse.model.instants import format_instant
 from packhorse.model.job import JobKey
 from packhorse.model.quantities import format_duration, format_size, format_thousandths
-from packhorse.wire import api
 
 _Cell = Callable[[Any], object]
 
@@ -42,8 +52,8 @@ _SHAPE: dict[str, _Cell] = {
     "gpu": _of("gpu_milli", lambda milli: format_thousandths(milli) if milli else None),
 }
 COLUMNS: dict[type, dict[str, _Cell]] = {
-    api.DecisionRecord: {"time": _time("at"), "task": _task, **_plain("version", "outcome", "reason")},
-    api.Occupancy: {
+    DecisionRecord: {"time": _time("at"), "task": _task, **_plain("version", "outcome", "reason")},
+    Occupancy: {
         **_plain("machine"),
         "task": _task,
         "from": _time("opened"),
@@ -52,12 +62,12 @@ COLUMNS: dict[type, dict[str, _Cell]] = {
         **_SHAPE,
         **_plain("purchase"),
     },
-    api.Neighbour: {
+    Neighbour: {
         **_plain("machine", "namespace", "job", "stays"),
         "from": _time("first_opened"),
         "to": lambda row: _time("last_closed")(row) or "now",
     },
-    api.PreemptionRecord: {
+    PreemptionRecord: {
         "time": _time("at"),
         "task": _task,
         **_plain("machine", "cause"),
@@ -66,15 +76,15 @@ COLUMNS: dict[type, dict[str, _Cell]] = {
         "given": _seconds("notice_given_s"),
         **_plain("end"),
     },
-    api.PolicyVersion: {
+    PolicyVersion: {
         **_plain("policy", "version"),
         "default": lambda row: "yes" * row.is_default,
         "from": _time("live_from"),
         "to": lambda row: _time("live_until")(row) or "now",
         **_plain("release"),
     },
-    api.ChangeRecord: {"time": _time("at"), **_plain("token", "action", "namespace", "subject", "detail")},
-    api.UnmetDemand: {
+    ChangeRecord: {"time": _time("at"), **_plain("token", "action", "namespace", "subject", "detail")},
+    UnmetDemand: {
         **_plain("region", "zone"),
         **_SHAPE,
         "reason": lambda row: row.reason + " (refused)" * row.refused,
@@ -82,12 +92,12 @@ COLUMNS: dict[type, dict[str, _Cell]] = {
         "waiting now": attrgetter("waiting"),
         "last": _time("last_at"),
     },
-    api.MeteredUse: {
+    MeteredUse: {
         **_plain("namespace", "purchase"),
         **{
             field.replace("_", " "): _of(field, "{:,.4f}".format)
             for field in ("task_hours", "cpu_hours", "memory_gib_hours", "gpu_hours")
         },
     },
-    api.Difference: {"time": _time("at"), "task": _task, **_plain("recorded", "replayed")},
+    Difference: {"time": _time("at"), "task": _task, **_plain("recorded", "replayed")},
 }

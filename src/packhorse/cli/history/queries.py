@@ -12,11 +12,23 @@ from msgspec import Struct
 from packhorse.cli.history.columns import COLUMNS
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import progress, say, show_csv, show_json_list, show_table
-from packhorse.client import Client, Difference, History, Verification
+from packhorse.client import (
+    ChangeRecord,
+    Client,
+    DecisionRecord,
+    Difference,
+    History,
+    MeteredUse,
+    Neighbour,
+    Occupancy,
+    PolicyVersion,
+    PreemptionRecord,
+    UnmetDemand,
+    Verification,
+)
 from packhorse.model.decision import Outcome
 from packhorse.model.instants import format_instant, parse_moment
 from packhorse.model.quantities import count
-from packhorse.wire import api
 
 _MOST_IN_A_TABLE = 10_000
 _MOMENT = options.Parsed("time", lambda text: parse_moment(text, time.time()))
@@ -75,7 +87,7 @@ def _listing(kind: type[Struct]) -> Callable[[_Question], click.Command]:
             with Client.from_environment() as cell:
                 rows = question(cell.history, **asked)
                 _show(kind, islice(rows, limit), as_json=as_json, as_csv=as_csv)
-                if kind is not api.PolicyVersion:  # which never expire
+                if kind is not PolicyVersion:  # which never expire
                     _warn_of_exports(cell.history, asked["start"] or 0)
             if isinstance(rows, _Verifying):
                 rows.conclude()
@@ -104,7 +116,7 @@ def _show(kind: type[Struct], rows: Iterator[Any], *, as_json: bool, as_csv: boo
         say("The record holds nothing of the kind.")
 
 
-@_listing(api.DecisionRecord)
+@_listing(DecisionRecord)
 @_job
 @_machine
 @click.option(
@@ -115,7 +127,7 @@ def _show(kind: type[Struct], rows: Iterator[Any], *, as_json: bool, as_csv: boo
     help="Show only decisions with this outcome. Repeat the option for several.",
 )
 @_namespace
-def decisions(record: History, **asked: Any) -> Iterator[api.DecisionRecord]:
+def decisions(record: History, **asked: Any) -> Iterator[DecisionRecord]:
     """Show scheduling decisions, with their reasons.
 
     With --job JOB/TASK, this shows every decision about one task.
@@ -123,16 +135,16 @@ def decisions(record: History, **asked: Any) -> Iterator[api.DecisionRecord]:
     return record.decisions(**asked)
 
 
-@_listing(api.Occupancy)
+@_listing(Occupancy)
 @_machine
 @_job
 @_namespace
-def occupancy(record: History, **asked: Any) -> Iterator[api.Occupancy]:
+def occupancy(record: History, **asked: Any) -> Iterator[Occupancy]:
     """Show which tasks ran on each machine, and when."""
     return record.occupancy(**asked)
 
 
-@_listing(api.Neighbour)
+@_listing(Neighbour)
 @click.option(
     "-n",
     "--namespace",
@@ -140,7 +152,7 @@ def occupancy(record: History, **asked: Any) -> Iterator[api.Occupancy]:
     help="Show the neighbours of this namespace. The default is the namespace in client.toml, or else `default`.",
 )
 @_machine
-def neighbours(record: History, **asked: Any) -> Iterator[api.Neighbour]:
+def neighbours(record: History, **asked: Any) -> Iterator[Neighbour]:
     """Show the jobs that shared a machine with a namespace.
 
     This needs a token for the whole cell.
@@ -148,22 +160,22 @@ def neighbours(record: History, **asked: Any) -> Iterator[api.Neighbour]:
     return record.neighbours(**asked)
 
 
-@_listing(api.PreemptionRecord)
+@_listing(PreemptionRecord)
 @_job
 @_machine
 @_namespace
-def preemptions(record: History, **asked: Any) -> Iterator[api.PreemptionRecord]:
+def preemptions(record: History, **asked: Any) -> Iterator[PreemptionRecord]:
     """Show each preemption, its cause and the notice given."""
     return record.preemptions(**asked)
 
 
-@_listing(api.PolicyVersion)
-def policies(record: History, **asked: Any) -> Iterator[api.PolicyVersion]:
+@_listing(PolicyVersion)
+def policies(record: History, **asked: Any) -> Iterator[PolicyVersion]:
     """Show each policy's versions, and when they were in use."""
     return record.policies(**asked)
 
 
-@_listing(api.ChangeRecord)
+@_listing(ChangeRecord)
 @click.option("--token", metavar="NAME", help="Show only changes that were made with the token of this name.")
 @click.option(
     "--subject",
@@ -171,14 +183,14 @@ def policies(record: History, **asked: Any) -> Iterator[api.PolicyVersion]:
     help="Show only changes to the job, machine, namespace, token, secret or webhook of this name.",
 )
 @_namespace
-def changes(record: History, **asked: Any) -> Iterator[api.ChangeRecord]:
+def changes(record: History, **asked: Any) -> Iterator[ChangeRecord]:
     """Show the audit log of who changed what."""
     return record.changes(**asked)
 
 
-@_listing(api.UnmetDemand)
+@_listing(UnmetDemand)
 @_namespace
-def unmet(record: History, **asked: Any) -> Iterator[api.UnmetDemand]:
+def unmet(record: History, **asked: Any) -> Iterator[UnmetDemand]:
     """Show the demand for which the cell had no room.
 
     Without --from, the answer covers one day.
@@ -186,9 +198,9 @@ def unmet(record: History, **asked: Any) -> Iterator[api.UnmetDemand]:
     return record.unmet(**asked)
 
 
-@_listing(api.MeteredUse)
+@_listing(MeteredUse)
 @_namespace
-def metering(record: History, **asked: Any) -> Iterator[api.MeteredUse]:
+def metering(record: History, **asked: Any) -> Iterator[MeteredUse]:
     """Show the CPU, memory and GPU hours of each namespace."""
     return record.metering(**asked)
 

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from collections import deque
 from functools import cache
 
@@ -11,8 +10,7 @@ import msgspec
 
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import say
-from packhorse.client import Client, LogCursor, NotFoundError, RefusedError
-from packhorse.client._patience import Patience
+from packhorse.client import Client, LogCursor, NotFoundError, RefusedError, poll
 from packhorse.model.parts import MAIN
 
 _POLL_S = 0.25
@@ -105,11 +103,10 @@ def logs(
             ended = all(each.state in ("succeeded", "failed") for each in job.tasks if each.index in tasks)
             return not (last_time or (only is not None and ended and printers[only].cursor.ended))
 
-        more, patience = print_news(), Patience()
-        while more:
-            time.sleep(_POLL_S)
-            with patience.trying():
-                more = print_news()
+        if print_news():  # the first call is outside `poll`, so that it fails at once if the master is down
+            for more in poll(print_news, every_s=_POLL_S):
+                if not more:
+                    break
     if printers and all(printer.trouble for printer in printers.values()):
         sys.exit(1)
 

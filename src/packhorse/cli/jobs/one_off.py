@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from packhorse.cli.terminal.output import say
-from packhorse.client import Client, PackhorseError, RefusedError, WaitTimeoutError
-from packhorse.client._patience import Patience
+from packhorse.client import Client, PackhorseError, RefusedError, WaitTimeoutError, poll
 
 _POLL_S, _QUIET_S = 0.1, 2.0
 
@@ -64,13 +63,12 @@ def _follow(cell: Client, name: str, namespace: str) -> int:
 
 def _await_start(cell: Client, name: str, namespace: str) -> None:
     """It waits out a master's restart, since giving up then would leave the job to run later, with nobody watching."""
-    said, quiet_until_s, patience = "", time.monotonic() + _QUIET_S, Patience()
-    while True:
-        with patience.trying():
-            summary = cell.summary(name, namespace=namespace)
-            if summary.ended or summary.counts.get("running"):
-                return
-            if summary.note != said and time.monotonic() > quiet_until_s:
-                said, quiet_until_s = summary.note, time.monotonic() + _QUIET_S
-                say(f"{name} waits; {said.removeprefix('task 0: ')}")
-        time.sleep(_POLL_S)
+    last_note = ""
+    quiet_until_s = time.monotonic() + _QUIET_S
+    for summary in poll(lambda: cell.summary(name, namespace=namespace), every_s=_POLL_S):
+        if summary.ended or summary.counts.get("running"):
+            return
+        if summary.note != last_note and time.monotonic() > quiet_until_s:
+            last_note = summary.note
+            quiet_until_s = time.monotonic() + _QUIET_S
+            say(f"{name} waits; {last_note.removeprefix('task 0: ')}")

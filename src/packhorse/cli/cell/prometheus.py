@@ -11,12 +11,12 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from packhorse.client._errors import PackhorseError
+from packhorse.client import PackhorseError, Sample
 from packhorse.formats.schema.problems import invalid
 from packhorse.formats.usage.csv_samples import MOST_BYTES, MOST_CORES
 from packhorse.model.instants import format_instant
 from packhorse.model.quantities import format_duration
-from packhorse.model.usage import INTERVAL_S, Sample
+from packhorse.model.usage import INTERVAL_S
 
 MOST_SAMPLES = 5_000_000
 _POINTS_A_QUERY = 1440  # Prometheus allows 11,000, but also bounds the raw samples that one query may load
