@@ -1,19 +1,15 @@
 """Default settings keep running work safe, with real processes."""
 
 import json
-import shutil
 import signal
-import subprocess
-import sys
 import urllib.request
 from contextlib import suppress
 
 import pytest
 
 from packhorse.client import PackhorseError
-from tests.rigs.real import RealCell, alive, packhorse, until
+from tests.rigs.real import RealCell, alive, last_release, packhorse, until
 
-LAST_RELEASE = "e862d5f"
 SERVER = """
 import http.server, os, threading
 class Page(http.server.BaseHTTPRequestHandler):
@@ -179,13 +175,7 @@ def test_a_policy_that_raises_fails_its_lease_and_nothing_else(own_cell, tmp_pat
 
 
 def test_an_upgrade_from_the_last_release_restarts_no_task(own_cell, tmp_path):
-    archive = (
-        subprocess.run(["git", "archive", LAST_RELEASE, "src"], capture_output=True) if shutil.which("git") else None
-    )
-    if not archive or archive.returncode:  # a shallow clone or a source archive, which is no fault of the machine
-        pytest.skip("needs the repository's history")
-    subprocess.run(["tar", "-xC", tmp_path], input=archive.stdout, check=True)
-    cell, old = own_cell, ["env", f"PYTHONPATH={tmp_path / 'src'}", sys.executable, "-m", "packhorse"]
+    cell, old = own_cell, last_release(tmp_path)
     cell.start_master(program=old)
     cell.start_agents("m1", program=old)
     assert "faults" not in cell.get("/v1/machines"), "this is not the old master"

@@ -19,6 +19,7 @@ from packhorse.drivers.disk.directories import delete_elsewhere
 from packhorse.drivers.host import DEFAULT_PATH
 
 PACKHORSE = [sys.executable, "-m", "packhorse"]
+LAST_RELEASE = "e862d5f"
 TASK_PATH = f"{DEFAULT_PATH}:{os.path.dirname(os.path.realpath(sys.executable))}"  # noqa: PTH120
 
 
@@ -47,6 +48,15 @@ def alive(pid):
 def packhorse(*arguments, env=None, **options):
     command = [*PACKHORSE, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | (env or {}), **options)
+
+
+def last_release(directory):
+    """Unpacks the last release's source in the directory, and returns the command that runs it."""
+    archive = shutil.which("git") and subprocess.run(["git", "archive", LAST_RELEASE, "src"], capture_output=True)
+    if not archive or archive.returncode:  # a shallow clone or a source archive, which is no fault of the machine
+        pytest.skip("needs the repository's history")
+    subprocess.run(["tar", "-xC", directory], input=archive.stdout, check=True)
+    return ["env", f"PYTHONPATH={directory / 'src'}", *PACKHORSE]
 
 
 def free_port():

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from packhorse import __version__
 from tests.rigs.real import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -224,6 +225,7 @@ def test_a_drain(visit, cell):
     cell.client.submit({"name": "mover", "command": "exec sleep 600", "preferences": "machine == m2"} | QUICK)
     cell.client.wait("mover", timeout_s=60)
     page = visit(at="machines/m2")
+    expect(page.get_by_text(f"agent {__version__}")).to_be_visible()
     page.get_by_role("button", name="Drain").click()
     expect(page.get_by_role("dialog")).to_contain_text("task 0 starts on m1")
     assert not cell.client.machines("m2")[0].draining

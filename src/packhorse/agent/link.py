@@ -32,6 +32,10 @@ _STALE_PAUSE_S = 3.0
 log = logging.getLogger(__name__)
 
 
+class IncompatibleMasterError(Exception):
+    """The master does not speak this agent's protocol. Another master may, or this one may be upgraded."""
+
+
 def dial(url: str, credential: str, context: ssl.SSLContext, within_s: float) -> connect:
     return connect(
         url.replace("https://", "wss://", 1) + wire.LINK_PATH,
@@ -80,7 +84,13 @@ class Link:
                 await self._enrol(url)
                 async with dial(url, self._identity.credential, self._context, redial.dial_s) as connection:
                     await self._converse(redial, connection)
-            except (OSError, WebSocketException, StaleOrderError, msgspec.DecodeError) as error:
+            except (
+                OSError,
+                WebSocketException,
+                StaleOrderError,
+                IncompatibleMasterError,
+                msgspec.DecodeError,
+            ) as error:
                 self._weigh(url, error)
                 await asyncio.sleep(redial.failed(error) + _STALE_PAUSE_S * isinstance(error, StaleOrderError))
 
@@ -155,6 +165,8 @@ class Link:
                         task.add_done_callback(talking.discard)
                     case wire.Goodbye():
                         raise SetupError(message.reason)
+                    case wire.Incompatible():
+                        raise IncompatibleMasterError(message.reason)
         finally:
             for task in talking:
                 task.cancel()
@@ -179,7 +191,9 @@ class Link:
         uses, loans = self._runner.supervisor.monitor.take_news(everything=first)
         if first:
             wants_directory = self._on_directory is not None
-            return wire.Hello(self._machine, reports, inventory, wants_directory, self._incarnation, loans)
+            return wire.Hello(
+                self._machine, reports, inventory, wants_directory, self._incarnation, loans, wire.THIS_AGENT
+            )
         return wire.Status(reports, inventory, uses, loans)
 
     def _log_chunk(self, asked: wire.ReadLog) -> wire.LogChunk:

@@ -129,7 +129,7 @@ class Controller:
                 self._tick(event)
             case events.Connected():
                 enrolment.check_claim(self.cell, event.spec)
-                self._liveness.connected(event.spec)
+                self._liveness.connected(event.spec, event.agent)
                 take_all_reports(journal, event.spec.name, event.reports)
             case events.Disconnected():
                 with journal.guard.around("noting that a link has closed"):

@@ -10,7 +10,7 @@ from packhorse.model.external import OutsideEvent
 from packhorse.model.idempotency import IdempotencyRecord
 from packhorse.model.inventory import Inventory
 from packhorse.model.job import JobKey, JobSpec
-from packhorse.model.machine import MachineSpec
+from packhorse.model.machine import AgentVersion, MachineSpec
 from packhorse.model.move import Move
 from packhorse.model.namespace import NamespaceSpec
 from packhorse.model.order import Report
@@ -154,6 +154,7 @@ class Enrol(Struct, frozen=True):
 class Connected(Struct, frozen=True):
     spec: MachineSpec
     reports: list[Report] = []
+    agent: AgentVersion = AgentVersion()
 
 
 class StatusReported(Struct, frozen=True):

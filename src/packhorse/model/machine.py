@@ -74,6 +74,16 @@ class MachineSpec(Struct, frozen=True, kw_only=True):
 BUILT_IN_ATTRIBUTES = {"machine": "name"} | {key: key for key in ("region", "zone", "rack", "arch", "os", "gpu_model")}
 
 
+class AgentVersion(Struct, frozen=True):
+    """The Packhorse release that an agent runs, and the version of the link protocol that it speaks.
+
+    The defaults describe an agent from before agents reported either.
+    """
+
+    release: _Text = ""
+    protocol: int = 1
+
+
 class Quarantine(Struct, frozen=True):
     """A time out of service, for a machine that fails tasks which do well elsewhere."""
 
@@ -85,6 +95,7 @@ class Quarantine(Struct, frozen=True):
 class Machine(Struct, frozen=True, kw_only=True):
     spec: MachineSpec
     number: int  # in order of joining: its row in the columns, and the index of its system tasks
+    agent: AgentVersion = AgentVersion()  # as of its last connection; not in the spec, as no placement depends on it
     state: MachineState = MachineState.READY
     silent_for_s: float = 0.0  # brought up to date only when it is lost, or outlasts the patience of a job on it
     flapping: bool = False

@@ -3,13 +3,25 @@
 import msgspec
 from msgspec import Struct, field
 
+from packhorse import __version__
 from packhorse.model.directory import Service
 from packhorse.model.inventory import Inventory
 from packhorse.model.job import JobKey
-from packhorse.model.machine import MachineSpec
+from packhorse.model.machine import AgentVersion, MachineSpec
 from packhorse.model.order import Desired, Report
 from packhorse.model.parts import MAIN
 from packhorse.model.usage import Loans, Use
+
+# The version of the link protocol that this release speaks. Raise it by one in a release that sends anything which the
+# previous release would fail on or would wrongly ignore: a new kind of message, a new enum value, a new meaning for a
+# field, or a field that the receiver must act on. A new field that the receiver can safely ignore needs no new version.
+#   1  The agent does not report its version.
+#   2  Adds `Incompatible`, and orders that change the time limits, retries and checks of a running task.
+PROTOCOL = 2
+# A master speaks every version from this one to PROTOCOL. Never raise it above the previous release's PROTOCOL, because
+# masters are upgraded before agents.
+OLDEST_PROTOCOL = 1
+THIS_AGENT = AgentVersion(__version__, PROTOCOL)
 
 JOIN_PATH = "/v1/agent/join"
 LINK_PATH = "/v1/agent/link"
@@ -34,6 +46,13 @@ class Hello(Struct, tag="hello"):
     wants_directory: bool = False
     incarnation: str = ""  # new each time that the agent starts
     loans: Loans | None = None
+    agent: AgentVersion = AgentVersion()
+
+
+class _VersionOnly(Struct):
+    """The one field of a hello that keeps its name and shape in every version of the protocol."""
+
+    agent: AgentVersion = AgentVersion()
 
 
 class Status(Struct, tag="status", omit_defaults=True):
@@ -119,10 +138,39 @@ class Goodbye(Struct, tag="goodbye"):
     reason: str
 
 
+class Incompatible(Struct, tag="incompatible"):
+    """The master does not speak this agent's protocol. The agent keeps its tasks running, and keeps trying.
+
+    Agents of any later version must be able to read this message, so its shape never changes.
+    """
+
+    reason: str
+
+
 ExecRequest = ExecOpen | ExecRead | ExecWrite | ExecClose
 FromAgent = Hello | Status | LogChunk | ExecReply
-FromMaster = Desired | Poll | ReadLog | ExecRequest | Directory | Goodbye
+FromMaster = Desired | Poll | ReadLog | ExecRequest | Directory | Goodbye | Incompatible
 
 encode = msgspec.msgpack.Encoder().encode
 from_agent: msgspec.msgpack.Decoder[FromAgent] = msgspec.msgpack.Decoder(FromAgent)
 from_master: msgspec.msgpack.Decoder[FromMaster] = msgspec.msgpack.Decoder(FromMaster)
+
+
+def version_in(hello: bytes) -> AgentVersion:
+    """Read the agent's version from an encoded hello, even if the rest of the hello is in an unknown protocol."""
+    return msgspec.msgpack.decode(hello, type=_VersionOnly).agent
+
+
+def incompatibility(agent: AgentVersion) -> str:
+    """Return why a master of this release cannot work with the agent and what to do, or "" if it can."""
+    if OLDEST_PROTOCOL <= agent.protocol <= PROTOCOL:
+        return ""
+    fix = (
+        "upgrade the masters, and the agent will connect by itself"
+        if agent.protocol > PROTOCOL
+        else "upgrade the agent"
+    )
+    return (
+        f"the agent (Packhorse {agent.release or 'of an unknown release'}) speaks link protocol {agent.protocol}, but "
+        f"the master (Packhorse {__version__}) speaks only protocols {OLDEST_PROTOCOL} to {PROTOCOL}; {fix}"
+    )

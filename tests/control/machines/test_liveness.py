@@ -2,6 +2,7 @@ import pytest
 
 from packhorse.model import event as events
 from packhorse.model.attempt import Phase
+from packhorse.model.machine import AgentVersion
 from tests.rigs.harness import Harness, key, machine
 
 
@@ -109,3 +110,14 @@ def test_time_at_a_crowded_door_is_hardly_held_against_machines():
         harness.seconds += 1
         harness.handle(events.Tick(crowded=True))
     assert harness.cell.machines["a"].state == "ready"
+
+
+def test_a_new_agent_version_is_kept_while_the_machine_is_away_and_disturbs_no_task():
+    harness = Harness(machine("a"))
+    harness.run()
+    harness.obey()
+    before, upgraded = harness.live(), AgentVersion("2.0", 2)
+    harness.handle(events.Connected(machine("a"), agent=upgraded), events.Disconnected("a"))
+    assert harness.cell.machines["a"].agent == upgraded
+    harness.handle(events.StatusReported("a"))
+    assert (harness.cell.machines["a"].agent, harness.live()) == (upgraded, before)

@@ -160,6 +160,7 @@ def show_machines(found: list[MachineStatus]) -> None:
         "used",
         "stranded",
         "limits",
+        "agent",
         "labels",
     )
     lends = any(each.lent not in (None, Size(0, 0)) for each in found)  # until then, all bands have the same room
@@ -197,6 +198,7 @@ def _row(machine: MachineStatus, *, lends: bool) -> tuple[object, ...]:
         *(_sized(each) if each != Size(0, 0) else "" for each in (machine.lent, machine.used)),
         _stranded(machine.stranded),
         "enforced" if machine.limits_enforced else "not enforced",
+        (machine.agent_version or "unknown") if machine.agent_protocol else "",
         " ".join(notes),
     )
 

@@ -6,7 +6,7 @@ from packhorse.control.machines.flapping import Flapping
 from packhorse.control.machines.mass_silence import MassSilenceBrake
 from packhorse.control.transaction.journal import Journal
 from packhorse.model.event import RefusedError
-from packhorse.model.machine import Machine, MachineSpec, MachineState
+from packhorse.model.machine import AgentVersion, Machine, MachineSpec, MachineState
 from packhorse.model.settings import Settings
 
 # A longer gap between ticks means the master was stalled, and that time is not held against machines.
@@ -32,10 +32,13 @@ class Liveness:
         """For a new leader, whose records may be older than what the machines hold."""
         self._cell.observed.unheard = self._heard_s.keys() - self._away.keys()
 
-    def connected(self, spec: MachineSpec) -> None:
+    def connected(self, spec: MachineSpec, agent: AgentVersion) -> None:
         machines = self._cell.machines
         self._cell.observed.unheard.discard(spec.name)
-        known = machines.get(spec.name) or Machine(spec=spec, number=len(machines))
+        known = machines.get(spec.name) or Machine(spec=spec, number=len(machines), agent=agent)
+        if known.agent != agent:
+            # No task or queue depends on the agent's version, so this change is recorded without waking any.
+            self._journal.record(known := structs.replace(known, agent=agent))
         self._heard_s[spec.name] = self._awake_s
         back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": False}
         self._journal.put_machine(structs.replace(known, spec=spec, **back))
@@ -46,7 +49,8 @@ class Liveness:
 
     def heard(self, name: str) -> None:
         if name in self._away:
-            self.connected(self._cell.machines[name].spec)
+            machine = self._cell.machines[name]
+            self.connected(machine.spec, machine.agent)
         else:
             self._heard_s[name] = self._awake_s
 

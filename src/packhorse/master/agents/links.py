@@ -63,7 +63,9 @@ class _Link:
         links: dict[str, "_Link"],
         directory: DirectoryPublisher,
         note_contact: Callable[[str], None],
+        incompatible: dict[str, str],
     ) -> None:
+        self._incompatible = incompatible
         self._directory, self._note_contact = directory, note_contact
         self._socket, self._digest, self._leader, self._links = socket, digest, leader, links
         self._machine = self._incarnation = ""
@@ -94,7 +96,10 @@ class _Link:
     def received(self, message: bytes) -> None:
         self._note_contact(self._digest)
         try:
-            self._take(wire.from_agent.decode(message))
+            if not self._machine and (reason := wire.incompatibility(wire.version_in(message))):
+                self._refuse_protocol(reason)
+            else:
+                self._take(wire.from_agent.decode(message))
         except msgspec.DecodeError as error:
             self._dismiss(f"the master cannot read this agent's message: {error}")
         except RefusedError as error:
@@ -174,7 +179,8 @@ class _Link:
                 self.closed()
                 return
         forgotten = forgotten_results(self._leader.cell, name, hello.reports)
-        self._leader.tell(Connected(hello.machine, hello.reports + forgotten))
+        self._leader.tell(Connected(hello.machine, hello.reports + forgotten, hello.agent))
+        self._incompatible.pop(machine_subject(name), None)
         if earlier is not self:
             earlier.drop()
         if not self._machine:
@@ -214,6 +220,16 @@ class _Link:
         self.post(wire.Goodbye(reason))
         self.closed()
 
+    def _refuse_protocol(self, reason: str) -> None:
+        """Hang up without a goodbye, which would make the agent exit and leave its tasks unsupervised."""
+        holder = self._leader.cell.holders.get(self._digest)
+        if holder and self._incompatible.get(holder.subject) != reason:
+            self._incompatible[holder.subject] = reason
+            name = holder.subject.removeprefix(machine_subject(""))
+            log.warning("%s is refused: %s", name, reason, extra=event("machine.incompatible", machine=name))
+        self.post(wire.Incompatible(reason))
+        self.closed()
+
     def _poll_in(self, delay_s: float) -> None:
         self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(delay_s, self._poll)
@@ -248,6 +264,7 @@ class Links:
             DirectoryPublisher(leader),
         )
         self._links: dict[str, _Link] = {}
+        self._incompatible: dict[str, str] = {}  # by credential subject: the refusal that has been logged already
         self._requests = itertools.count()
 
     def __contains__(self, machine: object) -> bool:
@@ -262,7 +279,9 @@ class Links:
         if url := self._leader_url():
             raise HttpError(503, f"this is a standby, and the leader is {url}", leader_url=url)
         caller = admit(self._leader, request.path.partition("?")[0], authorization, secure=socket.secure, link=True)
-        return _Link(socket, caller.digest, self._leader, self._links, self.directory, self._note_contact)
+        return _Link(
+            socket, caller.digest, self._leader, self._links, self.directory, self._note_contact, self._incompatible
+        )
 
     def deliver(self, messages: Mapping[str, Desired]) -> None:
         """A machine that is not connected misses nothing: it gets the whole set when it connects."""

@@ -93,6 +93,8 @@ def _status(
         runtimes=list(spec.runtimes),
         cached=len(cell.locality.of(row).held),
         disk_held_bytes=cell.locality.of(row).disk_bytes,
+        agent_version="" if machine.agentless else machine.agent.release,
+        agent_protocol=None if machine.agentless else machine.agent.protocol,
         limits_enforced=spec.limits_enforced,
         faults=(faults := fault_texts(cell, machine)),
         warnings=[

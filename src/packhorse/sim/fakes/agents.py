@@ -95,7 +95,7 @@ class _FakeAgent:
     async def converse(self, redial: Redial, connection: ClientConnection) -> None:
         supervisor = self._supervisor
         reports, (_, loans) = supervisor.take_reports(everything=True), supervisor.monitor.take_news(everything=True)
-        hello = wire.Hello(self._machine, reports, incarnation=self._incarnation, loans=loans)
+        hello = wire.Hello(self._machine, reports, incarnation=self._incarnation, loans=loans, agent=wire.THIS_AGENT)
         await connection.send(wire.encode(hello))
         message = None
         try:
@@ -110,7 +110,7 @@ class _FakeAgent:
                         redial.polled(message)
                     case wire.ReadLog():
                         await connection.send(wire.encode(wire.LogChunk(message.request)))
-                    case wire.Goodbye():
+                    case wire.Goodbye() | wire.Incompatible():
                         raise SetupError(message.reason)
         finally:
             self._set_alarm(connection, math.inf)

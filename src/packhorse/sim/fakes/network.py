@@ -17,6 +17,7 @@ from packhorse.sim.fakes.clock import Clock
 from packhorse.sim.fakes.machine import FakeMachine
 from packhorse.sim.fakes.master import FakeMaster
 from packhorse.supervisor.supervisor import StaleOrderError
+from packhorse.wire.link import THIS_AGENT
 
 _LATEST_REPEAT_S = 60.0
 
@@ -43,7 +44,7 @@ class FakeNetwork:
         for machine in machines:
             if leader and machine.can_talk and machine.spec.name not in self._agents_ends:
                 link = self._agents_ends[machine.spec.name] = _Link(machine, leader, self._clock.now_s)
-                hello = events.Connected(machine.spec, machine.supervisor.take_reports(everything=True))
+                hello = events.Connected(machine.spec, machine.supervisor.take_reports(everything=True), THIS_AGENT)
                 _, loans = machine.supervisor.monitor.take_news(everything=True)
                 news = (
                     hello,

@@ -76,3 +76,5 @@ class MachineStatus(Struct, frozen=True, kw_only=True):
     free_for_production: Size | None = None
     lent: Size | None = None
     used: Size | None = None  # by its last report
+    agent_version: str = ""  # the Packhorse release of its agent when it last connected; empty if unknown
+    agent_protocol: int | None = None  # the version of the link protocol that its agent speaks, if it has an agent

@@ -41,6 +41,7 @@ function present(status, tasks, action) {
     where,
     ...named,
     os && `${os}/${arch}`,
+    status.agent_protocol && `agent ${status.agent_version || "version unknown"}`,
     ...Object.entries(labels).map((each) => each.join("=")),
     ...taints.map((each) => `taint ${each}`),
   ];
