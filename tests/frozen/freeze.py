@@ -1,4 +1,4 @@
-"""Makes the sample for the present format: `python -m tests.frozen.freeze`. A sample is never made again."""
+"""Makes the sample of the current database format: `python -m tests.frozen.freeze`. Never remake a sample."""
 
 import json
 import shutil
@@ -91,7 +91,8 @@ def freeze(cell, sample):
         for name in ("master/cell.db", "master/secrets.key", "m1/volumes"):
             archive.add(cell.directory / name, name)
         for path in (*cell.directory.glob("m1/*.json"), *cell.directory.glob("m1/tasks/*/*")):
-            if path.is_file() and path.name not in ("run.json", "cgroup.json"):  # which end with a boot
+            # These two files are not valid after a reboot.
+            if path.is_file() and path.name not in ("run.json", "cgroup.json"):
                 archive.add(path, path.relative_to(cell.directory))
 
 

@@ -1,6 +1,6 @@
-"""Pins the tags, field names and enum values of all that is stored or sent.
+"""Pins the tags, field names and enum values of everything that is stored or sent.
 
-Run `python -m tests.frozen.freeze_encodings` before a release, to pin the new ones. It never takes a line away.
+Run `python -m tests.frozen.freeze_encodings` before a release, to pin new names. It never removes a line.
 """
 
 from pathlib import Path
@@ -44,7 +44,7 @@ def _lines(path, info):
         yield from _lines(f"{path}.{name}", field.type)
     inner = [getattr(info, name, None) for name in ("type", "item_type", "key_type", "value_type")]
     for each in (*filter(None, inner), *getattr(info, "types", ()), *getattr(info, "item_types", ())):
-        if getattr(each, "cls", None) not in TAGS:  # a change is described once, under its tag
+        if getattr(each, "cls", None) not in TAGS:  # A change is described only once, under its tag.
             yield from _lines(path, each)
 
 

@@ -1,4 +1,4 @@
-"""Makes the sample snapshot for the present format: `python -m tests.frozen.freeze_snapshot`. Never remake one."""
+"""Makes the sample of the current snapshot format: `python -m tests.frozen.freeze_snapshot`. Never remake a sample."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ SAMPLES = Path(__file__).with_name("snapshots")
 
 
 def busy_cell():
-    """It has a preemption, a volume, a history of use, a paused update, and three tasks that wait."""
+    """Build a cell with a preemption, a volume, usage history, a paused update and three waiting tasks."""
     harness = Harness(*(machine(f"m{n}", 8, 32, gpus=2, rack=f"r{n // 2}", drivers=tuple(Driver)) for n in range(4)))
     harness.namespace("team", quota={"batch": {"gpu": 16}})
     harness.handle(events.PutSecret(Secret("default", "word", b"sealed", is_text=True, set_at=0)))

@@ -1,4 +1,7 @@
-"""What each format's master, agent and API once held, opened by today's. The keys in the samples guard nothing."""
+"""Opens the directories and backups that each released format left, and compares the API's replies with theirs.
+
+The keys in the samples protect nothing.
+"""
 
 import json
 import shutil
@@ -24,7 +27,7 @@ every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sam
 
 
 def missing_from(new, old, where=""):
-    """What a program that was written for the old reply would look for in vain."""
+    """Return the paths that the old reply has, and that the new reply lacks or has with another type."""
     if isinstance(old, dict) and isinstance(new, dict):
         return [
             each
@@ -45,18 +48,20 @@ def test_the_present_format_has_a_sample():
 
 
 @every_sample
-def test_its_directories_open_whole_and_its_calls_get_replies_of_the_same_shape(sample, own_cell):
+def test_a_samples_directories_open_whole_and_its_calls_get_replies_of_the_same_shape(sample, own_cell):
     cell, calls = own_cell, json.loads((sample / "api.json").read_text())
     with tarfile.open(sample / "directories.tar.gz") as archive:
-        archive.extraction_filter = lambda member, _: member  # before Python 3.11.4, there is no `filter` argument
+        # Before Python 3.11.4, extractall has no `filter` argument.
+        archive.extraction_filter = lambda member, _: member
         archive.extractall(cell.directory)
-    reachable = tempfile.mkdtemp(prefix="packhorse-volumes-", dir="/var/tmp")  # by tasks, as pytest's directory is not
+    # Tasks cannot reach pytest's directory, so the volumes move to one that they can reach.
+    reachable = tempfile.mkdtemp(prefix="packhorse-volumes-", dir="/var/tmp")
     subprocess.run(["cp", "-a", f"{cell.directory}/m1/volumes/.", reachable], check=True)
     shutil.rmtree(cell.directory / "m1/volumes")
     (cell.directory / "m1/volumes").symlink_to(reachable)
     cell.start_master("--lost-after", "3s")
     assert sorted(each.name for each in cell.client.jobs()) == sorted(each["name"] for each in JOBS)
-    # The agent is on another host now, so the old one must first count as lost, with nothing that it alone may run.
+    # The new agent is on another host, so the old machine must first be lost. An at_most_once job would block that.
     cell.client.submit(JOBS[1] | {"at_most_once": False})
     until(lambda: cell.client.machines()[0].state == "lost")
     cell.start_agents("m1")
@@ -70,7 +75,7 @@ def test_its_directories_open_whole_and_its_calls_get_replies_of_the_same_shape(
 
 
 @every_sample
-def test_its_backup_is_restored_to_postgresql(sample, own_cell, postgres):
+def test_a_samples_backup_is_restored_to_postgresql(sample, own_cell, postgres):
     cell, database = own_cell, ("--database", postgres.new_database())
     assert packhorse("restore", sample / "cell.backup", "--dir", cell.home, *database).returncode == 0
     cell.start_master(*database)
@@ -84,7 +89,7 @@ def test_its_backup_is_restored_to_postgresql(sample, own_cell, postgres):
 
 
 @every_sample
-def test_its_history_of_use_can_still_be_read(sample, tmp_path):
+def test_a_samples_history_of_use_can_still_be_read(sample, tmp_path):
     with tarfile.open(sample / "directories.tar.gz") as archive:
         (tmp_path / "cell.db").write_bytes(archive.extractfile("master/cell.db").read())
     with closing(Store(open_sqlite(tmp_path / "cell.db"))) as store:

@@ -1,4 +1,4 @@
-"""Snapshots that earlier releases saved, opened by today's."""
+"""Opens the snapshots that earlier releases saved."""
 
 import pytest
 
@@ -14,7 +14,7 @@ def test_the_present_format_has_a_sample():
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.snapshot")), ids=lambda sample: sample.name)
-def test_it_still_answers(sample):
+def test_a_saved_snapshot_still_answers_questions(sample):
     forecast = answer(sample, WhatIf(lose=["rack == r0"], buy=[]))
     jobs = {each.name: each for each in forecast.jobs}
     assert (forecast.lost, forecast.pending_before, jobs["db"].down) == (["m0", "m1"], 3, 1)
@@ -31,7 +31,7 @@ def test_it_still_answers(sample):
         (lambda content: b"", "not a snapshot"),
     ],
 )
-def test_one_that_is_damaged_or_too_new_is_refused(spoil, advice, tmp_path):
+def test_a_snapshot_that_is_damaged_or_too_new_is_refused(spoil, advice, tmp_path):
     (path := tmp_path / "spoilt").write_bytes(spoil((SAMPLES / "1.snapshot").read_bytes()))
     with pytest.raises(InvalidInputError, match=advice):
         read_snapshot(path)

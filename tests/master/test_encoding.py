@@ -30,8 +30,8 @@ def test_numpy_values_in_the_cell_are_stored_and_shown_as_plain_ones(tmp_path):
         await leader.ask(lambda _: leader.tell(events.Connected(spec)))
         services = dict.fromkeys(("peers", "outbox", "webhook_sender", "verifier", "sessions", "overview"))
         api = build_app(leader, keys, links=Links(leader, keys, str), **services)
-        gate = httpx.ASGITransport(Authenticator(api, leader, RequestLimits(100), BrowserSessions(keys, None)))
-        async with httpx.AsyncClient(transport=gate) as http:
+        transport = httpx.ASGITransport(Authenticator(api, leader, RequestLimits(100), BrowserSessions(keys, None)))
+        async with httpx.AsyncClient(transport=transport) as http:
             token = {"Authorization": f"Bearer {keys.contents.tokens[ADMIN]}"}
             reply = await http.get("https://master/v1/machines", headers=token)
         serving.cancel()

@@ -1,4 +1,4 @@
-"""Occupancy, the queries over the record, replay and retention, on both databases."""
+"""Tests occupancy, history queries, replay and retention, on both databases."""
 
 import json
 import random
@@ -47,7 +47,7 @@ def verified(harness, policies=None, **asked):
 
 
 def busy_years(harness, seed):
-    """Stays of seconds to years, by three namespaces. Returns them as the test saw them."""
+    """Run tasks that last from seconds to years in three namespaces. Return where and when each ran."""
     rng, stays = random.Random(seed), {}
     for number in range(60):
         harness.seconds += rng.choice([1, 10, 1000, 10**5, 10**7])
@@ -62,7 +62,7 @@ def busy_years(harness, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_occupancy_neighbours_and_metering_agree_with_the_obvious(store, seed):
+def test_occupancy_neighbours_and_metering_agree_with_a_brute_force_count(store, seed):
     harness, rng = harness_on(store, policy="random"), random.Random(seed)
     stays, now = busy_years(harness, seed), harness.now.wall_s
     moments = [at + shift for _, _, at, _ in stays.values() for shift in (-0.5, 0.5)]
@@ -129,7 +129,7 @@ def test_a_range_closes_when_its_task_has_gone_and_not_when_it_is_told_to(store)
 
 
 @pytest.mark.parametrize("ending", ["reports", "comes back empty", "is removed"])
-def test_a_range_on_a_lost_machine_stays_open_until_there_is_word_but_is_not_metered(store, ending):
+def test_a_range_on_a_lost_machine_stays_open_until_the_task_is_known_to_be_gone_but_is_not_metered(store, ending):
     harness = harness_on(store, machine("a"), lost_after_s=4)
     harness.run(resources={"cpu": 1})
     (old,), running = harness.live(), Progress(phase=Phase.RUNNING)
@@ -230,7 +230,7 @@ class Contrary:
         return Scores(self.sign * machines.rows.astype(float)[:, None])
 
 
-def test_a_policy_that_has_changed_is_found_out_unless_it_says_so(store):
+def test_a_policy_that_has_changed_is_detected_unless_it_says_so(store):
     harness = harness_on(store, policies={"mine": Contrary(1)}, policy="mine")
     harness.run(kind="batch")
     tally, (difference,) = verified(harness, {"mine": (changed := Contrary(-1))})
@@ -239,7 +239,7 @@ def test_a_policy_that_has_changed_is_found_out_unless_it_says_so(store):
     assert verified(harness, {"mine": changed})[0].outdated == 1
 
 
-def test_a_decision_that_no_scheduler_made_is_found_out(store):
+def test_a_decision_that_no_scheduler_made_is_detected(store):
     harness = harness_on(store)
     harness.run()
     run_sql(store, "DELETE FROM recording WHERE decision > 0")
@@ -275,7 +275,7 @@ def test_old_rows_are_exported_before_they_go_and_open_ranges_stay(store):
             run_sql(store, f"DELETE FROM placement_decisions WHERE seq = {each.seq}")
 
 
-def test_nothing_goes_that_could_not_be_saved(store):
+def test_nothing_is_deleted_that_could_not_be_saved(store):
     def full(name, content):
         raise OSError
 
@@ -285,7 +285,7 @@ def test_nothing_goes_that_could_not_be_saved(store):
     assert store.read(history.listed, Selection()) == harness.decisions
 
 
-def test_nothing_goes_that_a_webhook_has_yet_to_get(store):
+def test_nothing_is_deleted_that_a_webhook_has_yet_to_get(store):
     harness = harness_on(store)
     harness.handle(events.PutWebhook(Webhook(name="billing", sealed_url=b"", sealed_key=b"")))
     crowded_day(harness)
@@ -308,7 +308,7 @@ def test_a_namespace_may_refuse_what_could_never_run_but_not_for_a_machine_that_
     assert store.refusal(key("huge"), 0).outcome == "rejected_infeasible"
 
 
-def test_scaling_is_refused_likewise_and_counts_as_all_its_tasks(store):
+def test_scaling_an_infeasible_job_is_refused_and_counts_as_all_its_tasks(store):
     harness = harness_on(store)
     harness.namespace(refuse_infeasible=True)
     harness.run(replicas=0, resources={"cpu": 50})

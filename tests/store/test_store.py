@@ -79,7 +79,7 @@ def test_a_restart_at_any_moment_finds_the_same_cell_and_does_nothing(store, see
         harness.restart()
         harness.settle()
         assert picture(harness) == before
-        # Other jobs may have used up something else since, but no reason is put on record twice.
+        # Other jobs may have used up another resource since, but the same reason is never recorded twice.
         assert all(causes[each.job][each.task] != each.cause for each in harness.decisions[decisions:])
 
 
@@ -165,7 +165,7 @@ def test_a_database_from_a_newer_release_is_refused_and_its_leader_is_left_alone
     assert store.lease() == (1, "newer", 0)
 
 
-def test_a_commit_that_is_repeated_takes_once_and_a_gap_is_noticed(store):
+def test_a_commit_that_is_repeated_applies_once_and_a_gap_is_noticed(store):
     harness = Harness(machine("a"), store=store)
     harness.controller.handle(events.Submit([job_spec()]), harness.now)
     batch = harness.controller.step(harness.now).batch

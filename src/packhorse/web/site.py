@@ -1,4 +1,4 @@
-"""Serves the dashboard's files. They hold nothing of the cell, so they need no token and no leader."""
+"""Serves the dashboard's files. They contain no data from the cell, so they need no token and no leader."""
 
 import hashlib
 from collections.abc import Awaitable, Callable
@@ -37,11 +37,12 @@ class _File(NamedTuple):
 
 
 class DashboardSite:
-    """In front of the API, to which it passes every other request."""
+    """Middleware that serves the dashboard's files, and passes every other request to the API."""
 
     def __init__(self, api: _App) -> None:
         paths = (each for each in _ROOT.rglob("*") if each.suffix in _TYPES)
-        self._api, self._files = api, {f"/static/{each.relative_to(_ROOT)}": _File.read(each) for each in paths}
+        self._api = api
+        self._files = {f"/static/{each.relative_to(_ROOT)}": _File.read(each) for each in paths}
         self._files["/"] = self._files.pop("/static/index.html")
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:

@@ -1,1 +1,1 @@
-"""The messages of the API and of the agent link. They gain fields and never lose one."""
+"""Defines the messages of the API and of the agent link. A message may gain fields, but never loses one."""

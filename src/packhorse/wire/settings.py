@@ -1,4 +1,4 @@
-"""`client.toml`: where a cell is, and how to be let in."""
+"""Reads and writes `client.toml`, which tells a client where a cell is and how to authenticate."""
 
 import json
 import os
@@ -11,15 +11,17 @@ from packhorse.files import write_private
 
 
 class ClientSettings(msgspec.Struct, frozen=True):
+    """The contents of `client.toml`."""
+
     url: str
     token: str
-    ca_file: str | None = None  # relative to the settings file; without it, the system's authorities
-    namespace: str | None = None  # for commands that name none
-    other_urls: tuple[str, ...] = ()  # of the cell's other masters
+    ca_file: str | None = None  # relative to the settings file; None uses the system's authorities
+    namespace: str | None = None  # the default for commands that name no namespace
+    other_urls: tuple[str, ...] = ()  # the URLs of the cell's other masters
 
     @classmethod
     def parse(cls, text: str) -> "ClientSettings":
-        """Raises ValueError."""
+        """Parse the text of a settings file. Raise ValueError if it is invalid."""
         return msgspec.convert(tomllib.loads(text), cls)
 
     def save(self, path: Path) -> None:
@@ -35,5 +37,8 @@ def state_directory() -> Path:
 
 
 def dev_cell_link() -> Path:
-    """A link to the settings of the cell that `packhorse dev` is running. It leads nowhere while that starts."""
+    """Return the path of a symlink to the settings of the cell that `packhorse dev` runs.
+
+    The link dangles while that cell starts.
+    """
     return state_directory() / "dev-client.toml"

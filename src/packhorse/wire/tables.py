@@ -1,4 +1,4 @@
-"""Records as CSV, in which users' text stays text."""
+"""Writes records as CSV, so that a spreadsheet never treats a user's text as a formula."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ def csv_rows(records: Iterable[msgspec.Struct]) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe before it."""
+    """Format one value. Text that starts like a formula gets a leading apostrophe, or a spreadsheet would run it."""
     if isinstance(value, str):
         return "'" * (value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))) + value
     return msgspec.json.encode(value).decode() if isinstance(value, bool | list | dict) else value

@@ -1,4 +1,4 @@
-"""Bearer tokens, and the join token that also carries the cell's certificate authority."""
+"""Creates and hashes bearer tokens, and defines the join token, which also carries the cell's certificate authority."""
 
 import base64
 import hashlib
@@ -14,12 +14,15 @@ def new_token(kind: str) -> str:
 
 
 def digest(token: str) -> str:
-    """A token is 256 random bits, so a fast hash hides it as well as a slow one would."""
+    """Hash a token. A token has 256 random bits, so a fast hash protects it as well as a slow one would."""
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 class JoinToken(NamedTuple):
-    """The whole certificate is inside, so an agent verifies the master before it sends a single byte."""
+    """A join secret with the authority's certificate.
+
+    With it, an agent verifies the master before it sends anything.
+    """
 
     secret: str
     authority_der: bytes
@@ -39,14 +42,17 @@ class JoinToken(NamedTuple):
 
 
 def agents_context(authority_der: bytes) -> ssl.SSLContext:
-    """It tells the master, before the handshake, that this caller can wait its turn."""
+    """Return an agent's TLS context. Its ALPN name tells the master that this caller can wait in the agents' queue."""
     context = pinned_context(authority_der)
     context.set_alpn_protocols([AGENT_PROTOCOL, "http/1.1"])
     return context
 
 
 def pinned_context(authority_der: bytes) -> ssl.SSLContext:
-    """Trusts the cell's authority alone. That signs only masters, so any address of theirs will do."""
+    """Return a TLS context that trusts only the cell's authority.
+
+    That authority signs only masters' certificates, so host names are not checked.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=authority_der)
     context.check_hostname = False

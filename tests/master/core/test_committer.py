@@ -25,7 +25,7 @@ def opened(path):
 
 
 def work(store):
-    """The batches of some work of every kind, as they were committed."""
+    """Run work of every kind, and return the batches that it committed."""
     batches, commit = [], store.commit
     store.commit = lambda batch: (batches.append(batch), commit(batch))
     harness = Harness(machine("a"), machine("b", dedicated_to="slots"), store=store)
@@ -119,7 +119,7 @@ def is_locked(path):
 
 
 def slow_down_commits(path):
-    """So that a test can catch a writer while it holds the write lock."""
+    """Make every commit slow, so that a test can catch a writer while it holds the write lock."""
     counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2e6) SELECT count(*) FROM n"
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute(f"CREATE TRIGGER slow AFTER UPDATE ON cell BEGIN SELECT * FROM ({counting}); END")

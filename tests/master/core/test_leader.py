@@ -21,7 +21,7 @@ class SlowDisk(Store):
         self.reached, self.go_on, self.full = threading.Event(), threading.Event(), False
 
     def commit(self, batch):
-        if batch.counters.revision == 1:  # which founds the cell
+        if batch.counters.revision == 1:  # The first commit creates the cell.
             return super().commit(batch)
         self.reached.set()
         self.go_on.wait(30)

@@ -37,7 +37,7 @@ def test_a_time_may_be_written_in_several_ways(text):
 
 
 @pytest.mark.parametrize("text", ["", "yesterday", "12", "nan", "1e99", "2027-13-01", "5 parsecs"])
-def test_what_is_no_time_is_refused(text):
+def test_text_that_is_not_a_time_is_refused(text):
     with pytest.raises(ValueError, match=r"write|unit"):
         parse_moment(text, 1_800_000_000)
 
@@ -55,7 +55,7 @@ def test_the_alarm_is_for_long_waits_that_more_machines_would_end():
     }
 
 
-def test_only_what_changes_something_is_put_down_to_its_caller_and_without_its_values():
+def test_only_requests_that_change_something_are_audited_and_without_their_values():
     harness, submit = Harness(machine("a")), events.Submit([job_spec(env={"PASSWORD": "hush"})])
     for event in (submit, submit, events.PutSecret(Secret("default", "key", b"hush", True, 0))):
         harness.controller.handle_for("ci", event, harness.now)

@@ -121,7 +121,7 @@ def test_a_task_that_is_being_moved_says_so():
     assert (harness.view().task(0).moving_from, harness.view().task(0).reason) == (None, "")
 
 
-def test_an_agents_eviction_is_told():
+def test_an_agents_eviction_is_explained():
     harness = Harness(machine("a"))
     harness.run(kind="batch")
     harness.obey()

@@ -1,1 +1,1 @@
-"""The master's end of each agent's connection: orders go down it, and reports come up."""
+"""Holds the master's end of each agent's connection, over which it sends orders and receives reports."""

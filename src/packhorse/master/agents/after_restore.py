@@ -12,17 +12,20 @@ _DETAIL = "result unknown, as the cell was restored from a backup that is older 
 
 
 def forgotten_results(cell: Cell, machine: str, reports: list[Report]) -> list[Report]:
-    """Reports of failure for such tasks that the backup has on this machine, and that its agent no longer knows.
+    """Return failure reports for the `at_most_once` batch tasks whose results a restore may have lost.
 
-    An agent forgets a task once its end is on record, and the restore has undone that record. Told to run the task, the
-    agent would take it for a new one.
+    These are tasks that the backup placed on this machine, and that the machine's agent does not report. An agent
+    forgets a task once the master has recorded its end, and the restore has undone that record. If the master ordered
+    the task again, the agent would run it as a new task.
     """
-    known, found = {each.id for each in reports}, []
-    for each in cell.residents.get(machine, {}).values():
-        if cell.counters.assignment - each.id >= RESTORE_GAP and each.active and each.id not in known:
-            spec, progress = cell.jobs[each.job].spec, each.progress
-            if spec.at_most_once and spec.kind is Kind.BATCH and not each.withheld:
+    known = {report.id for report in reports}
+    found = []
+    for assignment in cell.residents.get(machine, {}).values():
+        if cell.counters.assignment - assignment.id >= RESTORE_GAP and assignment.active and assignment.id not in known:
+            spec = cell.jobs[assignment.job].spec
+            progress = assignment.progress
+            if spec.at_most_once and spec.kind is Kind.BATCH and not assignment.withheld:
                 last_exit = Exit(progress.attempt, End.FAILED, detail=_DETAIL)
                 ended = structs.replace(progress.ended(End.FAILED), failures=progress.failures + 1, last_exit=last_exit)
-                found.append(Report(each.id, ended))
+                found.append(Report(assignment.id, ended))
     return found

@@ -1,4 +1,4 @@
-"""The master's ends of the agents' connections."""
+"""Handles the agents' connections: the greeting, reports, orders, polls and requests."""
 
 import asyncio
 import contextlib
@@ -42,18 +42,19 @@ from packhorse.wire import link as wire
 from packhorse.wire.tokens import digest
 
 _ANSWER_S = 15.0
-_CHALLENGE_S, _CHALLENGE_LASTS_S = 3.0, 45.0
+_CHALLENGE_S = 3.0
+_CHALLENGE_LASTS_S = 45.0
 _Answer = TypeVar("_Answer", wire.LogChunk, wire.ExecReply)
 
 log = logging.getLogger(__name__)
 
 
 class NoAnswerError(Exception):
-    pass
+    """An agent could not answer a request. The message is a clause that says why."""
 
 
 class _Link:
-    """One connection, from the holder of the credential with this digest. It is in `links` once it has said hello."""
+    """One agent's connection, authenticated by the credential with this digest. It joins `links` after its Hello."""
 
     def __init__(
         self,
@@ -66,12 +67,16 @@ class _Link:
         incompatible: dict[str, str],
     ) -> None:
         self._incompatible = incompatible
-        self._directory, self._note_contact = directory, note_contact
-        self._socket, self._digest, self._leader, self._links = socket, digest, leader, links
+        self._directory = directory
+        self._note_contact = note_contact
+        self._socket = socket
+        self._digest = digest
+        self._leader = leader
+        self._links = links
         self._machine = self._incarnation = ""
         self._challenged_s = -math.inf
         self._unsent: Desired | None = None
-        self._untaken: dict[int, Report] = {}  # by assignment: reports that the cell has failed to take in
+        self._unapplied: dict[int, Report] = {}  # reports that the cell failed to apply, by assignment id
         self.awaited: dict[int, asyncio.Future[wire.FromAgent]] = {}
         self._posted_s = self._heard_s = -math.inf
         self._timer = asyncio.get_running_loop().call_later(_ANSWER_S, self.closed)
@@ -85,9 +90,13 @@ class _Link:
         self._socket.send(to_msgpack(message))
 
     def order(self, desired: Desired) -> None:
-        """Word that an agent may forget something is in no hurry, so it goes with the next message."""
+        """Send orders.
+
+        A message that only lets the agent forget assignments is not urgent, and waits for the next message.
+        """
         if self._unsent:
-            desired.forget, self._unsent = self._unsent.forget + desired.forget, None
+            desired.forget = self._unsent.forget + desired.forget
+            self._unsent = None
         if desired.whole or desired.run or desired.stop or desired.fetch or desired.discard:
             self.post(desired)
         else:
@@ -108,7 +117,7 @@ class _Link:
             self.closed()
         except Exception as error:
             background.report("greeting an agent", error)
-            self.closed()  # it calls again, and says everything anew
+            self.closed()  # The agent reconnects, and reports everything again.
 
     def closed(self) -> None:
         if self.drop():
@@ -117,7 +126,7 @@ class _Link:
                 self._tell(Disconnected(self._machine))
 
     def drop(self) -> bool:
-        """Hang up without holding it against the machine. Returns whether this was the machine's link."""
+        """Close the connection without marking the machine disconnected. Return whether this was the machine's link."""
         self._timer.cancel()
         self._socket.close()
         self._directory.unsubscribe(self._socket.send)
@@ -130,38 +139,45 @@ class _Link:
             self.closed()
         elif isinstance(message, wire.Status):
             self._heard_s = time.monotonic()
-            self._take_measures(message.uses, message.loans)  # first, since some may be of attempts that end now
+            # Usage comes first, because some of it may be for attempts that these reports end.
+            self._take_usage(message.uses, message.loans)
             self._take_reports(message.reports)
             self._take_inventory(message.inventory)
         elif answer := self.awaited.pop(message.request, None):
             answer.set_result(message)
 
-    def _tell(self, news: Event) -> bool:
-        """Returns whether the cell took it in. A bug in that costs this piece of news, and not the link."""
+    def _tell(self, agent_event: Event) -> bool:
+        """Apply an event, and return whether that succeeded.
+
+        An unexpected exception loses the event, but not the link.
+        """
         try:
-            self._leader.tell(news)
+            self._leader.tell(agent_event)
         except (RefusedError, LeaderUnavailableError):
             raise
         except Exception as error:
-            background.report(f"taking in an agent's news ({type(news).__name__})", error)
+            background.report(f"taking in an agent's news ({type(agent_event).__name__})", error)
             return False
         return True
 
     def _take_reports(self, reports: list[Report]) -> None:
-        """An agent sends each report once, so those that fail are tried again, one by one, with its next message."""
-        self._untaken = {
-            number: each
-            for number, each in self._untaken.items()
-            if not self._tell(StatusReported(self._machine, [each]))
+        """Apply reports.
+
+        An agent sends each report only once, so reports that fail are retried one by one when its next message arrives.
+        """
+        self._unapplied = {
+            number: report
+            for number, report in self._unapplied.items()
+            if not self._tell(StatusReported(self._machine, [report]))
         }
         if not self._tell(StatusReported(self._machine, reports)):
-            self._untaken |= {each.id: each for each in reports}
+            self._unapplied |= {each.id: each for each in reports}
 
     def _take_inventory(self, inventory: Inventory | None) -> None:
         if inventory:
             self._tell(InventoryReported(msgspec.structs.replace(inventory, machine=self._machine)))
 
-    def _take_measures(self, uses: list[Use], loans: Loans | None) -> None:
+    def _take_usage(self, uses: list[Use], loans: Loans | None) -> None:
         if uses or loans:
             self._tell(
                 UsageReported(self._machine, uses, loans and msgspec.structs.replace(loans, machine=self._machine))
@@ -175,7 +191,7 @@ class _Link:
         earlier = self._links.get(name, self)
         if earlier is not self and earlier._incarnation != hello.incarnation:
             check_claim(self._leader.cell, hello.machine)
-            if not earlier._yields():
+            if not earlier._gives_way():
                 self.closed()
                 return
         forgotten = forgotten_results(self._leader.cell, name, hello.reports)
@@ -185,17 +201,23 @@ class _Link:
             earlier.drop()
         if not self._machine:
             log.debug("%s has connected", name, extra=event("machine.connected", machine=name))
-        self._machine, self._incarnation, self._links[name] = name, hello.incarnation, self
+        self._machine = name
+        self._incarnation = hello.incarnation
+        self._links[name] = self
         self._take_inventory(hello.inventory)
-        self._take_measures([], hello.loans)
+        self._take_usage([], hello.loans)
         if hello.wants_directory:
             self._directory.subscribe(self._socket.send)
         self._post_poll()
-        # At random, so that machines that came together are not polled together.
+        # The delay is random, so that machines which connected together are not polled together.
         self._poll_in(random.uniform(0, self._leader.settings.poll_interval_s))
 
-    def _yields(self) -> bool:
-        """Another process claims its machine. That is a clone if this one answers, and else it has rebooted."""
+    def _gives_way(self) -> bool:
+        """Return whether this link should give way to another process that claims the same machine.
+
+        The link is polled. If it answers, the other process is a clone, and is refused. If it stays silent, the machine
+        has rebooted, and the link gives way.
+        """
         waited_s = time.monotonic() - self._challenged_s
         if waited_s > _CHALLENGE_LASTS_S:
             self._challenged_s = time.monotonic()
@@ -235,9 +257,9 @@ class _Link:
         self._timer = asyncio.get_running_loop().call_later(delay_s, self._poll)
 
     def _poll(self) -> None:
-        """An order that was answered has done a poll's work: each side knows that the other is there."""
+        """Poll the agent, unless a recent order and its answer have already shown that both ends are alive."""
         interval_s = self._leader.settings.poll_interval_s
-        if not self._leader.leading:  # it is about to be dropped
+        if not self._leader.leading:  # The link is about to be dropped.
             return
         quiet_s = time.monotonic() - min(self._posted_s, self._heard_s)
         if quiet_s < interval_s / 2:
@@ -248,6 +270,8 @@ class _Link:
 
 
 class Links:
+    """The connected agents, by machine name. This is the leader's OrderSender."""
+
     def __init__(
         self,
         leader: Leader,
@@ -255,14 +279,12 @@ class Links:
         leader_url: Callable[[], str],
         note_contact: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """`note_contact` is given the digest of the credential with each call and each message, valid or not."""
+        """`note_contact` gets the digest of the credential for each connection and message, even an invalid one."""
         self._note_contact = note_contact
-        self._leader, self._keys, self._leader_url, self.directory = (
-            leader,
-            keys,
-            leader_url,
-            DirectoryPublisher(leader),
-        )
+        self._leader = leader
+        self._keys = keys
+        self._leader_url = leader_url
+        self.directory = DirectoryPublisher(leader)
         self._links: dict[str, _Link] = {}
         self._incompatible: dict[str, str] = {}  # by credential subject: the refusal that has been logged already
         self._requests = itertools.count()
@@ -274,6 +296,7 @@ class Links:
         return len(self._links)
 
     def welcome(self, socket: WebSocket, request: Request) -> _Link:
+        """Authenticate a new WebSocket, and return its listener."""
         authorization = "".join(request.headers.get_all("Authorization")[-1:])
         self._note_contact(digest(authorization.partition(" ")[2].strip()))
         if url := self._leader_url():
@@ -284,7 +307,7 @@ class Links:
         )
 
     def deliver(self, messages: Mapping[str, Desired]) -> None:
-        """A machine that is not connected misses nothing: it gets the whole set when it connects."""
+        """Send orders to the connected machines. Any other machine gets all its orders when it connects."""
         for machine, message in messages.items():
             if link := self._links.get(machine):
                 link.order(self._keys.vault.opened(message))
@@ -298,7 +321,7 @@ class Links:
             link.drop()
 
     async def ask(self, machine: str, build: Callable[[int], wire.FromMaster], kind: type[_Answer]) -> _Answer:
-        """`build` makes the question, given its number."""
+        """Send a request to a machine's agent, and return the answer. `build` makes the request from its id."""
         link = self._links.get(machine)
         if link is None or self._leader.cell.machines[machine].state is not MachineState.READY:
             raise NoAnswerError(f"it is on {machine}, which is not connected")

@@ -1,7 +1,7 @@
-"""The server's end of a WebSocket, as plain callbacks.
+"""Implements the server's end of a WebSocket with plain callbacks.
 
-Every report passes through here, and ASGI would cost each message two queues and two task switches. uvicorn
-hands the connection over when it sees the upgrade, and the `websockets` library does the framing.
+Every report passes through here, and ASGI would cost each message two queues and two task switches. uvicorn hands the
+connection over when it sees the upgrade request, and the `websockets` library does the framing.
 """
 
 import asyncio
@@ -18,20 +18,23 @@ from packhorse.wire.link import MAX_MESSAGE_BYTES
 
 # All connections read into one buffer, which is emptied at once. Otherwise TLS allocates 256 KiB for each read.
 _BUFFER = memoryview(bytearray(65_536))
-_BACKLOG = 1000  # messages; a reader further behind is dropped
+_BACKLOG = 1000  # A reader that is more than this many messages behind is disconnected.
 
 
 class Listener(Protocol):
+    """Receives a WebSocket's messages, and learns when the connection is lost."""
+
     def received(self, message: bytes) -> None: ...
 
     def closed(self) -> None: ...
 
 
 class WebSocket(asyncio.BufferedProtocol):
-    """`welcome` is shown the request, and returns a listener or raises TurnedAwayError."""
+    """One WebSocket connection. `welcome` gets the upgrade request, and returns a listener or raises HttpError."""
 
     def __init__(self, welcome: Callable[["WebSocket", Request], Listener], **from_uvicorn: object) -> None:
-        self._welcome, self._framing = welcome, ServerProtocol(max_size=MAX_MESSAGE_BYTES)
+        self._welcome = welcome
+        self._framing = ServerProtocol(max_size=MAX_MESSAGE_BYTES)
         self._listener: Listener | None = None
         self._fragments: list[bytes] = []
         self._behind: int | None = None  # messages sent since the transport asked for a pause
@@ -50,7 +53,7 @@ class WebSocket(asyncio.BufferedProtocol):
                 self._transport.abort()
 
     def close(self) -> None:
-        """After what has been sent. The listener hears nothing more."""
+        """Close the connection once the sent messages are written. The listener is not called again."""
         self._listener = None
         self._transport.close()
 
@@ -58,7 +61,8 @@ class WebSocket(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        listener, self._listener = self._listener, None
+        listener = self._listener
+        self._listener = None
         if listener:
             listener.closed()
 
@@ -75,7 +79,7 @@ class WebSocket(asyncio.BufferedProtocol):
         self.data_received(bytes(_BUFFER[:nbytes]))
 
     def data_received(self, data: bytes) -> None:
-        """uvicorn calls this too, with the request."""
+        """Process bytes from the socket. uvicorn also calls this once, with the upgrade request."""
         self._framing.receive_data(data)
         for event in self._framing.events_received():
             if not isinstance(event, Frame):
@@ -83,7 +87,8 @@ class WebSocket(asyncio.BufferedProtocol):
             elif event.opcode in DATA_OPCODES and self._listener:
                 self._fragments.append(bytes(event.data))
                 if event.fin:
-                    fragments, self._fragments = self._fragments, []
+                    fragments = self._fragments
+                    self._fragments = []
                     self._listener.received(b"".join(fragments))
         self._flush()
 
@@ -99,7 +104,7 @@ class WebSocket(asyncio.BufferedProtocol):
 
     def _flush(self) -> None:
         for data in self._framing.data_to_send():
-            if not data:  # the library's sign that the conversation is over
+            if not data:  # Empty data is the library's signal to close the connection.
                 self._transport.close()
             elif not self._transport.is_closing():
                 self._transport.write(data)

@@ -1,4 +1,4 @@
-"""The master's Prometheus metrics."""
+"""Defines the master's Prometheus metrics."""
 
 import asyncio
 import math
@@ -22,7 +22,7 @@ from packhorse.model.priority import Band
 from packhorse.wire.certificates import validity
 
 _SECONDS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.25, 1, 5)
-_MOST_SERIES = 200  # for labels that come from job files
+_MOST_SERIES = 200  # the limit for labels whose values come from job files
 _UNITS = {
     "cpu_cores": (Dimension.CPU, 1000),
     "memory_bytes": (Dimension.MEMORY, 1),
@@ -39,6 +39,8 @@ _TOTALS = {
 
 
 class Metrics:
+    """The master's counters and histograms. Gauges about the cell are computed at each scrape."""
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -102,11 +104,12 @@ class Metrics:
         Gauge("packhorse_certificate_expiry_timestamp_seconds", about, registry=self._registry).set_function(expiry_s)
 
     def count(self, batch: Batch) -> None:
+        """Count the decisions in a committed batch, and the startup times of its newly healthy tasks."""
         for outcome, number in Tally(each.outcome for each in batch.changes if type(each) is Decision).items():
             self._decisions.labels(outcome.value).inc(number)
-        for each in batch.changes:
-            if type(each) is Assignment and each.progress.healthy and not (each.stop or each.progress.relapses):
-                self._observe_start(each)
+        for change in batch.changes:
+            if type(change) is Assignment and change.progress.healthy and not (change.stop or change.progress.relapses):
+                self._observe_start(change)
 
     def _observe_start(self, assignment: Assignment) -> None:
         if (startup := assignment.progress.startup) and startup.healthy_s is not None:
@@ -116,7 +119,7 @@ class Metrics:
                 phase.observe(seconds)
 
     async def render(self, cell: Cell) -> bytes:
-        """Some gauges take a pass over the cell, so others get a turn after each."""
+        """Return all the metrics as text. Some gauges scan the whole cell, so this yields to the loop after each."""
         families = []
         for family in _CellGauges(cell).collect():
             families.append(family)
@@ -220,7 +223,7 @@ class _CellGauges:
         family = GaugeMetricFamily("packhorse_machine_fault", about, labels=["machine", "reason"])
         for row in (columns.faulty & columns.ready).nonzero()[0][:_MOST_SERIES].tolist():
             machine = columns.machines[row]
-            reasons = [each.partition(" (")[0] for each in machine.spec.faults]  # without figures or paths
+            reasons = [each.partition(" (")[0] for each in machine.spec.faults]  # Figures and paths are left out.
             for reason in dict.fromkeys(reasons + ["it fails tasks that do well elsewhere"] * bool(machine.quarantine)):
                 family.add_metric([machine.name, reason], 1)
         return family
@@ -239,7 +242,8 @@ class _CellGauges:
         return family
 
     def _held(self) -> Metric:
-        occupants, totals = self._cell.occupants, defaultdict[tuple[str, str, str], float](float)
+        occupants = self._cell.occupants
+        totals = defaultdict[tuple[str, str, str], float](float)
         for tier, held in occupants.held_by_tier().items():
             amounts = {unit: held[dimension] / scale for unit, (dimension, scale) in _UNITS.items()}
             for unit, amount in (amounts | {"gpus": sum(held[len(Dimension) :]) / WHOLE_DEVICE}).items():

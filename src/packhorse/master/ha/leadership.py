@@ -27,47 +27,60 @@ from packhorse.model.quantities import count
 from packhorse.plugins import Policies
 from packhorse.store.database import DeposedError, StoreError, TooNewError, UnusableError
 
-_HUNG_S = 30.0  # a loop that is stuck for this long loses its lease
+_HUNG_S = 30.0  # An event loop that is stuck for this long loses its lease.
 _BETWEEN_TERMS = Backoff(first_s=0.5, longest_s=5.0)
 _NEWCOMER_S = 30.0
-_LISTING = "listing revoked tokens"
+_LISTING_REVOKED = "listing revoked tokens"
 
 log = logging.getLogger(__name__)
 
 
 class Leadership:
+    """Alternates this master between standing by and serving a term as the leader.
+
+    A term ends when a commit fails, the lease is lost, or more machines can reach a standby than this master. The
+    master then drops its agents and its cell, and stands by again. Tasks keep running throughout.
+    """
+
     def __init__(self, leader: Leader, keys: Keys, peers: Peers) -> None:
-        self._leader, self._store, self._keys, self._peers = leader, leader.store, keys, peers
-        self._candidate = Standby(leader.store, leader.settings, peers.url, now)
-        self.ready = asyncio.Event()  # it has the keyring, and leads or knows who does
+        self._leader = leader
+        self._store = leader.store
+        self._keys = keys
+        self._peers = peers
+        self._standby = Standby(leader.store, leader.settings, peers.url, now)
+        self.ready = asyncio.Event()  # set once this master has the keyring, and leads or knows the leader
         self.leader_url = ""
-        self._epoch: int | None = None  # of this term, once it leads
-        self._news, self._said = asyncio.Event(), ""
-        self._started_s = self._pulse_s = time.monotonic()
-        self._deposed, self._loading = False, threading.Lock()  # a term may end while its load goes on
-        self._contacts, self._revoked = Contacts(), RevokedTokens(keys.path.parent)
+        self._epoch: int | None = None  # this term's epoch, once the master leads
+        self._leader_changed = asyncio.Event()
+        self._last_logged = ""
+        self._started_s = self._loop_seen_s = time.monotonic()
+        self._deposed = False
+        self._loading = threading.Lock()  # A term may end while a thread is still loading its cell.
+        self._contacts = Contacts()
+        self._revoked = RevokedTokens(keys.path.parent)
 
     def next_change(self) -> asyncio.Event:
-        """Set when another master leads, or this one."""
-        return self._news
+        """Return an event that is set when the leader changes."""
+        return self._leader_changed
 
     def note_contact(self, digest: str) -> None:
-        """Somebody has called as an agent. Only a machine's credential counts, or anybody could unseat the leader."""
-        cell = self._leader.cell if self._leader.leading else self._candidate.copy
+        """Count a call from an agent. Only a machine's credential counts, or anybody could unseat the leader."""
+        cell = self._leader.cell if self._leader.leading else self._standby.copy
         if cell and (caller := cell.holders.get(digest)) and caller.subject.startswith(machine_subject("")):
             self._contacts.note(digest)
 
-    async def serve(self, outlet: OrderSender) -> None:
-        stopping, pause_s = threading.Event(), 0.0
+    async def serve(self, sender: OrderSender) -> None:
+        stopping = threading.Event()
+        pause_s = 0.0
         if self._store.shared:
-            for work, run in (("renewing the lease", self._renew), ("updating the roster", self._attend)):
+            for work, run in (("renewing the lease", self._renew), ("updating the roster", self._update_roster)):
                 background.repeat_on_a_thread(work, run, RENEW_EVERY_S, stopping)
         try:
             while True:
                 await self._stand_by()
                 began_s = time.monotonic()
-                await self._take_a_term(outlet)
-                # Every term makes all agents connect, so one that fails at once is not soon followed by another.
+                await self._serve_a_term(sender)
+                # Every term makes all agents reconnect, so the pause grows while terms keep failing quickly.
                 pause_s = _BETWEEN_TERMS.after_s(pause_s) if time.monotonic() - began_s < 30 else _BETWEEN_TERMS.first_s
                 await asyncio.sleep(pause_s)
         finally:
@@ -80,7 +93,7 @@ class Leadership:
                     return
                 self._note_leader()
             except StoreError as error:
-                self._weigh(error)
+                self._handle_store_error(error)
             await asyncio.sleep(LOOK_EVERY_S if self.leader_url or self._store.shared else 1)
 
     def _try_to_win(self) -> bool:
@@ -90,59 +103,62 @@ class Leadership:
             self._keys.unlock(keyring)
         with self._loading:
             best = self._peers.best_standby
-            won = self._candidate.try_to_win(deferring=best is not None and best.contacts > self._contacts_as_standby())
-            if cell := self._candidate.copy:
+            won = self._standby.try_to_win(deferring=best is not None and best.contacts > self._contacts_as_standby())
+            if cell := self._standby.copy:
                 self._list_revoked_tokens(cell)
             return won
 
     def _list_revoked_tokens(self, cell: Cell) -> None:
-        with background.contained(_LISTING):
+        with background.contained(_LISTING_REVOKED):
             self._revoked.compare(cell)
 
     def _contacts_as_standby(self) -> int:
-        cell = self._candidate.copy
+        cell = self._standby.copy
         return self._contacts.count(contact_window_s(self._leader.settings, len(cell.machines))) if cell else 0
 
     def _load(self) -> Controller:
         with self._loading:
-            return Controller(self._candidate.take_cell(), self._leader.settings, self._leader.policies, now())
+            return Controller(self._standby.take_cell(), self._leader.settings, self._leader.policies, now())
 
     def _note_leader(self) -> None:
-        self._point_to(self._candidate.leader_url)
+        self._set_leader_url(self._standby.leader_url)
         self._leader.step_down(LeaderUnavailableError("the masters are choosing a leader"))
         if self._peers.url_is_taken and time.monotonic() - self._started_s < _NEWCOMER_S:
             raise SetupError(f"another master advertises {self._peers.url}; give each its own first --advertise")
         if self._keys.contents and self.leader_url:
             self.ready.set()
-            self._say(
+            self._log_once(
                 logging.INFO,
                 f"standing by; the leader is {self.leader_url}",
                 extra=event("master.standing_by", url=self.leader_url),
             )
         elif not self._keys.has_key and time.monotonic() - self._started_s > LEASE_S:
             wanted = f"waiting for the cell's key: start a master that has it, or copy it to {self._keys.path}"
-            self._say(logging.WARNING, wanted, extra=event("key.wanted"))
+            self._log_once(logging.WARNING, wanted, extra=event("key.wanted"))
             self._keys.look_again()
 
-    def _weigh(self, error: StoreError) -> None:
+    def _handle_store_error(self, error: StoreError) -> None:
+        """Handle a database error while standing by. Stop the master if a retry cannot help, and otherwise log it."""
         if isinstance(error, UnusableError) and (not self.ready.is_set() or isinstance(error, TooNewError)):
             raise SetupError(f"cannot use the database: {error}") from error
-        self._candidate.lost_sight()
-        self._point_to("")
+        self._standby.lost_sight()
+        self._set_leader_url("")
         self._leader.step_down(error)
-        self._say(
+        self._log_once(
             logging.ERROR,
             f"{self._leader.unavailability}. Tasks keep running; trying again.",
             extra=event("database.failed"),
         )
 
-    async def _take_a_term(self, outlet: OrderSender) -> None:
-        self._deposed, self._epoch, self._pulse_s = False, None, time.monotonic()
-        self._point_to("")
-        assignments = {"leading": self._lead(outlet), "watching the lease": self._watch_the_lease()}
+    async def _serve_a_term(self, sender: OrderSender) -> None:
+        self._deposed = False
+        self._epoch = None
+        self._loop_seen_s = time.monotonic()
+        self._set_leader_url("")
+        coroutines = {"leading": self._lead(sender), "watching the lease": self._watch_the_lease()}
         if self._store.shared:
-            assignments["watching the standbys"] = self._watch_the_standbys()
-        work = [asyncio.create_task(background.essential(*each)) for each in assignments.items()]
+            coroutines["watching the standbys"] = self._watch_the_standbys()
+        work = [asyncio.create_task(background.essential(*each)) for each in coroutines.items()]
         try:
             done, _ = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -153,7 +169,7 @@ class Leadership:
             if not isinstance(error, StoreError | LeaderUnavailableError):
                 log.exception("the loop failed", extra=event("leader.failed"))
             self._leader.step_down(error)
-            self._say(
+            self._log_once(
                 logging.ERROR,
                 f"{self._leader.unavailability}. Tasks keep running; standing by.",
                 extra=event("master.stepped_down", epoch=self._epoch),
@@ -161,37 +177,39 @@ class Leadership:
         finally:
             for task in work:
                 task.cancel()
-            outlet.drop_all()
+            sender.drop_all()
             self._contacts.clear()
-            if (epoch := self._candidate.step_down()) and self._store.shared:
+            if (epoch := self._standby.step_down()) and self._store.shared:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(1):
                         await in_thread(self._store.resign, epoch)
-        gc.collect()  # the old cell, before a new one is loaded beside it
+        gc.collect()  # Free the old cell before a new one is loaded.
 
-    async def _lead(self, outlet: OrderSender) -> None:
-        leader, candidate = self._leader, self._candidate
+    async def _lead(self, sender: OrderSender) -> None:
+        leader, standby = self._leader, self._standby
         controller = await in_thread(self._load)
         controller.handle(TookOver(__version__, await in_thread(Policies().versions)), now())
         if repairs := self._keys.repairs(controller.cell):
             controller.handle(repairs, now())
-            first = controller.step(now())  # no agent is connected, so its messages are for nobody
-            await leader.commit(first.batch, candidate.recent)
+            first = controller.step(now())  # No agent is connected yet, so the step's messages are dropped.
+            await leader.commit(first.batch, standby.recent)
             self._keys.unlock(repairs.keyring)
-        leader.begin(controller, candidate.recent, candidate.holds_lease)
+        leader.begin(controller, standby.recent, standby.holds_lease)
         self._epoch = epoch = controller.cell.counters.epoch
-        self._say(logging.INFO, f"leading, in epoch {epoch}", extra=event("master.leading", epoch=epoch))
-        self._point_to("", changed=True)
+        self._log_once(logging.INFO, f"leading, in epoch {epoch}", extra=event("master.leading", epoch=epoch))
+        self._set_leader_url("", changed=True)
         self._list_revoked_tokens(controller.cell)
         self.ready.set()
-        lesser = [
-            background.start(_LISTING, background.restarting(_LISTING, lambda: self._revoked.follow(leader))),
+        side_tasks = [
+            background.start(
+                _LISTING_REVOKED, background.restarting(_LISTING_REVOKED, lambda: self._revoked.follow(leader))
+            ),
             background.start("looking at the database's replication", self._check_replication()),
         ]
         try:
-            await leader.serve(outlet)
+            await leader.serve(sender)
         finally:
-            for task in lesser:
+            for task in side_tasks:
                 task.cancel()
 
     async def _check_replication(self) -> None:
@@ -204,15 +222,18 @@ class Leadership:
                 )
 
     async def _watch_the_standbys(self) -> None:
-        """Ends the term when more machines reach a standby than reach this master."""
-        leader, handover = self._leader, LeaderHandover(time.monotonic())
+        """End the term when more machines reach a standby than reach this master."""
+        leader = self._leader
+        handover = LeaderHandover(time.monotonic())
         while True:
             await asyncio.sleep(RENEW_EVERY_S)
-            if not leader.leading or leader.is_crowded():  # agents that it turns away itself are no sign of anything
+            # While this master itself refuses agents, the counts prove nothing.
+            if not leader.leading or leader.is_crowded():
                 handover = LeaderHandover(time.monotonic())
                 continue
             window_s = contact_window_s(leader.settings, len(leader.cell.machines))
-            own, best = self._contacts.count(window_s), self._peers.best_standby
+            own = self._contacts.count(window_s)
+            best = self._peers.best_standby
             if handover.is_due(own, best.contacts if best else 0, window_s, time.monotonic()) and best:
                 raise LeaderUnavailableError(
                     f"this master yields to {best.url}, which {count(best.contacts, 'machine')} can reach, "
@@ -220,34 +241,39 @@ class Leadership:
                 )
 
     async def _watch_the_lease(self) -> None:
-        """A short outage is ridden out. In a longer one there may be a new leader, so the agents are let go."""
+        """End the term when the lease is lost.
+
+        A short database outage is tolerated. After a longer one there may be a new leader, so the agents must be
+        dropped.
+        """
         while not self._deposed:
-            self._pulse_s = time.monotonic()
+            self._loop_seen_s = time.monotonic()
             await asyncio.sleep(LOOK_EVERY_S / 2)
-            if not self._candidate.holds_lease(grace_s=self._leader.settings.poll_interval_s):
+            if not self._standby.holds_lease(grace_s=self._leader.settings.poll_interval_s):
                 raise StoreError("it has not answered in time to renew the lease")
         raise DeposedError("another master has taken over the cell")
 
     def _renew(self) -> None:
-        """On a thread of its own, so that a long step costs no lease."""
+        """Renew the lease. This runs on its own thread, so that a long step does not lose the lease."""
         try:
-            if time.monotonic() - self._pulse_s < _HUNG_S:
-                self._candidate.renew()
+            if time.monotonic() - self._loop_seen_s < _HUNG_S:
+                self._standby.renew()
         except DeposedError:
             self._deposed = True
         except StoreError:
-            pass  # if this lasts, the lease runs out, and the leader says so
+            pass  # If this lasts, the lease runs out and `_watch_the_lease` reports it.
 
-    def _attend(self) -> None:
-        with contextlib.suppress(StoreError):  # which the election meets too, and reports
-            self._peers.check_in(self._candidate.revision, self._contacts_as_standby())
+    def _update_roster(self) -> None:
+        with contextlib.suppress(StoreError):  # The election meets the same error, and reports it.
+            self._peers.check_in(self._standby.revision, self._contacts_as_standby())
 
-    def _point_to(self, url: str, *, changed: bool = False) -> None:
+    def _set_leader_url(self, url: str, *, changed: bool = False) -> None:
         if changed or url != self.leader_url:
-            self.leader_url, news, self._news = url, self._news, asyncio.Event()
-            news.set()
+            self.leader_url = url
+            self._leader_changed.set()
+            self._leader_changed = asyncio.Event()
 
-    def _say(self, level: int, text: str, extra: dict[str, object]) -> None:
-        if text != self._said:
+    def _log_once(self, level: int, text: str, extra: dict[str, object]) -> None:
+        if text != self._last_logged:
             log.log(level, "%s", text, extra=extra)
-        self._said = text
+        self._last_logged = text

@@ -1,1 +1,1 @@
-"""Reads and tends the record of decisions: queries, events, webhooks, replay and retention."""
+"""Reads and maintains the cell's history: queries, events, webhooks, replay and retention."""

@@ -1,7 +1,7 @@
 """Reads decisions as events.
 
-The table of decisions is the outbox. Its rows are committed with the changes that they tell of, by one writer and in
-the order of their `seq`, so a reader needs only a cursor. Readers pull, and none is ever waited for.
+The table of decisions serves as the outbox. One writer commits its rows in order of `seq`, together with the changes
+that they describe, so a reader needs only a cursor. Readers pull, and the leader never waits for a reader.
 """
 
 import asyncio
@@ -21,16 +21,23 @@ _GATHER_S = 0.05
 
 
 class Outbox:
+    """Reads committed decisions for event streams and webhooks, with at most two reads at once."""
+
     def __init__(self, leader: Leader) -> None:
-        self._leader, self._turns = leader, asyncio.Semaphore(2)
+        self._leader = leader
+        self._readers = asyncio.Semaphore(2)
 
     async def follow(self, after: int) -> AsyncIterator[list[Decision]]:
-        """Each next few, and none when there has been no news for a while. It raises when this master stops leading."""
+        """Yield the decisions after the cursor `after`, a batch at a time, as they are committed.
+
+        An empty batch means that there was nothing new. This raises when the master stops leading.
+        """
         leader = self._leader
         while True:
-            found, news = list[Decision](), leader.nearest_commit()
+            found = list[Decision]()
+            committed = leader.nearest_commit()
             if leader.cell.counters.decision > after:
-                async with self._turns:
+                async with self._readers:
                     found = await in_thread(leader.store.read, history.between, after, None, MAX_BATCH)
             yield found
             if found:
@@ -38,12 +45,12 @@ class Outbox:
                 continue
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(api.WATCH_PULSE_S):
-                    await news.wait()
+                    await committed.wait()
             await asyncio.sleep(_GATHER_S)
 
     async def horizon(self) -> int:
-        """Every event after this one is still kept."""
-        async with self._turns:
+        """Return the cursor after which every event is still kept."""
+        async with self._readers:
             return await in_thread(self._leader.store.read, retention.horizon)
 
     def event(self, decision: Decision, sees: Callable[[str], bool]) -> api.PlacementEvent:
@@ -59,5 +66,5 @@ class Outbox:
 
 
 def type_of(decision: Decision) -> str:
-    """That of a refusal is not among the types of event."""
+    """Return a decision's event type. For a refusal, the result is not in `EVENT_TYPES`, so no event is sent."""
     return f"placement.{decision.outcome}"

@@ -1,4 +1,4 @@
-"""Puts callers' questions to the record: each within what its token may see, a page at a time, and off the loop."""
+"""Runs callers' history queries off the event loop, a page at a time, and within what each token may see."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -22,31 +22,43 @@ from packhorse.wire.tables import csv_heading, csv_rows
 
 _T = TypeVar("_T")
 _R = TypeVar("_R", bound=Struct)
-_AT_ONCE, _MOST_WAITING = 4, 32
+_AT_ONCE = 4
+_MOST_WAITING = 32
 
 
 class HistoryReader:
+    """Runs history queries on threads, and limits how many run or wait at once."""
+
     def __init__(self, leader: Leader) -> None:
-        self._leader, self._turns = leader, asyncio.Semaphore(_AT_ONCE)
-        self._bound = ConcurrencyLimit(_MOST_WAITING, "questions about history open")
+        self._leader = leader
+        self._running = asyncio.Semaphore(_AT_ONCE)
+        self._limit = ConcurrencyLimit(_MOST_WAITING, "questions about history open")
 
     async def read(self, holder: str, query: Callable[..., _T], *arguments: object) -> _T:
-        with self._bound.holding(holder):
-            async with self._turns:
+        with self._limit.holding(holder):
+            async with self._running:
                 return await in_thread(self._leader.store.read, query, *arguments)
 
 
 class HistoryQuery:
-    """One request's."""
+    """One request's access to the history, with its namespaces, period, page and format."""
 
     def __init__(
         self, archive: HistoryReader, caller: Credential, asked: Selection, page: Page, *, as_csv: bool
     ) -> None:
-        self._archive, self.caller, self._asked, self._page, self._as_csv = archive, caller, asked, page, as_csv
+        self._archive = archive
+        self.caller = caller
+        self._asked = asked
+        self._page = page
+        self._as_csv = as_csv
 
     def selection(self, **narrowed: Any) -> Selection:
-        """It asks for one row more than a page, to learn whether another follows."""
-        asked, (at, _, number) = self._asked, self._page.after.rpartition("_")
+        """Return the request's selection, narrowed by these fields.
+
+        It asks for one row more than a page, to learn whether another page follows.
+        """
+        asked = self._asked
+        (at, _, number) = self._page.after.rpartition("_")
         check_task(narrowed.get("job"), narrowed.get("task"))
         if narrowed.get("job") and asked.namespaces is None:
             asked = structs.replace(asked, namespaces={DEFAULT_NAMESPACE: 0})
@@ -61,10 +73,14 @@ class HistoryQuery:
     async def read(self, query: Callable[..., _T], *arguments: object) -> _T:
         return await self._archive.read(self.caller.digest, query, *arguments)
 
-    def reply(self, kind: type[_R], rows: list[_R], places: Sequence[tuple[float, int]] = ()) -> Response[list[_R]]:
-        """Rows that have no `places` are paged by counting them."""
-        shown, more = rows[: self._page.limit], len(rows) > self._page.limit
-        last = "{!r}_{}".format(*places[len(shown) - 1]) if places else str(self.selection().skipped + len(shown))
+    def reply(self, kind: type[_R], rows: list[_R], cursors: Sequence[tuple[float, int]] = ()) -> Response[list[_R]]:
+        """Build one page of the reply.
+
+        `cursors` has each row's time and number. Without it, pages are counted by offset.
+        """
+        shown = rows[: self._page.limit]
+        more = len(rows) > self._page.limit
+        last = "{!r}_{}".format(*cursors[len(shown) - 1]) if cursors else str(self.selection().skipped + len(shown))
         content: Any = csv_heading(kind) + csv_rows(shown) if self._as_csv else shown
         reply = self._page.reply(content, PageNames([last], more))
         reply.media_type = "text/csv" if self._as_csv else "application/json"
@@ -72,7 +88,10 @@ class HistoryQuery:
 
 
 def scope_of(cell: Cell, caller: Credential, namespace: str | None) -> dict[str, int] | None:
-    """A token for the whole cell also sees namespaces that have been removed."""
+    """Return the namespaces that a query may read, each with its first visible revision, or None for all.
+
+    A token for the whole cell also sees namespaces that have been removed.
+    """
     if namespace is not None:
         rights.check_sees(caller, namespace)
     if caller.namespaces is None:

@@ -1,6 +1,7 @@
-"""Replays a cell's record. The master runs this as a program, so that it costs the scheduler nothing.
+"""Replays a cell's history, and compares the decisions with the recorded ones.
 
-Standard input holds the database and the commission, and each line of output is a `Verification`.
+The master runs this module as a separate program, so that it does not slow the scheduler. Standard input holds the
+database's location and a `ReplayRequest`. Each line of output is a `Verification`.
 """
 
 import os
@@ -27,19 +28,26 @@ from packhorse.wire import api
 
 
 class ReplayRequest(Struct, frozen=True):
-    last: int  # the decision to stop at
+    """The period to replay, and optionally another scoring policy to replay it with."""
+
+    last: int  # the `seq` of the decision to stop at
     from_s: float | None = None
     to_s: float | None = None
     policy: str | tuple[Strategy, ...] | None = None
 
 
 def verify(engine: Engine, asked: ReplayRequest, policies: Mapping[str, Policy]) -> Iterator[api.Verification]:
-    """Each reading is a short transaction, since a long one would keep the database from tidying up."""
+    """Replay from the last checkpoint before the period, and yield running totals.
+
+    Each read is a short transaction, because a long one would keep the database from reclaiming space.
+    """
     with transaction(engine, "read", slow=True) as connection:
         first, *later = recording.checkpoint_marks(connection)
         start = [first, *(each for each in later if each.at <= (asked.from_s or 0))][-1]
         checkpoint = recording.checkpoint_at(connection, start.revision)
-    replay, tally, at = Replay(checkpoint, policies, asked.policy), api.Verification(since=as_datetime(start.at)), start
+    replay = Replay(checkpoint, policies, asked.policy)
+    tally = api.Verification(since=as_datetime(start.at))
+    at = start
     while at.decision < asked.last and (asked.to_s is None or at.at <= asked.to_s):
         with transaction(engine, "read") as connection:
             if recording.checkpoint_marks(connection)[0].revision > at.revision:
@@ -48,7 +56,8 @@ def verify(engine: Engine, asked: ReplayRequest, policies: Mapping[str, Policy])
             decisions = history.between(
                 connection, at.decision, batches[-1].counters.decision if batches else asked.last
             )
-        for batch in batches or [Batch(checkpoint.records.counters, [])]:  # which finds any that were not recorded
+        # Replaying an empty batch exposes any decisions that the recording lacks.
+        for batch in batches or [Batch(checkpoint.records.counters, [])]:
             made = bisect_right(
                 decisions, batch.counters.decision if batches else asked.last, key=lambda each: each.seq
             )
@@ -96,8 +105,8 @@ def _main() -> None:
     database, is_file, asked = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[str, bool, ReplayRequest])
     try:
         with opened(Path(database) if is_file else database, exclusively=False) as engine:
-            for news in verify(engine, asked, Policies()):
-                print(to_json(news).decode(), flush=True)
+            for verification in verify(engine, asked, Policies()):
+                print(to_json(verification).decode(), flush=True)
     except Exception as error:
         print(msgspec.json.encode(api.Verification(error=f"{type(error).__name__}: {error}")).decode())
 

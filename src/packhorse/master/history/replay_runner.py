@@ -1,4 +1,4 @@
-"""Starts verifications, each in a process of its own, and passes on what they say."""
+"""Runs each verification in its own process, and streams that process's output."""
 
 import asyncio
 import contextlib
@@ -17,22 +17,30 @@ from packhorse.model.access import Credential
 from packhorse.model.event import BusyError
 from packhorse.wire import api
 
-_AT_ONCE = 2  # each holds a copy of the cell
+_AT_ONCE = 2  # Each process holds a copy of the cell.
 
 
 class ReplayRunner:
+    """Starts `replay_program` for callers, and limits how many copies run at once."""
+
     def __init__(self, leader: Leader, database: Database) -> None:
-        self._leader, self._database, self._turns = leader, database, asyncio.Semaphore(_AT_ONCE)
+        self._leader = leader
+        self._database = database
+        self._running = asyncio.Semaphore(_AT_ONCE)
 
     def start(self, caller: Credential, asked: replay_program.ReplayRequest) -> AsyncIterator[bytes]:
-        if self._turns.locked():
+        if self._running.locked():
             raise BusyError(f"{_AT_ONCE} verifications are running already; try again when one has ended", 30)
         return self._lines(caller, asked)
 
     async def _lines(self, caller: Credential, asked: replay_program.ReplayRequest) -> AsyncIterator[bytes]:
-        """Empty ones keep the connection alive. The process ends when the caller hangs up."""
-        async with self._turns:
-            command, pipe = (sys.executable, "-P", "-m", replay_program.__name__), asyncio.subprocess.PIPE
+        """Yield the process's output, with empty lines as heartbeats.
+
+        The process is killed if the caller disconnects.
+        """
+        async with self._running:
+            command = (sys.executable, "-P", "-m", replay_program.__name__)
+            pipe = asyncio.subprocess.PIPE
             child = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, limit=2**28)
             assert child.stdin
             assert child.stdout
@@ -48,8 +56,8 @@ class ReplayRunner:
                         line = b"\n"
                     yield line
                 if status := await child.wait():
-                    trouble = f"the verification's process ended with status {status}; see the master's log"
-                    yield b"\n" + msgspec.json.encode(api.Verification(error=trouble)) + b"\n"
+                    message = f"the verification's process ended with status {status}; see the master's log"
+                    yield b"\n" + msgspec.json.encode(api.Verification(error=message)) + b"\n"
             except (LeaderUnavailableError, HttpError) as error:
                 yield msgspec.json.encode(api.Verification(error=str(error))) + b"\n"
             finally:

@@ -1,4 +1,4 @@
-"""Tends the record while this master leads: takes checkpoints, and lets old history go if there is a limit."""
+"""Takes checkpoints while this master leads, and exports and deletes old history if there is a retention limit."""
 
 import asyncio
 import logging
@@ -16,39 +16,50 @@ from packhorse.master.threads import in_thread
 from packhorse.store import recording, retention
 from packhorse.store.database import StoreError
 
-_LOOK_EVERY_S, _CHECKPOINT_EVERY_S = 60.0, 86_400.0
-_DECISIONS_BETWEEN, _DECISIONS_FOR_EACH_TASK = 100_000, 4  # so checkpoints are a small part of the record
+_LOOK_EVERY_S = 60.0
+_CHECKPOINT_EVERY_S = 86_400.0
+# A checkpoint is due after this many decisions. The number grows with the cell, so checkpoints stay a small share.
+_DECISIONS_BETWEEN = 100_000
+_DECISIONS_FOR_EACH_TASK = 4
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RetentionPolicy:
+    """How long history stays in the database, and the directory to which older history is exported."""
+
     keep_s: float
     exports: Path
 
     def __post_init__(self) -> None:
-        """Or the first to know would be the first export, a whole limit from now."""
+        """Check the directory now.
+
+        Otherwise the first export would find the problem, a whole retention period later.
+        """
         nearest = next(each for each in (self.exports, *self.exports.parents) if os.access(each, os.F_OK))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise SetupError(f"cannot export history to {self.exports}: the master cannot make files in {nearest}")
 
 
 class Retention:
+    """The background task that takes checkpoints and applies the retention policy."""
+
     def __init__(self, leader: Leader, limit: RetentionPolicy | None) -> None:
-        self._leader, self._limit = leader, limit
-        # History is cut only at checkpoints, so a limit calls for several within it.
+        self._leader = leader
+        self._limit = limit
+        # History is cut only at checkpoints, so a retention period needs several of them.
         self._every_s = min(_CHECKPOINT_EVERY_S, limit.keep_s / 4) if limit else _CHECKPOINT_EVERY_S
 
     async def serve(self) -> None:
         while True:
             await asyncio.sleep(min(_LOOK_EVERY_S, self._every_s))
             try:
-                await self._tend()
+                await self._maintain()
                 self._leader.metrics.record_trouble.set(0)
             except LeaderUnavailableError:
                 pass
-            except Exception as error:  # nothing here is worth the master's life
+            except Exception as error:  # No failure here is a reason to stop the master.
                 self._leader.metrics.record_trouble.set(1)
                 is_a_bug = not isinstance(error, StoreError | OSError)
                 log.error(
@@ -58,7 +69,7 @@ class Retention:
                     extra=event("history.failed"),
                 )
 
-    async def _tend(self) -> None:
+    async def _maintain(self) -> None:
         leader, store = self._leader, self._leader.store
         leader.check_lease()
         latest = (await in_thread(store.read, recording.checkpoint_marks))[-1]
@@ -68,13 +79,13 @@ class Retention:
         if limit := self._limit:
             files = retention.export_and_delete(store.engine, leader.wall_s - limit.keep_s, self._save, leader.wall_s)
             while await in_thread(next, files, None):
-                await asyncio.sleep(0.05)  # SQLite has one writer at a time, and commits must get their turn
+                await asyncio.sleep(0.05)  # SQLite has one writer at a time, so pause to let commits in.
                 leader.check_lease()
 
     def _is_due(self, cell: Cell, latest: recording.Mark) -> bool:
-        plenty = _DECISIONS_BETWEEN + _DECISIONS_FOR_EACH_TASK * len(cell.occupants.place_of)
+        threshold = _DECISIONS_BETWEEN + _DECISIONS_FOR_EACH_TASK * len(cell.occupants.place_of)
         is_old = cell.counters.revision > latest.revision and self._leader.wall_s - latest.at >= self._every_s
-        return is_old or cell.counters.decision - latest.decision > plenty
+        return is_old or cell.counters.decision - latest.decision > threshold
 
     def _save(self, name: str, content: bytes) -> None:
         assert self._limit, "nothing is exported without one"

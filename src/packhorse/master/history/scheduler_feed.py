@@ -1,4 +1,4 @@
-"""What an outside scheduler is told of the cell: a snapshot, and from then on the commits, read from the recording."""
+"""Gives an outside scheduler its view of the cell: first a snapshot, and then the commits from the recording."""
 
 import asyncio
 import contextlib
@@ -25,11 +25,11 @@ _T = TypeVar("_T")
 _LOOK_EVERY_S = 0.25
 
 
-async def await_answer(leader: Leader, question: Event, wait_s: float, will_do: Callable[[_T], object]) -> _T:
-    """Ask until the answer will do, or the time is up."""
+async def await_answer(leader: Leader, question: Event, wait_s: float, accept: Callable[[_T], object]) -> _T:
+    """Repeat an event until its result satisfies `accept` or the time is up, and return the durable result."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + wait_s
-    while clock() < deadline and not will_do(leader.tell(question)):
+    while clock() < deadline and not accept(leader.tell(question)):
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout_at(min(deadline, clock() + _LOOK_EVERY_S)):
                 await leader.next_commit().wait()
@@ -43,17 +43,25 @@ def waiting_job(wanted: Wanted) -> api.WaitingJob:
 
 
 class SchedulerFeed:
+    """Builds the reply to one sync request, with secret values hidden."""
+
     def __init__(self, leader: Leader, archive: HistoryReader, vault: Vault, holder: str) -> None:
-        self._leader, self._archive, self._vault, self._holder = leader, archive, vault, holder
+        self._leader = leader
+        self._archive = archive
+        self._vault = vault
+        self._holder = holder
 
     async def since(self, epoch: int, revision: int, wanted: list[Wanted]) -> api.CellUpdate:
+        """Return the changes after this revision, or a snapshot if the scheduler's copy cannot be continued."""
         counters = await self._leader.ask(lambda cell: structs.replace(cell.counters, time_s=cell.now_s))
         found, settings = None, None
         if epoch == counters.epoch and revision <= counters.revision:
             found = await self._archive.read(self._holder, recording.continuing, revision)
         if found is None:
             checkpoint = await self._leader.ask_at_commit(checkpoint_of)
-            changes, counters, settings = mirror.whole(checkpoint), checkpoint.records.counters, checkpoint.settings
+            changes = mirror.whole(checkpoint)
+            counters = checkpoint.records.counters
+            settings = checkpoint.settings
         else:
             changes = mirror.news(found.batches)
             if found.batches and (found.more or found.batches[-1].counters.revision > counters.revision):
@@ -69,7 +77,7 @@ class SchedulerFeed:
         )
 
     def _encoded(self, changes: Iterable[Change]) -> list[api.CellRecord]:
-        """One at a time, so that the loop's thread gets its turns."""
+        """Encode the changes one at a time, so that the event loop's thread can get the GIL in between."""
 
         def digest(place: object, value: object) -> str:
             return self._vault.hash(to_json((place, value)))

@@ -27,7 +27,8 @@ from packhorse.model.webhook import Webhook
 from packhorse.store.database import StoreError
 from packhorse.wire import api
 
-_LOOK_EVERY_S, _NOTE_EVERY_S = 0.25, 1.0
+_LOOK_EVERY_S = 0.25
+_NOTE_EVERY_S = 1.0
 _TIMEOUT_S = 15.0
 _BACKOFF = Backoff(first_s=0.25, longest_s=60.0, jitter=(0.75, 1.0))
 _MOST_REPLY_BYTES = 2**16
@@ -40,14 +41,17 @@ def seal_label(name: str) -> str:
 
 
 class WebhookSender:
-    """One for each webhook, while this master leads."""
+    """Keeps one delivery task running for each webhook while this master leads."""
 
     def __init__(self, leader: Leader, outbox: Outbox, keys: Keys) -> None:
-        self._leader, self._outbox, self._keys = leader, outbox, keys
+        self._leader = leader
+        self._outbox = outbox
+        self._keys = keys
         self._running: dict[str, tuple[_Delivery, asyncio.Task[None]]] = {}
 
-    def trouble(self, name: str) -> str:
-        return self._running[name][0].trouble if name in self._running else ""
+    def failure(self, name: str) -> str:
+        """Return why the webhook's last delivery failed, or "" if it succeeded."""
+        return self._running[name][0].failure if name in self._running else ""
 
     async def serve(self) -> None:
         try:
@@ -68,60 +72,77 @@ class WebhookSender:
 
 class _Delivery:
     def __init__(self, leader: Leader, outbox: Outbox, keys: Keys, webhook: Webhook) -> None:
-        self._leader, self._outbox, self.webhook, self.trouble = leader, outbox, webhook, ""
+        self._leader = leader
+        self._outbox = outbox
+        self.webhook = webhook
+        self.failure = ""
         self._open = partial(keys.vault.open, seal_label(webhook.name))
-        self._at, self._noted_s = webhook.delivered, time.monotonic()
+        self._at = webhook.delivered
+        self._noted_s = time.monotonic()
 
     async def serve(self) -> None:
         agent = {"User-Agent": f"packhorse/{__version__}"}
-        with contextlib.suppress(LeaderUnavailableError, StoreError):  # another takes its place
-            durable = await self._leader.ask(lambda cell: cell.counters.decision)  # and so is the webhook
-            trust = await in_thread(ssl.create_default_context)  # the system's authorities, which are slow to load
+        # After these errors, WebhookSender starts a new delivery.
+        with contextlib.suppress(LeaderUnavailableError, StoreError):
+            # Once this returns, the webhook itself is durable too.
+            durable = await self._leader.ask(lambda cell: cell.counters.decision)
+            # The system's certificate authorities are slow to load.
+            trust = await in_thread(ssl.create_default_context)
             async with httpx.AsyncClient(headers=agent, timeout=None, verify=trust, trust_env=False) as http:
                 async for found in self._outbox.follow(self._at):
-                    wanted, size = list(filter(self._wants, found)), self.webhook.batch or 1
+                    wanted = list(filter(self._wants, found))
+                    size = self.webhook.batch or 1
                     for start in range(0, len(wanted), size):
                         await self._deliver(http, some := wanted[start : start + size])
                         self._advance(some[-1].seq)
-                    self._advance(found[-1].seq if found else max(self._at, durable))  # a restore skips numbers
+                    # A restore skips sequence numbers, so an empty read also advances the cursor.
+                    self._advance(found[-1].seq if found else max(self._at, durable))
 
     def _wants(self, decision: Decision) -> bool:
-        """By the cell's copy of the webhook, which is the first to know that a namespace has gone."""
+        """Return whether to send a decision.
+
+        This uses the cell's copy of the webhook, which changes first when a namespace is removed.
+        """
         webhook = self._leader.cell.webhooks.get(self.webhook.name, self.webhook)
         is_of_type = type_of(decision) in (webhook.types or api.EVENT_TYPES)
         return is_of_type and webhook.is_for(decision.job.namespace, decision.revision)
 
     def _advance(self, seq: int) -> None:
-        """The cursor is committed only now and then, so a new leader may send the last second's events again."""
+        """Move the cursor.
+
+        It is committed at most once a second, so a new leader may resend the last second's events.
+        """
         self._at = seq
         if seq > self.webhook.delivered and time.monotonic() - self._noted_s >= _NOTE_EVERY_S:
             self._leader.tell(WebhookDelivered(self.webhook, seq))
-            self.webhook, self._noted_s = msgspec.structs.replace(self.webhook, delivered=seq), time.monotonic()
+            self.webhook = msgspec.structs.replace(self.webhook, delivered=seq)
+            self._noted_s = time.monotonic()
 
     async def _deliver(self, http: httpx.AsyncClient, decisions: list[Decision]) -> None:
-        """It never gives up, since the next event must not overtake this one."""
+        """Send the events, and retry until that succeeds, because a later event must not overtake them."""
         events = [self._outbox.event(each, lambda _: True) for each in decisions]
         failures = 0
         body = to_json(events if self.webhook.batch else events[0])
         name = "_".join(dict.fromkeys((events[0].id, events[-1].id)))
-        while trouble := await self._post(http, name, body):
-            if trouble != self.trouble:
+        while failure := await self._post(http, name, body):
+            if failure != self.failure:
                 log.warning(
                     "webhook %s: %s; trying again",
                     self.webhook.name,
-                    trouble,
+                    failure,
                     extra=event("webhook.failed", webhook=self.webhook.name),
                 )
-            self.trouble = trouble
+            self.failure = failure
             failures += 1
             await asyncio.sleep(_BACKOFF.jittered_s(failures, random.random()))
             self._advance(self._at)
-        self.trouble = ""
+        self.failure = ""
 
     async def _post(self, http: httpx.AsyncClient, name: str, body: bytes) -> str:
-        """Returns what went wrong."""
+        """Send one request. Return what went wrong, or "" on success."""
         self._leader.check_lease()
-        url, key = self._open(self.webhook.sealed_url).decode(), self._open(self.webhook.sealed_key)
+        url = self._open(self.webhook.sealed_url).decode()
+        key = self._open(self.webhook.sealed_key)
         sent = str(int(self._leader.wall_s))
         signature = base64.b64encode(hmac.digest(key, f"{name}.{sent}.".encode() + body, "sha256")).decode()
         headers = {"webhook-id": name, "webhook-timestamp": sent, "webhook-signature": f"v1,{signature}"}
@@ -131,7 +152,7 @@ class _Delivery:
                 asyncio.timeout(_TIMEOUT_S),
                 http.stream("POST", url, content=body, headers=headers) as reply,
             ):
-                async for _ in reply.aiter_raw():  # to the end, so that the connection can be used again
+                async for _ in reply.aiter_raw():  # Read to the end, so that the connection can be reused.
                     if reply.num_bytes_downloaded > _MOST_REPLY_BYTES:
                         break
         except TimeoutError:

@@ -1,1 +1,1 @@
-"""Summaries of the whole cell that many can watch at once without slowing it."""
+"""Computes summaries of the whole cell, which many callers can watch at once without slowing the master."""

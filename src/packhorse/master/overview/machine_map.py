@@ -1,4 +1,4 @@
-"""Every machine in a few bytes."""
+"""Encodes every machine's state and load in a few bytes, for the dashboard's map."""
 
 import hashlib
 
@@ -20,7 +20,8 @@ def machine_map(cell: Cell) -> api.MachineMap:
     columns = cell.columns
     tag, layout, rows = columns.derived_from_state("map", lambda: _layout(columns))
     gpus = columns.gpus[rows] * WHOLE_DEVICE
-    capacity, unusable = np.column_stack((columns.capacity[rows, : Dimension.DISK], gpus)), stranded(cell, rows)
+    capacity = np.column_stack((columns.capacity[rows, : Dimension.DISK], gpus))
+    unusable = stranded(cell, rows)
     measures = {
         "allocated": np.column_stack((charged_by_machine(columns)[rows], gpus - columns.gpu_free[rows].sum(axis=1))),
         "used": np.array([used_on(cell, columns.machines[row]) for row in rows.tolist()]).reshape(-1, 2),
@@ -40,6 +41,7 @@ def machine_map(cell: Cell) -> api.MachineMap:
 
 
 def _layout(columns: Columns) -> tuple[str, api.MapLayout, Ints]:
+    """Return the layout's tag, the layout, and the column row of each machine in it."""
     rows = np.flatnonzero(~columns.removed[: len(columns)])
     specs = [columns.machines[row].spec for row in rows.tolist()]
     layout = api.MapLayout(
@@ -49,6 +51,6 @@ def _layout(columns: Columns) -> tuple[str, api.MapLayout, Ints]:
 
 
 def _percent(amounts: Floats | Ints, whole: Ints) -> bytes:
-    """Rounded up, so that 0 is a machine with nothing at all."""
+    """Return one byte per machine. Percentages are rounded up, so that 0 means none at all."""
     percent = np.ceil(np.round(100.0 * amounts / whole.clip(1), 6)).clip(0, _LACKING - 1)
     return np.where(whole > 0, percent, _LACKING).astype(np.uint8).tobytes()

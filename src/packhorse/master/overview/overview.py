@@ -1,4 +1,4 @@
-"""Holds the cell's summaries. All callers share one result, which is kept longer the more it costs to compute."""
+"""Caches the cell's summaries. All callers share one result, which is kept longer the more it costs to compute."""
 
 import asyncio
 import time
@@ -17,34 +17,43 @@ from packhorse.model.sizing import CpuMemory
 from packhorse.wire import api
 
 _T = TypeVar("_T")
-_FRESH_S, _STALEST_S = 1.0, 120.0
-_SHARE = 0.01  # of the master's time, for each kind of answer
+_FRESH_S = 1.0
+_STALEST_S = 120.0
+_SHARE = 0.01  # the share of the master's time that each kind of summary may take
 
 
 class SharedResult(Generic[_T]):
-    """An answer is kept for a hundred times as long as it took, so a large cell is shown a little late."""
+    """A cache that keeps a result for 100 times as long as it took to compute, within limits.
+
+    A large cell is therefore shown slightly late. Results with different keys share the one budget of time.
+    """
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, tuple[float, _T]] = {}  # with when it is due again
-        self._turn = asyncio.Lock()
+        self._kept: dict[Hashable, tuple[float, _T]] = {}  # each with the time when it expires
+        self._lock = asyncio.Lock()
 
-    async def get(self, work_out: Callable[[], Awaitable[_T]], key: Hashable = None) -> _T:
-        async with self._turn:
+    async def get(self, compute: Callable[[], Awaitable[_T]], key: Hashable = None) -> _T:
+        async with self._lock:
             now_s = time.monotonic()
             self._kept = {each: kept for each, kept in self._kept.items() if kept[0] > now_s}
             if key not in self._kept:
                 began_s = time.thread_time()
-                answer = await work_out()
+                answer = await compute()
                 life_s = (time.thread_time() - began_s) * (len(self._kept) + 1) / _SHARE
                 self._kept[key] = time.monotonic() + min(max(life_s, _FRESH_S), _STALEST_S), answer
             return self._kept[key][1]
 
 
 class Overview:
+    """The cached summaries that the dashboard shows."""
+
     def __init__(self, leader: Leader) -> None:
-        self._leader, self.timeline = leader, Timeline(leader)
-        self._map, self._now = SharedResult[api.MachineMap](), SharedResult[api.Moment]()
-        self._queues, self._saved = SharedResult[api.Queue](), SharedResult[api.SavedMachines]()
+        self._leader = leader
+        self.timeline = Timeline(leader)
+        self._map = SharedResult[api.MachineMap]()
+        self._now = SharedResult[api.Moment]()
+        self._queues = SharedResult[api.Queue]()
+        self._saved = SharedResult[api.SavedMachines]()
 
     async def machine_map(self) -> api.MachineMap:
         return await self._ask(self._map, machine_map)
@@ -59,7 +68,8 @@ class Overview:
         return await self._durable(await self._saved.get(self._count_savings))
 
     async def _count_savings(self) -> api.SavedMachines:
-        found, cell = await savings(self._leader.cell), self._leader.cell
+        found = await savings(self._leader.cell)
+        cell = self._leader.cell
         asked = requested(cell)
         return api.SavedMachines(
             ready=int(cell.columns.ready.sum()),
@@ -72,10 +82,10 @@ class Overview:
         )
 
     async def _ask(self, kept: SharedResult[_T], question: Callable[[Cell], _T], key: Hashable = None) -> _T:
-        async def work_out() -> _T:
+        async def compute() -> _T:
             return question(self._leader.cell)
 
-        return await self._durable(await kept.get(work_out, key))
+        return await self._durable(await kept.get(compute, key))
 
     async def _durable(self, answer: _T) -> _T:
         return await self._leader.ask(lambda _: answer)

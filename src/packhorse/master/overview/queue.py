@@ -1,4 +1,4 @@
-"""The jobs that wait, and why."""
+"""Summarises the jobs that wait, and their reasons."""
 
 from collections.abc import Callable
 from heapq import nsmallest
@@ -23,7 +23,7 @@ def queue(cell: Cell, sees: Callable[[str], bool]) -> api.Queue:
 
 
 def waiting_tasks(job: JobState) -> int:
-    """For room, quota or another job. A job that is between its scheduled runs is not kept waiting."""
+    """Count the tasks that wait for room, quota or another job. A job between scheduled runs has none."""
     if job.job.stopped or job.job.awaiting is Awaiting.SCHEDULE:
         return 0
     return len(job.scheduling.waiting) or (job.spec.replicas if job.job.awaiting else 0)

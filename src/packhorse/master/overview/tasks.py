@@ -1,4 +1,4 @@
-"""The tasks of one job, and those on one machine."""
+"""Summarises the tasks of one job, and the tasks on one machine."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -14,10 +14,12 @@ _MOST_RESIDENTS = 1000
 
 
 def task_groups(cell: Cell, key: JobKey) -> list[api.TaskGroup]:
-    job, tasks, healthy = cell.job(key), Counter[tuple[str, int]](), Counter[tuple[str, int]]()
-    for each in job.live():
-        tasks[group := (cell.machines[each.machine].spec.zone, each.version)] += 1
-        healthy[group] += each.active and each.progress.healthy
+    job = cell.job(key)
+    tasks = Counter[tuple[str, int]]()
+    healthy = Counter[tuple[str, int]]()
+    for assignment in job.live():
+        tasks[group := (cell.machines[assignment.machine].spec.zone, assignment.version)] += 1
+        healthy[group] += assignment.active and assignment.progress.healthy
     return [
         api.TaskGroup(
             zone=zone, version=version, is_current=version in job.current, tasks=n, healthy=healthy[zone, version]
@@ -31,17 +33,18 @@ def residents_of(cell: Cell, machine: str, sees: Callable[[str], bool]) -> list[
     return [_resident(cell, each, is_seen=sees(each.job.namespace)) for _, each in there]
 
 
-def _resident(cell: Cell, each: Assignment, *, is_seen: bool) -> api.Resident:
-    need, use = cell.jobs[each.job].needs[each.version], cell.observed.recent_use.of(each)
-    share = need.share_of(cell.machines[each.machine].spec.gpu_memory_bytes) if each.gpus else 0
+def _resident(cell: Cell, assignment: Assignment, *, is_seen: bool) -> api.Resident:
+    need = cell.jobs[assignment.job].needs[assignment.version]
+    use = cell.observed.recent_use.of(assignment)
+    share = need.share_of(cell.machines[assignment.machine].spec.gpu_memory_bytes) if assignment.gpus else 0
     return api.Resident(
-        namespace=each.job.namespace if is_seen else None,
-        job=each.job.name if is_seen else None,
-        task=each.task if is_seen else None,
-        state="stopping" if each.stop else each.progress.phase.value,
-        priority=cell.jobs[each.job].spec.priority if is_seen else None,
+        namespace=assignment.job.namespace if is_seen else None,
+        job=assignment.job.name if is_seen else None,
+        task=assignment.task if is_seen else None,
+        state="stopping" if assignment.stop else assignment.progress.phase.value,
+        priority=cell.jobs[assignment.job].spec.priority if is_seen else None,
         charge=api.Size(*need.charge),
         used=api.Size(use.cpu_milli, use.memory_bytes) if use and is_seen else None,
-        gpus=list(each.gpus),
+        gpus=list(assignment.gpus),
         gpu_milli=share * WHOLE_GPU_MILLI // WHOLE_DEVICE,
     )

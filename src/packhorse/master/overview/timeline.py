@@ -1,4 +1,4 @@
-"""The cell's totals over time. They are in the leader's memory alone: for longer, there is Prometheus."""
+"""Keeps the cell's totals over time. They exist only in the leader's memory, so use Prometheus for longer records."""
 
 import asyncio
 import contextlib
@@ -13,10 +13,11 @@ from packhorse.model.instants import as_datetime
 from packhorse.wire import api
 
 SPANS_S = {"1h": 3600, "1d": 86_400, "7d": 604_800}
-_POINTS = 240  # of each span
+_POINTS = 240  # the number of samples in each span
 
 
 def moment(cell: Cell, wall_s: float) -> api.Moment:
+    """Return the cell's totals now."""
     columns = cell.columns
     ready, lost, removed = (int(each[: len(columns)].sum()) for each in (columns.ready, columns.lost, columns.removed))
     gpus = int(columns.gpus[columns.ready].sum())
@@ -35,6 +36,8 @@ def moment(cell: Cell, wall_s: float) -> api.Moment:
 
 
 class Timeline:
+    """Samples the cell's totals, at a different resolution for each span."""
+
     def __init__(self, leader: Leader) -> None:
         self._leader = leader
         self._moments = {span: deque[api.Moment](maxlen=_POINTS) for span in SPANS_S}

@@ -54,7 +54,7 @@ def _status(cell: Cell, name: str, vault: Vault, trouble: str = "", key: bytes |
 async def list_webhooks(leader: Leader, vault: Vault, webhook_sender: WebhookSender) -> list[api.WebhookStatus]:
     """List the webhooks, each with its delivery progress."""
     return await leader.ask(
-        lambda cell: [_status(cell, name, vault, webhook_sender.trouble(name)) for name in sorted(cell.webhooks)]
+        lambda cell: [_status(cell, name, vault, webhook_sender.failure(name)) for name in sorted(cell.webhooks)]
     )
 
 

@@ -1,4 +1,4 @@
-"""The cell's use in total, and its compliance. Cheap enough for every scrape of the metrics."""
+"""Computes the cell's total use and its compliance, cheaply enough for every scrape of the metrics."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,10 @@ from packhorse.wire import api
 
 
 def used_on(cell: Cell, machine: Machine) -> tuple[int, int]:
-    """A machine that is silent, or has no tasks, sends no report to replace its last."""
+    """Return the CPU and memory in use on a machine.
+
+    A machine that is silent or has no tasks counts as zero, because it sends no report to replace its last one.
+    """
     if machine.state is not MachineState.READY or not cell.residents[machine.name]:
         return 0, 0
     last = cell.observed.recent_use.on(machine.name)
@@ -25,7 +28,7 @@ def used_on(cell: Cell, machine: Machine) -> tuple[int, int]:
 
 
 def each_total(cell: Cell) -> Iterator[tuple[str, api.Size]]:
-    """Each is worked out by itself, so the cell may change between two."""
+    """Yield each total with its name. Each is computed separately, so the cell may change between them."""
     columns = cell.columns
     yield "capacity", capacity(columns)
     yield "requested", requested(cell)
@@ -41,7 +44,7 @@ def totals(cell: Cell) -> api.UsageTotals:
 
 
 def used(cell: Cell) -> api.Size:
-    """The sum of `used_on`."""
+    """Return the sum of `used_on` over all machines."""
     silent = {cell.columns.machines[row].name for row in np.flatnonzero(~cell.columns.ready[: len(cell.columns)])}
     last = cell.observed.recent_use.on_all_but(silent | {name for name, tasks in cell.residents.items() if not tasks})
     return api.Size(last.cpu_milli, last.memory_bytes)
@@ -56,24 +59,26 @@ def allocated(columns: Columns) -> api.Size:
 
 
 def charged_by_machine(columns: Columns) -> Ints:
-    """CPU and memory."""
+    """Return the CPU and memory that each machine's tasks are charged."""
     charged = (columns.capacity - columns.free)[:, : Dimension.DISK] + columns.lent
     charged[:, Dimension.MEMORY] -= columns.memory_held
     return charged
 
 
 def _headroom(columns: Columns) -> api.Size:
-    """Production's peaks beyond its charges, as far as the machine has room for them."""
+    """Sum production's expected peaks beyond its charges, up to each machine's free room."""
     rows = columns.ready.nonzero()[0]
     beyond = expected_peaks(columns)[rows] - (columns.capacity - columns.free)[rows, FIRM]
     return _sum(np.minimum(beyond, columns.free[rows, FIRM]).clip(0))
 
 
 def compliance(cell: Cell) -> tuple[api.ComplianceStatus, api.ComplianceStatus]:
-    """For CPU and for memory, over the days of history that are kept."""
-    counted, first_day = Intervals(), cell.now_s // DAY_S - HISTORY_DAYS
-    for each in (each for day, each in cell.compliance.days.items() if day >= first_day):
-        counted = counted.plus(each)
+    """Return the compliance for CPU and for memory, over the days of history that are kept."""
+    counted = Intervals()
+    first_day = cell.now_s // DAY_S - HISTORY_DAYS
+    for day, intervals in cell.compliance.days.items():
+        if day >= first_day:
+            counted = counted.plus(intervals)
     cpu, memory = (
         api.ComplianceStatus(
             goal_percent=goal,
@@ -91,18 +96,25 @@ def _sum(by_machine: Floats | Ints) -> api.Size:
 
 
 def requested(cell: Cell) -> api.Size:
-    """Job by job, less what is on machines that are not ready, since there are far fewer of both than of tasks."""
+    """Sum the requests of the tasks on ready machines.
+
+    This sums by job, and then subtracts the tasks on machines that are not ready. That is much faster than visiting
+    every task.
+    """
     cpu_milli = memory_bytes = 0
     for job in cell.jobs.values():
         if tasks := job.live_count:
             asked = job.job.spec.resources
             if len(job.specs) == 1 or all(each.resources == asked for each in job.specs.values()):
-                cpu_milli, memory_bytes = cpu_milli + tasks * asked.cpu_milli, memory_bytes + tasks * asked.memory_bytes
+                cpu_milli = cpu_milli + tasks * asked.cpu_milli
+                memory_bytes = memory_bytes + tasks * asked.memory_bytes
             else:
                 for asked in (job.specs[each.version].resources for each in job.live()):
-                    cpu_milli, memory_bytes = cpu_milli + asked.cpu_milli, memory_bytes + asked.memory_bytes
+                    cpu_milli = cpu_milli + asked.cpu_milli
+                    memory_bytes = memory_bytes + asked.memory_bytes
     for row in np.flatnonzero(~cell.columns.ready[: len(cell.columns)]).tolist():
-        for each in cell.residents[cell.columns.machines[row].name].values():
-            asked = cell.jobs[each.job].specs[each.version].resources
-            cpu_milli, memory_bytes = cpu_milli - asked.cpu_milli, memory_bytes - asked.memory_bytes
+        for assignment in cell.residents[cell.columns.machines[row].name].values():
+            asked = cell.jobs[assignment.job].specs[assignment.version].resources
+            cpu_milli = cpu_milli - asked.cpu_milli
+            memory_bytes = memory_bytes - asked.memory_bytes
     return api.Size(cpu_milli, memory_bytes)

@@ -1,4 +1,4 @@
-"""Words for what a job's tasks are charged, and why."""
+"""Explains in words what a job's tasks are charged, and why."""
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.charge import LEAST, measured
@@ -16,8 +16,10 @@ def history_text(history_s: float, needed_s: float) -> str:
 
 
 def basis_of(cell: Cell, job: JobState) -> tuple[api.Basis, str]:
-    """For the present version."""
-    spec, observe, estimate = job.spec, job.spec.observe, job.job.estimate
+    """Return the basis of the charge for the job's current version, and the reason in words."""
+    spec = job.spec
+    observe = job.spec.observe
+    estimate = job.job.estimate
     if job.job.floor and job.job.floor.last_version == job.job.version:
         return "trial", "new version on trial, so it holds the room of the last approved one"
     if not spec.is_observed:
@@ -26,7 +28,8 @@ def basis_of(cell: Cell, job: JobState) -> tuple[api.Basis, str]:
         if (history_s := measured_s(cell, job.key)) >= observe.history_s:
             return "learning", "no recent history"
         return "learning", f"too little history, {history_text(history_s, observe.history_s)}"
-    charge, usual = job.need.charge, measured(estimate, observe.margin_percent)
+    charge = job.need.charge
+    usual = measured(estimate, observe.margin_percent)
     uses = CpuMemory(max(usual.cpu_milli, estimate.grown_milli), usual.memory_bytes)
     if estimate.trial and job.job.version >= estimate.trial.version:
         return "trial", "new version on trial, so sized with caution"
@@ -43,7 +46,7 @@ def basis_of(cell: Cell, job: JobState) -> tuple[api.Basis, str]:
 
 
 def charge_text(cell: Cell, job: JobState) -> str:
-    """Nothing, if its tasks are charged what they request."""
+    """Describe the charge, or return "" if the job's tasks are charged what they request."""
     charge, request = job.need.charge, job.spec.resources.sized
     if charge == request:
         return ""

@@ -1,4 +1,4 @@
-"""How two versions of a job differ, in the words of a job file."""
+"""Lists how two documents differ, such as two versions of a job file."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Where a job can be reached: its healthy tasks. A task leaves this list in the commit that tells it to stop."""
+"""Lists where a job can be reached: its healthy tasks. A task leaves the list in the commit that tells it to stop."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,68 +12,74 @@ from packhorse.wire import api
 
 
 def serving(cell: Cell, job: JobState) -> Iterator[tuple[Assignment, str, dict[str, int]]]:
-    """Each with its address and ports. A machine that is only unreachable keeps its own: the master may be cut off."""
-    for each in sorted(job.live(), key=lambda each: (each.task, each.id)):
-        machine = cell.machines[each.machine]
-        if each.active and each.progress.healthy and not cell.out_of_reach(each):
-            ports = dict(zip(sorted(job.specs[each.version].ports), each.ports, strict=True))
-            yield each, machine.spec.address or machine.name, ports
+    """Yield the job's healthy assignments, each with its address and ports.
+
+    A task on a machine that is only unreachable stays listed, because it may be the master that is cut off.
+    """
+    for assignment in sorted(job.live(), key=lambda assignment: (assignment.task, assignment.id)):
+        machine = cell.machines[assignment.machine]
+        if assignment.active and assignment.progress.healthy and not cell.out_of_reach(assignment):
+            ports = dict(zip(sorted(job.specs[assignment.version].ports), assignment.ports, strict=True))
+            yield assignment, machine.spec.address or machine.name, ports
 
 
 def serving_stamp(cell: Cell, job: JobState) -> object:
-    """While this stays the same, so does what `serving` gives."""
+    """Return a value that changes whenever the result of `serving` may have changed."""
     return job, job.job.version, job.changes, cell.columns.derived_from_state.generation
 
 
 def endpoints_of(cell: Cell, job: JobState) -> api.Endpoints:
     found = [
         api.Endpoint(
-            task=each.task,
-            version=each.version,
-            machine=each.machine,
-            zone=cell.machines[each.machine].spec.zone,
+            task=assignment.task,
+            version=assignment.version,
+            machine=assignment.machine,
+            zone=cell.machines[assignment.machine].spec.zone,
             address=address,
             ports=ports,
         )
-        for each, address, ports in serving(cell, job)
+        for assignment, address, ports in serving(cell, job)
     ]
     tag = hashlib.sha256(to_json(found)).hexdigest()[:16]
     return api.Endpoints(name=job.key.name, namespace=job.key.namespace, tag=tag, endpoints=found)
 
 
 def for_prometheus(jobs: list[api.Endpoints], port: str | None) -> list[dict[str, Any]]:
-    """As its HTTP service discovery wants them."""
+    """Convert endpoints to the format of Prometheus's HTTP service discovery."""
     return [
         {
-            "targets": [each.target(name)],
+            "targets": [endpoint.target(name)],
             "labels": {
                 f"__meta_packhorse_{label}": str(value)
                 for label, value in {
                     "namespace": job.namespace,
                     "job": job.name,
-                    "task": each.task,
-                    "version": each.version,
-                    "machine": each.machine,
-                    "zone": each.zone,
+                    "task": endpoint.task,
+                    "version": endpoint.version,
+                    "machine": endpoint.machine,
+                    "zone": endpoint.zone,
                     "port": name,
                 }.items()
             },
         }
         for job in jobs
-        for each in job.endpoints
-        for name in each.ports
+        for endpoint in job.endpoints
+        for name in endpoint.ports
         if port in (None, name)
     ]
 
 
 def for_traefik(jobs: list[api.Endpoints], port: str, domain: str | None) -> dict[str, Any]:
-    """As its HTTP provider wants them. Jobs have no say in the rules, so none can take another's traffic."""
+    """Convert endpoints to the format of Traefik's HTTP provider.
+
+    Jobs cannot choose the routing rules, so no job can take another's traffic.
+    """
     services = {
         f"{job.name}.{job.namespace}": {"loadBalancer": {"servers": servers}}
         for job in jobs
         if (servers := [{"url": f"http://{each.target(port)}"} for each in job.endpoints if port in each.ports])
     }
     routers = {name: {"rule": f"Host(`{name}.{domain}`)", "service": name} for name in services if domain}
-    # It refuses an empty section.
+    # Traefik refuses an empty section.
     sections = {name: section for name, section in (("routers", routers), ("services", services)) if section}
     return {"http": sections} if sections else {}

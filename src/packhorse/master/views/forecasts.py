@@ -1,4 +1,4 @@
-"""What the API shows of a fork's course."""
+"""Describes for the API what happened in a what-if's fork of the cell."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -24,10 +24,15 @@ _MOST_LISTED = 10_000
 def forecast(
     fork: Fork, submitted: Mapping[JobKey, Job | None], sees: Callable[[str], bool], also: Iterable[JobKey]
 ) -> api.Forecast:
-    """`submitted` has each such job as it was before. `sees` says which namespaces the reader may hear of."""
-    placed, stopped = defaultdict[JobKey, list[Placed]](list), defaultdict[JobKey, list[api.PlannedStop]](list)
-    for each in fork.placed.values():
-        placed[each.assignment.job].append(each)
+    """Describe the fork's placements and stops by job.
+
+    `submitted` has each submitted job as it was before. `sees` says which namespaces the caller may see. `also` names
+    further jobs to report.
+    """
+    placed = defaultdict[JobKey, list[Placed]](list)
+    stopped = defaultdict[JobKey, list[api.PlannedStop]](list)
+    for placement in fork.placed.values():
+        placed[placement.assignment.job].append(placement)
     for old in fork.stopped.values():
         if cause := old.stop:
             stop = api.PlannedStop(task=old.task, machine=old.machine, cause=cause.value, reason=STOP_TEXT[cause])
@@ -49,7 +54,7 @@ def forecast(
 
 
 def effect(capture: Capture, means: Means, event: Event, key: JobKey, sees: Callable[[str], bool]) -> api.Forecast:
-    """Of an event that concerns one job."""
+    """Predict the effects of an event that concerns one job."""
     fork = Fork(capture, means)
     before = {key: fork.cell.job(key).job}
     fork.play([event])
@@ -83,12 +88,13 @@ def job_forecast(
 
 
 def _down(cell: Cell, job: JobState) -> list[int]:
-    """The tasks that serve nobody, and that nothing will replace."""
+    """Return the tasks that are out of reach, and that nothing will replace."""
     away = {each.task for each in job.live() if each.active and cell.out_of_reach(each)}
     return [] if job.spec.kind is Kind.SYSTEM else sorted(away - job.scheduling.waiting.keys())
 
 
 def note_text(cell: Cell, job: JobState) -> str:
+    """Say why the job's tasks would wait, or why its update would pause."""
     if overdue := overdue_text(cell, job):
         return overdue
     if held_up := job.scheduling.waiting or _down(cell, job):
@@ -100,7 +106,11 @@ def note_text(cell: Cell, job: JobState) -> str:
 
 
 def _task(placed: Placed) -> api.PlannedTask:
-    each, ports = placed.assignment, sorted(placed.spec.ports)
+    assignment = placed.assignment
+    ports = sorted(placed.spec.ports)
     return api.PlannedTask(
-        task=each.task, machine=each.machine, gpus=list(each.gpus), ports=dict(zip(ports, each.ports, strict=True))
+        task=assignment.task,
+        machine=assignment.machine,
+        gpus=list(assignment.gpus),
+        ports=dict(zip(ports, assignment.ports, strict=True)),
     )

@@ -1,4 +1,4 @@
-"""What the API shows of the record's rows."""
+"""Converts rows of the history to the API's types."""
 
 from collections.abc import Callable
 from typing import Any
@@ -49,7 +49,8 @@ def change(audit_entry: AuditEntry) -> api.ChangeRecord:
 
 
 def preemption(decision: Decision, release: Decision | None, sees: Callable[[str], bool]) -> api.PreemptionRecord:
-    grounds, last = decision.grounds, release.grounds.exit if release else None
+    grounds = decision.grounds
+    last = release.grounds.exit if release else None
     by = grounds.by if grounds.by and sees(grounds.by.namespace) else None
     if last is None or last.notice_s is None:
         end = "leaving" if release is None else "lost" if last and last.end is End.LOST else "not running"
@@ -77,16 +78,16 @@ def preemption(decision: Decision, release: Decision | None, sees: Callable[[str
 
 
 def policy_versions(terms: list[Term]) -> list[api.PolicyVersion]:
-    """A row lasts for as long as its policy keeps its version, and stays or stays not the default."""
+    """Return a row for each period in which a policy kept its version, and stayed the default or not the default."""
     began: dict[tuple[str, str, bool], Term] = {}
-    spells: list[tuple[tuple[str, str, bool], Term, float | None]] = []
+    periods: list[tuple[tuple[str, str, bool], Term, float | None]] = []
     for term in terms:
         default = term.settings.policy_name
         versions = {default: term.policies.get(term.settings.scoring_policy, "")} | term.policies
         live = [(name, version, name == default) for name, version in versions.items()]
-        spells += [(key, began.pop(key), term.at) for key in list(began) if key not in live]
+        periods += [(key, began.pop(key), term.at) for key in list(began) if key not in live]
         began = dict.fromkeys(live, term) | began
-    spells += [(key, term, None) for key, term in began.items()]
+    periods += [(key, term, None) for key, term in began.items()]
     return [
         api.PolicyVersion(
             policy=name,
@@ -96,5 +97,5 @@ def policy_versions(terms: list[Term]) -> list[api.PolicyVersion]:
             live_until=as_datetime(until_s),
             release=term.release,
         )
-        for (name, version, is_default), term, until_s in sorted(spells, key=lambda each: (each[1].epoch, each[0]))
+        for (name, version, is_default), term, until_s in sorted(periods, key=lambda each: (each[1].epoch, each[0]))
     ]

@@ -1,4 +1,4 @@
-"""Things that a job's owner should know, though they hold nothing up."""
+"""Writes notes about things that a job's owner should know, although they delay nothing."""
 
 from collections.abc import Iterator
 
@@ -26,22 +26,22 @@ def next_run_text(job: JobState) -> str:
 
 def _old_secrets(cell: Cell, job: JobState) -> Iterator[str]:
     tasks: dict[str, set[int]] = {}
-    for each in job.live() if any(spec.secrets for spec in job.specs.values()) else ():
-        for name in outdated_secrets(cell, each):
-            tasks.setdefault(name, set()).add(each.task)
-    cure = "" if job.spec.kind is Kind.BATCH or job.job.rollout else "; `packhorse restart` replaces them"
+    for assignment in job.live() if any(spec.secrets for spec in job.specs.values()) else ():
+        for name in outdated_secrets(cell, assignment):
+            tasks.setdefault(name, set()).add(assignment.task)
+    advice = "" if job.spec.kind is Kind.BATCH or job.job.rollout else "; `packhorse restart` replaces them"
     if job.job.reversion:
-        cure = "; a revert does not bring an old value back, so set it again if the new one is at fault"
+        advice = "; a revert does not bring an old value back, so set it again if the new one is at fault"
     for name, holders in sorted(tasks.items()):
         named = some([f"{job.key.name}/{task}" for task in sorted(holders)])
-        yield f"tasks that still have an old value of the secret {name}: {named}{cure}"
+        yield f"tasks that still have an old value of the secret {name}: {named}{advice}"
 
 
 def _kept_volumes(cell: Cell, job: JobState) -> Iterator[str]:
-    for each in cell.kept_volumes.values():
-        if each.job == job.key and each.awaits_task and not each.deleting:
+    for volume in cell.kept_volumes.values():
+        if volume.job == job.key and volume.awaits_task and not volume.deleting:
             yield (
-                f"there is other data of task {each.task} on {each.machine}, in the volume {each.id}; "
+                f"there is other data of task {volume.task} on {volume.machine}, in the volume {volume.id}; "
                 "see `packhorse volume attach`"
             )
 
@@ -52,7 +52,7 @@ def _avoided(job: JobState) -> Iterator[str]:
 
 
 def overdue_text(cell: Cell, job: JobState) -> str:
-    """For a time limit that has just been shortened."""
+    """Warn if the job's `max_runtime`, which was just shortened, stops running tasks."""
     if (limit_s := job.spec.max_runtime_s) is None:
         return ""
     running = (each for each in job.live() if each.active and each.progress.phase is Phase.RUNNING)
@@ -63,8 +63,9 @@ def overdue_text(cell: Cell, job: JobState) -> str:
 
 
 def unapproved_text(job: JobState) -> str:
-    """For a version that has just replaced one on trial."""
-    rollout, known = job.job.rollout, job.current | job.approved
+    """Say where a revert would go, if the job's new version has replaced one that was still on trial."""
+    rollout = job.job.rollout
+    known = job.current | job.approved
     if not (rollout and job.approved and any(each.active and each.version not in known for each in job.live())):
         return ""
     return f"the version that it replaces was still on trial, so a revert would go back to version {rollout.fallback}"

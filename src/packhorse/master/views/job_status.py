@@ -1,4 +1,4 @@
-"""What the API shows of jobs and tasks."""
+"""Describes jobs and their tasks for the API."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -35,10 +35,11 @@ from packhorse.scheduler.reasons import funnel_text
 from packhorse.wire import api
 
 _REPLACED = (StopCause.SCALED_DOWN, StopCause.UPDATED, StopCause.DRAINED, StopCause.MACHINE_UNFIT, StopCause.MIGRATED)
-_BY_CHARGE = ("cpu", "memory", headroom.NAME)  # the filters that go by it
+_BY_CHARGE = ("cpu", "memory", headroom.NAME)  # the filters that use a task's charge
 
 
 def require_part(spec: JobSpec, part: str) -> None:
+    """Raise unless the job's tasks have this part: the main command, an init step or a sidecar."""
     if spec.placed_only:
         raise RefusedError(f"{spec.key} is only placed by Packhorse, not run; its output is with whoever runs it")
     if part not in (names := [*(each.name for each in spec.init + spec.sidecars), MAIN]):
@@ -46,30 +47,37 @@ def require_part(spec: JobSpec, part: str) -> None:
 
 
 class _Triage(NamedTuple):
-    """Nearly every assignment is simply well, and a list of jobs shows thousands. Only the others get a closer look."""
+    """A job's live assignments, split into the healthy and the rest.
 
-    well: set[int]  # by task: up to date, running and healthy, on a machine that is ready (a removed one is lost)
-    others: list[Assignment]  # that are live
+    Nearly every assignment is healthy, and a list of jobs covers thousands, so only the rest are examined closely.
+    """
+
+    well: set[int]  # indexes of tasks that are up to date, running and healthy on a ready machine
+    others: list[Assignment]  # the other live assignments
 
 
 def _triage(cell: Cell, job: JobState) -> _Triage:
-    found, running, ended, ready = _Triage(set(), []), Phase.RUNNING, Phase.ENDED, MachineState.READY
-    for each in job.assignments.values():
-        if (progress := each.progress).phase is ended:
+    found = _Triage(set(), [])
+    running = Phase.RUNNING
+    ended = Phase.ENDED
+    ready = MachineState.READY
+    for assignment in job.assignments.values():
+        if (progress := assignment.progress).phase is ended:
             continue
-        runs = progress.phase is running and progress.healthy and not (each.stop or progress.preparation)
-        if runs and each.version in job.current and cell.machines[each.machine].state is ready:
-            found.well.add(each.task)
+        runs = progress.phase is running and progress.healthy and not (assignment.stop or progress.preparation)
+        if runs and assignment.version in job.current and cell.machines[assignment.machine].state is ready:
+            found.well.add(assignment.task)
         else:
-            found.others.append(each)
+            found.others.append(assignment)
     return found
 
 
 class JobView:
-    """One job at one moment."""
+    """Describes one job at one moment. It caches what it computes, so do not keep it while the cell changes."""
 
     def __init__(self, cell: Cell, job: JobState) -> None:
-        self.cell, self.job = cell, job
+        self.cell = cell
+        self.job = job
         if job.job.stopped:
             self._wanted = set(job.by_task if job.spec.kind is Kind.SYSTEM else job.indexes())
         else:
@@ -82,7 +90,7 @@ class JobView:
 
     @cached_property
     def states(self) -> dict[int, api.TaskState]:
-        """The tasks that the job should have, and those it still has."""
+        """The state of each task that the job should have or still has, by index."""
         others = {each.task for each in self._triaged.others}
         plain = self._triaged.well - others
         return {
@@ -91,7 +99,7 @@ class JobView:
 
     @cached_property
     def _gang_is_whole(self) -> bool:
-        """It is a batch gang that is running, so a task that has ended has done its part."""
+        """Whether the job is a running batch gang. A task of it that has ended has then succeeded."""
         job = self.job
         return job.spec.gang and job.spec.kind is Kind.BATCH and 0 < job.active == job.live_count
 
@@ -101,19 +109,21 @@ class JobView:
 
     @cached_property
     def moving(self) -> dict[int, Assignment]:
-        """By task: the assignment that rebalancing is replacing."""
+        """The assignments that rebalancing is replacing, by task."""
         job = self.job
         live = job.live() if job.moving or job.live_count > job.active else ()
         return {each.task: each for each in live if each.id in job.moving or each.stop is StopCause.MIGRATED}
 
     def require(self, task: int) -> None:
+        """Raise NotFoundError unless the job has this task."""
         if task not in self.states and not self.job.by_task.get(task):
             known = f"its tasks run from {min(self.states)} to {max(self.states)}" if self.states else "it has none"
             raise NotFoundError(f"{self.job.key} has no task {task}; {known}")
 
     def assignment(self, task: int) -> Assignment | None:
-        """The one that stands for the task: the newest that is wanted, or else the newest."""
-        if len(ids := self.job.by_task.get(task, [])) == 1:  # as nearly always, and lists ask this of every task
+        """Return the assignment that represents a task: the newest that is wanted, or else the newest."""
+        # This is the usual case, and lists call this method for every task.
+        if len(ids := self.job.by_task.get(task, [])) == 1:
             return self.job.assignments[ids[0]]
         found = self.job.of_task(task)
         if (
@@ -121,11 +131,12 @@ class JobView:
             and found[-1].withheld
             and (leaving := [each for each in found if each.is_giving_way(self.cell.now_s)])
         ):
-            return leaving[0]  # its next place is only being kept for it
+            return leaving[0]  # The newest assignment only holds room until the old one has ended.
         return max(found, key=lambda each: (each.active, each.live, each.id), default=None)
 
     def _state(self, task: int) -> api.TaskState:
-        job, shown = self.job, self.assignment(task)
+        job = self.job
+        shown = self.assignment(task)
         if shown and shown.live:
             if shown.stop or shown.progress.phase is Phase.STOPPING:
                 return "stopping"
@@ -139,20 +150,23 @@ class JobView:
         return "pending" if task in self._wanted and not job.job.stopped else "stopped"
 
     def funnel(self, task: int) -> Funnel | None:
-        """What stands in the way now, for a task that the scheduler has tried and not placed."""
+        """Return what blocks a task now, if the scheduler has tried to place it and failed."""
         if self.job.scheduling.causes.get(task, ERROR) in (ERROR, DECLINED) or self._held_text:
             return None
         return self._memo(
-            ("funnel", self._alike(task), task in self.job.scheduling.on_fallback),
+            ("funnel", self._reason_key(task), task in self.job.scheduling.on_fallback),
             lambda: explain(self.cell, self.job, task),
         )
 
     def advice(self, task: int) -> str:
-        key = "advice", self._alike(task), task in self.job.scheduling.on_fallback
+        key = "advice", self._reason_key(task), task in self.job.scheduling.on_fallback
         return self._memo(key, lambda: advice_text(smallest_changes(self.cell, self.job, task)))
 
-    def _alike(self, task: int) -> int | None:
-        """Waiting tasks are all alike, unless each has a machine of its own."""
+    def _reason_key(self, task: int) -> int | None:
+        """Return a key that is equal for tasks which wait for the same reason.
+
+        All of a job's waiting tasks do, unless each is tied to its own machine.
+        """
         return None if self.cell.own_row(self.job, task) is None else task
 
     def _waiting_text(self, task: int) -> str:
@@ -175,7 +189,7 @@ class JobView:
         if shown and (old := self.moving.get(task)) and old.id < shown.id and shown.active:
             until = ", where it runs until this attempt is healthy" * old.active
             notes.append(f"it is being moved here from {old.machine}{until}")
-        if state == "pending" and not (shown and shown.live and self._alike(task) is not None):
+        if state == "pending" and not (shown and shown.live and self._reason_key(task) is not None):
             if shown and not shown.live and (last := shown.progress.last_exit) and last.end is End.EVICTED:
                 notes.append(f"attempt {last.attempt} {exit_text(last)}")
             preempted = shown and shown.stop is StopCause.PREEMPTED and shown.version in self.job.current
@@ -201,13 +215,15 @@ class JobView:
         return "; ".join(notes)
 
     def task(self, task: int) -> api.TaskStatus:
-        state, shown = self._state(task), self.assignment(task)
+        state = self._state(task)
+        shown = self.assignment(task)
         reason = self._reason(task, state, shown)
         if shown is None or state == "pending":
             return api.TaskStatus(
                 index=task, state=state, attempt=shown.progress.attempt if shown else 0, reason=reason
             )
-        progress, spec = shown.progress, self.job.specs[shown.version]
+        progress = shown.progress
+        spec = self.job.specs[shown.version]
         return api.TaskStatus(
             index=task,
             state=state,
@@ -232,7 +248,8 @@ class JobView:
         )
 
     def summary(self) -> api.JobSummary:
-        job, counts = self.job, Counter(self.states.values())
+        job = self.job
+        counts = Counter(self.states.values())
         versions = job.current | job.approved if self._waits_for_approval else job.current
         fresh = [each for each in self._triaged.others if each.active and each.version in versions]
         healthy = self._triaged.well | {
@@ -269,12 +286,15 @@ class JobView:
         )
 
     def _is_a_bystander(self, task: int) -> bool:
-        """Whether a gang's task was only stopped, or had done its part, when the gang failed."""
+        """Return whether a gang's task was merely stopped, or had succeeded, when the gang failed."""
         return (shown := self.assignment(task)) is not None and bool(shown.stop or shown.result is End.SUCCEEDED)
 
     @property
     def _waits_for_approval(self) -> bool:
-        """The update has reached every task. Any that has got the last good version since keeps it for the trial."""
+        """Whether the update has reached every task and is on trial.
+
+        A task that has been given the last approved version since then keeps that version until the trial ends.
+        """
         rollout = self.job.job.rollout
         return bool(self.job.approved and rollout and rollout.rolled_s is not None and not rollout.halted)
 
@@ -303,16 +323,18 @@ class JobView:
             absent := [key for key in named if len(self.cell.columns.attribute(key).values) < 2]
         ):
             return f"no machine has the attribute {absent[0]}, so it has no effect"
-        homeless = self.job.spec.kind is Kind.SYSTEM and not self.states and not self.job.job.stopped
+        has_no_machine = self.job.spec.kind is Kind.SYSTEM and not self.states and not self.job.job.stopped
         return (
             f"no machine is eligible: {funnel_text(explain(self.cell, self.job, None))}"
-            if homeless
+            if has_no_machine
             else schedule_text(self.job)
         )
 
     def _overall(self, counts: Counter[api.TaskState], healthy: int) -> api.JobState:
-        job, total = self.job, counts.total()
-        has_a_result = job.results and job.complete and not job.spec.schedule  # which stopping it does not change
+        job = self.job
+        total = counts.total()
+        # Stopping a job does not change its result.
+        has_a_result = job.results and job.complete and not job.spec.schedule
         if job.job.stopped and not has_a_result:
             return "stopping" if job.live_count else "stopped"
         if job.job.awaiting:

@@ -1,4 +1,4 @@
-"""What the API shows of one job's use, and the request that its history suggests."""
+"""Describes one job's use for the API, and suggests a request from its history."""
 
 from datetime import UTC, datetime
 from statistics import fmean
@@ -21,14 +21,14 @@ _NO_PROFILE = Profile((), ())
 
 
 def observed(cell: Cell, key: JobKey, observe: Observe) -> CpuMemory | None:
-    """Over the window: the percentile of CPU, and the peak of memory."""
+    """Return the percentile of CPU and the peak of memory over the job's window, or None without history."""
     if not (days := days_in_window(cell, key, observe)):
         return None
     return CpuMemory(percentiles(days, observe.percentile)[0], max(each.memory_peak_bytes for each in days))
 
 
 def suggested(use: CpuMemory, observe: Observe) -> CpuMemory:
-    """Rounded up to what is short to write: two digits of CPU, and memory by a sixteenth at most."""
+    """Return a request for this use, rounded up: CPU to two digits, and memory by at most a sixteenth."""
     estimate = Estimate(
         cpu_milli=use.cpu_milli,
         cpu_top_milli=use.cpu_milli,
@@ -36,23 +36,25 @@ def suggested(use: CpuMemory, observe: Observe) -> CpuMemory:
         profiles=(_NO_PROFILE, _NO_PROFILE),
     )
     cpu_milli, memory_bytes = map(max, measured(estimate, observe.margin_percent), LEAST)
-    cpu_step, memory_step = 10 ** max(len(str(cpu_milli)) - 2, 1), max(1 << memory_bytes.bit_length() - 5, MIB)
+    cpu_step = 10 ** max(len(str(cpu_milli)) - 2, 1)
+    memory_step = max(1 << memory_bytes.bit_length() - 5, MIB)
     return CpuMemory(-(-cpu_milli // cpu_step) * cpu_step, -(-memory_bytes // memory_step) * memory_step)
 
 
-_MOST_TASKS = 5000  # that a mean is taken over; of a larger job, they are taken at even steps
+_MOST_TASKS = 5000  # A mean uses at most this many tasks. A larger job is sampled at even steps.
 
 
 def effort(cell: Cell, key: JobKey) -> int:
-    """In tasks, as a page counts it."""
+    """Estimate the cost of `job_usage`, in the unit of tasks that paging uses."""
     job = cell.jobs.get(key)
     return 20 + 2 * len(cell.history.get(key, ())) + (len(job.assignments) if job else 0)
 
 
 def job_usage(cell: Cell, key: JobKey) -> api.JobUsage:
-    """Of a job, or of history that waits for its job."""
+    """Describe the use of a job, or the seeded history of a job that has not been submitted."""
     job = cell.jobs.get(key) if key in cell.history else cell.job(key)
-    observe, history_s = job.spec.observe if job else Observe(), measured_s(cell, key)
+    observe = job.spec.observe if job else Observe()
+    history_s = measured_s(cell, key)
     tasks = list(job.live())[:: 1 + job.live_count // _MOST_TASKS] if job else []
     use = observed(cell, key, observe)
     suggestion = suggested(use, observe) if use else None
@@ -80,7 +82,8 @@ def job_usage(cell: Cell, key: JobKey) -> api.JobUsage:
 
 
 def job_usage_detail(cell: Cell, key: JobKey) -> api.JobUsageDetail:
-    usage, days = job_usage(cell, key), sorted(cell.history.get(key, {}).items())
+    usage = job_usage(cell, key)
+    days = sorted(cell.history.get(key, {}).items())
     return api.JobUsageDetail(**structs.asdict(usage), days=[_day(each, usage.percentile) for _, each in days])
 
 

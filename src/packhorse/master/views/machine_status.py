@@ -1,4 +1,4 @@
-"""What the API shows of machines."""
+"""Describes machines for the API."""
 
 from collections.abc import Container
 
@@ -31,7 +31,11 @@ def _amounts(row: list[int], gpu_milli: int) -> api.Amounts:
 
 
 def is_overfull(cell: Cell, machine: Machine) -> bool:
-    """When lenders take room back, the lower bands are left with too little. That is the bargain, and no fault."""
+    """Return whether a machine's tasks are charged more than it has, and none of them is leaving.
+
+    On a machine with loans, CPU and memory do not count. The lower bands are expected to be short there when lenders
+    take their room back.
+    """
     free = cell.columns.free[machine.number].tolist()
     free[Dimension.DISK] += cell.columns.disk_held.item(machine.number)
     promised = free[Dimension.DISK :] if machine.name in cell.loans else free
@@ -56,7 +60,9 @@ def _unrecorded_volumes(cell: Cell, machine: Machine) -> list[str]:
 def _status(
     cell: Cell, machine: Machine, connected: Container[str], unusable: list[int], caller: Credential
 ) -> api.MachineStatus:
-    spec, row, columns = machine.spec, machine.number, cell.columns
+    spec = machine.spec
+    row = machine.number
+    columns = cell.columns
     room = columns.free[row].clip(0).tolist()
     devices = [max(free, 0) * WHOLE_GPU_MILLI // WHOLE_DEVICE for free in columns.gpu_free[row, : spec.gpus].tolist()]
     spared = cell.observed.mass_silence is not None and machine.state is MachineState.UNREACHABLE

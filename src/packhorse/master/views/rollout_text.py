@@ -1,4 +1,4 @@
-"""Words for where a rollout or a drain stands, and for what holds it up."""
+"""Explains in words how far a rollout or a drain has got, and what delays it."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -44,16 +44,16 @@ def rollout_text(cell: Cell, job: JobState) -> str:
 
 
 def replacement_text(cell: Cell, job: JobState) -> str:
-    """What the next of the job's tasks to be replaced is waiting for."""
+    """Say what the job's next task to be replaced is waiting for."""
     if job.scheduling.waiting:
         return f"a replacement has no room: {_obstacle(cell, job, next(iter(job.scheduling.waiting)))}"
-    for each in job.live():
-        if each.stop:
-            return f"task {each.task} is stopping on {each.machine}"
-        if not each.progress.healthy:
-            preparation = each.progress.preparation
-            why = f" ({text})" if (text := each.progress.ailment or (preparation and preparation.doing)) else ""
-            return f"task {each.task} on {each.machine} is not healthy yet{why}"
+    for assignment in job.live():
+        if assignment.stop:
+            return f"task {assignment.task} is stopping on {assignment.machine}"
+        if not assignment.progress.healthy:
+            preparation = assignment.progress.preparation
+            why = f" ({text})" if (text := assignment.progress.ailment or (preparation and preparation.doing)) else ""
+            return f"task {assignment.task} on {assignment.machine} is not healthy yet{why}"
     if waiting := unsupplied(cell, job):
         return f"task {waiting[0].task} keeps running until {waiting[0].machine} has fetched {assets_text(job)}"
     old = (each.task for each in job.live() if each.version not in job.current and job.volume(each.task))
@@ -61,18 +61,20 @@ def replacement_text(cell: Cell, job: JobState) -> str:
 
 
 def _obstacle(cell: Cell, job: JobState, task: int | None) -> str:
-    text, volume = funnel_text(explain(cell, job, task)), job.volume(task)
+    text = funnel_text(explain(cell, job, task))
+    volume = job.volume(task)
     return f"its volume holds task {task} to {volume.machine}, and {text}" if volume else text
 
 
 def drain_blockers(cell: Cell, machine: Machine, sees: Callable[[str], bool]) -> list[str]:
-    """One line for each job that still has a task on a draining machine."""
+    """Return one line for each job that still has a task on a draining machine."""
     if not machine.draining or machine.state is MachineState.LOST:
         return []
     residents = [
         each for each in cell.residents[machine.name].values() if cell.jobs[each.job].spec.kind is not Kind.SYSTEM
     ]
-    tasks, examples = Counter(each.job for each in residents), {each.job: each for each in residents}
+    tasks = Counter(each.job for each in residents)
+    examples = {each.job: each for each in residents}
     shown = [key for key in tasks if sees(key.namespace)][:_BLOCKERS_SHOWN]
     lines = [f"{key}, {count(tasks[key], 'task')}: {_stays_because(cell, examples[key])}" for key in shown]
     rest = tasks.total() - sum(tasks[key] for key in shown)

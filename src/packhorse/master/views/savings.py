@@ -1,4 +1,4 @@
-"""The machines that the cell could do without."""
+"""Estimates how many machines the cell could do without."""
 
 import asyncio
 import math
@@ -14,12 +14,17 @@ from packhorse.scheduler.rebalance.planner import propose
 from packhorse.wire import api
 
 _PLANNERS_EFFORT = 1000
-# In jobs. Reading a history costs as much as twenty, and so many are read at most.
-_WORK_A_TURN, _WORK_OF_A_HISTORY, _MOST_HISTORIES = 1000, 20, 10_000
+# Work is counted in jobs. Reading one job's usage history costs as much as twenty jobs.
+_WORK_PER_TURN = 1000
+_WORK_OF_A_HISTORY = 20
+_MOST_HISTORIES = 10_000
 
 
 async def savings(cell: Cell) -> api.Savings:
-    """It lets the loop run between its parts, so they are of slightly different moments."""
+    """Compute the savings.
+
+    This yields to the event loop between its parts, so they describe slightly different moments.
+    """
     charged, resized, all_read = await _running_work(cell)
     await asyncio.sleep(0)
     proposal = propose(cell, [Goal.EMPTY], _PLANNERS_EFFORT)
@@ -42,26 +47,30 @@ def _idle(cell: Cell) -> list[str]:
 
 
 async def _running_work(cell: Cell) -> tuple[CpuMemory, CpuMemory, bool]:
-    """What it is charged, what it would be if charged as suggested, and whether every history was read."""
-    charged, resized, histories, work = [0, 0], [0, 0], 0, 0
+    """Return the running tasks' total charge, that total as suggested, and whether every history was read."""
+    charged = [0, 0]
+    resized = [0, 0]
+    histories = 0
+    work = 0
     for job in list(cell.jobs.values()):
-        if (work := work + 1) >= _WORK_A_TURN:
+        if (work := work + 1) >= _WORK_PER_TURN:
             await asyncio.sleep(work := 0)
         if not job.live_count:
             continue
         estimate, observe = job.job.estimate, job.spec.observe
         use = CpuMemory(estimate.cpu_milli, estimate.memory_peak_bytes) if estimate else None
         if use is None and job.key in cell.history and (histories := histories + 1) <= _MOST_HISTORIES:
-            use, work = observed(cell, job.key, observe), work + _WORK_OF_A_HISTORY
+            use = observed(cell, job.key, observe)
+            work = work + _WORK_OF_A_HISTORY
         charge = job.need.charge
-        for at, (now, then) in enumerate(zip(charge, suggested(use, observe) if use else charge, strict=True)):
-            charged[at] += job.live_count * now
-            resized[at] += job.live_count * then
+        for resource, (now, then) in enumerate(zip(charge, suggested(use, observe) if use else charge, strict=True)):
+            charged[resource] += job.live_count * now
+            resized[resource] += job.live_count * then
     return CpuMemory(*charged), CpuMemory(*resized), histories <= _MOST_HISTORIES
 
 
 def machines_for(cell: Cell, work: CpuMemory) -> int:
-    """Average ones, filled to the brim with the scarcer resource."""
+    """Return how many machines of average size this work would fill completely, by its scarcer resource."""
     capacity = cell.columns.capacity[cell.columns.ready, : len(work)]
     if not len(capacity):
         return 0

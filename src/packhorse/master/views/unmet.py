@@ -1,4 +1,4 @@
-"""Demand that the cell has not met: what is on record, and what waits now."""
+"""Reports the demand that the cell has not met, both from the history and from the tasks that wait now."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -24,14 +24,16 @@ def _queued(cell: Cell, namespaces: Collection[str] | None = None) -> Iterator[J
 def waiting_now(
     cell: Cell, namespaces: Collection[str] | None = None, for_at_least_s: float | None = None
 ) -> Counter[Want]:
+    """Count the tasks that wait now, by what they want and why they wait."""
     found = Counter[Want]()
     for job in _queued(cell, namespaces):
-        (region, zone, _), asked = site_wanted(job.spec.constraints), job.spec.resources
+        (region, zone, _) = site_wanted(job.spec.constraints)
+        asked = job.spec.resources
         causes: Collection[str] = job.scheduling.causes.values()
         if for_at_least_s is not None:
             causes = [
-                e
-                for task, e in job.scheduling.causes.items()
+                cause
+                for task, cause in job.scheduling.causes.items()
                 if cell.now_s - job.scheduling.waiting.get(task, cell.now_s) >= for_at_least_s
             ]
         for cause, tasks in Counter(causes).items():
@@ -41,7 +43,7 @@ def waiting_now(
 
 
 def starved_bands(cell: Cell) -> set[Band]:
-    """Those in which a task has waited long for room, and more machines of the cell's kinds would give it some."""
+    """Return the bands in which a task has waited long for room, and more of the cell's usual machines would help."""
     return {
         Band.of(job.spec.priority)
         for job in _queued(cell)
@@ -52,8 +54,8 @@ def starved_bands(cell: Cell) -> set[Band]:
 
 
 def report(recorded: list[UnmetRow], waiting: Counter[Want]) -> list[api.UnmetDemand]:
-    """The largest first."""
-    told = {each.want: each for each in recorded}
+    """Merge the recorded demand with the waiting tasks, largest first."""
+    by_want = {each.want: each for each in recorded}
     rows = [
         api.UnmetDemand(
             region=want.region,
@@ -63,10 +65,10 @@ def report(recorded: list[UnmetRow], waiting: Counter[Want]) -> list[api.UnmetDe
             gpu_milli=want.gpu_milli,
             reason=want.cause,
             refused=bool(want.refused),
-            tasks=told[want].tasks if want in told else 0,
+            tasks=by_want[want].tasks if want in by_want else 0,
             waiting=waiting[want],
-            last_at=as_datetime(told[want].last_at) if want in told else None,
+            last_at=as_datetime(by_want[want].last_at) if want in by_want else None,
         )
-        for want in sorted(told.keys() | waiting.keys(), key=repr)
+        for want in sorted(by_want.keys() | waiting.keys(), key=repr)
     ]
     return sorted(rows, key=lambda each: -max(each.tasks, each.waiting))

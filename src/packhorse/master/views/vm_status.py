@@ -1,4 +1,4 @@
-"""What is due from the operator of each virtual machine."""
+"""Works out the action that each virtual machine needs from its operator."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -13,12 +13,15 @@ from packhorse.wire import api
 
 
 def vm_status(view: JobView, index: int) -> api.VmStatus:
-    """Places are left oldest first, so one action is due at a time."""
-    cell, key, places = view.cell, view.job.key, places_of(view.job, index)
+    """Return the VM's next action. A VM leaves its hosts oldest first, so only one action is due at a time."""
+    cell = view.cell
+    key = view.job.key
+    places = places_of(view.job, index)
     status = partial(api.VmStatus, namespace=key.namespace, name=key.name, index=index)
     if not places:
         return status(action="wait", reason=view.task(index).reason)
-    first, last = places[0], places[-1]
+    first = places[0]
+    last = places[-1]
     notice_s = None if first.gone_by is None else max(first.gone_by - cell.now_s, 0)
     status = partial(status, host=first.machine, notice_s=notice_s, reason=STOP_TEXT[first.stop] if first.stop else "")
     for later in places[1:]:

@@ -1,4 +1,4 @@
-"""Words for tasks that something other than a lack of room holds up."""
+"""Explains in words why a task is delayed by something other than a lack of room."""
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
@@ -16,7 +16,7 @@ from packhorse.scheduler.reasons import funnel_text
 
 
 def held_text(cell: Cell, job: JobState) -> str:
-    """Why the job's pending tasks are not in the queue, if they are not."""
+    """Say why the job's pending tasks are not in the scheduler's queue, or return "" if they are in it."""
     match job.job.awaiting:
         case Awaiting.SCHEDULE:
             return schedule_text(job)
@@ -55,8 +55,9 @@ def schedule_text(job: JobState) -> str:
 
 
 def silence_text(cell: Cell, assignment: Assignment) -> str:
-    """For a task whose machine is not ready."""
-    machine, spec = cell.machines[assignment.machine], cell.jobs[assignment.job].spec
+    """Say what happens to a task whose machine is not ready."""
+    machine = cell.machines[assignment.machine]
+    spec = cell.jobs[assignment.job].spec
     text = f"{machine.name} is {machine.state}"
     if cell.given_up(assignment) or spec.kind is Kind.SYSTEM:
         return text
@@ -68,7 +69,7 @@ def silence_text(cell: Cell, assignment: Assignment) -> str:
 
 
 def handover_text(cell: Cell, assignment: Assignment) -> str:
-    """For a task that has its place but cannot start yet, or cannot leave it."""
+    """Say why a placed task cannot start yet, or cannot leave its machine."""
     spec = cell.jobs[assignment.job].spec
     if spec.gang and spec.kind is Kind.SERVICE and cell.machines[assignment.machine].draining:
         return "its machine is draining, and its gang stays until all of it has room elsewhere"

@@ -1,4 +1,4 @@
-"""What the API shows when asked why: the recorded decisions, and what stands in a waiting task's way now."""
+"""Explains tasks for the API, with the recorded decisions and with what blocks a waiting task now."""
 
 from collections.abc import Callable
 
@@ -17,8 +17,9 @@ DECISIONS_SHOWN = 20
 
 
 def explain_now(view: JobView, task: int | None) -> api.Explanation:
-    """Each story's decisions are left for the caller to fill in from the store."""
-    if task is not None and not view.job.spec.placed_only:  # a slot or a VM that has gone is still on record
+    """Explain a job's tasks from the cell. The caller fills in each task's decisions from the store."""
+    # A slot or a VM that is gone still has decisions in the history.
+    if task is not None and not view.job.spec.placed_only:
         view.require(task)
     untroubled = [each for each, state in view.states.items() if state in ("running", "succeeded")]
     last = set(untroubled) - view.job.scheduling.causes.keys() - set(view.moving)
@@ -32,7 +33,7 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
         name=summary.name,
         namespace=summary.namespace,
         summary=f"{summary.name} {_verb(summary.state)}: {tally}.",
-        tasks=[_story(view, each) for each in sorted(tasks[:TASKS_SHOWN])],
+        tasks=[_explain_task(view, each) for each in sorted(tasks[:TASKS_SHOWN])],
         tasks_left_out=max(0, len(tasks) - TASKS_SHOWN),
         queue_position=position,
         estimated_start=None if start_s is None else as_datetime(view.cell.wall_time(start_s)),
@@ -41,7 +42,7 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
 
 
 def explain_refusal(refusal: Decision) -> api.Explanation:
-    """For a job that was never admitted."""
+    """Explain a job that was refused at admission."""
     summary = f"{refusal.job.name} was refused at {format_instant(refusal.at)}, as {why_refused(refusal.grounds)}."
     story = api.TaskStory(
         index=0,
@@ -61,8 +62,9 @@ def _verb(state: str) -> str:
     return f"{'has' if state in ('succeeded', 'failed') else 'is'} {state}"
 
 
-def _story(view: JobView, task: int) -> api.TaskStory:
-    status, funnel = view.task(task), view.funnel(task)
+def _explain_task(view: JobView, task: int) -> api.TaskStory:
+    status = view.task(task)
+    funnel = view.funnel(task)
     subject = f"{view.job.key.name}/{task} {_verb(status.state)}"
     if status.machine:
         subject += f" on {status.machine}"

@@ -1,4 +1,7 @@
-"""Puts a question to forks of a capture. It needs no running master, so saved snapshots are answered here too."""
+"""Answers what-if questions by running the scheduler on forks of a captured cell.
+
+This needs no running master, so it also answers questions about a saved snapshot.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -32,20 +35,27 @@ from packhorse.scheduler.reasons import funnel_text
 from packhorse.wire import api
 
 _T = TypeVar("_T")
-_MOST_FITTED, _MOST_CONSTRAINTS = 16, 100
+_MOST_FITTED = 16
+_MOST_CONSTRAINTS = 100
 
 
 def plan(capture: Capture, means: Means, submit: events.Submit, sees: Callable[[str], bool]) -> api.Forecast:
+    """Predict the effects of a submission, showing only the namespaces that `sees` allows."""
     return _run(Fork(capture, means), submit, sees)
 
 
 def what_if(capture: Capture, means: Means, question: api.WhatIf, *, is_hidden: bool = False) -> api.Forecast:
-    """For those who may see the whole cell."""
+    """Answer a what-if question for a caller who may see the whole cell.
+
+    `is_hidden` says that the capture's secrets are hidden, as in a snapshot. The question's jobs are then hidden in the
+    same way, so that they can be compared with the cell's.
+    """
 
     def jobs(documents: list[Any]) -> list[JobSpec]:
         return read_job_documents(documents, means.policies) if documents else []
 
-    run, fit = _under("run", jobs, question.run), _under("fit", jobs, question.fit)
+    run = _under("run", jobs, question.run)
+    fit = _under("fit", jobs, question.fit)
     added = _under("add", read_machine_documents, question.add, api.MAX_ADDED_MACHINES)
     shapes = _under("buy", read_machine_documents, question.buy or [], buying.MOST_SHAPES)
     if (fitted := len(fit) + len(question.fit_jobs)) > _MOST_FITTED:
@@ -56,12 +66,13 @@ def what_if(capture: Capture, means: Means, question: api.WhatIf, *, is_hidden: 
         settings = structs.replace(settings, policy=policy)
 
     fork = Fork(structs.replace(capture, settings=settings), means)
-    cell, pending_before = fork.cell, buying.queue_length(fork.cell)
+    cell = fork.cell
+    pending_before = buying.queue_length(fork.cell)
     if is_hidden:
         run, fit = ([hidden_like(each, fork.spec_of(each.key)) for each in specs] for specs in (run, fit))
     lost, drained = _change_machines(fork, question, added)
-    bereft = {each.job for name in lost for each in _work_on(cell, name)}
-    answer = _run(fork, events.Submit(run), lambda _: True, bereft)
+    jobs_on_lost = {each.job for name in lost for each in _work_on(cell, name)}
+    answer = _run(fork, events.Submit(run), lambda _: True, jobs_on_lost)
 
     fit += [cell.job(JobKey(each.namespace, each.name)).spec for each in question.fit_jobs]
     if function := next((each for each in fit if each.slots), None):
@@ -83,9 +94,10 @@ def what_if(capture: Capture, means: Means, question: api.WhatIf, *, is_hidden: 
 
 
 def _change_machines(fork: Fork, question: api.WhatIf, added: list[MachineSpec]) -> tuple[list[str], list[str]]:
-    """Returns the names of those that are lost, and of those that are drained."""
+    """Add, lose and drain the question's machines. Return the names of the lost and of the drained machines."""
     cell = fork.cell
-    lost, drained = _under("lose", _select, cell, question.lose), _under("drain", _select, cell, question.drain)
+    lost = _under("lose", _select, cell, question.lose)
+    drained = _under("drain", _select, cell, question.drain)
     if taken := [each.name for each in added if each.name in cell.machines and not cell.machines[each.name].removed]:
         raise events.RefusedError(f"the cell already has a machine named {taken[0]}; give the new ones another name")
     fork.play(
@@ -110,7 +122,10 @@ def _fit(start: Fork, means: Means, spec: JobSpec) -> tuple[api.JobRoom, bool]:
 
 
 def _limit_text(cell: Cell, key: JobKey) -> str:
-    """It is the count that declines to preempt, not the job's file."""
+    """Say what stops one more task from fitting.
+
+    The count never preempts, even if the job may. So the text leaves out the funnel's reason for not preempting.
+    """
     job = cell.jobs[key]
     funnel = JobView(cell, job).funnel(next(iter(job.scheduling.waiting)))
     if funnel and funnel.obstacle:
@@ -119,7 +134,8 @@ def _limit_text(cell: Cell, key: JobKey) -> str:
 
 
 def _packings(start: Fork, means: Means, *choices: Settings) -> tuple[list[api.Packing], bool]:
-    found, capture = [_packing(start.cell, None)], start.capture()
+    found = [_packing(start.cell, None)]
+    capture = start.capture()
     for settings in dict.fromkeys(choices):
         if not (means.in_time() and (fork := repacked(capture, settings, means)).complete):
             return found, False
@@ -143,22 +159,23 @@ def _buy(start: Fork, means: Means, shapes: list[MachineSpec]) -> tuple[api.Shop
     counts, fork, complete = buying.fewest_to_buy(start, shapes, means._replace(stage="trying what to buy"))
     machines = [
         api.ToBuy(
-            shape=each.name,
-            count=counts[each.name],
-            cpu_milli=each.cpu_milli,
-            memory_bytes=each.memory_bytes,
-            gpus=each.gpus,
-            gpu_model=each.gpu_model,
-            zone=each.zone,
+            shape=shape.name,
+            count=counts[shape.name],
+            cpu_milli=shape.cpu_milli,
+            memory_bytes=shape.memory_bytes,
+            gpus=shape.gpus,
+            gpu_model=shape.gpu_model,
+            zone=shape.zone,
         )
-        for each in shapes
-        if counts.get(each.name)
+        for shape in shapes
+        if counts.get(shape.name)
     ]
     unhelped = [job_forecast(fork.cell, job, {}, [], []) for job in buying.queued(fork.cell)]
     return api.Shopping(machines=machines, unhelped=unhelped), complete
 
 
 def _select(cell: Cell, selectors: list[str]) -> list[str]:
+    """Return the machines that the selectors match. A selector is a machine's name or a constraint."""
     names = {cell.machine(each).name for each in selectors if MACHINE_NAME.allows(each)}
     if len(constraints := [each for each in selectors if each not in names]) > _MOST_CONSTRAINTS:
         raise invalid(f"give at most {_MOST_CONSTRAINTS} constraints; `rack in (a, b)` counts as one")
@@ -176,10 +193,12 @@ def _select(cell: Cell, selectors: list[str]) -> list[str]:
 
 
 def _work_on(cell: Cell, machine: str) -> list[Assignment]:
+    """Return a machine's assignments, except those of system jobs."""
     return [each for each in cell.residents[machine].values() if cell.jobs[each.job].spec.kind is not Kind.SYSTEM]
 
 
 def _under(field: str, read: Callable[..., _T], *arguments: object) -> _T:
+    """Call `read`, and put any problems that it finds under this field of the request."""
     try:
         return read(*arguments)
     except InvalidInputError as error:

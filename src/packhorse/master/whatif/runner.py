@@ -1,4 +1,4 @@
-"""Works on captures of the cell off the event loop, and one at a time, since each fork is as large as the cell."""
+"""Runs what-if questions off the event loop. They run one at a time, because each copies the whole cell."""
 
 import asyncio
 import time
@@ -16,28 +16,35 @@ from packhorse.plugins import Policies
 from packhorse.wire.api import THINKING_S
 
 _T = TypeVar("_T")
-_MOST_QUESTIONS, _LONGEST_WAIT_S = 16, 10.0
+_MOST_QUESTIONS = 16
+_LONGEST_WAIT_S = 10.0
 
 
 class WhatIfRunner:
+    """Queues what-if questions, and runs each on a thread. A `holder` is the digest of the caller's token."""
+
     def __init__(self, leader: Leader) -> None:
-        self._leader, self._turn = leader, asyncio.Lock()
-        self._bound = ConcurrencyLimit(_MOST_QUESTIONS, "plans and what-ifs waiting")
+        self._leader = leader
+        self._lock = asyncio.Lock()
+        self._limit = ConcurrencyLimit(_MOST_QUESTIONS, "plans and what-ifs waiting")
 
     async def ask(self, holder: str, question: Callable[[Capture, Means], _T]) -> _T:
+        """Capture the cell, and run the question on the capture with a time limit."""
         async with self.turn(holder):
-            capture, until_s = await self._leader.capture(), time.monotonic() + THINKING_S
+            capture = await self._leader.capture()
+            until_s = time.monotonic() + THINKING_S
             return await in_thread(question, capture, Means(Policies(), lambda: time.monotonic() < until_s))
 
     @asynccontextmanager
     async def turn(self, holder: str) -> AsyncIterator[None]:
-        with self._bound.holding(holder):
+        """Wait until no other question is running. Raise BusyError if too many are waiting, or the wait is too long."""
+        with self._limit.holding(holder):
             try:
                 async with asyncio.timeout(_LONGEST_WAIT_S):
-                    await self._turn.acquire()
+                    await self._lock.acquire()
             except TimeoutError:
                 raise BusyError("the master is busy with other plans and what-ifs; try again", 5) from None
             try:
                 yield
             finally:
-                self._turn.release()
+                self._lock.release()

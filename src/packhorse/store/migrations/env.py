@@ -1,4 +1,4 @@
-"""Alembic's entry point. It runs inside the transaction that `packhorse.store.upgrades` hands it."""
+"""Runs the migrations for Alembic, inside the transaction that `packhorse.store.upgrades` provides."""
 
 from alembic import context
 

@@ -1,4 +1,7 @@
-"""Requests and replies of the `/v1` API. `packhorse.client` re-exports the replies."""
+"""Defines the requests and replies of the `/v1` API. `packhorse.client` re-exports the replies.
+
+Class names are the names of OpenAPI components, and field names are JSON keys, so neither may change.
+"""
 
 from packhorse.wire.api.cell import *
 from packhorse.wire.api.dashboard import *

@@ -1,4 +1,4 @@
-"""The cell as a whole, errors, and watches."""
+"""Defines the API's limits and headers, and its types for errors, watches and the cell as a whole."""
 
 from typing import Literal
 
@@ -6,37 +6,47 @@ from msgspec import Struct
 
 MAX_BODY_BYTES = 4 * 2**20
 LONGEST_WATCH_S = 30.0
-WATCH_PULSE_S = 2.0  # a watch with no news repeats its revision this often
+WATCH_PULSE_S = 2.0  # A watch that has no changes to send repeats its revision this often.
 MOST_ON_A_PAGE = 1000
-KEY_HEADER, LEADER_HEADER, BUSY_HEADER = "Idempotency-Key", "Packhorse-Leader", "Packhorse-Busy"
+KEY_HEADER = "Idempotency-Key"
+LEADER_HEADER = "Packhorse-Leader"
+BUSY_HEADER = "Packhorse-Busy"
 
 
 class FieldProblem(Struct, frozen=True):
+    """What is wrong with one field of a request."""
+
     field: str
     message: str
 
 
 class ErrorReply(Struct, frozen=True):
+    """The body of every error response."""
+
     error: str
     problems: list[FieldProblem] = []
 
 
 class MasterStatus(Struct, frozen=True, kw_only=True):
+    """One master, as the leader sees it."""
+
     url: str
     role: Literal["leader", "standby", "away"]
     version: str
-    revision: int | None  # of the cell that it has in memory; a standby without one is still loading
+    revision: int | None  # the revision in its memory; null for a standby that is still loading, or away
 
 
 class JobNews(Struct, frozen=True):
+    """A change to a job, in a watch."""
+
     namespace: str
     name: str
-    version: int | None  # null once it is removed
+    version: int | None  # null once the job is removed
     stopped: bool
 
 
 class TaskNews(Struct, frozen=True, kw_only=True):
-    """Of one assignment. During an update a task may have two."""
+    """A change to one assignment of a task, in a watch. During an update, a task may have two assignments."""
 
     namespace: str
     job: str
@@ -51,6 +61,8 @@ class TaskNews(Struct, frozen=True, kw_only=True):
 
 
 class MachineNews(Struct, frozen=True):
+    """A change to a machine, in a watch."""
+
     name: str
     state: str
     draining: bool
@@ -58,7 +70,7 @@ class MachineNews(Struct, frozen=True):
 
 
 class News(Struct, frozen=True):
-    """One line of a watch: what one commit changed, or only how far the watch has come."""
+    """One line of a watch. It has the changes of one commit, or only the revision that the watch has reached."""
 
     revision: int
     jobs: list[JobNews] = []
@@ -70,6 +82,8 @@ class News(Struct, frozen=True):
 
 
 class CellInfo(Struct, frozen=True, kw_only=True):
+    """The cell's masters, and the leader's version and scoring policies."""
+
     version: str
     epoch: int
     revision: int

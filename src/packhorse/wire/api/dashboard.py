@@ -1,4 +1,4 @@
-"""Signing in from a browser, and the summaries that the dashboard shows."""
+"""Defines the types for signing in from a browser, and for the summaries that the dashboard shows."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -9,31 +9,38 @@ from packhorse.wire.api.cell import FieldProblem
 from packhorse.wire.api.jobs import JobDocument
 from packhorse.wire.api.usage import Size
 
-LINKS_PATH, SESSIONS_PATH = "/v1/sign-in-links", "/v1/sessions"
+LINKS_PATH = "/v1/sign-in-links"
+SESSIONS_PATH = "/v1/sessions"
 
 
 class SignInLink(Struct, frozen=True, kw_only=True):
-    path: str  # to follow a master's URL
+    """A link that signs one browser in."""
+
+    path: str  # to be appended to a master's URL
     expires_at: datetime
-    plain_url: str | None  # where the leader serves plain HTTP, on its own loopback
+    plain_url: str | None  # the loopback URL at which the leader serves plain HTTP, if it does
 
 
 class Session(Struct, frozen=True, kw_only=True):
+    """A browser's session, which it sends as a bearer token."""
+
     token: str
     expires_at: datetime
 
 
 class Caller(Struct, frozen=True, kw_only=True):
+    """The name and the rights of the caller's token."""
+
     name: str
     role: str
-    namespaces: list[str] | None  # null is the whole cell
+    namespaces: list[str] | None  # null means the whole cell
     may_submit: bool
     is_operator: bool
-    shows_hosts: bool  # false if one of its namespaces hides machines
+    shows_hosts: bool  # false if one of the token's namespaces hides machines
 
 
 class MapLayout(Struct, frozen=True, kw_only=True):
-    """One item for each machine."""
+    """The machines on the map. Each list has one item for each machine."""
 
     names: list[str]
     zones: list[str]
@@ -41,21 +48,24 @@ class MapLayout(Struct, frozen=True, kw_only=True):
 
 
 class MachineMap(Struct, frozen=True, kw_only=True):
-    """Columns of one byte for each machine of the layout. 255 is a resource that the machine lacks."""
+    """The state and load of every machine, with one byte for each machine in the layout.
 
-    tag: str  # of the layout
-    layout: MapLayout | None  # null if the caller knows this tag
-    states: bytes  # 0 ready, 1 cordoned, draining or faulty, 2 unreachable, 3 lost
-    percents: dict[str, bytes]  # by `allocated`, `used` or `stranded`, a dot, and `cpu`, `memory` or `gpu`
+    In `percents`, 255 means that the machine lacks the resource.
+    """
+
+    tag: str  # identifies the layout
+    layout: MapLayout | None  # null if the caller already knows this tag
+    states: bytes  # 0 is ready; 1 is cordoned, draining or faulty; 2 is unreachable; 3 is lost
+    percents: dict[str, bytes]  # keyed as `allocated`, `used` or `stranded`, a dot, and `cpu`, `memory` or `gpu`
 
 
 class Moment(Struct, frozen=True, kw_only=True):
-    """Amounts are over the machines that are ready."""
+    """The cell's totals at one time. The amounts cover only ready machines."""
 
     at: datetime
     machines: dict[str, int]  # by state
     jobs: int
-    tasks: int  # that hold room
+    tasks: int  # tasks that hold room
     pending: int
     capacity: Size
     allocated: Size
@@ -65,7 +75,7 @@ class Moment(Struct, frozen=True, kw_only=True):
 
 
 class SavedMachines(Struct, frozen=True, kw_only=True):
-    """The savings of `/v1/usage` in numbers, and what packing by use has saved already."""
+    """The savings from `/v1/usage` as counts, and how many machines the work would need if charged its requests."""
 
     ready: int
     idle: int
@@ -77,6 +87,8 @@ class SavedMachines(Struct, frozen=True, kw_only=True):
 
 
 class QueuedJob(Struct, frozen=True, kw_only=True):
+    """A waiting job, with the number of its tasks that wait."""
+
     namespace: str
     name: str
     priority: int
@@ -86,21 +98,28 @@ class QueuedJob(Struct, frozen=True, kw_only=True):
 
 
 class Queue(Struct, frozen=True, kw_only=True):
+    """The numbers of waiting jobs and tasks, and the first jobs in the queue."""
+
     jobs: int
     tasks: int
     first: list[QueuedJob]  # by priority, then arrival
 
 
 class TaskGroup(Struct, frozen=True, kw_only=True):
+    """A job's tasks that have the same zone and version."""
+
     zone: str
     version: int
-    is_current: bool  # it needs no replacing
+    is_current: bool  # whether tasks of this version need no replacement
     tasks: int
     healthy: int
 
 
 class Resident(Struct, frozen=True, kw_only=True):
-    """Whose it is stays null if the token is not for its namespace."""
+    """A task that holds room on a machine.
+
+    The fields that identify it are null if the token cannot see its namespace.
+    """
 
     namespace: str | None
     job: str | None
@@ -110,19 +129,25 @@ class Resident(Struct, frozen=True, kw_only=True):
     charge: Size
     used: Size | None
     gpus: list[int]
-    gpu_milli: int  # of each of them
+    gpu_milli: int  # the task's share of each of its GPUs
 
 
 class JobAction(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An action on a job whose effects are to be predicted."""
+
     action: Literal["scale", "stop", "restart", "promote", "rollback"]
     replicas: int | None = None
     version: int | None = None
 
 
 class JobText(Struct, frozen=True, forbid_unknown_fields=True):
+    """The text of a job file, to be checked."""
+
     text: Annotated[str, Meta(max_length=2**17)]
 
 
 class CheckedJobs(Struct, frozen=True, kw_only=True):
-    jobs: list[JobDocument]  # as written; none if there are problems
+    """The result of checking a job file."""
+
+    jobs: list[JobDocument]  # the jobs as written; empty if there are problems
     problems: list[FieldProblem]

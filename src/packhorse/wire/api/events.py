@@ -1,4 +1,4 @@
-"""Placement events, and the webhooks that receive them."""
+"""Defines the types for placement events, and for the webhooks that receive them."""
 
 from datetime import datetime
 from typing import Annotated
@@ -12,7 +12,7 @@ EVENT_TYPES = tuple(f"placement.{each}" for each in ("placed", "pending", "preem
 
 
 class PlacementEvent(Struct, frozen=True, kw_only=True):
-    """A CloudEvent. Its id is its decision's."""
+    """A decision as a CloudEvent. The event has the decision's id."""
 
     specversion: str = "1.0"
     id: str
@@ -20,12 +20,14 @@ class PlacementEvent(Struct, frozen=True, kw_only=True):
     type: str
     subject: str  # NAMESPACE/JOB/TASK
     time: datetime
-    sequence: str  # the cursor, with zeros before it so that it sorts as text
+    sequence: str  # the cursor, padded with zeros so that it sorts as text
     datacontenttype: str = "application/json"
     data: DecisionRecord
 
 
 class WebhookRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """A webhook's settings. Empty `types` or `namespaces` means all. `rotate` asks for a new secret."""
+
     url: Annotated[str, Meta(max_length=2000)]
     types: Annotated[list[str], Meta(max_length=100)] = []
     namespaces: Annotated[list[str], Meta(max_length=100)] = []
@@ -35,12 +37,14 @@ class WebhookRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class WebhookStatus(Struct, frozen=True, kw_only=True):
+    """A webhook's settings and its delivery progress."""
+
     name: str
-    url: str  # without its user and its query
+    url: str  # without its user name, password and query
     types: list[str]
     namespaces: list[str]
     batch: int | None
-    delivered: int  # the cursor
-    behind: int  # decisions since then
-    trouble: str  # why its last delivery failed, if it did
-    secret: str | None = None  # only in the reply that makes it
+    delivered: int  # the cursor of the last delivery
+    behind: int  # the number of decisions after that cursor
+    trouble: str  # why the last delivery failed, if it did
+    secret: str | None = None  # present only in the reply that creates the secret

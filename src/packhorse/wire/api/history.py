@@ -1,14 +1,14 @@
-"""The record. Decisions are in `why`."""
+"""Defines the rows that history queries return. The type for decisions is in `why`."""
 
 from datetime import datetime
 
 from msgspec import Struct
 
-HISTORY_S = 120.0  # how long a question about the whole record may take
+HISTORY_S = 120.0  # how long a query over the whole history may take
 
 
 class Occupancy(Struct, frozen=True, kw_only=True):
-    """One stay of a task on a machine."""
+    """The time that one assignment of a task spent on a machine."""
 
     machine: str
     namespace: str
@@ -17,8 +17,8 @@ class Occupancy(Struct, frozen=True, kw_only=True):
     version: int
     assignment: int
     opened: datetime
-    released: datetime | None  # when the cell took its room back
-    closed: datetime | None  # when it was known to be gone, which on a lost machine is later
+    released: datetime | None  # when the cell took the task's room back
+    closed: datetime | None  # when the task was known to have ended; on a lost machine, this is after `released`
     purchase: str | None
     cpu_milli: int | None
     memory_bytes: int | None
@@ -27,7 +27,7 @@ class Occupancy(Struct, frozen=True, kw_only=True):
 
 
 class Neighbour(Struct, frozen=True, kw_only=True):
-    """A job that was on a machine together with a task of the namespace that was asked about."""
+    """A job that was on a machine at the same time as a task of the queried namespace."""
 
     machine: str
     namespace: str
@@ -38,6 +38,8 @@ class Neighbour(Struct, frozen=True, kw_only=True):
 
 
 class PreemptionRecord(Struct, frozen=True, kw_only=True):
+    """One preempted task, with its cause and the notice that it got."""
+
     id: str
     at: datetime
     namespace: str
@@ -46,25 +48,29 @@ class PreemptionRecord(Struct, frozen=True, kw_only=True):
     machine: str
     priority: int | None
     purchase: str | None
-    cause: str  # `priority`, or `reserved` for room that was taken back
+    cause: str  # `priority`, or `reserved` if a reservation took its room back
     preempted_by: str  # the id of the preemptor's placement
-    by_namespace: str | None  # null, like the next, if the token is not for it
+    by_namespace: str | None  # this and `by_job` are null if the token cannot see the preemptor's namespace
     by_job: str | None
     notice_promised_s: float | None
-    notice_given_s: float | None  # from SIGTERM until it was gone; null if it never got one, or is still there
+    notice_given_s: float | None  # from SIGTERM until the task ended; null if it got no SIGTERM or has not ended
     end: str  # `exited` within its notice, `killed` at the end of it, `cut short`, `not running`, `lost` or `leaving`
 
 
 class PolicyVersion(Struct, frozen=True, kw_only=True):
+    """A period in which one version of a scoring policy was in use."""
+
     policy: str
     version: str
-    is_default: bool  # for jobs that name none
+    is_default: bool  # whether jobs that name no policy used this one
     live_from: datetime
     live_until: datetime | None
-    release: str  # of Packhorse, when it went live
+    release: str  # the release of Packhorse at the start of the period
 
 
 class ChangeRecord(Struct, frozen=True, kw_only=True):
+    """One entry of the audit log."""
+
     at: datetime
     token: str
     action: str
@@ -74,19 +80,23 @@ class ChangeRecord(Struct, frozen=True, kw_only=True):
 
 
 class UnmetDemand(Struct, frozen=True, kw_only=True):
-    region: str | None  # what its constraints allow; null is anywhere
+    """Tasks of one shape that waited or were refused for the same reason."""
+
+    region: str | None  # what the tasks' constraints allow; null means anywhere
     zone: str | None
     cpu_milli: int | None
     memory_bytes: int | None
     gpu_milli: int | None
     reason: str
     refused: bool
-    tasks: int  # that were told so in the time
-    waiting: int  # now, and since before the time ended
+    tasks: int  # tasks that got this reason during the period
+    waiting: int  # tasks that wait now, and began waiting before the period ended
     last_at: datetime | None
 
 
 class MeteredUse(Struct, frozen=True, kw_only=True):
+    """The resource-hours that one namespace requested under one purchase option."""
+
     namespace: str
     purchase: str | None
     task_hours: float
@@ -96,7 +106,7 @@ class MeteredUse(Struct, frozen=True, kw_only=True):
 
 
 class Difference(Struct, frozen=True, kw_only=True):
-    """A decision that came out differently when it was made again."""
+    """A decision that came out differently when it was replayed."""
 
     id: str
     at: datetime
@@ -113,16 +123,18 @@ class Difference(Struct, frozen=True, kw_only=True):
 
 
 class Extent(Struct, frozen=True, kw_only=True):
-    whole_from: datetime | None  # earlier rows may have been exported; null if none has been
+    """How far back the history is complete."""
+
+    whole_from: datetime | None  # earlier rows may have been exported; null if no row has been
 
 
 class Verification(Struct, kw_only=True):
-    """Its counts are running totals, and it lists only the differences that are new since the last."""
+    """The progress of a replay. The counts are running totals, and `differences` has only the new differences."""
 
     checked: int = 0
     different: int = 0
-    outdated: int = 0  # made by a version of a policy that is no longer installed, so not checked
-    since: datetime | None = None  # the checkpoint that it began from
+    outdated: int = 0  # decisions that were not checked, because their version of the policy is not installed
+    since: datetime | None = None  # the time of the checkpoint where the replay began
     differences: list[Difference] = []
     done: bool = False
     error: str = ""

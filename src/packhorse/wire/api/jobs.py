@@ -1,14 +1,14 @@
-"""Jobs, their versions and their tasks."""
+"""Defines the types for jobs, their versions, their tasks and their volumes."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-JobDocument = dict[str, Any]  # a job as a job file has it
+JobDocument = dict[str, Any]  # a job in the format of a job file
 TaskState = Literal["pending", "starting", "running", "stopping", "succeeded", "failed", "stopped"]
 RolloutState = Literal["rolling", "awaiting_promotion", "halted", "reverted"]
-# An unclaimed volume goes to its task as soon as there is one. A released one waits to be attached.
+# An unclaimed volume goes to its task as soon as that task exists. A released volume waits to be attached.
 VolumeState = Literal["attached", "released", "unclaimed", "deleting"]
 JobState = Literal[
     "scheduled", "pending", "starting", "running", "updating", "stopping", "succeeded", "failed", "stopped"
@@ -30,7 +30,7 @@ class GivenSecret(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SubmitRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Defaults are left out, since an older master refuses fields that it does not know."""
+    """Jobs to create or update. Defaults are not sent, because an older master refuses fields that it does not know."""
 
     jobs: list[JobDocument]
     again: bool = False
@@ -42,34 +42,44 @@ class ScaleRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class RollbackRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """The version to roll a job back to. Without one, the master chooses."""
+
     version: int | None = None
 
 
 class JobChange(Struct, frozen=True, kw_only=True):
+    """What a request did to one job."""
+
     name: str
     namespace: str
     version: int
     change: Literal["created", "updated", "unchanged", "promoted", "stopped", "removed"]
-    warning: str = ""  # that no machine could ever hold it, or that it stops work which was under way
-    note: str = ""  # why it has no effect yet, or none on a job that has ended
+    warning: str = ""  # says that no machine could ever hold the job, or that the change stops running work
+    note: str = ""  # why the change has no effect yet, or no effect on a job that has ended
 
 
 class FieldChange(Struct, frozen=True, kw_only=True):
+    """One field that differs between two versions."""
+
     field: str
     old: Any
     new: Any
 
 
 class JobVersion(Struct, frozen=True, kw_only=True):
+    """One version of a job, and how it differs from the version before."""
+
     version: int
-    tasks: int  # that run it now
+    tasks: int  # tasks that run this version now
     changes: list[FieldChange]
     spec: JobDocument
-    failed: bool = False  # its trial
+    failed: bool = False  # whether this version failed its trial
     on_trial: bool = False
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):
+    """The address and the ports of one healthy task."""
+
     task: int
     version: int
     machine: str
@@ -78,19 +88,24 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     ports: dict[str, int]
 
     def target(self, port: str) -> str:
-        """`HOST:PORT`."""
+        """Return `HOST:PORT` for the port with this name."""
         return f"[{self.address}]:{self.ports[port]}" if ":" in self.address else f"{self.address}:{self.ports[port]}"
 
 
 class Endpoints(Struct, frozen=True, kw_only=True):
+    """The endpoints of a job's healthy tasks."""
+
     name: str
     namespace: str
-    tag: str  # the same for the same endpoints
+    tag: str  # changes only when the endpoints change
     endpoints: list[Endpoint]
 
 
 class StartupTimes(Struct, frozen=True):
-    """Of the latest attempt. `start_s` covers init steps and sidecars, and `pull_s` artifacts too."""
+    """How long each phase of the latest attempt's start took.
+
+    `pull_s` includes artifacts, and `start_s` includes init steps and sidecars.
+    """
 
     queue_s: float
     pull_s: float
@@ -99,6 +114,8 @@ class StartupTimes(Struct, frozen=True):
 
 
 class TaskStatus(Struct, frozen=True, kw_only=True):
+    """The state of one task, and where it runs."""
+
     index: int
     state: TaskState
     attempt: int = 0
@@ -106,20 +123,22 @@ class TaskStatus(Struct, frozen=True, kw_only=True):
     address: str | None = None
     ports: dict[str, int] = {}
     gpus: list[int] = []
-    exit_code: int | None = None  # of the last attempt that ended
+    exit_code: int | None = None  # the exit code of the last attempt that ended
     reason: str = ""
     healthy: bool = False
     failures: int = 0
     pid: int | None = None
     version: int | None = None
     assignment: int | None = None
-    image: str | None = None  # by digest, once its tag is pinned
+    image: str | None = None  # includes the digest, once the tag is pinned
     startup: StartupTimes | None = None
-    moving_from: str | None = None  # the machine that rebalancing is taking it off
-    outdated_secrets: list[str] = []  # that have been changed since this attempt started
+    moving_from: str | None = None  # the machine that rebalancing is moving the task away from
+    outdated_secrets: list[str] = []  # secrets that have changed since this attempt started
 
 
 class JobSummary(Struct, frozen=True, kw_only=True):
+    """The state of a job, with counts of its tasks."""
+
     name: str
     namespace: str
     version: int
@@ -128,18 +147,20 @@ class JobSummary(Struct, frozen=True, kw_only=True):
     counts: dict[str, int]  # tasks by state
     healthy: int  # tasks that have stayed up, and that no update is about to replace
     failing: int  # tasks that keep failing as soon as they start
-    note: str  # what holds up the first task that is held up
+    note: str  # what delays the first delayed task
     submitted_at: datetime
     priority: int = 0
-    blocked: bool = False  # a job that it comes after has failed, or was stopped or removed
+    blocked: bool = False  # whether a job that this one comes after has failed, or was stopped or removed
     next_run_at: datetime | None = None
-    rollout: RolloutState | None = None  # of this version, until it is proven; `reverted` takes back one that failed
+    # This version's rollout until it is approved; `reverted` means that it undoes a failed version.
+    rollout: RolloutState | None = None
 
     @property
     def failed(self) -> bool:
-        """A batch job has ended with a failed task, another kind has one that cannot stay up, or it is blocked.
+        """Whether the job has failed or is blocked.
 
-        While a new version is on trial, it is the trial that decides.
+        A batch job has failed if it ended with a failed task. Any other job has failed if a task cannot stay up. While
+        a new version is on trial, only the trial's result counts.
         """
         if self.rollout or self.blocked:
             return self.blocked or self.rollout in ("halted", "reverted")
@@ -147,7 +168,7 @@ class JobSummary(Struct, frozen=True, kw_only=True):
 
     @property
     def tally(self) -> str:
-        """The counts in words."""
+        """The counts of tasks in words, such as "3 running, 1 pending"."""
         return ", ".join(f"{number:,} {state}" for state, number in self.counts.items()) or "no tasks"
 
     @property
@@ -156,7 +177,10 @@ class JobSummary(Struct, frozen=True, kw_only=True):
 
     @property
     def settled(self) -> bool:
-        """Nothing is left to wait for: it has ended or failed, is all healthy, or waits to be let on."""
+        """Whether there is nothing left to wait for.
+
+        The job has ended or failed, is fully healthy, or waits for its promotion or its schedule.
+        """
         failed = self.failing > 0 if self.rollout == "reverted" else self.failed
         return (
             failed
@@ -167,14 +191,18 @@ class JobSummary(Struct, frozen=True, kw_only=True):
 
 
 class JobStatus(JobSummary, frozen=True, kw_only=True):
+    """A job's summary, with its spec and its tasks."""
+
     tasks: list[TaskStatus]
     spec: JobDocument
-    charge_note: str = ""  # if its tasks are not charged their request: what they are, and why
-    notes: list[str] = []  # on old secrets, avoided machines, kept volumes and an edit that waits for the next run
+    charge_note: str = ""  # what the tasks are charged and why, if that differs from their request
+    notes: list[str] = []  # about old secrets, avoided machines, kept volumes, and an edit that waits for the next run
 
 
 class VolumeStatus(Struct, frozen=True, kw_only=True):
-    id: int  # its directory's name on the machine
+    """The volumes of one task, which share a directory on one machine."""
+
+    id: int  # the name of the directory on the machine
     job: str
     task: int
     names: list[str]
@@ -183,9 +211,11 @@ class VolumeStatus(Struct, frozen=True, kw_only=True):
     in_use: bool
     namespace: str = ""
     state: VolumeState = "attached"
-    kept_until: datetime | None = None  # of one that is not attached, unless its machine is lost
+    kept_until: datetime | None = None  # when an unattached volume will be deleted; null while its machine is lost
 
 
 class AttachRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """The task that is to get a volume."""
+
     job: str
     task: Annotated[int, Meta(ge=0, le=1_000_000)] = 0

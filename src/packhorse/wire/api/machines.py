@@ -1,4 +1,4 @@
-"""Machines, and maintaining them."""
+"""Defines the types that describe machines, and the requests that maintain them."""
 
 from datetime import datetime
 from typing import Annotated
@@ -35,6 +35,8 @@ class TaintRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Amounts(Struct, frozen=True, kw_only=True):
+    """An amount of each of a machine's resources."""
+
     cpu_milli: int
     memory_bytes: int
     disk_bytes: int
@@ -43,9 +45,11 @@ class Amounts(Struct, frozen=True, kw_only=True):
 
 
 class MachineStatus(Struct, frozen=True, kw_only=True):
+    """A machine's state, attributes and resources."""
+
     name: str
     state: str
-    connected: bool  # after a restart, a master presumes machines ready until they have had time to connect
+    connected: bool  # A new leader presumes that machines are ready until they have had time to connect.
     address: str
     region: str
     zone: str
@@ -54,8 +58,8 @@ class MachineStatus(Struct, frozen=True, kw_only=True):
     os: str
     labels: dict[str, str]
     capacity: Amounts
-    free: Amounts  # for the lower bands, which may use what is lent
-    stranded: Amounts  # of what is free, what the cell's workload could not use
+    free: Amounts  # what is free for the lower bands, which may also use lent room
+    stranded: Amounts  # the part of `free` that the cell's workload could not use
     custom_free: dict[str, int]
     draining: bool
     taints: list[str]
@@ -65,16 +69,16 @@ class MachineStatus(Struct, frozen=True, kw_only=True):
     tasks: int
     limits_enforced: bool
     warnings: list[str]
-    faults: list[str] = []  # while there are any, it takes no tasks
+    faults: list[str] = []  # While there is any fault, the machine takes no tasks.
     cordoned: bool = False
     drain_deadline: datetime | None = None
-    drain_waits_for: list[str] = []  # while it drains: each job that is still there, and why
+    drain_waits_for: list[str] = []  # during a drain, each job that is still on the machine, and why
     drivers: list[str] = []
     runtimes: list[str] = []
-    cached: int = 0  # images and artifacts
-    disk_held_bytes: int = 0  # by images in use, logs and idle volumes
+    cached: int = 0  # the number of cached images and artifacts
+    disk_held_bytes: int = 0  # disk taken by images in use, logs and idle volumes
     free_for_production: Size | None = None
     lent: Size | None = None
-    used: Size | None = None  # by its last report
+    used: Size | None = None  # from the machine's last report
     agent_version: str = ""  # the Packhorse release of its agent when it last connected; empty if unknown
     agent_protocol: int | None = None  # the version of the link protocol that its agent speaks, if it has an agent

@@ -1,4 +1,4 @@
-"""Namespaces, tokens and secrets."""
+"""Defines the types for namespaces, tokens and secrets."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -9,19 +9,21 @@ from msgspec import Meta, Struct
 class TokenRequest(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     role: Literal["viewer", "submitter", "administrator", "scheduler"]
-    namespaces: Annotated[list[str], Meta(min_length=1, max_length=1000)] | None  # null is the whole cell
+    namespaces: Annotated[list[str], Meta(min_length=1, max_length=1000)] | None  # null means the whole cell
     expires_in_s: float | None = None
 
 
 class SecretRequest(Struct, frozen=True, forbid_unknown_fields=True):
-    value: bytes  # in base 64
+    value: bytes  # base64 in JSON
 
 
 class SecretStatus(Struct, frozen=True, kw_only=True):
+    """A secret, without its value."""
+
     name: str
     set_at: datetime
     used_by: list[str]
-    outdated: dict[str, list[int]] = {}  # by job: its tasks that still run with an earlier value
+    outdated: dict[str, list[int]] = {}  # for each job, the tasks that still run with an earlier value
 
 
 class ErrorRateRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -29,6 +31,8 @@ class ErrorRateRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class TokenStatus(Struct, frozen=True, kw_only=True):
+    """A token, without its secret."""
+
     name: str
     role: str
     namespaces: list[str] | None
@@ -37,31 +41,40 @@ class TokenStatus(Struct, frozen=True, kw_only=True):
 
 
 class NewToken(Struct, frozen=True, kw_only=True):
+    """A token that was just created. This is the only reply that contains its secret."""
+
     token: str
     status: TokenStatus
 
 
 class RotatedToken(Struct, frozen=True, kw_only=True):
+    """The new value of the `join` or the `admin` token."""
+
     name: str
-    token: str  # as its file has it
+    token: str  # in the form that its file has
 
 
 class QuotaStatus(Struct, frozen=True, kw_only=True):
-    """Amounts are `cpu_milli`, `memory_bytes`, `disk_bytes`, `gpu_milli` and `tasks`."""
+    """The use and the limits of one quota.
+
+    The keys are `cpu_milli`, `memory_bytes`, `disk_bytes`, `gpu_milli` and `tasks`.
+    """
 
     used: dict[str, int]
-    limits: dict[str, int]  # what is left out is unlimited
+    limits: dict[str, int]  # A resource that is left out is unlimited.
     valid: bool
     queued_jobs: int
 
 
 class NamespaceStatus(Struct, frozen=True, kw_only=True):
+    """A namespace's settings and its use of the cell."""
+
     name: str
     jobs: int
     tasks: int
-    share_percent: float  # of the resource that it holds most of
+    share_percent: float  # its share of the resource of which it holds the largest share
     preempted_in_window: int
     error_rate_percent: float
-    quota: dict[str, QuotaStatus]  # by band, and `reserved`
-    reserved_on: list[list[str]]  # for each reservation, the machine of each slot that is held
+    quota: dict[str, QuotaStatus]  # keyed by band, and by `reserved`
+    reserved_on: list[list[str]]  # for each reservation, the machines on which its room is held
     spec: dict[str, Any]

@@ -1,4 +1,4 @@
-"""What jobs and the cell use, and seeding a job's history."""
+"""Defines the types that report resource use, and that seed a job's usage history."""
 
 from datetime import date
 from typing import Literal
@@ -11,18 +11,18 @@ Basis = Literal["declared", "learning", "observed", "grown", "trial", "not_run"]
 
 
 class Size(Struct, frozen=True):
-    """The two resources that are sized by use."""
+    """An amount of CPU and memory, the two resources that are sized by measured use."""
 
     cpu_milli: int
     memory_bytes: int
 
 
 class CurrentUse(Struct, frozen=True, kw_only=True):
-    """Means over the tasks' last reports. Shares are of the time, from 0 to 1."""
+    """The means of the tasks' last reports. Throttling and pressure are shares of the time, from 0 to 1."""
 
-    tasks: int  # that have reported
+    tasks: int  # tasks that have reported
     cpu_milli: int
-    wanted_milli: int  # with the time that they had to wait for CPU
+    wanted_milli: int  # CPU use plus the time that the tasks waited for CPU
     memory_bytes: int
     disk_bytes: int
     throttled: float
@@ -31,54 +31,64 @@ class CurrentUse(Struct, frozen=True, kw_only=True):
 
 
 class JobUsage(Struct, frozen=True, kw_only=True):
-    """Every amount is for one task. A job that has been seeded and never run has no request or charge."""
+    """A job's request, charge and use.
+
+    Every amount is for one task. A job that has been seeded but never submitted has no request or charge.
+    """
 
     name: str
     namespace: str
-    tasks: int  # that hold room
+    tasks: int  # tasks that hold room
     request: Size | None
     charge: Size | None
     basis: Basis
-    reason: str  # for the charge
+    reason: str  # the reason for the charge
     now: CurrentUse | None
-    kept: Size | None  # of the charge, on average; the rest is lent
+    kept: Size | None  # the average part of the charge that is not lent
     lent: Size | None
     percentile: float
     window_s: float
-    observed: Size | None  # over the window: that percentile of CPU, and the peak of memory
-    history_s: float  # for how long it has been measured
+    observed: Size | None  # that percentile of CPU, and the peak of memory, over the window
+    history_s: float  # how long the job has been measured
     history_needed_s: float
-    suggested: Size | None  # as its request
-    caveat: str  # about the suggestion
+    suggested: Size | None  # the suggested request
+    caveat: str  # a warning about the suggestion
 
 
 class DayUsage(Struct, frozen=True, kw_only=True):
-    day: date  # by UTC
+    """A job's use on one day."""
+
+    day: date  # in UTC
     measured_s: float
     cpu_median_milli: int
-    cpu_percentile_milli: int  # at the job's
+    cpu_percentile_milli: int  # at the job's own percentile
     cpu_peak_milli: int
     memory_peak_bytes: int
 
 
 class JobUsageDetail(JobUsage, frozen=True, kw_only=True):
+    """A job's use, with each day of its history."""
+
     days: list[DayUsage]  # oldest first
 
 
 class UsageTotals(Struct, frozen=True, kw_only=True):
-    """Over the machines that are ready."""
+    """Totals of CPU and memory over the ready machines."""
 
     capacity: Size
     requested: Size
     allocated: Size  # what tasks are charged
     used: Size
-    reclaimed: Size  # of their charges, what they lend to the lower bands
-    headroom: Size  # kept from production beyond its charges, for its peaks
+    reclaimed: Size  # the part of their charges that tasks lend to the lower bands
+    headroom: Size  # room that is kept for production's peaks beyond its charges
     stranded: Size
 
 
 class ComplianceStatus(Struct, frozen=True, kw_only=True):
-    """Of the 5-minute intervals in which a machine ran production, those in which it had all that was asked for."""
+    """How often production got all that it asked for.
+
+    It counts the 5-minute intervals in which a machine ran production.
+    """
 
     goal_percent: float
     achieved_percent: float | None  # null until an interval has been counted
@@ -87,16 +97,20 @@ class ComplianceStatus(Struct, frozen=True, kw_only=True):
 
 
 class Savings(Struct, frozen=True, kw_only=True):
-    idle: list[str]  # machines that run system tasks at most
-    could_be_emptied: list[str]  # by rebalancing
-    # Estimates, from totals of CPU and memory and the size of an average machine.
+    """The machines that the cell could do without."""
+
+    idle: list[str]  # machines that run no tasks except system tasks
+    could_be_emptied: list[str]  # machines that rebalancing could empty
+    # These two numbers of machines are estimated from total CPU and memory and the size of an average machine.
     needed_as_charged: int
     needed_as_suggested: int
-    complete: bool  # if not, the cell was too large to look at all of it, and more may be saved
+    complete: bool  # If this is false, the cell was too large to examine fully, and more may be saved.
 
 
 class CellUsage(Struct, frozen=True, kw_only=True):
-    machines: int  # that are ready
+    """The use of the whole cell."""
+
+    machines: int  # ready machines
     totals: UsageTotals
     cpu_compliance: ComplianceStatus
     memory_compliance: ComplianceStatus
@@ -108,11 +122,11 @@ class SeedRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Seeded(Struct, frozen=True, kw_only=True):
-    """What became of the samples."""
+    """How many samples were added to a job's history, and how many were skipped."""
 
     name: str
     namespace: str
     added: int
-    known: int  # of intervals that had been measured or seeded already
-    out_of_range: int  # older than the history that is kept, or in the future
-    history_s: float  # that the job now has
+    known: int  # samples for intervals that had already been measured or seeded
+    out_of_range: int  # samples that are older than the history that is kept, or in the future
+    history_s: float  # how much history the job now has

@@ -1,4 +1,4 @@
-"""Plans, and other questions about what would happen."""
+"""Defines the types for plans and other what-if questions."""
 
 from typing import Any, Literal
 
@@ -8,24 +8,26 @@ from packhorse.wire.api.jobs import FieldChange, JobDocument
 from packhorse.wire.api.rebalance import JobName
 from packhorse.wire.api.usage import Size
 
-THINKING_S = 30.0  # after this long on one question, the master answers with what it has
+THINKING_S = 30.0  # After this long on one question, the master answers with what it has.
 MAX_ADDED_MACHINES = 10_000
 
 
 class WhatIf(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Machines change first, then jobs are run. `fit` and `buy` are each asked of the cell that results."""
+    """A what-if question. Machines change first, and then jobs are run. `fit` and `buy` each start from the result."""
 
-    lose: list[str] = []  # each a machine's name, or a constraint such as `rack == r1`
+    lose: list[str] = []  # each is a machine's name, or a constraint such as `rack == r1`
     drain: list[str] = []
-    add: list[dict[str, Any]] = []  # machines as a scenario has them
-    policy: Any = None  # the cell's, as a job file has one
+    add: list[dict[str, Any]] = []  # machines in the format of a scenario
+    policy: Any = None  # another default policy for the cell, in the format of a job file
     run: list[JobDocument] = []
-    fit: list[JobDocument] = []
-    fit_jobs: list[JobName] = []  # likewise, for jobs that the cell has
-    buy: list[dict[str, Any]] | None = None  # shapes of machine; an empty list is the kinds that the cell has
+    fit: list[JobDocument] = []  # jobs for which to count how many tasks would fit
+    fit_jobs: list[JobName] = []  # the same count, for jobs that the cell already has
+    buy: list[dict[str, Any]] | None = None  # shapes of machine; an empty list means the kinds that the cell has
 
 
 class PlannedTask(Struct, frozen=True, kw_only=True):
+    """A task that would be placed."""
+
     task: int
     machine: str
     gpus: list[int]
@@ -33,6 +35,8 @@ class PlannedTask(Struct, frozen=True, kw_only=True):
 
 
 class PlannedStop(Struct, frozen=True, kw_only=True):
+    """A task that would be stopped."""
+
     task: int
     machine: str
     cause: str  # `preempted` for a victim
@@ -40,34 +44,40 @@ class PlannedStop(Struct, frozen=True, kw_only=True):
 
 
 class JobForecast(Struct, frozen=True, kw_only=True):
+    """What would happen to one job."""
+
     name: str
     namespace: str
     version: int
-    change: Literal["created", "updated", "unchanged"] | None  # None: it was not submitted, but is affected
+    change: Literal["created", "updated", "unchanged"] | None  # None if the job is affected but was not submitted
     differences: list[FieldChange]
-    placed: list[PlannedTask]  # in order
+    placed: list[PlannedTask]  # in order of placement
     stopped: list[PlannedStop]
     unlisted: int  # placements and stops beyond the first 10,000 of each
     pending: int
-    down: int  # tasks that stay with a lost machine, for their volumes or `at_most_once`
+    down: int  # tasks that stay with a lost machine, because of their volumes or `at_most_once`
     note: str  # why tasks would wait, or the update would pause
 
 
 class OtherJobs(Struct, frozen=True, kw_only=True):
-    """The tasks of namespaces that the token is not for."""
+    """Counts of the affected tasks in namespaces that the token cannot see."""
 
     preempted: int = 0
     placed: int = 0
 
 
 class JobRoom(Struct, frozen=True, kw_only=True):
+    """How many more tasks of a job would fit."""
+
     name: str
     namespace: str
-    tasks: int  # that would fit beyond those that it has
-    limit: str  # what stops the next
+    tasks: int  # tasks that would fit in addition to the job's current tasks
+    limit: str  # what keeps the next task from fitting
 
 
 class ToBuy(Struct, frozen=True, kw_only=True):
+    """How many machines of one shape to buy."""
+
     shape: str
     count: int
     cpu_milli: int
@@ -78,29 +88,33 @@ class ToBuy(Struct, frozen=True, kw_only=True):
 
 
 class Shopping(Struct, frozen=True, kw_only=True):
+    """The machines to buy so that the waiting jobs can run."""
+
     machines: list[ToBuy]
-    unhelped: list[JobForecast]  # they would still wait
+    unhelped: list[JobForecast]  # jobs that would still wait
 
 
 class Packing(Struct, frozen=True, kw_only=True):
-    """The cell's work, as it stands or placed afresh."""
+    """How well the cell's work is packed, either now or if it were all placed again."""
 
-    policy: str | None  # None is as it stands
-    machines_used: int  # by other tasks than system tasks
+    policy: str | None  # None for the current placement
+    machines_used: int  # machines that run a task other than a system task
     pending: int
     idle_gpus: int
     stranded: Size
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
+    """The predicted result of a change."""
+
     jobs: list[JobForecast]
     others: OtherJobs
-    complete: bool  # False if the work was cut short, and this is how things stood then
-    # The rest is for `what-if` alone.
+    complete: bool  # If this is false, the prediction was cut short, and shows the state at that point.
+    # The remaining fields are only for `what-if`.
     lost: list[str] = []
-    draining: dict[str, int] = {}  # by machine: the tasks that would stay on it, apart from system tasks
-    pending_before: int | None = None  # tasks in the whole cell
+    draining: dict[str, int] = {}  # for each machine, the tasks other than system tasks that would stay on it
+    pending_before: int | None = None  # pending tasks in the whole cell
     pending_after: int | None = None
     fit: list[JobRoom] = []
     buy: Shopping | None = None
-    packings: list[Packing] = []  # with `policy`: as it stands, by the cell's policy, and by that one
+    packings: list[Packing] = []  # with `policy`: the current placement, then by the cell's policy, then by that policy
