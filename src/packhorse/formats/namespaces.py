@@ -1,4 +1,4 @@
-"""A namespace as an operator writes it: in a file, a request or a scenario."""
+"""Reads and writes a namespace's settings, as an operator gives them in a file, a request or a scenario."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -208,7 +208,7 @@ def write_namespace(spec: NamespaceSpec) -> dict[str, Any]:
 
 
 def read_namespace_file(path: str | Path, name: str) -> dict[str, Any]:
-    """The document as written, once it has been found sound. It need not repeat the name."""
+    """Validate a file of settings, and return it as written. The file need not repeat the namespace's name."""
     try:
         documents, problems = from_yaml(read_text(path, MAX_FILE_BYTES))
         if len(documents) != 1 or not isinstance(fields := documents[0].value, dict):
@@ -224,9 +224,10 @@ def read_namespace_file(path: str | Path, name: str) -> dict[str, Any]:
 
 
 def merged(document: Any, patch: Any) -> Any:
-    """A JSON merge patch (RFC 7386): mappings are merged, and anything else replaces.
+    """Apply a JSON merge patch (RFC 7386), in which mappings are merged and any other value replaces the old one.
 
-    A null stays in, since the reader takes it for a field left out, and can still say if its name is misspelt.
+    Unlike in the RFC, a null is kept. The reader treats it as a field that was left out, and can still report a
+    misspelt name.
     """
     if not isinstance(patch, dict):
         return patch

@@ -1,4 +1,4 @@
-"""Snapshots of a cell, told apart by their content.
+"""Reads and writes snapshots of a cell, and detects a snapshot's format from its content.
 
 The file that `packhorse snapshot` saves has a line that names the format, then a capture in deflated MessagePack.
 """
@@ -25,7 +25,7 @@ from packhorse.formats.schema.text import STANDARD_INPUT
 from packhorse.model.capture import Capture
 from packhorse.model.quantities import GIB, MIB, format_size
 
-FORMAT = 1  # new fields need only defaults; raise it when an older release would misread the file
+FORMAT = 1  # Raise this only if an older release would misread the file. A new field just needs a default.
 MOST_JSON_BYTES = 4 * GIB  # as UTF-8
 
 _HEADING = re.compile(rb"packhorse snapshot ([0-9]{1,9})\n")
@@ -35,6 +35,8 @@ _CHUNK_BYTES = 8 * MIB
 
 
 class Loaded(NamedTuple):
+    """A snapshot that has been read from a file."""
+
     capture: Capture
     notes: list[str]  # what was left out or assumed
     is_kubernetes: bool = False
@@ -49,7 +51,7 @@ def read_snapshot(path: str | Path) -> Capture:
 
 
 def load_snapshot(path: str | Path, progress: Progress = lambda stage, done, total: None) -> Loaded:
-    """Ours, or kubectl's list of nodes and pods. Either may be gzipped."""
+    """Read a Packhorse snapshot, or kubectl's list of nodes and pods. Either may be gzipped."""
     try:
         try:
             is_piped = str(path) == STANDARD_INPUT
@@ -76,7 +78,9 @@ def _chunks(file: BufferedReader, size_bytes: int, progress: Progress) -> Iterat
 def _load(chunks: Iterator[bytes], progress: Progress) -> Loaded:
     first = next(chunks, b"")
     if heading := _HEADING.match(first):
-        return Loaded(_ours(int(heading[1]), _joined(chain([first[heading.end() :]], chunks), _MOST_BYTES)), [])
+        return Loaded(
+            _decode_capture(int(heading[1]), _joined(chain([first[heading.end() :]], chunks), _MOST_BYTES)), []
+        )
     encoding = json.detect_encoding(first)
     opening = first[:4096].decode(encoding, errors="replace").lstrip()
     if opening.startswith("{"):
@@ -102,11 +106,11 @@ def _joined(chunks: Iterable[bytes], most_bytes: int) -> bytearray:
     return whole
 
 
-def _ours(number: int, deflated: bytearray) -> Capture:
+def _decode_capture(number: int, deflated: bytearray) -> Capture:
     if number > FORMAT:
         raise invalid(f"it is of format {number}, and this release reads up to {FORMAT}; upgrade Packhorse")
     inflater = zlib.decompressobj()
     packed = inflater.decompress(deflated, _MOST_BYTES)
-    if not inflater.eof:  # so its checksum has not been seen
+    if not inflater.eof:  # the checksum at the end has not been verified
         raise zlib.error("it is cut short, or holds over 2Gi")
     return msgspec.msgpack.decode(packed, type=Capture)

@@ -1,4 +1,4 @@
-"""Reads jobs from files and folders of any format, and holds them all to the rules of a job file."""
+"""Reads jobs from files and folders in any format, and validates them all by the rules of a job file."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from packhorse.formats.finding import Importer, documents_in, files_in
-from packhorse.formats.foreign.importing.report import Converted, HeldSecret, ImportOptions, ImportReport
+from packhorse.formats.detection import Importer, documents_in, files_in
+from packhorse.formats.foreign.importing.report import ConvertedJob, HeldSecret, ImportOptions, ImportReport
 from packhorse.formats.jobfile.job import job_shape
-from packhorse.formats.jobfile.reading import MAX_FILE_BYTES, in_order, once
+from packhorse.formats.jobfile.reading import MAX_FILE_BYTES, check_unique, in_order
 from packhorse.formats.schema.problems import InvalidInputError, Problem, invalid
 from packhorse.formats.schema.text import read_text
 from packhorse.formats.schema.tree import Node, from_data
@@ -19,18 +19,23 @@ from packhorse.model.quantities import count
 
 
 class FiledJob(NamedTuple):
+    """A job that was read from a file."""
+
     spec: JobSpec
-    document: dict[str, Any]  # as written: the master fills in the defaults, so they do not depend on the client
+    # The client submits the job as written. The master fills in the defaults, so they do not depend on the client.
+    document: dict[str, Any]
 
 
 class Sources(NamedTuple):
+    """The jobs and secrets in some files, and the importers' notes about them."""
+
     jobs: list[FiledJob]
     secrets: list[HeldSecret]
     notes: list[Problem]
 
 
 def read_sources(paths: Iterable[str | Path], policies: Collection[str], options: ImportOptions) -> Sources:
-    """Every job in them, or InvalidInputError with every problem."""
+    """Read every job in the files and folders, or raise InvalidInputError with every problem."""
     reader = _Reader(policies, options)
     for path in map(str, paths):
         reader.read(path, is_named=True)
@@ -38,23 +43,27 @@ def read_sources(paths: Iterable[str | Path], policies: Collection[str], options
 
 
 class _Reader:
+    """Collects the documents of all files first, because a foreign document may refer to one in another file."""
+
     def __init__(self, policies: Collection[str], options: ImportOptions) -> None:
-        self._shape, self._options, self._report = job_shape(policies), options, ImportReport()
+        self._shape = job_shape(policies)
+        self._options = options
+        self._report = ImportReport()
         self._foreign: dict[Importer, list[Node]] = {}
-        self._files: dict[str, int] = {}  # with their places in the order of reading
-        self._unused = set(options.variables)
+        self._files: dict[str, int] = {}  # each file's position in the order of reading
+        self._unused = set(options.variables)  # the --var names that no file has mentioned so far
         self._seen: dict[JobKey, str] = {}
         self._jobs: dict[JobKey, FiledJob] = {}
-        self._converted: dict[JobKey, Converted] = {}
+        self._converted: dict[JobKey, ConvertedJob] = {}
         self._secrets: dict[tuple[str | None, str], HeldSecret] = {}
 
     def read(self, path: str, *, is_named: bool) -> None:
         self._files.setdefault(path, len(self._files))
         try:
             if os.path.isdir(path):  # noqa: PTH112, as this never raises
-                for each in files_in(path):
-                    self._report.found_files.add(each)
-                    self.read(each, is_named=False)
+                for file in files_in(path):
+                    self._report.found_files.add(file)
+                    self.read(file, is_named=False)
             else:
                 self._read_file(path, is_named=is_named)
         except InvalidInputError as error:
@@ -96,19 +105,19 @@ class _Reader:
             raise InvalidInputError(problems)
 
     def _take(self, node: Node, document: dict[str, Any], place: str) -> JobKey:
-        spec = once(self._shape.read(node), node, self._seen, place)
+        spec = check_unique(self._shape.read(node), node, self._seen, place)
         self._jobs[spec.key] = FiledJob(spec, document)
         return spec.key
 
-    def _take_converted(self, job: Converted) -> None:
+    def _take_converted(self, job: ConvertedJob) -> None:
         try:
             if other := next((each for each in job.secrets if self._secrets.get(each[:2], each) != each), None):
                 raise invalid(f"two secrets are named {other.name}; rename one")
             key = self._take(from_data(job.document), in_order(job.document), f"{job.place.file}:{job.place.line}")
         except InvalidInputError as error:
-            for each in error.problems:
-                what = f"{job.document['name']}'s `{each.field}`" if each.field else job.document["name"]
-                self._report.refusals.append(job.at(each.field, f"as {what}: {each.message}"))
+            for problem in error.problems:
+                what = f"{job.document['name']}'s `{problem.field}`" if problem.field else job.document["name"]
+                self._report.refusals.append(job.at(problem.field, f"as {what}: {problem.message}"))
         else:
             self._converted[key] = job
             self._secrets |= {each[:2]: each for each in job.secrets}
@@ -122,6 +131,7 @@ class _Reader:
                     self._jobs.pop(key, None)
 
     def _forget_lost_dependencies(self) -> None:
+        """Remove from `after` the jobs that --partial left out, with a note."""
         for key, job in self._converted.items():
             after = job.document.get("after", ())
             lost = [each for each in after if JobKey(key.namespace, each) not in self._jobs]

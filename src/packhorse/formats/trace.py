@@ -1,4 +1,4 @@
-"""Lists of machines and tasks, with the columns of Alibaba's GPU cluster trace."""
+"""Reads CSV lists of machines and tasks that have the columns of Alibaba's GPU cluster trace."""
 
 import re
 from collections.abc import Iterator
@@ -51,6 +51,8 @@ _SHARING = {
 
 
 class TraceTask(NamedTuple):
+    """One row of a list of tasks."""
+
     name: str
     resources: Resources
     production: bool = False
@@ -60,6 +62,7 @@ class TraceTask(NamedTuple):
 
 @contextmanager
 def _naming(path: str | Path) -> Iterator[None]:
+    """Add the file's name to any InvalidInputError."""
     try:
         yield
     except InvalidInputError as error:
@@ -95,18 +98,19 @@ def read_machines(path: str | Path) -> list[MachineSpec]:
 
 
 def read_tasks(path: str | Path, *, with_sharing: bool = False) -> list[TraceTask]:
-    """`with_sharing` also reads whose each task is, its band, and what it uses."""
+    """Read a list of tasks. With `with_sharing`, also read each task's namespace, band and measured use."""
     tasks, problems = [], []
     with _naming(path):
         rows = read_table(path, _TASKS | _SHARING if with_sharing else _TASKS)
         _refuse_total(rows, "name")
         for line, values in rows:
-            # Either GPU column may be left out: devices are then whole, or a share is of one device.
+            # Either GPU column may be missing, which reads as -1. A count alone means whole devices, and a share alone
+            # is a share of one device.
             devices, share = values["num_gpu"], values["gpu_milli"]
-            devices, share = (
-                devices if devices >= 0 else int(share > 0),
-                share if share >= 0 else WHOLE_GPU_MILLI,
-            )
+            if devices < 0:
+                devices = int(share > 0)
+            if share < 0:
+                share = WHOLE_GPU_MILLI
             if devices and (not share or (devices > 1 and share < WHOLE_GPU_MILLI)):
                 message = f"a task takes part of one device or whole devices, not {share}/1000 of {devices}"
                 problems.append(Problem(message, line, "gpu_milli"))
@@ -122,7 +126,7 @@ def read_tasks(path: str | Path, *, with_sharing: bool = False) -> list[TraceTas
 
 
 def _use(values: dict[str, Any], asked: Resources) -> CpuMemory | None:
-    """What is left out is taken to be the request."""
+    """Return the task's measured use, if the row has any. A missing amount is taken to be the request."""
     cpu_milli, memory_bytes = values["cpu_used_milli"], values["memory_used_mib"] * MIB
     if cpu_milli < 0 and memory_bytes < 0:
         return None

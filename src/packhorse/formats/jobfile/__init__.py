@@ -1,1 +1,1 @@
-"""The job file. `job.py` lists its fields, and the other modules describe one group of fields each."""
+"""Reads and writes job files. `job.py` lists the fields, and the other modules describe one group of fields each."""

@@ -1,4 +1,4 @@
-"""The fields of a job file that say when its tasks start: together, in turn, after others, or by the clock."""
+"""Defines the job fields that say when tasks start: `gang`, `parallelism`, `after` and `schedule`."""
 
 import zoneinfo
 from functools import cache
@@ -14,7 +14,7 @@ from packhorse.model.schedule import Missed, Overlap, Schedule, parse_cron
 
 @cache
 def _time_zones() -> dict[str, str]:
-    """`localtime` would mean one thing to the client and another to the master."""
+    """Map lower-case names to time zones. `localtime` is left out, as it could differ between client and master."""
     return {name.lower(): name for name in sorted(zoneinfo.available_timezones()) if name != "localtime"}
 
 

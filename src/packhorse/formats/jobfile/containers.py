@@ -1,4 +1,4 @@
-"""The fields of a job file that describe containers, and a task's other parts."""
+"""Defines the job fields for containers, init steps and sidecars."""
 
 import re
 from collections.abc import Mapping
@@ -144,6 +144,7 @@ CONTAINER_FIELDS = {
 
 
 def fill_parts(values: dict[str, Any]) -> None:
+    """Give the sidecars' checks their default port, and give a job with an image the default `container`."""
     ports = values.get("ports", {})
     values["sidecars"] = tuple(
         structs.replace(each, ready=with_port(each.ready, ports)) if each.ready else each
@@ -154,7 +155,8 @@ def fill_parts(values: dict[str, Any]) -> None:
 
 
 def review_containers(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
-    in_container, names = "image" in given, set[str]()
+    in_container = "image" in given
+    names: set[str] = set()
     for field in ("container", "args"):
         if field in given and not in_container:
             yield field, "only a job with an `image` has this" + "; add them to `command`" * (field == "args")

@@ -1,4 +1,4 @@
-"""The fields of a job file that give a task files, secrets, artifacts and volumes."""
+"""Defines the job fields that give a task files, secrets, artifacts and volumes."""
 
 import re
 from collections.abc import Mapping
@@ -117,7 +117,7 @@ def review_data(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
 
 
 def _review_paths(wanted: list[tuple[str, str]], *, in_container: bool) -> Findings:
-    """Host mounts may nest, so they come last and are held only against the rest."""
+    """Report paths that overlap. Host mounts may nest, so they must come last and are compared only with the rest."""
     paths: list[PurePosixPath] = []
     for field, text in wanted:
         path = PurePosixPath(SCRATCH, text) if in_container else PurePosixPath(text)

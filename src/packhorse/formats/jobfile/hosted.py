@@ -1,4 +1,4 @@
-"""Requests for virtual machines and for slots. Each is part of a job file, so a field means what it does there."""
+"""Defines the requests for virtual machines and leased slots, which reuse some of the job file's fields."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -47,14 +47,16 @@ def lease_shape(policies: Collection[str]) -> Record:
     def build(term_s: float = 60.0, idle: bool = False, **values: Any) -> TakeLease:
         terms = SlotTerms(**{name: values.pop(name) for name in SlotTerms.__struct_fields__ if name in values})
         spec: JobSpec = job.build(kind=Kind.BATCH, sizing=Sizing.DECLARED, **{"policy": "e-pvm"} | values)
-        patient = structs.replace(spec.preemption, evict_others=False)
+        preemption = structs.replace(spec.preemption, evict_others=False)
         fixed = {"replicas": 0, "stop_grace_s": 0.0, "spread": Spread(), "together": Together()}
-        return TakeLease(structs.replace(spec, slots=terms, preemption=patient, **fixed), term_s, idle)
+        return TakeLease(structs.replace(spec, slots=terms, preemption=preemption, **fixed), term_s, idle)
 
     return _part_of(job, Kind.BATCH, build, {name: job.fields[name] for name in _OF_BOTH} | _LEASE_FIELDS)
 
 
 def _part_of(job: Record, kind: Kind, build: Any, fields: Mapping[str, Field]) -> Record:
+    """Return a record with a subset of the job's fields, which is checked as a job of this kind would be."""
+
     def review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
         yield from job.review(values | {"kind": kind, "command": "-"}, {**given, "command": from_data("-")})
 

@@ -1,4 +1,4 @@
-"""The job file, field by field, with its defaults and the rules that span fields."""
+"""Defines the job file's fields, their defaults, and the rules that span fields."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -40,7 +40,7 @@ def _review_resources(values: dict[str, Any], given: Mapping[str, Node]) -> Find
         yield "gpu_model", "say how much GPU the task needs too, such as gpu: 1"
 
 
-# These two are read as dicts, since their defaults depend on what the other states.
+# `resources` and `limits` are read as dicts, because the defaults of each depend on what the other states.
 _RESOURCES = Record(
     dict,
     {
@@ -128,6 +128,7 @@ _HINTS = {
 
 
 def job_shape(policies: Collection[str]) -> Record:
+    """Return the shape of one job. `policies` are the names that its `policy` may have."""
     fields = {
         "name": Field(
             scalars.name(JOB_NAME),
@@ -210,7 +211,8 @@ def _build(resources: dict[str, Any] | None = None, limits: dict[str, Any] | Non
 
 
 def _review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
-    kind, command = values.get("kind", None if "kind" in given else Kind.SERVICE), values.get("command")
+    kind = values.get("kind", None if "kind" in given else Kind.SERVICE)  # None if it could not be read
+    command = values.get("command")
     if not {"command", "image"} & given.keys():
         yield "command", "a job needs a command or an image"
     yield from review_command(values, given)
@@ -242,7 +244,7 @@ def _review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
 
 
 def _review_variables(command: object, env: dict[str, str], ports: dict[str, Port] | None) -> Findings:
-    if ports is None:  # they could not be read, which is reported already
+    if ports is None:  # `ports` could not be read, which has been reported already
         return
     given = [port_variable(name) for name in ports]
     for name in env:

@@ -1,4 +1,4 @@
-"""The fields of a job file that say where its tasks may go, and the defaults that depend on the job."""
+"""Defines the job fields that say where tasks may go, and the defaults for spreading them."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -23,7 +23,7 @@ def _attribute(text: str) -> str:
 
 
 def _mode(text: str) -> Mode:
-    """A YAML 1.1 library turns `off` into false before we see it."""
+    """Parse a mode. `false` means `off`, because a client's YAML 1.1 library may already have converted it."""
     return Mode.OFF if text.lower() in ("false", "no") else Mode(scalars.one_of(list(map(str, Mode))).parse(text))
 
 
@@ -185,7 +185,10 @@ def placement_fields(policies: Collection[str]) -> dict[str, Field]:
 
 
 def fill_placement(values: dict[str, Any], resources: Resources) -> None:
-    """Services spread. GPU jobs keep to a rack instead of spreading over racks and zones, unless they ask to."""
+    """Fill in the defaults of `spread` and `together`.
+
+    Services are spread. A job with GPUs stays in one rack instead, unless it asks to be spread over racks or zones.
+    """
     kind, spread = values.get("kind", Kind.SERVICE), values.get("spread", {})
     asks_to_spread = spread.get("max_skew") or any(spread.get(key, "off") != "off" for key in ("zone", "rack", "power"))
     if resources.gpu_devices and kind is not Kind.SYSTEM and not asks_to_spread:
@@ -218,6 +221,6 @@ def review_placement(values: dict[str, Any], kind: Kind | None) -> Findings:
 
 
 def parse_policy(text: str, policies: Collection[str]) -> Any:
-    """A name, or steps such as `spread:zone,binpack:memory`."""
+    """Parse a policy's name, or steps such as `spread:zone,binpack:memory`."""
     steps = [{verb.strip(): what or "true"} for verb, _, what in (step.partition(":") for step in text.split(","))]
     return policy_shape(policies).read(from_data(steps if ":" in text else text))

@@ -23,11 +23,12 @@ def read_job_documents(documents: Sequence[object], policies: Collection[str]) -
     if not isinstance(nodes, list):
         raise invalid("expected a list of jobs")
     check_count(len(nodes))
-    shape, specs, problems = job_shape(policies), [], []
+    shape = job_shape(policies)
+    specs, problems = [], []
     seen: dict[JobKey, str] = {}
     for position, node in enumerate(nodes):
         try:
-            specs.append(once(shape.read(node), node, seen, f"jobs[{position}]"))
+            specs.append(check_unique(shape.read(node), node, seen, f"jobs[{position}]"))
         except InvalidInputError as error:
             problems += error.under(f"jobs[{position}]")
     if problems:
@@ -36,12 +37,15 @@ def read_job_documents(documents: Sequence[object], policies: Collection[str]) -
 
 
 def job_nodes(documents: list[Node]) -> list[Node]:
-    """A document is a job, or a list of them."""
+    """Return the node of each job. A document is either a job or a list of jobs."""
     return [node for each in documents for node in (each.value if isinstance(each.value, list) else [each])]
 
 
 def read_job_text(text: str, policies: Collection[str]) -> list[dict[str, Any]]:
-    """As written. Other systems' files are for clients to read, since they may name files and variables."""
+    """Validate the text of a job file, and return its jobs as written.
+
+    Other systems' formats are refused, because they may refer to files and variables that only the client has.
+    """
     documents, problems = from_yaml(text)
     check_count(len(nodes := job_nodes(documents)))
     if any(isinstance(each.value, dict) and each.value.keys() & _FOREIGN for each in nodes):
@@ -49,7 +53,7 @@ def read_job_text(text: str, policies: Collection[str]) -> list[dict[str, Any]]:
     shape, seen = job_shape(policies), dict[JobKey, str]()
     for node in nodes:
         try:
-            once(shape.read(node), node, seen, f"line {node.line}")
+            check_unique(shape.read(node), node, seen, f"line {node.line}")
         except InvalidInputError as error:
             problems += error.problems
     if problems:
@@ -64,7 +68,8 @@ def check_count(jobs: int) -> None:
         raise invalid(f"{jobs:,} jobs at once is over the limit of {MAX_JOBS:,}; split them")
 
 
-def once(spec: JobSpec, node: Node, seen: dict[JobKey, str], place: str) -> JobSpec:
+def check_unique(spec: JobSpec, node: Node, seen: dict[JobKey, str], place: str) -> JobSpec:
+    """Return `spec`, after checking that no earlier job in `seen` has the same name and namespace."""
     if spec.key in seen:
         raise InvalidInputError([Problem(f"{spec.key} is already defined at {seen[spec.key]}", node.line, "name")])
     seen[spec.key] = place
@@ -76,7 +81,10 @@ def write_job(spec: JobSpec) -> dict[str, Any]:
 
 
 def job_file_schema() -> Schema:
-    """For editors. Draft 7 is the one that they all read. Rules that span fields are left to `check`."""
+    """Return the JSON Schema for editors, in draft 7 because they all read it.
+
+    It leaves the rules that span fields to `packhorse check`.
+    """
     job = {"$ref": "#/definitions/job"}
     runs = [{"required": [name], "properties": {name: {"not": {"type": "null"}}}} for name in ("command", "image")]
     return {
@@ -88,4 +96,5 @@ def job_file_schema() -> Schema:
 
 
 def in_order(document: dict[str, Any]) -> dict[str, Any]:
+    """Return the job with its fields in the usual order."""
     return {name: document[name] for name in _WRITER.fields if name in document} | document

@@ -1,4 +1,4 @@
-"""The fields of a job file that say when a task is well, and how a new version replaces the old."""
+"""Defines the job fields for health checks, rolling updates and service discovery."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -133,6 +133,7 @@ def fill_service(values: dict[str, Any]) -> None:
 
 
 def with_port(check: Check, ports: Mapping[str, Port]) -> Check:
+    """Give a check that names neither a command nor a port the job's only port."""
     return check if check.command or check.port else structs.replace(check, port=next(iter(ports)))
 
 

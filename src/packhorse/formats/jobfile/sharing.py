@@ -1,4 +1,4 @@
-"""The fields of a job file that say on what terms it shares the cell."""
+"""Defines the job fields for sharing a cell: priority, purchase option, preemption and quota."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,8 @@ _HIGHEST = "highest"
 
 
 def priority_shape(of_band: Callable[[Band], int]) -> Scalar:
+    """Return the shape of a priority. `of_band` gives the number that a band's name stands for."""
+
     def parse(text: str) -> int:
         if (word := text.strip().lower().replace("_", "-")) in list(Band):
             return of_band(Band(word))

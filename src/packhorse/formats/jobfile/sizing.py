@@ -1,4 +1,4 @@
-"""The fields of a job file that say what its tasks are charged, and whether they may be moved."""
+"""Defines the job fields that say what tasks are charged, and whether they may be moved."""
 
 import re
 from typing import Any

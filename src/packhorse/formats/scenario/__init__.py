@@ -1,1 +1,1 @@
-"""The simulator's scenario files."""
+"""Reads the simulator's scenario files."""

@@ -1,4 +1,4 @@
-"""The events of a scenario."""
+"""Defines the events of a scenario, such as submitting a job or failing a machine."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from packhorse.formats.jobfile.hosted import lease_shape
 from packhorse.formats.jobfile.job import job_shape
-from packhorse.formats.scenario.machines import MACHINES, MAX_MACHINES, TAINTS, ScenarioMachine, flat
+from packhorse.formats.scenario.machines import MACHINES, MAX_MACHINES, TAINTS, ScenarioMachine, flatten
 from packhorse.formats.schema import scalars
 from packhorse.formats.schema.scalars import (
     BOOLEAN,
@@ -28,29 +28,31 @@ from packhorse.model.taint import Taint
 
 
 class Behaviour(Struct, frozen=True):
-    """What an attempt does on its machine."""
+    """What a simulated attempt does on its machine."""
 
     startup_s: float = 0.0  # from starting to being healthy
     shutdown_s: float = 0.0  # from SIGTERM to exiting; infinite if not even SIGKILL ends it
     healthy: bool = True
     runtime_s: float | None = None
     exit_code: int = 0
-    cpu_milli: int | None = None  # that it wants; None is its request
-    memory_bytes: int | None = None  # in use, likewise
+    cpu_milli: int | None = None  # the CPU that it wants; None means its request
+    memory_bytes: int | None = None  # the memory that it uses; None means its request
     disk_bytes: int = 0
     fails_on: tuple[str, ...] = ()  # machines on which it exits 1 at once
 
 
 class NetworkFaults(Struct, frozen=True):
-    """What happens to messages between agents and masters, and how long a commit takes."""
+    """The faults that affect messages between agents and masters, and the time that a commit takes."""
 
     drop_percent: float = 0.0
     repeat_percent: float = 0.0
-    delay_s: float = 0.0  # at most
+    delay_s: float = 0.0  # the longest delay
     commit_s: float = 0.0
 
 
 class ScenarioEvent(Struct, frozen=True, kw_only=True):
+    """One event of a scenario. `verb` says what happens, and only the fields that belong to that verb are set."""
+
     at_s: float
     verb: str  # the name of the field that says what happens
     job: JobKey | None = None
@@ -66,8 +68,8 @@ class ScenarioEvent(Struct, frozen=True, kw_only=True):
     deadline_s: float | None = None
     duration_s: float = 0.0
     faults: NetworkFaults = NetworkFaults()
-    failure: str = ""  # of a commit
-    outsider: str = ""  # a scheduler or a framework
+    failure: str = ""  # how the next commit fails
+    outsider: str = ""  # the name of an outside scheduler or a framework
     lag_s: float = 0.0
     lease: TakeLease | None = None
 
@@ -76,26 +78,26 @@ _JOB, _MACHINE_NAMES = scalars.name(JOB_NAME), ListOf(scalars.name(MACHINE_NAME)
 _BEHAVE = Record(
     lambda usage=(), **values: values | dict(usage),
     {
-        "startup": Field(DURATION, "From starting to being healthy.", "startup_s"),
+        "startup": Field(DURATION, "The time from starting to being healthy.", "startup_s"),
         "shutdown": Field(
             Scalar(lambda text: math.inf if text == "never" else DURATION.parse(text), str, "a duration, or never"),
-            "From SIGTERM to exiting.",
+            "The time from SIGTERM to exiting.",
             "shutdown_s",
         ),
-        "healthy": Field(BOOLEAN, "Whether it becomes healthy."),
-        "runtime": Field(DURATION, "Without it, it runs until it is stopped.", "runtime_s"),
-        "exit_code": Field(whole_number(0, 255), "At the end of its runtime."),
-        "fails_on": Field(_MACHINE_NAMES, "Machines on which it exits 1 at once."),
+        "healthy": Field(BOOLEAN, "Whether the attempt becomes healthy."),
+        "runtime": Field(DURATION, "How long the attempt runs. By default it runs until stopped.", "runtime_s"),
+        "exit_code": Field(whole_number(0, 255), "The exit code at the end of the runtime."),
+        "fails_on": Field(_MACHINE_NAMES, "The machines on which the attempt exits with 1 at once."),
         "usage": Field(
             Record(
                 dict,
                 {
-                    "cpu": Field(CPU, "What it wants. It may get less.", "cpu_milli"),
-                    "memory": Field(SIZE, "Over its limit, it dies.", "memory_bytes"),
-                    "disk": Field(SIZE, "Scratch space.", "disk_bytes"),
+                    "cpu": Field(CPU, "The CPU that the attempt wants. It may get less.", "cpu_milli"),
+                    "memory": Field(SIZE, "The memory in use. Above its limit, the attempt dies.", "memory_bytes"),
+                    "disk": Field(SIZE, "The scratch space in use.", "disk_bytes"),
                 },
             ),
-            "What it uses.",
+            "The resources that the attempt uses.",
         ),
     },
 )
@@ -104,10 +106,10 @@ _BEHAVE = Record(
 _FAULTS = Record(
     NetworkFaults,
     {
-        "drop": Field(PERCENT, "Of messages. Each takes its connection with it.", "drop_percent"),
-        "repeat": Field(PERCENT, "Of messages, which come again up to a minute later.", "repeat_percent"),
+        "drop": Field(PERCENT, "The share of messages that are lost, with their connections.", "drop_percent"),
+        "repeat": Field(PERCENT, "The share of messages that arrive again up to a minute later.", "repeat_percent"),
         "delay": Field(DURATION, "The longest that a message takes.", "delay_s"),
-        "commit": Field(DURATION, "Between one commit and the next, during which events pile up.", "commit_s"),
+        "commit": Field(DURATION, "The time between commits, during which events pile up.", "commit_s"),
     },
 )
 
@@ -124,12 +126,12 @@ _MACHINE_VERBS = (
 )
 _OUTAGES = {
     "kill_master": "The leader dies, and starts again after this long.",
-    "freeze_master": "The leader stands still for this long.",
-    "database_down": "For this long.",
+    "freeze_master": "The leader is frozen for this long.",
+    "database_down": "The database is unavailable for this long.",
 }
 MASTER_VERBS = ("restart_master", "fail_commit", *_OUTAGES)
 OUTSIDE_VERBS = ("scheduler", "framework", "lease")
-# The field of Happening that each verb fills, if it is only a matter of that.
+# These verbs only copy their value into one field of ScenarioEvent.
 _FILLS = dict.fromkeys(_MACHINE_VERBS, "machines") | dict.fromkeys(_OUTAGES, "duration_s")
 _FILLS |= {"set_namespace": "namespace", "step_clock": "step_s", "network": "faults", "fail_commit": "failure"}
 _FILLS |= {"scheduler": "outsider", "framework": "outsider", "lease": "lease"}
@@ -138,28 +140,28 @@ _VERBS = ("run", *_JOB_VERBS, "add", "restart_master", "rebalance", "error_rate"
 
 def event_shape(policies: Collection[str], namespace: Record) -> Record:
     fields = {
-        "at": Field(DURATION, "From the start.", "at_s", required=True),
+        "at": Field(DURATION, "The time since the start of the run.", "at_s", required=True),
         "run": Field(job_shape(policies), "A job to submit."),
         **{verb: Field(_JOB, "A job's name.") for verb in _JOB_VERBS},
-        "namespace": Field(_JOB, "That job's namespace."),
-        "behave": Field(_BEHAVE, "What its attempts do."),
-        "replicas": Field(whole_number(0, MAX_REPLICAS), "For scale."),
-        **{verb: Field(_MACHINE_NAMES, "Machines.") for verb in _MACHINE_VERBS},
-        "taints": Field(TAINTS, "For taint."),
-        "deadline": Field(DURATION, "For drain.", "deadline_s"),
+        "namespace": Field(_JOB, "The namespace of the job or the error rate."),
+        "behave": Field(_BEHAVE, "What the job's attempts do."),
+        "replicas": Field(whole_number(0, MAX_REPLICAS), "The new number of tasks, for `scale`."),
+        **{verb: Field(_MACHINE_NAMES, "The names of machines.") for verb in _MACHINE_VERBS},
+        "taints": Field(TAINTS, "The taints to add, for `taint`."),
+        "deadline": Field(DURATION, "The deadline of a `drain`.", "deadline_s"),
         "add": Field(MACHINES, "New machines."),
-        "restart_master": Field(BOOLEAN, "It loses its memory, and loads the cell from its database."),
+        "restart_master": Field(BOOLEAN, "The master forgets its state, and reloads the cell from the database."),
         **{verb: Field(DURATION, meaning) for verb, meaning in _OUTAGES.items()},
-        "fail_commit": Field(scalars.one_of(["refused", "ambiguous", "repeated"], str), "What befalls the next."),
-        "network": Field(_FAULTS, "From now on."),
+        "fail_commit": Field(scalars.one_of(["refused", "ambiguous", "repeated"], str), "How the next commit fails."),
+        "network": Field(_FAULTS, "The faults that apply from this time on."),
         "expect": Field(scalars.one_of(["settled"], str), "The run fails unless the machines run what the cell wants."),
         "set_namespace": Field(namespace, "All of a namespace's settings."),
-        "error_rate": Field(PERCENT, "As pushed by outside monitoring."),
+        "error_rate": Field(PERCENT, "An error rate that outside monitoring reports."),
         "rebalance": Field(BOOLEAN, "Plan a round of moves, and make them."),
         "scheduler": Field(_JOB, "A replica of this outside scheduler starts, with the built-in engine."),
-        "framework": Field(_JOB, "It starts, and places the jobs that name it by taking offers."),
-        "lease": Field(lease_shape(policies), "A slot is asked for."),
-        "for": Field(DURATION, "After this, a scheduler or a framework dies, or a slot's holder does.", "duration_s"),
+        "framework": Field(_JOB, "This framework starts, and takes offers for the jobs that name it."),
+        "lease": Field(lease_shape(policies), "A request for a leased slot."),
+        "for": Field(DURATION, "How long the scheduler, framework or slot's holder lives.", "duration_s"),
         "lag": Field(DURATION, "How long a scheduler or a framework takes to answer.", "lag_s"),
         "step_clock": Field(Scalar(_step, str, "a duration such as 1d or -1h"), "The wall clock jumps."),
     }
@@ -180,7 +182,7 @@ def _event(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -> Sc
     elif verb == "error_rate":
         values["error_rate"] = namespace, what
     elif verb == "add":
-        values["added"] = flat(what)
+        values["added"] = flatten(what)
     return ScenarioEvent(at_s=at_s, verb=verb, **values)
 
 

@@ -1,4 +1,4 @@
-"""Machines that do not exist yet, as a scenario or a what-if describes them."""
+"""Reads descriptions of machines that do not exist, for scenarios and what-ifs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +28,9 @@ TAINTS = ListOf(Scalar(Taint.parse, str, "KEY[=VALUE][:EFFECT]"), MAX_LABELS, or
 
 
 class ScenarioMachine(MachineSpec, frozen=True, kw_only=True):
-    images: tuple[str, ...] = ()  # that it holds from the start
+    """A simulated machine."""
+
+    images: tuple[str, ...] = ()  # the images that it has cached at the start
 
 
 def _machines(name: str, count: int | None = None, ports: int = 12_000, **facts: Any) -> list[ScenarioMachine]:
@@ -47,22 +49,35 @@ MACHINES = ListOf(
     Record(
         _machines,
         {
-            "name": Field(scalars.name(MACHINE_NAME), "With `count`, they are NAME-0, NAME-1, ...", required=True),
-            "count": Field(whole_number(0, MAX_MACHINES), "How many like this."),
-            "cpu": Field(CPU, "What tasks may use.", "cpu_milli", required=True),
-            "memory": Field(SIZE, "What tasks may use.", "memory_bytes", required=True),
-            "disk": Field(SIZE, "1Ti unless stated.", "disk_bytes"),
-            "network": Field(BANDWIDTH, "10Gbit unless stated.", "network_bps"),
-            "ports": Field(whole_number(0, 45_000), "How many dynamic ports."),
-            "gpus": Field(whole_number(0, MAX_GPUS), "How many devices."),
-            "gpu_memory": Field(SIZE, "Of each device.", "gpu_memory_bytes"),
-            **{key: Field(WORD, "An attribute.") for key in ("gpu_model", "region", "zone", "rack", "arch", "os")},
-            "labels": Field(MapOf(scalars.name(LABEL_NAME), WORD, MAX_LABELS, "{disk: ssd}"), "More attributes."),
-            "custom": Field(MapOf(scalars.name(LABEL_NAME), whole_number(0, 10**12), 16, "{licence: 4}"), "Counted."),
-            "taints": Field(TAINTS, "As for an agent."),
-            "dedicated_to": Field(scalars.name(JOB_NAME), "A namespace."),
-            "images": Field(ListOf(IMAGE, 1000, or_one=True), "The images that it holds."),
-            "runtimes": Field(ListOf(WORD, MAX_LABELS, or_one=True), "Those that containers may ask for."),
+            "name": Field(
+                scalars.name(MACHINE_NAME),
+                "The name. With `count`, the names are NAME-0, NAME-1, and so on.",
+                required=True,
+            ),
+            "count": Field(whole_number(0, MAX_MACHINES), "The number of identical machines."),
+            "cpu": Field(CPU, "The cores that tasks may use.", "cpu_milli", required=True),
+            "memory": Field(SIZE, "The memory that tasks may use.", "memory_bytes", required=True),
+            "disk": Field(SIZE, "The disk that tasks may use.", "disk_bytes", default="`1Ti`"),
+            "network": Field(BANDWIDTH, "The bandwidth that tasks may use.", "network_bps", default="`10Gbit`"),
+            "ports": Field(whole_number(0, 45_000), "The number of dynamic ports."),
+            "gpus": Field(whole_number(0, MAX_GPUS), "The number of GPUs."),
+            "gpu_memory": Field(SIZE, "The memory of each GPU.", "gpu_memory_bytes"),
+            **{
+                key: Field(WORD, "An attribute that constraints can test.")
+                for key in ("gpu_model", "region", "zone", "rack", "arch", "os")
+            },
+            "labels": Field(
+                MapOf(scalars.name(LABEL_NAME), WORD, MAX_LABELS, "{disk: ssd}"),
+                "More attributes that constraints can test.",
+            ),
+            "custom": Field(
+                MapOf(scalars.name(LABEL_NAME), whole_number(0, 10**12), 16, "{licence: 4}"),
+                "The amount of each custom resource.",
+            ),
+            "taints": Field(TAINTS, "Taints, each written as `KEY[=VALUE][:EFFECT]`."),
+            "dedicated_to": Field(scalars.name(JOB_NAME), "The only namespace that may use the machine."),
+            "images": Field(ListOf(IMAGE, 1000, or_one=True), "The images that the machine has cached."),
+            "runtimes": Field(ListOf(WORD, MAX_LABELS, or_one=True), "The runtimes that containers may ask for."),
         },
     ),
     MAX_MACHINES,
@@ -70,12 +85,15 @@ MACHINES = ListOf(
 )
 
 
-def flat(groups: tuple[list[ScenarioMachine], ...]) -> tuple[ScenarioMachine, ...]:
+def flatten(groups: tuple[list[ScenarioMachine], ...]) -> tuple[ScenarioMachine, ...]:
     return tuple(machine for group in groups for machine in group)
 
 
 def read_machine_list(source: str, most: int) -> list[Any]:
-    """From a file, or from YAML in braces. It is checked here so that problems come with their lines."""
+    """Read machines from a file or from inline YAML in braces, and return them as written.
+
+    They are validated here, on the client, so that problems are reported with their lines.
+    """
     try:
         documents, problems = from_yaml(source if source.lstrip().startswith("{") else read_text(source, MIB))
         if problems:
@@ -85,7 +103,7 @@ def read_machine_list(source: str, most: int) -> list[Any]:
             raise invalid("there is no machine here; write {name: big, cpu: 64, memory: 256Gi}")
         total = 0
         for node in nodes:
-            _check_count(total := total + len(flat(MACHINES.read(node))), most)
+            _check_count(total := total + len(flatten(MACHINES.read(node))), most)
     except InvalidInputError as error:
         raise error.in_file(source) from None
     return [node.plain() for node in nodes]
@@ -94,7 +112,7 @@ def read_machine_list(source: str, most: int) -> list[Any]:
 def read_machine_documents(documents: Sequence[object], most: int) -> list[MachineSpec]:
     specs: dict[str, MachineSpec] = {}
     for document in documents:
-        for spec in flat(MACHINES.read(from_data(document))):
+        for spec in flatten(MACHINES.read(from_data(document))):
             if specs.setdefault(spec.name, spec) is not spec:
                 raise invalid(f"two machines are named {spec.name}; rename one")
         _check_count(len(specs), most)

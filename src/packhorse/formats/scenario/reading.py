@@ -1,4 +1,4 @@
-"""Scenario files, for `packhorse sim run`."""
+"""Reads and validates the scenario files of `packhorse sim run`."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
@@ -11,7 +11,7 @@ from packhorse.formats.jobfile.placement import policy_shape
 from packhorse.formats.jobfile.sizing import GOAL, LEND_AFTER, REBALANCE_EVERY, SLOT_LIFE, USAGE_EVERY
 from packhorse.formats.namespaces import INSTANT, namespace_shape
 from packhorse.formats.scenario.events import ScenarioEvent, event_shape
-from packhorse.formats.scenario.machines import MACHINES, MAX_MACHINES, ScenarioMachine, flat
+from packhorse.formats.scenario.machines import MACHINES, MAX_MACHINES, ScenarioMachine, flatten
 from packhorse.formats.schema.problems import InvalidInputError, Problem, invalid
 from packhorse.formats.schema.scalars import (
     BOOLEAN,
@@ -36,6 +36,8 @@ LONGEST_S = 31 * 86_400
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
+    """A simulated cell, and the events that happen to it."""
+
     seed: int = 1
     until_s: float
     start_at: float = parse_instant("2026-01-01")
@@ -47,8 +49,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
 
 
 def _scenario(machines: tuple[list[ScenarioMachine], ...] = (), **values: Any) -> Scenario:
-    """A namespace that a job names and the file does not describe has no limits."""
-    scenario = Scenario(machines=flat(machines), **values)
+    """Build the scenario. A namespace that a job names but the file does not describe gets no limits."""
+    scenario = Scenario(machines=flatten(machines), **values)
     named = {each.spec.namespace: unrestricted(each.spec.namespace) for each in scenario.events if each.spec}
     return structs.replace(
         scenario, namespaces=tuple((named | {each.name: each for each in scenario.namespaces}).values())
@@ -59,16 +61,19 @@ def _shape(policies: Collection[str]) -> Record:
     namespace = namespace_shape(unrestricted())
     settings = {
         "policy": Field(policy_shape(policies), "The cell's policy."),
-        "lost_after": Field(at_least(DURATION, 3), "As for a master.", "lost_after_s"),
-        "preemption_gap": Field(whole_number(1, MAX_PRIORITY), "As for a master."),
-        "production_factor": Field(FACTOR, "As for a master."),
-        "cpu_goal": Field(GOAL, "As for a master.", "cpu_goal_percent"),
-        "memory_goal": Field(GOAL, "As for a master.", "memory_goal_percent"),
-        "usage_every": Field(USAGE_EVERY, "As for a master.", "usage_every_s"),
-        "lend_after": Field(LEND_AFTER, "As for a master.", "lend_after_s"),
-        "rebalance_every": Field(REBALANCE_EVERY, "As for a master.", "rebalance_every_s"),
-        "slot_life": Field(SLOT_LIFE, "As for a master.", "slot_life_s"),
-        **{name: Field(BOOLEAN, "A speed-up.") for name in ("equivalence_classes", "score_cache", "sampling")},
+        "lost_after": Field(at_least(DURATION, 3), "The value of `master --lost-after`.", "lost_after_s"),
+        "preemption_gap": Field(whole_number(1, MAX_PRIORITY), "The value of `master --preemption-gap`."),
+        "production_factor": Field(FACTOR, "The value of `master --production-factor`."),
+        "cpu_goal": Field(GOAL, "The value of `master --cpu-goal`.", "cpu_goal_percent"),
+        "memory_goal": Field(GOAL, "The value of `master --memory-goal`.", "memory_goal_percent"),
+        "usage_every": Field(USAGE_EVERY, "The value of `master --usage-every`.", "usage_every_s"),
+        "lend_after": Field(LEND_AFTER, "The value of `master --lend-after`.", "lend_after_s"),
+        "rebalance_every": Field(REBALANCE_EVERY, "The value of `master --rebalance-every`.", "rebalance_every_s"),
+        "slot_life": Field(SLOT_LIFE, "The value of `master --slot-life`.", "slot_life_s"),
+        **{
+            name: Field(BOOLEAN, "Whether the scheduler uses this optimisation.")
+            for name in ("equivalence_classes", "score_cache", "sampling")
+        },
     }
     return Record(
         _scenario,
@@ -78,8 +83,8 @@ def _shape(policies: Collection[str]) -> Record:
             "start": Field(INSTANT, "What the wall clock shows at the start.", "start_at"),
             "settings": Field(Record(Settings, settings), "The cell's settings."),
             "machines": Field(MACHINES, "The machines at the start."),
-            "namespaces": Field(ListOf(namespace, 1000), "Any other that a job names exists too, with no limits."),
-            "masters": Field(whole_number(1, 9), "How many share the database."),
+            "namespaces": Field(ListOf(namespace, 1000), "The namespaces. Any other that a job names has no limits."),
+            "masters": Field(whole_number(1, 9), "The number of masters that share the database."),
             "events": Field(ListOf(event_shape(policies, namespace), 100_000), "What happens, and when."),
         },
         review=_review,
@@ -113,13 +118,13 @@ def read_scenario(path: str | Path, policies: Collection[str]) -> Scenario:
 
 
 def scenario_of(document: Mapping[str, Any], policies: Collection[str]) -> Scenario:
-    """Of one that a program has made."""
+    """Read a scenario that a program has generated."""
     scenario: Scenario = _shape(policies).read(from_data(document))
     return scenario
 
 
 def _check_size(document: object) -> None:
-    """Before any `count` is turned into machines."""
+    """Refuse a scenario with too many machines, before any `count` is expanded."""
 
     def counts(value: object) -> Iterator[int]:
         if isinstance(value, dict) and "cpu" in value and "name" in value:
@@ -133,7 +138,7 @@ def _check_size(document: object) -> None:
 
 
 def _unknown_names(scenario: Scenario, document: Node) -> Iterator[Problem]:
-    """Each event may name only the machines and jobs that exist by its time."""
+    """Report each event that names a machine or a job which does not exist at the event's time."""
     parts = document.value if isinstance(document.value, dict) else {}
     nodes = parts["events"].value if "events" in parts else None
     lines = [node.line for node in nodes] if isinstance(nodes, list) else []

@@ -1,7 +1,8 @@
-"""Pieces of JSON Schema for the shapes.
+"""Provides the pieces of JSON Schema from which the shapes build their schemas.
 
-The reader takes every scalar as text, so `"3"` is a number and `Batch` is a kind. An editor must not mark what
-the reader accepts, so these allow the other spellings too. A pattern bears only on strings, and a bound on numbers.
+The reader takes every scalar as text, so `"3"` is a number and `Batch` is a kind. An editor must not mark what the
+reader accepts, so these pieces allow the other spellings too. A pattern applies only to strings, and a bound only to
+numbers.
 """
 
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ _NULL = {"type": "null"}
 
 
 def _amount(pattern: str, *, needs_unit: bool) -> Schema:
-    """Zero is the one amount that never needs a unit."""
+    """Return the schema of a quantity. Zero is the only amount that never needs a unit."""
     if needs_unit:
         return {"type": ["string", "number"], "pattern": f"^(0|{pattern})$", "minimum": 0, "maximum": 0}
     return {"type": ["string", "number"], "pattern": f"^{pattern}$", "minimum": 0}
@@ -35,17 +36,17 @@ def whole_number(least: int, most: int) -> Schema:
     return {"type": ["integer", "string"], "pattern": r"^[+-]?[0-9_]+(\.0*)?$", "minimum": least, "maximum": most}
 
 
-def spelt(choices: Iterable[str]) -> str:
-    """A pattern for these words in any case, with `-` or `_`. Patterns in a schema can have no flags."""
+def any_spelling(choices: Iterable[str]) -> str:
+    """Return a pattern that matches these words in any case, with `-` or `_`. A schema's patterns take no flags."""
     letters = (("[-_]" if each in "-_" else f"[{each.upper()}{each}]" for each in word) for word in choices)
     return f"^({'|'.join(map(''.join, letters))})$"
 
 
 def words(choices: Iterable[str], also: Iterable[str] = ()) -> Schema:
-    """Editors offer `choices`, and only put up with the rest."""
+    """Return a schema for which editors suggest `choices`, and also accept other spellings and the words in `also`."""
     offered, others = list(map(str, choices)), list(also)
     wording = f"expected {' or '.join(offered)}"
-    loose = {"type": "string", "pattern": spelt(offered + others), "patternErrorMessage": wording}
+    loose = {"type": "string", "pattern": any_spelling(offered + others), "patternErrorMessage": wording}
     return either({"enum": offered}, loose, *[{"const": False}] * ("false" in others))
 
 

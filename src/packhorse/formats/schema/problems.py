@@ -1,4 +1,4 @@
-"""What is wrong with a file: everything at once, each with its place."""
+"""Reports all of a file's problems at once, each with its file, line and field."""
 
 from collections.abc import Iterable
 
@@ -8,6 +8,8 @@ _SHOWN = 100
 
 
 class Problem(Struct, frozen=True):
+    """A message for the user about one place in a file."""
+
     message: str
     line: int | None = None
     field: str = ""
@@ -19,6 +21,8 @@ class Problem(Struct, frozen=True):
 
 
 class InvalidInputError(ValueError):
+    """The input was refused. It holds every problem that was found."""
+
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(problems)
 
@@ -27,7 +31,7 @@ class InvalidInputError(ValueError):
         return "\n".join([*map(str, self.problems[:_SHOWN]), *more])
 
     def under(self, step: str) -> list[Problem]:
-        """The problems, as seen from one level further out."""
+        """Return the problems with `step`, the name or index of their parent, put before each field's path."""
         return [
             structs.replace(each, field=step + ("." if each.field[:1] not in ("", "[") else "") + each.field)
             for each in self.problems

@@ -1,4 +1,4 @@
-"""The shapes of single values."""
+"""Defines the shapes of single values, such as names, sizes and durations."""
 
 import re
 from collections.abc import Callable, Collection
@@ -49,7 +49,9 @@ def _factor(text: str) -> float:
 FACTOR = Scalar(_factor, float, "a number such as 1.25", json_schema.NUMBER)
 TEXT = Scalar(_text, str, 'text ("" for none)', json_schema.TEXT)
 WORD = Scalar(_word, str, "a name", json_schema.TEXT)
-BOOLEAN = Scalar(_truth, bool, "true or false", {"type": ["boolean", "string"], "pattern": json_schema.spelt(_TRUTHS)})
+BOOLEAN = Scalar(
+    _truth, bool, "true or false", {"type": ["boolean", "string"], "pattern": json_schema.any_spelling(_TRUTHS)}
+)
 CPU = Scalar(quantities.parse_cpu, _number, "cores, such as 0.5 or 500m", json_schema.CPU)
 GPU = Scalar(quantities.parse_gpu, _number, "devices, such as 0.5 or 2", json_schema.GPU)
 SIZE = Scalar(quantities.parse_size, quantities.format_size, "a size such as 256Mi", json_schema.SIZE)
@@ -71,7 +73,7 @@ def whole_number(least: int, most: int) -> Scalar:
 
 
 def one_of(choices: Collection[str], build: Callable[[str], Any] = str) -> Scalar:
-    """`choices` is consulted only when needed, so it can be slow to list."""
+    """Return the shape of a word from `choices`, which may be slow to list and is consulted only when parsing."""
 
     def parse(text: str) -> Any:
         for spelling in (text.strip(), text.strip().lower()):
@@ -85,7 +87,7 @@ def one_of(choices: Collection[str], build: Callable[[str], Any] = str) -> Scala
 
 
 def choice(kind: type[StrEnum]) -> Scalar:
-    """`-` and `_` are taken for each other."""
+    """Return the shape of an enum's value, in which `-` and `_` are interchangeable."""
     words = one_of([each.value for each in kind], kind)
     joint = "-" if any("-" in each for each in kind) else "_"
     return Scalar(lambda text: words.parse(re.sub("[-_]", joint, text)), str, "a word", json_schema.words(kind))
@@ -119,6 +121,7 @@ def at_most(shape: Scalar, most: float) -> Scalar:
 
 
 def or_word(shape: Scalar, word: str, meaning: object, also: tuple[str, ...] = ()) -> Scalar:
+    """Extend `shape` so that `word`, or any word in `also`, is read as the value `meaning`."""
     return Scalar(
         lambda text: meaning if text.strip().lower() in (word, *also) else shape.parse(text),
         lambda value: word if value == meaning else shape.spell(value),

@@ -1,4 +1,4 @@
-"""Shapes describe a document once, and from that read it, write it back and give its JSON Schema."""
+"""Defines shapes. A shape describes part of a document once, and can read it, write it and give its JSON Schema."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -9,15 +9,17 @@ from packhorse.formats.schema.problems import InvalidInputError, Problem, invali
 from packhorse.formats.schema.tree import Node
 from packhorse.model.names import did_you_mean
 
-Findings = Iterator[tuple[str, str]]  # fields, each with what is wrong
+Findings = Iterator[tuple[str, str]]  # pairs of a field's path and what is wrong with the field
 
 
 class Shape(Protocol):
+    """The form of a value in a document."""
+
     def read(self, node: Node) -> Any:
-        """The value, or InvalidInputError with every problem below this node."""
+        """Return the value, or raise InvalidInputError with every problem below this node."""
 
     def write(self, value: Any) -> Any:
-        """Plain data that reads back as the same value."""
+        """Return plain data that reads back as the same value."""
 
     def schema(self) -> Schema: ...
 
@@ -25,18 +27,18 @@ class Shape(Protocol):
 def _found(node: Node) -> str:
     if node.value is None:
         return "nothing"
-    return (
-        repr(node.value[:40])
-        if isinstance(node.value, str)
-        else "a list"
-        if isinstance(node.value, list)
-        else "a mapping"
-    )
+    if isinstance(node.value, str):
+        return repr(node.value[:40])
+    return "a list" if isinstance(node.value, list) else "a mapping"
 
 
 @dataclass(frozen=True)
 class Scalar:
-    """`parse` raises ValueError with a message for the user."""
+    """A single value that is written as text.
+
+    `parse` raises ValueError with a message for the user. `spell` is its inverse. `example` completes the message
+    "expected ...".
+    """
 
     parse: Callable[[str], Any]
     spell: Callable[[Any], Any]
@@ -55,14 +57,14 @@ class Scalar:
         return self.spell(value)
 
     def schema(self) -> Schema:
-        """Editors show `patternErrorMessage` in place of the pattern."""
+        """Return the schema, with a `patternErrorMessage` that editors show in place of the pattern."""
         wording = {"patternErrorMessage": f"expected {self.example}"} if "pattern" in self.json_schema else {}
         return self.json_schema | wording
 
 
 @dataclass(frozen=True)
 class ListOf:
-    """Read as a tuple. With `or_one`, a lone item stands for a list of one."""
+    """A list of at most `most` items, which is read as a tuple. With `or_one`, a lone item counts as a list of one."""
 
     item: Shape
     most: int
@@ -90,7 +92,7 @@ class ListOf:
 
 @dataclass(frozen=True)
 class MapOf:
-    """Names chosen by the user. Read in sorted order, so that the order in a file never matters."""
+    """A mapping whose keys the user chooses. Keys are read in sorted order, so their order in a file never matters."""
 
     key: Shape
     item: Shape
@@ -104,12 +106,11 @@ class MapOf:
             raise invalid(f"this has {len(node.value):,} entries; the limit is {self.most:,}", node.line)
         problems: list[Problem] = []
         entries: dict[Any, Any] = {}
-        for key, each in sorted(node.value.items()):
-            if (
-                name := _read_part(self.key, Node(key, each.line), key, problems)
-            ) in entries and name is not _UNREADABLE:
-                problems.append(Problem(f"{name} is given twice, in two spellings; keep one", each.line, key))
-            entries[name] = _read_part(self.item, each, key, problems)
+        for key, child in sorted(node.value.items()):
+            name = _read_part(self.key, Node(key, child.line), key, problems)
+            if name in entries and name is not _UNREADABLE:
+                problems.append(Problem(f"{name} is given twice, in two spellings; keep one", child.line, key))
+            entries[name] = _read_part(self.item, child, key, problems)
         _raise_any(problems)
         return entries
 
@@ -124,7 +125,7 @@ class MapOf:
 
 @dataclass(frozen=True)
 class TextOr:
-    """A short form as text, or a long one. `is_text` says which way a value is written."""
+    """A value that has a short form as text, and a long form. `is_text` says which form a value is written in."""
 
     text: Shape
     other: Shape
@@ -149,10 +150,10 @@ class Field(NamedTuple):
 
     shape: Shape
     description: str
-    attribute: str = ""  # its name in the model, if that differs
+    attribute: str = ""  # the field's name in the model, if that differs
     required: bool = False
-    always: bool = False  # written even if None or empty, since leaving it out would mean something else
-    if_set: bool = False  # not written if false or empty
+    always: bool = False  # write it even if None or empty, since leaving it out would mean something else
+    if_set: bool = False  # write it only if it is true and not empty
     default: str = ""  # the default in words, where it depends on other fields or on the cell
 
     def schema(self) -> Schema:
@@ -160,19 +161,23 @@ class Field(NamedTuple):
         return {"description": description} | (self.shape.schema() if self.required else or_empty(self.shape.schema()))
 
 
-# Given the attributes that were read well and the names of all fields given, yields (field, message).
+# A review checks the rules that span fields. It is given the values that were read without error, by attribute, and the
+# nodes of all the fields in the document, by name. It yields a field's path and a message for each problem.
 Review = Callable[[dict[str, Any], Mapping[str, Node]], Iterable[tuple[str, str]]]
 
 
 @dataclass(frozen=True)
 class Record:
-    """Known fields. An empty one counts as left out, and one named `x-...` is ignored, to hold anchors."""
+    """A mapping with known fields, whose values are passed to `build`.
+
+    An empty field counts as left out. A field named `x-...` is ignored, so that it can hold YAML anchors.
+    """
 
     build: Callable[..., Any]
     fields: Mapping[str, Field]
     _: KW_ONLY
     review: Review = lambda values, given: ()
-    hints: Mapping[str, str] = field(default_factory=dict)  # for names that people bring from elsewhere
+    hints: Mapping[str, str] = field(default_factory=dict)  # messages for field names from other systems
 
     def read(self, node: Node) -> Any:
         if node.value is not None and not isinstance(node.value, dict):
@@ -183,8 +188,8 @@ class Record:
         problems = [Problem(self._unknown(name), entries[name].line, name) for name in unknown[:200]]
         given = {name: each for name, each in entries.items() if name in self.fields and each.value is not None}
         values: dict[str, Any] = {}
-        for name, each in given.items():
-            value = _read_part(self.fields[name].shape, each, name, problems)
+        for name, child in given.items():
+            value = _read_part(self.fields[name].shape, child, name, problems)
             if value is not _UNREADABLE:
                 values[self.fields[name].attribute or name] = value
         missing = [
@@ -240,7 +245,7 @@ def _raise_any(problems: list[Problem]) -> None:
 
 
 def _line_of(node: Node, path: str) -> int | None:
-    """The line of the deepest part of a dotted path that exists."""
+    """Return the line of the deepest part of a dotted path that exists."""
     for step in path.split("."):
         if not isinstance(node.value, dict) or step not in node.value:
             break

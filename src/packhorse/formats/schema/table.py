@@ -1,4 +1,4 @@
-"""CSV as people and spreadsheets save it."""
+"""Reads CSV files in the many forms in which people and spreadsheets save them."""
 
 import csv
 import io
@@ -19,18 +19,22 @@ _MAX_PROBLEMS = 100
 
 
 class Column(NamedTuple):
+    """How to find and parse one column."""
+
     parse: Callable[[str], Any]  # raises ValueError with a message for the user
     default: Any = None  # for an absent column or an empty cell; None makes the column required
     aliases: tuple[str, ...] = ()
 
 
 class Row(NamedTuple):
+    """The parsed values of one row, by column name, and the row's line in the file."""
+
     line: int
     values: dict[str, Any]
 
 
 def read_table(path: str | Path, columns: Mapping[str, Column]) -> list[Row]:
-    """Columns that are not asked for, blank rows and anything above the header are passed over."""
+    """Read the given columns. Other columns, blank rows and anything above the header are ignored."""
     text = read_text(path, MAX_FILE_BYTES, legacy_encoding="cp1252")
     header, positions, records = _find_header(text, columns)
     rows, problems = [], []
@@ -75,7 +79,10 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 def _find_header(
     text: str, columns: Mapping[str, Column]
 ) -> tuple[list[str], dict[str, int], Iterator[tuple[int, list[str]]]]:
-    """The header is the first row, under any delimiter, that names every required column."""
+    """Return the header, the position of each column, and the remaining records.
+
+    The header is the first row, under any delimiter, that names every required column.
+    """
     known = {spelling: name for name, column in columns.items() for spelling in (name, *column.aliases)}
     required = [name for name, column in columns.items() if column.default is None]
     closest: tuple[int | None, list[str]] = None, required
@@ -94,7 +101,7 @@ def _find_header(
 
 
 def whole_number(most: int) -> Callable[[str], int]:
-    """Takes `64000`, and what a spreadsheet makes of it: `64,000`, `64 000`, `64000.00`, `6.4E+04`."""
+    """Return a parser that accepts `64000` and its spreadsheet forms: `64,000`, `64 000`, `64000.00`, `6.4E+04`."""
 
     def parse(cell: str) -> int:
         digits = cell

@@ -1,4 +1,4 @@
-"""The one place where a user's file becomes text."""
+"""Reads a user's file as text, with a limit on its size. Every reader of text files goes through this module."""
 
 import contextlib
 import json
@@ -35,7 +35,7 @@ def _with_suffix(path: str | Path) -> str:
 
 
 def decode(data: bytes, legacy_encoding: str | None = None) -> str:
-    """UTF-8, -16 or -32, with or without a byte-order mark, and with any line ending."""
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and normalise the line endings."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -1,4 +1,4 @@
-"""Writes YAML as a person would: what is short on one line, and text of several lines as it is."""
+"""Writes YAML as a person would, with short collections on one line and multi-line text as a block."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 _SHORT = 90
-# What YAML 1.1 takes for a number or a truth, and what the library would leave bare and then misread.
+# These need quotes: text that YAML 1.1 reads as a number or a boolean, and text that the library would write without
+# quotes and then misread.
 _NEEDS_QUOTES = re.compile(r"(?i)y|n|yes|no|on|off|=|[0-9][0-9_:.]*|[:?<].*|-")
 
 
@@ -17,7 +18,7 @@ class _Representer(SafeRepresenter):
         return True
 
     def represent(self, data: Any) -> None:
-        """A document is never on one line."""
+        """Write the top level of a document in block style, however short it is."""
         node = self.represent_data(data)
         node.flow_style = False
         self.serializer.serialize(node)

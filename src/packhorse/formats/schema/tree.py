@@ -1,4 +1,4 @@
-"""YAML, JSON or plain data as one kind of tree, which remembers lines and leaves every scalar as text.
+"""Turns YAML, JSON or plain data into one kind of tree, which keeps line numbers and leaves every scalar as text.
 
 Only the field that receives a scalar interprets it, so `1.10`, `no` and `22:22` stay what their author wrote.
 """
@@ -23,12 +23,12 @@ _PLAIN_TAGS = {
 
 
 class Node(Struct, frozen=True):
-    """`line` is where the value is introduced: for a field, the line of its name."""
+    """A value in a document. `line` is where the value is introduced, which for a field is the line of its name."""
 
     value: "str | list[Node] | dict[str, Node] | None"
     line: int | None = None
-    file: str = ""  # in a tree that may be put together from several
-    tag: str = ""  # one that the reader was told to allow
+    file: str = ""  # set in trees that are merged from several files
+    tag: str = ""  # a YAML tag, if the caller allowed it
 
     def in_file(self, name: str) -> "Node":
         value = self.value
@@ -45,6 +45,8 @@ class Node(Struct, frozen=True):
 
 
 class _Budget:
+    """Counts the size of a tree while it is built, and refuses a tree that is too large or too deep."""
+
     def __init__(self) -> None:
         self.values = self.characters = 0
 
@@ -73,7 +75,7 @@ def from_data(data: object) -> Node:
 
 
 def from_yaml(text: str, tags: Collection[str] = ()) -> tuple[list[Node], list[Problem]]:
-    """The documents that are not empty, and the problems that did not stop the reading."""
+    """Return the documents that are not empty, and the problems that did not stop the parser."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -85,7 +87,7 @@ def from_yaml(text: str, tags: Collection[str] = ()) -> tuple[list[Node], list[P
 
 
 def _untabbed(text: str) -> str:
-    """JSON may be laid out with tabs, and has none inside its strings."""
+    """Replace tabs in JSON, which YAML would refuse. This is safe, because a JSON string cannot hold a raw tab."""
     return text.replace("\t", " ") if text.lstrip()[:1] in ("{", "[") else text
 
 
@@ -111,11 +113,13 @@ def _syntax_problem(error: Any, text: str) -> Problem:
 
 
 class _Builder:
-    """Builds from the parser's events, so that limits apply before anything large exists."""
+    """Builds nodes from the parser's events, so that the limits apply before anything large is in memory."""
 
     def __init__(self, events: Iterator[Any], tags: Collection[str]) -> None:
-        self._events, self._tags, self._budget = events, tags, _Budget()
-        self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # with its values, characters and height
+        self._events = events
+        self._tags = tags
+        self._budget = _Budget()
+        self._anchors: dict[str, tuple[Node, int, int, int]] = {}  # each anchor's node, values, characters and height
         self._deepest = 0
         self.problems: list[Problem] = []
 
@@ -132,9 +136,11 @@ class _Builder:
             budget.spend(values, characters, depth + height, line)
             self._deepest = max(self._deepest, depth + height)
             return node
-        if event.tag not in _PLAIN_TAGS and event.tag not in self._tags:  # it is not quoted, as it may be a password
+        # The message does not quote the tag, because it may be a password that starts with `!`.
+        if event.tag not in _PLAIN_TAGS and event.tag not in self._tags:
             self.problems.append(Problem("tags, which start with `!`, are not read; put quotes round text", line))
-        values, characters, deepest, self._deepest = budget.values, budget.characters, self._deepest, depth
+        values, characters = budget.values, budget.characters
+        deepest, self._deepest = self._deepest, depth
         budget.spend(1, len(getattr(event, "value", "")), depth, line)
         node = Node(self._value(event, depth), line, tag=event.tag if event.tag in self._tags else "")
         if event.anchor:

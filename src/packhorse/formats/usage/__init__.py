@@ -1,1 +1,1 @@
-"""Jobs' past use, as other systems record it."""
+"""Reads jobs' past use from other systems' records."""

@@ -1,4 +1,4 @@
-"""Jobs' past use as CSV: a row for each task at each time."""
+"""Reads jobs' past use from a CSV file that has a row for each task at each time."""
 
 import re
 from collections import defaultdict
@@ -17,9 +17,9 @@ from packhorse.model.quantities import format_duration, parse_size
 from packhorse.model.usage import Sample
 
 LONGEST_SAMPLE_S = 3600
-MOST_CORES, MOST_BYTES = 1000, 2**50  # of one task
-_LEAST_PEAK_BYTES = 100_000  # no program runs in less, so the numbers are not bytes
-_FEWEST_GAPS = 3  # that say how often a task was sampled
+MOST_CORES, MOST_BYTES = 1000, 2**50  # for one task
+_LEAST_PEAK_BYTES = 100_000  # no program runs in less, so smaller numbers cannot be bytes
+_FEWEST_GAPS = 3  # a task needs this many gaps between rows to have its own sampling interval
 _MOST_PROBLEMS = 100
 _NUMBER = r"\+?((?:[0-9]{1,20}(?:[.,][0-9]{0,30})?|[.,][0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?)"
 _PARTS_OF_A_CORE = {"m": 10**3, "u": 10**6, "n": 10**9} | dict.fromkeys(("", "core", "cores"), 1)
@@ -42,7 +42,7 @@ def _time(cell: str) -> float:
 
 
 def _cpu(cell: str) -> int:
-    """A comma in cores is a decimal one, since no task has thousands."""
+    """Parse CPU into millicores. A comma in a number of cores is a decimal comma, since no task has thousands."""
     match = re.fullmatch(_NUMBER + r"\s*([a-z]*)", cell)
     if not match or match[2] not in _PARTS_OF_A_CORE:
         raise ValueError(f"{cell[:40]!r} is not an amount of CPU; write cores, such as 0.5 or 500m")
@@ -58,7 +58,7 @@ def _memory(cell: str) -> int:
     if re.search(r"[A-Za-z]$", cell):
         _refuse_grouping(cell)
         size = parse_size(cell.replace(",", "."))
-    elif re.fullmatch(r"[0-9]{4,16}[.,][0-9]{1,30}", cell):  # a mean
+    elif re.fullmatch(r"[0-9]{4,16}[.,][0-9]{1,30}", cell):  # an average, with a fraction of a byte
         size = round(float(cell.replace(",", ".")))
     else:
         try:
@@ -78,7 +78,11 @@ def _refuse_grouping(cell: str) -> None:
 def read_usage(
     path: str | Path, namespace: str, job: str | None = None, step_s: float | None = None
 ) -> dict[JobKey, list[Sample]]:
-    """`namespace` and `job` are for rows that name none. With `job`, other jobs' rows are passed over."""
+    """Read each job's samples.
+
+    `namespace` and `job` are the defaults for rows that name none. If `job` is given, the rows of other jobs are
+    ignored.
+    """
     name = lru_cache(None)(JOB_NAME.check)
     columns = {
         "job": Column(str if job else name, job, aliases=("job_name",)),
@@ -117,11 +121,14 @@ def _samples(key: JobKey, rows: list[Row], step_s: float | None) -> list[Sample]
 
 
 def _lengths_s(key: JobKey, rows: list[Row], step_s: float | None) -> dict[str, float]:
-    """By task: the usual gap between its rows, or for a task with few, between those of the job's tasks."""
+    """Return the length of each task's samples, which is the median gap between its rows.
+
+    A task with few rows gets the median gap of all the job's tasks.
+    """
     lines, problems = defaultdict[str, dict[float, int]](dict), []
-    for line, each in rows:
-        # With no task named, rows of one time are different tasks'.
-        if (first := lines[each["task"]].setdefault(each["time"], line)) != line and each["task"]:
+    for line, values in rows:
+        # If no task is named, rows with the same time belong to different tasks.
+        if (first := lines[values["task"]].setdefault(values["time"], line)) != line and values["task"]:
             problems.append(Problem(f"line {first} has this task at this time too; keep one, or their sum", line))
     if problems:
         raise InvalidInputError(problems[:_MOST_PROBLEMS])

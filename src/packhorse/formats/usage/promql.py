@@ -1,4 +1,4 @@
-"""Label selectors as people type them, and the queries that ask cAdvisor's metrics for each pod's use."""
+"""Parses label selectors, and builds the PromQL queries that get each pod's use from cAdvisor's metrics."""
 
 import json
 import re
@@ -13,7 +13,7 @@ _REAL_CONTAINERS = 'container!=""', 'container!="POD"'
 
 
 def parse_selector(text: str) -> list[str]:
-    """Matchers in PromQL, from `namespace=shop,pod=~web-.*` or `{namespace="shop"}`."""
+    """Return the PromQL matchers for `namespace=shop,pod=~web-.*` or `{namespace="shop"}`."""
     rest, matchers = text.strip(), list[str]()
     rest = rest[1:-1] if rest.startswith("{") and rest.endswith("}") else rest
     while rest or not matchers:
@@ -34,6 +34,9 @@ def memory_query(matchers: Sequence[str], step_s: int) -> str:
 
 
 def _by_pod(function: str, metric: str, matchers: Sequence[str], step_s: int, apart: str = "") -> str:
-    """A container that has restarted, or is scraped twice, has several series for a while. Only the highest counts."""
+    """Return a query that sums a metric over each pod's containers.
+
+    A container that has restarted, or is scraped twice, has several series for a while, so only the highest counts.
+    """
     series = f"{function}({metric}{{{','.join((*matchers, *_REAL_CONTAINERS))}}}[{step_s}s])"
     return f"sum by (namespace, pod) (max by (namespace, pod, container{apart}) ({series}))"

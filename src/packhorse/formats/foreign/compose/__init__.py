@@ -1,1 +1,1 @@
-"""Compose files and Swarm stacks as jobs."""
+"""Converts Compose files and Swarm stacks into jobs."""

@@ -1,4 +1,4 @@
-"""A service's secrets and configs, and which of the two a copied file becomes."""
+"""Converts a service's secrets and configs, and decides whether a copied file becomes a secret."""
 
 import os
 import posixpath
@@ -14,24 +14,28 @@ from packhorse.model.secret import MAX_SECRET_BYTES
 _SENSITIVE = re.compile(r"(?i)(^|/)\.|\.env$|pass|secret|credential|token|key|acme")  # in a file's path
 
 
-def read_configs(draft: JobBuilder, service: Entry, project: Project) -> None:
-    for each in service["secrets"]:
-        name, path, value = _given(each, project, "/run/secrets")
-        draft.data.add_secret(name, value, each, file=path)
-    for each in service["configs"]:
-        name, path, value = _given(each, project, "/")
-        file = project.root["configs"][each.text() if each.is_text else each["source"].text()]["file"]
+def read_configs(builder: JobBuilder, service: Entry, project: Project) -> None:
+    for secret in service["secrets"]:
+        name, path, value = _resolve(secret, project, "/run/secrets")
+        builder.data.add_secret(name, value, secret, file=path)
+    for config in service["configs"]:
+        name, path, value = _resolve(config, project, "/")
+        file = project.root["configs"][config.text() if config.is_text else config["source"].text()]["file"]
         origin = file.parsed(project.folder_of(file).find, None) if value is not None else None
-        carry(draft, name, path, value, each, is_secret=origin is not None and looks_secret(origin, project))
+        add_file_or_secret(
+            builder, name, path, value, config, is_secret=origin is not None and looks_secret(origin, project)
+        )
 
 
-def carry(draft: JobBuilder, name: str, path: str, value: bytes | None, source: Entry, *, is_secret: bool) -> None:
-    """A secret is also the way to carry what is kept elsewhere, or is not text."""
+def add_file_or_secret(
+    builder: JobBuilder, name: str, path: str, value: bytes | None, source: Entry, *, is_secret: bool
+) -> None:
+    """Give the task a file. It becomes a secret if it is sensitive, is not text, or has no known content."""
     text = None if value is None or is_secret else file_text(value)
     if text is None or "PRIVATE KEY" in text:
-        draft.data.add_secret(name, value, source, file=path)
+        builder.data.add_secret(name, value, source, file=path)
     else:
-        draft.data.add_file(path, text, source)
+        builder.data.add_file(path, text, source)
 
 
 def looks_secret(path: Path, project: Project) -> bool:
@@ -40,8 +44,8 @@ def looks_secret(path: Path, project: Project) -> bool:
     return is_declared or _SENSITIVE.search(os.path.relpath(path, project.folder_of(project.root).here)) is not None
 
 
-def _given(source: Entry, project: Project, directory: str) -> tuple[str, str, bytes | None]:
-    """A secret's or a config's name, its path in the container, and its content if that is at hand."""
+def _resolve(source: Entry, project: Project, directory: str) -> tuple[str, str, bytes | None]:
+    """Return a secret's or config's name, its path in the container, and its content if that is available."""
     name = (source if source.is_text else source["source"]).required()
     path = posixpath.join(directory, name if source.is_text else source["target"].text(name))
     if not (found := project.root[source.key][name]).is_given:

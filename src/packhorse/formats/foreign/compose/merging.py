@@ -1,15 +1,15 @@
-"""Lays one Compose file, or one service, over another."""
+"""Merges one Compose file, or one service, over another by Compose's rules."""
 
 from packhorse.formats.schema.tree import Node
 
 TAGS = ("!reset", "!override")
-_NAMED = ("environment", "labels", "depends_on", "networks")  # written as a list or as a mapping
+_NAMED = ("environment", "labels", "depends_on", "networks")  # these may be lists or mappings
 _REPLACED = ("command", "entrypoint", "test")
 _BY_TARGET = ("volumes", "secrets", "configs")
 
 
 def with_mappings(service: Node) -> Node:
-    """`[A=1, B]` as `{A: 1, B: null}`."""
+    """Return the service with lists such as `[A=1, B]` rewritten as mappings such as `{A: 1, B: null}`."""
     if not isinstance(service.value, dict):
         return service
     fields = {key: _as_mapping(each) if key in _NAMED else each for key, each in service.value.items()}
@@ -29,9 +29,9 @@ def merged(base: Node, over: Node, key: str = "") -> Node:
         return over
     if isinstance(base.value, dict) and isinstance(over.value, dict):
         fields = dict(base.value)
-        for name, each in over.value.items():
+        for name, value in over.value.items():
             is_variable = key == "environment"
-            fields[name] = merged(fields[name], each, name) if name in fields and not is_variable else each
+            fields[name] = merged(fields[name], value, name) if name in fields and not is_variable else value
         kept = {
             name: each for name, each in fields.items() if name not in over.value or over.value[name].tag != "!reset"
         }
@@ -43,7 +43,7 @@ def merged(base: Node, over: Node, key: str = "") -> Node:
 
 
 def _identity(item: Node, key: str) -> str:
-    """An item replaces an earlier one that has the same."""
+    """Return the key by which a list's items are merged. An item replaces an earlier one with the same key."""
     plain = item.plain()
     if key in _BY_TARGET and isinstance(plain, dict):
         return str(plain.get("target") or plain.get("source"))

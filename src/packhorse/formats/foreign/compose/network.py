@@ -1,4 +1,4 @@
-"""A service's ports and names."""
+"""Converts a service's ports, and the names by which other services reach it."""
 
 import re
 
@@ -10,29 +10,29 @@ _RANGE = r"[0-9]{1,5}(?:-[0-9]{1,5})?"
 _SHORT = re.compile(rf"(?:(?:(?P<ip>\[.*\]|[^/]*):)?(?P<host>{_RANGE})?:)?(?P<inner>{_RANGE})(?:/(?P<protocol>\w+))?")
 
 
-def read_network(draft: JobBuilder, service: Entry) -> None:
+def read_network(builder: JobBuilder, service: Entry) -> None:
     if (mode := service["network_mode"].text("bridge")) == "host":
-        draft.ask_of_host("network", "host", service["network_mode"])
+        builder.request_host_access("network", "host", service["network_mode"])
     elif mode.startswith(("service:", "container:")):
         service["network_mode"].refuse("only the parts of one task share a network; make this one of its `sidecars`")
     elif mode != "bridge":
         service["network_mode"].drop("every task has a network")
     for each in (*service["ports"], *service["expose"]):
-        _port(draft, each)
+        _port(builder, each)
     for each in (service["container_name"], service["hostname"]):
         if each:
-            draft.add_alias(each.text(), each)
+            builder.add_alias(each.text(), each)
     if service["hostname"]:
         service["hostname"].assume("others reach it by this name, but its own host name is the job's and the task's")
     for network in service["networks"].fields():
         for each in network["aliases"]:
-            draft.add_alias(each.text(), each)
+            builder.add_alias(each.text(), each)
     if service["networks"]:
         service["networks"].skip()
         service["networks"].note("not carried over: every job of a namespace can reach every other")
 
 
-def _port(draft: JobBuilder, source: Entry) -> None:
+def _port(builder: JobBuilder, source: Entry) -> None:
     if source.is_text:
         if not (found := _SHORT.fullmatch(source.text().strip())):
             source.give_up("write [[ADDRESS:]PUBLISHED:]PORT, such as 8080:80")
@@ -50,9 +50,9 @@ def _port(draft: JobBuilder, source: Entry) -> None:
     if hosts and len(hosts) != len(inners):
         source.assume("any free port of the machine, in place of one of this range")
     for at, number in enumerate(inners):
-        port = draft.ports.listening_on(number, name)
+        port = builder.ports.listening_on(number, name)
         if len(hosts) == len(inners):
-            draft.ports.publish(port, hosts[at], source)
+            builder.ports.publish(port, hosts[at], source)
 
 
 def _numbers(text: str, source: Entry) -> range:

@@ -1,4 +1,4 @@
-"""Which Compose files make one project."""
+"""Groups Compose files into projects."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,17 +10,22 @@ from packhorse.formats.schema.tree import Node
 
 
 def projects_of(documents: Sequence[Node], report: ImportReport) -> list[list[Node]]:
-    """Each is a file, and those that are laid over it. In a folder, as for Compose, that is only its override."""
+    """Return each project as its base file, followed by the files that are merged over it.
+
+    Among files found in a folder, only the `.override` file is merged, as in Compose.
+    """
     projects: list[list[Node]] = []
-    for each in documents:
-        entry, is_named = Entry(each, report), each.file not in report.found_files
-        beside = [files for files in projects if _folder(files[0]) == _folder(each)]
-        namesakes = [files for files in beside if Path(each.file).stem.startswith(f"{Path(files[0].file).stem}.")]
-        files = next(iter(namesakes or [files for files in beside if _amends(each, files[0], is_named=is_named)]), None)
+    for document in documents:
+        entry, is_named = Entry(document, report), document.file not in report.found_files
+        beside = [files for files in projects if _folder(files[0]) == _folder(document)]
+        namesakes = [files for files in beside if Path(document.file).stem.startswith(f"{Path(files[0].file).stem}.")]
+        files = next(
+            iter(namesakes or [files for files in beside if _amends(document, files[0], is_named=is_named)]), None
+        )
         if files is None:
-            projects.append([each])
-        elif is_named or Path(each.file).stem.endswith(".override"):
-            files.append(each)
+            projects.append([document])
+        elif is_named or Path(document.file).stem.endswith(".override"):
+            files.append(document)
             entry.assume(f"this is laid over {files[0].file}, as with `docker compose -f`")
         else:
             entry.note(f"skipped: it is a variant of {files[0].file}; to use it, name the two files")
@@ -36,6 +41,7 @@ def _folder(document: Node) -> Path:
 
 
 def _amends(document: Node, base: Node, *, is_named: bool) -> bool:
+    """Return whether `document` looks like changes to `base`, and not like a project of its own."""
     services = _services(document)
     is_incomplete = any(not {"image", "build", "extends"} & set(each or ()) for each in services.values())
     return is_incomplete or (is_named and services.keys() <= _services(base).keys())

@@ -1,4 +1,4 @@
-"""A Compose project as one tree: its files laid over each other, with what they include and extend."""
+"""Assembles a Compose project into one tree, from its files and what they include and extend."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -13,12 +13,12 @@ from packhorse.formats.schema.problems import InvalidInputError
 from packhorse.formats.schema.tree import Node, from_yaml
 from packhorse.model.quantities import MIB
 
-_MOST_LINKS = 10  # files that include, or services that extend, one another
+_MOST_LINKS = 10  # the longest chain of `include` or `extends`
 _MOST_FILES = 100
 
 
 class Project:
-    """Raises GivenUpError if it cannot be put together."""
+    """A Compose project, merged into `root`. The constructor raises GivenUpError if the files cannot be merged."""
 
     def __init__(self, documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
         self.options, self._report = options, report
@@ -30,20 +30,23 @@ class Project:
         self._variables = dict.fromkeys(self._folders, self._with_dot_env(first, given))
         whole = Node({}, 1, first)
         for each in documents:
-            whole = merged(whole, self._whole(each, 0))
+            whole = merged(whole, self._with_includes(each, 0))
         self.root = self._entry(Node(whole.value, 1, first))
 
     def folder_of(self, source: Entry) -> Folder:
-        """A path starts from the file in which it is written."""
+        """Return the folder of the file that `source` is written in, since its paths start there."""
         return self._folders[source.node.file]
 
     def variables_of(self, source: Entry) -> Mapping[str, str]:
-        """An included file has its own .env, below the variables of the file that includes it."""
+        """Return the variables of the file that `source` is written in.
+
+        An included file has its own .env, which the including file's variables override.
+        """
         return self._variables[source.node.file]
 
     @property
-    def brought_in(self) -> Collection[Path]:
-        """The files that it includes or extends."""
+    def included_files(self) -> Collection[Path]:
+        """The files that the project includes or extends."""
         return self._loaded
 
     def _entry(self, node: Node) -> Entry:
@@ -52,22 +55,26 @@ class Project:
     def _with_dot_env(self, file: str, given: Mapping[str, str]) -> Mapping[str, str]:
         folder = self._folders[file]
         try:
-            is_there = folder.has(".env") and not folder.absolute(".env").is_dir()  # a virtual environment
+            # `.env` may be a virtual environment
+            is_there = folder.has(".env") and not folder.absolute(".env").is_dir()
             return {**read_env(folder.text(".env", MIB), given), **given} if is_there else given
         except ValueError as error:
             Entry(Node(None, None, file), self._report).give_up(f"its .env cannot be used: {error}")
 
-    def _whole(self, document: Node, links: int) -> Node:
+    def _with_includes(self, document: Node, links: int) -> Node:
         entry, whole = self._entry(document), Node({}, 1, document.file)
-        for each in entry["include"]:
-            if not each.is_text and (other := next((f for f in each.fields() if f.key != "path"), None)) is not None:
+        for include in entry["include"]:
+            if (
+                not include.is_text
+                and (other := next((f for f in include.fields() if f.key != "path"), None)) is not None
+            ):
                 other.give_up("an included file is read from its own folder, with this one's variables; remove this")
-            for path in (each if each.is_text else each["path"]).one_or_more():
+            for path in (include if include.is_text else include["path"]).one_or_more():
                 found, included = self._load(path, links)
                 if found not in self._included:
                     self._included.add(found)
                     self._variables[included.file] = self._with_dot_env(included.file, self.variables_of(path))
-                    whole = merged(whole, self._whole(included, links + 1))
+                    whole = merged(whole, self._with_includes(included, links + 1))
         services = {each.key: self._extended(each, entry, 0) for each in entry["services"].fields()}
         own = {each.key: each.node for each in entry.fields() if each.key != "include"}
         own["services"] = Node(services, entry["services"].node.line, document.file)

@@ -1,4 +1,4 @@
-"""Converts Compose projects: which services are on, and how they depend on each other."""
+"""Converts Compose projects, choosing the services that are enabled and resolving their dependencies."""
 
 import contextlib
 import graphlib
@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packhorse.formats.foreign.compose.overlays import projects_of
+from packhorse.formats.foreign.compose.port_inference import open_called_ports
 from packhorse.formats.foreign.compose.project import Project
-from packhorse.formats.foreign.compose.reach import open_called_ports
 from packhorse.formats.foreign.compose.service import read_service
 from packhorse.formats.foreign.importing.entry import Entry
 from packhorse.formats.foreign.importing.job_builder import JobBuilder
@@ -40,33 +40,34 @@ def convert(documents: Sequence[Node], options: ImportOptions, report: ImportRep
     for files in projects_of(documents, report):
         with contextlib.suppress(GivenUpError):
             projects.append(Project(files, options, report))
-    brought_in = {path for each in projects for path in each.brought_in}
+    included_files = {path for each in projects for path in each.included_files}
     for project in projects:
         file = project.root.node.file
-        if file not in report.found_files or Path(file).resolve() not in brought_in:
+        if file not in report.found_files or Path(file).resolve() not in included_files:
             with contextlib.suppress(GivenUpError):
                 _convert(project)
 
 
 def _convert(project: Project) -> None:
-    root, drafts = project.root, dict[str, JobBuilder]()
+    root = project.root
+    builders: dict[str, JobBuilder] = {}
     services = _enabled(project)
     names = {each.key for each in services}
     finishing = {name for each in services for name in _awaited_to_finish(each)}
     for each in services:
         with each.converting():
-            drafts[each.key] = read_service(each, project, must_finish=each.key in finishing)
+            builders[each.key] = read_service(each, project, must_finish=each.key in finishing)
     for each in (each for each in services if not each.is_refused):
         with each.converting():
-            _read_dependencies(each, drafts, names)
-    converted = [drafts[each.key] for each in services if not each.is_refused]
+            _read_dependencies(each, builders, names)
+    converted = [builders[each.key] for each in services if not each.is_refused]
     try:
         graphlib.TopologicalSorter({each.name: each.get("after", ()) for each in converted}).prepare()
     except graphlib.CycleError as error:
         root["services"].give_up(f"these wait for each other: {', '.join(error.args[1])}; remove one `depends_on`")
     open_called_ports(converted)
-    for draft in converted:
-        write_out(draft)
+    for builder in converted:
+        write_out(builder)
     for holder in (root, *(each for each in services if not each.is_refused)):
         holder.skip("version", *(each.key for each in holder.fields() if each.key.startswith("x-")))
     root.list_unread(_REASONS)
@@ -75,29 +76,29 @@ def _convert(project: Project) -> None:
 def _enabled(project: Project) -> list[Entry]:
     chosen = set(project.options.profiles or project.variables_of(project.root).get("COMPOSE_PROFILES", "").split(","))
     enabled = []
-    for each in project.root["services"].fields():
-        with each.converting():
-            if not (profiles := each["profiles"].texts()) or chosen & {"*", *profiles}:
-                enabled.append(each)
+    for service in project.root["services"].fields():
+        with service.converting():
+            if not (profiles := service["profiles"].texts()) or chosen & {"*", *profiles}:
+                enabled.append(service)
             else:
-                each.drop(f"it runs only with --profile {profiles[0]}")
+                service.drop(f"it runs only with --profile {profiles[0]}")
     return enabled
 
 
 def _awaited_to_finish(service: Entry) -> list[str]:
-    """Faults in these fields are told when the service is read."""
+    """Return the services whose completion this one waits for. Bad values are reported later, not here."""
     awaited = service["depends_on"].peek()
     conditions = awaited.items() if isinstance(awaited, dict) else ()
     return [name for name, each in conditions if isinstance(each, dict) and each.get("condition") == _CONDITIONS[-1]]
 
 
-def _read_dependencies(service: Entry, drafts: dict[str, JobBuilder], enabled: Collection[str]) -> None:
-    draft, awaited = drafts[service.key], {each.key: each for each in service["depends_on"].fields()}
-    for each in service["links"]:
-        name, _, alias = each.text().partition(":")
-        awaited.setdefault(name, each)
-        if alias and name in drafts:
-            drafts[name].add_alias(alias, each)
+def _read_dependencies(service: Entry, builders: dict[str, JobBuilder], enabled: Collection[str]) -> None:
+    builder, awaited = builders[service.key], {each.key: each for each in service["depends_on"].fields()}
+    for link in service["links"]:
+        name, _, alias = link.text().partition(":")
+        awaited.setdefault(name, link)
+        if alias and name in builders:
+            builders[name].add_alias(alias, link)
     for name, source in awaited.items():
         is_plain = source.is_text or not source
         condition = _CONDITIONS[0] if is_plain else source["condition"].choice(_CONDITIONS, _CONDITIONS[0])
@@ -106,7 +107,7 @@ def _read_dependencies(service: Entry, drafts: dict[str, JobBuilder], enabled: C
             if is_required:
                 source.refuse(f"there is no service {name}, or its profile is off; add it, or give --profile")
             continue
-        other = drafts.get(name)
+        other = builders.get(name)
         if other and condition == "service_healthy" and other.kind == "batch":
             source.refuse(f"{name} is a batch job here, so it is never healthy for long; remove its `restart`")
         elif other and condition == "service_healthy" and not other.get("health"):
@@ -116,4 +117,4 @@ def _read_dependencies(service: Entry, drafts: dict[str, JobBuilder], enabled: C
                 source.drop(f"{name} is a batch job, and only its end can be waited for; add a `condition`")
                 continue
             source.assume(f"it waits until {name} is healthy, and not only started")
-        draft.add("after", plain_name(name), source)
+        builder.add("after", plain_name(name), source)

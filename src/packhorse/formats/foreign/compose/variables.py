@@ -1,4 +1,4 @@
-"""`$NAME`, `${NAME:-default}` and their kin, and the files that give them values."""
+"""Substitutes Compose's variables, such as `$NAME` and `${NAME:-default}`, and reads the files that set them."""
 
 import re
 from collections import ChainMap
@@ -14,7 +14,10 @@ _START = re.compile(rf"\$(?:(?P<dollar>\$)|(?P<bare>{_NAME})|\{{(?:(?P<name>{_NA
 
 
 def interpolate(text: str, variables: Mapping[str, str], depth: int = 0) -> str:
-    """Raises ValueError. Compose takes a variable that is not set for empty, which is seldom what was meant."""
+    """Substitute the variables in `text`.
+
+    An unset variable raises ValueError. Compose would treat it as empty, which is seldom what the author meant.
+    """
     pieces, at, length = [], 0, 0
     while found := _START.search(text, at):
         pieces.append(text[at : found.start()])
@@ -41,7 +44,7 @@ def interpolate(text: str, variables: Mapping[str, str], depth: int = 0) -> str:
 
 
 def _word(text: str, start: int) -> tuple[str, int]:
-    """Up to the closing brace, and where to go on."""
+    """Return the text up to the matching closing brace, and the position after that brace."""
     depth = 1
     for brace in re.compile("[{}]").finditer(text, start):
         if not (depth := depth + (1 if brace[0] == "{" else -1)):
@@ -50,7 +53,10 @@ def _word(text: str, start: int) -> tuple[str, int]:
 
 
 def read_env(text: str, outer: Mapping[str, str]) -> dict[str, str]:
-    """Raises ValueError. A value may refer to `outer` and to earlier lines, and is Unknown if that fails."""
+    """Read an env file, or raise ValueError.
+
+    A value may refer to `outer` and to earlier lines, and becomes Unknown if that fails.
+    """
     values: dict[str, str] = {}
     known = ChainMap[str, str](dict(outer), values)
     for name, value, is_literal in settings_in(text):
@@ -59,6 +65,6 @@ def read_env(text: str, outer: Mapping[str, str]) -> dict[str, str]:
                 values[name] = value if is_literal else interpolate(value.replace("\\$", "$$"), known)
             elif name in outer:
                 values[name] = outer[name]
-        except ValueError:  # whose words would give a part of the value away
+        except ValueError:  # its message could reveal part of a secret value
             values[name] = Unknown(f"{name} refers to a variable that is not set; set that, or put it in single quotes")
     return values

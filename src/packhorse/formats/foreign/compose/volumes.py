@@ -1,4 +1,4 @@
-"""A service's volumes, and the files beside it that it binds."""
+"""Converts a service's volumes and bind mounts."""
 
 import os
 import posixpath
@@ -6,7 +6,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from packhorse.formats.foreign.compose.configs import carry, looks_secret
+from packhorse.formats.foreign.compose.configs import add_file_or_secret, looks_secret
 from packhorse.formats.foreign.compose.project import Project
 from packhorse.formats.foreign.importing.data import file_text, refuse_volume
 from packhorse.formats.foreign.importing.entry import Entry
@@ -17,16 +17,16 @@ from packhorse.formats.schema.scalars import MAX_TEXT_BYTES
 _MOST_COPIED = 50  # files of one directory
 
 
-def read_volumes(draft: JobBuilder, service: Entry, project: Project) -> None:
+def read_volumes(builder: JobBuilder, service: Entry, project: Project) -> None:
     for each in service["volumes"]:
-        _volume(draft, each, project)
+        _volume(builder, each, project)
     for each in service["tmpfs"].one_or_more():
-        _temporary(draft, each.text().partition(":")[0], each)
+        _temporary(builder, each.text().partition(":")[0], each)
     if service["volumes_from"]:
         service["volumes_from"].refuse("a volume is one task's; make the two services parts of one job")
 
 
-def _volume(draft: JobBuilder, source: Entry, project: Project) -> None:
+def _volume(builder: JobBuilder, source: Entry, project: Project) -> None:
     if source.is_text:
         if re.match(r"[A-Za-z]:[\\/].*:/", text := source.text()):
             source.give_up("this is a Windows path; write one from this file's folder, such as ./data")
@@ -36,42 +36,46 @@ def _volume(draft: JobBuilder, source: Entry, project: Project) -> None:
         kind, origin, target = source["type"].text("volume"), source["source"].text(), source["target"].required()
         is_writable = not source["read_only"].flag()
     if kind == "bind":
-        _bind(draft, origin, target, source, project, is_writable=is_writable)
+        _bind(builder, origin, target, source, project, is_writable=is_writable)
     elif kind == "tmpfs" or (kind == "volume" and not origin):
-        _temporary(draft, target, source)
+        _temporary(builder, target, source)
     elif kind == "volume":
-        _named(draft, origin, target, source, project, is_writable=is_writable)
+        _named(builder, origin, target, source, project, is_writable=is_writable)
     else:
         refuse_volume(kind, source)
 
 
-def _temporary(draft: JobBuilder, path: str, source: Entry) -> None:
+def _temporary(builder: JobBuilder, path: str, source: Entry) -> None:
     source.assume("an empty directory on disk, which goes with the task")
-    draft.data.add_shared(path, path, source)
+    builder.data.add_shared(path, path, source)
 
 
-def _named(draft: JobBuilder, name: str, path: str, source: Entry, project: Project, *, is_writable: bool) -> None:
+def _named(builder: JobBuilder, name: str, path: str, source: Entry, project: Project, *, is_writable: bool) -> None:
     found = project.root["volumes"][name]
     options, driver = found["driver_opts"], found["driver"].text("local")
     if driver == "local" and "bind" in options["o"].text().split(","):
         options.skip("type")
-        _bind(draft, options["device"].required(), path, source, project, is_writable=is_writable)
+        _bind(builder, options["device"].required(), path, source, project, is_writable=is_writable)
     elif driver == "local" and options["type"].text() == "tmpfs":
-        _temporary(draft, path, source)
+        _temporary(builder, path, source)
     elif driver != "local" or options["type"]:
         kind = options["type"].text() if driver == "local" else driver
         refuse_volume(kind, options["type"] or found["driver"])
-    elif rival := draft.rival_for(f"volume {name} of {project.root.node.file}"):
-        why = f"{rival} has the volume {name} too, and a volume is one task's"
+    elif other_job := builder.other_owner(f"volume {name} of {project.root.node.file}"):
+        why = f"{other_job} has the volume {name} too, and a volume is one task's"
         source.refuse(f"{why}; bind a path on the machine in both, or make them parts of one job")
     else:
-        whose = "each task has one of its own" if draft.replicas > 1 else "it is on the task's machine"
+        whose = "each task has one of its own" if builder.replicas > 1 else "it is on the task's machine"
         source.assume(f"the volume starts empty, and {whose}")
-        draft.data.add_volume(path, name, source, writable=is_writable)
+        builder.data.add_volume(path, name, source, writable=is_writable)
 
 
-def _bind(draft: JobBuilder, origin: str, path: str, source: Entry, project: Project, *, is_writable: bool) -> None:
-    """What lies beside the file is on no machine of the cell, so it is brought along where that changes nothing."""
+def _bind(builder: JobBuilder, origin: str, path: str, source: Entry, project: Project, *, is_writable: bool) -> None:
+    """Convert a bind mount.
+
+    Files beside the Compose file are on no machine of the cell, so they are copied into the job if that does not change
+    the meaning.
+    """
     folder = project.folder_of(source)
     try:
         host = os.path.expanduser(origin)  # noqa: PTH111, which raises for an unknown user
@@ -84,18 +88,20 @@ def _bind(draft: JobBuilder, origin: str, path: str, source: Entry, project: Pro
         source.assume(f"a read-only copy of {origin}, as it is now")
         for file, content in copies.items():
             inside = posixpath.normpath(posixpath.join(path, file.relative_to(own)))
-            carry(draft, f"{draft.name}{inside}", inside, content, source, is_secret=looks_secret(file, project))
-    elif own and not own.exists() and not own.suffix and not draft.rival_for(f"directory {own}"):
+            add_file_or_secret(
+                builder, f"{builder.name}{inside}", inside, content, source, is_secret=looks_secret(file, project)
+            )
+    elif own and not own.exists() and not own.suffix and not builder.other_owner(f"directory {own}"):
         source.assume(f"a volume on the task's machine, since there is no {origin} yet")
-        draft.data.add_volume(path, origin, source)
+        builder.data.add_volume(path, origin, source)
     elif own and not own.exists() and not own.suffix:
         source.refuse(f"two services share {origin}, which is not there; make it, and it is mounted from the machine")
     else:
-        draft.data.add_mount(path, host, source, writable=is_writable)
+        builder.data.add_mount(path, host, source, writable=is_writable)
 
 
 def _copies(folder: Folder, path: Path, *, is_writable: bool) -> dict[Path, bytes] | None:
-    """Of a file, or of a small read-only directory, if all of it is text and none a program."""
+    """Return the contents of a file or a small read-only directory, if all are text and none is a program."""
     found = [path] if path.is_file() else [] if is_writable else list(islice(path.rglob("*"), _MOST_COPIED + 1))
     files = [each for each in found if each.is_symlink() or not each.is_dir()]
     if len(found) > _MOST_COPIED or not all(map(_is_plain, files)):
@@ -106,9 +112,10 @@ def _copies(folder: Folder, path: Path, *, is_writable: bool) -> dict[Path, byte
 
 
 def _is_plain(path: Path) -> bool:
-    """An empty file is there to be written to."""
+    """Return whether a file can be copied. An empty file cannot, because the service presumably writes to it."""
     if path.is_symlink() or not path.is_file():
         return False
     status = path.stat()
-    is_program = status.st_mode & 0o111 and path.suffix in ("", ".sh", ".py")  # some drives mark every file so
+    # Some file systems mark every file as executable, so the suffix is checked too.
+    is_program = status.st_mode & 0o111 and path.suffix in ("", ".sh", ".py")
     return not is_program and 0 < status.st_size <= MAX_TEXT_BYTES

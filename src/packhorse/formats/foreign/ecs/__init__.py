@@ -1,1 +1,1 @@
-"""Amazon ECS task and service definitions as jobs."""
+"""Converts Amazon ECS task definitions and service definitions into jobs."""

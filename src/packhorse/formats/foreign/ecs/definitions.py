@@ -49,32 +49,32 @@ def convert(documents: Sequence[Node], options: ImportOptions, report: ImportRep
             task.drop("its services name another revision")
             continue
         with task.converting():
-            draft = JobBuilder(family, task["family"])
+            builder = JobBuilder(family, task["family"])
             task["family"].assume("a service of one replica, since no service definition names it")
-            read_task(draft, task)
-            write_out(draft)
+            read_task(builder, task)
+            write_out(builder)
     for entry in entries:
         entry.list_unread(_REASONS)
 
 
 def _convert_service(service: Entry, tasks: list[tuple[str, Entry]]) -> Entry | None:
-    """Returns its task definition."""
+    """Convert a service, and return the task definition that it uses."""
     task = None
     with service.converting():
         task = _task_of(service["taskDefinition"], tasks)
-        draft = JobBuilder(service["serviceName"].text() or task["family"].text(), service["serviceName"])
+        builder = JobBuilder(service["serviceName"].text() or task["family"].text(), service["serviceName"])
         with task.converting():
-            read_task(draft, task)
+            read_task(builder, task)
         if not task.is_refused:
-            read_service(draft, service)
-            write_out(draft)
+            read_service(builder, service)
+            write_out(builder)
     if service.is_refused and task is not None:
         task.skip()
     return task
 
 
 def _task_of(reference: Entry, tasks: list[tuple[str, Entry]]) -> Entry:
-    """It is FAMILY, FAMILY:REVISION or an ARN. A definition that states no revision will do for any."""
+    """Find a task definition by FAMILY, FAMILY:REVISION or ARN. A definition without a revision matches any."""
     wanted = reference.text().rpartition("/")[2]
     family, _, revision = wanted.partition(":")
     found = [

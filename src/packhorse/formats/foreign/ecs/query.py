@@ -1,4 +1,4 @@
-"""The cluster query language of `memberOf`, as constraints."""
+"""Converts the cluster query language of `memberOf` into constraints."""
 
 import re
 
@@ -42,11 +42,11 @@ _PAIRS = (
 _OPPOSITES = {one: other for pair in _PAIRS for one, other in (pair, pair[::-1])}
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|&&|\|\||[=!<>]=|[=!]~|!in\b|!exists\b|[!<>()\[\],]|[^\s!=<>()\[\],&|]+|\S""")
 
-_Clauses = list[list[str]]  # all must hold, each by one of its tests
+_Clauses = list[list[str]]  # every clause must hold, and a clause holds if any of its tests does
 
 
 def attribute_of(subject: str) -> str:
-    """Raises ValueError, as does `constraints_for`."""
+    """Return the machine attribute for an ECS subject, or raise ValueError."""
     if subject.lower() in _ATTRIBUTES:
         return _ATTRIBUTES[subject.lower()]
     if not subject.startswith("attribute:"):
@@ -55,6 +55,7 @@ def attribute_of(subject: str) -> str:
 
 
 def constraints_for(expression: str) -> list[str]:
+    """Return the constraints that together mean the same as `expression`, or raise ValueError."""
     parser = _Parser(expression)
     clauses = parser.alternatives(is_negated=False, depth=0)
     if parser.tokens:
@@ -70,7 +71,7 @@ def _joined(parts: list[_Clauses], *, is_any: bool) -> _Clauses:
 
 
 class _Parser:
-    """A `not` is carried down to the tests, and swaps `and` with `or` on its way."""
+    """Parses a query into clauses. A `not` is pushed down to the tests, and swaps `and` with `or` on the way."""
 
     def __init__(self, expression: str) -> None:
         self.tokens: list[str] = _TOKEN.findall(expression)[::-1]

@@ -1,4 +1,4 @@
-"""What a task definition says of the task as a whole."""
+"""Converts the settings of a task definition that apply to the whole task."""
 
 import math
 import re
@@ -16,30 +16,30 @@ from packhorse.model.quantities import GIB, MIB
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
 
 
-def read_task(draft: JobBuilder, task: Entry) -> None:
+def read_task(builder: JobBuilder, task: Entry) -> None:
     task.skip("family", "taskDefinitionArn", "revision", "status", "registeredAt", "registeredBy")
     task.skip("compatibilities", "requiresAttributes")
     mode = task["networkMode"].choice(("bridge", "awsvpc", "host", "none", "default"), "bridge")
     if mode == "host":
-        draft.ask_of_host("network", "host", task["networkMode"])
+        builder.request_host_access("network", "host", task["networkMode"])
     elif mode == "none":
         task["networkMode"].drop("every task has a network")
-    read_containers(draft, task["containerDefinitions"], is_bridged=mode in ("bridge", "default"))
+    read_containers(builder, task["containerDefinitions"], is_bridged=mode in ("bridge", "default"))
     if cpu_milli := task["cpu"].parsed(_cpu, 0):
-        draft.cpu_milli = Amount(cpu_milli, cpu_milli)
+        builder.cpu_milli = Amount(cpu_milli, cpu_milli)
     if memory_bytes := task["memory"].parsed(_memory, 0):
-        draft.memory_bytes = Amount(memory_bytes, memory_bytes)
+        builder.memory_bytes = Amount(memory_bytes, memory_bytes)
     if size := task["ephemeralStorage"]["sizeInGiB"].number():
-        draft.set("resources.disk", f"{size}Gi")
+        builder.set("resources.disk", f"{size}Gi")
     if source := task["runtimePlatform"]["cpuArchitecture"]:
-        draft.add("constraints", rule("arch", "==", source.choice(("X86_64", "ARM64"))), source)
+        builder.add("constraints", rule("arch", "==", source.choice(("X86_64", "ARM64"))), source)
     if (source := task["runtimePlatform"]["operatingSystemFamily"]).text("LINUX") != "LINUX":
         source.refuse("Packhorse runs only Linux containers")
-    read_constraints(draft, task["placementConstraints"])
+    read_constraints(builder, task["placementConstraints"])
     volumes = {each["name"].required(): each for each in task["volumes"]}
-    for program in draft.programs:
+    for program in builder.programs:
         for each in program.source["mountPoints"]:
-            _mount(draft, each, volumes)
+            _mount(builder, each, volumes)
         if source := program.source["volumesFrom"]:
             source.drop("parts see the same mounts, but not the volumes that an image declares")
 
@@ -58,7 +58,7 @@ def _memory(text: str) -> int:
     return _amount(text, "GB", Fraction(MIB), GIB)
 
 
-def _mount(draft: JobBuilder, mount: Entry, volumes: dict[str, Entry]) -> None:
+def _mount(builder: JobBuilder, mount: Entry, volumes: dict[str, Entry]) -> None:
     name, path = mount["sourceVolume"].required(), mount["containerPath"].required()
     is_writable = not mount["readOnly"].flag()
     if name not in volumes:
@@ -74,10 +74,10 @@ def _mount(draft: JobBuilder, mount: Entry, volumes: dict[str, Entry]) -> None:
         kind = docker["driverOpts"]["type"].text(docker["driver"].text())
         refuse_volume(kind, docker)
     elif host := volume["host"]["sourcePath"].text():
-        draft.data.add_mount(path, host, mount, writable=is_writable)
+        builder.data.add_mount(path, host, mount, writable=is_writable)
     elif docker["scope"].text() == "shared":
         docker.skip("autoprovision")
         docker["scope"].assume("each task has a volume of its own on its machine, which starts empty")
-        draft.data.add_volume(path, name, mount, writable=is_writable)
+        builder.data.add_volume(path, name, mount, writable=is_writable)
     else:
-        draft.data.add_shared(path, name, mount, writable=is_writable)
+        builder.data.add_shared(path, name, mount, writable=is_writable)

@@ -1,1 +1,1 @@
-"""What every importer works with: a file that remembers what was read of it, and a job that is being drafted."""
+"""Provides what all importers share, above all `Entry` for reading a foreign file and `JobBuilder` for the job."""

@@ -1,26 +1,30 @@
-"""The files, secrets, volumes and mounts of a job that is being drafted."""
+"""Collects the files, secrets, volumes and mounts of a job that is being imported."""
 
 import posixpath
 from pathlib import PurePosixPath
 from typing import Any
 
 from packhorse.formats.foreign.importing.entry import Entry
-from packhorse.formats.foreign.importing.names import marked, plain_name
+from packhorse.formats.foreign.importing.names import plain_name, with_hash
 from packhorse.formats.foreign.importing.report import HeldSecret
 from packhorse.formats.schema.scalars import MAX_TEXT_BYTES
 from packhorse.model.secret import MAX_SECRET_BYTES
 
 
 def file_text(data: bytes) -> str | None:
-    """If a job's `files` can hold it."""
+    """Return the data as text if a job's `files` can hold it, and otherwise None."""
     try:
         return data.decode() if len(data) <= MAX_TEXT_BYTES and b"\0" not in data else None
     except UnicodeDecodeError:
         return None
 
 
-class Data:
-    """A task's parts all see the same of these, so what two of them ask for alike is kept once."""
+class TaskData:
+    """The files, secrets, volumes, mounts and artifacts of one task.
+
+    All of a task's parts see the same data. Identical requests from two parts are therefore kept once, and different
+    requests for one path are refused.
+    """
 
     def __init__(self, namespace: str | None) -> None:
         self._namespace = namespace
@@ -61,22 +65,29 @@ class Data:
         if self._claim(path, artifact, source):
             self.artifacts[path] = artifact
 
-    def add_secret(self, theirs: str, value: bytes | None, source: Entry, *, env: str = "", file: str = "") -> None:
-        """`theirs` tells it from every other secret, and `value` is None if the files do not hold it."""
-        way, where = ("env", env) if env else ("file", posixpath.normpath(file))
-        if self._claim(f"${env}" if env else where, ("secret", theirs), source):
-            name = self._name(theirs, source)
-            if way in self.secrets.get(name, {}):  # a job takes each secret once in each way
-                name = self._name(f"{theirs}/{where}", source)
+    def add_secret(
+        self, foreign_name: str, value: bytes | None, source: Entry, *, env: str = "", file: str = ""
+    ) -> None:
+        """Give the task a secret as a variable or a file.
+
+        `foreign_name` is the secret's unique name in the other system, and `value` is None if the imported files do not
+        contain it.
+        """
+        way = "env" if env else "file"
+        where = env or posixpath.normpath(file)
+        if self._claim(f"${env}" if env else where, ("secret", foreign_name), source):
+            name = self._name(foreign_name, source)
+            if way in self.secrets.get(name, {}):  # a job can use a secret only once as a variable and once as a file
+                name = self._name(f"{foreign_name}/{where}", source)
             if name not in self.secrets:
                 self._provide(name, value, source)
             self.secrets.setdefault(name, {})[way] = where
 
-    def add_login(self, theirs: str, value: bytes | None, source: Entry) -> None:
+    def add_login(self, foreign_name: str, value: bytes | None, source: Entry) -> None:
         if self.login:
             source.drop(f"a job has one login, {self.login}; put every registry in it, as in Docker's config.json")
             return
-        self.login = self._name(theirs, source)
+        self.login = self._name(foreign_name, source)
         self._provide(self.login, value, source)
 
     @property
@@ -84,7 +95,11 @@ class Data:
         return [each for each in self._claims if not each.startswith("$")]
 
     def shared(self) -> dict[str, str]:
-        """Nothing can lie inside one, so such a directory is left to each container's own file system."""
+        """Return the shared directories.
+
+        Nothing can lie inside a shared directory, so one that overlaps another path is dropped, and each container uses
+        its own file system there.
+        """
         kept = {}
         for path, (name, source) in self._shared.items():
             others = (each for each in self.paths if each != path)
@@ -94,9 +109,13 @@ class Data:
                 kept[path] = name
         return kept
 
-    def _name(self, theirs: str, source: Entry) -> str:
-        name = plain_name(theirs)
-        return name if source.report.owner("secret", name, asking=theirs) == theirs else marked(name, theirs)
+    def _name(self, foreign_name: str, source: Entry) -> str:
+        name = plain_name(foreign_name)
+        return (
+            name
+            if source.report.owner("secret", name, asking=foreign_name) == foreign_name
+            else with_hash(name, foreign_name)
+        )
 
     def _provide(self, name: str, value: bytes | None, source: Entry) -> None:
         command = f"`packhorse secret set {name}{f' -n {self._namespace}' if self._namespace else ''}`"
@@ -109,7 +128,7 @@ class Data:
             source.note(f"needs: the secret {name}; `run` of these files stores it, or make it with {command}")
 
     def _claim(self, place: str, content: object, source: Entry) -> bool:
-        """Whether it is new."""
+        """Record what is at a path or in a variable, and return whether it is new. A conflict is refused."""
         if place not in self._claims:
             self._claims[place] = content
             return True

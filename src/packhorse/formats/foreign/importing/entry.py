@@ -1,4 +1,4 @@
-"""A place in another system's file. It remembers whether it was read, so that what nobody read can be listed."""
+"""Wraps the values of another system's file, and tracks which were read so that the rest can be reported."""
 
 import contextlib
 import re
@@ -17,33 +17,42 @@ _DURATION_PART = r"([0-9]{1,15}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})(h|ms|m|s|us|ns)"
 
 
 class Unknown(str):
-    """Stands for a value that could not be worked out, and says why. It is refused only if it is needed."""
+    """A placeholder for a value that could not be evaluated.
+
+    Its text is the reason, which is reported only if an importer needs the value.
+    """
 
     __slots__ = ()
 
 
 class Entry:
-    """A field that is missing is an entry too: it is false, has no fields or items, and gives the default.
+    """One value in a foreign file, with its path and whether it has been read.
 
-    Only taking a value, `skip` and `drop` count as reading. Looking into a mapping does not.
+    A missing field is an entry too. It is false, has no fields or items, and gives the default.
+
+    Taking a value, `skip` and `drop` count as reading. Looking into a mapping does not.
     """
 
     def __init__(
         self, node: Node, report: ImportReport, expand: Callable[[str, str], str] = lambda text, file: text
     ) -> None:
-        """`expand` fills in variables, and raises ValueError."""
-        self.node, self.report, self._expand = node, report, expand
+        """Wrap `node`. `expand` substitutes variables in a text from a given file, and may raise ValueError."""
+        self.node = node
+        self.report = report
+        self._expand = expand
         self.key = self.path = ""
         self._parent: Entry | None = None
         self._children: dict[str | int, Entry] = {}
-        self._is_read = self._is_touched = self.is_refused = False
+        self._is_read = False
+        self._is_touched = False  # whether anything below this entry has been read
+        self.is_refused = False
 
     def __bool__(self) -> bool:
         return bool(self.node.value)
 
     @property
     def is_given(self) -> bool:
-        """True of `""`, `[]` and `{}` too."""
+        """Whether the field has a value, even an empty one such as `""`, `[]` or `{}`."""
         return self.node.value is not None
 
     @property
@@ -54,7 +63,7 @@ class Entry:
     def is_list(self) -> bool:
         return isinstance(self.node.value, list)
 
-    # Going down
+    # Navigating
 
     def __getitem__(self, key: str) -> "Entry":
         return self._child(key, self._as(dict, "a mapping").get(key) or Node(None, self.node.line, self.node.file))
@@ -63,18 +72,18 @@ class Entry:
         return iter([self._child(at, each) for at, each in enumerate(self._as(list, "a list"))])
 
     def has(self, key: str) -> bool:
-        """Even if it is null."""
+        """Return whether the mapping has this key, even with a null value."""
         return key in self._as(dict, "a mapping")
 
     def fields(self) -> list["Entry"]:
-        """Each has its name as `key`."""
+        """Return the entries of a mapping, each with its name in `key`."""
         return [self[key] for key in self._as(dict, "a mapping")]
 
     def one_or_more(self) -> list["Entry"]:
         return list(self) if self.is_list else [self] if self.is_given else []
 
     def peek(self) -> Any:
-        """Its value as plain data, without reading it, and without variables filled in."""
+        """Return the value as plain data, without marking it as read or substituting variables."""
         return self.node.plain()
 
     # Reading
@@ -86,7 +95,7 @@ class Entry:
         return self.text() or self.give_up("this is required")
 
     def parsed(self, parse: Callable[[str], _T], default: _T) -> _T:
-        """`parse` raises ValueError with a message for the user."""
+        """Read the value with `parse`, which raises ValueError with a message for the user."""
         self.skip()
         if not self.is_given:
             return default
@@ -116,15 +125,17 @@ class Entry:
         return {each.key: each.text() for each in self.fields()}
 
     def skip(self, *keys: str) -> None:
-        """For this entry, or for these fields of it: nothing is lost by leaving them out."""
+        """Mark this entry, or these fields of it, as read, because leaving them out loses nothing."""
         for key in keys:
             self[key].skip()
         if not keys and self.is_given:
-            self._is_read, entry = True, self._parent
+            self._is_read = True
+            entry = self._parent
             while entry is not None and not entry._is_touched:
-                entry._is_touched, entry = True, entry._parent
+                entry._is_touched = True
+                entry = entry._parent
 
-    # Telling
+    # Reporting
 
     def place(self, message: str = "") -> Problem:
         return Problem(message, self.node.line, self.path, self.node.file)
@@ -136,22 +147,24 @@ class Entry:
         self.note(f"assumed: {what}")
 
     def drop(self, why: str) -> None:
+        """Leave this value out of the job, with a note that says why."""
         if self:
             self.skip()
             self.note(f"not carried over: {why}")
 
     def refuse(self, why: str) -> None:
-        """Reading goes on, to find all that is wrong."""
+        """Record that this value cannot be imported. Reading continues, so that every problem is found."""
         self.skip()
         self.report.refusals.append(self.place(why))
 
     def give_up(self, why: str) -> NoReturn:
+        """Refuse this value, and stop converting the enclosing object."""
         self.refuse(why)
         raise GivenUpError
 
     @contextlib.contextmanager
     def converting(self) -> Iterator[None]:
-        """For what is converted or refused as one. Of what is refused, only the reasons are told."""
+        """Convert this entry as a whole, or not at all. If any part is refused, only the refusals are reported."""
         before = len(self.report.refusals)
         with self.report.all_or_nothing():
             yield
@@ -163,7 +176,7 @@ class Entry:
         return any(each._is_read or each._is_touched for each in self._children.values() if each.key not in keys)
 
     def list_unread(self, reasons: Mapping[str, str]) -> None:
-        """`reasons` are by the name of the field."""
+        """Add a note for everything below this entry that was not read. `reasons` maps field names to explanations."""
         value = self.node.value
         if self._is_read or self._is_empty():
             return
@@ -191,13 +204,14 @@ class Entry:
     def _child(self, step: str | int, node: Node) -> "Entry":
         if (child := self._children.get(step)) is None:
             child = self._children[step] = Entry(node, self.report, self._expand)
-            child._parent, child.key = self, self.key if isinstance(step, int) else step
+            child._parent = self
+            child.key = self.key if isinstance(step, int) else step
             child.path = f"{self.path}[{step}]" if isinstance(step, int) else f"{self.path}.{step}".removeprefix(".")
         return child
 
 
 def _go_duration(text: str) -> float:
-    """Compose and Nomad both write them as Go does."""
+    """Parse a duration in Go's syntax, which both Compose and Nomad use, into seconds."""
     text = text.strip().replace("\N{MICRO SIGN}", "u")
     if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART}){{1,6}}", text):
         raise ValueError(f"{text[:40]!r} is not a duration; write one such as 30s or 1m30s")

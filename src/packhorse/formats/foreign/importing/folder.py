@@ -1,4 +1,4 @@
-"""The files that a job file may read: those in its own folder and below, wherever links lead."""
+"""Confines the files that an imported file may read to its own folder and below, after following links."""
 
 import os
 from pathlib import Path
@@ -10,19 +10,21 @@ _MOST_READS = 2000
 
 
 class Folder:
-    """Its methods raise ValueError with a message for the user."""
+    """The folder of an imported file. Its methods raise ValueError with a message for the user."""
 
     def __init__(self, root: Path | None, here: Path | None = None, reads: list[Path] | None = None) -> None:
-        self._root, self.here, self._reads = root, here or root, [] if reads is None else reads
+        self._root = root  # nothing outside it may be read
+        self.here = here or root  # relative paths start here
+        self._reads = [] if reads is None else reads
 
     @classmethod
     def of(cls, file: str) -> "Folder":
-        """Standard input has none: whatever directory it is piped in is not its own."""
+        """Return the file's folder. Standard input has none, because the working directory may be unrelated."""
         is_piped = file == STANDARD_INPUT or not Path(file).is_file()
         return cls(None if is_piped else Path(file).absolute().parent.resolve())
 
     def beside(self, file: Path) -> "Folder":
-        """For a file that this one names, whose paths start from where it lies."""
+        """Return the folder for an included file. It has the same root, but paths start at that file."""
         return Folder(self._root, file.parent, self._reads)
 
     def absolute(self, name: str) -> Path:
@@ -33,7 +35,7 @@ class Folder:
         return Path(os.path.normpath(self.here / name))
 
     def find(self, name: str) -> Path | None:
-        """Where it really is, whether or not it exists, or None if that is outside."""
+        """Return the real path, whether or not the file exists, or None if the path is outside the root."""
         path = Path(os.path.realpath(self.absolute(name)))
         return path if self._root and path.is_relative_to(self._root) and not name.startswith("~") else None
 
@@ -57,7 +59,7 @@ class Folder:
             raise ValueError(f"{name}: {error}") from None
 
     def text(self, name: str, limit_bytes: int) -> str:
-        """For a file that is parsed here."""
+        """Read and decode a file that the importer will parse."""
         data = self.bytes(name, limit_bytes)
         try:
             return decode(data)

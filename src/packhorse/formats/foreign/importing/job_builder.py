@@ -1,11 +1,11 @@
-"""A job that is being put together from another system's file."""
+"""Builds one job from another system's file."""
 
 from typing import Any
 
-from packhorse.formats.foreign.importing.data import Data
+from packhorse.formats.foreign.importing.data import TaskData
 from packhorse.formats.foreign.importing.entry import Entry, Unknown
 from packhorse.formats.foreign.importing.names import job_name, plain_name
-from packhorse.formats.foreign.importing.ports import Ports
+from packhorse.formats.foreign.importing.ports import ImportedPorts
 from packhorse.formats.foreign.importing.programs import Amount, Program
 from packhorse.formats.schema.problems import Problem
 from packhorse.model.job import DEFAULT_NAMESPACE
@@ -14,19 +14,27 @@ from packhorse.model.parts import PartRole
 from packhorse.model.rules import HOST
 
 _GRANTS = {"network": "host-network", "privileged": "privileged"}
-_OURS = ("PACKHORSE_", "CUDA_VISIBLE_DEVICES")
+_RESERVED_PREFIXES = ("PACKHORSE_", "CUDA_VISIBLE_DEVICES")
 
 
 class JobBuilder:
+    """A job that an importer is building.
+
+    Most fields go straight into `document`, with their origins, so that a problem can be reported at the line of the
+    foreign file. Programs, ports and data are kept apart until `write_out` adds them.
+    """
+
     def __init__(self, name: str, source: Entry, namespace: str = "") -> None:
-        self.source, self.name, self.namespace = source, job_name(name, source), namespace and plain_name(namespace)
+        self.source = source
+        self.name = job_name(name, source)
+        self.namespace = namespace and plain_name(namespace)
         self.programs: list[Program] = []  # in the order that they start; one is the main part
-        self.ports, self.data = Ports(source), Data(self.namespace or None)
-        self.cpu_milli: Amount | None = None  # these two, if the task's are not the sum of its programs'
+        self.ports = ImportedPorts(source)
+        self.data = TaskData(self.namespace or None)
+        # These two are set only if the task's amounts are not the sum of its programs' amounts.
+        self.cpu_milli: Amount | None = None
         self.memory_bytes: Amount | None = None
-        self.document: dict[str, Any] = {
-            "name": self.name
-        }  # without its programs, ports and data until it is written out
+        self.document: dict[str, Any] = {"name": self.name}
         self.origins: dict[str, Problem] = {}  # by the dotted path of a field
         self.set("namespace", self.namespace or None)
 
@@ -55,7 +63,7 @@ class JobBuilder:
         return found
 
     def set(self, path: str, value: Any, source: Entry | None = None) -> None:
-        """By a dotted path. None and what is empty are left out. A fault in the value is laid at `source`."""
+        """Set the field at a dotted path, unless the value is None or empty. Its problems are reported at `source`."""
         if value not in (None, "", [], {}):
             *steps, last = path.split(".")
             parent = self.document
@@ -66,13 +74,13 @@ class JobBuilder:
                 self.origins[path] = source.place()
 
     def add(self, path: str, value: Any, source: Entry) -> None:
-        """To a list."""
+        """Append a value to the list at `path`, unless it is there already."""
         if value not in (values := self.get(path, [])):
             self.origins[f"{path}[{len(values)}]"] = source.place()
             self.set(path, [*values, value])
 
     def merge(self, path: str, fields: dict[str, Any], source: Entry | None = None) -> None:
-        """Into a mapping."""
+        """Add fields to the mapping at `path`."""
         self.set(path, self.get(path, {}) | fields, source)
 
     def set_replicas(self, replicas: int, source: Entry | None = None) -> None:
@@ -80,7 +88,7 @@ class JobBuilder:
             self.set("replicas", replicas, source)
 
     def set_allowance(self, surge: int, unavailable: int) -> None:
-        """In an update. One of the two must be possible."""
+        """Set an update's `max_surge` and `max_unavailable`, making sure that they are not both zero."""
         self.set("update.max_surge", surge)
         self.set("update.max_unavailable", unavailable or int(not surge))
 
@@ -98,19 +106,23 @@ class JobBuilder:
         else:
             self.add("policy", {"spread": attribute}, source)
 
-    def rival_for(self, thing: str) -> str | None:
-        """The job of its namespace that already has what only one can. If there is none, this one takes it."""
+    def other_owner(self, thing: str) -> str | None:
+        """Claim something that only one job in a namespace can have.
+
+        Return the other job that has it already, if any.
+        """
         owner = self.source.report.owner(self.namespace or DEFAULT_NAMESPACE, thing, asking=self.name)
         return None if owner == self.name else owner
 
-    def ask_of_host(self, power: str, value: str | bool, source: Entry) -> None:
-        self.set(f"container.{power}", value, source)
-        source.note(f"needs: the grant {_GRANTS[power]}" + ", and holds for all parts" * (len(self.programs) > 1))
+    def request_host_access(self, field: str, value: str | bool, source: Entry) -> None:
+        """Set `container.network` or `container.privileged`, and note the grant that this needs."""
+        self.set(f"container.{field}", value, source)
+        source.note(f"needs: the grant {_GRANTS[field]}" + ", and holds for all parts" * (len(self.programs) > 1))
 
     def set_variable(self, program: Program, name: str, value: str, source: Entry) -> None:
         if isinstance(value, Unknown):
             source.refuse(value)
-        elif name.startswith(_OURS):
+        elif name.startswith(_RESERVED_PREFIXES):
             source.note(f"not carried over: Packhorse sets {name}")
         elif not VARIABLE_NAME.allows(name):
             source.note(f"not carried over: a variable's name has {VARIABLE_NAME.wording}")

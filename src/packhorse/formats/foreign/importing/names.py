@@ -1,4 +1,4 @@
-"""Other systems' names, as near as Packhorse allows them."""
+"""Turns other systems' names into the closest names that Packhorse allows."""
 
 import hashlib
 import re
@@ -10,12 +10,16 @@ _LONGEST = 63
 
 
 def plain_name(text: str) -> str:
-    """For a job, a part, a volume or a secret. What has to be cut gets a mark, so that two long names stay two."""
+    """Return a valid name for a job, a part, a volume or a secret.
+
+    A name that has to be cut gets a hash, so that two long names stay distinct.
+    """
     name = re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-_")
-    return name if JOB_NAME.allows(name) else marked(name, text)
+    return name if JOB_NAME.allows(name) else with_hash(name, text)
 
 
-def marked(name: str, original: str) -> str:
+def with_hash(name: str, original: str) -> str:
+    """Return `name` with a short hash of `original` at its end."""
     mark = hashlib.sha256(original.encode(errors="replace")).hexdigest()[:6]
     return f"{name[: _LONGEST - len(mark) - 1]}-{mark}".lstrip("-")
 

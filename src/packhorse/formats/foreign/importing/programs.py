@@ -1,4 +1,4 @@
-"""The programs of one task, and what they need together."""
+"""Describes the programs of one task, and computes the resources that they need together."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -10,7 +10,7 @@ from packhorse.model.parts import PartRole, script_position
 
 
 class Amount(NamedTuple):
-    """0 is not stated."""
+    """A request and a limit for one resource. 0 means that the value is not stated."""
 
     request: int = 0
     limit: int = 0
@@ -18,6 +18,8 @@ class Amount(NamedTuple):
 
 @dataclass
 class Program:
+    """One container or process of a task: the main program, an init step or a sidecar."""
+
     name: str
     source: Entry
     role: PartRole = PartRole.MAIN
@@ -37,13 +39,15 @@ class Program:
         return any(text in each for each in (*self.entrypoint, *self.args, *self.env.values()))
 
     def keep_literal(self, names: Collection[str]) -> None:
-        """For a format in which `${NAME}` in an argument is only text, as it would not be for these names here."""
+        """Escape `${NAME}` in the arguments. The other system treats it as text, but Packhorse would expand it."""
         split = len(self.entrypoint)
         words = literal(self.entrypoint + self.args, names)
         self.entrypoint, self.args = words[:split], words[split:]
 
 
 def literal(words: list[str], names: Collection[str]) -> list[str]:
+    """Escape `${NAME}` for each of `names`, except in a shell's script, which Packhorse does not expand."""
+
     def escape(match: re.Match[str]) -> str:
         return "$" * (match[1] in names) + match[0]
 
@@ -52,18 +56,18 @@ def literal(words: list[str], names: Collection[str]) -> list[str]:
 
 
 def peak(programs: Sequence[Program], amount: Callable[[Program], int]) -> int:
-    """The most that is needed at once. An init step runs beside only the sidecars that come before it."""
-    lasting = most = 0
-    for each in programs:
-        if each.role is PartRole.INIT:
-            most = max(most, lasting + amount(each))
+    """Return the most that is needed at once. An init step runs beside only the sidecars that come before it."""
+    running = most = 0
+    for program in programs:
+        if program.role is PartRole.INIT:
+            most = max(most, running + amount(program))
         else:
-            lasting += amount(each)
-    return max(most, lasting)
+            running += amount(program)
+    return max(most, running)
 
 
-def together(programs: Sequence[Program], amount: Callable[[Program], Amount]) -> Amount:
-    """There is a limit only if every program has one."""
+def task_amount(programs: Sequence[Program], amount: Callable[[Program], Amount]) -> Amount:
+    """Return the request and limit of the whole task. It has a limit only if every program has one."""
     is_limited = all(amount(each).limit for each in programs)
     limit = peak(programs, lambda each: amount(each).limit) if is_limited else 0
     return Amount(peak(programs, lambda each: amount(each).request), limit)

@@ -1,4 +1,4 @@
-"""What a conversion is told, and what it has to tell."""
+"""Defines the options that an importer takes, and the report that it fills in."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -14,17 +14,17 @@ USUAL_MHZ_PER_CORE = 2000
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions:
-    """How other systems' files are read."""
+    """The user's options for reading other systems' files."""
 
     variables: Mapping[str, str] = field(default_factory=dict)
-    profiles: tuple[str, ...] = ()  # Compose's
-    mhz_per_core: int | None = None  # for Nomad's CPU
-    all_gpus: int | None = None  # how many that is, where Compose asks for all
-    partial: bool = False  # what is refused is left out, and the rest goes on
+    profiles: tuple[str, ...] = ()  # the Compose profiles that are turned on
+    mhz_per_core: int | None = None  # converts Nomad's CPU, which is in MHz
+    all_gpus: int | None = None  # the number of GPUs that Compose's `all` stands for
+    partial: bool = False  # leave out what is refused, and import the rest
 
 
 class HeldSecret(NamedTuple):
-    """One whose value the files hold."""
+    """A secret whose value is in the imported files."""
 
     namespace: str | None
     name: str
@@ -34,39 +34,41 @@ class HeldSecret(NamedTuple):
         return f"HeldSecret({self.namespace!r}, {self.name!r}, ...)"
 
 
-class Converted(NamedTuple):
-    """A job as a job file would have it."""
+class ConvertedJob(NamedTuple):
+    """An imported job, in the form of a job file."""
 
     document: dict[str, Any]
-    place: Problem  # of the whole, with no message
-    origins: dict[str, Problem]  # the same for its fields, by their dotted paths
+    place: Problem  # where the job came from; the message is empty
+    origins: dict[str, Problem]  # where each field came from, by its dotted path
     secrets: list[HeldSecret]
 
     def at(self, path: str, message: str) -> Problem:
-        """At the place that a field of the job came from."""
+        """Return a problem at the place in the foreign file that the job's field came from."""
         origin = max((each for each in self.origins if path.startswith(each)), key=len, default="")
         return structs.replace(self.origins.get(origin, self.place), message=message)
 
 
 class GivenUpError(Exception):
-    """Reading cannot go on here. The reason has been recorded."""
+    """The current object cannot be converted. The reason is already in the report."""
 
 
 @dataclass
 class ImportReport:
+    """The result of an import: the jobs, the notes about them, and what was refused."""
+
     notes: list[Problem] = field(default_factory=list)
     refusals: list[Problem] = field(default_factory=list)
-    jobs: list[Converted] = field(default_factory=list)
-    found_files: set[str] = field(default_factory=set)  # in a folder, and not named by the user
+    jobs: list[ConvertedJob] = field(default_factory=list)
+    found_files: set[str] = field(default_factory=set)  # files that were found in a folder, and not named by the user
     _owners: dict[tuple[str, ...], str] = field(default_factory=dict)
 
     def owner(self, *thing: str, asking: str) -> str:
-        """Of what only one can have: the first to ask."""
+        """Return the owner of something that can have only one. The first to ask becomes the owner."""
         return self._owners.setdefault(thing, asking)
 
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
-        """If anything is refused meanwhile, the jobs, notes and claims of that time are taken back."""
+        """If the block refuses anything, undo the jobs, notes and claims of ownership that it added."""
         notes, refusals, jobs, owners = len(self.notes), len(self.refusals), len(self.jobs), len(self._owners)
         with contextlib.suppress(GivenUpError):
             yield

@@ -1,1 +1,1 @@
-"""Kubernetes manifests as jobs, and a cluster's nodes and pods as a snapshot."""
+"""Converts Kubernetes manifests into jobs, and a cluster's nodes and pods into a snapshot."""

@@ -1,4 +1,4 @@
-"""A container's variables, and the `$(NAME)` that refer to them."""
+"""Converts a container's variables, and expands the `$(NAME)` references to them."""
 
 import re
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from packhorse.formats.foreign.kubernetes.values import keys_of, value_of
 from packhorse.formats.schema.scalars import MAX_TEXT_BYTES
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()$]*)\)")
-_FACTS = {
+_DOWNWARD_API = {
     "metadata.name": "${PACKHORSE_JOB}-${PACKHORSE_TASK}",
     "metadata.uid": "${PACKHORSE_NAMESPACE}-${PACKHORSE_JOB}-${PACKHORSE_TASK}-${PACKHORSE_ATTEMPT}",
     "metadata.namespace": "${PACKHORSE_NAMESPACE}",
@@ -25,38 +25,42 @@ _FACTS = {
 
 
 class _Secret(NamedTuple):
-    theirs: str
+    foreign_name: str
     value: bytes | None
     source: Entry
 
 
 class Environment:
-    """Of one container. A later variable replaces an earlier, and may refer to it."""
+    """The variables of one container. A later variable replaces an earlier one, and may refer to it."""
 
-    def __init__(self, draft: JobBuilder, workload: Object, objects: Objects, template: Entry) -> None:
-        self._draft, self._workload, self._objects, self._template = draft, workload, objects, template
+    def __init__(self, builder: JobBuilder, workload: Object, objects: Objects, template: Entry) -> None:
+        self._builder = builder
+        self._workload = workload
+        self._objects = objects
+        self._template = template
         self._values: dict[str, tuple[str, Entry] | _Secret] = {}
-        self._lacking: set[str] = set()
+        self._lacking: set[str] = set()  # variables for which Packhorse has no value
 
     def read(self, program: Program, given: dict[str, str]) -> None:
-        """`given` is what Kubernetes itself would set."""
+        """Give `program` its variables. `given` holds those that Kubernetes itself would set."""
         container = program.source
         self._values = {name: (value, container) for name, value in given.items()}
         for each in container["envFrom"]:
             self._read_all(each)
-        for each in container["env"]:
-            name = each["name"].required()
-            if each["valueFrom"]:
-                self._read_reference(name, each["valueFrom"], program)
+        for variable in container["env"]:
+            name = variable["name"].required()
+            if variable["valueFrom"]:
+                self._read_reference(name, variable["valueFrom"], program)
             else:
-                self._read_value(name, each["value"])
+                self._read_value(name, variable["value"])
         for name, value in self._values.items():
             if isinstance(value, _Secret):
-                self._draft.data.add_secret(*value, env=name)
+                self._builder.data.add_secret(*value, env=name)
             else:
-                self._draft.set_variable(program, name, *value)
+                self._builder.set_variable(program, name, *value)
 
     def words(self, source: Entry) -> list[str]:
+        """Return a command's words with their references expanded. A reference to a secret is refused."""
         for each in source:
             if secrets := self._secrets_in(each.text()):
                 way = f"let a shell read it: [sh, -c, 'exec PROGRAM \"${secrets[0]}\"']"
@@ -77,19 +81,19 @@ class Environment:
             source.refuse(f"the keys of the {kind} {name} are unknown; give its file too, or name each key under `env`")
 
     def _read_value(self, name: str, source: Entry) -> None:
-        """One that is made from a secret is a secret itself."""
+        """Read a literal value. A value that refers to a secret becomes a secret itself."""
         if not (secrets := self._secrets_in(source.text())):
             self._values[name] = self._expand(source), source
             return
         is_held = all(isinstance(each := self._values[key], _Secret) and each.value is not None for key in secrets)
         source.assume(f"{name} is a secret of its own, since it holds {', '.join(secrets)}")
         value = self._expand(source).encode() if is_held else None
-        self._values[name] = _Secret(f"{self._draft.name}/{name}", value, source)
+        self._values[name] = _Secret(f"{self._builder.name}/{name}", value, source)
 
     def _read_reference(self, name: str, source: Entry, program: Program) -> None:
         if field := source["fieldRef"]:
             field.skip("apiVersion")
-            self._read_fact(name, field["fieldPath"])
+            self._read_field_ref(name, field["fieldPath"])
         elif field := source["resourceFieldRef"]:
             self._read_amount(name, field, program)
         elif source["secretKeyRef"] or source["configMapKeyRef"]:
@@ -121,12 +125,12 @@ class Environment:
         else:
             self._values[name] = text, source
 
-    def _read_fact(self, name: str, source: Entry) -> None:
+    def _read_field_ref(self, name: str, source: Entry) -> None:
         path = source.required()
-        if path == "status.podIP" and self._draft.has_host_network:
+        if path == "status.podIP" and self._builder.has_host_network:
             path = "status.hostIP"
-        if path in _FACTS:
-            self._values[name] = _FACTS[path], source
+        if path in _DOWNWARD_API:
+            self._values[name] = _DOWNWARD_API[path], source
         elif found := re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", path):
             self._values[name] = self._template["metadata"][found[1]][found[2]].text(), source
         else:
@@ -136,7 +140,7 @@ class Environment:
     def _read_amount(self, name: str, source: Entry, program: Program) -> None:
         side, _, resource = source["resource"].required().partition(".")
         owner = source["containerName"].text(program.name)
-        stated = next((each for each in self._draft.programs if each.name == owner), program).source["resources"]
+        stated = next((each for each in self._builder.programs if each.name == owner), program).source["resources"]
         amount = (stated[side][resource] or stated["limits"][resource]).parsed(quantities.thousandths, 0)
         if amount or side == "requests":
             divisor = source["divisor"].parsed(quantities.thousandths, 0) or 1000
@@ -149,7 +153,7 @@ class Environment:
         return [name for name in _REFERENCE.findall(text) if isinstance(self._values.get(name), _Secret)]
 
     def _expand(self, source: Entry) -> str:
-        """A name that is not known stays as it is written, since it may be a shell's."""
+        """Expand references. An unknown name stays as it is written, since it may be meant for a shell."""
         length = 0
 
         def value(match: re.Match[str]) -> str:

@@ -9,7 +9,7 @@ from packhorse.formats.foreign.kubernetes.workloads import KINDS, convert_worklo
 from packhorse.formats.schema.tree import Node
 
 _NO_API = "there is no Kubernetes API for a task to speak to"
-_BESIDE = (
+_SUPPORTING_KINDS = (
     "Service",
     "ConfigMap",
     "Secret",
@@ -52,16 +52,17 @@ def is_manifest(document: Node) -> bool:
 
 def convert(documents: Sequence[Node], options: ImportOptions, report: ImportReport) -> None:
     entries = [Entry(each, report) for each in documents]
-    objects, refusals = Objects(entries), len(report.refusals)
-    # A Service leads to the first job that it selects, which should not be a batch job.
+    objects = Objects(entries)
+    refusals = len(report.refusals)
+    # A Service leads to the first job that it selects. That should not be a batch job, so those are converted last.
     for each in sorted(objects.all, key=lambda each: each.kind in ("Job", "CronJob", "Pod")):
         with each.entry.converting():
             _convert(each, objects)
-    for each in objects.all:
-        if each.kind in _BESIDE and not _is_used(each):
-            each.entry.skip()
+    for supporting in objects.all:
+        if supporting.kind in _SUPPORTING_KINDS and not _is_used(supporting):
+            supporting.entry.skip()
             if len(report.refusals) == refusals or options.partial:
-                each.entry["kind"].note(f"not carried over: no job here uses the {each}")
+                supporting.entry["kind"].note(f"not carried over: no job here uses the {supporting}")
     for entry in entries:
         entry.list_unread(_REASONS)
 
@@ -79,14 +80,17 @@ def _convert(found: Object, objects: Objects) -> None:
         kind.note(f"not carried over: the {found}; {_WITHOUT_COUNTERPART[found.kind]}")
     elif found.kind == "Kustomization":
         kind.refuse("a Kustomization must be built first: `kubectl kustomize FOLDER | packhorse import -`")
-    elif found.kind not in _BESIDE:
+    elif found.kind not in _SUPPORTING_KINDS:
         kind.refuse(
             f"the kind {found.kind} is unknown; if it runs pods, write them as a Deployment or a Job, or else remove it"
         )
 
 
 def _why_not_run(found: Object, objects: Objects) -> str:
-    """`kubectl get all` lists a Deployment with its ReplicaSets and their Pods, which are all one job."""
+    """Return why a workload should not become a job, or "" if it should.
+
+    For example, `kubectl get all` lists a Deployment with its ReplicaSets and their Pods, which are all one job.
+    """
     metadata, status = found.entry["metadata"], found.entry["status"]
     for each in metadata["ownerReferences"]:
         if (kind := each["kind"].text()) in KINDS and (owner := objects.find(kind, each["name"].text(), found)):

@@ -1,4 +1,4 @@
-"""The objects of a set of manifests, by kind and name."""
+"""Indexes the objects of a set of manifests by kind, name and selector."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,25 +12,30 @@ _OWN_GROUPS = ("", "apps", "batch", "extensions", "policy", "autoscaling")
 
 
 class Object(NamedTuple):
+    """One Kubernetes object in a manifest."""
+
     kind: str
-    namespace: str  # empty if it names none
+    namespace: str  # empty if the manifest names none
     name: str
     entry: Entry
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
 
-    def is_beside(self, other: "Object") -> bool:
-        """One that names no namespace may be meant for any."""
+    def shares_namespace(self, other: "Object") -> bool:
+        """Return whether both may be in one namespace. An object that names no namespace may be in any."""
         return self.namespace == other.namespace or not (self.namespace and other.namespace)
 
 
 class Objects:
+    """All the objects in the imported manifests, with the items of lists unpacked."""
+
     def __init__(self, documents: Iterable[Entry]) -> None:
         self.all: list[Object] = []
         self._by_kind: dict[str, list[Object]] = {}
         self._by_name: dict[tuple[str, str], list[Object]] = {}
-        self._by_label: dict[tuple[str, tuple[str, str] | None], list[int]] = {}  # by one that its selector wants
+        # Positions in `all`, by kind and by the rarest label that the object's selector requires.
+        self._by_label: dict[tuple[str, tuple[str, str] | None], list[int]] = {}
         for document in documents:
             self._add(document)
         wanted = {at: _wanted_labels(each) for at, each in enumerate(self.all) if each.kind in _SELECTING}
@@ -39,18 +44,18 @@ class Objects:
             rarest = min(labels, key=counts.__getitem__, default=None)
             self._by_label.setdefault((self.all[at].kind, rarest), []).append(at)
 
-    def selecting(self, kind: str, labels: dict[str, str], beside: Object) -> Iterator[Object]:
-        """Those whose selector may hold for these labels, in the order of the files."""
+    def selecting(self, kind: str, labels: dict[str, str], referrer: Object) -> Iterator[Object]:
+        """Yield the objects whose selector may match these labels, in the order of the files."""
         places = (at for label in (None, *labels.items()) for at in self._by_label.get((kind, label), ()))
-        return (self.all[at] for at in sorted(places) if self.all[at].is_beside(beside))
+        return (self.all[at] for at in sorted(places) if self.all[at].shares_namespace(referrer))
 
     def of_kind(self, kind: str) -> list[Object]:
         return self._by_kind.get(kind, [])
 
-    def find(self, kind: str, name: str, beside: Object | None = None) -> Object | None:
-        """Of two alike, the later, as `kubectl apply` would leave it."""
+    def find(self, kind: str, name: str, referrer: Object | None = None) -> Object | None:
+        """Find an object by name. Of two with the same name the later wins, as with `kubectl apply`."""
         found = reversed(self._by_name.get((kind, name), ()))
-        return next((each for each in found if beside is None or each.is_beside(beside)), None)
+        return next((each for each in found if referrer is None or each.shares_namespace(referrer)), None)
 
     def _add(self, entry: Entry, kind: str = "") -> None:
         items: list[Entry] = []
@@ -80,7 +85,7 @@ def _wanted_labels(found: Object) -> list[tuple[str, str]]:
 
 
 def selects(selector: Entry, labels: dict[str, str]) -> bool:
-    """For a selector with `matchLabels` and `matchExpressions`."""
+    """Return whether a selector with `matchLabels` and `matchExpressions` matches these labels."""
 
     def holds(expression: Entry) -> bool:
         operator = expression["operator"].choice(("In", "NotIn", "Exists", "DoesNotExist"))

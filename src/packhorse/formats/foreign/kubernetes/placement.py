@@ -1,4 +1,4 @@
-"""Where a pod may go: node selectors, affinity, tolerations and topology spread."""
+"""Converts a pod's node selectors, affinity, tolerations and topology spread."""
 
 import functools
 
@@ -26,22 +26,22 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-def read_placement(draft: JobBuilder, pod: Entry, labels: dict[str, str]) -> None:
-    """`labels` are the pod's own."""
+def read_placement(builder: JobBuilder, pod: Entry, labels: dict[str, str]) -> None:
+    """Add the pod's placement rules to the job. `labels` are the pod's own labels."""
     for each in pod["nodeSelector"].fields():
-        draft.add("constraints", rule(_attribute(each.key), "==", each.text()), each)
+        builder.add("constraints", rule(_attribute(each.key), "==", each.text()), each)
     if name := pod["nodeName"].text():
-        draft.add("constraints", rule(HOST, "==", name), pod["nodeName"])
-    _node_affinity(draft, pod["affinity"]["nodeAffinity"])
+        builder.add("constraints", rule(HOST, "==", name), pod["nodeName"])
+    _node_affinity(builder, pod["affinity"]["nodeAffinity"])
     for theirs, ours in (("podAffinity", "affinity"), ("podAntiAffinity", "anti_affinity")):
         for term in pod["affinity"][theirs][REQUIRED]:
-            _pod_affinity(draft, ours, term, labels, None)
+            _pod_affinity(builder, ours, term, labels, None)
         for each in pod["affinity"][theirs][_PREFERRED]:
-            _pod_affinity(draft, ours, each["podAffinityTerm"], labels, each["weight"].number(1, 1, 100))
+            _pod_affinity(builder, ours, each["podAffinityTerm"], labels, each["weight"].number(1, 1, 100))
     for each in pod["tolerations"]:
-        _toleration(draft, each)
+        _toleration(builder, each)
     for each in pod["topologySpreadConstraints"]:
-        _spread(draft, each, labels)
+        _spread(builder, each, labels)
 
 
 def _attribute(label: str) -> str:
@@ -57,8 +57,12 @@ def _test(expression: Entry) -> str:
     return rule(key, _OPERATORS[operator], *expression["values"].texts())
 
 
-def _node_affinity(draft: JobBuilder, affinity: Entry) -> None:
-    """One term must hold in full. A job has it the other way round, so the terms are multiplied out."""
+def _node_affinity(builder: JobBuilder, affinity: Entry) -> None:
+    """Convert node affinity.
+
+    Kubernetes needs any one term to hold in full, while a job needs all of its constraints to hold, so the terms are
+    multiplied out.
+    """
     if source := affinity[REQUIRED]["nodeSelectorTerms"]:
         if not (terms := [tests for each in source if (tests := _tests(each))]):
             source.give_up("an empty term matches no node; remove it")
@@ -69,55 +73,55 @@ def _node_affinity(draft: JobBuilder, affinity: Entry) -> None:
         except ValueError as error:
             source.give_up(str(error))
         for clause in (*common, *map(any_of, clauses)):
-            draft.add("constraints", clause, source)
-    for each in affinity[_PREFERRED]:
-        tests, weight = _tests(each["preference"]), each["weight"].number(1, 1, 100)
+            builder.add("constraints", clause, source)
+    for preferred in affinity[_PREFERRED]:
+        tests, weight = _tests(preferred["preference"]), preferred["weight"].number(1, 1, 100)
         if len(tests) > 1:
-            each.assume("its weight is shared among its expressions, each of which counts by itself")
+            preferred.assume("its weight is shared among its expressions, each of which counts by itself")
         for test in tests:
-            draft.add("preferences", {"rule": test, "weight": max(weight // len(tests), 1)}, each)
+            builder.add("preferences", {"rule": test, "weight": max(weight // len(tests), 1)}, preferred)
 
 
-def _pod_affinity(draft: JobBuilder, field: str, term: Entry, labels: dict[str, str], weight: int | None) -> None:
+def _pod_affinity(builder: JobBuilder, field: str, term: Entry, labels: dict[str, str], weight: int | None) -> None:
     within, wanted = _attribute(term["topologyKey"].required()), _labels(term["labelSelector"])
-    own = [draft.namespace or DEFAULT_NAMESPACE]
+    own = [builder.namespace or DEFAULT_NAMESPACE]
     if not wanted or term["namespaces"].texts() not in ([], own) or term["namespaceSelector"].is_given:
         why = "Packhorse selects jobs of one namespace by exact labels; write it with matchLabels alone"
         term.drop(why) if weight else term.refuse(why)
     elif field == "affinity" and wanted.items() <= labels.items():
-        if draft.kind != "system":
-            draft.set("together", {"within": within, "mode": "prefer" if weight else "require"}, term)
+        if builder.kind != "system":
+            builder.set("together", {"within": within, "mode": "prefer" if weight else "require"}, term)
             term.assume("it means the job's own tasks, which are kept together")
     else:
-        draft.add(field, {"labels": wanted, "within": within} | ({"weight": weight} if weight else {}), term)
+        builder.add(field, {"labels": wanted, "within": within} | ({"weight": weight} if weight else {}), term)
 
 
 def _labels(selector: Entry) -> dict[str, str]:
-    """Nothing, unless the selector comes down to exact labels."""
+    """Return the exact labels that a selector requires, or nothing if the selector is more complex than that."""
     wanted = selector["matchLabels"].pairs()
-    for each in selector["matchExpressions"]:
-        values = each["values"].texts()
-        if each["operator"].text() != "In" or len(values) != 1:
+    for expression in selector["matchExpressions"]:
+        values = expression["values"].texts()
+        if expression["operator"].text() != "In" or len(values) != 1:
             return {}
-        wanted[each["key"].required()] = values[0]
+        wanted[expression["key"].required()] = values[0]
     return wanted if all(wanted.values()) else {}
 
 
-def _toleration(draft: JobBuilder, toleration: Entry) -> None:
+def _toleration(builder: JobBuilder, toleration: Entry) -> None:
     key, value = toleration["key"].text(), toleration["value"].text()
     is_any = toleration["operator"].choice(("Equal", "Exists"), "Equal") == "Exists"
-    draft.add("tolerations", "*" if not key else key if is_any or not value else f"{key}={value}", toleration)
+    builder.add("tolerations", "*" if not key else key if is_any or not value else f"{key}={value}", toleration)
     if key and not (is_any or value):
         toleration.assume(f"it tolerates {key} with any value, and not only with none")
     toleration["effect"].drop("a toleration holds for every effect of its taint")
 
 
-def _spread(draft: JobBuilder, constraint: Entry, labels: dict[str, str]) -> None:
+def _spread(builder: JobBuilder, constraint: Entry, labels: dict[str, str]) -> None:
     key, skew = _attribute(constraint["topologyKey"].required()), constraint["maxSkew"].number(1, 1)
     when_unmet = constraint["whenUnsatisfiable"].choice(("DoNotSchedule", "ScheduleAnyway"), "DoNotSchedule")
-    if draft.kind == "system" or not selects(constraint["labelSelector"], labels):
+    if builder.kind == "system" or not selects(constraint["labelSelector"], labels):
         constraint.drop("a job spreads only its own tasks, and a system job none")
     elif when_unmet == "DoNotSchedule":
-        draft.merge("spread.max_skew", {key: skew}, constraint)
+        builder.merge("spread.max_skew", {key: skew}, constraint)
     else:
-        draft.prefer_spread(key, constraint)
+        builder.prefer_spread(key, constraint)

@@ -1,4 +1,4 @@
-"""A pod's template, as the parts of a task."""
+"""Converts a pod template into the parts of a task."""
 
 from packhorse.formats.foreign.importing.entry import Entry
 from packhorse.formats.foreign.importing.job_builder import JobBuilder
@@ -18,37 +18,43 @@ from packhorse.model.quantities import LONGEST_DURATION_S, format_duration, pars
 _MAIN_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
-def read_pod(draft: JobBuilder, workload: Object, objects: Objects, template: Entry, given: dict[str, str]) -> None:
-    """`given` are the variables that Kubernetes itself would set."""
+def read_pod(builder: JobBuilder, workload: Object, objects: Objects, template: Entry, given: dict[str, str]) -> None:
+    """Add a pod template to the job. `given` holds the variables that Kubernetes itself would set."""
     pod, labels = template["spec"], template["metadata"]["labels"].pairs()
-    draft.set("labels", {key: value for key, value in labels.items() if value}, template["metadata"]["labels"])
+    builder.set("labels", {key: value for key, value in labels.items() if value}, template["metadata"]["labels"])
     if pod["hostNetwork"].flag():
-        draft.ask_of_host("network", "host", pod["hostNetwork"])
-    draft.programs = programs_of(template)
-    for each in draft.programs:
-        environment = Environment(draft, workload, objects, template)
-        environment.read(each, given)
-        each.image = each.source["image"].required()
-        each.entrypoint, each.args = environment.words(each.source["command"]), environment.words(each.source["args"])
-        draft.set_workdir(each, each.source["workingDir"])
-        _read_powers(draft, each, pod["securityContext"])
-    draft.ports.variables = draft.variables
-    for each in draft.programs:
-        each.keep_literal(draft.variables)
-        read_ports(draft, each.source)
-    for each in draft.programs:
-        read_probes(draft, each)
-    read_services(draft, objects.selecting("Service", labels, workload), labels)
-    read_resources(draft, pod)
-    PodVolumes(draft, workload, objects, pod).read()
-    rename_hosts(draft)
-    read_placement(draft, pod, labels)
-    read_priority(draft, pod, objects)
-    _read_settings(draft, pod, workload, objects)
+        builder.request_host_access("network", "host", pod["hostNetwork"])
+    builder.programs = programs_of(template)
+    for program in builder.programs:
+        environment = Environment(builder, workload, objects, template)
+        environment.read(program, given)
+        program.image = program.source["image"].required()
+        program.entrypoint, program.args = (
+            environment.words(program.source["command"]),
+            environment.words(program.source["args"]),
+        )
+        builder.set_workdir(program, program.source["workingDir"])
+        _read_privileges(builder, program, pod["securityContext"])
+    builder.ports.variables = builder.variables
+    for program in builder.programs:
+        program.keep_literal(builder.variables)
+        read_ports(builder, program.source)
+    for program in builder.programs:
+        read_probes(builder, program)
+    read_services(builder, objects.selecting("Service", labels, workload), labels)
+    read_resources(builder, pod)
+    PodVolumes(builder, workload, objects, pod).read()
+    rename_hosts(builder)
+    read_placement(builder, pod, labels)
+    read_priority(builder, pod, objects)
+    _read_settings(builder, pod, workload, objects)
 
 
 def programs_of(template: Entry) -> list[Program]:
-    """An init container that is always restarted is a sidecar, and so is every container but the main one."""
+    """Return the pod's programs in starting order.
+
+    Every container but the main one is a sidecar, and so is an init container with `restartPolicy: Always`.
+    """
     pod = template["spec"]
     steps = [
         Program(
@@ -67,15 +73,15 @@ def programs_of(template: Entry) -> list[Program]:
     return [*steps, *(each for each in lasting if each is not main), main]
 
 
-def _read_powers(draft: JobBuilder, program: Program, of_pod: Entry) -> None:
+def _read_privileges(builder: JobBuilder, program: Program, of_pod: Entry) -> None:
     own = program.source["securityContext"]
     user, group = (own[key].text(of_pod[key].text()) for key in ("runAsUser", "runAsGroup"))
     program.user = f"{user}:{group}" if user and group else user
     if group and not user:
         (own["runAsGroup"] or of_pod["runAsGroup"]).drop("a group needs a user; add runAsUser")
     if own["privileged"].flag():
-        draft.ask_of_host("privileged", True, own["privileged"])
-    # Every container here runs so.
+        builder.request_host_access("privileged", True, own["privileged"])
+    # Packhorse already forbids privilege escalation, and a user other than root has no capabilities to drop.
     if own["allowPrivilegeEscalation"].flag():
         own["allowPrivilegeEscalation"].drop("no privileges can be gained, unless the container is privileged")
     if user not in ("", "0"):
@@ -84,20 +90,20 @@ def _read_powers(draft: JobBuilder, program: Program, of_pod: Entry) -> None:
         of_pod.skip("runAsNonRoot")
 
 
-def _read_settings(draft: JobBuilder, pod: Entry, workload: Object, objects: Objects) -> None:
+def _read_settings(builder: JobBuilder, pod: Entry, workload: Object, objects: Objects) -> None:
     if (grace_s := pod["terminationGracePeriodSeconds"].number(30)) != 30:
-        draft.set("stop_grace", format_duration(grace_s))
+        builder.set("stop_grace", format_duration(grace_s))
     if deadline_s := min(pod["activeDeadlineSeconds"].number(), LONGEST_DURATION_S):
-        of_job_s = parse_duration(draft.get("max_runtime", f"{deadline_s}s"))
-        draft.set("max_runtime", format_duration(min(deadline_s, of_job_s)))
+        of_job_s = parse_duration(builder.get("max_runtime", f"{deadline_s}s"))
+        builder.set("max_runtime", format_duration(min(deadline_s, of_job_s)))
     if runtime := pod["runtimeClassName"].text():
         found = objects.find("RuntimeClass", runtime)
         handler = found.entry["handler"].required() if found else {"gvisor": "runsc"}.get(runtime, runtime)
-        draft.set("container.runtime", handler, pod["runtimeClassName"])
+        builder.set("container.runtime", handler, pod["runtimeClassName"])
         pod["runtimeClassName"].note(f"needs: machines whose engine has the runtime {handler}")
     for each in pod["imagePullSecrets"]:
         holder = objects.find("Secret", name := each["name"].required(), workload)
-        draft.data.add_login(name, value_of(holder, ".dockerconfigjson") if holder else None, each)
+        builder.data.add_login(name, value_of(holder, ".dockerconfigjson") if holder else None, each)
     for key, usual in (("dnsPolicy", "ClusterFirst"), ("schedulerName", "default-scheduler")):
         if pod[key].node.value == usual:
             pod.skip(key)

@@ -1,4 +1,4 @@
-"""Kubernetes' quantities, in which a bare number is cores or bytes and `m` is always a thousandth."""
+"""Parses Kubernetes quantities, in which a bare number is cores or bytes, and `m` is always a thousandth."""
 
 import math
 import re
@@ -31,7 +31,7 @@ def whole(text: str) -> int:
 
 
 def memory(text: str) -> int:
-    """`1288490188800m` is how Kubernetes prints 1.2Gi, but `100m` is a slip."""
+    """Parse memory into bytes. Kubernetes prints 1.2Gi as `1288490188800m`, but `100m` is refused as a mistake."""
     if 0 < (size := whole(text)) < MIB:
         likely = re.sub(r"[a-zA-Z]*$", "Mi", text.strip(), count=1)
         raise ValueError(f"{text} is {float(quantity(text)):g} bytes, too little to run in; did you mean {likely}?")

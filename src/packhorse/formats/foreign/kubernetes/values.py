@@ -1,4 +1,4 @@
-"""The keys of ConfigMaps and Secrets."""
+"""Reads the keys and values of ConfigMaps and Secrets."""
 
 import base64
 import binascii

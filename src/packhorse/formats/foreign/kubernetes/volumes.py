@@ -1,4 +1,4 @@
-"""What a pod's containers mount."""
+"""Converts the volumes that a pod's containers mount."""
 
 import posixpath
 from pathlib import PurePosixPath
@@ -14,15 +14,20 @@ _REMOTE = ("nfs", "csi", "cephfs", "rbd", "iscsi", "glusterfs", "azureFile", "az
 
 
 class PodVolumes:
-    def __init__(self, draft: JobBuilder, workload: Object, objects: Objects, pod: Entry) -> None:
-        self._draft, self._data, self._workload, self._objects = draft, draft.data, workload, objects
+    """Converts one pod's mounts into the job's files, secrets, volumes and shared directories."""
+
+    def __init__(self, builder: JobBuilder, workload: Object, objects: Objects, pod: Entry) -> None:
+        self._builder = builder
+        self._data = builder.data
+        self._workload = workload
+        self._objects = objects
         self._volumes = {each["name"].required(): each for each in pod["volumes"]}
         templates = workload.entry["spec"]["volumeClaimTemplates"]
         self._templates = {each["metadata"]["name"].required(): each for each in templates}
-        self._parts: dict[str, set[str]] = {}  # of each volume, the subPaths that are mounted
+        self._parts: dict[str, set[str]] = {}  # the subPaths that are mounted, by volume
 
     def read(self) -> None:
-        programs, seen_by = self._draft.programs, dict[str, list[Entry]]()
+        programs, seen_by = self._builder.programs, dict[str, list[Entry]]()
         for program in programs:
             for mount in program.source["volumeMounts"]:
                 self._mount(mount)
@@ -41,7 +46,7 @@ class PodVolumes:
         if name in self._templates:
             self._templates[name].skip("apiVersion", "kind")
             self._templates[name]["spec"].drop(f"it becomes {_ON_ITS_MACHINE}")
-            self._data.add_volume(path, self._own(name, part, mount), mount, writable=is_writable)
+            self._data.add_volume(path, self._directory_name(name, part, mount), mount, writable=is_writable)
             return
         if name not in self._volumes:
             mount["name"].give_up(f"there is no volume {name}; add it under `volumes`")
@@ -49,7 +54,7 @@ class PodVolumes:
         source = next((each for each in volume.fields() if each.key != "name" and each.is_given), volume["emptyDir"])
         match source.key:
             case "emptyDir" | "ephemeral":
-                self._empty(source, self._own(name, part, mount), path, mount)
+                self._empty(source, self._directory_name(name, part, mount), path, mount)
             case "hostPath":
                 if source["type"].text().endswith("OrCreate"):
                     source["type"].drop("the path must exist")
@@ -68,8 +73,11 @@ class PodVolumes:
             case _:
                 refuse_volume(source.key, source)
 
-    def _own(self, name: str, part: str, mount: Entry) -> str:
-        """Each subPath is a directory by itself, which is the same as long as none lies in another."""
+    def _directory_name(self, name: str, part: str, mount: Entry) -> str:
+        """Return a directory name for a volume's subPath.
+
+        Each subPath becomes a separate directory, which means the same as long as none lies inside another.
+        """
         parts = self._parts.setdefault(name, set())
         if any(each != part and overlap(f"/{each}", f"/{part}") for each in parts):
             mount.refuse(f"{name} is mounted both whole and by a subPath of it; mount the same directory everywhere")
@@ -87,8 +95,8 @@ class PodVolumes:
     def _claim(self, source: Entry, path: str, part: str, mount: Entry) -> None:
         name = source["claimName"].required()
         claim = self._objects.find("PersistentVolumeClaim", name, self._workload)
-        is_many = self._draft.replicas > 1 or self._draft.kind == "system"
-        if is_many or self._draft.rival_for(f"claim {name}"):
+        is_many = self._builder.replicas > 1 or self._builder.kind == "system"
+        if is_many or self._builder.other_owner(f"claim {name}"):
             why = f"several tasks share the claim {name}, and a volume is one task's"
             source.refuse(f"{why}; use a StatefulSet's volumeClaimTemplates, or shared storage through hostPath")
         if claim:
@@ -97,7 +105,9 @@ class PodVolumes:
                 refuse_volume(kind, source)
             claim.entry["spec"].drop(f"it becomes {_ON_ITS_MACHINE}")
         source.assume(f"the claim {name} is {_ON_ITS_MACHINE}")
-        self._data.add_volume(path, self._own(name, part, mount), mount, writable=not mount["readOnly"].flag())
+        self._data.add_volume(
+            path, self._directory_name(name, part, mount), mount, writable=not mount["readOnly"].flag()
+        )
 
     def _project(self, source: Entry, path: str, part: str) -> None:
         if source.key not in ("configMap", "secret"):
@@ -128,5 +138,5 @@ class PodVolumes:
             source.refuse(f"the {holder} has no key {key}; add it")
         elif holder and holder.kind == "ConfigMap" and (text := file_text(value or b"")) is not None:
             self._data.add_file(path, text, source)
-        else:  # a secret is also the way to carry what is not text
+        else:  # binary data also has to be carried as a secret
             self._data.add_secret(f"{name}/{key}", value, source, file=path)

@@ -1,4 +1,4 @@
-"""The kinds of object that run pods, each as a job."""
+"""Converts each kind of object that runs pods into a job."""
 
 import math
 from collections.abc import Callable
@@ -16,56 +16,56 @@ _OVERLAP = {"Allow": "queue", "Forbid": "skip", "Replace": "replace"}
 
 def convert_workload(workload: Object, objects: Objects) -> None:
     name = workload.entry["metadata"]["name"]
-    draft = JobBuilder(workload.name or name.required(), name, workload.namespace)
+    builder = JobBuilder(workload.name or name.required(), name, workload.namespace)
     if not name:
-        workload.entry["metadata"]["generateName"].assume(f"the name {draft.name}; `run --again` runs it afresh")
+        workload.entry["metadata"]["generateName"].assume(f"the name {builder.name}; `run --again` runs it afresh")
     given: dict[str, str] = {}
-    template = KINDS[workload.kind](draft, workload.entry, given)
-    read_pod(draft, workload, objects, template, given)
+    template = KINDS[workload.kind](builder, workload.entry, given)
+    read_pod(builder, workload, objects, template, given)
     labels = template["metadata"]["labels"].pairs()
     for each in workload.entry["metadata"]["labels"].fields():
         if labels.get(each.key) == each.peek():
             each.skip()
-    if draft.kind == "batch" and len(template["spec"]["containers"].one_or_more()) > 1:
-        draft.main.source.assume("the task is done when this container is, and fails if another ends first")
+    if builder.kind == "batch" and len(template["spec"]["containers"].one_or_more()) > 1:
+        builder.main.source.assume("the task is done when this container is, and fails if another ends first")
     for budget in objects.selecting("PodDisruptionBudget", labels, workload):
         if selects(budget.entry["spec"]["selector"], labels):
-            _read_budget(draft, budget.entry["spec"])
-    write_out(draft)
+            _read_budget(builder, budget.entry["spec"])
+    write_out(builder)
 
 
-def _replica_set(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
+def _replica_set(builder: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     spec = entry["spec"]
-    draft.set_replicas(spec["replicas"].number(1, most=MAX_REPLICAS))
-    return _lasting(draft, spec)
+    builder.set_replicas(spec["replicas"].number(1, most=MAX_REPLICAS))
+    return _long_running(builder, spec)
 
 
-def _lasting(draft: JobBuilder, spec: Entry) -> Entry:
+def _long_running(builder: JobBuilder, spec: Entry) -> Entry:
     spec.skip("selector")
     spec["template"]["spec"].skip("restartPolicy")
     if soak_s := spec["minReadySeconds"].number():
-        draft.set("update.soak", format_duration(soak_s))
+        builder.set("update.soak", format_duration(soak_s))
     return spec["template"]
 
 
-def _deployment(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
-    template, spec = _replica_set(draft, entry, given), entry["spec"]
-    replicas, strategy = draft.replicas, spec["strategy"]
+def _deployment(builder: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
+    template, spec = _replica_set(builder, entry, given), entry["spec"]
+    replicas, strategy = builder.replicas, spec["strategy"]
     if strategy["type"].choice(("RollingUpdate", "Recreate"), "RollingUpdate") == "Recreate":
-        draft.set_allowance(0, max(replicas, 1))
+        builder.set_allowance(0, max(replicas, 1))
     else:
-        _roll(draft, strategy["rollingUpdate"], replicas)
+        _roll(builder, strategy["rollingUpdate"], replicas)
     if (deadline_s := spec["progressDeadlineSeconds"].number(600, 1)) != 600:
-        draft.set("update.deadline", format_duration(min(deadline_s, LONGEST_DURATION_S)))  # 2**31 - 1 means none
+        builder.set("update.deadline", format_duration(min(deadline_s, LONGEST_DURATION_S)))  # 2**31 - 1 means none
     return template
 
 
-def _roll(draft: JobBuilder, rolling: Entry, replicas: int) -> None:
-    """Surge rounds up, and unavailability down."""
+def _roll(builder: JobBuilder, rolling: Entry, replicas: int) -> None:
+    """Convert a rolling update. As in Kubernetes, the surge rounds up and the unavailability rounds down."""
     surge = _share(rolling["maxSurge"], replicas, math.ceil, 25)
     unavailable = _share(rolling["maxUnavailable"], replicas, math.floor, 25)
     if (surge, unavailable) != (1, 0) or rolling["maxUnavailable"]:
-        draft.set_allowance(surge, unavailable)
+        builder.set_allowance(surge, unavailable)
 
 
 def _share(source: Entry, whole: int, rounded: Callable[[float], int], usual_percent: int = 0) -> int:
@@ -75,18 +75,20 @@ def _share(source: Entry, whole: int, rounded: Callable[[float], int], usual_per
     return source.number(most=MAX_REPLICAS)
 
 
-def _stateful_set(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
-    template, spec = _replica_set(draft, entry, given), entry["spec"]
-    replicas, strategy = draft.replicas, spec["updateStrategy"]
+def _stateful_set(builder: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
+    template, spec = _replica_set(builder, entry, given), entry["spec"]
+    replicas, strategy = builder.replicas, spec["updateStrategy"]
     spec.skip("serviceName")
     if replicas > 1:
-        spec["serviceName"].drop(f"a task has no address of its own, so {draft.name}-0.SERVICE:PORT does not reach it")
-    draft.set("stateful", True)
-    draft.set("at_most_once", True)  # as there, a task is not replaced while it may be running
-    draft.set_allowance(0, _share(strategy["rollingUpdate"]["maxUnavailable"], replicas, math.ceil) or 1)
-    _rolls_by_itself(strategy)
+        spec["serviceName"].drop(
+            f"a task has no address of its own, so {builder.name}-0.SERVICE:PORT does not reach it"
+        )
+    builder.set("stateful", True)
+    builder.set("at_most_once", True)  # as in Kubernetes, a task is not replaced while it may be running
+    builder.set_allowance(0, _share(strategy["rollingUpdate"]["maxUnavailable"], replicas, math.ceil) or 1)
+    _drop_on_delete(strategy)
     if 0 < (partition := strategy["rollingUpdate"]["partition"].number()) < replicas:
-        draft.merge("update", {"canary": replicas - partition, "promote": "manual"})
+        builder.merge("update", {"canary": replicas - partition, "promote": "manual"})
     elif partition:
         strategy["rollingUpdate"]["partition"].drop("a new version reaches at least one task")
     if spec["podManagementPolicy"].text("OrderedReady") == "OrderedReady" and replicas > 1:
@@ -94,33 +96,33 @@ def _stateful_set(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Ent
     return template
 
 
-def _daemon_set(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
-    draft.set("kind", "system")
+def _daemon_set(builder: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
+    builder.set("kind", "system")
     strategy = entry["spec"]["updateStrategy"]
-    _rolls_by_itself(strategy)
+    _drop_on_delete(strategy)
     strategy["rollingUpdate"].drop("a system job is updated one machine at a time")
-    return _lasting(draft, entry["spec"])
+    return _long_running(builder, entry["spec"])
 
 
-def _rolls_by_itself(strategy: Entry) -> None:
+def _drop_on_delete(strategy: Entry) -> None:
     if strategy["type"].choice(("RollingUpdate", "OnDelete"), "RollingUpdate") == "OnDelete":
         strategy["type"].drop("a new version replaces the old by itself")
 
 
-def _job(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
+def _job(builder: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     spec = entry["spec"]
-    draft.set("kind", "batch")
+    builder.set("kind", "batch")
     parallelism = spec["parallelism"].number(1, most=MAX_REPLICAS)
-    draft.set_replicas(replicas := spec["completions"].number(parallelism, most=MAX_REPLICAS))
+    builder.set_replicas(replicas := spec["completions"].number(parallelism, most=MAX_REPLICAS))
     if spec["suspend"].flag() or not parallelism:
         (spec["suspend"] or spec["parallelism"]).refuse("this job is held back, and here it would start; remove this")
     if parallelism < replicas:
-        draft.set("parallelism", parallelism)
-    draft.set("retries", retries := spec["backoffLimitPerIndex"].number(spec["backoffLimit"].number(6)))
+        builder.set("parallelism", parallelism)
+    builder.set("retries", retries := spec["backoffLimitPerIndex"].number(spec["backoffLimit"].number(6)))
     if replicas > 1 and retries and not spec["backoffLimitPerIndex"]:
         spec["backoffLimit"].assume(f"{retries} retries for each task, and not for all together")
     if deadline_s := spec["activeDeadlineSeconds"].number():
-        draft.set("max_runtime", format_duration(min(deadline_s, LONGEST_DURATION_S)))
+        builder.set("max_runtime", format_duration(min(deadline_s, LONGEST_DURATION_S)))
         spec["activeDeadlineSeconds"].assume("it limits each attempt, and not the whole job")
     if spec["completionMode"].choice(("Indexed", "NonIndexed"), "NonIndexed") == "Indexed":
         given["JOB_COMPLETION_INDEX"] = "${PACKHORSE_TASK}"
@@ -129,9 +131,10 @@ def _job(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     return spec["template"]
 
 
-def _cron_job(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
+def _cron_job(builder: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     spec = entry["spec"]
-    template, cron, zone = _job(draft, spec["jobTemplate"], given), spec["schedule"].required(), spec["timeZone"].text()
+    template = _job(builder, spec["jobTemplate"], given)
+    cron, zone = spec["schedule"].required(), spec["timeZone"].text()
     if cron.startswith(("TZ=", "CRON_TZ=")):
         zone, _, cron = cron.partition("=")[2].partition(" ")
     if not zone:
@@ -141,16 +144,16 @@ def _cron_job(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     if (policy := spec["concurrencyPolicy"].choice(_OVERLAP, "Allow")) == "Allow":
         spec["concurrencyPolicy"].assume("a run waits for the last to end, since runs never overlap")
     cron = cron.replace("?", "*").replace("@midnight", "@daily").replace("@annually", "@yearly")
-    draft.set("schedule", {"cron": cron, "time_zone": zone or "UTC", "overlap": _OVERLAP[policy]}, spec["schedule"])
+    builder.set("schedule", {"cron": cron, "time_zone": zone or "UTC", "overlap": _OVERLAP[policy]}, spec["schedule"])
     return template
 
 
-def _pod(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
+def _pod(builder: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     policy = entry["spec"]["restartPolicy"]
     if policy.choice(("Always", "OnFailure", "Never"), "Always") != "Always":
-        draft.set("kind", "batch")
+        builder.set("kind", "batch")
     if policy.text() == "OnFailure":
-        draft.set("retries", 6)
+        builder.set("retries", 6)
         policy.assume("6 retries")
     if group := entry["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"]:
         group.note(
@@ -159,22 +162,25 @@ def _pod(draft: JobBuilder, entry: Entry, given: dict[str, str]) -> Entry:
     return entry
 
 
-def _read_budget(draft: JobBuilder, spec: Entry) -> None:
-    """A job has one allowance for updates and drains alike, so it is the stricter of the two."""
-    if draft.kind != "service":
+def _read_budget(builder: JobBuilder, spec: Entry) -> None:
+    """Apply a PodDisruptionBudget.
+
+    A job has one allowance for both updates and drains, so it gets the stricter of the budget and the update strategy.
+    """
+    if builder.kind != "service":
         spec.drop("only a service has an allowance for disruption")
         return
-    replicas = draft.replicas
+    replicas = builder.replicas
     if spec["maxUnavailable"]:
         allowed = _share(spec["maxUnavailable"], replicas, math.ceil)
     else:
         allowed = max(replicas - _share(spec["minAvailable"], replicas, math.ceil), 0)
-    draft.set_allowance(draft.get("update.max_surge", 1), min(allowed, draft.get("update.max_unavailable", 0)))
-    down = draft.get("update.max_unavailable")
-    spec.assume(f"at most {down} of {draft.name}'s tasks are down, in updates and drains alike")
+    builder.set_allowance(builder.get("update.max_surge", 1), min(allowed, builder.get("update.max_unavailable", 0)))
+    down = builder.get("update.max_unavailable")
+    spec.assume(f"at most {down} of {builder.name}'s tasks are down, in updates and drains alike")
 
 
-# Each fills in what is its own, and returns the pod's template.
+# Each function converts the fields that are specific to its kind, and returns the pod template.
 KINDS: dict[str, Callable[[JobBuilder, Entry, dict[str, str]], Entry]] = {
     "Deployment": _deployment,
     "ReplicaSet": _replica_set,

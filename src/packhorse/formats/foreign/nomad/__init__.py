@@ -1,1 +1,1 @@
-"""Nomad job specifications, in HCL, as jobs."""
+"""Converts Nomad job specifications, written in HCL, into jobs."""

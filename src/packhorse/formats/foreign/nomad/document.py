@@ -1,4 +1,4 @@
-"""An HCL file as a tree of values, with its variables filled in and its dynamic blocks written out.
+"""Turns an HCL file into a tree of values, with its variables substituted and its dynamic blocks expanded.
 
 A block's labels are steps of its path, so `group "web" {...}` is `group.web`. Blocks that share a path are a list.
 """
@@ -8,7 +8,7 @@ from typing import Any
 from packhorse.formats.foreign.importing.entry import Unknown
 from packhorse.formats.foreign.importing.folder import Folder
 from packhorse.formats.foreign.importing.report import ImportOptions
-from packhorse.formats.foreign.nomad.expressions import Evaluator, Lazy, Scope
+from packhorse.formats.foreign.nomad.expressions import Evaluator, LazyObject, Scope
 from packhorse.formats.foreign.nomad.functions import as_text
 from packhorse.formats.foreign.nomad.syntax import Syntax, attributes, inner_bodies, parse, parts, word
 from packhorse.formats.foreign.nomad.variables import Variables
@@ -20,7 +20,7 @@ _Block = tuple[list[str], Syntax, Scope]  # its path, its body, and what names m
 
 
 def read_hcl(text: str, file: str, options: ImportOptions) -> Node:
-    """Raises InvalidInputError. An attribute that cannot be worked out is Unknown."""
+    """Return the file's tree, or raise InvalidInputError. An attribute that cannot be evaluated becomes Unknown."""
     evaluator = Evaluator(Folder.of(file))
     variables = Variables(evaluator, options.variables)
     items = [each for each in parts(parse(text)) if not variables.declare(each)]
@@ -66,7 +66,8 @@ class _BodyReader:
         fields, contents = attributes(body), inner_bodies(body)
         if len(path) != 2 or len(contents) != 1 or "for_each" not in fields:
             raise ValueError("a dynamic block has one label, for_each and one content block")
-        name, found = word(parts(fields["iterator"])[0]) if "iterator" in fields else path[1], list[_Block]()
+        name = word(parts(fields["iterator"])[0]) if "iterator" in fields else path[1]
+        found: list[_Block] = []
         for pair in self._evaluator.scopes(["key", "value"], self._evaluator.value(fields["for_each"], scope), {}):
             within = {**scope, name: pair}
             more = self._evaluator.value(fields["labels"], within) if "labels" in fields else []
@@ -76,7 +77,7 @@ class _BodyReader:
 
 
 def _node(value: Any, line: int, depth: int) -> Node:
-    if depth > MAX_DEPTH or isinstance(value, Lazy):
+    if depth > MAX_DEPTH or isinstance(value, LazyObject):
         raise ValueError("this is nested too deep, or is not a value")
     if isinstance(value, dict):
         return Node({key: _node(each, line, depth + 1) for key, each in value.items()}, line)

@@ -1,4 +1,4 @@
-"""Works out HCL expressions. What only a running task can know stays as the text `${...}`, as it does in Nomad."""
+"""Evaluates HCL expressions. As in Nomad, a value that only a running task can know stays as the text `${...}`."""
 
 import math
 import operator
@@ -29,20 +29,22 @@ _ARITHMETIC: dict[str, Callable[[float, float], object]] = {
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
-class Later(str):
-    """A name that is not HCL's, such as `attr.cpu.arch`."""
+class RuntimeReference(str):
+    """A reference that Nomad resolves when a task starts, such as `${attr.cpu.arch}`."""
 
     __slots__ = ()
 
 
-class Lazy:
-    """`var` or `local`, whose fields are worked out when they are asked for."""
+class LazyObject:
+    """The object `var` or `local`, whose fields are evaluated when they are first used."""
 
     def __init__(self, get: Callable[[str], Any]) -> None:
         self.get = get
 
 
 class Evaluator:
+    """Evaluates the expressions of one file, with a limit on the total work."""
+
     def __init__(self, folder: Folder) -> None:
         self._work_left = _MOST_WORK
         self._functions = FUNCTIONS | {
@@ -51,7 +53,7 @@ class Evaluator:
         }
 
     def value(self, tree: Syntax, scope: Scope) -> Any:
-        """Raises ValueError with a message for the user."""
+        """Evaluate an expression, or raise ValueError with a message for the user."""
         try:
             return self._value(tree, scope)
         except ValueError:
@@ -60,7 +62,7 @@ class Evaluator:
             raise ValueError("this cannot be worked out; check the number and the types of its arguments") from None
 
     def label(self, tree: Syntax, scope: Scope) -> str:
-        """Of a block: a name, or a string."""
+        """Evaluate a block's label, which is a name or a string."""
         return as_text(self.value(tree, scope)) if tree.data == "string" else word(tree)
 
     def spend(self, work: int) -> None:
@@ -69,11 +71,11 @@ class Evaluator:
             raise ValueError("this file's expressions take too much working out; write their values in")
 
     def _value(self, tree: Syntax, scope: Scope) -> Any:
-        found = self._unweighed(tree, parts(tree), scope)
-        self.spend(10 + (0 if tree.data == "expr_term" else _weight(found)))
+        found = self._evaluate(tree, parts(tree), scope)
+        self.spend(10 + (0 if tree.data == "expr_term" else _cost(found)))
         return found
 
-    def _unweighed(self, tree: Syntax, inner: list[Syntax], scope: Scope) -> Any:
+    def _evaluate(self, tree: Syntax, inner: list[Syntax], scope: Scope) -> Any:
         match tree.data:
             case "expr_term" | "object_elem_key":
                 return self._value(inner[0], scope)
@@ -82,7 +84,7 @@ class Evaluator:
             case "literal_value":
                 return {"true": True, "false": False, "null": None}[word(tree)]
             case "identifier" | "keyword":
-                return scope[name] if (name := word(tree)) in scope else Later(f"${{{name}}}")
+                return scope[name] if (name := word(tree)) in scope else RuntimeReference(f"${{{name}}}")
             case "string":
                 return self._string([each.children[0] for each in inner], scope)
             case "heredoc_template" | "heredoc_template_trim":
@@ -108,7 +110,7 @@ class Evaluator:
         raise ValueError("Packhorse does not work out this kind of expression; write it with `for`, or write its value")
 
     def _key(self, tree: Syntax, scope: Scope) -> str:
-        """A bare name is text."""
+        """Evaluate an object's key, in which a bare name is text and not a variable."""
         term = parts(tree)[0]
         if term.data == "keyword":
             return word(term)
@@ -120,9 +122,9 @@ class Evaluator:
             key = str(step.children[-1])
         else:
             key = word(parts(step)[0]) if step.data == "get_attr" else as_text(self._value(parts(step)[0], scope))
-        if isinstance(holder, Later):
-            return Later(f"${{{key}}}" if holder == "${env}" else f"{holder[:-1]}.{key}}}")
-        if isinstance(holder, Lazy):
+        if isinstance(holder, RuntimeReference):
+            return RuntimeReference(f"${{{key}}}" if holder == "${env}" else f"{holder[:-1]}.{key}}}")
+        if isinstance(holder, LazyObject):
             return holder.get(key)
         if isinstance(holder, list) and key.isdecimal() and int(key) < len(holder):
             return holder[int(key)]
@@ -150,7 +152,10 @@ class Evaluator:
         return self._functions[name](*values)
 
     def scopes(self, names: list[str], collection: Any, scope: Scope) -> Iterator[Scope]:
-        """`names` are those of the key and the value, or of the value alone."""
+        """Yield a scope for each item of a collection.
+
+        `names` are for the key and the value, or for the value alone.
+        """
         if not isinstance(collection, list | dict):
             raise ValueError("only a list or a map can be gone through")
         for pair in enumerate(collection) if isinstance(collection, list) else sorted(collection.items()):
@@ -176,7 +181,7 @@ class Evaluator:
         return self._value(tree, scope)
 
     def _string(self, pieces: list[Any], scope: Scope) -> Any:
-        """One interpolation by itself keeps its type."""
+        """Evaluate a string. If it is a single interpolation, the value keeps its type."""
         if len(pieces) == 1 and getattr(pieces[0], "data", "") == "interpolation":
             return self._value(parts(pieces[0])[0], scope)
         return "".join(self._render(stripped(pieces), scope))
@@ -207,7 +212,7 @@ def _operate(sign: str, left: Any, right: Any) -> object:
     return _ARITHMETIC[sign](as_number(left), as_number(right))
 
 
-def _weight(value: Any) -> int:
+def _cost(value: Any) -> int:
     if isinstance(value, list | dict):
-        return 1 + sum(map(_weight, value if isinstance(value, list) else value.values()))
+        return 1 + sum(map(_cost, value if isinstance(value, list) else value.values()))
     return 1 + len(value) // 8 if isinstance(value, str) else 1

@@ -1,4 +1,4 @@
-"""The functions of HCL that job files commonly use, and its conversions between types."""
+"""Implements the HCL functions that job files commonly use, and HCL's conversions between types."""
 
 import base64
 import hashlib
@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-MOST_ITEMS = 2**20  # of a value, in characters and elements
+MOST_ITEMS = 2**20  # the size limit of one value, in characters and elements
 
 
 def as_text(value: object) -> str:
@@ -37,7 +37,7 @@ def as_truth(value: object) -> bool:
 def _format(pattern: str, *values: Any) -> str:
     left = list(values)
 
-    def spelt(verb: re.Match[str]) -> str:
+    def substitute(verb: re.Match[str]) -> str:
         if verb[2] not in "%sdfxvqt":
             raise ValueError(f"format lacks the verb {verb[0]}; write its result in")
         if verb[2] in "dfx":
@@ -46,7 +46,7 @@ def _format(pattern: str, *values: Any) -> str:
             return "%"
         return json.dumps(left.pop(0)) if verb[2] == "q" else f"%{verb[1]}s" % as_text(left.pop(0))
 
-    return re.sub(r"%([-+0]?[0-9]{0,2}(?:\.[0-9]{1,2})?)(.)", spelt, pattern)
+    return re.sub(r"%([-+0]?[0-9]{0,2}(?:\.[0-9]{1,2})?)(.)", substitute, pattern)
 
 
 def _bounded(size: float) -> None:

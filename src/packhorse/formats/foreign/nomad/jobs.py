@@ -1,4 +1,4 @@
-"""Converts Nomad jobs. Each of their groups becomes a job."""
+"""Converts Nomad jobs. Each group becomes one Packhorse job."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from packhorse.formats.foreign.nomad.mounts import Mounts
 from packhorse.formats.foreign.nomad.network import read_ports, read_services
 from packhorse.formats.foreign.nomad.placement import read_placement
 from packhorse.formats.foreign.nomad.resources import read_resources
-from packhorse.formats.foreign.nomad.runtime import Runtime, port_facts, task_facts
+from packhorse.formats.foreign.nomad.runtime import Runtime, port_variables, task_variables
 from packhorse.formats.foreign.nomad.templates import read_templates
 from packhorse.formats.schema.tree import Node
 
@@ -52,50 +52,51 @@ def convert(documents: Sequence[Node], options: ImportOptions, report: ImportRep
 
 def _convert(job: Entry, group: Entry, tasks: list[Entry], options: ImportOptions, *, is_only: bool) -> None:
     name = job["name"].text(job["id"].text(job.key))
-    draft = JobBuilder(name if is_only else f"{name}-{group.key}", group or job, job["namespace"].text())
-    read_kind(draft, job, group)
-    draft.programs = task_rules.programs_of(draft, tasks)
+    builder = JobBuilder(name if is_only else f"{name}-{group.key}", group or job, job["namespace"].text())
+    read_kind(builder, job, group)
+    builder.programs = task_rules.programs_of(builder, tasks)
     is_container = task_rules.in_containers(tasks)
     for source in (each["config"]["network_mode"] for each in tasks if is_container):
         if source.text() == "host":
-            draft.ask_of_host("network", "host", source)
+            builder.request_host_access("network", "host", source)
         elif source.text("bridge") != "bridge":
             source.drop("a task's containers share a network of their own")
-    has_own_network = is_container and not draft.has_host_network
-    draft.ports.variables = [each.key for task in tasks for each in task_rules.env_of(task)]
-    ports = read_ports(draft, group, tasks, has_own_network=has_own_network)
-    of_ports, runtimes = port_facts(ports, has_own_network=has_own_network), dict[str, Runtime]()
-    for each in draft.programs:
-        read_resources(draft, each, options)
-        facts = of_ports | _read_meta(draft, each, [job, group]) | task_facts(name, group.key, each)
-        runtimes[each.name] = Runtime(draft, facts, is_container=is_container)
-    for each in draft.programs:
-        _read_task(draft, each, group, runtimes[each.name], is_container=is_container)
-    read_services(draft, group, ports, runtimes[draft.main.name])
-    for each in reversed(draft.programs):
-        read_services(draft, each.source, ports, runtimes[each.name])
+    has_own_network = is_container and not builder.has_host_network
+    builder.ports.variables = [each.key for task in tasks for each in task_rules.env_of(task)]
+    ports = read_ports(builder, group, tasks, has_own_network=has_own_network)
+    of_ports = port_variables(ports, has_own_network=has_own_network)
+    runtimes: dict[str, Runtime] = {}
+    for program in builder.programs:
+        read_resources(builder, program, options)
+        built_ins = of_ports | _read_meta(builder, program, [job, group]) | task_variables(name, group.key, program)
+        runtimes[program.name] = Runtime(builder, built_ins, is_container=is_container)
+    for program in builder.programs:
+        _read_task(builder, program, group, runtimes[program.name], is_container=is_container)
+    read_services(builder, group, ports, runtimes[builder.main.name])
+    for program in reversed(builder.programs):
+        read_services(builder, program.source, ports, runtimes[program.name])
     if size := group["ephemeral_disk"]["size"].number():
-        draft.set("resources.disk", f"{size}Mi")
-    read_placement(draft, job, [job, group, *tasks])
-    read_lifecycle(draft, job, group)
-    write_out(draft)
+        builder.set("resources.disk", f"{size}Mi")
+    read_placement(builder, job, [job, group, *tasks])
+    read_lifecycle(builder, job, group)
+    write_out(builder)
 
 
-def _read_meta(draft: JobBuilder, program: Program, outer: list[Entry]) -> dict[str, str]:
-    """Sets them as the task's variables, and returns them."""
+def _read_meta(builder: JobBuilder, program: Program, outer: list[Entry]) -> dict[str, str]:
+    """Set the `meta` blocks as the task's variables, and return those variables."""
     blocks = (block for holder in (*outer, program.source) for block in holder["meta"].one_or_more())
     meta = {f"NOMAD_META_{key}": value for block in blocks for key, value in block.pairs().items()}
     for name, value in meta.items():
-        draft.set_variable(program, name, value, program.source)
+        builder.set_variable(program, name, value, program.source)
     return meta
 
 
-def _read_task(draft: JobBuilder, program: Program, group: Entry, runtime: Runtime, *, is_container: bool) -> None:
-    task_rules.read_variables(draft, program, runtime)
-    mounts = Mounts(draft, program, runtime, read_templates(draft, program, runtime))
+def _read_task(builder: JobBuilder, program: Program, group: Entry, runtime: Runtime, *, is_container: bool) -> None:
+    task_rules.read_variables(builder, program, runtime)
+    mounts = Mounts(builder, program, runtime, read_templates(builder, program, runtime))
     task_rules.refer_to_templates(program, runtime)
-    (task_rules.read_container if is_container else task_rules.read_process)(draft, program, runtime)
+    (task_rules.read_container if is_container else task_rules.read_process)(builder, program, runtime)
     mounts.read(group)
-    read_artifacts(draft, program, runtime)
-    task_rules.pass_on_facts(program, runtime, list(draft.data.files.values()))
+    read_artifacts(builder, program, runtime)
+    task_rules.pass_built_ins(program, runtime, list(builder.data.files.values()))
     mounts.make_directories()

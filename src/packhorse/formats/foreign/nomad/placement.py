@@ -1,4 +1,4 @@
-"""Constraints, affinities and spreads. Those of the job, the group and its tasks all apply."""
+"""Converts constraints, affinities and spreads. Those of the job, the group and the group's tasks all apply."""
 
 import re
 
@@ -24,30 +24,30 @@ _DISTINCT = ("distinct_hosts", "distinct_property")
 _USUAL_DATACENTER = "dc1"
 
 
-def read_placement(draft: JobBuilder, job: Entry, holders: list[Entry]) -> None:
-    _read_datacenters(draft, job["datacenters"])
+def read_placement(builder: JobBuilder, job: Entry, holders: list[Entry]) -> None:
+    _read_datacenters(builder, job["datacenters"])
     if (pool := job["node_pool"].text("default")) not in ("default", "all"):
-        draft.add("constraints", rule(_label("node.pool", job["node_pool"]), "==", pool), job["node_pool"])
+        builder.add("constraints", rule(_label("node.pool", job["node_pool"]), "==", pool), job["node_pool"])
     for holder in holders:
         for each in holder["constraint"].one_or_more():
-            _constraint(draft, each, job if holder is job and len(job["group"].fields()) > 1 else None)
+            _constraint(builder, each, job if holder is job and len(job["group"].fields()) > 1 else None)
         for each in holder["affinity"].one_or_more():
-            read_affinity(draft, each)
+            read_affinity(builder, each)
     spreads = [each for holder in holders for each in holder["spread"].one_or_more()]
     for each in sorted(spreads, key=lambda each: -each["weight"].number(50)):
-        draft.prefer_spread(_attribute(each["attribute"]), each)
+        builder.prefer_spread(_attribute(each["attribute"]), each)
         each["target"].drop("tasks are spread evenly")
 
 
-def read_affinity(draft: JobBuilder, source: Entry) -> None:
+def read_affinity(builder: JobBuilder, source: Entry) -> None:
     rules, weight = rules_of(source), source["weight"].number(50, -100, 100)
     if len(rules) > 1:
         source.assume("its weight is shared among its tests, each of which counts by itself")
     for each in rules:
-        draft.add("preferences", {"rule": each, "weight": round(weight / len(rules))}, source)
+        builder.add("preferences", {"rule": each, "weight": round(weight / len(rules))}, source)
 
 
-def _read_datacenters(draft: JobBuilder, source: Entry) -> None:
+def _read_datacenters(builder: JobBuilder, source: Entry) -> None:
     if not (names := source.texts()) or "*" in names:
         return
     tests = any_of(rule("zone", "matches", each) for each in names if "*" in each)
@@ -57,30 +57,30 @@ def _read_datacenters(draft: JobBuilder, source: Entry) -> None:
         source.drop(f"{_USUAL_DATACENTER} is Nomad's default, and is read as anywhere; for zones, add `{constraint}`")
     else:
         source.assume("datacenters are zones")
-        draft.add("constraints", constraint, source)
+        builder.add("constraints", constraint, source)
 
 
-def _constraint(draft: JobBuilder, source: Entry, job: Entry | None) -> None:
-    """`job` is given if the constraint is over several groups."""
+def _constraint(builder: JobBuilder, source: Entry, job: Entry | None) -> None:
+    """Convert one constraint. `job` is given if the constraint covers several groups."""
     op = next((each for each in _DISTINCT if source[each]), None) or source["operator"].text()
     if op not in _DISTINCT:
         for each in rules_of(source):
-            draft.add("constraints", each, source)
+            builder.add("constraints", each, source)
     elif op == "distinct_hosts" and not (source[op] or source["value"]).flag(default=True):
         return
     elif op == "distinct_property" and source["value"].number(1) != 1:
         source.refuse("Packhorse can keep tasks apart, but has no other cap for a domain; write 1, or use a spread")
     elif op == "distinct_hosts" and job is None:
-        draft.set("max_per_machine", 1)
+        builder.set("max_per_machine", 1)
     else:
         within = HOST if op == "distinct_hosts" else _attribute(source[op] or source["attribute"])
-        labels = {"group": draft.name} if job is None else {"job": job.key}
-        draft.merge("labels", labels)
-        draft.add("anti_affinity", {"labels": labels, "within": within}, source)
+        labels = {"group": builder.name} if job is None else {"job": job.key}
+        builder.merge("labels", labels)
+        builder.add("anti_affinity", {"labels": labels, "within": within}, source)
 
 
 def rules_of(source: Entry) -> list[str]:
-    """All of them must hold."""
+    """Return the rules for a constraint or an affinity. All of them must hold."""
     short = next((each for each in _SHORT if source[each]), None)
     op = short or source["operator"].choice((*_PLAIN, *_UNARY, *_SHORT), "=")
     key, value = _attribute(source["attribute"]), source[short or "value"].text()
@@ -103,7 +103,7 @@ def rules_of(source: Entry) -> list[str]:
 
 
 def _versions(key: str, text: str, source: Entry) -> list[str]:
-    """`~> 1.2.3` lets the last number rise."""
+    """Convert a test of a version. `~> 1.2.3` lets only the last number rise."""
     if not (found := re.fullmatch(r"(~>|[<>!]=|[<>=]|) *v?([0-9]{1,9}(?:\.[0-9]{1,9})*)\S*", text)):
         source.give_up(f"{text[:40]!r} is not a test of a version, such as >= 1.2")
     op, version = found.groups()

@@ -1,4 +1,4 @@
-"""What a task asks for."""
+"""Converts a task's resources and devices."""
 
 import re
 
@@ -13,7 +13,7 @@ from packhorse.model.quantities import MIB
 _USUAL_MHZ, _USUAL_MIB = 100, 300
 
 
-def read_resources(draft: JobBuilder, program: Program, options: ImportOptions) -> None:
+def read_resources(builder: JobBuilder, program: Program, options: ImportOptions) -> None:
     resources = program.source["resources"]
     if cores := resources["cores"].number():
         program.cpu_milli = Amount(cores * 1000)
@@ -28,28 +28,28 @@ def read_resources(draft: JobBuilder, program: Program, options: ImportOptions) 
     if not resources["memory"]:
         resources["memory"].assume(f"Nomad's {_USUAL_MIB}Mi")
     for each in (each for named in resources["device"].fields() for each in named.one_or_more()):
-        _read_device(draft, each)
+        _read_device(builder, each)
 
 
-def _read_device(draft: JobBuilder, device: Entry) -> None:
-    """It is named TYPE, VENDOR/TYPE or VENDOR/TYPE/MODEL."""
+def _read_device(builder: JobBuilder, device: Entry) -> None:
+    """Convert a device, whose name is TYPE, VENDOR/TYPE or VENDOR/TYPE/MODEL."""
     steps, count = device.key.split("/", 2), device["count"].number(1, 1)
     if steps[min(1, len(steps) - 1)] != "gpu":
         device.give_up("the only devices that Packhorse gives out are GPUs")
-    draft.set("resources.gpu", draft.get("resources.gpu", 0) + count, device)
-    draft.set("resources.gpu_model", steps[2:], device)
-    for each in device["constraint"].one_or_more():
-        attribute, op = each["attribute"].text(), each["operator"].text("=")
+    builder.set("resources.gpu", builder.get("resources.gpu", 0) + count, device)
+    builder.set("resources.gpu_model", steps[2:], device)
+    for constraint in device["constraint"].one_or_more():
+        attribute, op = constraint["attribute"].text(), constraint["operator"].text("=")
         if attribute == "${device.attr.memory}" and op in (">=", ">"):
-            least = each["value"].parsed(lambda text: SIZE.parse(re.sub("^k", "K", text)), 0) + MIB * (op == ">")
-            draft.set("resources.gpu_memory", SIZE.spell(least), each)
+            least = constraint["value"].parsed(lambda text: SIZE.parse(re.sub("^k", "K", text)), 0) + MIB * (op == ">")
+            builder.set("resources.gpu_memory", SIZE.spell(least), constraint)
         elif attribute == "${device.model}":
-            for test in rules_of(each):
-                draft.add("constraints", test, each)
+            for test in rules_of(constraint):
+                builder.add("constraints", test, constraint)
         else:
-            each.refuse("a GPU can be chosen by ${device.model}, or by ${device.attr.memory} with >=")
-    for each in device["affinity"].one_or_more():
-        if each["attribute"].text() == "${device.model}":
-            read_affinity(draft, each)
+            constraint.refuse("a GPU can be chosen by ${device.model}, or by ${device.attr.memory} with >=")
+    for affinity in device["affinity"].one_or_more():
+        if affinity["attribute"].text() == "${device.model}":
+            read_affinity(builder, affinity)
         else:
-            each.drop("a GPU can be preferred only by ${device.model}")
+            affinity.drop("a GPU can be preferred only by ${device.model}")

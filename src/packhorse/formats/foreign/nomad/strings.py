@@ -1,4 +1,4 @@
-"""The pieces of an HCL string: its text, and the `%{...}` directives that enclose some of it."""
+"""Processes the pieces of an HCL string: its text, and the `%{...}` directives that enclose some of it."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))", re.DOT
 
 
 def stripped(pieces: list[Any]) -> list[Any]:
-    """With text unescaped, and with the space gone that a directive's `~` takes away."""
+    """Return the pieces with their text unescaped, and without the white space that a directive's `~` removes."""
 
     def has_mark(at: int, place: int) -> bool:
         return 0 <= at < len(pieces) and getattr(pieces[at], "children", ["", ""])[place] == "~"
@@ -27,7 +27,10 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def branches_of(pieces: list[Any], start: int) -> tuple[tuple[list[Any], list[Any]], int]:
-    """Of the directive that opens before `start`: what comes before and after its `else`, and where to go on."""
+    """Split the directive that opens just before `start`.
+
+    Return the pieces before and after its `else`, and the position after its end.
+    """
     depth, middle = 1, None
     for at in range(start, len(pieces)):
         kind = getattr(pieces[at], "data", "")

@@ -1,4 +1,4 @@
-"""HCL text as a syntax tree, through python-hcl2, and the bodies of its blocks."""
+"""Parses HCL into a syntax tree with python-hcl2, and helps to walk that tree."""
 
 import re
 import textwrap
@@ -23,7 +23,7 @@ def is_hcl(text: str) -> bool:
 
 
 def parse(text: str) -> Syntax:
-    """The file's body. Raises InvalidInputError."""
+    """Return the file's body, or raise InvalidInputError."""
     from hcl2.parser import parser
     from lark import UnexpectedInput
 
@@ -36,12 +36,12 @@ def parse(text: str) -> Syntax:
 
 
 def parse_expression(text: str) -> Syntax:
-    """Raises InvalidInputError."""
+    """Return the tree of one expression, or raise InvalidInputError."""
     return parts(parts(parse(f"value = {text}"))[0])[1]
 
 
 def parts(tree: Syntax) -> list[Syntax]:
-    """Its subtrees, without comments."""
+    """Return the subtrees, without comments."""
     return [each for each in tree.children if hasattr(each, "data") and each.data != "new_line_or_comment"]
 
 
@@ -50,12 +50,12 @@ def attributes(body: Syntax) -> dict[str, Syntax]:
 
 
 def inner_bodies(body: Syntax) -> list[Syntax]:
-    """Of the blocks in it."""
+    """Return the bodies of the blocks inside `body`."""
     return [parts(each)[-1] for each in parts(body) if each.data == "block"]
 
 
 def word(tree: Syntax) -> str:
-    """Of a name, a number or an operator, which may have been joined with the line break or comment before it."""
+    """Return the text of a name, number or operator. The parser may have joined it to a line break or comment."""
     return str(tree.children[0]).split()[-1].rpartition("*/")[2]
 
 
@@ -64,7 +64,7 @@ def has_token(tree: Syntax, kind: str) -> bool:
 
 
 def heredoc_as_string(text: str) -> str:
-    """The parser leaves a heredoc in one piece, so it is written again as a quoted template, and parsed as that."""
+    """Rewrite a heredoc as a quoted template, because the parser does not look inside heredocs."""
     head, *lines, _, _ = text.split("\n")
     body = "".join(f"{each}\n" for each in lines)
     return '"' + "".join(_requoted(textwrap.dedent(body) if head.startswith("<<-") else body)) + '"'

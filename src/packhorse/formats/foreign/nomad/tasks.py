@@ -1,4 +1,4 @@
-"""A group's tasks, as the parts of one of Packhorse's."""
+"""Converts the tasks of a Nomad group into the parts of one Packhorse task."""
 
 import contextlib
 import re
@@ -14,8 +14,8 @@ _CONTAINER_DRIVERS = ("docker", "podman", "containerd-driver")
 _PROCESS_DRIVERS = ("exec", "exec2", "raw_exec", "java")
 
 
-def programs_of(draft: JobBuilder, tasks: list[Entry]) -> list[Program]:
-    """In the order that they start."""
+def programs_of(builder: JobBuilder, tasks: list[Entry]) -> list[Program]:
+    """Return a program for each of the group's tasks, in the order that they start."""
     first, steps, plain, last = (list[Program]() for _ in range(4))
     for task in tasks:
         lifecycle = task["lifecycle"]
@@ -29,9 +29,9 @@ def programs_of(draft: JobBuilder, tasks: list[Entry]) -> list[Program]:
         among = last if hook == "poststart" else plain if not hook else first if stays else steps
         among.append(Program(task.key, task, PartRole.INIT if among is steps else PartRole.SIDECAR))
     if not plain:
-        draft.source.give_up("a group needs a task that has no lifecycle block")
+        builder.source.give_up("a group needs a task that has no lifecycle block")
     leaders = [each for each in plain if each.source["leader"].flag()]
-    if draft.kind == "batch" and len(plain) > 1 and not leaders:
+    if builder.kind == "batch" and len(plain) > 1 and not leaders:
         plain[1].source.refuse(
             "a batch task ends with its one main part; mark that `leader`, or give each task a group"
         )
@@ -40,9 +40,9 @@ def programs_of(draft: JobBuilder, tasks: list[Entry]) -> list[Program]:
 
 
 def in_containers(tasks: list[Entry]) -> bool:
-    for each in tasks:
-        if (driver := each["driver"].required()) not in _CONTAINER_DRIVERS + _PROCESS_DRIVERS:
-            each["driver"].give_up(
+    for task in tasks:
+        if (driver := task["driver"].required()) not in _CONTAINER_DRIVERS + _PROCESS_DRIVERS:
+            task["driver"].give_up(
                 f"the driver {driver} is unknown; run it as a container, or as a command with raw_exec"
             )
     kinds = [each["driver"].text() in _CONTAINER_DRIVERS for each in tasks]
@@ -56,42 +56,42 @@ def env_of(task: Entry) -> list[Entry]:
     return [each for block in task["env"].one_or_more() for each in block.fields()]
 
 
-def read_variables(draft: JobBuilder, program: Program, runtime: Runtime) -> None:
-    for each in env_of(program.source):
-        with contextlib.suppress(GivenUpError):  # so that every variable that is not set is told at once
-            draft.set_variable(program, each.key, runtime.text(each), each)
+def read_variables(builder: JobBuilder, program: Program, runtime: Runtime) -> None:
+    for variable in env_of(program.source):
+        with contextlib.suppress(GivenUpError):  # continue, so that all unset variables are reported together
+            builder.set_variable(program, variable.key, runtime.text(variable), variable)
     runtime.variables = program.env
 
 
 def refer_to_templates(program: Program, runtime: Runtime) -> None:
-    """Templates can use `env`, which in turn can use the variables that they set."""
-    for each in env_of(program.source):
-        if each.key in runtime.secrets:
-            program.env.pop(each.key, None)
-        elif "${" in program.env.get(each.key, "") and f"${{{each.key}}}" not in each.text():
-            program.env[each.key] = runtime.text(each)
+    """Expand `env` again, because it can use variables that templates set, just as templates can use `env`."""
+    for variable in env_of(program.source):
+        if variable.key in runtime.secrets:
+            program.env.pop(variable.key, None)
+        elif "${" in program.env.get(variable.key, "") and f"${{{variable.key}}}" not in variable.text():
+            program.env[variable.key] = runtime.text(variable)
 
 
-def read_container(draft: JobBuilder, program: Program, runtime: Runtime) -> None:
+def read_container(builder: JobBuilder, program: Program, runtime: Runtime) -> None:
     config = program.source["config"]
     config["image"].required()
-    program.image = re.sub(r"^(docker|https?)://", "", runtime.fixed(config["image"]))
+    program.image = re.sub(r"^(docker|https?)://", "", runtime.static_text(config["image"]))
     program.user = program.source["user"].text()
     program.entrypoint = [runtime.text(each) for each in config["entrypoint"].one_or_more()]
     program.args = [runtime.text(each) for each in (*config["command"].one_or_more(), *config["args"])]
-    draft.set_workdir(program, config["work_dir"] or config["working_dir"] or config["cwd"])
+    builder.set_workdir(program, config["work_dir"] or config["working_dir"] or config["cwd"])
     if config["privileged"].flag():
-        draft.ask_of_host("privileged", True, config["privileged"])
+        builder.request_host_access("privileged", True, config["privileged"])
     elif config["devices"]:
         config["devices"].refuse("only a privileged container gets the machine's devices; add `privileged = true`")
     if config["runtime"].text() not in ("", "runc", "nvidia"):
-        draft.set("container.runtime", config["runtime"].text(), config["runtime"])
+        builder.set("container.runtime", config["runtime"].text(), config["runtime"])
     if auth := config["auth"]:
         login = f"{auth['username'].required()}:{auth['password'].required()}"
-        draft.data.add_login(f"{draft.name}/login", None if "${" in login else login.encode(), auth)
+        builder.data.add_login(f"{builder.name}/login", None if "${" in login else login.encode(), auth)
 
 
-def read_process(draft: JobBuilder, program: Program, runtime: Runtime) -> None:
+def read_process(builder: JobBuilder, program: Program, runtime: Runtime) -> None:
     config, driver = program.source["config"], program.source["driver"]
     if driver.text() == "java":
         class_path = ["-cp", runtime.text(config["class_path"])] if config["class_path"] else []
@@ -103,9 +103,11 @@ def read_process(draft: JobBuilder, program: Program, runtime: Runtime) -> None:
     driver.assume("a process of the namespace's own user, which sees the machine's files")
 
 
-def pass_on_facts(program: Program, runtime: Runtime, texts: list[str]) -> None:
-    """A program may read Nomad's variables by itself. It gets its ports', and any that a script of its own names."""
+def pass_built_ins(program: Program, runtime: Runtime, texts: list[str]) -> None:
+    """Set the Nomad variables that a program may read for itself: those for ports, and any that its scripts name."""
     named = re.findall(r"\$\{?(NOMAD_\w+)", " ".join([*program.entrypoint, *program.args, *texts]))
-    ports = [each for each in runtime.facts if re.fullmatch(r"NOMAD_PORT_\w+", each) and program.role is PartRole.MAIN]
-    for name in (each for each in (*ports, *named) if each in runtime.facts):
-        program.env.setdefault(name, runtime.facts[name])
+    ports = [
+        each for each in runtime.built_ins if re.fullmatch(r"NOMAD_PORT_\w+", each) and program.role is PartRole.MAIN
+    ]
+    for name in (each for each in (*ports, *named) if each in runtime.built_ins):
+        program.env.setdefault(name, runtime.built_ins[name])

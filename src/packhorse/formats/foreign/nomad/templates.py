@@ -1,4 +1,4 @@
-"""A task's templates, as files, variables and secrets."""
+"""Converts a task's templates into files, variables and secrets."""
 
 import re
 from typing import NamedTuple
@@ -14,7 +14,9 @@ _KEYWORD = re.compile(r"\b(?:secret|key|keyOrDefault|service|nomad[A-Z][a-z]+|ra
 
 
 class NomadTemplate(NamedTuple):
-    path: str  # from the task's own directory
+    """A rendered `template` block."""
+
+    path: str  # relative to the task's directory
     text: str
     source: Entry
 
@@ -22,41 +24,41 @@ class NomadTemplate(NamedTuple):
     def is_secret(self) -> bool:
         return self.path.startswith("secrets/")
 
-    def put(self, draft: JobBuilder, target: str) -> None:
+    def put(self, builder: JobBuilder, target: str) -> None:
         if self.is_secret:
-            name = f"{draft.name}/{self.path.removeprefix('secrets/')}"
-            draft.data.add_secret(name, self.text.encode(), self.source, file=target)
+            name = f"{builder.name}/{self.path.removeprefix('secrets/')}"
+            builder.data.add_secret(name, self.text.encode(), self.source, file=target)
         else:
-            draft.data.add_file(target, self.text, self.source)
+            builder.data.add_file(target, self.text, self.source)
 
 
-def read_templates(draft: JobBuilder, program: Program, runtime: Runtime) -> list[NomadTemplate]:
-    """Sets the variables, and returns the files, whose places depend on the mounts."""
+def read_templates(builder: JobBuilder, program: Program, runtime: Runtime) -> list[NomadTemplate]:
+    """Set the variables from `env` templates. Return the other templates, whose paths depend on the mounts."""
     files = []
-    for each in program.source["template"].one_or_more():
-        if each["source"]:
-            each["source"].give_up("Packhorse renders nothing on a machine; give the text as `data`")
-        template = NomadTemplate(runtime.own_path(each["destination"]), _rendered(each, runtime), each)
-        if template.is_secret or not each["env"].flag():
-            runtime.settled(template.text, each["data"])
-        if each["env"].flag():
-            _set_variables(draft, program, runtime, template)
+    for block in program.source["template"].one_or_more():
+        if block["source"]:
+            block["source"].give_up("Packhorse renders nothing on a machine; give the text as `data`")
+        template = NomadTemplate(runtime.own_path(block["destination"]), _rendered(block, runtime), block)
+        if template.is_secret or not block["env"].flag():
+            runtime.require_static(template.text, block["data"])
+        if block["env"].flag():
+            _set_variables(builder, program, runtime, template)
         else:
             files.append(template)
     return files
 
 
-def _set_variables(draft: JobBuilder, program: Program, runtime: Runtime, template: NomadTemplate) -> None:
+def _set_variables(builder: JobBuilder, program: Program, runtime: Runtime, template: NomadTemplate) -> None:
     for name, value, _ in template.source["data"].parsed(lambda _: list(settings_in(template.text)), list[EnvLine]()):
         if value is not None and template.is_secret:
             runtime.secrets.add(name)
-            draft.data.add_secret(f"{draft.name}/{name}", value.encode(), template.source, env=name)
+            builder.data.add_secret(f"{builder.name}/{name}", value.encode(), template.source, env=name)
         elif value is not None:
-            draft.set_variable(program, name, value, template.source)
+            builder.set_variable(program, name, value, template.source)
 
 
 def _rendered(template: Entry, runtime: Runtime) -> str:
-    """Only `env` can be answered without Consul, Vault or Nomad."""
+    """Render a template. Only the function `env` works without Consul, Vault or Nomad, so any other is refused."""
     data = template["data"]
     left, right = template["left_delimiter"].text() or "{{", template["right_delimiter"].text() or "}}"
     first, *actions = data.text().split(left)

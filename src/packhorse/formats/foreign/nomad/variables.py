@@ -1,11 +1,11 @@
-"""An HCL file's `var.NAME` and `local.NAME`, each worked out when it is first used."""
+"""Resolves an HCL file's `var.NAME` and `local.NAME`."""
 
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from packhorse.formats.foreign.nomad.expressions import Evaluator, Lazy, Scope
+from packhorse.formats.foreign.nomad.expressions import Evaluator, LazyObject, Scope
 from packhorse.formats.foreign.nomad.functions import as_number, as_text, as_truth
 from packhorse.formats.foreign.nomad.syntax import Syntax, attributes, inner_bodies, parse_expression, parts, word
 
@@ -14,14 +14,16 @@ _TYPES = {bool: "bool", int: "number", float: "number", list: "list", dict: "map
 
 
 class Variables:
+    """The variables and locals of one file. Each is evaluated when it is first used."""
+
     def __init__(self, evaluator: Evaluator, given: Mapping[str, str]) -> None:
         self._evaluator, self._given = evaluator, given
         self._definitions: dict[str, Callable[[], Any]] = {}  # by `var.NAME` and `local.NAME`
         self._values: dict[str, Any] = {}
-        self.scope: Scope = {kind: Lazy(partial(self._lookup, kind)) for kind in ("var", "local")}
+        self.scope: Scope = {kind: LazyObject(partial(self._lookup, kind)) for kind in ("var", "local")}
 
     def declare(self, item: Syntax) -> bool:
-        """Returns whether this item of the file's body is a declaration."""
+        """Record this item of the file's body if it is a declaration, and return whether it is."""
         if item.data != "block":
             return False
         kind, *labels, body = parts(item)
@@ -65,7 +67,7 @@ class Variables:
         return value
 
     def _typed(self, name: str, given: str | None, default: Any, declared: Syntax | None) -> Any:
-        """As its declared type, or else its default's."""
+        """Convert a variable's value to its declared type, or else to the type of its default."""
         if declared is None:
             kind = _TYPES.get(type(default), "string")
         else:

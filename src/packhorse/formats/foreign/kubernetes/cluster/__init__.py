@@ -1,1 +1,1 @@
-"""The nodes and pods of a running cluster, as a snapshot."""
+"""Converts the nodes and pods of a running Kubernetes cluster into a snapshot."""

@@ -1,18 +1,18 @@
-"""A Kubernetes cluster as the capture of a cell, in which each pod is a task on the machine where it runs."""
+"""Builds the capture of a cell from a Kubernetes cluster. Each pod becomes a task on the machine where it runs."""
 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count as counting
 
 from packhorse.cell.cell import Cell
-from packhorse.formats.foreign.kubernetes.cluster.daemons import Confinement
+from packhorse.formats.foreign.kubernetes.cluster.daemons import DaemonConstraints
 from packhorse.formats.foreign.kubernetes.cluster.jobs import specs_of
 from packhorse.formats.foreign.kubernetes.cluster.listing import COMMAND, Progress, read_listing
 from packhorse.formats.foreign.kubernetes.cluster.nodes import machine_of
 from packhorse.formats.foreign.kubernetes.cluster.notes import Notes
 from packhorse.formats.foreign.kubernetes.cluster.pods import PodGroup, grouped
 from packhorse.model.attempt import Assignment, Phase
-from packhorse.model.attempt import Progress as Course
+from packhorse.model.attempt import Progress as AttemptProgress
 from packhorse.model.capture import Capture
 from packhorse.model.change import Counters, Snapshot
 from packhorse.model.job import Job, JobSpec, Kind, Resources
@@ -22,27 +22,29 @@ from packhorse.model.quantities import count
 from packhorse.model.settings import Settings
 from packhorse.scheduler.workload import Workload
 
-_RUNNING = Course(phase=Phase.RUNNING, healthy=True)
+_RUNNING = AttemptProgress(phase=Phase.RUNNING, healthy=True)
 
 
 def read_cluster(text: bytes | bytearray, progress: Progress) -> tuple[Capture, list[str]]:
-    """With lines that say what was read, left out and assumed."""
+    """Return the capture, and lines that say what was read, left out and assumed."""
     notes = Notes()
     nodes, pods = read_listing(text, notes, progress)
     machines = [machine_of(node, number, notes) for number, node in enumerate(nodes)]
     empty = Cell(Snapshot(counters=Counters(salt=0), machines=machines), Settings(), 0.0)
-    groups, confinement = grouped(pods, empty.machines, notes, progress), Confinement(empty, notes)
+    groups = grouped(pods, empty.machines, notes, progress)
+    daemons = DaemonConstraints(empty, notes)
     specs = [
-        confinement.confined(spec, group.nodes + group.waiting) if spec.kind is Kind.SYSTEM else spec
+        daemons.constrained(spec, group.nodes + group.waiting) if spec.kind is Kind.SYSTEM else spec
         for group, spec in zip(groups, specs_of(groups, nodes, machines, notes, progress), strict=True)
     ]
-    assignments, workload = list(_assignments(groups, specs, empty.machines)), Workload(empty)
+    assignments = list(_assignments(groups, specs, empty.machines))
+    workload = Workload(empty)
     _note_overcommitted(groups, specs, machines, notes)
     records = Snapshot(
         counters=Counters(salt=0, arrival=len(specs), assignment=len(assignments)),
         mix=workload.revise((each.resources, each.replicas) for each in specs) or empty.mix,
         namespaces=[Namespace(spec=unrestricted(name)) for name in dict.fromkeys(each.namespace for each in specs)],
-        machines=list(map(confinement.labelled, machines)),
+        machines=list(map(daemons.labelled, machines)),
         jobs=[
             Job(spec=spec, version=1, created_revision=0, submitted_at=0.0, arrival=number)
             for number, spec in enumerate(specs, 1)

@@ -1,7 +1,7 @@
-"""Keeps a system job to the nodes that its pods are for.
+"""Restricts a system job to the nodes that its pods are meant for.
 
-A DaemonSet's pods do not show its node affinity, and static pods have no rules at all. So where the rules that are
-left would admit more machines, the machines get a label that tells the two sorts apart.
+A DaemonSet's pods do not show its node affinity, and static pods have no rules at all. If the remaining rules would
+admit other machines too, the machines get a label that separates those with such a pod from those without.
 """
 
 from collections import defaultdict
@@ -17,19 +17,23 @@ from packhorse.model.machine import Machine
 from packhorse.scheduler.static_filters import admitted
 
 
-class Confinement:
+class DaemonConstraints:
+    """Adds such a constraint to each system job that needs one, and the matching labels to the machines."""
+
     def __init__(self, empty: Cell, notes: Notes) -> None:
         self._cell, self._notes = empty, notes
         self._labels: defaultdict[int, dict[str, str]] = defaultdict(dict)  # by row
 
-    def confined(self, spec: JobSpec, nodes: Collection[str]) -> JobSpec:
+    def constrained(self, spec: JobSpec, nodes: Collection[str]) -> JobSpec:
         rows = {self._cell.machines[name].number for name in nodes}
         if not (others := set(admitted(self._cell, spec).nonzero()[0].tolist()) - rows):
             return spec
-        # The exceptions are marked, so a machine that is added later is treated as most are.
-        word, marked, op = ("without", others, "not exists") if len(others) < len(rows) else ("with", rows, "exists")
+        # Only the smaller group is labelled, so a machine that is added later is treated like the majority.
+        word, labelled_rows, op = (
+            ("without", others, "not exists") if len(others) < len(rows) else ("with", rows, "exists")
+        )
         label = f"{word}/{spec.namespace}/{spec.name}"
-        for row in marked:
+        for row in labelled_rows:
             self._labels[row][label] = "true"
         self._notes.assumed("job", "DaemonSet or static pods, not wanted on the nodes that lack them", str(spec.key))
         return structs.replace(spec, constraints=(*spec.constraints, Constraint((Test(label, op),))))

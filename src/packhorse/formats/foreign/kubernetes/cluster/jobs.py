@@ -1,11 +1,11 @@
-"""Groups of pods, as jobs."""
+"""Converts groups of pods into jobs."""
 
 from collections.abc import Iterator
 from functools import cache
 
 from msgspec import structs
 
-from packhorse.formats.foreign.importing.names import marked, plain_name
+from packhorse.formats.foreign.importing.names import plain_name, with_hash
 from packhorse.formats.foreign.kubernetes.cluster.listing import ListedObject, Progress
 from packhorse.formats.foreign.kubernetes.cluster.nodes import GPU_MAKE
 from packhorse.formats.foreign.kubernetes.cluster.notes import Notes
@@ -31,11 +31,11 @@ def specs_of(
         if not at % 100:
             progress("converting workloads", at, len(groups))
         try:
-            request = request_for(group.asks)
-            template, told = rules.read(group, has_gpus=bool(request.resources.gpu_milli))
+            request = request_for(group.requests_json)
+            template, rule_notes = rules.read(group, has_gpus=bool(request.resources.gpu_milli))
         except InvalidInputError as error:
             raise invalid(f"the pod {group.first}: {error}") from None
-        for heading, text in (*told, *_unrequested(request)):
+        for heading, text in (*rule_notes, *_unrequested(request)):
             notes.add(heading, "pod", text, str(group.first), len(group))
         one_make = Constraint((Test(GPU_MAKE, "==", (request.gpu_make,)),))
         yield structs.replace(
@@ -54,17 +54,17 @@ def specs_of(
 
 
 def _keys(groups: list[PodGroup], notes: Notes) -> list[JobKey]:
-    """Of groups that would share a name, the largest has it."""
+    """Return a distinct job key for each group. If groups would share a name, the largest keeps it."""
     keys: dict[int, JobKey] = {}
     taken: set[JobKey] = set()
     for at, group in sorted(enumerate(groups), key=lambda each: -len(each[1])):
-        theirs = JobKey(group.controller.namespace, group.controller.name or group.first.metadata.name)
-        namespace = theirs.namespace
-        if (plain := plain_name(namespace)) != namespace:  # and two namespaces must stay two
-            namespace = marked(plain, namespace)
-        if (key := JobKey(namespace, plain_name(theirs.name))) in taken:
-            key = JobKey(namespace, marked(key.name, str(group.first)))
-        if key != theirs:
+        original = JobKey(group.controller.namespace, group.controller.name or group.first.metadata.name)
+        namespace = original.namespace
+        if (plain := plain_name(namespace)) != namespace:  # the hash keeps two namespaces distinct
+            namespace = with_hash(plain, namespace)
+        if (key := JobKey(namespace, plain_name(original.name))) in taken:
+            key = JobKey(namespace, with_hash(key.name, str(group.first)))
+        if key != original:
             notes.assumed("job", "renamed, since the name is taken or not allowed", f"{key}, for {group.first}")
         taken.add(key)
         keys[at] = key

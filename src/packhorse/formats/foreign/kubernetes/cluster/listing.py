@@ -1,4 +1,4 @@
-"""The nodes and pods of `kubectl get nodes,pods -A -o json`. Only the fields named here are ever decoded."""
+"""Decodes the output of `kubectl get nodes,pods -A -o json`. Only the fields named here are ever decoded."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from packhorse.model.quantities import count
 
 COMMAND = "kubectl get nodes,pods -A -o json"
 
-Progress = Callable[[str, int, int], None]  # a stage, how much of it is done, and of how much
+Progress = Callable[[str, int, int], None]  # it is given the stage's name, the amount done and the total
 Amounts = dict[str, str | int | float]
 
 canonical = msgspec.json.Encoder(order="sorted").encode  # equal values give equal bytes
@@ -25,6 +25,8 @@ class _Part(Struct, rename="camel", gc=False, omit_defaults=True):
 
 
 class Owner(_Part):
+    """One of an object's `ownerReferences`."""
+
     kind: str = ""
     name: str = ""
     controller: bool | None = None
@@ -35,6 +37,8 @@ class _Annotations(Struct, gc=False):
 
 
 class Metadata(_Part):
+    """An object's `metadata`."""
+
     name: str = ""
     namespace: str = ""
     generate_name: str = ""
@@ -45,6 +49,8 @@ class Metadata(_Part):
 
 
 class Requirements(_Part):
+    """The `resources` of a container or a pod."""
+
     requests: Amounts | None = None
     limits: Amounts | None = None
 
@@ -55,6 +61,8 @@ class _Port(_Part):
 
 
 class PodContainer(_Part):
+    """The fields of a container that affect placement."""
+
     resources: Requirements | None = None
     restart_policy: str | None = None
     ports: list[_Port] | None = None
@@ -65,13 +73,15 @@ class _Volume(_Part):
 
 
 class NodeTaint(_Part):
+    """One of a node's `taints`."""
+
     key: str = ""
     value: str | None = None
     effect: str = ""
 
 
 class Spec(_Part):
-    """A pod's, and then a node's. Rules are left as text, since only one pod of each kind has them read."""
+    """The `spec` of a pod or a node. Placement rules stay raw JSON, since each distinct set is decoded only once."""
 
     node_name: str | None = None
     containers: list[PodContainer] | None = None
@@ -98,6 +108,8 @@ class _Condition(_Part):
 
 
 class ObjectStatus(_Part):
+    """The `status` of a pod or a node."""
+
     phase: str = ""
     allocatable: Amounts | None = None
     capacity: Amounts | None = None
@@ -105,6 +117,8 @@ class ObjectStatus(_Part):
 
 
 class ListedObject(_Part):
+    """A node or a pod."""
+
     kind: str = ""
     metadata: Metadata = msgspec.field(default_factory=Metadata)
     spec: Spec = msgspec.field(default_factory=Spec)
@@ -128,12 +142,15 @@ class _List(_Head):
 
 
 class Listing(NamedTuple):
+    """The nodes and pods of a cluster."""
+
     nodes: list[ListedObject]
     pods: list[ListedObject]
 
 
 def read_listing(text: bytes | bytearray, notes: Notes, progress: Progress) -> Listing:
-    whole, decode = _list(text), msgspec.json.Decoder(ListedObject).decode
+    whole = _list(text)
+    decode = msgspec.json.Decoder(ListedObject).decode
     if whole.metadata and whole.metadata.more:
         raise invalid(f"this is one page of a longer list; save all of it with `{COMMAND}`")
     items, usual = whole.items or [], whole.kind.removesuffix("List")

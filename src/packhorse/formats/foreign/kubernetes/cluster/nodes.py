@@ -1,4 +1,4 @@
-"""A cluster's nodes, as machines."""
+"""Converts a cluster's nodes into machines."""
 
 from packhorse.formats.foreign.kubernetes import quantities
 from packhorse.formats.foreign.kubernetes.cluster.listing import ListedObject, NodeTaint
@@ -12,7 +12,7 @@ from packhorse.model.taint import Effect, Taint
 
 PODS = "pods"  # the custom resource that stands for a node's limit on pods
 USUAL_PODS = 110
-GPU_MAKE = "kubernetes/gpu"  # a label, with the name under which a node offers its GPUs
+GPU_MAKE = "kubernetes/gpu"  # a label whose value is the resource name under which a node offers its GPUs
 
 _EFFECTS = {"PreferNoSchedule": Effect.AVOID, "NoExecute": Effect.EVICT}
 _SILENT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -21,12 +21,15 @@ _NETWORK_BPS = 10**10  # no pod asks for any, but a job that is tried against th
 
 
 def label_key(key: str) -> str:
-    """A label that is spelt like one of a machine's own attributes need not mean the same."""
+    """Return the machine's key for a node label.
+
+    A label with the name of a built-in attribute gets a prefix, because it may mean something else.
+    """
     return f"label/{key}" if key == "host" or (key in BUILT_IN_ATTRIBUTES and key != "rack") else key
 
 
 def taints_of(node: ListedObject) -> list[NodeTaint]:
-    """Without those that only repeat the node's state."""
+    """Return the node's taints, without those that only repeat its state."""
     return [each for each in node.spec.taints or () if each.key not in (*_SILENT, _CORDONED)]
 
 
@@ -61,7 +64,7 @@ def _spec(node: ListedObject, notes: Notes) -> MachineSpec:
     devices = {key: amounts.pop(key) for key in GPUS if key in amounts}
     if (gpus := sum(devices.values())) > MAX_GPUS:
         notes.assumed("node", f"over {MAX_GPUS} GPUs, of which {MAX_GPUS} are used", name)
-    # The beta labels sort first, so the present ones win.
+    # The beta labels sort first, so the stable labels override them.
     known = {ATTRIBUTES[key]: labels[key] for key in sorted(ATTRIBUTES) if key in labels and ATTRIBUTES[key] != HOST}
     return MachineSpec(
         name=name,

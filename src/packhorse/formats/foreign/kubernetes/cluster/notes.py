@@ -1,4 +1,4 @@
-"""What was left out of a cluster or assumed about it: one line for each reason, with a count and an example."""
+"""Summarises what was left out of a cluster or assumed about it."""
 
 from collections import Counter
 
@@ -8,6 +8,8 @@ _MOST_LINES = 40
 
 
 class Notes:
+    """Counts notes by reason, and gives one line for each reason, with its count and an example."""
+
     def __init__(self) -> None:
         self._counts: Counter[tuple[str, str, str]] = Counter()
         self._examples: dict[tuple[str, str, str], str] = {}

@@ -1,4 +1,4 @@
-"""Sorts a cluster's pods into groups that have one controller and are placed alike."""
+"""Sorts a cluster's pods into groups that have the same controller, requests and placement rules."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packhorse.formats.foreign.kubernetes.cluster.listing import ListedObject, PodContainer, Progress, Spec, canonical
 from packhorse.formats.foreign.kubernetes.cluster.notes import Notes
-from packhorse.formats.foreign.kubernetes.cluster.rule_book import RuleBook, Rules
+from packhorse.formats.foreign.kubernetes.cluster.rule_cache import RuleCache, Rules
 from packhorse.model.job import DEFAULT_NAMESPACE, Kind
 
 _STATIC = "Node"  # the owner of a static pod's mirror
@@ -15,6 +15,8 @@ _REPLACED_ONCE_GONE = ("StatefulSet", "DaemonSet", _STATIC)
 
 
 class PodOwner(NamedTuple):
+    """The controller of a pod, such as a Deployment."""
+
     namespace: str
     kind: str  # empty for pods that have none
     name: str
@@ -22,15 +24,17 @@ class PodOwner(NamedTuple):
 
 @dataclass
 class PodGroup:
+    """Interchangeable pods, which become the tasks of one job."""
+
     controller: PodOwner
     kind: Kind
     first: ListedObject
     rules: Rules
-    asks: bytes  # equal for pods that ask for the same
+    requests_json: bytes  # the pods' requests and limits, as canonical JSON
     host_ports: tuple[int, ...]
-    labels: dict[str, str]  # that all its pods have
-    nodes: list[str] = field(default_factory=list)  # of the pods that run
-    waiting: list[str] = field(default_factory=list)  # for each of the rest, the node that it is meant for, if any
+    labels: dict[str, str]  # the labels that all its pods have
+    nodes: list[str] = field(default_factory=list)  # the node of each running pod
+    waiting: list[str] = field(default_factory=list)  # for each waiting pod, the node that it is meant for, if any
 
     def __len__(self) -> int:
         return len(self.nodes) + len(self.waiting)
@@ -50,21 +54,33 @@ def grouped(items: list[ListedObject], nodes: Collection[str], notes: Notes, pro
     for pod in pods:
         selected[pod.controller.namespace] |= pod.rules.label_keys
     groups: dict[Hashable, PodGroup] = {}
-    beside: Counter[tuple[PodOwner, str]] = Counter()
+    pods_on_node: Counter[tuple[PodOwner, str]] = Counter()
     for item, controller, rules, node, is_bound in sorted(pods, key=lambda pod: _is_terminating(pod.item)):
-        spec, labels, kind, twins = item.spec, item.metadata.labels or {}, _kind(item, controller), 0
-        if kind is Kind.SYSTEM:  # such a job has one task on a machine, so a second pod there makes another job
-            if (twins := beside[controller, node]) and _is_terminating(item):
+        spec, labels = item.spec, item.metadata.labels or {}
+        kind = _kind(item, controller)
+        earlier_on_node = 0
+        if kind is Kind.SYSTEM:  # A system job has one task on a machine, so a second pod there makes another job.
+            if (earlier_on_node := pods_on_node[controller, node]) and _is_terminating(item):
                 notes.left_out("pod", "terminating", str(item))
                 continue
-            beside[controller, node] += 1
+            pods_on_node[controller, node] += 1
         if _is_terminating(item):
             notes.assumed("pod", "terminating, but counted, since a like pod will follow", str(item))
-        asks, ports, keys = _asks(spec), _host_ports(spec), selected[controller.namespace]
+        requests_json, ports, keys = _requests_json(spec), _host_ports(spec), selected[controller.namespace]
         seen = frozenset(each for each in labels.items() if each[0] in keys)
-        key = controller, kind, rules, asks, ports, seen, spec.priority, spec.preemption_policy, twins
+        key = (
+            controller,
+            kind,
+            rules,
+            requests_json,
+            ports,
+            seen,
+            spec.priority,
+            spec.preemption_policy,
+            earlier_on_node,
+        )
         if (group := groups.get(key)) is None:
-            group = groups[key] = PodGroup(controller, kind, item, rules, asks, ports, labels)
+            group = groups[key] = PodGroup(controller, kind, item, rules, requests_json, ports, labels)
         elif group.labels != labels:
             group.labels = {key: value for key, value in group.labels.items() if labels.get(key) == value}
         (group.nodes if is_bound else group.waiting).append(node)
@@ -72,8 +88,8 @@ def grouped(items: list[ListedObject], nodes: Collection[str], notes: Notes, pro
 
 
 def _counted(items: list[ListedObject], nodes: Collection[str], notes: Notes, progress: Progress) -> Iterator[_Pod]:
-    """Those that hold room, or wait for it."""
-    book = RuleBook()
+    """Yield the pods that hold room or wait for it, and note the rest."""
+    cache = RuleCache()
     for at, item in enumerate(items):
         if not at % 1000:
             progress("grouping pods", at, len(items))
@@ -85,7 +101,7 @@ def _counted(items: list[ListedObject], nodes: Collection[str], notes: Notes, pr
             notes.left_out("pod", "terminating", str(item))
             continue
         is_system = _kind(item, controller) is Kind.SYSTEM
-        rules, meant_for = book.of_daemon(spec) if is_system else (book.of(spec), "")
+        rules, meant_for = cache.of_daemon(spec) if is_system else (cache.of(spec), "")
         node = spec.node_name or meant_for
         if is_system and node not in nodes:
             notes.left_out("pod", "DaemonSet or static, for a node that is not listed", str(item))
@@ -124,7 +140,7 @@ def _is_terminating(pod: ListedObject) -> bool:
     return pod.metadata.deletion_timestamp is not None
 
 
-def _asks(spec: Spec) -> bytes:
+def _requests_json(spec: Spec) -> bytes:
     def of(containers: list[PodContainer] | None) -> list[PodContainer]:
         return [PodContainer(each.resources, each.restart_policy) for each in containers or ()]
 

@@ -1,4 +1,7 @@
-"""Where a group's pods may go, read as a manifest's would be. A rule that cannot be kept is told, and never fatal."""
+"""Reads the placement rules of a group's pods, with the same code that reads a manifest's.
+
+A rule that cannot be converted gives a note, and never an error.
+"""
 
 import contextlib
 import re
@@ -29,11 +32,15 @@ _DROPPED = "not carried over"
 
 
 class PodTemplate(NamedTuple):
-    spec: JobSpec  # of which the kind, the usual priority and the rules count
-    notes: list[tuple[str, str]]  # each with its heading
+    """The converted rules of a group of pods."""
+
+    spec: JobSpec  # only its kind, default priority and placement rules are meaningful
+    notes: list[tuple[str, str]]  # pairs of a heading and a text
 
 
 class RuleReader:
+    """Converts pods' rules for the nodes of one cluster, and caches the results."""
+
     def __init__(self, nodes: list[ListedObject]) -> None:
         self._effects: defaultdict[str, set[str]] = defaultdict(set)  # by a taint's key
         for taint in (each for node in nodes for each in taints_of(node)):
@@ -47,20 +54,20 @@ class RuleReader:
         namespace = group.controller.namespace if rules.label_keys else ""
         if (key := (rules, group.kind, are_replicas, has_gpus, namespace, *labels.items())) not in self._known:
             report = ImportReport()
-            draft = _blank(report, group.kind, namespace)
-            draft.set("replicas", 2 if are_replicas and group.kind is not Kind.SYSTEM else None)
-            draft.set("resources.gpu", int(has_gpus) or None)
+            builder = _blank(report, group.kind, namespace)
+            builder.set("replicas", 2 if are_replicas and group.kind is not Kind.SYSTEM else None)
+            builder.set("resources.gpu", int(has_gpus) or None)
             for part in self._parts(rules.fields):
                 with contextlib.suppress(GivenUpError, InvalidInputError):
-                    _read_part(draft, Entry(from_data(part), report), labels)
-            told = [_told(each) for each in (*report.notes, *report.refusals)]
-            write_out(draft)
+                    _read_part(builder, Entry(from_data(part), report), labels)
+            notes = [_as_note(each) for each in (*report.notes, *report.refusals)]
+            write_out(builder)
             spec, refused = _spec(report.jobs[0].document)
-            self._known[key] = PodTemplate(spec, list(dict.fromkeys(told + refused)))
+            self._known[key] = PodTemplate(spec, list(dict.fromkeys(notes + refused)))
         return self._known[key]
 
     def _parts(self, fields: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """Each is read by itself, so that a fault in one does not take the others with it."""
+        """Split the rules into parts that are read separately, so that an error in one does not lose the others."""
         for name, value in fields.items():
             if name == "tolerations" and isinstance(value, list):
                 yield {name: [each for toleration in value for each in self._tolerations(toleration)]}
@@ -72,14 +79,18 @@ class RuleReader:
                 yield {name: self._renamed(value, of_nodes=False)}
 
     def _tolerations(self, toleration: Any) -> list[Any]:
-        """A job's toleration holds for every effect, so it is given only for the taints that have the pod's."""
+        """Convert a toleration.
+
+        A job's toleration covers every effect, so it is kept only for the taints that have the effect which the pod
+        tolerates.
+        """
         if not (isinstance(toleration, dict) and isinstance(effect := toleration.get("effect"), str) and effect):
             return [toleration]
         keys = [str(toleration["key"])] if toleration.get("key") else list(self._effects)
         return [toleration | {"key": key, "effect": None} for key in keys if effect in self._effects.get(key, [effect])]
 
     def _renamed(self, value: Any, of_nodes: bool) -> Any:
-        """With the nodes' labels as the machines have them."""
+        """Return the rule with its node labels renamed to the keys that the machines have."""
         if isinstance(value, list):
             return [self._renamed(each, of_nodes) for each in value]
         if not isinstance(value, dict):
@@ -96,26 +107,26 @@ class RuleReader:
 
 
 def _blank(report: ImportReport, kind: Kind, namespace: str) -> JobBuilder:
-    draft = JobBuilder("pod", source := Entry(Node(None), report), namespace)
-    draft.programs = [Program("main", source, entrypoint=["pod"], cpu_milli=Amount(1), memory_bytes=Amount(MIB))]
-    draft.set("kind", kind.value)
-    return draft
+    builder = JobBuilder("pod", source := Entry(Node(None), report), namespace)
+    builder.programs = [Program("main", source, entrypoint=["pod"], cpu_milli=Amount(1), memory_bytes=Amount(MIB))]
+    builder.set("kind", kind.value)
+    return builder
 
 
-def _read_part(draft: JobBuilder, pod: Entry, labels: dict[str, str]) -> None:
+def _read_part(builder: JobBuilder, pod: Entry, labels: dict[str, str]) -> None:
     refusals = len(pod.report.refusals)
-    read_placement(draft, pod, labels)
-    # Of an anti-affinity that is too intricate, the part that matters most can still be kept.
+    read_placement(builder, pod, labels)
+    # If an anti-affinity is too complex to convert, keep its most important part: one pod on each node.
     for term in pod["affinity"]["podAntiAffinity"][REQUIRED] if len(pod.report.refusals) > refusals else ():
         namespaces = term["namespaces"].texts()
-        is_own = selects(term["labelSelector"], labels) and (not namespaces or draft.namespace in namespaces)
+        is_own = selects(term["labelSelector"], labels) and (not namespaces or builder.namespace in namespaces)
         if is_own and term["topologyKey"].text() == HOSTNAME:
-            draft.set("max_per_machine", 1)
+            builder.set("max_per_machine", 1)
             term.assume("it keeps the job's own pods on different nodes")
 
 
-def _told(problem: Problem) -> tuple[str, str]:
-    """Advice on how to write a manifest is of no use here."""
+def _as_note(problem: Problem) -> tuple[str, str]:
+    """Turn a problem into a heading and a text. Its advice on how to write a manifest is removed."""
     heading, _, rest = problem.message.partition(": ")
     heading, rest = (heading, rest) if heading in ("assumed", _DROPPED) else (_DROPPED, problem.message)
     path = re.sub(r"\[\d+\]|DuringSchedulingIgnoredDuringExecution", "", problem.field)
@@ -123,14 +134,14 @@ def _told(problem: Problem) -> tuple[str, str]:
 
 
 def _spec(document: dict[str, Any]) -> tuple[JobSpec, list[tuple[str, str]]]:
-    """Without any field that a job file could not have."""
+    """Read the job, dropping each field that a job file could not have. Return it with a note for each such field."""
     refused = []
     while True:
         try:
             spec: JobSpec = _JOB.read(from_data(document))
         except InvalidInputError as error:
             name = re.split(r"[.\[]", error.problems[0].field)[0]
-            refused.append(_told(structs.replace(error.problems[0], field=name)))
+            refused.append(_as_note(structs.replace(error.problems[0], field=name)))
             if document.pop(name, None) is None:
                 raise
         else:

@@ -1,4 +1,4 @@
-"""The distinct sets of rules among a cluster's pods, each decoded once."""
+"""Decodes each distinct set of placement rules among a cluster's pods only once."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,14 +11,16 @@ _RULE_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstr
 
 
 class Rules:
-    """The fields of a pod that say where it may go. Pods with equal rules share one of these."""
+    """The fields of a pod that say where it may go. Pods with equal rules share one instance."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self.fields = fields
-        self.label_keys = frozenset(_selected_keys(fields))  # of pods, that its selectors look at
+        self.label_keys = frozenset(_selected_keys(fields))  # the pod labels that its selectors test
 
 
-class RuleBook:
+class RuleCache:
+    """Returns the same Rules for all pods whose rules are equal."""
+
     def __init__(self) -> None:
         self._by_text: dict[tuple[bytes, ...], Rules] = {}
         self._by_meaning: dict[bytes, Rules] = {}
@@ -31,7 +33,10 @@ class RuleBook:
         return rules
 
     def of_daemon(self, spec: Spec) -> tuple[Rules, str]:
-        """With the node that it is meant for, which its controller writes over the template's node affinity."""
+        """Return a daemon pod's rules, and the node that it is meant for.
+
+        The DaemonSet controller replaces the template's node affinity with that node's name.
+        """
         affinity, node = _decode(bytes(spec.affinity)), ""
         match affinity:
             case {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}:

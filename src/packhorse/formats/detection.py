@@ -1,4 +1,4 @@
-"""Finds the documents in the files and folders that a user names, and tells the format of each by its content."""
+"""Finds the documents in the files and folders that a user names, and detects each one's format from its content."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from packhorse.formats.schema.tree import Node, from_yaml
 
 MAX_FOLDER_FILES = 1000
 
-Importer = Callable[[Sequence[Node], ImportOptions, ImportReport], None]  # of all the documents of its format
+Importer = Callable[[Sequence[Node], ImportOptions, ImportReport], None]  # it converts all documents of one format
 
 _IN_YAML: tuple[tuple[Callable[[Node], bool], Importer], ...] = (
     (manifests.is_manifest, manifests.convert),
@@ -32,7 +32,10 @@ _MAY_HOLD_JOBS = re.compile(r"""\b(kind|services|include|image|command|container
 
 
 def files_in(folder: str) -> list[str]:
-    """At any depth, without what is hidden or linked from elsewhere. compose.yaml comes before compose.prod.yaml."""
+    """List the files at any depth that may hold jobs, apart from hidden files and links that lead outside.
+
+    The order puts compose.yaml before compose.prod.yaml.
+    """
 
     def walk() -> Iterator[Path]:
         root = Path(folder).resolve()
@@ -49,7 +52,10 @@ def files_in(folder: str) -> list[str]:
 def documents_in(
     text: str, path: str, options: ImportOptions, *, is_named: bool
 ) -> tuple[list[tuple[Node, Importer | None]], list[Problem]]:
-    """Each with its importer, or None for a job file's. A file that was not named may well hold none."""
+    """Return each document with its importer, which is None for a Packhorse job, and the file's problems.
+
+    A file that was found in a folder, and not named by the user, may hold no documents.
+    """
     if is_hcl(text) or (is_named and path.endswith(_HCL_SUFFIXES)):
         return [(read_hcl(text, path, options), nomad.convert)], []
     if not is_named and (path.endswith(_HCL_SUFFIXES) or not _MAY_HOLD_JOBS.search(text)):
@@ -70,7 +76,7 @@ def _looks_like_a_job(node: Node) -> bool:
 
 
 def _hint(node: Node) -> str:
-    """For the near relations of the formats that are read."""
+    """Return advice if the node is in an unsupported relative of a supported format."""
     fields = node.plain() if isinstance(node.value, dict) else {}
     if fields.keys() & {"Job", "TaskGroups"}:
         return "this is the JSON of Nomad's API; give the job's HCL file"

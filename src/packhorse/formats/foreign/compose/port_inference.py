@@ -1,6 +1,7 @@
-"""Finds the ports on which services call each other.
+"""Infers the ports on which services call each other.
 
-Compose lets every port through, so files often declare none. Packhorse must know each, and looks for signs of them.
+Compose lets every port through, so files often declare none. Packhorse must know each port, so this module looks for
+them in variables, arguments, files and the names of images.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from packhorse.formats.foreign.importing.job_builder import JobBuilder
 from packhorse.formats.foreign.importing.ports import MOST_PORTS
 
-# By the name of an image or the scheme of a URL.
+# The usual ports, by the name of an image or the scheme of a URL.
 _USUAL_PORTS = {
     name: ports
     for names, ports in {
@@ -36,7 +37,7 @@ _USUAL_PORTS = {
     }.items()
     for name in names.split()
 }
-_OFTEN_MOVED = ("nginx", "httpd", "caddy", "php")  # to another port, by their own settings
+_OFTEN_RECONFIGURED = ("nginx", "httpd", "caddy", "php")  # images that are often configured to use another port
 _HOST = r"[a-z0-9][\w-]{0,62}"
 _CALL = re.compile(
     rf"(?:\b(?P<scheme>[a-z]{{2,12}})(?:\+\w{{1,20}})?://(?:[^\s/@]{{0,200}}@)?|(?<![\w.-]))(?P<host>{_HOST})"
@@ -45,36 +46,39 @@ _CALL = re.compile(
 )
 
 
-def open_called_ports(drafts: Sequence[JobBuilder]) -> None:
-    by_name = {name: each for each in drafts for name in (*each.get("aliases", ()), each.name)}
-    for caller in drafts:
+def open_called_ports(builders: Sequence[JobBuilder]) -> None:
+    by_name = {name: each for each in builders for name in (*each.get("aliases", ()), each.name)}
+    for caller in builders:
         for host, port in _calls(caller):
             if called := (caller if host == "localhost" else by_name.get(host)):
                 _open(called, port, f"{caller.name} names it")
-    for each in drafts:
-        image = re.sub(r"[:@].*", "", each.main.image.rpartition("/")[2])
-        if not each.ports.all or (len(drafts) > 1 and image not in _OFTEN_MOVED):
+    for builder in builders:
+        image = re.sub(r"[:@].*", "", builder.main.image.rpartition("/")[2])
+        if not builder.ports.all or (len(builders) > 1 and image not in _OFTEN_RECONFIGURED):
             for port in _USUAL_PORTS.get(image, ()):
-                _open(each, port, f"that is usual for {image}")
-        if not each.ports.all and len(drafts) > 1 and each.kind != "batch":
-            each.source.assume("no other service calls it; if one does, list the port under `expose`")
+                _open(builder, port, f"that is usual for {image}")
+        if not builder.ports.all and len(builders) > 1 and builder.kind != "batch":
+            builder.source.assume("no other service calls it; if one does, list the port under `expose`")
 
 
-def _open(draft: JobBuilder, port: int, why: str) -> None:
-    is_known = any(each.inner == port for each in draft.ports.all)
-    if 0 < port < 65_536 and not is_known and len(draft.ports.all) < MOST_PORTS and not draft.has_host_network:
-        draft.ports.listening_on(port)
-        draft.source.assume(f"it listens on {port}, since {why}")
+def _open(builder: JobBuilder, port: int, why: str) -> None:
+    is_known = any(each.inner == port for each in builder.ports.all)
+    if 0 < port < 65_536 and not is_known and len(builder.ports.all) < MOST_PORTS and not builder.has_host_network:
+        builder.ports.listening_on(port)
+        builder.source.assume(f"it listens on {port}, since {why}")
 
 
-def _calls(draft: JobBuilder) -> Iterator[tuple[str, int]]:
-    """`localhost` counts only in a health check, where it must be the service itself."""
-    main, check = draft.main, draft.get("health.command", "")
+def _calls(builder: JobBuilder) -> Iterator[tuple[str, int]]:
+    """Yield each host and port that the service seems to call.
+
+    `localhost` counts only in a health check, where it must be the service itself.
+    """
+    main, check = builder.main, builder.get("health.command", "")
     for name, value in main.env.items():  # DB_HOST=db beside DB_PORT=5432
         stem = re.sub(r"(HOSTNAME|HOST|SERVER|ADDRESS|ADDR)$", "PORT", name)
         if re.fullmatch("[0-9]{1,5}", port := main.env.get(stem, "")) and value != "localhost":
             yield value.lower(), int(port)
-    for text in (*main.env.values(), " ".join(main.entrypoint + main.args), *draft.data.files.values()):
+    for text in (*main.env.values(), " ".join(main.entrypoint + main.args), *builder.data.files.values()):
         yield from (each for each in _mentions(text) if each[0] != "localhost")
     yield from _mentions((check if isinstance(check, str) else " ".join(check)).replace("127.0.0.1", "localhost"))
 
