@@ -106,7 +106,7 @@ class _Agent:
             priority=priority,
         )
         slot = AssignmentInfo(id=number, task=0, gpus=(), ports=(), attempt=1, failures=0)
-        self._runner.obey(Desired(whole=False, epoch=1, revision=1, run=[Order(template, [slot])]))
+        self._runner.apply_order(Desired(whole=False, epoch=1, revision=1, run=[Order(template, [slot])]))
 
     async def group(self, number: int) -> Path:
         await _until(lambda: self._runner.supervisor.assignments[number].progress.phase is Phase.RUNNING)
@@ -115,7 +115,7 @@ class _Agent:
     def charge(self, number: int, charge: CpuMemory) -> None:
         assignment = self.assignments[number]
         order = Order(structs.replace(assignment.template, charge=charge), [assignment.info])
-        self._runner.obey(Desired(whole=False, epoch=1, revision=1, run=[order]))
+        self._runner.apply_order(Desired(whole=False, epoch=1, revision=1, run=[order]))
 
     def read(self, number: int) -> UsageCounters:
         return self._runner.attempts[number].sandbox.read() or UsageCounters()
@@ -132,7 +132,7 @@ class _Agent:
 
     async def exit(self, number: int, *, stop: bool = False, others: int = 0) -> Exit:
         if stop:
-            self._runner.obey(Desired(whole=False, epoch=1, revision=1, stop=[number]))
+            self._runner.apply_order(Desired(whole=False, epoch=1, revision=1, stop=[number]))
         assignment = self._runner.supervisor.assignments[number]
         await _until(lambda: assignment.progress.phase is Phase.ENDED)
         _expect("groups left behind", len(self.groups()) - others, 0)

@@ -8,7 +8,7 @@ from packhorse import background
 from packhorse.master.threads import in_thread
 from packhorse.wire import api
 from tests.rigs.real import until
-from tests.rigs.stall import soon
+from tests.rigs.standalone_agent import soon
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ from tests.rigs.container_cell import ContainerCell
 from tests.rigs.exits import Exits, order, stop
 from tests.rigs.real import until
 from tests.rigs.small_disk import SmallDisk
-from tests.rigs.stall import Stall, hold, soon, story
+from tests.rigs.standalone_agent import StandaloneAgent, hold, soon, story
 
 WAITS = "echo ran; until [ -e go ]; do sleep 0.05; done; echo done"
 
@@ -39,31 +39,31 @@ def boxed(container_cell, image=None):
     return {"image": image, "assets": Assets("default", (image,), pins={image: pin})}
 
 
-def let_go(stall, number):
-    (stall.host.workspace.root / f"{number}/scratch/go").touch()
+def let_go(agent, number):
+    (agent.host.workspace.root / f"{number}/scratch/go").touch()
 
 
 @story
 async def test_a_frozen_engine_harms_no_running_task_and_holds_up_no_stop(container_cell, tmp_path, monkeypatch):
-    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
-        exits, watching = Exits(stall), asyncio.create_task(stall.containers.watch(lambda: None))
+    async with StandaloneAgent(tmp_path, engine=container_cell.engine.socket) as agent:
+        exits, watching = Exits(agent), asyncio.create_task(agent.containers.watch(lambda: None))
         liveness = Check(command="true", interval_s=0.3, timeout_s=2, failures=1, startup_s=0)
-        service = await stall.start(1, "exec sleep 600", kind=Kind.SERVICE, liveness=liveness, **boxed(container_cell))
-        await stall.start(2, f"{WAITS}; exit 3", **boxed(container_cell))
-        await stall.start(3, "exec sleep 600", **boxed(container_cell))
+        service = await agent.start(1, "exec sleep 600", kind=Kind.SERVICE, liveness=liveness, **boxed(container_cell))
+        await agent.start(2, f"{WAITS}; exit 3", **boxed(container_cell))
+        await agent.start(3, "exec sleep 600", **boxed(container_cell))
         await soon(lambda: service.progress.healthy)
         monkeypatch.setattr(engine_module, "_PING_S", 1.5)
         with container_cell.engine.frozen():
-            order(stall, 4, "echo started", **boxed(container_cell))
-            stop(stall, 3)
-            let_go(stall, 2)
+            order(agent, 4, "echo started", **boxed(container_cell))
+            stop(agent, 3)
+            let_go(agent, 2)
             assert (await exits.of(4)).displaced
-            await soon(lambda: "does not answer" in stall.containers.trouble)
+            await soon(lambda: "does not answer" in agent.containers.trouble)
             await exits.of(3)
             assert (service.progress.healthy, 2 in exits) == (True, False)
             monkeypatch.undo()
         assert (await exits.of(2)).code == 3
-        assert (stall.log(2), "started" in stall.log(4), 1 in exits, service.condemned) == (
+        assert (agent.log(2), "started" in agent.log(4), 1 in exits, service.failure_reason) == (
             "ran\ndone\n",
             False,
             False,
@@ -75,15 +75,15 @@ async def test_a_frozen_engine_harms_no_running_task_and_holds_up_no_stop(contai
 @story
 async def test_only_what_would_fail_anywhere_is_the_jobs_failure(container_cell, tmp_path, monkeypatch):
     monkeypatch.setattr(images, "_RETRIES", 0)
-    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
-        exits = Exits(stall)
-        order(stall, 1, "true", **boxed(container_cell, "127.0.0.1:1/out-of-reach:1"))
-        order(stall, 2, "true", **boxed(container_cell, "127.0.0.1:5000/absent:1"))
-        order(stall, 3, ("no-such-program",), **boxed(container_cell))
-        order(stall, 4, "true", container=Container(user="nobody-at-all"), **boxed(container_cell))
-        order(stall, 5, "true", container=Container(workdir="/bin/busybox/x"), **boxed(container_cell))
-        order(stall, 6, None, args=("no-such-program",), **boxed(container_cell))
-        order(stall, 7, None, **boxed(container_cell))
+    async with StandaloneAgent(tmp_path, engine=container_cell.engine.socket) as agent:
+        exits = Exits(agent)
+        order(agent, 1, "true", **boxed(container_cell, "127.0.0.1:1/out-of-reach:1"))
+        order(agent, 2, "true", **boxed(container_cell, "127.0.0.1:5000/absent:1"))
+        order(agent, 3, ("no-such-program",), **boxed(container_cell))
+        order(agent, 4, "true", container=Container(user="nobody-at-all"), **boxed(container_cell))
+        order(agent, 5, "true", container=Container(workdir="/bin/busybox/x"), **boxed(container_cell))
+        order(agent, 6, None, args=("no-such-program",), **boxed(container_cell))
+        order(agent, 7, None, **boxed(container_cell))
         ended = [await exits.of(number) for number in range(1, 8)]
         assert [(each.displaced, bool(each.code)) for each in ended] == [(True, False)] + [(False, True)] * 6, ended
 
@@ -94,56 +94,56 @@ async def test_a_restart_gets_a_secrets_new_value_in_every_place(container_cell,
     script = (
         f"echo $PW $(cat keys/pw) $(cat /run/pw); [ -e go ] && exit; {WAITS}; rm -r keys; ln -s {tmp_path} keys; exit 1"
     )
-    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
+    async with StandaloneAgent(tmp_path, engine=container_cell.engine.socket) as agent:
         values = dict.fromkeys(secrets, b"old")
-        assignment = await stall.start(
+        assignment = await agent.start(
             1, script, secrets=secrets, secret_values=values, retries=1, **boxed(container_cell)
         )
         assignment.template = structs.replace(assignment.template, secret_values=dict.fromkeys(secrets, b"new"))
-        let_go(stall, 1)
-        await stall.ended(1)
-        assert (stall.log(1), (tmp_path / "pw").exists()) == ("old old old\nran\ndone\nnew new new\n", False)
+        let_go(agent, 1)
+        await agent.ended(1)
+        assert (agent.log(1), (tmp_path / "pw").exists()) == ("old old old\nran\ndone\nnew new new\n", False)
 
 
 @story
 async def test_the_containers_of_a_task_share_its_memory_limit(container_cell, tmp_path):
     fields = {"limits": Limits(memory_bytes=64 * MIB), "before_main": (Part("side", PartRole.SIDECAR, None, hold(40)),)}
-    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
-        cached = await stall.start(
+    async with StandaloneAgent(tmp_path, engine=container_cell.engine.socket) as agent:
+        cached = await agent.start(
             1, "head -c 50M /dev/zero > file; cat file file | wc -c; sleep 600", **fields | boxed(container_cell)
         )
-        await soon(lambda: stall.log(1))
-        await stall.start(2, f"sleep 1; {hold(40)}", **fields | boxed(container_cell))
-        assert ((await stall.ended(2)).end, cached.progress.last_exit) == (End.OOM, None)
+        await soon(lambda: agent.log(1))
+        await agent.start(2, f"sleep 1; {hold(40)}", **fields | boxed(container_cell))
+        assert ((await agent.ended(2)).end, cached.progress.last_exit) == (End.OOM, None)
 
 
 @story
 async def test_a_full_engine_directory_is_a_warning_and_no_fault(container_cell, tmp_path, monkeypatch):
     monkeypatch.setattr(disk_faults, "_STEADY_S", 0)
     with SmallDisk(tmp_path / "data") as disk:
-        async with Stall(tmp_path / "home", engine=container_cell.engine.socket) as stall:
-            stall.containers.engine.known_facts = stall.containers.engine.facts._replace(data_root=disk.root)
+        async with StandaloneAgent(tmp_path / "home", engine=container_cell.engine.socket) as agent:
+            agent.containers.engine.known_facts = agent.containers.engine.facts._replace(data_root=disk.root)
             disk.fill()
-            await soon(lambda: "takes no containers" in stall.runner.disk_faults.engine_warning)
-            assert not stall.host.faults.clauses
+            await soon(lambda: "takes no containers" in agent.runner.disk_faults.engine_warning)
+            assert not agent.host.faults.clauses
             disk.mend()
-            await soon(lambda: not stall.runner.disk_faults.engine_warning)
+            await soon(lambda: not agent.runner.disk_faults.engine_warning)
 
 
 @story
 async def test_work_that_ends_while_engine_and_agent_are_away_is_unobserved_unless_it_was_killed(
     container_cell, tmp_path
 ):
-    async with Stall(tmp_path, engine=container_cell.engine.socket) as stall:
-        path = f"/containers/{stall.host.attempt_name(await stall.start(1, WAITS, **boxed(container_cell)))}-main/json"
-        await stall.start(2, "exec sleep 600", **boxed(container_cell))
-        await stall._halt()
-        let_go(stall, 1)
+    async with StandaloneAgent(tmp_path, engine=container_cell.engine.socket) as agent:
+        path = f"/containers/{agent.host.attempt_name(await agent.start(1, WAITS, **boxed(container_cell)))}-main/json"
+        await agent.start(2, "exec sleep 600", **boxed(container_cell))
+        await agent._halt()
+        let_go(agent, 1)
         await soon(lambda: not container_cell.engine.api.get(path).json()["State"]["Running"])
         container_cell.engine.stop()
         container_cell.engine.start()
-        await stall.__aenter__()
-        exits = Exits(stall)
+        await agent.__aenter__()
+        exits = Exits(agent)
         finished = await exits.of(1)
         if container_cell.engine.kind == "podman":  # which keeps its containers, and their results
             assert (finished.code, finished.unobserved) == (0, False)

@@ -11,7 +11,7 @@ from packhorse.drivers.process.driver import ProcessSandbox
 from packhorse.model.health import Check
 from tests.rigs.exits import Exits, order
 from tests.rigs.real import alive, until
-from tests.rigs.stall import Stall, soon, story
+from tests.rigs.standalone_agent import StandaloneAgent, soon, story
 
 # An agent whose first report after the hello raises.
 SHAKY_AGENT = """
@@ -27,26 +27,26 @@ def fail(*_, **__):
     raise ValueError("planted")
 
 
-@pytest.mark.parametrize("method", ["read", "layer_bytes", "weigh", "run_beside", "close"])
+@pytest.mark.parametrize("method", ["read", "layer_bytes", "apply_priority", "run_command", "close"])
 @story
 async def test_a_driver_that_raises_for_one_task_is_logged_and_the_others_go_on(tmp_path, caplog, monkeypatch, method):
     monkeypatch.setattr(background, "_reported_s", {})
-    async with Stall(tmp_path) as stall:
-        await stall.start(1, "exec sleep 600", health=Check(command="true", interval_s=0.1))
-        setattr(stall.runner.attempts[1].sandbox, method, fail)
-        stall.change(1, priority=0)
+    async with StandaloneAgent(tmp_path) as agent:
+        await agent.start(1, "exec sleep 600", health=Check(command="true", interval_s=0.1))
+        setattr(agent.runner.attempts[1].sandbox, method, fail)
+        agent.change(1, priority=0)
         if method == "close":
-            stall.runner.attempts[1].kill()
+            agent.runner.attempts[1].kill()
         await soon(lambda: "failed: planted" in caplog.text)
-        await stall.start(2, "exec sleep 600")
-        await stall.reported(2, lambda use: use.memory_bytes)
+        await agent.start(2, "exec sleep 600")
+        await agent.reported(2, lambda use: use.memory_bytes)
 
 
 @story
 async def test_a_task_that_cannot_be_watched_is_killed_before_its_end_is_reported(tmp_path, monkeypatch):
     monkeypatch.setattr(ProcessSandbox, "wait", lambda *_: asyncio.to_thread(fail))
-    async with Stall(tmp_path) as stall:
-        exits, pids = Exits(stall), []
+    async with StandaloneAgent(tmp_path) as agent:
+        exits, pids = Exits(agent), []
         start = ProcessSandbox.start
 
         async def noting(*arguments, **options):
@@ -54,7 +54,7 @@ async def test_a_task_that_cannot_be_watched_is_killed_before_its_end_is_reporte
             return pids[-1]
 
         monkeypatch.setattr(ProcessSandbox, "start", noting)
-        order(stall, 1, "exec sleep 600")
+        order(agent, 1, "exec sleep 600")
         exited = await exits.of(1)
         assert (exited.unobserved, alive(pids[0])) == (True, False)
         monkeypatch.undo()
@@ -62,11 +62,11 @@ async def test_a_task_that_cannot_be_watched_is_killed_before_its_end_is_reporte
 
 @story
 async def test_a_step_that_raises_from_a_timer_ends_the_agent(tmp_path):
-    stall = await Stall(tmp_path).__aenter__()
-    stall.runner.supervisor.step = fail
-    asyncio.get_running_loop().call_soon(stall.runner._step)
+    agent = await StandaloneAgent(tmp_path).__aenter__()
+    agent.runner.supervisor.step = fail
+    asyncio.get_running_loop().call_soon(agent.runner._step)
     with pytest.raises(ExceptionGroup) as ending:
-        await stall._serving
+        await agent._serving
     assert ending.group_contains(ValueError, match="planted")
     delete_elsewhere(tmp_path)
 

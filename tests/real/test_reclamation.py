@@ -9,7 +9,7 @@ import pytest
 
 from tests.rigs.engines import Cgroups
 from tests.rigs.real import PACKHORSE, RealCell, alive, need, until
-from tests.rigs.stall import SPIN, hold
+from tests.rigs.standalone_agent import SPIN, hold
 
 IDLE = "exec sleep 600"
 ON_CUE = "until [ -e cue ]; do sleep 0.1; done"

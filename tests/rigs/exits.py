@@ -3,33 +3,33 @@
 from packhorse.model.job import JobKey, Kind, Limits, Resources
 from packhorse.model.order import AssignmentInfo, Desired, Order, Template
 from packhorse.supervisor.local_assignment import Exited
-from tests.rigs.stall import soon
+from tests.rigs.standalone_agent import soon
 
 
-def order(stall, number, command, **fields):
+def order(agent, number, command, **fields):
     usual = {"job": JobKey("default", "j"), "version": 1, "kind": Kind.BATCH, "replicas": 1, "image": None}
     usual |= {"env": {}, "resources": Resources(cpu_milli=500), "limits": Limits(), "port_names": ()}
     usual |= {"retries": 0, "max_runtime_s": None, "stop_grace_s": 60.0, "command": command}
     slot = AssignmentInfo(number, 0, (), (), attempt=1, failures=0)
-    stall.runner.obey(Desired(whole=False, epoch=1, revision=1, run=[Order(Template(**usual | fields), [slot])]))
+    agent.runner.apply_order(Desired(whole=False, epoch=1, revision=1, run=[Order(Template(**usual | fields), [slot])]))
 
 
-def stop(stall, number):
-    stall.runner.obey(Desired(whole=False, epoch=1, revision=1, stop=[number]))
+def stop(agent, number):
+    agent.runner.apply_order(Desired(whole=False, epoch=1, revision=1, stop=[number]))
 
 
 class Exits:
     """Listens to what the drivers tell the supervisor of the stall's present agent."""
 
-    def __init__(self, stall):
-        self._seen, observe = {}, stall.runner.supervisor.observe
+    def __init__(self, agent):
+        self._seen, observe = {}, agent.runner.supervisor.observe
 
         def listen(seen, now_s):
             if isinstance(seen, Exited):
                 self._seen.setdefault(seen.id, seen)
             observe(seen, now_s)
 
-        stall.runner.supervisor.observe = listen
+        agent.runner.supervisor.observe = listen
 
     def __contains__(self, number):
         return number in self._seen

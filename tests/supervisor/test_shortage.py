@@ -8,7 +8,7 @@ from packhorse.model.order import AssignmentInfo, Desired, Order, Template
 from packhorse.model.quantities import GIB, MIB
 from packhorse.supervisor.local_assignment import Exited, Started, Verb
 from packhorse.supervisor.meter import Reading
-from packhorse.supervisor.shortage import Lack
+from packhorse.supervisor.shortage import HostShortfall
 from packhorse.supervisor.supervisor import Supervisor
 from tests.rigs.harness import job_spec
 
@@ -19,7 +19,7 @@ def running():
     supervisor = Supervisor(MachineSpec(name="m", cpu_milli=4000, memory_bytes=8 * GIB, disk_bytes=100 * GIB))
     specs = {SERVICE: job_spec(resources={"memory": "2Gi"}), BATCH: job_spec(kind="batch", resources={"memory": "2Gi"})}
     orders = [Order(Template.of(spec, 1), [AssignmentInfo(each, 0, (), (), 1, 0)]) for each, spec in specs.items()]
-    supervisor.obey(Desired(True, 1, 1, orders), 0)
+    supervisor.apply_order(Desired(True, 1, 1, orders), 0)
     supervisor.step(0)
     for each in specs:
         supervisor.observe(Started(each, 1, None), 0)
@@ -35,12 +35,12 @@ def killed(supervisor, memory_mib, disk_mib, lack):
 @pytest.mark.parametrize(
     ("memory_mib", "disk_mib", "lack", "victims"),
     [
-        ((2000, 2000), (0, 0), Lack(), []),
-        ((2000, 2000), (0, 0), Lack(memory_bytes=4 * GIB), [BATCH]),
-        ((3000, 2000), (0, 0), Lack(memory_bytes=MIB), [SERVICE]),
-        ((1, 1), (500, 500), Lack(disk_bytes=GIB), [BATCH]),
-        ((1, 1), (500, 20), Lack(disk_bytes=GIB), []),
-        ((1, 1), (50_000, 500), Lack(disk_bytes=GIB), [SERVICE]),
+        ((2000, 2000), (0, 0), HostShortfall(), []),
+        ((2000, 2000), (0, 0), HostShortfall(memory_bytes=4 * GIB), [BATCH]),
+        ((3000, 2000), (0, 0), HostShortfall(memory_bytes=MIB), [SERVICE]),
+        ((1, 1), (500, 500), HostShortfall(disk_bytes=GIB), [BATCH]),
+        ((1, 1), (500, 20), HostShortfall(disk_bytes=GIB), []),
+        ((1, 1), (50_000, 500), HostShortfall(disk_bytes=GIB), [SERVICE]),
     ],
 )
 def test_a_hosts_lack_falls_on_those_over_their_own_and_the_lower_bands_if_that_helps(
@@ -52,7 +52,7 @@ def test_a_hosts_lack_falls_on_those_over_their_own_and_the_lower_bands_if_that_
 @pytest.mark.parametrize(("code", "end"), [(137, End.EVICTED), (0, End.SUCCEEDED)])
 def test_work_that_was_done_before_the_kill_landed_is_not_run_again(code, end):
     supervisor = running()
-    killed(supervisor, (2000, 2000), (0, 0), Lack(memory_bytes=MIB))
+    killed(supervisor, (2000, 2000), (0, 0), HostShortfall(memory_bytes=MIB))
     supervisor.observe(Exited(BATCH, 1, code), 2)
     progress = supervisor.assignments[BATCH].progress
     assert (progress.last_exit.end, progress.failures) == (end, 0)

@@ -26,7 +26,7 @@ class Story:
         return [action.verb for action in self.supervisor.step(self.now).actions]
 
     def told(self, whole=False, **parts):
-        self.supervisor.obey(Desired(whole, 1, 1, **parts), self.now)
+        self.supervisor.apply_order(Desired(whole, 1, 1, **parts), self.now)
         return self.step()
 
     def saw(self, observation):
@@ -111,7 +111,7 @@ def test_nothing_starts_until_it_fits_beside_what_is_leaving(fields):
 def test_an_order_from_a_deposed_master_is_refused():
     supervisor = Supervisor(machine("a"), fence=(2, 5))
     with pytest.raises(StaleOrderError):
-        supervisor.obey(Desired(True, 1, 900, run=[order()]), 0)
+        supervisor.apply_order(Desired(True, 1, 900, run=[order()]), 0)
     assert not supervisor.assignments
 
 

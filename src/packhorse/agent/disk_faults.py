@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packhorse.agent.headroom import Space
+from packhorse.agent.headroom import DiskSpace
 from packhorse.agent.state import AgentState
 from packhorse.drivers.faults import DISK_ERRORS
 from packhorse.drivers.host import Host
@@ -77,7 +77,7 @@ def _shortage(place: Path, *, margin: int, writing: bool = True) -> str:
         found = os.statvfs(place)
     except OSError as error:
         return f"{place} cannot be read: {error.strerror}" if error.errno in DISK_ERRORS else ""
-    space = Space(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
+    space = DiskSpace(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
     if writing and found.f_flag & os.ST_RDONLY:
         return f"{place} is on a read-only file system"
     if space.free_bytes < margin * space.floor_bytes:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from packhorse import background
-from packhorse.agent.headroom import Space, spaces
+from packhorse.agent.headroom import DiskSpace, spaces
 from packhorse.agent.housekeeping import Housekeeping
 from packhorse.drivers.attempt import Attempt
 from packhorse.drivers.host import Host
@@ -31,31 +31,31 @@ class DiskWatch:
         self._monitor, self._housekeeping = monitor, housekeeping
         self._held: dict[int, tuple[Attempt, int]] = {}  # by assignment
         self._leaving: dict[Attempt, tuple[int, float]] = {}  # its bytes, and until when they are expected back
-        self._lack_is_known = False
+        self._shortfall_is_measured = False
 
     def held_bytes(self, assignment_id: int) -> int:
         return self._held[assignment_id][1] if assignment_id in self._held else 0
 
-    def lack_bytes(self) -> int:
+    def shortfall_bytes(self) -> int:
         """Nobody is evicted on figures from before the lack, or for room that is about to be freed."""
-        if not self._lack_is_known or self._host.cache.evicting.locked():
+        if not self._shortfall_is_measured or self._host.cache.evicting.locked():
             return 0
-        self._note_leavers()
-        return max(_lack_bytes(self._spaces()) - sum(size for size, _ in self._leaving.values()), 0)
+        self._note_ended()
+        return max(_shortfall_bytes(self._spaces()) - sum(size for size, _ in self._leaving.values()), 0)
 
     async def serve(self) -> None:
-        swept_s, took_s, at_sweep, before = -math.inf, 0.0, list[Space](), list[Space]()
+        swept_s, took_s, at_sweep, before = -math.inf, 0.0, list[DiskSpace](), list[DiskSpace]()
         while True:
             await asyncio.sleep(_TICK_S)
-            self._note_leavers()
+            self._note_ended()
             now, began_s = self._spaces(), time.monotonic()
             if low := any(each.free_bytes < each.spare_bytes for each in now):
                 self._host.cache.changed.set()  # housekeeping has a tick to make room before a lack counts
-            lasting, before = bool(_lack_bytes(before) and _lack_bytes(now)), now
-            self._lack_is_known &= lasting
+            lasting, before = bool(_shortfall_bytes(before) and _shortfall_bytes(now)), now
+            self._shortfall_is_measured &= lasting
             if began_s - swept_s >= self._rest_s(took_s, tight=low or self._may_be_filling(at_sweep, now)):
                 await self._sweep()
-                swept_s, at_sweep, self._lack_is_known = time.monotonic(), now, lasting
+                swept_s, at_sweep, self._shortfall_is_measured = time.monotonic(), now, lasting
                 took_s = swept_s - began_s
 
     def _rest_s(self, took_s: float, *, tight: bool) -> float:
@@ -63,7 +63,7 @@ class DiskWatch:
             return _TIGHT_REST * took_s
         return max(min(_CALM_EVERY_S, self._monitor.metering.report_every_s / 2), _CALM_REST * took_s)
 
-    def _may_be_filling(self, then: list[Space], now: list[Space]) -> bool:
+    def _may_be_filling(self, then: list[DiskSpace], now: list[DiskSpace]) -> bool:
         """Whatever has been written since the last sweep may be the tasks'."""
         written = max((old.free_bytes - new.free_bytes for old, new in zip(then, now, strict=False)), default=0)
         return 2 * (sum(size for _, size in self._held.values()) + max(written, 0)) > self._offered_bytes
@@ -76,7 +76,7 @@ class DiskWatch:
                 found[each] = attempt, await attempt.disk_bytes()
         self._held |= found
 
-    def _note_leavers(self) -> None:
+    def _note_ended(self) -> None:
         now_s = time.monotonic()
         for each, (attempt, size) in list(self._held.items()):
             if attempt.assignment.progress.phase is Phase.ENDED:
@@ -84,9 +84,9 @@ class DiskWatch:
                 self._leaving[attempt] = size, now_s + _DELETION_S
         self._leaving = {each: due for each, due in self._leaving.items() if now_s < due[1] and each.holds_disk}
 
-    def _spaces(self) -> list[Space]:
+    def _spaces(self) -> list[DiskSpace]:
         return list(spaces(self._housekeeping.places()))
 
 
-def _lack_bytes(found: list[Space]) -> int:
-    return max((each.lack_bytes for each in found), default=0)
+def _shortfall_bytes(found: list[DiskSpace]) -> int:
+    return max((each.shortfall_bytes for each in found), default=0)

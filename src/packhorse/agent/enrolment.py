@@ -33,17 +33,17 @@ def settle_identity(state: AgentState, token: JoinToken | None, name: str | None
     return identity
 
 
-def line_to(url: str, context: ssl.SSLContext) -> http.client.HTTPSConnection:
+def connection_to(url: str, context: ssl.SSLContext) -> http.client.HTTPSConnection:
     return http.client.HTTPSConnection(urlsplit(url).netloc, timeout=10, context=context)
 
 
-def enrol(line: http.client.HTTPSConnection, token: JoinToken, identity: Identity) -> None:
+def enrol(connection: http.client.HTTPSConnection, token: JoinToken, identity: Identity) -> None:
     """Raises OSError if trying again may help, and SetupError if not."""
     body = msgspec.json.encode(JoinRequest(identity.machine, digest(identity.credential)))
     headers = {"Authorization": f"Bearer {token.secret}", "Content-Type": "application/json"}
     try:
-        line.request("POST", JOIN_PATH, body, headers)
-        reply = line.getresponse()
+        connection.request("POST", JOIN_PATH, body, headers)
+        reply = connection.getresponse()
         text = reply.read()
     except http.client.HTTPException as error:
         raise ConnectionError(repr(error)) from error

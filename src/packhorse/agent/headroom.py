@@ -15,7 +15,7 @@ from packhorse.model.quantities import GIB, MIB
 _RECLAIMABLE = (b"inactive_file", b"active_file", b"slab_reclaimable")
 
 
-class Space(NamedTuple):
+class DiskSpace(NamedTuple):
     """Of one file system."""
 
     total_bytes: int
@@ -32,15 +32,15 @@ class Space(NamedTuple):
         return self.spare_bytes // 5
 
     @property
-    def lack_bytes(self) -> int:
+    def shortfall_bytes(self) -> int:
         return max(self.floor_bytes - self.free_bytes, 0)
 
 
-def spaces(places: Iterable[Path]) -> Iterator[Space]:
+def spaces(places: Iterable[Path]) -> Iterator[DiskSpace]:
     for place in places:
         with contextlib.suppress(OSError):
             usage = shutil.disk_usage(place)
-            yield Space(usage.total, usage.free)
+            yield DiskSpace(usage.total, usage.free)
 
 
 class MemoryHeadroom:
@@ -54,15 +54,15 @@ class MemoryHeadroom:
             own, self._v1 = Path(group.paths["memory"]), group.version == 1
             self._groups = [each for each in (own, *own.parents) if (each / "memory.stat").exists()]
 
-    def lack_bytes(self) -> int:
+    def shortfall_bytes(self) -> int:
         host = psutil.virtual_memory()
-        lacks = [0, _floor_bytes(host.total) - host.available]
+        shortfalls = [0, _floor_bytes(host.total) - host.available]
         for group in self._groups:
             with contextlib.suppress(OSError, ValueError):  # it has no limit
                 limit_bytes = int(contents(f"{group}/memory.{'limit_in_bytes' if self._v1 else 'max'}"))
                 if limit_bytes < host.total:
-                    lacks.append(_floor_bytes(limit_bytes) - (limit_bytes - self._held_bytes(group)))
-        return max(lacks)
+                    shortfalls.append(_floor_bytes(limit_bytes) - (limit_bytes - self._held_bytes(group)))
+        return max(shortfalls)
 
     def _held_bytes(self, group: Path) -> int:
         """As for the host, what the kernel can take back without killing counts as available."""

@@ -50,7 +50,7 @@ class Housekeeping:
         self._idle_volumes: dict[int, int] = {}  # their sizes
         self._unwanted: set[int] = set()
         self._receipts = deque[tuple[str, list[str]]](maxlen=_MOST_RECEIPTS)  # each with the names that it is for
-        self._complaints: dict[object, str] = {}
+        self._last_errors: dict[object, str] = {}
         self.inventory, self.has_news = self._inventory(), False
 
     async def serve(self) -> None:
@@ -59,9 +59,9 @@ class Housekeeping:
             self._cache.changed.clear()
             if time.monotonic() >= round_s:
                 round_s = time.monotonic() + min(_ROUND_S, max(self.keep_s, 1))
-                await self._attempt(self._make_round)
-            await self._attempt(self._mind_volumes)
-            await self._attempt(self._evict)
+                await self._try_chore(self._prune_and_resync)
+            await self._try_chore(self._update_volumes)
+            await self._try_chore(self._evict)
             if (inventory := self._inventory()) != self.inventory or self.has_news:
                 self.inventory, self.has_news = inventory, True
                 self._on_news()
@@ -127,17 +127,17 @@ class Housekeeping:
     def _keeps(self, names: list[str]) -> bool:
         return all(any(name in item.names for item in self._cache.items.values()) for name in names)
 
-    async def _attempt(self, chore: Callable[[], Awaitable[None]]) -> None:
+    async def _try_chore(self, chore: Callable[[], Awaitable[None]]) -> None:
         """The engine may be away, or the disk full. That holds up no other chore, and is mentioned once."""
         try:
             await chore()
-            self._complaints.pop(chore, None)
+            self._last_errors.pop(chore, None)
         except OSError as error:
-            if self._complaints.get(chore) != str(error):
+            if self._last_errors.get(chore) != str(error):
                 log.warning("cannot tidy the disk, and will try again: %s", error, extra=event("tidy.failed"))
-            self._complaints[chore] = str(error)
+            self._last_errors[chore] = str(error)
 
-    async def _make_round(self) -> None:
+    async def _prune_and_resync(self) -> None:
         self._log_bytes = await asyncio.to_thread(self._state.prune_logs, set(self._assignments))
         gone = [item for item in self._cache.items.values() if not (item.is_image or self._host.artifacts.has(item))]
         if self._containers and not self._containers.trouble:
@@ -155,7 +155,7 @@ class Housekeeping:
         for item in self._in_use():
             item.used_at = time.time()
 
-    async def _mind_volumes(self) -> None:
+    async def _update_volumes(self) -> None:
         volumes, busy = self._host.volumes, {each.info.volume for each in self._live()}
         for volume in self._unwanted - busy:
             await asyncio.to_thread(volumes.discard, volume)

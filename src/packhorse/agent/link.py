@@ -13,7 +13,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from packhorse import background
-from packhorse.agent.enrolment import enrol, line_to
+from packhorse.agent.enrolment import connection_to, enrol
 from packhorse.agent.redial import Redial
 from packhorse.agent.runner import Runner
 from packhorse.agent.sessions import ExecSessions
@@ -75,7 +75,7 @@ class Link:
             token,
         )
         self._context = agents_context(identity.authority_der)
-        self._incarnation, self._complaints = secrets.token_hex(8), dict[str, str]()
+        self._incarnation, self._last_errors = secrets.token_hex(8), dict[str, str]()
 
     async def serve(self, urls: Sequence[str]) -> None:
         redial = Redial(urls)
@@ -83,7 +83,7 @@ class Link:
             try:
                 await self._enrol(url)
                 async with dial(url, self._identity.credential, self._context, redial.dial_s) as connection:
-                    await self._converse(redial, connection)
+                    await self._serve_connection(redial, connection)
             except (
                 OSError,
                 WebSocketException,
@@ -91,7 +91,7 @@ class Link:
                 IncompatibleMasterError,
                 msgspec.DecodeError,
             ) as error:
-                self._weigh(url, error)
+                self._handle_failure(url, error)
                 await asyncio.sleep(redial.failed(error) + _STALE_PAUSE_S * isinstance(error, StaleOrderError))
 
     def describe(self, machine: MachineSpec) -> None:
@@ -100,14 +100,14 @@ class Link:
 
     async def _enrol(self, url: str) -> None:
         if self._token and not self._identity.enrolled:
-            with contextlib.closing(line_to(url, self._context)) as line:
-                await asyncio.to_thread(enrol, line, self._token, self._identity)
+            with contextlib.closing(connection_to(url, self._context)) as connection:
+                await asyncio.to_thread(enrol, connection, self._token, self._identity)
             self._identity = msgspec.structs.replace(self._identity, enrolled=True)
             self._state.save_identity(self._identity)
 
-    def _weigh(self, url: str, error: Exception) -> None:
+    def _handle_failure(self, url: str, error: Exception) -> None:
         """Give up on what trying again cannot mend, and mention the rest once."""
-        complaint = str(error) or "it has gone quiet"
+        problem = str(error) or "it has gone quiet"
         if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
             raise SetupError(
                 f"the master no longer accepts this machine's credential; it was revoked, the cell was restored "
@@ -115,34 +115,34 @@ class Link:
                 "Stop its tasks with --stop-tasks, and join with a new --dir"
             )
         if isinstance(error, ssl.SSLCertVerificationError):
-            complaint = f"its certificate is not from the cell that the join token names ({error.verify_message})"
+            problem = f"its certificate is not from the cell that the join token names ({error.verify_message})"
             if not self._identity.enrolled:
-                raise SetupError(f"{url}: {complaint}; check --join and --token-file")
+                raise SetupError(f"{url}: {problem}; check --join and --token-file")
         if isinstance(error, InvalidStatus):
             with contextlib.suppress(msgspec.DecodeError):
-                complaint = msgspec.json.decode(error.response.body, type=ErrorReply).error
-        if complaint != self._complaints.get(url):
+                problem = msgspec.json.decode(error.response.body, type=ErrorReply).error
+        if problem != self._last_errors.get(url):
             log.warning(
                 "no link to the master at %s: %s. Tasks keep running; trying again.",
                 url,
-                complaint,
+                problem,
                 extra=event("link.down", url=url),
             )
-        self._complaints[url] = complaint
+        self._last_errors[url] = problem
 
-    async def _converse(self, redial: Redial, connection: ClientConnection) -> None:
+    async def _serve_connection(self, redial: Redial, connection: ClientConnection) -> None:
         self.describe(self._machine)
         talking = {reporting := background.start("reporting to the master", self._report(connection))}
         # A link that no longer reports would look healthy to both ends, so it is dropped and dialled again.
         reporting.add_done_callback(partial(_drop_on_failure, connection))
         try:
             while True:
-                async with asyncio.timeout(redial.patience_s):
+                async with asyncio.timeout(redial.silence_timeout_s):
                     message = wire.from_master.decode(await connection.recv(decode=False))
                 match message:
                     case Desired():
                         await self._runner.recover(message)
-                        self._runner.obey(message)
+                        self._runner.apply_order(message)
                         if message.whole:
                             log.info(
                                 "%s is in the cell at %s",
@@ -150,7 +150,7 @@ class Link:
                                 redial.url,
                                 extra=event("link.up", url=redial.url, epoch=message.epoch),
                             )
-                            self._complaints.clear()
+                            self._last_errors.clear()
                     case wire.Poll():
                         redial.polled(message)
                         self._runner.news.set()

@@ -21,7 +21,7 @@ from packhorse.supervisor.local_assignment import Exited, LocalAssignment
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver
 
-_PATIENCE_S = 10.0  # for what is being killed; the master hears of it later if it takes longer
+_TIMEOUT_S = 10.0  # for what is being killed; the master hears of it later if it takes longer
 _UNKNOWN = Progress(attempt=0)  # it follows no other progress, so it only tells the master that something is here
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Adoption(NamedTuple):
     exit: asyncio.Future[Exited] | None  # if its attempt is being killed, and is not to be looked for
 
 
-def trusted(assignments: Iterable[LocalAssignment], leftovers: Sequence[Leftover]) -> list[LocalAssignment]:
+def without_outdated(assignments: Iterable[LocalAssignment], leftovers: Sequence[Leftover]) -> list[LocalAssignment]:
     """Without those that are older than what runs, since a later save failed."""
     latest = {each.assignment: each.attempt or 0 for each in sorted(leftovers, key=lambda each: each.attempt or 0)}
 
@@ -62,7 +62,7 @@ class Recovery:
             if assignment := assignments.get(each.assignment):
                 if each.attempt and not (assignment.launched and assignment.progress.attempt == each.attempt):
                     self._kill(each)
-            elif self._unclaimed.setdefault(each.assignment, each) is not each or not self._can_be_minded(each):
+            elif self._unclaimed.setdefault(each.assignment, each) is not each or not self._can_be_adopted(each):
                 self._kill(each)
         if containers:
             containers.spared = self._unclaimed
@@ -70,7 +70,7 @@ class Recovery:
     async def settle(self) -> None:
         """Wait a while for what is being killed."""
         if killing := [each for each in self._killing.values() if not each.done()]:
-            await asyncio.wait(killing, timeout=_PATIENCE_S)
+            await asyncio.wait(killing, timeout=_TIMEOUT_S)
 
     def take_reports(self, *, everything: bool) -> list[Report]:
         gone, self._gone = self._gone, []
@@ -87,7 +87,7 @@ class Recovery:
         for each in unwanted:
             self._unwanted.add(each.assignment)
             background.start(
-                "killing a task that is no longer wanted", self._see_off(each.assignment, self._kill(each))
+                "killing a task that is no longer wanted", self._report_when_gone(each.assignment, self._kill(each))
             )
         return sum(each.main_runs for each in unwanted)
 
@@ -113,7 +113,7 @@ class Recovery:
                 adoptions.append(Adoption(assignment, None))
         return adoptions
 
-    def _can_be_minded(self, found: Leftover) -> bool:
+    def _can_be_adopted(self, found: Leftover) -> bool:
         """A process whose pipe has been deleted would have no log, and nobody to collect its exit code."""
         name = str(found.assignment)
         has_pipe = (self._host.records / name / "output").exists()
@@ -135,7 +135,7 @@ class Recovery:
         detail = "its agent lost its record of it, and killed it" if found.main_runs else "its agent lost its record"
         return Exited(found.assignment, attempt, None, detail=detail, unobserved=not found.main_runs)
 
-    async def _see_off(self, assignment_id: int, killing: asyncio.Future[None]) -> None:
+    async def _report_when_gone(self, assignment_id: int, killing: asyncio.Future[None]) -> None:
         await killing
         self._unwanted.remove(assignment_id)
         self._gone.append(assignment_id)

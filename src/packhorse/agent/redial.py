@@ -10,7 +10,7 @@ from packhorse.wire.api import LEADER_HEADER
 from packhorse.wire.link import Poll
 
 _BACKOFF = Backoff(first_s=0.25, longest_s=3.0, jitter=(0.2, 1.0))
-_FIRST_WORD_S = 30.0
+_FIRST_MESSAGE_S = 30.0
 
 
 class Redial:
@@ -18,7 +18,7 @@ class Redial:
         self._urls, self.url, self._untried = urls, urls[0], list(urls[1:])
         self._tried = {self.url}  # in this round
         self._failed_rounds, self._spread_s, self._was_linked = 0, 0.0, False
-        self.patience_s = _FIRST_WORD_S  # with a link that has gone quiet
+        self.silence_timeout_s = _FIRST_MESSAGE_S  # with a link that has gone quiet
 
     @property
     def dial_s(self) -> float:
@@ -26,13 +26,13 @@ class Redial:
         return 5 + self._spread_s / 2
 
     def polled(self, poll: Poll) -> None:
-        self.patience_s, self._spread_s = max(2 * poll.interval_s + 1, 5), poll.spread_s
+        self.silence_timeout_s, self._spread_s = max(2 * poll.interval_s + 1, 5), poll.spread_s
         self._failed_rounds, self._was_linked = 0, True
 
     def failed(self, error: Exception) -> float:
         """Move on, and return the pause. A standby names the leader, and the one that has just failed is tried last."""
         hint = error.response.headers.get(LEADER_HEADER, "") if isinstance(error, InvalidStatus) else ""
-        pause_s, self.patience_s = 0.0, _FIRST_WORD_S
+        pause_s, self.silence_timeout_s = 0.0, _FIRST_MESSAGE_S
         if hint.startswith("https://") and hint not in self._tried:
             self._untried.insert(0, hint)
         if self._was_linked or not (set(self._untried) - self._tried):

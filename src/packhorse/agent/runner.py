@@ -10,7 +10,7 @@ from packhorse import background
 from packhorse.agent.disk_faults import DiskFaults
 from packhorse.agent.disk_watch import DiskWatch
 from packhorse.agent.housekeeping import Housekeeping
-from packhorse.agent.recovery import Recovery, trusted
+from packhorse.agent.recovery import Recovery, without_outdated
 from packhorse.agent.sampler import Sampler
 from packhorse.agent.state import AgentState
 from packhorse.agent.survey import boot, installation
@@ -39,11 +39,14 @@ class Runner:
         containers: "ContainerDriver | None" = None,
         leftovers: Sequence[Leftover] = (),
     ) -> None:
-        self._life = f"{installation(state.home)} {boot()}"
-        rebooted, assignments = state.life() not in (None, self._life), trusted(state.assignments(), leftovers)
+        self._boot = f"{installation(state.home)} {boot()}"
+        rebooted, assignments = (
+            state.synced_boot() not in (None, self._boot),
+            without_outdated(state.assignments(), leftovers),
+        )
         self.supervisor = Supervisor(machine, assignments, state.fence(), time.monotonic(), rebooted=rebooted)
         self._to_find = {each.id for each in self.supervisor.assignments.values() if each.launched}
-        self.recovery = Recovery(leftovers, self.supervisor.assignments, state, host, containers, self._let_go)
+        self.recovery = Recovery(leftovers, self.supervisor.assignments, state, host, containers, self._release)
         self.disk_faults = DiskFaults(state, host, containers)
         self.news = asyncio.Event()  # set when there is something to report
         self.attempts: dict[int, Attempt] = {}  # by assignment
@@ -68,7 +71,7 @@ class Runner:
             await self._broken
 
     async def recover(self, desired: Desired) -> None:
-        """Before `obey`, so that an attempt that has no record here is neither started again nor joined by another."""
+        """Adopt or kill leftovers. Call this before `apply_order`, so that no task with a leftover starts twice."""
         if not desired.whole or (desired.epoch, desired.revision) < self.supervisor.fence:
             return
         self.recovery.kill_unwanted(desired)
@@ -80,14 +83,14 @@ class Runner:
                 self._start(assignment, adopted=True)
         await self.recovery.settle()
 
-    def obey(self, desired: Desired) -> None:
+    def apply_order(self, desired: Desired) -> None:
         new_epoch = desired.epoch > self.supervisor.fence[0]
         # The supervisor would answer for one that it does not know that it has gone.
         desired.stop = [each for each in desired.stop if not self.recovery.may_run(each)]
-        self.supervisor.obey(desired, time.monotonic())
+        self.supervisor.apply_order(desired, time.monotonic())
         self._state.save_fence(self.supervisor.fence, durable=new_epoch)
-        if desired.whole and self._state.life() != self._life:
-            self._state.save_life(self._life)
+        if desired.whole and self._state.synced_boot() != self._boot:
+            self._state.save_synced_boot(self._boot)
         self._step()
         for assets in desired.fetch:
             self._in_background("fetching ahead of an update", partial(self.housekeeping.fetch_ahead, assets))
@@ -100,7 +103,7 @@ class Runner:
         await asyncio.sleep(0)  # for `serve` to begin
         now_s = time.monotonic()
         for assignment in self.supervisor.assignments.values():
-            self.supervisor.dismiss(assignment, now_s)
+            self.supervisor.request_stop(assignment, now_s)
             if assignment.kill_at_s is not None:
                 assignment.kill_at_s = min(assignment.kill_at_s, now_s + longest_grace_s)
         self._step()
@@ -115,7 +118,7 @@ class Runner:
 
         return self._tasks.create_task(guarded())
 
-    def _let_go(self, assignment_id: int) -> None:
+    def _release(self, assignment_id: int) -> None:
         self._processes.release_assignment(assignment_id)
         self.news.set()
 
@@ -142,11 +145,11 @@ class Runner:
 
     def _take_step(self) -> None:
         now_s = time.monotonic()
-        orders = self.supervisor.step(now_s)
-        for assignment in orders.new:
+        step = self.supervisor.step(now_s)
+        for assignment in step.new:
             self._state.clear(assignment)
-        unsaved = {assignment.id: trouble for assignment in orders.changed if (trouble := self._state.save(assignment))}
-        for verb, assignment in orders.actions:
+        unsaved = {assignment.id: trouble for assignment in step.changed if (trouble := self._state.save(assignment))}
+        for verb, assignment in step.actions:
             with background.contained(f"the action {verb.name.lower()} for assignment {assignment.id}"):
                 if verb is Verb.START and assignment.id in unsaved and assignment.id not in self._to_find:
                     self._refuse(assignment, unsaved[assignment.id])
@@ -168,8 +171,8 @@ class Runner:
                 attempt.proceed()
             case Verb.CHECK_HEALTH | Verb.CHECK_LIVENESS if attempt and (check := assignment.check(verb)):
                 self._in_background("checking a task", partial(self._check, attempt, verb, check))
-            case Verb.WEIGH if attempt:
-                attempt.sandbox.weigh()
+            case Verb.APPLY_PRIORITY if attempt:
+                attempt.sandbox.apply_priority()
             case Verb.TERMINATE if attempt:
                 attempt.terminate()
             case Verb.KILL if attempt:

@@ -10,7 +10,7 @@ from packhorse.agent.disk_watch import DiskWatch
 from packhorse.agent.headroom import MemoryHeadroom
 from packhorse.drivers.attempt import Attempt
 from packhorse.supervisor.meter import Reading
-from packhorse.supervisor.shortage import Lack
+from packhorse.supervisor.shortage import HostShortfall
 from packhorse.supervisor.supervisor import Supervisor
 
 _TICK_S = 0.5  # the host itself is cheap to look at, and its lack must not wait for a calm machine's next reading
@@ -29,10 +29,10 @@ class Sampler:
         while True:
             await asyncio.sleep(max(min(monitor.read_every_s, _TICK_S), rest_s))
             now_s, began_s, rest_s = time.monotonic(), time.thread_time(), 0.0
-            lack = Lack(self._memory.lack_bytes(), self._disk.lack_bytes())
+            shortfall = HostShortfall(self._memory.shortfall_bytes(), self._disk.shortfall_bytes())
             every_s = monitor.read_every_s
-            if any(lack) or every_s <= _TICK_S or now_s - read_s >= every_s:
-                self._supervisor.measure(list(self._readings()), read_s := now_s, lack)
+            if any(shortfall) or every_s <= _TICK_S or now_s - read_s >= every_s:
+                self._supervisor.measure(list(self._readings()), read_s := now_s, shortfall)
                 rest_s = _REST * (time.thread_time() - began_s)
                 self._step()
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from packhorse import background
 from packhorse.drivers.attempt import Attempt
-from packhorse.drivers.sandbox import ExecSession
+from packhorse.drivers.sandbox import CommandSession
 from packhorse.wire import link as wire
 
 MOST_SESSIONS = 64
@@ -15,8 +15,8 @@ _ABANDONED_S = 60.0
 _BUFFERED_BYTES = wire.MAX_LOG_CHUNK_BYTES
 
 
-class _Open:
-    def __init__(self, session: ExecSession, assignment: int) -> None:
+class _BufferedSession:
+    def __init__(self, session: CommandSession, assignment: int) -> None:
         self.session, self.assignment = session, assignment
         self.output, self.errors = bytearray(), bytearray()
         self.news, self.room = asyncio.Event(), asyncio.Event()
@@ -40,7 +40,7 @@ class _Open:
 
 class ExecSessions:
     def __init__(self, attempts: Mapping[int, Attempt]) -> None:
-        self._attempts, self._open = attempts, dict[str, _Open]()
+        self._attempts, self._open = attempts, dict[str, _BufferedSession]()
 
     async def answer(self, asked: wire.ExecRequest) -> wire.ExecReply:
         try:
@@ -63,15 +63,15 @@ class ExecSessions:
             return wire.ExecReply(asked.request, error=f"its part {asked.part} is not running")
         if len(self._open) >= MOST_SESSIONS:
             return wire.ExecReply(asked.request, error=f"its machine runs {MOST_SESSIONS} such commands already")
-        session, name = await attempt.sandbox.run_beside(part, asked.command, asked.terminal), secrets.token_hex(16)
-        self._open[name] = _Open(session, asked.assignment)
+        session, name = await attempt.sandbox.run_command(part, asked.command, asked.terminal), secrets.token_hex(16)
+        self._open[name] = _BufferedSession(session, asked.assignment)
         self._keep_alive(name)
         if asked.size:
             with contextlib.suppress(OSError):  # it has ended already
                 await session.resize(*asked.size)
         return wire.ExecReply(asked.request, session=name)
 
-    async def _read(self, found: _Open, asked: wire.ExecRead) -> wire.ExecReply:
+    async def _read(self, found: _BufferedSession, asked: wire.ExecRead) -> wire.ExecReply:
         self._keep_alive(asked.session)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(wire.EXEC_WAIT_S):
@@ -86,7 +86,7 @@ class ExecSessions:
             found.news.clear()
         return reply
 
-    async def _write(self, found: _Open, asked: wire.ExecWrite) -> wire.ExecReply:
+    async def _write(self, found: _BufferedSession, asked: wire.ExecWrite) -> wire.ExecReply:
         """Input is taken only when the last has been, and the caller is told to send it again otherwise."""
         if found.writing and not (await asyncio.wait([found.writing], timeout=wire.EXEC_WAIT_S))[0]:
             return wire.ExecReply(asked.request, busy=True)
@@ -106,7 +106,7 @@ class ExecSessions:
                     each.cancel()
 
 
-async def _pass_on(session: ExecSession, asked: wire.ExecWrite) -> None:
+async def _pass_on(session: CommandSession, asked: wire.ExecWrite) -> None:
     with contextlib.suppress(OSError):  # it wants no more
         if asked.size:
             await session.resize(*asked.size)

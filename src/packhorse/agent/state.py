@@ -78,12 +78,12 @@ class AgentState:
     def save_fence(self, fence: tuple[int, int], *, durable: bool) -> None:
         self._write(self.home / "fence.json", fence, durable=durable)
 
-    def life(self) -> str | None:
+    def synced_boot(self) -> str | None:
         """The installation and the boot in which its duties last agreed with the master's."""
         return _read(self.home / "life.json", str)
 
-    def save_life(self, life: str) -> None:
-        self._write(self.home / "life.json", life, durable=True)
+    def save_synced_boot(self, synced_boot: str) -> None:
+        self._write(self.home / "life.json", synced_boot, durable=True)
 
     def engine(self) -> Path | None:
         """The socket of the container engine that it last ran with."""

@@ -65,14 +65,14 @@ class Attempt:
         self._main_has_begun = adopted or assignment.started_s is not None
         self._key = assignment.id, assignment.progress.attempt
         self._started: dict[str, tuple[Part, asyncio.Task[PartExit]]] = {}
-        self._lead: Part | None = None  # the init step or the main part that runs now
+        self._foreground: Part | None = None  # the init step or the main part that runs now
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._pinned = asyncio.Event()
         self._signalled = self._killed = self._closed = False
         self._told_to_stop: set[str] = set()  # sidecars
         self._pull_s = 0.0
         self._ailment: str | None = None
-        sandbox.on_trouble = self._take_trouble
+        sandbox.on_ailment = self._take_ailment
         if assignment.progress.phase is Phase.STOPPING:
             self._stopping.set_result(None)
 
@@ -87,8 +87,8 @@ class Attempt:
             await self._wind_down()
         if exited.code is None:  # nobody has seen all of it end, and nothing may run on once that is reported
             await self._close()
-        if self.assignment.ousted:
-            remark(self._host.directory(self.assignment), f"evicted: {self.assignment.ousted}")
+        if self.assignment.eviction_reason:
+            remark(self._host.directory(self.assignment), f"evicted: {self.assignment.eviction_reason}")
         self._notify(exited)
         await self._close()
 
@@ -118,20 +118,20 @@ class Attempt:
         assignment, self._signalled = self.assignment, True
         if not self._stopping.done():
             self._stopping.set_result(None)
-        if assignment.evicted_s is not None and assignment.kill_at_s is not None:
+        if assignment.notice_began_s is not None and assignment.kill_at_s is not None:
             deadline = round(time.time() + assignment.kill_at_s - time.monotonic(), 3)
             text = msgspec.json.encode({"notice_s": assignment.template.notice_s, "deadline": deadline}) + b"\n"
             with contextlib.suppress(OSError):  # on a full disk the signal is still sent
                 self._host.workspace.give_notice(assignment, self._host.user(assignment), text)
-        if self._lead:
-            self.sandbox.signal(self._lead, kill=False)
+        if self._foreground:
+            self.sandbox.signal(self._foreground, kill=False)
 
     def kill(self) -> None:
         self._killed = True
         if not self._stopping.done():
             self._stopping.set_result(None)
         # The end of a notice is a promise, and a shortage cannot wait.
-        at_once = self.assignment.evicted_s is not None or self.assignment.ousted
+        at_once = self.assignment.notice_began_s is not None or self.assignment.eviction_reason
         for part, ending in reversed(self._started.values()):
             if ending.done():
                 continue
@@ -144,8 +144,10 @@ class Attempt:
     async def check(self, verb: Verb, check: Check) -> None:
         """A command that fails because the sandbox cannot run any says nothing about the task, so it is run again."""
         main = self.assignment.template.parts[-1]
-        while (fault := await self._probe(main, check)) and not check.port and not await self.sandbox.can_run_beside():
-            while not await self.sandbox.can_run_beside():
+        while (
+            (fault := await self._probe(main, check)) and not check.port and not await self.sandbox.can_run_commands()
+        ):
+            while not await self.sandbox.can_run_commands():
                 if not self.running_part(main.name):
                     return
                 await asyncio.sleep(_RETRY_S)
@@ -184,7 +186,7 @@ class Attempt:
                 self._notify(Started(*self._key, pid, pull_s=self._pull_s))
             ended = await self._follow(part)
             if part.role is PartRole.INIT and (ended.code != 0 or ended.out_of_memory):
-                detail = _ending(part, ended)
+                detail = _describe_exit(part, ended)
                 return Exited(*self._key, ended.code, ended.out_of_memory, detail, displaced=ended.displaced)
         never_ran = any(each.role is PartRole.INIT and self.running_part(each.name) for each in parts)
         unobserved = ended.unobserved and not never_ran
@@ -213,23 +215,23 @@ class Attempt:
 
     async def _await_exit(self, part: Part) -> PartExit:
         """A failure to look at a part, as for want of descriptors, does not mean that it has ended."""
-        complaint = ""
+        last_error = ""
         while True:
             try:
                 return await self.sandbox.wait(part)
             except OSError as error:
-                if complaint != str(error):
+                if last_error != str(error):
                     about = event("attempt.unwatched", **self._fields)
                     log.warning(
                         "cannot watch assignment %s, and will try again: %s", self.assignment.id, error, extra=about
                     )
-                complaint = str(error)
+                last_error = str(error)
             await asyncio.sleep(_RETRY_S)
 
     async def _await_ready(self, sidecar: Part, pid: int | None) -> None:
         ending = self._started[sidecar.name][1]
         if pid is None and (ended := await ending).displaced:
-            raise CannotStartError(_ending(sidecar, ended), displaced=True)
+            raise CannotStartError(_describe_exit(sidecar, ended), displaced=True)
         if (check := sidecar.ready) is None:
             return
 
@@ -239,29 +241,31 @@ class Attempt:
                 await asyncio.wait([ending], timeout=min(max(_READY_POLL_S, check.interval_s / 4), check.interval_s))
                 if ending.done():
                     ended = ending.result()
-                    raise CannotStartError(_ending(sidecar, ended), displaced=ended.with_the_rest or ended.displaced)
+                    raise CannotStartError(
+                        _describe_exit(sidecar, ended), displaced=ended.with_the_rest or ended.displaced
+                    )
                 if time.monotonic() > deadline_s:
                     raise CannotStartError(
                         f"{sidecar.title} was not ready in {format_duration(check.startup_s)}: {fault}",
-                        displaced=not await self.sandbox.can_run_beside(),
+                        displaced=not await self.sandbox.can_run_commands(),
                     )
 
         self._tell(f"waiting for {sidecar.title}")
         await self._unless_stopped(poll())
 
-    async def _follow(self, lead: Part) -> PartExit:
+    async def _follow(self, foreground: Part) -> PartExit:
         """A sidecar that ends first breaks the attempt. The supervisor then stops it, and remembers why."""
-        self._lead, ending = lead, self._started[lead.name][1]
+        self._foreground, ending = foreground, self._started[foreground.name][1]
         if self._signalled:
-            self.sandbox.signal(lead, kill=False)
+            self.sandbox.signal(foreground, kill=False)
         if sidecars := {task: part for part, task in self._started.values() if part.role is PartRole.SIDECAR}:
             done, _ = await asyncio.wait([ending, *sidecars], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait([ending], timeout=_TOGETHER_S)
             first = done.pop()
             if not (ending.done() or self._stopping.done() or first.result().with_the_rest):
-                self._notify(Broken(*self._key, _ending(sidecars[first], first.result())))
+                self._notify(Broken(*self._key, _describe_exit(sidecars[first], first.result())))
         ended = await ending
-        self._lead = None
+        self._foreground = None
         return ended
 
     async def _wind_down(self) -> None:
@@ -284,7 +288,7 @@ class Attempt:
         if self.running_part(part.name):
             self.sandbox.signal(part, kill=True)
 
-    def _take_trouble(self, ailment: str) -> None:
+    def _take_ailment(self, ailment: str) -> None:
         if ailment != self._ailment:
             self._ailment = ailment
             if ailment and self.assignment.progress.phase is Phase.STARTING:
@@ -305,7 +309,7 @@ class Attempt:
         if check.port:
             probe = probes.over_network(self.sandbox.addresses(check.port), check.http)
         else:  # what a command says goes on record, so it must not be a secret
-            session = self.sandbox.run_beside(part, check.command, None)
+            session = self.sandbox.run_command(part, check.command, None)
             probe = probes.by_command(session, quote_output=not self.assignment.template.secrets)
         return await probes.within(check.timeout_s, probe)
 
@@ -329,7 +333,7 @@ class Attempt:
         return Exited(*self._key, None if displaced else CANNOT_START, detail=detail, displaced=displaced)
 
 
-def _ending(part: Part, ended: PartExit) -> str:
+def _describe_exit(part: Part, ended: PartExit) -> str:
     if ended.out_of_memory:
         return f"{part.title} ran out of memory"
     return f"{part.title} ended: {ended.detail}" if ended.detail else f"{part.title} exited with code {ended.code}"

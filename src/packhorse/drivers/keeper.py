@@ -208,7 +208,7 @@ class Keeper:
         reader, writer = os.pipe()
         try:
             if (pid := os.fork()) == 0:
-                self._become(run, request, writer)
+                self._exec_task(run, request, writer)
         except OSError:
             os.close(reader)
             raise
@@ -219,7 +219,7 @@ class Keeper:
         run.error_pipe, self._children[pid] = reader, run
         self._watch(reader, partial(self._learn_start, run))
 
-    def _become(self, run: Run, request: Message, error_pipe: int) -> NoReturn:
+    def _exec_task(self, run: Run, request: Message, error_pipe: int) -> NoReturn:
         step = CANNOT_SET_UP
         try:
             signal.set_wakeup_fd(-1)

@@ -17,7 +17,7 @@ import psutil
 
 from packhorse.drivers.host import Host
 from packhorse.drivers.linux.cgroups import Cgroup, NoCgroupsError, group_of
-from packhorse.drivers.linux.process_tree import MARK_VARIABLE, Marks, Tree
+from packhorse.drivers.linux.process_tree import MARK_VARIABLE, MarkCache, ProcessTree
 from packhorse.drivers.process.keeper_link import saved_record
 from packhorse.drivers.process.keeper_watch import is_keeper
 from packhorse.model.parts import MAIN
@@ -36,7 +36,7 @@ class Leftover:
     assignment: int
     attempt: int | None  # None if only a work directory shows that there was one
     group: Cgroup | None = None
-    trees: dict[str, Tree] = field(default_factory=dict)  # by mark
+    trees: dict[str, ProcessTree] = field(default_factory=dict)  # by mark
     in_containers: bool = False
     main_runs: bool = False  # for certain
 
@@ -82,7 +82,7 @@ async def find_leftovers(host: Host, containers: "ContainerDriver | None") -> li
 
 class _Search:
     def __init__(self, host: Host) -> None:
-        self._host, self._marks = host, Marks()
+        self._host, self._marks = host, MarkCache()
         self._name = re.compile(rf"(?P<attempt>{host.mark}-(\d{{1,18}})-(\d{{1,9}}))(?:-(?P<part>.+))?")
         self.found: dict[tuple[int, int | None], Leftover] = {}
 
@@ -102,7 +102,7 @@ class _Search:
                 if (match := self._name.fullmatch(mark)) and pid != os.getpid() and _is_in_our_pid_namespace(pid):
                     leftover = self._of(match)
                     leftover.group = leftover.group or _group_named(match["attempt"], pid)
-                    tree = leftover.trees.setdefault(mark, Tree(None, mark, self._marks))
+                    tree = leftover.trees.setdefault(mark, ProcessTree(None, mark, self._marks))
                     if _is_keepers_child(pid):
                         tree.adopt(pid)
                         leftover.main_runs |= match["part"] in (None, MAIN)

@@ -5,7 +5,7 @@ import contextlib
 import os
 from collections.abc import Awaitable, Sequence
 
-from packhorse.drivers.sandbox import ExecSession
+from packhorse.drivers.sandbox import CommandSession
 from packhorse.model.quantities import format_duration
 
 _MOST_OUTPUT_BYTES = 200
@@ -46,7 +46,7 @@ async def over_network(addresses: Sequence[tuple[str, int]], path: str | None) -
     return "" if 200 <= int(status) < 400 else f"GET {path} answered {int(status)}"
 
 
-async def by_command(opening: Awaitable[ExecSession], *, quote_output: bool) -> str:
+async def by_command(opening: Awaitable[CommandSession], *, quote_output: bool) -> str:
     session, output = await opening, b""
     try:
         await session.end_input()

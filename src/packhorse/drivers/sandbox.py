@@ -8,7 +8,7 @@ from packhorse.model.parts import Command, Part
 
 CANNOT_START = 127
 
-Tell = Callable[[str], None]  # says what is being done, for `status`
+StatusCallback = Callable[[str], None]  # says what is being done, for `status`
 
 
 class CannotStartError(Exception):
@@ -28,7 +28,7 @@ class PartExit(NamedTuple):
     unobserved: bool = False  # it ended with nobody watching, and is not known to have been killed
 
 
-class Naming(NamedTuple):
+class DnsConfig(NamedTuple):
     """How a namespace's containers find its jobs."""
 
     servers: list[str]
@@ -41,7 +41,7 @@ class Output(NamedTuple):
     is_error: bool = False
 
 
-class ExecSession(Protocol):
+class CommandSession(Protocol):
     """A command that runs beside a part. Its methods raise OSError."""
 
     async def read(self) -> Output | None:
@@ -62,14 +62,14 @@ class ExecSession(Protocol):
 class Sandbox(Protocol):
     """It may have been begun by an earlier agent."""
 
-    on_trouble: Tell  # called with why the attempt should get no traffic, and with nothing once that is over
+    on_ailment: StatusCallback  # called with why the attempt should get no traffic, and with nothing once that is over
 
     def has_begun(self, part: Part) -> bool: ...
 
-    async def resolve(self, tell: Tell) -> dict[str, str]:
+    async def resolve(self, tell: StatusCallback) -> dict[str, str]:
         """What the tags that are not pinned yet mean now."""
 
-    async def fetch(self, tell: Tell) -> None:
+    async def fetch(self, tell: StatusCallback) -> None:
         """Its images. Like `resolve`, it may be cancelled."""
 
     async def start(self, part: Part, *, begun: bool) -> int | None:
@@ -86,16 +86,16 @@ class Sandbox(Protocol):
     async def layer_bytes(self) -> int:
         """What its parts have written outside their scratch directory that goes when they do."""
 
-    def weigh(self) -> None:
+    def apply_priority(self) -> None:
         """Give the parts that run its duty's standing. Those that start later take it then."""
 
     def addresses(self, port: str) -> list[tuple[str, int]]:
         """Where the named port may be listening, to be tried in order."""
 
-    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> ExecSession:
+    async def run_command(self, part: Part, command: Command, terminal: str | None) -> CommandSession:
         """As the part's user, with its variables and limits. `terminal` is a value for TERM, if it is to have one."""
 
-    async def can_run_beside(self) -> bool:
+    async def can_run_commands(self) -> bool:
         """False while a command beside a part would fail through no fault of the task."""
 
     async def close(self) -> None:

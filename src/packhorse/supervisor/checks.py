@@ -25,7 +25,7 @@ class CheckVerdict(Enum):
     UNCHANGED = auto()
 
 
-class _Watch(Struct):
+class _CheckState(Struct):
     attempt: int
     due_s: float | None  # None while a check is under way
     has_passed: bool
@@ -35,53 +35,53 @@ class _Watch(Struct):
 
 class Checks:
     def __init__(self) -> None:
-        self._watches: dict[tuple[int, Verb], _Watch] = {}
+        self._states: dict[tuple[int, Verb], _CheckState] = {}
 
     def due(self, assignment: LocalAssignment, now_s: float) -> Iterator[Verb]:
         for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
             if assignment.check(verb) is None or assignment.progress.phase is not Phase.RUNNING:
                 continue
-            watch = self._watches.get((assignment.id, verb))
-            if watch is None or watch.attempt != assignment.progress.attempt:
+            state = self._states.get((assignment.id, verb))
+            if state is None or state.attempt != assignment.progress.attempt:
                 has_passed = (
                     assignment.progress.healthy and verb is Verb.CHECK_HEALTH and assignment.checks_changed_s is None
                 )
-                watch = self._watches[assignment.id, verb] = _Watch(assignment.progress.attempt, now_s, has_passed)
-            if watch.due_s is not None and watch.due_s <= now_s:
-                watch.due_s = None
+                state = self._states[assignment.id, verb] = _CheckState(assignment.progress.attempt, now_s, has_passed)
+            if state.due_s is not None and state.due_s <= now_s:
+                state.due_s = None
                 yield verb
 
     def times_s(self) -> list[float]:
-        return [watch.due_s for watch in self._watches.values() if watch.due_s is not None]
+        return [state.due_s for state in self._states.values() if state.due_s is not None]
 
     def forget(self, assignment: LocalAssignment) -> None:
         for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
-            self._watches.pop((assignment.id, verb), None)
+            self._states.pop((assignment.id, verb), None)
 
     def judge(self, assignment: LocalAssignment, check: Check, result: Checked, now_s: float) -> CheckVerdict:
-        if (watch := self._watches.get((assignment.id, result.verb))) is None:
+        if (state := self._states.get((assignment.id, result.verb))) is None:
             return CheckVerdict.UNCHANGED
         is_new = assignment.checks_changed_s is not None and assignment.progress.healthy
         running_s = now_s - (assignment.checks_changed_s or assignment.started_s or 0)
-        watch.has_passed |= not result.fault
-        starting = not watch.has_passed and running_s < max(check.startup_s, _NEW_CHECK_S if is_new else 0)
+        state.has_passed |= not result.fault
+        starting = not state.has_passed and running_s < max(check.startup_s, _NEW_CHECK_S if is_new else 0)
         eager = starting and not is_new
-        watch.due_s = now_s + (min(max(running_s / 4, _EAGER_S), check.interval_s) if eager else check.interval_s)
+        state.due_s = now_s + (min(max(running_s / 4, _EAGER_S), check.interval_s) if eager else check.interval_s)
         if not result.fault:
-            watch.failures = watch.excused = 0
+            state.failures = state.excused = 0
             return CheckVerdict.PASSING
-        watch.failures += 1
-        watch.excused += starting
-        if watch.failures - watch.excused >= check.failures:
+        state.failures += 1
+        state.excused += starting
+        if state.failures - state.excused >= check.failures:
             return CheckVerdict.FAILING
-        if is_new and not watch.has_passed:
+        if is_new and not state.has_passed:
             return (
                 CheckVerdict.UNPROVEN
-                if watch.failures >= min(check.failures, _NEW_CHECK_FAILURES)
+                if state.failures >= min(check.failures, _NEW_CHECK_FAILURES)
                 else CheckVerdict.UNCHANGED
             )
-        return CheckVerdict.STARTING if watch.excused and watch.failures >= check.failures else CheckVerdict.UNCHANGED
+        return CheckVerdict.STARTING if state.excused and state.failures >= check.failures else CheckVerdict.UNCHANGED
 
     def all_have_passed(self, assignment: LocalAssignment) -> bool:
-        watches = (self._watches.get((assignment.id, verb)) for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS))
-        return all(watch.has_passed for watch in watches if watch)
+        states = (self._states.get((assignment.id, verb)) for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS))
+        return all(state.has_passed for state in states if state)

@@ -18,11 +18,11 @@ class LocalAssignment(Struct, kw_only=True):
     progress: Progress
     launched: bool = False  # the driver has the current attempt
     ready: bool = True
-    dismissed: bool = False  # the master wants no more of it
-    condemned: str = ""  # why the attempt is being stopped as a failure
-    ousted: str = ""  # why the agent is evicting it
-    ousted_for_excess: bool = False
-    grown: tuple[int, float] | None = None  # its charge of memory before it began to rise, and when it last did
+    stop_requested: bool = field(default=False, name="dismissed")  # the master wants no more of it
+    failure_reason: str = field(default="", name="condemned")  # why the attempt is being stopped as a failure
+    eviction_reason: str = field(default="", name="ousted")  # why the agent is evicting it
+    evicted_for_excess: bool = field(default=False, name="ousted_for_excess")
+    memory_growth: tuple[int, float] | None = field(default=None, name="grown")
     cpu_ceiling_milli: int | None = None  # below its own limit, while higher bands need the CPU
     start_at_s: float = 0.0
     retry_at_s: float | None = None  # an earlier start, if the master says that the retry is to be here
@@ -31,7 +31,7 @@ class LocalAssignment(Struct, kw_only=True):
     started_s: float | None = None
     terminate_at_s: float | None = None  # while its clients are given time to leave
     kill_at_s: float | None = None
-    evicted_s: float | None = None  # when its notice began
+    notice_began_s: float | None = field(default=None, name="evicted_s")  # when its notice began
 
     @property
     def id(self) -> int:
@@ -45,7 +45,11 @@ class LocalAssignment(Struct, kw_only=True):
     def settled_memory_bytes(self, now_s: float) -> int:
         """A charge follows a leak, so a rise counts only once it has stood for an hour."""
         charged = self.template.charged.memory_bytes
-        return min(self.grown[0], charged) if self.grown and 0 <= now_s - self.grown[1] < 3600 else charged
+        return (
+            min(self.memory_growth[0], charged)
+            if self.memory_growth and 0 <= now_s - self.memory_growth[1] < 3600
+            else charged
+        )
 
     def check(self, verb: "Verb") -> Check | None:
         return self.template.health if verb is Verb.CHECK_HEALTH else self.template.liveness
@@ -112,7 +116,7 @@ class Verb(Enum):
     PROCEED = auto()  # more of its images are pinned
     CHECK_HEALTH = auto()  # each is answered by one Checked
     CHECK_LIVENESS = auto()
-    WEIGH = auto()  # its priority, its charge or its ceiling has changed
+    APPLY_PRIORITY = auto()  # its priority, its charge or its ceiling has changed
     TERMINATE = auto()
     KILL = auto()
     CLEAN_UP = auto()  # the assignment is over; only its log is still wanted
@@ -124,7 +128,7 @@ class Action(NamedTuple):
     assignment: LocalAssignment
 
 
-class Orders(Struct, frozen=True):
+class SupervisorStep(Struct, frozen=True):
     """The caller makes a clean place for the `new`, saves the `changed`, carries out `actions`, then reports."""
 
     new: list[LocalAssignment]

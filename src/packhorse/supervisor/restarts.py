@@ -31,23 +31,23 @@ def after_exit(assignment: LocalAssignment, exited: Exited, now_s: float) -> Pro
     if out_of_retries and last.end is End.EVICTED:
         last = structs.replace(last, end=End.FAILED, detail=f"{last.detail}, for {last.excesses} attempts in a row")
     # A gang starts again as one, which only the master can bring about.
-    if assignment.dismissed or exited.displaced or assignment.ousted or out_of_retries or template.peers:
+    if assignment.stop_requested or exited.displaced or assignment.eviction_reason or out_of_retries or template.peers:
         return Progress(before.attempt, Phase.ENDED, failures=failures, streak=streak, last_exit=last)
     return Progress(before.attempt + 1, Phase.STARTING, failures=failures, streak=streak, last_exit=last)
 
 
 def _exit(assignment: LocalAssignment, exited: Exited, now_s: float) -> Exit:
     attempt, template = assignment.progress.attempt, assignment.template
-    if assignment.condemned:
-        return Exit(attempt, End.FAILED, exited.code, assignment.condemned)
-    if assignment.ousted:  # it is never asked, so a code of 0 means that its work was done first
-        done = exited.code == 0 and template.kind is Kind.BATCH and not assignment.dismissed
+    if assignment.failure_reason:
+        return Exit(attempt, End.FAILED, exited.code, assignment.failure_reason)
+    if assignment.eviction_reason:  # it is never asked, so a code of 0 means that its work was done first
+        done = exited.code == 0 and template.kind is Kind.BATCH and not assignment.stop_requested
         earlier = assignment.progress.last_exit
-        excesses = 1 + (earlier.excesses if earlier else 0) if assignment.ousted_for_excess else 0
-        evicted = Exit(attempt, End.EVICTED, exited.code, assignment.ousted, excesses=excesses)
+        excesses = 1 + (earlier.excesses if earlier else 0) if assignment.evicted_for_excess else 0
+        evicted = Exit(attempt, End.EVICTED, exited.code, assignment.eviction_reason, excesses=excesses)
         return Exit(attempt, End.SUCCEEDED, 0) if done else evicted
     if assignment.progress.phase is Phase.STOPPING:
-        notice_s = None if assignment.evicted_s is None else round(max(now_s - assignment.evicted_s, 0), 3)
+        notice_s = None if assignment.notice_began_s is None else round(max(now_s - assignment.notice_began_s, 0), 3)
         return Exit(attempt, End.STOPPED, exited.code, notice_s=notice_s)
     if exited.out_of_memory:
         limit_bytes = template.limits.memory_bytes

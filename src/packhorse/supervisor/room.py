@@ -27,10 +27,10 @@ def fits_beside(
         return False
     if assignment.info.volume and any(info.volume == assignment.info.volume for info in leaving):
         return False
-    inventory = [[kept(each) for each in launched]]
+    totals = [[kept(each) for each in launched]]
     if assignment.template.priority >= PRODUCTION_PRIORITY:
-        inventory.append([each.template.charged for each in launched if each.template.priority >= PRODUCTION_PRIORITY])
-    for held in inventory:
+        totals.append([each.template.charged for each in launched if each.template.priority >= PRODUCTION_PRIORITY])
+    for held in totals:
         cpu_milli, memory_bytes = map(sum, zip(assignment.template.charged, *held, strict=True))
         if cpu_milli > machine.cpu_milli or memory_bytes > machine.memory_bytes:
             return False

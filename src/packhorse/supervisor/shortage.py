@@ -11,14 +11,14 @@ from packhorse.supervisor.local_assignment import LocalAssignment
 _NOT_WORTH_IT_BYTES = 16 * MIB
 
 
-class Lack(NamedTuple):
+class HostShortfall(NamedTuple):
     """How far the host is below what it must keep spare, whoever is using it."""
 
     memory_bytes: int = 0
     disk_bytes: int = 0
 
 
-NO_LACK = Lack()
+NO_SHORTFALL = HostShortfall()
 
 
 class ShortageVictim(NamedTuple):
@@ -27,7 +27,7 @@ class ShortageVictim(NamedTuple):
     for_excess: bool
 
 
-class Holder(NamedTuple):
+class ResourceUse(NamedTuple):
     assignment: LocalAssignment
     used_bytes: int
     own_bytes: int  # its request, or its charge if that is more
@@ -37,49 +37,51 @@ class Holder(NamedTuple):
         return max(self.used_bytes - self.own_bytes, 0)
 
     @property
-    def answers_for_host(self) -> bool:
+    def evictable_for_host(self) -> bool:
         template = self.assignment.template
         return bool(self.over_bytes) or (template.priority < PRODUCTION_PRIORITY and template.can_move)
 
 
-def evictions(resource: str, holders: list[Holder], offered_bytes: int, lack_bytes: int) -> Iterator[ShortageVictim]:
+def evictions(
+    resource: str, uses: list[ResourceUse], offered_bytes: int, shortfall_bytes: int
+) -> Iterator[ShortageVictim]:
     """Tasks that are over their own go first, then those that can move, and then the lowest priorities. Of equals
     the newest goes, which is the borrower, and has the least work to lose.
 
     The host's own lack may be another program's doing. So a task that keeps within its own is spared that if it is
     production or cannot move, and so is any task whose going would make little difference.
     """
-    going_bytes = sum(each.used_bytes for each in holders if each.assignment.ousted)
-    over_offer = sum(each.used_bytes for each in holders) - going_bytes - offered_bytes
-    lack_bytes -= going_bytes
-    if max(over_offer, lack_bytes) <= 0:
+    evicted_bytes = sum(each.used_bytes for each in uses if each.assignment.eviction_reason)
+    over_offer = sum(each.used_bytes for each in uses) - evicted_bytes - offered_bytes
+    shortfall_bytes -= evicted_bytes
+    if max(over_offer, shortfall_bytes) <= 0:
         return
-    staying = [each for each in holders if each.used_bytes and not each.assignment.ousted]
-    curable = sum(each.used_bytes for each in staying if each.answers_for_host) >= lack_bytes
-    for each in sorted(staying, key=partial(_turn, resource)):
-        helps_host = each.answers_for_host and (curable or 10 * each.used_bytes >= lack_bytes)
-        short_bytes = max(over_offer, lack_bytes if helps_host else 0)
+    staying = [each for each in uses if each.used_bytes and not each.assignment.eviction_reason]
+    curable = sum(each.used_bytes for each in staying if each.evictable_for_host) >= shortfall_bytes
+    for each in sorted(staying, key=partial(_eviction_order, resource)):
+        helps_host = each.evictable_for_host and (curable or 10 * each.used_bytes >= shortfall_bytes)
+        short_bytes = max(over_offer, shortfall_bytes if helps_host else 0)
         if short_bytes > 0 and each.used_bytes >= min(short_bytes, _NOT_WORTH_IT_BYTES, offered_bytes // 100):
-            over_offer, lack_bytes = over_offer - each.used_bytes, lack_bytes - each.used_bytes
+            over_offer, shortfall_bytes = over_offer - each.used_bytes, shortfall_bytes - each.used_bytes
             yield ShortageVictim(each.assignment, _reason(resource, each), bool(each.over_bytes))
 
 
-def _turn(resource: str, holder: Holder) -> tuple[bool, bool, int, int, bool, int]:
-    assignment = holder.assignment
-    within_request = resource != "memory" or holder.used_bytes <= assignment.template.resources.memory_bytes
-    stays = not (holder.over_bytes or assignment.template.can_move)
+def _eviction_order(resource: str, use: ResourceUse) -> tuple[bool, bool, int, int, bool, int]:
+    assignment = use.assignment
+    within_request = resource != "memory" or use.used_bytes <= assignment.template.resources.memory_bytes
+    stays = not (use.over_bytes or assignment.template.can_move)
     return (
-        not holder.over_bytes,
+        not use.over_bytes,
         stays,
         assignment.template.priority,
-        -holder.over_bytes,
+        -use.over_bytes,
         within_request,
         -assignment.id,
     )
 
 
-def _reason(resource: str, holder: Holder) -> str:
-    used = format_size(round_size_down(holder.used_bytes))
-    if holder.over_bytes:
-        return f"its machine ran short of {resource}, and it used {used}, over its {format_size(holder.own_bytes)}"
+def _reason(resource: str, use: ResourceUse) -> str:
+    used = format_size(round_size_down(use.used_bytes))
+    if use.over_bytes:
+        return f"its machine ran short of {resource}, and it used {used}, over its {format_size(use.own_bytes)}"
     return f"its machine ran short of {resource}, and it was the next in line to go (it used {used})"

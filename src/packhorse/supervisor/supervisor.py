@@ -18,17 +18,17 @@ from packhorse.supervisor.local_assignment import (
     Exited,
     LocalAssignment,
     Observation,
-    Orders,
     Preparing,
     Ready,
     Started,
+    SupervisorStep,
     Verb,
 )
 from packhorse.supervisor.meter import Reading
 from packhorse.supervisor.resource_monitor import ResourceMonitor
 from packhorse.supervisor.restarts import RESTART_BACKOFF, after_exit
 from packhorse.supervisor.room import fits_beside
-from packhorse.supervisor.shortage import NO_LACK, Lack
+from packhorse.supervisor.shortage import NO_SHORTFALL, HostShortfall
 
 # A service counts as healthy once it has stayed up this long, so one that dies at once never does.
 SETTLING_S = 1.0
@@ -65,10 +65,10 @@ class Supervisor:
         # An attempt may have ended in good time while the agent was away, so no deadline applies until that is known.
         self._unconfirmed: set[int] = set()
         # After a reboot its tasks may long since have been replaced, so none starts until the master has spoken.
-        self.in_doubt = rebooted
+        self.awaits_master = rebooted
         for assignment in self.assignments.values():
             if assignment.launched and rebooted:
-                assignment.started_s = assignment.evicted_s = None  # the clock has been set back
+                assignment.started_s = assignment.notice_began_s = None  # the clock has been set back
                 self.observe(
                     Exited(assignment.id, assignment.progress.attempt, None, detail="its machine restarted"), now_s
                 )
@@ -77,7 +77,7 @@ class Supervisor:
                 self._actions.append(Action(Verb.START, assignment))
             assignment.start_at_s = min(assignment.start_at_s, now_s + (0 if rebooted else RESTART_BACKOFF.longest_s))
 
-    def obey(self, desired: Desired, now_s: float) -> None:
+    def apply_order(self, desired: Desired, now_s: float) -> None:
         if (desired.epoch, desired.revision) < self.fence:
             raise StaleOrderError(
                 f"it was deposed, or has an older database: its epoch and revision are "
@@ -101,12 +101,12 @@ class Supervisor:
                     self._revise(self.assignments[info.id], order.template, info, now_s)
         unwanted = list(desired.stop)
         if desired.whole:
-            self.in_doubt = False
+            self.awaits_master = False
             wanted = {info.id for order in desired.run for info in order.assignments}
             unwanted += [each for each in self.assignments if each not in wanted]
         for each in unwanted:
             if each in self.assignments:
-                self.dismiss(
+                self.request_stop(
                     self.assignments[each], now_s, evicted=each in desired.evicted, withdrawn=each in desired.withdrawn
                 )
             else:
@@ -121,7 +121,7 @@ class Supervisor:
         if assignment.progress.phase is Phase.ENDED:
             return
         self._take_pins(assignment, template)
-        self._take_standing(assignment, template, now_s)
+        self._take_priority(assignment, template, now_s)
         self._take_secrets(assignment, template)
         if template.sets_settings:
             self._take_settings(assignment, template, now_s)
@@ -162,42 +162,42 @@ class Supervisor:
             self._changed[assignment.id] = assignment
             self._actions.append(Action(Verb.PROCEED, assignment))
 
-    def _take_standing(self, assignment: LocalAssignment, template: Template, now_s: float) -> None:
+    def _take_priority(self, assignment: LocalAssignment, template: Template, now_s: float) -> None:
         if template.charged.memory_bytes > assignment.template.charged.memory_bytes:
-            assignment.grown = assignment.settled_memory_bytes(now_s), now_s
+            assignment.memory_growth = assignment.settled_memory_bytes(now_s), now_s
         fields = {name: getattr(template, name) for name in ("priority", "charge", "can_move")}
         if any(getattr(assignment.template, name) != value for name, value in fields.items()):
             assignment.template = structs.replace(assignment.template, **fields)
-            self._weigh(assignment)
+            self._priority_changed(assignment)
 
-    def _weigh(self, assignment: LocalAssignment) -> None:
+    def _priority_changed(self, assignment: LocalAssignment) -> None:
         self._changed[assignment.id] = assignment
-        self._actions.append(Action(Verb.WEIGH, assignment))
+        self._actions.append(Action(Verb.APPLY_PRIORITY, assignment))
 
-    def measure(self, readings: Iterable[Reading], now_s: float, lack: Lack = NO_LACK) -> None:
+    def measure(self, readings: Iterable[Reading], now_s: float, shortfall: HostShortfall = NO_SHORTFALL) -> None:
         """Of all the attempts that can be read. When there is too little to go round, this is what acts."""
         self.monitor.take(readings, now_s)
         for assignment, ceiling_milli in self.monitor.new_ceilings():
             assignment.cpu_ceiling_milli = ceiling_milli
-            self._weigh(assignment)
-        for assignment, reason, for_excess in self.monitor.victims(lack):
-            assignment.ousted_for_excess = for_excess
+            self._priority_changed(assignment)
+        for assignment, reason, for_excess in self.monitor.victims(shortfall):
+            assignment.evicted_for_excess = for_excess
             if assignment.progress.phase is not Phase.STOPPING:
                 self._begin_stopping(assignment, now_s)
-            assignment.ousted, assignment.terminate_at_s, assignment.kill_at_s = reason, None, now_s
+            assignment.eviction_reason, assignment.terminate_at_s, assignment.kill_at_s = reason, None, now_s
 
-    def dismiss(
+    def request_stop(
         self, assignment: LocalAssignment, now_s: float, *, evicted: bool = False, withdrawn: bool = False
     ) -> None:
-        if assignment.dismissed or assignment.progress.phase is Phase.ENDED:
+        if assignment.stop_requested or assignment.progress.phase is Phase.ENDED:
             return
-        assignment.dismissed = True
+        assignment.stop_requested = True
         self._changed[assignment.id] = assignment
         if not assignment.launched:
             self._advance(assignment, assignment.progress.ended(End.STOPPED, started=False))
         elif assignment.progress.phase is not Phase.STOPPING:
             signal_s = now_s + (assignment.template.stop_delay_s if withdrawn else 0)
-            assignment.evicted_s = signal_s if evicted else None
+            assignment.notice_began_s = signal_s if evicted else None
             self._begin_stopping(assignment, signal_s)
 
     def observe(self, seen: Observation, now_s: float) -> None:
@@ -213,7 +213,7 @@ class Supervisor:
             case Started() if assignment.progress.phase is Phase.STARTING:
                 self._take_start(assignment, seen, now_s)
             case Broken() if assignment.progress.phase is not Phase.STOPPING:
-                assignment.condemned = seen.reason
+                assignment.failure_reason = seen.reason
                 self._begin_stopping(assignment, now_s)
             case Started() | Preparing() | Broken() if (
                 assignment.progress.phase is Phase.STOPPING and assignment.terminate_at_s is None
@@ -232,7 +232,7 @@ class Supervisor:
             case Exited():
                 progress = after_exit(assignment, seen, now_s)
                 self._checks.forget(assignment)
-                assignment.launched, assignment.condemned, assignment.checks_changed_s = False, "", None
+                assignment.launched, assignment.failure_reason, assignment.checks_changed_s = False, "", None
                 assignment.started_s = assignment.terminate_at_s = assignment.kill_at_s = (
                     assignment.cpu_ceiling_milli
                 ) = None
@@ -243,12 +243,12 @@ class Supervisor:
                     assignment.start_at_s = max(assignment.start_at_s, now_s + _RETRY_HERE_AFTER_S)
                 self._advance(assignment, progress)
 
-    def step(self, now_s: float) -> Orders:
+    def step(self, now_s: float) -> SupervisorStep:
         """Do what is due, and hand over everything decided since the last step."""
         launched = [assignment for assignment in self.assignments.values() if assignment.launched]
         for assignment in launched:
-            if not _is_at_rest(assignment) and assignment.id not in self._unconfirmed:
-                self._mind(assignment, now_s)
+            if not _has_no_timers(assignment) and assignment.id not in self._unconfirmed:
+                self._run_timers(assignment, now_s)
         for assignment in self._waiting():
             if assignment.start_at_s <= now_s and fits_beside(assignment, launched, self._machine, self.monitor.kept):
                 assignment.launched, assignment.launched_s, assignment.retry_at_s = True, now_s, None
@@ -258,14 +258,14 @@ class Supervisor:
                 launched.append(assignment)
                 self._changed[assignment.id] = assignment
                 self._actions.append(Action(Verb.START, assignment))
-        orders = Orders(self._new, list(self._changed.values()), self._actions)
+        step = SupervisorStep(self._new, list(self._changed.values()), self._actions)
         self._new, self._changed, self._actions = [], {}, []
-        return orders
+        return step
 
     def next_step_s(self, now_s: float) -> float | None:
         """When `step` will next have something to do, if nothing else happens first."""
         times = [assignment.start_at_s for assignment in self._waiting()] + self._checks.times_s()
-        for assignment in filterfalse(_is_at_rest, self.assignments.values()):
+        for assignment in filterfalse(_has_no_timers, self.assignments.values()):
             times += [
                 each
                 for each in (
@@ -290,7 +290,7 @@ class Supervisor:
         return bool(self._unreported)
 
     def _waiting(self) -> Iterator[LocalAssignment]:
-        assignments = () if self.in_doubt else self.assignments.values()
+        assignments = () if self.awaits_master else self.assignments.values()
         return (each for each in assignments if not each.launched and each.progress.phase is Phase.STARTING)
 
     def _take_start(self, assignment: LocalAssignment, seen: Started, now_s: float) -> None:
@@ -317,16 +317,16 @@ class Supervisor:
         elif result.verb is Verb.CHECK_HEALTH and verdict is not CheckVerdict.UNCHANGED:
             self._set_ready(assignment, verdict is CheckVerdict.PASSING, result.fault)
         elif result.verb is Verb.CHECK_LIVENESS and verdict is CheckVerdict.FAILING:
-            assignment.condemned = f"its liveness check failed ({result.fault})"
+            assignment.failure_reason = f"its liveness check failed ({result.fault})"
             self._begin_stopping(assignment, now_s)
 
-    def _mind(self, assignment: LocalAssignment, now_s: float) -> None:
+    def _run_timers(self, assignment: LocalAssignment, now_s: float) -> None:
         if _due(_healthy_at_s(assignment), now_s):
             if (startup := assignment.progress.startup) and startup.healthy_s is None:
                 startup = structs.replace(startup, healthy_s=_since(assignment.started_s or 0, now_s))
             self._advance(assignment, structs.replace(assignment.progress, healthy=True, ailment="", startup=startup))
         if _due(_overrun_at_s(assignment), now_s):
-            assignment.condemned = (
+            assignment.failure_reason = (
                 f"ran longer than its max_runtime of {format_duration(assignment.template.max_runtime_s or 0)}"
             )
             self._begin_stopping(assignment, now_s)
@@ -346,7 +346,7 @@ class Supervisor:
             signal_s if assignment.progress.phase is Phase.RUNNING or assignment.progress.preparation else None
         )
         assignment.kill_at_s = signal_s + (
-            assignment.template.stop_grace_s if assignment.evicted_s is None else assignment.template.notice_s
+            assignment.template.stop_grace_s if assignment.notice_began_s is None else assignment.template.notice_s
         )
         self._checks.forget(assignment)
         self._advance(
@@ -369,7 +369,7 @@ def _due(at_s: float | None, now_s: float) -> bool:
     return at_s is not None and at_s <= now_s
 
 
-def _is_at_rest(assignment: LocalAssignment) -> bool:
+def _has_no_timers(assignment: LocalAssignment) -> bool:
     """Nothing about it goes by the clock. Most are so, most of the time."""
     template = assignment.template
     return assignment.progress.healthy and template.max_runtime_s is None and not (template.health or template.liveness)

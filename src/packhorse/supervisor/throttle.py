@@ -16,7 +16,7 @@ _IDLE_ABOVE = 0.98  # with this much left, the bands above are as good as idle
 _LEAST_MILLI = 20
 
 
-class Contender(NamedTuple):
+class CpuDemand(NamedTuple):
     assignment: LocalAssignment
     got_milli: float
     wanted_milli: float
@@ -44,20 +44,20 @@ def share_out(total: float, demands: Sequence[float], weights: Sequence[float]) 
     return shares
 
 
-def ceilings(contenders: list[Contender], offered_milli: int) -> dict[int, int]:
+def ceilings(attempts: list[CpuDemand], offered_milli: int) -> dict[int, int]:
     """By assignment. Weights alone are not enough: containers and processes are weighed in different cgroups.
 
     They begin when a higher band is starved on a busy machine, and end when it is no longer busy.
     """
-    lowest = min((each.band for each in contenders), default=0)
+    lowest = min((each.band for each in attempts), default=0)
     starved = any(
-        each.band > lowest and each.got_milli < _STARVED * each.owed_milli - _LEAST_MILLI for each in contenders
+        each.band > lowest and each.got_milli < _STARVED * each.owed_milli - _LEAST_MILLI for each in attempts
     )
-    in_force = any(each.assignment.cpu_ceiling_milli for each in contenders)
-    if not (starved or in_force) or sum(each.got_milli for each in contenders) < _BUSY * offered_milli:
+    in_force = any(each.assignment.cpu_ceiling_milli for each in attempts)
+    if not (starved or in_force) or sum(each.got_milli for each in attempts) < _BUSY * offered_milli:
         return {}
     found, left = dict[int, int](), float(offered_milli)
-    for _, band in groupby(sorted(contenders, key=lambda each: -each.band), key=lambda each: each.band):
+    for _, band in groupby(sorted(attempts, key=lambda each: -each.band), key=lambda each: each.band):
         members = list(band)
         if left < _IDLE_ABOVE * offered_milli:
             demands = [each.wanted_milli * _ROOM_TO_GROW + _LEAST_MILLI for each in members]

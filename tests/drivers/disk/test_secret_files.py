@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from packhorse.model.secret import SecretUse
-from tests.rigs.stall import Stall, soon, story
+from tests.rigs.standalone_agent import StandaloneAgent, soon, story
 
 
 @pytest.mark.parametrize(
@@ -25,14 +25,14 @@ async def test_a_restart_gets_the_new_value_and_nothing_outside_is_written(tmp_p
     script = "echo $PW $(cat keys/pw); [ $PACKHORSE_ATTEMPT = 1 ] || exit; until [ -e go ]; do sleep 0.05; done; "
     script += "echo $(cat keys/pw); "
     fields = {"secrets": {"pw": SecretUse(env="PW", file="keys/pw")}, "secret_values": {"pw": b"old"}, "retries": 1}
-    async with Stall(tmp_path / "home") as stall:
-        assignment = await stall.start(1, f"{script}{mischief.replace('OUTSIDE', str(outside))}; exit 1", **fields)
+    async with StandaloneAgent(tmp_path / "home") as agent:
+        assignment = await agent.start(1, f"{script}{mischief.replace('OUTSIDE', str(outside))}; exit 1", **fields)
         assignment.template = structs.replace(assignment.template, secret_values={"pw": b"new"})
         if mischief == "true":
-            stall.runner._state.save(assignment)
-            await stall.restart()
-            await soon(lambda: 1 in stall.runner.attempts and stall.runner.attempts[1].running_part("main"))
-        (stall.host.workspace.directory(assignment) / "go").touch()
-        await stall.ended(1)
-        assert stall.log(1) == "old old\nold\nnew new\n"
+            agent.runner._state.save(assignment)
+            await agent.restart()
+            await soon(lambda: 1 in agent.runner.attempts and agent.runner.attempts[1].running_part("main"))
+        (agent.host.workspace.directory(assignment) / "go").touch()
+        await agent.ended(1)
+        assert agent.log(1) == "old old\nold\nnew new\n"
     assert [(each.name, each.read_text()) for each in outside.iterdir()] == [("pw", "untouched")]

@@ -14,12 +14,12 @@ HYBRID_MOUNTS = """\
 @pytest.mark.parametrize("leaf", ["", "/packhorse-agent"])
 def test_under_v2_the_parent_is_the_same_after_the_agent_steps_into_its_leaf(leaf):
     group = own_group(f"0::/system.slice/packhorse.service{leaf}", V2_MOUNT)
-    assert (group.version, group.entrances()) == (2, ["/sys/fs/cgroup/system.slice/packhorse.service/cgroup.procs"])
+    assert (group.version, group.join_files()) == (2, ["/sys/fs/cgroup/system.slice/packhorse.service/cgroup.procs"])
 
 
 def test_a_hybrid_host_uses_v1_below_the_agents_own_groups():
     group = own_group("4:pids:/a\n3:memory:/docker/abc/b\n2:cpu,cpuacct:/\n0::/c", HYBRID_MOUNTS)
-    assert group.child("t").entrances() == [
+    assert group.child("t").join_files() == [
         f"/sys/fs/cgroup/{each}/t/tasks" for each in ("memory/b", "cpu,cpuacct", "pids/a")
     ]
 
@@ -27,7 +27,7 @@ def test_a_hybrid_host_uses_v1_below_the_agents_own_groups():
 def test_cpu_time_is_counted_where_cpuacct_is_mounted_apart():
     apart = HYBRID_MOUNTS.replace("cpu,cpuacct", "cpu") + "\n35 30 0:31 / /sys/fs/cgroup/acct rw - cgroup x rw,cpuacct"
     group = own_group("5:cpuacct:/d\n4:pids:/\n3:memory:/docker/abc\n2:cpu:/\n0::/c", apart)
-    assert "/sys/fs/cgroup/acct/d/t/tasks" in group.child("t").entrances()
+    assert "/sys/fs/cgroup/acct/d/t/tasks" in group.child("t").join_files()
 
 
 def test_no_mount_is_a_reason():

@@ -12,30 +12,30 @@ from packhorse.model.attempt import End
 from packhorse.model.job import Limits
 from packhorse.model.quantities import MIB
 from tests.rigs.real import PACKHORSE, alive, need
-from tests.rigs.stall import SPIN, Stall, hold, own_cgroups, soon, story
+from tests.rigs.standalone_agent import SPIN, StandaloneAgent, hold, own_cgroups, soon, story
 
 
 @story
 async def test_with_only_memory_that_limit_holds_and_the_task_is_measured_and_stopped(tmp_path):
-    async with Stall(tmp_path, cgroups=own_cgroups().without("cpu", "pids")) as stall:
+    async with StandaloneAgent(tmp_path, cgroups=own_cgroups().without("cpu", "pids")) as agent:
         limits = Limits(cpu_milli=100, memory_bytes=32 * MIB)
-        assignment = await stall.start(1, f"env -i setsid sleep 600 & echo $!; {hold(10)}", limits=limits)
-        await stall.counted(1, lambda counters: counters.memory_bytes > 10 * MIB)
-        await stall.restart()
-        await stall.start(2, "sleep 0.1; dd if=/dev/zero of=/dev/null bs=200M", limits=limits)
-        assert (await stall.ended(2)).end is End.OOM
-        pids = assignment.progress.pid, int(stall.log(1))
+        assignment = await agent.start(1, f"env -i setsid sleep 600 & echo $!; {hold(10)}", limits=limits)
+        await agent.counted(1, lambda counters: counters.memory_bytes > 10 * MIB)
+        await agent.restart()
+        await agent.start(2, "sleep 0.1; dd if=/dev/zero of=/dev/null bs=200M", limits=limits)
+        assert (await agent.ended(2)).end is End.OOM
+        pids = assignment.progress.pid, int(agent.log(1))
     assert not any(map(alive, pids))
 
 
 @story
 async def test_without_memory_the_other_limits_hold(tmp_path):
-    async with Stall(tmp_path, cgroups=own_cgroups().without("memory")) as stall:
-        await stall.start(1, SPIN, limits=Limits(cpu_milli=50, memory_bytes=32 * MIB))
-        use = await stall.reported(1, lambda use: use.cpu_milli and use.memory_bytes)
+    async with StandaloneAgent(tmp_path, cgroups=own_cgroups().without("memory")) as agent:
+        await agent.start(1, SPIN, limits=Limits(cpu_milli=50, memory_bytes=32 * MIB))
+        use = await agent.reported(1, lambda use: use.cpu_milli and use.memory_bytes)
         assert use.cpu_milli < 200
-        await stall.start(2, "sleep 0.1; for n in 1 2 3 4 5; do sleep 600 & done; wait", limits=Limits(processes=3))
-        await soon(lambda: "fork" in stall.log(2))
+        await agent.start(2, "sleep 0.1; for n in 1 2 3 4 5; do sleep 600 & done; wait", limits=Limits(processes=3))
+        await soon(lambda: "fork" in agent.log(2))
 
 
 def test_machines_and_the_doctor_say_which_limits_are_not_enforced(own_cell):

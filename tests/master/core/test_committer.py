@@ -15,7 +15,7 @@ from packhorse.store.store import Store
 from tests.control.external.test_leases import lease
 from tests.rigs.harness import Harness, machine
 from tests.rigs.real import alive, until
-from tests.rigs.stall import soon
+from tests.rigs.standalone_agent import soon
 
 
 def opened(path):

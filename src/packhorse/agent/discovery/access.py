@@ -7,13 +7,13 @@ import dns.rcode
 
 from packhorse.agent.discovery import records, server
 from packhorse.agent.discovery.bridge import Bridge
-from packhorse.agent.discovery.catalogue import Catalogue
+from packhorse.agent.discovery.catalogue import ServiceCatalogue
 
 
 class DnsAccess:
     """A container sees one namespace. Only this machine gets service addresses, and has other names passed on."""
 
-    def __init__(self, catalogue: Catalogue, bridge: Bridge, own_address: str, upstreams: list[str]) -> None:
+    def __init__(self, catalogue: ServiceCatalogue, bridge: Bridge, own_address: str, upstreams: list[str]) -> None:
         self._catalogue, self._bridge, self._own_address, self._upstreams = catalogue, bridge, own_address, upstreams
 
     async def respond(self, query: dns.message.Message, asker: str) -> dns.message.Message:

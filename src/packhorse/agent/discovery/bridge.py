@@ -12,7 +12,7 @@ from packhorse.supervisor.local_assignment import LocalAssignment
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver
 
-_PATIENCE_S = 2.0
+_TIMEOUT_S = 2.0
 
 
 class Bridge:
@@ -52,7 +52,7 @@ class Bridge:
         self.has_neighbours = any(self._is_neighbour(each) for service in services for each in service.instances)
         if self.has_neighbours and self._containers and self._subnet:
             with contextlib.suppress(OSError):
-                async with asyncio.timeout(_PATIENCE_S):
+                async with asyncio.timeout(_TIMEOUT_S):
                     self._published = await self._containers.published()
 
     def way_to(self, instance: ServiceEndpoint, published: int) -> tuple[str, int] | None:

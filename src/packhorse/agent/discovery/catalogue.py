@@ -14,7 +14,7 @@ from packhorse.model.job import JobKey
 from packhorse.wire import link as wire
 
 
-class Catalogue:
+class ServiceCatalogue:
     def __init__(self, state: AgentState, network: IPv4Network | None) -> None:
         self._state = state
         self.book = AddressBook(network, state.service_addresses() or {}) if network else None

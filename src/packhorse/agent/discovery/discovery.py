@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from packhorse.agent.discovery import nat, server
 from packhorse.agent.discovery.access import DnsAccess
 from packhorse.agent.discovery.bridge import Bridge
-from packhorse.agent.discovery.catalogue import Catalogue
+from packhorse.agent.discovery.catalogue import ServiceCatalogue
 from packhorse.agent.discovery.naming import naming
 from packhorse.agent.discovery.routes import as_target, routes
 from packhorse.agent.state import AgentState
 from packhorse.drivers.host import Host
-from packhorse.drivers.sandbox import Naming
+from packhorse.drivers.sandbox import DnsConfig
 from packhorse.files import SetupError
 from packhorse.logbook import event
 from packhorse.supervisor.local_assignment import LocalAssignment
@@ -42,10 +42,10 @@ class Discovery:
         network: IPv4Network | None,
     ) -> None:
         self._host, self._state, self._listen = host, state, listen
-        self._catalogue, self._bridge = Catalogue(state, network), Bridge(containers, assignments, host.address)
+        self._catalogue, self._bridge = ServiceCatalogue(state, network), Bridge(containers, assignments, host.address)
         self._stale, self._upstreams = asyncio.Event(), server.upstreams()
         self._access = DnsAccess(self._catalogue, self._bridge, host.address, self._upstreams)
-        self._server, self._table = self._new_server(), nat.Table(host.table)
+        self._server, self._table = self._new_server(), nat.NatTable(host.table)
         if containers:
             containers.on_move, containers.naming = self._stale.set, self._naming
             containers.needs_hairpin = network is not None
@@ -109,7 +109,7 @@ class Discovery:
         host = self._server.address[0]
         return self._bridge.gateway if host == "0.0.0.0" else host
 
-    def _naming(self, namespace: str) -> Naming | None:
+    def _naming(self, namespace: str) -> DnsConfig | None:
         if book := self._catalogue.book:
             return naming(namespace, self._catalogue, book.resolver, self._upstreams)
         if self._server.address[1] == 53 and (host := self._dns_host()):  # resolv.conf cannot name a port

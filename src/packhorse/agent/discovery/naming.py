@@ -3,16 +3,16 @@
 from ipaddress import ip_address
 from itertools import chain, islice
 
-from packhorse.agent.discovery.catalogue import Catalogue
+from packhorse.agent.discovery.catalogue import ServiceCatalogue
 from packhorse.agent.discovery.records import DOMAIN
-from packhorse.drivers.sandbox import Naming
+from packhorse.drivers.sandbox import DnsConfig
 
 _MOST_HOSTS = 500
 
 
-def naming(namespace: str, catalogue: Catalogue, resolver: str, upstreams: list[str]) -> Naming:
+def naming(namespace: str, catalogue: ServiceCatalogue, resolver: str, upstreams: list[str]) -> DnsConfig:
     """The hosts file and the further servers keep names working while the agent is away."""
     names = (each for each in chain(catalogue.services or (), catalogue.aliases) if each.namespace == namespace)
     hosts = ((each.name, address) for each in names if (address := catalogue.address_of(each)))
     others = [each for each in upstreams if not ip_address(each).is_loopback]
-    return Naming([resolver, *others[:2]], [f"{namespace}.{DOMAIN}"], dict(islice(hosts, _MOST_HOSTS)))
+    return DnsConfig([resolver, *others[:2]], [f"{namespace}.{DOMAIN}"], dict(islice(hosts, _MOST_HOSTS)))

@@ -15,7 +15,7 @@ from packhorse.files import SetupError
 Target = tuple[IPv4Address, int]  # typed, so that nothing but numbers reaches the script
 
 
-class Table:
+class NatTable:
     """Its methods raise SetupError."""
 
     def __init__(self, name: str) -> None:
@@ -99,11 +99,11 @@ async def _run_nft(text: str, *flags: str) -> bytes:
         raise SetupError(f"service addresses need the nft program ({error.strerror}); install nftables") from error
     try:
         async with asyncio.timeout(30):
-            output, complaint = await process.communicate(text.encode())
+            output, problem = await process.communicate(text.encode())
     except TimeoutError:
         process.kill()
         raise SetupError("nft did not answer in 30 s, so the service addresses may be out of date") from None
     if process.returncode:
-        first_line = complaint.decode(errors="replace").strip().partition("\n")[0]
+        first_line = problem.decode(errors="replace").strip().partition("\n")[0]
         raise SetupError(f"nft refused the service addresses, which need root and Linux 5.6 or later: {first_line}")
     return output

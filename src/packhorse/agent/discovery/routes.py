@@ -4,11 +4,11 @@ import contextlib
 from ipaddress import IPv4Address
 
 from packhorse.agent.discovery.bridge import Bridge
-from packhorse.agent.discovery.catalogue import Catalogue
+from packhorse.agent.discovery.catalogue import ServiceCatalogue
 from packhorse.agent.discovery.nat import Target
 
 
-def routes(catalogue: Catalogue, bridge: Bridge) -> dict[Target, list[Target]]:
+def routes(catalogue: ServiceCatalogue, bridge: Bridge) -> dict[Target, list[Target]]:
     found: dict[Target, list[Target]] = {}
     for job, service in (catalogue.services or {}).items():
         if (address := catalogue.address_of(job)) is None:

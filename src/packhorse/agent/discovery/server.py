@@ -19,7 +19,7 @@ from packhorse.files import SetupError
 
 _IP_FREEBIND = 15
 _MOST_AT_ONCE = 512
-_PATIENCE_S = 2.0
+_TIMEOUT_S = 2.0
 _IDLE_S = 10.0
 
 Responder = Callable[[dns.message.Message, str], Awaitable[dns.message.Message]]  # given the asker's address
@@ -41,7 +41,7 @@ def refusal(query: dns.message.Message, code: dns.rcode.Rcode) -> dns.message.Me
 async def forward(query: dns.message.Message, servers: list[str]) -> dns.message.Message:
     for server in servers:
         with contextlib.suppress(dns.exception.DNSException, OSError, EOFError):
-            return (await dns.asyncquery.udp_with_fallback(query, server, timeout=_PATIENCE_S))[0]
+            return (await dns.asyncquery.udp_with_fallback(query, server, timeout=_TIMEOUT_S))[0]
     return refusal(query, dns.rcode.SERVFAIL)
 
 
@@ -57,7 +57,7 @@ class DnsServer:
             raise SetupError(f"cannot serve DNS on {host}:{port}: {error.strerror}; choose another --dns") from error
 
     async def serve(self) -> None:
-        listener = await asyncio.start_server(self._converse, sock=self._stream)
+        listener = await asyncio.start_server(self._serve_connection, sock=self._stream)
         with contextlib.closing(listener), self._datagrams:
             while True:
                 data, asker = await asyncio.get_running_loop().sock_recvfrom(self._datagrams, 4096)
@@ -72,7 +72,7 @@ class DnsServer:
         with contextlib.suppress(OSError, dns.exception.DNSException):
             self._datagrams.sendto(await self._reply(data, asker[0], over_tcp=False), asker)
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, dns.exception.DNSException):
             while True:
                 async with asyncio.timeout(_IDLE_S):

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from packhorse.drivers.containers.engine import Facts, Json
+from packhorse.drivers.containers.engine import EngineFacts, Json
 from packhorse.drivers.disk.workspace import NOTICES
 from packhorse.drivers.linux.cgroups import PERIOD_US, cpu_shares, quota_us
 from packhorse.drivers.linux.priority import KernelPriority
 from packhorse.drivers.linux.users import User
-from packhorse.drivers.sandbox import CannotStartError, Naming
+from packhorse.drivers.sandbox import CannotStartError, DnsConfig
 from packhorse.model.parts import SCRATCH, Container, Mount, Network, Part, PartRole
 from packhorse.supervisor.environment import arguments, variables
 from packhorse.supervisor.local_assignment import LocalAssignment
@@ -29,12 +29,12 @@ class AttemptConfig(NamedTuple):
     machine: str
     address: str
     labels: dict[str, str]
-    facts: Facts
+    facts: EngineFacts
     user: User
     runtime: str | None
     writable: Mapping[str, Path]  # by the path inside
     read_only: Mapping[str, Path]
-    naming: Naming | None
+    naming: DnsConfig | None
     secrets: Mapping[str, str]  # its variables, as they were when it began
 
 
@@ -43,51 +43,51 @@ def environment(assignment: LocalAssignment, part: Part, machine: str, address: 
     return variables(assignment, part, machine, address, base)
 
 
-def container_config(setting: AttemptConfig, part: Part, image: Json, network_of: str | None) -> Json:
+def container_config(attempt: AttemptConfig, part: Part, image: Json, network_of: str | None) -> Json:
     """`network_of` is the container whose network it joins, if it has none of its own."""
-    template, own = setting.assignment.template, image.get("Config") or {}
+    template, own = attempt.assignment.template, image.get("Config") or {}
     options, env = (
         template.container or Container(),
-        environment(setting.assignment, part, setting.machine, setting.address),
+        environment(attempt.assignment, part, attempt.machine, attempt.address),
     )
     program, like_entrypoint = _program(part, env), options.image_defaults or not part.command
-    user, identity = _user(setting, part.user or own.get("User"), like_entrypoint=like_entrypoint)
-    ports, network = _network(setting, part, network_of)
+    user, identity = _user(attempt, part.user or own.get("User"), like_entrypoint=like_entrypoint)
+    ports, network = _network(attempt, part, network_of)
     return {
         "Image": image["Id"],
         **program,
         **ports,
-        "Env": [f"{name}={value}" for name, value in {**identity, **env, **setting.secrets}.items()],
+        "Env": [f"{name}={value}" for name, value in {**identity, **env, **attempt.secrets}.items()],
         "User": user,
         "WorkingDir": (options.workdir if part.role is PartRole.MAIN else None)
         or own.get("WorkingDir")
         or ("/" if like_entrypoint else SCRATCH),
-        "Labels": setting.labels,
+        "Labels": attempt.labels,
         "Healthcheck": {"Test": ["NONE"]},
         "StopTimeout": math.ceil(template.stop_grace_s),  # for when the engine itself shuts down
         "HostConfig": {
             # As process 1, a program that has no handler for SIGTERM would ignore it.
             "Init": bool(part.command),
             "LogConfig": {"Type": "json-file", "Config": {"max-size": "8m", "max-file": "2"}},
-            **({"Runtime": runtime} if (runtime := options.runtime or setting.runtime) else {}),
+            **({"Runtime": runtime} if (runtime := options.runtime or attempt.runtime) else {}),
             **network,
-            **_powers(options, is_root=user.partition(":")[0] in ("0", "root")),
-            **_limits(setting),
-            **_devices(setting),
-            **_mounts(setting, options),
+            **_privileges(options, is_root=user.partition(":")[0] in ("0", "root")),
+            **_limits(attempt),
+            **_devices(attempt),
+            **_mounts(attempt, options),
         },
     }
 
 
-def _user(setting: AttemptConfig, named: str | None, *, like_entrypoint: bool) -> tuple[str, dict[str, str]]:
+def _user(attempt: AttemptConfig, named: str | None, *, like_entrypoint: bool) -> tuple[str, dict[str, str]]:
     """With the variables that the image cannot supply for one that it does not know."""
     if named:
         return named, {}
     if like_entrypoint:  # the image's own program may need root to start
         return "0", {}
     # A rootless engine's user namespace has few ids.
-    ids = "65534:65534" if setting.facts.is_rootless else f"{setting.user.uid}:{setting.user.gid}"
-    return ids, {"HOME": SCRATCH, "USER": setting.user.name}
+    ids = "65534:65534" if attempt.facts.is_rootless else f"{attempt.user.uid}:{attempt.user.gid}"
+    return ids, {"HOME": SCRATCH, "USER": attempt.user.name}
 
 
 def _program(part: Part, env: Mapping[str, str]) -> Json:
@@ -96,8 +96,8 @@ def _program(part: Part, env: Mapping[str, str]) -> Json:
     return {"Cmd": arguments(part.args, env)} if part.args else {}
 
 
-def _network(setting: AttemptConfig, part: Part, network_of: str | None) -> tuple[Json, Json]:
-    template, naming = setting.assignment.template, setting.naming
+def _network(attempt: AttemptConfig, part: Part, network_of: str | None) -> tuple[Json, Json]:
+    template, naming = attempt.assignment.template, attempt.naming
     if network_of:
         return {}, {"NetworkMode": f"container:{network_of}"}
     names: Json = {}
@@ -106,9 +106,9 @@ def _network(setting: AttemptConfig, part: Part, network_of: str | None) -> tupl
         names = {"Dns": naming.servers, "DnsSearch": naming.search, "ExtraHosts": hosts}
     if template.container and template.container.network is Network.HOST:
         return {}, names | {"NetworkMode": "host"}
-    pairs = setting.assignment.port_pairs if part.role is not PartRole.INIT else []
+    pairs = attempt.assignment.port_pairs if part.role is not PartRole.INIT else []
     bindings = {f"{inner}/tcp": [{"HostPort": str(outer)}] for outer, inner in pairs}
-    hostname = f"{template.job.name[:55]}-{setting.assignment.info.task}".replace("_", "-")
+    hostname = f"{template.job.name[:55]}-{attempt.assignment.info.task}".replace("_", "-")
     return {"Hostname": hostname, "ExposedPorts": {port: {} for port in bindings}}, names | {
         "NetworkMode": "bridge",
         "PortBindings": bindings,
@@ -116,50 +116,50 @@ def _network(setting: AttemptConfig, part: Part, network_of: str | None) -> tupl
     }
 
 
-def _powers(options: Container, *, is_root: bool) -> Json:
+def _privileges(options: Container, *, is_root: bool) -> Json:
     if options.privileged:
         return {"Privileged": True}
     # Podman would give added capabilities to any user, not only to root.
     return {"CapDrop": ["ALL"], "CapAdd": _ROOT_KEEPS if is_root else [], "SecurityOpt": ["no-new-privileges"]}
 
 
-def cpu_settings(standing: KernelPriority, facts: Facts) -> dict[str, int]:
+def cpu_settings(priority: KernelPriority, facts: EngineFacts) -> dict[str, int]:
     """Not `NanoCpus`, which no update can lift again."""
-    found = {"CpuShares": cpu_shares(standing.weight_milli)}
-    if standing.quota_milli:
-        found |= {"CpuPeriod": PERIOD_US, "CpuQuota": quota_us(min(standing.quota_milli, facts.cores * 1000))}
+    found = {"CpuShares": cpu_shares(priority.weight_milli)}
+    if priority.quota_milli:
+        found |= {"CpuPeriod": PERIOD_US, "CpuQuota": quota_us(min(priority.quota_milli, facts.cores * 1000))}
     return found
 
 
-def _limits(setting: AttemptConfig) -> Json:
-    limits, standing = setting.assignment.template.limits, KernelPriority.of(setting.assignment)
+def _limits(attempt: AttemptConfig) -> Json:
+    limits, priority = attempt.assignment.template.limits, KernelPriority.of(attempt.assignment)
     # A ceiling is set once it runs, so that the engine's record of it holds only what lasts.
-    found = cpu_settings(standing._replace(quota_milli=limits.cpu_milli), setting.facts)
+    found = cpu_settings(priority._replace(quota_milli=limits.cpu_milli), attempt.facts)
     found["PidsLimit"] = limits.processes
-    if standing.rank.oom_score_adj:
-        found["OomScoreAdj"] = standing.rank.oom_score_adj
+    if priority.rank.oom_score_adj:
+        found["OomScoreAdj"] = priority.rank.oom_score_adj
     if limits.memory_bytes:
         found |= dict.fromkeys(("Memory", "MemorySwap"), max(limits.memory_bytes, _LEAST_MEMORY_BYTES))
     return found
 
 
-def _devices(setting: AttemptConfig) -> Json:
-    if not (gpus := [str(each) for each in setting.assignment.info.gpus]):
+def _devices(attempt: AttemptConfig) -> Json:
+    if not (gpus := [str(each) for each in attempt.assignment.info.gpus]):
         return {}
     # PyTorch's loaders and NCCL need more shared memory than the usual 64 MiB. It counts against the memory limit.
-    room = {"ShmSize": max(setting.assignment.template.resources.memory_bytes // 2, 64 * 2**20)}
-    if not setting.facts.passes_gpus:
+    room = {"ShmSize": max(attempt.assignment.template.resources.memory_bytes // 2, 64 * 2**20)}
+    if not attempt.facts.passes_gpus:
         raise CannotStartError("this machine's Podman would ignore its GPUs; upgrade that to 5.4 or later")
-    if setting.facts.is_podman:
+    if attempt.facts.is_podman:
         return room | {"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": [f"nvidia.com/gpu={each}" for each in gpus]}]}
     return room | {"DeviceRequests": [{"Driver": "nvidia", "DeviceIDs": gpus, "Capabilities": [["gpu"]]}]}
 
 
-def _mounts(setting: AttemptConfig, options: Container) -> Json:
+def _mounts(attempt: AttemptConfig, options: Container) -> Json:
     """`Mounts` fails if the engine cannot see a path, where `Binds` makes an empty one. Only `Binds` can relabel."""
-    ours = {str(Path(SCRATCH, inside)): Mount(str(path), writable=True) for inside, path in setting.writable.items()}
-    ours |= {str(Path(SCRATCH, inside)): Mount(str(path)) for inside, path in setting.read_only.items()}
-    relabelled, plain = (ours, options.mounts) if setting.facts.has_selinux else ({}, ours | options.mounts)
+    ours = {str(Path(SCRATCH, inside)): Mount(str(path), writable=True) for inside, path in attempt.writable.items()}
+    ours |= {str(Path(SCRATCH, inside)): Mount(str(path)) for inside, path in attempt.read_only.items()}
+    relabelled, plain = (ours, options.mounts) if attempt.facts.has_selinux else ({}, ours | options.mounts)
     return {
         "Binds": [f"{each.host}:{inside}:{'rw' if each.writable else 'ro'},z" for inside, each in relabelled.items()],
         "Mounts": [

@@ -14,18 +14,18 @@ from packhorse.drivers.containers.config import AGENT_LABEL, ATTEMPT_LABEL
 from packhorse.drivers.containers.engine import EngineClient, EngineDownError, EngineError
 from packhorse.drivers.containers.images import Images
 from packhorse.drivers.host import Host
-from packhorse.drivers.sandbox import CannotStartError, Naming
+from packhorse.drivers.sandbox import CannotStartError, DnsConfig
 from packhorse.logbook import event
 from packhorse.supervisor.local_assignment import LocalAssignment
 
 _PING_S, _RETRY_S = 2.0, 0.5
-_PATIENCE_S = 15.0
+_ENGINE_WAIT_S = 15.0
 _PROMPT_S = 1.0
 
 log = logging.getLogger(__name__)
 
 
-class Listed(NamedTuple):
+class ListedContainer(NamedTuple):
     name: str
     attempt: str  # its name
     runs: bool
@@ -39,10 +39,10 @@ class ContainerDriver:
         self.trouble = f"the container engine at {socket} has not been tried yet"
         self.addresses: dict[int, str] = {}  # of running assignments; empty if only its published ports can be reached
         self.on_move: Callable[[], None] = lambda: None
-        self.naming: Callable[[str], Naming | None] = lambda namespace: None
+        self.naming: Callable[[str], DnsConfig | None] = lambda namespace: None
         self.needs_hairpin = False
         self.spared: Collection[int] = ()  # assignments that may yet be adopted, and so are not swept up
-        self.stats_turn = asyncio.Lock()
+        self.stats_lock = asyncio.Lock()
         self._usable = asyncio.Event()
 
     @property
@@ -87,7 +87,7 @@ class ContainerDriver:
     async def needing_engine(self) -> AsyncIterator[None]:
         """For an attempt that has yet to start anything, and so can as well go to another machine."""
         try:
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_ENGINE_WAIT_S):
                 await self._usable.wait()
             yield
         except (TimeoutError, EngineDownError) as error:
@@ -127,11 +127,11 @@ class ContainerDriver:
             if each.attempt not in attempts() and not each.attempt.startswith(spared):
                 await self.remove(each.name)
 
-    async def listed(self) -> list[Listed]:
+    async def listed(self) -> list[ListedContainer]:
         """This agent's containers, running or not."""
         ours = msgspec.json.encode({"label": [f"{AGENT_LABEL}={self.host.mark}"]}).decode()
         return [
-            Listed(each["Names"][0].lstrip("/"), labels.get(ATTEMPT_LABEL, ""), each["State"] == "running")
+            ListedContainer(each["Names"][0].lstrip("/"), labels.get(ATTEMPT_LABEL, ""), each["State"] == "running")
             for each in await self.engine.call("GET", "/containers/json", all=1, filters=ours) or ()
             if (labels := each.get("Labels") or {}).get(AGENT_LABEL) == self.host.mark and each.get("Names")
         ]

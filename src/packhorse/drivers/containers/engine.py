@@ -43,7 +43,7 @@ class EngineError(OSError):
         self.status = status
 
 
-class Facts(NamedTuple):
+class EngineFacts(NamedTuple):
     is_podman: bool
     runtimes: tuple[str, ...]
     cores: int
@@ -68,14 +68,14 @@ def negotiate(newest: str, oldest: str) -> str:
 class EngineClient:
     def __init__(self, socket: Path) -> None:
         self.socket, self._version = socket, ""
-        self.known_facts: Facts | None = None
+        self.known_facts: EngineFacts | None = None
         self._is_hung, self._deadlines = False, set[asyncio.Timeout]()  # of the requests under way
         # Docker goes on answering over open connections while it shuts down and stops its containers.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self._http = httpx.AsyncClient(transport=httpx.AsyncHTTPTransport(uds=str(socket), limits=limits, verify=False))
 
     @property
-    def facts(self) -> Facts:
+    def facts(self) -> EngineFacts:
         if self.known_facts is None:
             raise EngineDownError("it has not answered yet")
         return self.known_facts
@@ -214,12 +214,12 @@ class EngineClient:
             raise EngineDownError(str(error).rpartition("] ")[2] or "it gave no answer") from error
 
 
-def _facts(version: Json, info: Json, subnets: list[Json]) -> Facts:
+def _facts(version: Json, info: Json, subnets: list[Json]) -> EngineFacts:
     is_podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
     # Podman lists runtimes that are not installed, and ignores a request for any but its default.
     runtimes = [info.get("DefaultRuntime")] if is_podman else sorted(info.get("Runtimes") or ())
     is_rootless = any("rootless" in each for each in info.get("SecurityOptions") or ())
-    return Facts(
+    return EngineFacts(
         is_podman=is_podman,
         runtimes=tuple(filter(None, runtimes)),
         cores=info["NCPU"],

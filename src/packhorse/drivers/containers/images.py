@@ -13,7 +13,7 @@ from packhorse.drivers.containers import refusals
 from packhorse.drivers.containers.engine import EngineClient, EngineError, Json
 from packhorse.drivers.containers.logins import login_header
 from packhorse.drivers.disk.asset_cache import AssetCache
-from packhorse.drivers.sandbox import CannotStartError, Tell
+from packhorse.drivers.sandbox import CannotStartError, StatusCallback
 from packhorse.model.assets import Assets
 from packhorse.model.backoff import Backoff
 from packhorse.model.image import DIGEST, Image
@@ -36,7 +36,7 @@ class Images:
             str, CachedAsset
         ] = {}  # by id: those that somebody else put on the machine, and no task has used
 
-    async def resolve(self, assets: Assets, image: str, tell: Tell) -> str:
+    async def resolve(self, assets: Assets, image: str, tell: StatusCallback) -> str:
         """The pin for what a tag means now."""
         reference = Image.parse(image)
         local = await self._usable(assets, str(reference))
@@ -56,7 +56,7 @@ class Images:
         await self._note(found, pin, str(reference))
         return pin
 
-    async def fetch(self, assets: Assets, image: str, tell: Tell) -> None:
+    async def fetch(self, assets: Assets, image: str, tell: StatusCallback) -> None:
         """By its pin, if it has one."""
         if (pin := assets.pin_of(image)) is None:
             await self.resolve(assets, image, tell)
@@ -112,7 +112,7 @@ class Images:
             )
         return found
 
-    async def _pull(self, assets: Assets, image: Image, tell: Tell, *, patient: bool) -> None:
+    async def _pull(self, assets: Assets, image: Image, tell: StatusCallback, *, patient: bool) -> None:
         login = login_header(assets, image.registry)
         tell(f"pulling {image}")
         retries = _RETRIES if patient else 0

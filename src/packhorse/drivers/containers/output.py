@@ -17,7 +17,7 @@ from packhorse.drivers.sandbox import Output
 
 _CHUNK_BYTES = 2**18
 _LAG_S = 0.05  # an engine may stamp a line this long after it has passed it on
-_LAST_WORDS_S = 5.0
+_FINAL_OUTPUT_S = 5.0
 _COPYING = "copying a container's output"
 
 
@@ -51,7 +51,7 @@ class OutputCopy:
     async def finish(self) -> None:
         """Once the container has ended."""
         if self._copying:
-            await asyncio.wait([self._copying], timeout=_LAST_WORDS_S)
+            await asyncio.wait([self._copying], timeout=_FINAL_OUTPUT_S)
         self.close()
 
     def close(self) -> None:

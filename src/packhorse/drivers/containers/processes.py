@@ -9,7 +9,7 @@ import psutil
 from packhorse.drivers.linux.cgroups import Cgroup, NoCgroupsError, group_of
 
 
-class Process(NamedTuple):
+class ContainerProcess(NamedTuple):
     pid: int  # as the agent sees it
     born_ticks: int  # since boot; it tells the process from a later one with its id
 
@@ -22,15 +22,17 @@ class Process(NamedTuple):
         return state in "ZX" or born_ticks != self.born_ticks
 
 
-def locate(engines_pid: int, container_id: str) -> Process | None:
+def locate(engines_pid: int, container_id: str) -> ContainerProcess | None:
     """The engine may number processes in a namespace of its own. None if the agent cannot see the process."""
     if engines_pid <= 0:
         return None
-    found = _if_it_is(engines_pid, engines_pid, container_id)
-    return found or next(filter(None, (_if_it_is(each, engines_pid, container_id) for each in psutil.pids())), None)
+    found = _matching_process(engines_pid, engines_pid, container_id)
+    return found or next(
+        filter(None, (_matching_process(each, engines_pid, container_id) for each in psutil.pids())), None
+    )
 
 
-def cgroup_of(process: Process, container_id: str) -> Cgroup | None:
+def cgroup_of(process: ContainerProcess, container_id: str) -> Cgroup | None:
     """The process may be in a group within the container's. Where it is in none, the group is somebody else's."""
     try:
         found = group_of(process.pid, with_unified=True)
@@ -44,13 +46,13 @@ def cgroup_of(process: Process, container_id: str) -> Cgroup | None:
     return Cgroup(found.version, paths) if paths.keys() >= {"cpu", "memory", "pids"} else None
 
 
-def _if_it_is(pid: int, engines_pid: int, container_id: str) -> Process | None:
+def _matching_process(pid: int, engines_pid: int, container_id: str) -> ContainerProcess | None:
     with contextlib.suppress(OSError):
         if container_id in Path(f"/proc/{pid}/cgroup").read_text():
             status = Path(f"/proc/{pid}/status").read_bytes()
             ids = status.rpartition(b"\nNSpid:")[2].partition(b"\n")[0].split()
             if ids[-2:][:1] == [b"%d" % engines_pid]:  # the last is the container's own number for it
-                return Process(pid, _stat(pid)[1])
+                return ContainerProcess(pid, _stat(pid)[1])
     return None
 
 

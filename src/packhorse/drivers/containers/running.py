@@ -11,12 +11,12 @@ from packhorse import background
 from packhorse.drivers.containers.config import cpu_settings
 from packhorse.drivers.containers.driver import ContainerDriver
 from packhorse.drivers.containers.engine import EngineDownError, EngineError, Json
-from packhorse.drivers.containers.processes import Process, cgroup_of
+from packhorse.drivers.containers.processes import ContainerProcess, cgroup_of
 from packhorse.drivers.containers.stats import EngineGauge
 from packhorse.drivers.disk.directories import tree_bytes
 from packhorse.drivers.linux.cgroup_gauge import CgroupGauge
 from packhorse.drivers.linux.counters import contents, field
-from packhorse.drivers.linux.priority import KernelPriority, Rank, rank_processes
+from packhorse.drivers.linux.priority import KernelPriority, ProcessPriority, rank_processes
 from packhorse.logbook import event
 
 _RETRY_S = 1.0
@@ -26,32 +26,32 @@ log = logging.getLogger(__name__)
 
 
 class RunningContainer:
-    def __init__(self, driver: ContainerDriver, found: Json, process: Process | None) -> None:
+    def __init__(self, driver: ContainerDriver, found: Json, process: ContainerProcess | None) -> None:
         self._driver, self._engine, self._id, self._process = driver, driver.engine, found["Id"], process
         self._group = cgroup_of(process, self._id) if process else None
         self._layer: str = ((found.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir", "")
         self.runs, self._layer_bytes = True, 0
         self._wanted: KernelPriority | None = None  # what the engine has yet to be told
         self._refused = False
-        self._ranked: Rank | None = None
+        self._ranked: ProcessPriority | None = None
         self._polling: asyncio.Future[None] | None = None
         self._updating: asyncio.Future[None] | None = None
         self.gauge: CgroupGauge | EngineGauge
         if (gauge := CgroupGauge.of(self._group)) and gauge.read():
             self.gauge = gauge
         else:
-            self.gauge = EngineGauge(self._engine, self._id, driver.stats_turn)
+            self.gauge = EngineGauge(self._engine, self._id, driver.stats_lock)
             self._polling = background.start("asking the engine what a container uses", self.gauge.serve())
 
-    def weigh(self, standing: KernelPriority) -> None:
+    def apply_priority(self, priority: KernelPriority) -> None:
         if group := self._group:
-            if standing.rank != self._ranked:
-                self._ranked = standing.rank
-                rank_processes(group.all_members, standing.rank)
+            if priority.rank != self._ranked:
+                self._ranked = priority.rank
+                rank_processes(group.all_members, priority.rank)
             with contextlib.suppress(OSError):  # an agent that is not root may only read
-                standing.write_to(group)
+                priority.write_to(group)
                 return
-        self._wanted = standing
+        self._wanted = priority
         if self._updating is None or self._updating.done():
             self._updating = background.start("changing a container's CPU share", self._update())
 
@@ -91,12 +91,12 @@ class RunningContainer:
 
     async def _update(self) -> None:
         """One request at a time, so that the last standing is the one that stays."""
-        while standing := self._wanted:
+        while priority := self._wanted:
             self._wanted = None
             try:
-                await self._ask_engine(standing)
+                await self._ask_engine(priority)
             except EngineDownError:
-                self._wanted = self._wanted or standing
+                self._wanted = self._wanted or priority
                 await asyncio.sleep(_RETRY_S)
             except EngineError as error:
                 if not self._refused:
@@ -108,8 +108,8 @@ class RunningContainer:
                     )
                 self._refused = True
 
-    async def _ask_engine(self, standing: KernelPriority) -> None:
-        cpu = {"CpuQuota": -1} | cpu_settings(standing, self._engine.facts)  # 0 would leave a quota as it is
+    async def _ask_engine(self, priority: KernelPriority) -> None:
+        cpu = {"CpuQuota": -1} | cpu_settings(priority, self._engine.facts)  # 0 would leave a quota as it is
         if self._engine.facts.is_podman:  # before version 5 it has only a call of its own for this
             body = {"cpu": {name.removeprefix("Cpu").lower(): value for name, value in cpu.items()}}
             await self._engine.call("POST", f"/libpod/containers/{self._id}/update", body)

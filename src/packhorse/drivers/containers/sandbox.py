@@ -17,15 +17,15 @@ from packhorse.drivers.containers.driver import ContainerDriver
 from packhorse.drivers.containers.engine import EngineDownError, EngineError, EngineHungError, Json
 from packhorse.drivers.containers.hairpin import allow_hairpin
 from packhorse.drivers.containers.output import OutputCopy
-from packhorse.drivers.containers.processes import Process, locate
+from packhorse.drivers.containers.processes import ContainerProcess, locate
+from packhorse.drivers.containers.record import ContainerRecord
 from packhorse.drivers.containers.refusals import is_machines_at_start
 from packhorse.drivers.containers.running import RunningContainer
 from packhorse.drivers.containers.session import ContainerSession
-from packhorse.drivers.containers.trace import Trace
 from packhorse.drivers.host import check_ports_are_free
 from packhorse.drivers.linux.counters import CounterSum, UsageCounters
 from packhorse.drivers.linux.priority import KernelPriority
-from packhorse.drivers.sandbox import CannotStartError, ExecSession, PartExit, Tell
+from packhorse.drivers.sandbox import CannotStartError, CommandSession, PartExit, StatusCallback
 from packhorse.logbook import event
 from packhorse.model.assets import Assets
 from packhorse.model.job import Kind
@@ -51,7 +51,7 @@ class ContainerSandbox:
         self._network_owner = next(each for each in assignment.template.parts if each.role is not PartRole.INIT)
         self._copies: dict[str, OutputCopy] = {}
         self._containers: dict[str, RunningContainer] = {}  # by part; one that has ended still holds its layer
-        self._tally = CounterSum()
+        self._counter_sum = CounterSum()
         self._stop_signals: dict[str, str] = {}
         self._signalling: set[asyncio.Future[None]] = set()
         self._unstarted: set[str] = set()  # parts that were made just now, and that the engine was not asked to start
@@ -62,19 +62,19 @@ class ContainerSandbox:
         self._killed, self._inner_address = False, ""
         self._memory_watch: asyncio.Future[None] | None = None
         self._ran_out_of_memory = False  # its containers together
-        self.on_trouble: Tell = lambda ailment: None
+        self.on_ailment: StatusCallback = lambda ailment: None
 
     def has_begun(self, part: Part) -> bool:
         with contextlib.suppress(OSError):
             return (self._host.directory(self._assignment, part.name) / "created").read_text() == str(self._attempt)
         return False
 
-    async def resolve(self, tell: Tell) -> dict[str, str]:
+    async def resolve(self, tell: StatusCallback) -> dict[str, str]:
         assets, images = self._assets, self._driver.images
         async with self._driver.needing_engine():
             return {each: await images.resolve(assets, each, tell) for each in assets.unpinned}
 
-    async def fetch(self, tell: Tell) -> None:
+    async def fetch(self, tell: StatusCallback) -> None:
         async with self._driver.needing_engine():
             for image in self._assets.images:
                 await self._driver.images.fetch(self._assets, image, tell)
@@ -95,9 +95,9 @@ class ContainerSandbox:
         self._stop_signals[part.name] = str(found["Config"].get("StopSignal") or "SIGTERM")
         process = await self._locate(part, found)
         self._containers[part.name] = RunningContainer(self._driver, found, process)
-        self._containers[part.name].weigh(KernelPriority.of(self._assignment))
-        in_company = sum(each.runs for each in self._containers.values()) > 1
-        if in_company and not self._memory_watch and (trace := self._trace(part)) and trace.shares_memory_limit:
+        self._containers[part.name].apply_priority(KernelPriority.of(self._assignment))
+        several_run = sum(each.runs for each in self._containers.values()) > 1
+        if several_run and not self._memory_watch and (record := self._record(part)) and record.shares_memory_limit:
             self._memory_watch = background.start("watching a task's memory", self._watch_memory())
         if self._network_of(part) is None:
             await self._take_network(part, found, process)
@@ -134,21 +134,23 @@ class ContainerSandbox:
 
         self._killed |= kill
         self._signalled.add(part.name)
-        if kill and self._assignment.ousted:  # a machine that is short of memory may have slowed the engine to a crawl
+        if (
+            kill and self._assignment.eviction_reason
+        ):  # a machine that is short of memory may have slowed the engine to a crawl
             send_directly()
         self._signalling.add(background.start("signalling a container", send()))
 
     def read(self) -> UsageCounters | None:
         parts = {name: found for name, each in self._containers.items() if each.runs and (found := each.gauge.read())}
-        return self._tally.add(parts) if parts else None
+        return self._counter_sum.add(parts) if parts else None
 
     async def layer_bytes(self) -> int:
         return sum([await each.layer_bytes() for each in list(self._containers.values())])
 
-    def weigh(self) -> None:
+    def apply_priority(self) -> None:
         for each in self._containers.values():
             if each.runs:
-                each.weigh(KernelPriority.of(self._assignment))
+                each.apply_priority(KernelPriority.of(self._assignment))
 
     def addresses(self, port: str) -> list[tuple[str, int]]:
         """Docker's proxy accepts a connection to a published port whether or not anything is behind it."""
@@ -157,11 +159,11 @@ class ContainerSandbox:
             return [(self._inner_address, inner)]
         return [(each, outer) for each in dict.fromkeys(filter(None, ("127.0.0.1", self._host.address)))]
 
-    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> ExecSession:
+    async def run_command(self, part: Part, command: Command, terminal: str | None) -> CommandSession:
         argv = arguments(command, environment(self._assignment, part, self._host.machine, self._host.address))
         return await ContainerSession.open(self._engine, self._container(part), argv, terminal)
 
-    async def can_run_beside(self) -> bool:
+    async def can_run_commands(self) -> bool:
         return await self._driver.answers_promptly()
 
     async def close(self) -> None:
@@ -198,7 +200,7 @@ class ContainerSandbox:
         await self._driver.remove(self._container(part))  # an agent may have died just after making it
         try:
             image = await self._engine.call("GET", f"/images/{self._assets.pin_of(part.image or '')}/json")
-            config = container_config(self._setting, part, image, self._network_of(part))
+            config = container_config(self._config, part, image, self._network_of(part))
             await self._engine.call("POST", "/containers/create", config, name=self._container(part))
         except EngineError as error:
             raise _refusal("make its container", error) from None
@@ -222,8 +224,8 @@ class ContainerSandbox:
             return found
         if part.name in self._asked_to_start:  # the first request may yet take effect, so a second could run it twice
             raise CannotStartError("the container engine failed while it was starting it", displaced=True)
-        trace = Trace(self._attempt, await self._engine.incarnation(), shares_memory_limit=True)
-        trace.save(self._host.directory(self._assignment, part.name))
+        record = ContainerRecord(self._attempt, await self._engine.incarnation(), shares_memory_limit=True)
+        record.save(self._host.directory(self._assignment, part.name))
         await copy.from_the_start()
         self._unstarted.discard(part.name)
         self._asked_to_start.add(part.name)
@@ -233,14 +235,14 @@ class ContainerSandbox:
             raise _refusal("start it", error) from None
         return await self._engine.find(f"{path}/json")
 
-    async def _locate(self, part: Part, found: Json) -> Process | None:
+    async def _locate(self, part: Part, found: Json) -> ContainerProcess | None:
         process = await asyncio.to_thread(locate, found["State"]["Pid"], found["Id"])
         with contextlib.suppress(OSError):  # a full disk is no reason to end what runs
-            trace = self._trace(part) or Trace(self._attempt, await self._engine.incarnation())
-            structs.replace(trace, process=process).save(self._host.directory(self._assignment, part.name))
+            record = self._record(part) or ContainerRecord(self._attempt, await self._engine.incarnation())
+            structs.replace(record, process=process).save(self._host.directory(self._assignment, part.name))
         return process
 
-    async def _take_network(self, part: Part, found: Json, process: Process | None) -> None:
+    async def _take_network(self, part: Part, found: Json, process: ContainerProcess | None) -> None:
         networks = found["NetworkSettings"].get("Networks")
         if networks and not self._engine.facts.is_rootless:
             self._inner_address = next(iter(networks.values())).get("IPAddress", "")
@@ -283,7 +285,7 @@ class ContainerSandbox:
             if not running:
                 return await self._exit(part, found)
             if part.role is PartRole.MAIN:
-                self.on_trouble("")
+                self.on_ailment("")
             await self._await_change(part)
 
     async def _await_change(self, part: Part) -> None:
@@ -315,21 +317,21 @@ class ContainerSandbox:
 
     def _is_gone_for_good(self, part: Part, *, engine_hangs: bool) -> bool:
         away_s = time.monotonic() - self._away_since_s.setdefault(part.name, time.monotonic())
-        if (trace := self._trace(part)) is None:
+        if (record := self._record(part)) is None:
             return False
-        stopped_by_engine = bool(trace.incarnation) and not engine_hangs
+        stopped_by_engine = bool(record.incarnation) and not engine_hangs
         is_starting = self._assignment.started_s is None
-        if part.role is not PartRole.INIT and (stopped_by_engine or trace.has_ended or is_starting):
-            self.on_trouble(f"its container engine {'does not answer' if engine_hangs else 'has stopped'}")
+        if part.role is not PartRole.INIT and (stopped_by_engine or record.has_ended or is_starting):
+            self.on_ailment(f"its container engine {'does not answer' if engine_hangs else 'has stopped'}")
         if part.name in self._signalled or (engine_hangs and self._assignment.template.kind is not Kind.BATCH):
-            return trace.has_ended  # its exit code is not worth waiting for
-        return trace.has_ended and stopped_by_engine and away_s >= _RETURN_S
+            return record.has_ended  # its exit code is not worth waiting for
+        return record.has_ended and stopped_by_engine and away_s >= _RETURN_S
 
-    def _trace(self, part: Part) -> Trace | None:
-        return Trace.load(self._host.directory(self._assignment, part.name), self._attempt)
+    def _record(self, part: Part) -> ContainerRecord | None:
+        return ContainerRecord.load(self._host.directory(self._assignment, part.name), self._attempt)
 
     @cached_property
-    def _setting(self) -> AttemptConfig:
+    def _config(self) -> AttemptConfig:
         assignment, host, template = self._assignment, self._host, self._assignment.template
         is_new = not self._copies  # no part has been started or found yet
         volumes, own = host.volumes_of(assignment), host.workspace.for_containers(assignment, new_attempt=is_new)
@@ -351,15 +353,15 @@ class ContainerSandbox:
         )
 
     async def _exit(self, part: Part, found: Json | None) -> PartExit:
-        facts, trace = self._engine.facts, self._trace(part)
+        facts, record = self._engine.facts, self._record(part)
         if found is None or found["State"]["Status"] in ("removing", "dead"):
             unobserved = self._may_have_finished(part, None)
             return PartExit(None, detail="its container was removed by something else", unobserved=unobserved)
         state: dict[str, Any] = found["State"]
-        if trace and trace.incarnation != await self._engine.incarnation():
+        if record and record.incarnation != await self._engine.incarnation():
             return self._stopped_with_engine(part, state["ExitCode"])
         # Without a trace, nothing shows whether the engine has been restarted since.
-        in_doubt = not (trace or facts.keeps_containers or part.name in self._containers)
+        in_doubt = not (record or facts.keeps_containers or part.name in self._containers)
         if state["ExitCode"] < 0 or state["Status"] == "created" or in_doubt:
             unobserved = self._may_have_finished(part, state["ExitCode"])
             return PartExit(None, detail="it ended unobserved, as in a reboot", unobserved=unobserved)

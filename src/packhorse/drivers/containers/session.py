@@ -12,7 +12,7 @@ from packhorse.drivers.containers.engine import EngineClient, EngineError, Frame
 from packhorse.drivers.containers.processes import locate
 from packhorse.drivers.sandbox import CANNOT_START, Output
 
-_DOCKERS_COMPLAINT = b"OCI runtime exec failed: "  # which it sends as the command's output
+_DOCKER_EXEC_ERROR = b"OCI runtime exec failed: "  # which it sends as the command's output
 _POLL_S = 0.05
 _LONGEST_START_S = 30.0
 
@@ -57,7 +57,7 @@ class ContainerSession:
         if not self._unread:
             return None
         output, is_first, self._has_spoken = self._unread.popleft(), not self._has_spoken, True
-        if is_first and self._frames and output.data.startswith(_DOCKERS_COMPLAINT):
+        if is_first and self._frames and output.data.startswith(_DOCKER_EXEC_ERROR):
             return Output(output.data, is_error=True)
         return output
 

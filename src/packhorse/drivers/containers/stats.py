@@ -13,9 +13,9 @@ _EVERY_S, _STALE_S = 2.0, 60.0
 class EngineGauge:
     """Answers come at the engine's pace, so the totals run on at the last known rates and not in steps."""
 
-    def __init__(self, engine: EngineClient, container: str, turn: asyncio.Lock) -> None:
-        """All of an engine's gauges share `turn`."""
-        self._engine, self._container, self._turn = engine, container, turn
+    def __init__(self, engine: EngineClient, container: str, lock: asyncio.Lock) -> None:
+        """All of an engine's gauges share `lock`."""
+        self._engine, self._container, self._lock = engine, container, lock
         self._answer: UsageCounters | None = None
         self._rates: tuple[float, float] | None = None  # of CPU time and of throttling
         self._answered_s = self._read_s = time.monotonic()
@@ -33,7 +33,7 @@ class EngineGauge:
     async def serve(self) -> None:
         query = {"stream": "false", "one-shot": "true"}
         while True:
-            async with self._turn:
+            async with self._lock:
                 began_s = time.monotonic()
                 with contextlib.suppress(OSError, KeyError, TypeError):  # a container that has ended has no figures
                     path = f"/containers/{self._container}/stats"

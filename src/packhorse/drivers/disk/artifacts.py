@@ -14,7 +14,7 @@ from packhorse import background
 from packhorse.drivers.disk.asset_cache import AssetCache
 from packhorse.drivers.disk.directories import delete_tree, tree_bytes
 from packhorse.drivers.linux.users import TaskUsers
-from packhorse.drivers.sandbox import CannotStartError, Tell
+from packhorse.drivers.sandbox import CannotStartError, StatusCallback
 from packhorse.model.inventory import Layer
 from packhorse.model.order import Template
 from packhorse.model.parts import UNCHECKED, Artifact
@@ -47,7 +47,7 @@ class Artifacts:
             await asyncio.to_thread(delete_tree, path.rename(path.with_name(_DRAFT + path.name)))
         return True
 
-    async def fetch(self, namespace: str, artifact: Artifact, tell: Tell) -> None:
+    async def fetch(self, namespace: str, artifact: Artifact, tell: StatusCallback) -> None:
         name = artifact.cache_name(namespace)
         async with self._cache.evicting:
             if (item := self._cache.items.get(name)) and self.has(item):

@@ -29,7 +29,7 @@ class _Fetch:
 class AssetCache:
     def __init__(self, path: Path) -> None:
         self._path, self._fetches = path, dict[Hashable, _Fetch]()
-        self._turns = asyncio.Semaphore(_FETCHES_AT_ONCE)
+        self._fetch_limit = asyncio.Semaphore(_FETCHES_AT_ONCE)
         self.items: dict[str, AssetEntry] = {}
         self.changed = asyncio.Event()
         self.evicting = asyncio.Lock()  # held while one is deleted, so that nothing finds it half gone
@@ -54,11 +54,11 @@ class AssetCache:
     async def shared(self, key: Hashable, fetch: Callable[[], Coroutine[Any, Any, AssetEntry]]) -> AssetEntry:
         """Those who ask at the same time share one fetch, which is given up when the last of them leaves."""
 
-        async def in_turn() -> AssetEntry:
-            async with self._turns:
+        async def limited() -> AssetEntry:
+            async with self._fetch_limit:
                 return await fetch()
 
-        shared = self._fetches.get(key) or self._fetches.setdefault(key, _Fetch(asyncio.create_task(in_turn())))
+        shared = self._fetches.get(key) or self._fetches.setdefault(key, _Fetch(asyncio.create_task(limited())))
         shared.waiters += 1
         try:
             return await asyncio.shield(shared.task)

@@ -106,7 +106,7 @@ class Cgroup(Struct, frozen=True):
             directory.mkdir(exist_ok=True)
         return group
 
-    def entrances(self) -> list[str]:
+    def join_files(self) -> list[str]:
         """The files that a new process writes itself into. Under v1, `tasks` avoids a slow, global lock."""
         return [str(each / ("tasks" if self.version == 1 else "cgroup.procs")) for each in self._directories()]
 

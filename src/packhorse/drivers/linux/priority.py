@@ -18,7 +18,7 @@ _IO_BY_NICE, _IO_BEST_EFFORT, _IO_IDLE = 0, 2, 3  # the kernel's classes
 _PASSES = 4
 
 
-class Rank(NamedTuple):
+class ProcessPriority(NamedTuple):
     """What follows from its band, and from whether it can move."""
 
     io_weight: int  # of the usual 100
@@ -26,8 +26,11 @@ class Rank(NamedTuple):
     oom_score_adj: int
 
 
-USUAL = Rank(100, (_IO_BY_NICE, 0), 0)
-_RANKS = {Band.BEST_EFFORT: Rank(1, (_IO_IDLE, 0), 1000), Band.BATCH: Rank(10, (_IO_BEST_EFFORT, 7), 800)}
+USUAL = ProcessPriority(100, (_IO_BY_NICE, 0), 0)
+_RANKS = {
+    Band.BEST_EFFORT: ProcessPriority(1, (_IO_IDLE, 0), 1000),
+    Band.BATCH: ProcessPriority(10, (_IO_BEST_EFFORT, 7), 800),
+}
 _RANK_OF_THE_REST = USUAL._replace(oom_score_adj=500)
 # A task that cannot move is the last of its band that the kernel kills, and still goes before any of a higher band.
 _SCORES_IF_UNMOVABLE = {Band.BEST_EFFORT: 900, Band.BATCH: 650}
@@ -37,7 +40,7 @@ class KernelPriority(NamedTuple):
     weight_milli: float
     quota_milli: int | None  # the lower of its limit and its ceiling
     limit_milli: int | None
-    rank: Rank
+    rank: ProcessPriority
 
     @classmethod
     def of(cls, assignment: LocalAssignment) -> "KernelPriority":
@@ -55,7 +58,7 @@ class KernelPriority(NamedTuple):
         group.set_io_weight(self.rank.io_weight)
 
 
-def rank_processes(members: Callable[[], Iterable[int]], rank: Rank) -> None:
+def rank_processes(members: Callable[[], Iterable[int]], rank: ProcessPriority) -> None:
     """Children inherit this, so only those that were born meanwhile call for another pass.
 
     I/O priority is set even beside a weight, since a disk's scheduler may heed either, or neither.

@@ -14,28 +14,28 @@ from packhorse.drivers.linux.cgroups import Cgroup
 MARK_VARIABLE = "PACKHORSE_RUN"
 _CLOCK_SLACK_S = 5.0
 _MARKS_KEPT_S = 1.0  # too short for a process id to be reused
-_CENSUS_KEPT_S = 0.2
+_INDEX_KEPT_S = 0.2
 
 
-class Marks:
+class MarkCache:
     """Reading a process's environment is slow, so what was seen is shared between trees for a moment."""
 
     def __init__(self) -> None:
         self._known: dict[int, str | None] = {}
         self._since_s = 0.0
-        self._census: dict[int | str | None, set[int]] = {}
-        self._counted_s = 0.0
+        self._index: dict[int | str | None, set[int]] = {}
+        self._indexed_s = 0.0
 
-    def census(self) -> dict[int | str | None, set[int]]:
+    def index(self) -> dict[int | str | None, set[int]]:
         """Every process, by its session and by its mark. One pass serves a whole round of readings."""
-        if time.monotonic() - self._counted_s > _CENSUS_KEPT_S:
-            self._census = defaultdict(set)
+        if time.monotonic() - self._indexed_s > _INDEX_KEPT_S:
+            self._index = defaultdict(set)
             for pid in psutil.pids():
                 with contextlib.suppress(psutil.Error, OSError):
-                    self._census[os.getsid(pid)].add(pid)
-                    self._census[self.of(pid)].add(pid)
-            self._counted_s = time.monotonic()
-        return self._census
+                    self._index[os.getsid(pid)].add(pid)
+                    self._index[self.of(pid)].add(pid)
+            self._indexed_s = time.monotonic()
+        return self._index
 
     def of(self, pid: int) -> str | None:
         if time.monotonic() - self._since_s > _MARKS_KEPT_S:
@@ -46,10 +46,10 @@ class Marks:
         return self._known[pid]
 
 
-class Tree:
+class ProcessTree:
     """With a cgroup, its members. Without, the attempt's session and whatever carries its mark."""
 
-    def __init__(self, group: Cgroup | None, mark: str, marks: Marks) -> None:
+    def __init__(self, group: Cgroup | None, mark: str, marks: MarkCache) -> None:
         self.group, self._mark, self._marks = group, mark, marks
         self._session: int | None = None
 
@@ -75,8 +75,8 @@ class Tree:
         """Cheaper than `members`, and good enough to measure by."""
         if self.group:
             return set(self.group.members())
-        census = self._marks.census()
-        return {pid for key in (self._session, self._mark) if key for pid in census.get(key, ())}
+        index = self._marks.index()
+        return {pid for key in (self._session, self._mark) if key for pid in index.get(key, ())}
 
     def _has(self, pid: int) -> bool:
         try:

@@ -14,13 +14,13 @@ from packhorse.drivers.linux.cgroup_gauge import CgroupGauge
 from packhorse.drivers.linux.cgroups import Cgroup
 from packhorse.drivers.linux.counters import CounterSum, UsageCounters
 from packhorse.drivers.linux.priority import USUAL, KernelPriority, rank_processes
-from packhorse.drivers.linux.process_tree import MARK_VARIABLE, Marks, Tree
+from packhorse.drivers.linux.process_tree import MARK_VARIABLE, MarkCache, ProcessTree
 from packhorse.drivers.process.keeper_link import KeeperLink, RunRecord, RunRequest, saved_record
 from packhorse.drivers.process.keeper_watch import SILENCE, KeeperWatch
 from packhorse.drivers.process.permit import Permit
 from packhorse.drivers.process.run import PartRun
 from packhorse.drivers.process.session import ProcessSession
-from packhorse.drivers.sandbox import CannotStartError, ExecSession, PartExit, Tell
+from packhorse.drivers.sandbox import CannotStartError, CommandSession, PartExit, StatusCallback
 from packhorse.files import write_private
 from packhorse.model.backoff import Backoff
 from packhorse.model.job import Kind
@@ -29,13 +29,13 @@ from packhorse.supervisor.environment import arguments, secret_variables, variab
 from packhorse.supervisor.local_assignment import LocalAssignment
 from packhorse.supervisor.throttle import weight_milli
 
-_PATROL_S = 1.0
+_POLL_S = 1.0
 _UNTIL_EMPTY = Backoff(first_s=0.002, longest_s=0.2)  # between looks at the processes that a part has left
 
 
 class ProcessDriver:
     def __init__(self, host: Host) -> None:
-        self.host, self.marks = host, Marks()
+        self.host, self.marks = host, MarkCache()
         self.runs: dict[int, PartRun] = {}  # by the keeper's id
         self.keeper = KeeperLink(host.records, lambda: map(PartRun.for_keeper, self._unfinished()), self._learn)
         self.keeper.on_hang_up = self._hold_pipes
@@ -45,8 +45,8 @@ class ProcessDriver:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(background.restarting("talking to the keeper", self.keeper.serve))
             while True:
-                await asyncio.sleep(_PATROL_S)
-                self._patrol()
+                await asyncio.sleep(_POLL_S)
+                self._poll()
 
     def release_assignment(self, assignment_id: int) -> None:
         """Let the keeper forget every part of an assignment that this agent has no sandbox for."""
@@ -65,12 +65,12 @@ class ProcessDriver:
             with background.contained("taking the keeper's word on a task"):
                 run.learn(record)
 
-    def _patrol(self) -> None:
+    def _poll(self) -> None:
         with background.contained("watching the keeper"):
-            self.watch.patrol()
+            self.watch.poll()
         for run in self._unfinished():
             with background.contained("watching a task's processes"):
-                run.patrol(keeper_is_silent=self.watch.is_silent)
+                run.poll(keeper_is_silent=self.watch.is_silent)
                 # Under cgroups v1 the kernel kills one process, and what is left of the task might limp on.
                 if run.tree.group and run.tree.group.out_of_memory():
                     run.tree.send(signal.SIGKILL)
@@ -78,14 +78,14 @@ class ProcessDriver:
 
 class ProcessSandbox:
     def __init__(self, driver: ProcessDriver, assignment: LocalAssignment) -> None:
-        self.on_trouble: Tell = lambda ailment: None
+        self.on_ailment: StatusCallback = lambda ailment: None
         self._driver, self._host, self._assignment = driver, driver.host, assignment
         self._attempt, self._name = assignment.progress.attempt, driver.host.attempt_name(assignment)
         self._runs: dict[str, PartRun] = {}
         self._secrets: dict[str, str] = {}  # its variables, as they were when it began
         self._group: Cgroup | None = None
         self._gauge: CgroupGauge | None = None
-        self._tally = CounterSum()
+        self._counter_sum = CounterSum()
 
     def has_begun(self, part: Part) -> bool:
         if (used := self._permit(part).was_used()) is not None:
@@ -93,10 +93,10 @@ class ProcessSandbox:
         record = saved_record(self._host.directory(self._assignment, part.name))
         return record is not None and record.attempt == self._attempt
 
-    async def resolve(self, tell: Tell) -> dict[str, str]:
+    async def resolve(self, tell: StatusCallback) -> dict[str, str]:
         return {}
 
-    async def fetch(self, tell: Tell) -> None:
+    async def fetch(self, tell: StatusCallback) -> None:
         pass
 
     async def start(self, part: Part, *, begun: bool) -> int | None:
@@ -108,7 +108,7 @@ class ProcessSandbox:
         self._runs[part.name] = self._driver.runs[run.request.id] = run
         self._driver.keeper.run(run.for_keeper())
         await run.found.wait()
-        self.weigh()
+        self.apply_priority()
         return None if run.exit else run.pid
 
     async def wait(self, part: Part) -> PartExit:
@@ -132,26 +132,26 @@ class ProcessSandbox:
             return self._gauge.read()
         found = {name: run.gauge.read(run.tree.recent_members()) for name, run in self._runs.items() if not run.exit}
         parts = {name: counters for name, counters in found.items() if counters}
-        return self._tally.add(parts) if parts else None
+        return self._counter_sum.add(parts) if parts else None
 
     async def layer_bytes(self) -> int:
         return 0
 
-    def weigh(self) -> None:
-        standing = KernelPriority.of(self._assignment)
+    def apply_priority(self) -> None:
+        priority = KernelPriority.of(self._assignment)
         if self._group:
             with contextlib.suppress(OSError):  # it has just ended
-                standing.write_to(self._group)
+                priority.write_to(self._group)
         for run in self._runs.values():
-            if run.found.is_set() and not run.exit and run.rank != standing.rank:
-                run.rank = standing.rank
-                rank_processes(run.tree.members, standing.rank)
+            if run.found.is_set() and not run.exit and run.rank != priority.rank:
+                run.rank = priority.rank
+                rank_processes(run.tree.members, priority.rank)
 
     def addresses(self, port: str) -> list[tuple[str, int]]:
         number = self._assignment.info.ports[self._assignment.template.port_names.index(port)]
         return [(each, number) for each in dict.fromkeys(filter(None, ("127.0.0.1", self._host.address)))]
 
-    async def run_beside(self, part: Part, command: Command, terminal: str | None) -> ExecSession:
+    async def run_command(self, part: Part, command: Command, terminal: str | None) -> CommandSession:
         run = self._runs[part.name]
         env = run.request.env | ({"TERM": terminal} if terminal else {})
         request = structs.replace(run.request, argv=arguments(command, run.variables), env=env)
@@ -159,7 +159,7 @@ class ProcessSandbox:
             request, KernelPriority.of(self._assignment).rank, with_terminal=terminal is not None
         )
 
-    async def can_run_beside(self) -> bool:
+    async def can_run_commands(self) -> bool:
         return True
 
     async def close(self) -> None:
@@ -212,14 +212,14 @@ class ProcessSandbox:
             env=environment | self._secrets,
             cwd=base["HOME"],
             user=(user.uid, user.gid) if host.users.can_switch else None,
-            join=group.entrances() if group else [],
+            join=group.join_files() if group else [],
             oom_score_adj=rank.oom_score_adj,
         )
         stopping = assignment.kill_at_s is not None
         return PartRun(
             request,
             environment,
-            Tree(group, mark, self._driver.marks),
+            ProcessTree(group, mark, self._driver.marks),
             permit,
             begun=begun,
             graceful=stopping,

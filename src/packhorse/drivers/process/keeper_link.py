@@ -66,9 +66,9 @@ class KeeperLink:
         self._directory, self._requests, self._on_record = directory, requests, on_record
         self._writer: asyncio.StreamWriter | None = None
         self._child: subprocess.Popen[bytes] | None = None
-        self._complaint = ""
+        self._last_error = ""
         self.on_hang_up: Callable[[], None] = lambda: None
-        self.owes_answer = True  # it has said nothing since it was last pinged
+        self.ping_unanswered = True  # it has said nothing since it was last pinged
 
     def run(self, request: RunRequest) -> None:
         self._send(request)
@@ -78,7 +78,7 @@ class KeeperLink:
 
     def ping(self) -> None:
         """An older keeper would ignore a new operation, but every keeper answers a request that it cannot start."""
-        self.owes_answer = True
+        self.ping_unanswered = True
         self._send(RunRequest(id=_PING, attempt=0, dir=NOWHERE, argv=[], env={}, cwd=NOWHERE, user=None, join=[]))
 
     def start_afresh(self) -> None:
@@ -92,7 +92,7 @@ class KeeperLink:
         if self._writer and not self._writer.is_closing():
             self._writer.write(msgspec.json.encode(message) + b"\n")
 
-    async def _converse(self) -> None:
+    async def _serve_connection(self) -> None:
         reader, self._writer = await asyncio.open_unix_connection(sock=self._connect())
         with contextlib.closing(self._writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
             self.ping()
@@ -100,17 +100,17 @@ class KeeperLink:
                 self._send(request)
             while True:
                 record = msgspec.json.decode(await reader.readuntil(), type=RunRecord)
-                self.owes_answer, self._complaint = False, ""
+                self.ping_unanswered, self._last_error = False, ""
                 self._on_record(record)
 
     async def serve(self) -> None:
         while True:
             try:
-                await self._converse()
+                await self._serve_connection()
             except OSError as error:
-                if self._complaint != str(error):
+                if self._last_error != str(error):
                     log.warning("cannot reach or start a keeper: %s", error, extra=event("keeper.unreachable"))
-                self._complaint = str(error)
+                self._last_error = str(error)
             # It was killed, or its last task ended just as this agent connected. The next one takes over.
             self.on_hang_up()
             await asyncio.sleep(_RETRY_S)

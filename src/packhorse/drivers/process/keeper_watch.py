@@ -28,10 +28,10 @@ class KeeperWatch:
 
     @property
     def is_silent(self) -> bool:
-        return self._link.owes_answer and self._unanswered >= _SILENT_AFTER
+        return self._link.ping_unanswered and self._unanswered >= _SILENT_AFTER
 
-    def patrol(self) -> None:
-        if not self._link.owes_answer:
+    def poll(self) -> None:
+        if not self._link.ping_unanswered:
             self._unanswered, self._answered = 0, self._answered + 1
             if self._answered >= _TRUSTED_AFTER:
                 self._faults.clear(_FAULT)

@@ -11,15 +11,15 @@ from pathlib import Path
 from msgspec import structs
 
 from packhorse.drivers.faults import came_before_the_program, is_machines_keeper_error
-from packhorse.drivers.linux.priority import Rank
-from packhorse.drivers.linux.process_tree import Tree
+from packhorse.drivers.linux.priority import ProcessPriority
+from packhorse.drivers.linux.process_tree import ProcessTree
 from packhorse.drivers.process.gauge import ProcessGauge
 from packhorse.drivers.process.keeper_link import NOWHERE, RunRecord, RunRequest, saved_record
 from packhorse.drivers.process.keeper_watch import SILENCE
 from packhorse.drivers.process.permit import Permit
 from packhorse.drivers.sandbox import PartExit
 
-_START_PATROLS = 60  # a new process can hang before its program runs, as on a file server that is down
+_START_POLLS = 60  # a new process can hang before its program runs, as on a file server that is down
 _WIDE_PIPE_BYTES = 2**20
 
 
@@ -27,7 +27,7 @@ _WIDE_PIPE_BYTES = 2**20
 class PartRun:
     request: RunRequest
     variables: dict[str, str]  # without its secrets
-    tree: Tree
+    tree: ProcessTree
     permit: Permit
     begun: bool  # it may have started, so it must never be started again
     graceful: bool  # stopping, and within its grace: processes that outlive the first may finish
@@ -36,11 +36,11 @@ class PartRun:
     pid: int | None = None
     orphaned: bool = False  # the keeper that could have seen it exit is gone
     exit: PartExit | None = None
-    rank: Rank | None = None  # that its processes are known to have
+    rank: ProcessPriority | None = None  # that its processes are known to have
     gauge: ProcessGauge = field(default_factory=ProcessGauge)
     found: asyncio.Event = field(default_factory=asyncio.Event)  # it runs, or has ended
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    _patrols_unfound: int = 0
+    _polls_unfound: int = 0
     _pipe: int | None = None  # held while no keeper reads it
 
     def for_keeper(self) -> RunRequest:
@@ -59,19 +59,19 @@ class PartRun:
         elif record.state != "exited" or self._is_refusal_to_repeat(record):
             self.begun = self.orphaned = True
             self._find()
-            self.patrol(keeper_is_silent=False)
+            self.poll(keeper_is_silent=False)
         else:
             self._take_exit(record)
 
-    def patrol(self, *, keeper_is_silent: bool) -> None:
+    def poll(self, *, keeper_is_silent: bool) -> None:
         if not self.found.is_set():
-            self._patrols_unfound += 1
+            self._polls_unfound += 1
             if keeper_is_silent:
                 self._do_without_keeper()
-            elif self._patrols_unfound > _START_PATROLS and not self.begun:
+            elif self._polls_unfound > _START_POLLS and not self.begun:
                 self.permit.withdraw()
                 self._find()  # so that it is killed
-                self._displace(f"its process was not set up within {_START_PATROLS} s")
+                self._displace(f"its process was not set up within {_START_POLLS} s")
         if self.exit or not (self.orphaned or keeper_is_silent) or self.pid in self.tree.members():
             return
         if (record := self._saved()) and record.state == "exited":  # a keeper that is out of reach may have seen it

@@ -10,12 +10,12 @@ import termios
 
 import msgspec
 
-from packhorse.drivers.linux.priority import USUAL, Rank, rank_processes
+from packhorse.drivers.linux.priority import USUAL, ProcessPriority, rank_processes
 from packhorse.drivers.process.keeper_link import SCRIPT, RunRequest
 from packhorse.drivers.sandbox import Output
 
 _CHUNK_BYTES = 65_536
-_LAST_WORDS_S = 0.2  # after it has exited, for output that its children may be holding open
+_FINAL_OUTPUT_S = 0.2  # after it has exited, for output that its children may be holding open
 
 
 class ProcessSession:
@@ -27,7 +27,7 @@ class ProcessSession:
             os.set_blocking(each, False)
 
     @classmethod
-    async def open(cls, request: RunRequest, rank: Rank, *, with_terminal: bool) -> "ProcessSession":
+    async def open(cls, request: RunRequest, rank: ProcessPriority, *, with_terminal: bool) -> "ProcessSession":
         """The request holds secrets, so it goes by a socket and not by arguments."""
         if with_terminal:
             ours, theirs = os.openpty()
@@ -114,7 +114,7 @@ class ProcessSession:
             add(each, lambda: None if ready.done() else ready.set_result(0))
         try:
             await asyncio.wait([ready, self._exited], return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([ready], timeout=_LAST_WORDS_S)
+            await asyncio.wait([ready], timeout=_FINAL_OUTPUT_S)
             return ready.done()
         finally:
             for each in self._open.intersection(descriptors):

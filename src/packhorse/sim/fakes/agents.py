@@ -14,7 +14,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.server import broadcast
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from packhorse.agent.enrolment import enrol, line_to
+from packhorse.agent.enrolment import connection_to, enrol
 from packhorse.agent.link import dial
 from packhorse.agent.redial import Redial
 from packhorse.agent.state import Identity
@@ -70,7 +70,7 @@ class FakeAgents:
         """Over a few connections, which halves the handshakes."""
         async with self._enrolling:
             idle = self._lines.setdefault(url, [])
-            line = idle.pop() if idle else line_to(url, self._context)
+            line = idle.pop() if idle else connection_to(url, self._context)
             await asyncio.to_thread(enrol, line, self._token, identity)
             idle.append(line)
 
@@ -100,11 +100,11 @@ class _FakeAgent:
         message = None
         try:
             while True:
-                self._give_up_s = time.monotonic() + _PATIENCE_FACTOR * redial.patience_s
+                self._give_up_s = time.monotonic() + _PATIENCE_FACTOR * redial.silence_timeout_s
                 self._act(connection, must_answer=isinstance(message, wire.Poll))
                 match message := wire.from_master.decode(await connection.recv(decode=False)):
                     case Desired():
-                        supervisor.obey(message, time.monotonic())
+                        supervisor.apply_order(message, time.monotonic())
                         self._step_due_s = 0.0
                     case wire.Poll():
                         redial.polled(message)

@@ -90,7 +90,7 @@ class FakeMachine:
         return [run for run, _ in self._accounts]
 
     def obey(self, desired: Desired) -> None:
-        self.supervisor.obey(desired, self._clock.now_s)
+        self.supervisor.apply_order(desired, self._clock.now_s)
         self._held |= dict.fromkeys(name for each in desired.fetch for name in each.names())
         self._volumes = {key: label for key, label in self._volumes.items() if key not in desired.discard}
         self._step()
@@ -110,7 +110,7 @@ class FakeMachine:
         if not self.agent_up:
             old, saved = self.supervisor, map(structs.replace, self._saved.values())
             self.supervisor = Supervisor(
-                self.spec, saved, old.fence, self._clock.now_s, rebooted=old.in_doubt or not self.up
+                self.spec, saved, old.fence, self._clock.now_s, rebooted=old.awaits_master or not self.up
             )
             self.up = self.agent_up = True
             self._next_step_s = math.inf
@@ -159,7 +159,7 @@ class FakeMachine:
         for verb, assignment in orders.actions:
             if verb is Verb.START:
                 self._start(assignment)
-            elif verb is Verb.WEIGH and assignment.id in self.running:
+            elif verb is Verb.APPLY_PRIORITY and assignment.id in self.running:
                 self._put_use(assignment)
             elif verb is Verb.FORGET:
                 self._saved.pop(assignment.id, None)

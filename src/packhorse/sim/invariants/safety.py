@@ -129,7 +129,9 @@ def check_evictions(machine: FakeMachine) -> None:
     """A task that cannot move, and keeps within its request, is the last that its agent evicts."""
     assignments = [machine.supervisor.assignments[each] for each in machine.running]
     for assignment in assignments:
-        if "memory" in assignment.ousted and not (assignment.template.can_move or assignment.ousted_for_excess):
-            spared = (each for each in assignments if each.template.can_move and not each.ousted)
+        if "memory" in assignment.eviction_reason and not (
+            assignment.template.can_move or assignment.evicted_for_excess
+        ):
+            spared = (each for each in assignments if each.template.can_move and not each.eviction_reason)
             could_go = any(machine.memory_bytes(each) >= machine.spec.memory_bytes // 100 for each in spared)
             require(not could_go, f"{assignment.template.job} cannot move, and was evicted before a task that can")

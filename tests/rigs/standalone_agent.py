@@ -52,7 +52,7 @@ def own_cgroups():
         return need(False, "cgroups that this user may use")
 
 
-class Stall:
+class StandaloneAgent:
     def __init__(self, home, *, cgroups=None, engine=None, **offered):
         self.home, self._cgroups, self._engine = Path(home), cgroups, engine
         # So many cores are never busy, so the only ceilings are those that a test sets.
@@ -92,7 +92,7 @@ class Stall:
         self._order(run=[Order(Template(**usual | fields), [AssignmentInfo(number, 0, (), (), attempt=1, failures=0)])])
         assignment = self.assignments[number]
         await soon(lambda: assignment.progress.phase is not Phase.STARTING)
-        assert assignment.started_s or assignment.ousted, assignment.progress.last_exit
+        assert assignment.started_s or assignment.eviction_reason, assignment.progress.last_exit
         return assignment
 
     def change(self, number, **fields):
@@ -104,7 +104,7 @@ class Stall:
         self.runner.supervisor.monitor.forget(self.assignments[number])
         self.runner.attempts[number].read = lambda disk_bytes: None
         self.assignments[number].cpu_ceiling_milli = milli
-        self.runner.attempts[number].sandbox.weigh()
+        self.runner.attempts[number].sandbox.apply_priority()
 
     async def counted(self, number, condition=lambda counters: True):
         sandbox = self.runner.attempts[number].sandbox
@@ -127,7 +127,7 @@ class Stall:
         return self.runner.read_log(number, part, 0, 2**16)[1].decode()
 
     def _order(self, **fields):
-        self.runner.obey(Desired(whole=False, epoch=1, revision=1, **fields))
+        self.runner.apply_order(Desired(whole=False, epoch=1, revision=1, **fields))
 
     async def _halt(self):
         self._serving.cancel()

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import msgspec
 
-from packhorse.drivers.containers.processes import Process
+from packhorse.drivers.containers.processes import ContainerProcess
 from packhorse.files import write_private
 
 
-class Trace(msgspec.Struct, frozen=True):
+class ContainerRecord(msgspec.Struct, frozen=True):
     attempt: int
     incarnation: str  # of the engine that started it; empty if the container would outlive that
-    process: Process | None = None
+    process: ContainerProcess | None = None
     shares_memory_limit: bool = False  # one that the first release started keeps the whole limit to itself
 
     @property
@@ -23,7 +23,7 @@ class Trace(msgspec.Struct, frozen=True):
         write_private(directory / "trace", msgspec.json.encode(self), durable=False)
 
     @classmethod
-    def load(cls, directory: Path, attempt: int) -> "Trace | None":
+    def load(cls, directory: Path, attempt: int) -> "ContainerRecord | None":
         try:
             found = msgspec.json.decode((directory / "trace").read_bytes(), type=cls)
         except (OSError, msgspec.DecodeError):
