@@ -1,8 +1,10 @@
-"""The Python SDK. The names here are public; the modules below are private.
+"""The Python SDK, with which a program submits jobs to a cell and operates it.
 
-with Client.from_environment() as cell:
-    cell.submit({"name": "hello", "kind": "batch", "command": "echo hello"})
-    print(cell.wait("hello").state, b"".join(cell.logs("hello")))
+The names that this module exports are public. The modules inside the package are private. For example:
+
+    with Client.from_environment() as cell:
+        cell.submit({"name": "hello", "kind": "batch", "command": "echo hello"})
+        print(cell.wait("hello").state, b"".join(cell.logs("hello")))
 """
 
 from packhorse.client._client import Client

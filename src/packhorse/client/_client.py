@@ -1,4 +1,4 @@
-"""The client."""
+"""Defines `Client` and its methods for jobs, logs, secrets and volumes. Mixins add the other methods."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from packhorse.client._admin import AdminMixin
 from packhorse.client._command import RemoteCommand
 from packhorse.client._errors import InvalidJobError, NotFoundError, PackhorseError, RefusedError, WaitTimeoutError
-from packhorse.client._files import JobFiles, as_documents, load, logged
-from packhorse.client._forecasting import Forecasting
+from packhorse.client._files import JobFiles, as_documents, load, log_notes
 from packhorse.client._history import History
-from packhorse.client._hosted import Hosted
 from packhorse.client._logs import LogCursor
-from packhorse.client._operating import Operating
-from packhorse.client._outside import Outside
+from packhorse.client._placement_only import PlacementOnlyMixin
 from packhorse.client._polling import OutageTolerance
-from packhorse.client._seeding import in_requests, summed
+from packhorse.client._schedulers import SchedulersMixin
+from packhorse.client._seeding import split_into_requests, sum_replies
 from packhorse.client._settings import find_settings, load_settings
 from packhorse.client._transport import Transport
+from packhorse.client._what_if import WhatIfMixin
 from packhorse.formats.foreign.importing.report import ImportOptions
 from packhorse.formats.schema.problems import Problem
 from packhorse.model.backoff import Backoff
@@ -34,8 +34,14 @@ from packhorse.wire.settings import ClientSettings
 _POLLING = Backoff(first_s=0.02, longest_s=0.5, growth=1.3)
 
 
-class Client(Operating, Forecasting, Outside, Hosted):
-    """A connection to one cell. Methods raise subclasses of PackhorseError, and nothing else."""
+class Client(AdminMixin, WhatIfMixin, SchedulersMixin, PlacementOnlyMixin):
+    """A connection to one cell. Use it in a `with` block, or call `close`.
+
+    The client finds the leader among the masters, follows the pages of long lists, and retries temporary failures
+    without carrying out a change twice. Its calls to the cell raise only subclasses of PackhorseError.
+
+    A `namespace` argument defaults to `default_namespace`, unless the method says otherwise.
+    """
 
     def __init__(
         self,
@@ -47,24 +53,28 @@ class Client(Operating, Forecasting, Outside, Hosted):
         retry_s: float = 15.0,
         namespace: str | None = None,
     ) -> None:
-        """`url` may name several masters, and `namespace` is for the calls and jobs that name none.
+        """Prepare to call the masters at `url`, which is a list or a string with commas between the addresses.
 
-        A call that fails for a passing reason is repeated for up to `retry_s`, and is never carried out twice.
+        `ca_file` holds the certificate of the cell's authority. Without it, the system's authorities are trusted.
+        `timeout_s` limits each call, including its retries. A call that fails for a temporary reason is retried for up
+        to `retry_s`. `namespace` applies to the calls and jobs that name no namespace.
         """
         urls = url.split(",") if isinstance(url, str) else url
         self._urls = list(dict.fromkeys(each.strip().rstrip("/") for each in urls))
-        self._ca_file, self.default_namespace = ca_file, namespace or DEFAULT_NAMESPACE
+        self._ca_file = ca_file
+        self.default_namespace = namespace or DEFAULT_NAMESPACE
         self._transport = Transport(self._urls, token, ca_file, timeout_s, retry_s)
         self._watch_s = min(timeout_s / 2, 10.0)
         super().__init__(self._transport)
 
     @property
     def history(self) -> History:
+        """The methods for the cell's record, its placement events and its webhooks."""
         return History(self._transport, self.default_namespace)
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        """The cell that a `client.toml` names."""
+        """Return a client for the cell that a `client.toml` names, or raise SettingsError."""
         settings = load_settings(path)
         return cls(
             [*settings.url.split(","), *settings.other_urls],
@@ -75,20 +85,22 @@ class Client(Operating, Forecasting, Outside, Hosted):
 
     @classmethod
     def from_environment(cls) -> Self:
-        """The cell that `PACKHORSE_CONFIG` names, or else the one that `packhorse dev` is running."""
+        """Return a client for the cell that `PACKHORSE_CONFIG` names, or else the one that `packhorse dev` runs."""
         return cls.from_file(find_settings())
 
     def sign_in_link(self, url: str | None = None) -> str:
-        """It signs one browser in to the dashboard. `url` is where that reaches a master, if not where this does.
+        """Return a link that signs one browser in to the dashboard, with the rights of this client's token.
 
-        A master on this computer is given by its plain HTTP, if it serves that, since no browser knows its authority.
+        Give `url` if the browser reaches a master at another address than this client does. If the master is on this
+        computer and serves plain HTTP, the link uses that, because no browser trusts the cell's authority.
         """
-        link, own = self._transport.call_once("POST", api.LINKS_PATH, api.SignInLink), self._transport.url
-        is_local = urlsplit(own).hostname in ("127.0.0.1", "::1", "localhost")
-        return (url or (is_local and link.plain_url) or own).rstrip("/") + link.path
+        link = self._transport.call_once("POST", api.LINKS_PATH, api.SignInLink)
+        master_url = self._transport.url
+        is_local = urlsplit(master_url).hostname in ("127.0.0.1", "::1", "localhost")
+        return (url or (is_local and link.plain_url) or master_url).rstrip("/") + link.path
 
     def save_settings(self, path: str | Path, token: str, namespace: str | None = None) -> None:
-        """Write a `client.toml` for this cell with another token. Raises OSError."""
+        """Write a `client.toml` for this cell that holds another token. Raises OSError if the write fails."""
         ca_file = self._ca_file and str(Path(self._ca_file).absolute())
         ClientSettings(self._urls[0], token, ca_file, namespace, tuple(self._urls[1:])).save(Path(path))
 
@@ -104,9 +116,10 @@ class Client(Operating, Forecasting, Outside, Hosted):
     def submit(
         self, *jobs: Mapping[str, Any], again: bool = False, secrets: Sequence[api.GivenSecret] = ()
     ) -> list[api.JobChange]:
-        """Create or update jobs, given as a job file has them. `again` reruns those that have not changed.
+        """Create or update jobs, and return what changed for each. If any job is refused, none is submitted.
 
-        `secrets` are set together with the jobs, and not at all if those are refused.
+        Each job is a mapping with the fields of a job file. With `again`, jobs that have not changed are run again.
+        `secrets` are stored together with the jobs, and are not stored if the jobs are refused.
         """
         request = api.SubmitRequest(as_documents(jobs, self.default_namespace), again, list(secrets))
         return self._call("POST", "/v1/jobs", list[api.JobChange], request)
@@ -118,69 +131,90 @@ class Client(Operating, Forecasting, Outside, Hosted):
         again: bool = False,
         options: ImportOptions | None = None,
     ) -> list[api.JobChange]:
-        """Submit every job in these files and the secrets that they hold, or nothing. Notes are logged as warnings."""
-        found = logged(self.load_files(*paths, namespace=namespace, options=options))
+        """Submit all the jobs and secrets in these files, or none of them. Import notes are logged as warnings."""
+        found = log_notes(self.load_files(*paths, namespace=namespace, options=options))
         return self.submit(*found.jobs, again=again, secrets=found.secrets)
 
     def read_files(self, *paths: str | Path, namespace: str | None = None) -> list[dict[str, Any]]:
-        """The jobs of `load_files`. Notes are logged as warnings."""
-        return logged(self.load_files(*paths, namespace=namespace)).jobs
+        """Return the jobs in these files, without submitting them. Import notes are logged as warnings."""
+        return log_notes(self.load_files(*paths, namespace=namespace)).jobs
 
     def load_files(
         self, *paths: str | Path, namespace: str | None = None, options: ImportOptions | None = None
     ) -> JobFiles:
-        """The jobs in these files, of any format. `namespace` is for the jobs that name none."""
+        """Return the jobs, secrets and import notes in these files and folders, which may be of any supported format.
+
+        `namespace` applies to the jobs that name none. Unlike `import_files`, this accepts a policy that is installed
+        only on the master. Raises InvalidJobError if a file has a problem.
+        """
         namespace = namespace or self.default_namespace
         try:
             return load(paths, Policies(), options, namespace)
         except InvalidJobError as error:
             if any(each.field != "policy" for each in error.problems) or "-" in paths:
                 raise
-            return load(paths, self.cell().policies, options, namespace)  # it may have plug-ins that we lack
+            # The master may have policy plug-ins that are not installed here.
+            return load(paths, self.cell().policies, options, namespace)
 
     def jobs(self, *, namespace: str | None = None) -> list[api.JobSummary]:
-        """The jobs of one namespace, or of all that the token is for."""
-        return self._every("/v1/jobs", list[api.JobSummary], namespace=namespace)
+        """List the jobs of one namespace. Without `namespace`, list those of every namespace that the token can see."""
+        return self._all_pages("/v1/jobs", list[api.JobSummary], namespace=namespace)
 
     def status(self, name: str, *, namespace: str | None = None) -> api.JobStatus:
-        first, *rest = self._transport.pages(self._path(namespace, name), api.JobStatus)
+        """Return a job's state, its specification and all of its tasks."""
+        first, *rest = self._transport.pages(self._job_path(namespace, name), api.JobStatus)
         first.tasks.extend(task for page in rest for task in page.tasks)
         return first
 
     def summary(self, name: str, *, namespace: str | None = None) -> api.JobSummary:
-        return self._call("GET", self._path(namespace, name) + "/summary", api.JobSummary)
+        """Return a job's state with counts of its tasks. For a large job, this is much cheaper than `status`."""
+        return self._call("GET", self._job_path(namespace, name) + "/summary", api.JobSummary)
 
     def scale(self, name: str, replicas: int, *, namespace: str | None = None) -> api.JobChange:
-        return self._call("POST", self._path(namespace, name) + "/scale", api.JobChange, api.ScaleRequest(replicas))
+        """Change a job's number of tasks. The tasks that remain are not restarted."""
+        return self._call("POST", self._job_path(namespace, name) + "/scale", api.JobChange, api.ScaleRequest(replicas))
 
     def stop(self, name: str, *, namespace: str | None = None) -> api.JobChange:
-        return self._call("POST", self._path(namespace, name) + "/stop", api.JobChange)
+        """Ask a job's tasks to stop, without waiting for them. The job's status and logs remain."""
+        return self._call("POST", self._job_path(namespace, name) + "/stop", api.JobChange)
 
     def restart(self, name: str, *, namespace: str | None = None) -> api.JobChange:
-        """Replace every task of a service or a system job, as an update would, with the same images."""
-        return self._call("POST", self._path(namespace, name) + "/restart", api.JobChange)
+        """Replace every task of a service or a system job in a rolling update, with the same images."""
+        return self._call("POST", self._job_path(namespace, name) + "/restart", api.JobChange)
 
     def remove(self, name: str, *, namespace: str | None = None) -> api.JobChange:
-        """Forget a job that has ended."""
-        return self._call("DELETE", self._path(namespace, name), api.JobChange)
+        """Remove a job that has ended or been stopped."""
+        return self._call("DELETE", self._job_path(namespace, name), api.JobChange)
 
     def versions(self, name: str, *, namespace: str | None = None) -> list[api.JobVersion]:
-        return self._call("GET", self._path(namespace, name) + "/versions", list[api.JobVersion])
+        """List a job's versions, oldest first, with what changed in each."""
+        return self._call("GET", self._job_path(namespace, name) + "/versions", list[api.JobVersion])
 
     def rollback(self, name: str, version: int | None = None, *, namespace: str | None = None) -> api.JobChange:
+        """Submit an earlier version of a job again, as a new version.
+
+        During an update, the default is the version that the update started from. Otherwise it is the latest version
+        that ran something different and did not fail.
+        """
         return self._call(
-            "POST", self._path(namespace, name) + "/rollback", api.JobChange, api.RollbackRequest(version)
+            "POST", self._job_path(namespace, name) + "/rollback", api.JobChange, api.RollbackRequest(version)
         )
 
     def promote(self, name: str, *, namespace: str | None = None) -> api.JobChange:
-        return self._call("POST", self._path(namespace, name) + "/promote", api.JobChange)
+        """Let a job's update continue past its canaries, or resume an update that has halted."""
+        return self._call("POST", self._job_path(namespace, name) + "/promote", api.JobChange)
 
     def endpoints(self, name: str, *, namespace: str | None = None) -> api.Endpoints:
-        return self._call("GET", self._path(namespace, name) + "/endpoints", api.Endpoints)
+        """Return the addresses and ports of a job's healthy tasks."""
+        return self._call("GET", self._job_path(namespace, name) + "/endpoints", api.Endpoints)
 
     def watch_endpoints(self, name: str, *, namespace: str | None = None) -> Iterator[api.Endpoints]:
-        """Those of now, and then each change, for ever. A master that is away for less than 30 s is waited for."""
-        path, tolerance = self._path(namespace, name) + "/endpoints", OutageTolerance()
+        """Yield a job's current endpoints, and yield them again whenever they change.
+
+        The iterator never ends. It continues through an outage of the master of up to 30 s.
+        """
+        path = self._job_path(namespace, name) + "/endpoints"
+        tolerance = OutageTolerance()
         yield (known := self.endpoints(name, namespace=namespace))
         while True:
             found = None
@@ -194,11 +228,14 @@ class Client(Operating, Forecasting, Outside, Hosted):
     def watch(
         self, since: int | None = None, *, namespace: str | None = None, job: str | None = None
     ) -> Iterator[api.News]:
-        """Each commit after the revision `since`, or from now, for ever. The first holds only the revision.
+        """Yield the changes of each commit after the revision `since`, or from now if `since` is None.
 
-        It resumes by itself after a break or a failover, and raises TooOldError if it cannot.
+        The first item holds only the revision, and the iterator never ends. It resumes after a broken connection or a
+        failover, and raises TooOldError if the master has already dropped the changes that were missed. Without
+        `namespace`, it covers every namespace that the token can see.
         """
-        tolerance, begun = OutageTolerance(), False
+        tolerance = OutageTolerance()
+        begun = False
         while True:
             with tolerance.attempt():
                 for news in self._transport.lines("/v1/watch", api.News, since=since, namespace=namespace, job=job):
@@ -209,14 +246,18 @@ class Client(Operating, Forecasting, Outside, Hosted):
             time.sleep(_POLLING.first_s * 5)
 
     def usage(self, *, namespace: str | None = None) -> list[api.JobUsage]:
-        """For the jobs of one namespace, or of all that the token is for."""
-        return self._every("/v1/usage/jobs", list[api.JobUsage], namespace=namespace)
+        """List the request, charge and use of each job in one namespace, or in all that the token can see."""
+        return self._all_pages("/v1/usage/jobs", list[api.JobUsage], namespace=namespace)
 
     def job_usage(self, name: str, *, namespace: str | None = None) -> api.JobUsageDetail:
-        return self._call("GET", self._path(namespace, name) + "/usage", api.JobUsageDetail)
+        """Return one job's request, charge and use, with its history by day."""
+        return self._call("GET", self._job_path(namespace, name) + "/usage", api.JobUsageDetail)
 
     def seed(self, name: str, samples: Iterable[Sample], *, namespace: str | None = None) -> api.Seeded:
-        """Add to a job's history, even before it is run. Times that it has history for are left as they are."""
+        """Add samples to a job's usage history, even before the job has run.
+
+        A 5-minute interval that already has data is left unchanged, so it is safe to repeat the call.
+        """
         return self.seed_jobs([((namespace or self.default_namespace, name), samples)])[0]
 
     def seed_jobs(
@@ -225,11 +266,20 @@ class Client(Operating, Forecasting, Outside, Hosted):
         *,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> list[api.Seeded]:
-        """Each is `((namespace, name), samples)`. All of them, and the token's rights, are checked first."""
-        jobs = [(self._path(*key) + "/usage", key[0], in_requests(JobKey(*key), each)) for key, each in histories]
-        for path in {namespace: path for path, namespace, _ in jobs}.values() if len(jobs) > 1 else ():
-            self._call("POST", path, api.Seeded, api.SeedRequest([]))
-        results, done, total = [], 0, sum(len(requests) for *_, requests in jobs)
+        """Add samples to the usage history of several jobs, each given as `((namespace, name), samples)`.
+
+        All samples and the token's rights are checked before any sample is sent. `on_progress` is called with the
+        number of requests sent so far and the total number.
+        """
+        jobs = [
+            (self._job_path(*key) + "/usage", key[0], split_into_requests(JobKey(*key), each))
+            for key, each in histories
+        ]
+        if len(jobs) > 1:  # an empty request to each namespace checks the token's rights
+            for path in {namespace: path for path, namespace, _ in jobs}.values():
+                self._call("POST", path, api.Seeded, api.SeedRequest([]))
+        results = []
+        done, total = 0, sum(len(requests) for *_, requests in jobs)
         for path, _, requests in jobs:
             replies = []
             for samples in requests:
@@ -242,20 +292,23 @@ class Client(Operating, Forecasting, Outside, Hosted):
                 done += 1
                 if on_progress:
                     on_progress(done, total)
-            results.append(summed(replies))
+            results.append(sum_replies(replies))
         return results
 
     def secrets(self, *, namespace: str | None = None) -> list[api.SecretStatus]:
-        return self._every(self._under_namespace("secrets", namespace), list[api.SecretStatus])
+        """List a namespace's secrets and the jobs that use each. Values are never returned."""
+        return self._all_pages(self._namespace_path("secrets", namespace), list[api.SecretStatus])
 
     def set_secret(self, name: str, value: bytes | str, *, namespace: str | None = None) -> None:
+        """Create a secret, or replace its value. Running tasks keep the old value until they are replaced."""
         request = api.SecretRequest(value.encode() if isinstance(value, str) else value)
-        self._call("PUT", self._under_namespace("secrets", namespace, name), type(None), request)
+        self._call("PUT", self._namespace_path("secrets", namespace, name), type(None), request)
 
     def remove_secret(self, name: str, *, namespace: str | None = None) -> None:
-        self._call("DELETE", self._under_namespace("secrets", namespace, name), type(None))
+        """Remove a secret that no job uses."""
+        self._call("DELETE", self._namespace_path("secrets", namespace, name), type(None))
 
-    def _under_namespace(self, kind: str, namespace: str | None, *name: str) -> str:
+    def _namespace_path(self, kind: str, namespace: str | None, *name: str) -> str:
         try:
             namespace, *rest = map(JOB_NAME.check, (namespace or self.default_namespace, *name))
         except ValueError as error:
@@ -263,7 +316,8 @@ class Client(Operating, Forecasting, Outside, Hosted):
         return "/".join((f"/v1/namespaces/{namespace}/{kind}", *rest))
 
     def why(self, name: str, task: int | None = None, *, namespace: str | None = None) -> api.Explanation:
-        return self._call("GET", self._path(namespace, name) + "/why", api.Explanation, task=task)
+        """Explain why a job's tasks, or one of them, are pending or were placed where they are."""
+        return self._call("GET", self._job_path(namespace, name) + "/why", api.Explanation, task=task)
 
     def wait(
         self,
@@ -273,9 +327,16 @@ class Client(Operating, Forecasting, Outside, Hosted):
         timeout_s: float | None = None,
         on_progress: Callable[[api.JobSummary], None] | None = None,
     ) -> api.JobSummary:
-        """Until the job is `settled`. A master that is away for less than 30 s is waited for."""
-        started_s, tolerance = time.monotonic(), OutageTolerance()
-        pause_s, note = _POLLING.first_s, "the master is not answering"
+        """Wait until a job is `settled`, and return its summary. Check `failed` on the summary for the outcome.
+
+        A job is settled when it has ended or failed, is fully healthy, or waits for a promotion or its next scheduled
+        run. `on_progress` is called with each summary that is fetched. The wait continues through an outage of the
+        master of up to 30 s. Raises WaitTimeoutError after `timeout_s`.
+        """
+        started_s = time.monotonic()
+        tolerance = OutageTolerance()
+        pause_s = _POLLING.first_s
+        note = "the master is not answering"
         while True:
             with tolerance.attempt():
                 summary = self.summary(name, namespace=namespace)
@@ -299,11 +360,12 @@ class Client(Operating, Forecasting, Outside, Hosted):
         previous: int = 0,
         part: str = MAIN,
     ) -> LogCursor:
-        """A place in a task's output: at the start of what is kept, or `last_bytes` before its end.
+        """Return a cursor in a task's output, at the start of what is kept or `last_bytes` before its end.
 
-        Each time that a task is placed it starts a new log, and `previous` goes back that many.
+        A task starts a new log each time that it is placed, and `previous` goes back that many logs. `part` selects an
+        init step or a sidecar.
         """
-        path = f"{self._path(namespace, name)}/tasks/{task}/logs"
+        path = f"{self._job_path(namespace, name)}/tasks/{task}/logs"
         return LogCursor(
             lambda assignment, offset: self._call(
                 "GET", path, api.LogPage, assignment=assignment, offset=offset, previous=previous, part=part
@@ -321,18 +383,24 @@ class Client(Operating, Forecasting, Outside, Hosted):
         previous: int = 0,
         part: str = MAIN,
     ) -> Iterator[bytes]:
-        """A task's output and errors, as it wrote them. With `follow`, until it ends."""
+        """Yield a task's standard output and standard error in chunks, in the order in which they were written.
+
+        With `follow`, wait for the task to start and continue until it ends. `previous` and `part` select the log, as
+        they do for `log_cursor`.
+        """
         cursor = self.log_cursor(name, task, namespace=namespace, previous=previous, part=part)
-        tolerance, follow = OutageTolerance(), follow and not previous
+        tolerance = OutageTolerance()
+        follow = follow and not previous
         while True:
             try:
                 with tolerance.attempt() if follow else nullcontext():
                     yield from cursor.read()
-            except RefusedError:  # it has not started, or its machine is away; for a missing job, `summary` raises too
+            except RefusedError:
+                # The task has not started, or its machine is unreachable. If the job is missing, `summary` raises.
                 if (
                     not follow
                     or self.summary(name, namespace=namespace).ended
-                    or task not in self._tasks(name, namespace)
+                    or task not in self._task_indexes(name, namespace)
                 ):
                     raise
             if not follow or cursor.ended:
@@ -350,39 +418,45 @@ class Client(Operating, Forecasting, Outside, Hosted):
         terminal: str | None = None,
         size: tuple[int, int] | None = None,
     ) -> RemoteCommand:
-        """Start a command in a running task. `terminal` is a value for TERM, and `size` is rows and columns."""
+        """Start a command in a running task, and return an object for its input and output.
+
+        A `command` that is a string is run by `/bin/sh -c`. To give the command a terminal, set `terminal` to a value
+        for TERM, and `size` to its rows and columns.
+        """
         words = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
-        path, request = (
-            self._path(namespace, name),
-            api.ExecRequest(words, part, terminal, size and api.TerminalSize(*size)),
-        )
+        path = self._job_path(namespace, name)
+        request = api.ExecRequest(words, part, terminal, size and api.TerminalSize(*size))
         session = self._transport.call_once("POST", f"{path}/tasks/{task}/exec", api.ExecSession, request)
         return RemoteCommand(self._transport, f"{path}/exec/{session.id}")
 
     def volumes(self, *, namespace: str | None = None, everywhere: bool = False) -> list[api.VolumeStatus]:
-        """Those of one namespace, or with `everywhere`, of all that the token is for."""
-        path = "/v1/volumes" if everywhere else self._under_namespace("volumes", namespace)
-        return self._every(path, list[api.VolumeStatus])
+        """List the volumes of one namespace. With `everywhere`, list those of all that the token can see."""
+        path = "/v1/volumes" if everywhere else self._namespace_path("volumes", namespace)
+        return self._all_pages(path, list[api.VolumeStatus])
 
     def release_volumes(self, name: str, task: int | None = None, *, namespace: str | None = None) -> None:
-        """Let one task, or all of a job's, start on any machine with empty volumes. The data is kept for a while."""
-        self._call("DELETE", self._path(namespace, name) + "/volumes", type(None), task=task)
+        """Let one task, or all of a job's tasks, start on any machine with empty volumes.
+
+        The old data is kept for a limited time, and `attach_volume` gives it back.
+        """
+        self._call("DELETE", self._job_path(namespace, name) + "/volumes", type(None), task=task)
 
     def attach_volume(self, volume: int, name: str, task: int = 0, *, namespace: str | None = None) -> None:
         """Give a released or unclaimed volume to a task. Any volume that the task has is released."""
-        path = self._under_namespace("volumes", namespace, str(volume), "attach")
+        path = self._namespace_path("volumes", namespace, str(volume), "attach")
         self._call("POST", path, type(None), api.AttachRequest(name, task))
 
     def delete_volume(self, volume: int, *, namespace: str | None = None) -> None:
-        """Delete the data of a released or unclaimed volume for good."""
-        self._call("DELETE", self._under_namespace("volumes", namespace, str(volume)), type(None))
+        """Permanently delete the data of a released or unclaimed volume."""
+        self._call("DELETE", self._namespace_path("volumes", namespace, str(volume)), type(None))
 
-    def _tasks(self, name: str, namespace: str | None) -> list[int]:
+    def _task_indexes(self, name: str, namespace: str | None) -> list[int]:
         return [each.index for each in self.status(name, namespace=namespace).tasks]
 
-    def _path(self, namespace: str | None, name: str) -> str:
-        for each in (namespace := namespace or self.default_namespace, name):
-            if not JOB_NAME.allows(each):
-                hint = "; give the job's name, not its file" if each.endswith((".yaml", ".yml", ".json")) else ""
-                raise NotFoundError(f"there is no job or namespace named {each[:70]!r}{hint}")
+    def _job_path(self, namespace: str | None, name: str) -> str:
+        """Return a job's route. A name that no job can have raises NotFoundError, and never becomes part of a URL."""
+        for segment in (namespace := namespace or self.default_namespace, name):
+            if not JOB_NAME.allows(segment):
+                hint = "; give the job's name, not its file" if segment.endswith((".yaml", ".yml", ".json")) else ""
+                raise NotFoundError(f"there is no job or namespace named {segment[:70]!r}{hint}")
         return f"/v1/jobs/{namespace}/{name}"

@@ -1,4 +1,4 @@
-"""What the SDK raises. Each message is fit to show a user."""
+"""The exceptions that the SDK raises. Each message is suitable for showing to a user."""
 
 from collections.abc import Iterable
 
@@ -6,35 +6,38 @@ from packhorse.formats.schema.problems import InvalidInputError, Problem
 
 
 class PackhorseError(Exception):
-    pass
+    """The base class of the SDK's exceptions."""
 
 
 class SettingsError(PackhorseError):
-    """No cell is named, or the file that names it is wrong."""
+    """No cell is configured, or the client's settings are wrong, as with a bad address or an untrusted certificate."""
 
 
 class UnavailableError(PackhorseError):
-    """The master did not answer. A change may or may not have been made."""
+    """No master answered the request. If the request was a change, it may or may not have been made."""
 
 
 class RefusedError(PackhorseError):
-    """The master said no, and changed nothing."""
+    """The master refused the request, and changed nothing."""
 
 
 class NotFoundError(RefusedError):
-    pass
+    """The job, task, namespace or other object that the request names does not exist."""
 
 
 class BusyError(RefusedError):
-    """A limit on rate or on waiting work was met, for longer than the client would wait."""
+    """The master's limit on request rate or on waiting work was reached, for longer than the client would retry."""
 
 
 class TooOldError(RefusedError):
-    """A watch cannot resume from that revision. Watch from now, and list afresh."""
+    """A stream cannot resume, because the master has dropped the changes that were missed.
+
+    Start a new stream from now, and then list the current state again.
+    """
 
 
 class InvalidJobError(RefusedError):
-    """A job, or any other request, is badly written. Each of `problems` has a `file`, `line`, `field` and `message`."""
+    """A job or another request is invalid. Each item of `problems` has a `file`, `line`, `field` and `message`."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(problems)
@@ -42,4 +45,4 @@ class InvalidJobError(RefusedError):
 
 
 class WaitTimeoutError(PackhorseError):
-    pass
+    """The time allowed for a wait ran out."""

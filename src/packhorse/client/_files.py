@@ -1,4 +1,4 @@
-"""Job files, checked on the client so that problems come with their lines."""
+"""Reads and validates job files on the client, so that each problem is reported with its file and line."""
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,21 +19,26 @@ log = logging.getLogger("packhorse.client")
 
 @dataclass(frozen=True)
 class JobFiles:
-    """What some files hold. `jobs` and `secrets` are as `submit` and `plan` take them."""
+    """The contents of some job files, ready to pass to `Client.submit` or `Client.plan`.
+
+    `jobs` and `secrets` have the form that those methods take. `notes` says what an import did not convert, what it
+    assumed or left out, and what the jobs need.
+    """
 
     jobs: list[dict[str, Any]]
     secrets: list[api.GivenSecret] = field(repr=False)
-    notes: list[Problem]  # what was not carried over, assumed or left out, and what the jobs need
+    notes: list[Problem]
     _specs: list[JobSpec] = field(repr=False)
 
     def filled_in(self) -> list[dict[str, Any]]:
-        """The jobs with their defaults."""
+        """Return the jobs with every default written out."""
         return [write_job(each) for each in self._specs]
 
 
 def load(
     paths: Iterable[str | Path], policies: Collection[str], options: ImportOptions | None, namespace: str | None
 ) -> JobFiles:
+    """Read files whose jobs may name any of `policies`, or raise InvalidJobError."""
     from packhorse.formats.sources import read_sources  # most commands read no file, and should start fast
 
     try:
@@ -49,24 +54,32 @@ def load(
     )
 
 
-def logged(files: JobFiles) -> JobFiles:
-    for each in files.notes:
-        log.warning("%s", each)
+def log_notes(files: JobFiles) -> JobFiles:
+    """Log each import note as a warning, and return `files`."""
+    for note in files.notes:
+        log.warning("%s", note)
     return files
 
 
 def as_documents(jobs: Sequence[Mapping[str, Any]], namespace: str) -> list[dict[str, Any]]:
-    """`namespace` is for the jobs that name none."""
+    """Copy the jobs, and set `namespace` on each job that names none."""
     if not all(isinstance(each, Mapping) for each in jobs):
         raise InvalidJobError([Problem("give each job as a mapping, in an argument of its own: submit(*jobs)")])
     return [{**each, "namespace": each.get("namespace") or namespace} for each in jobs]
 
 
 def import_files(*paths: str | Path, namespace: str | None = None, options: ImportOptions | None = None) -> JobFiles:
-    """The jobs in these files and folders, of any format, or InvalidJobError. Needs no cell."""
+    """Return the jobs, secrets and import notes in these files and folders, without contacting a cell.
+
+    The files may be job files, or files of Kubernetes, Compose, Nomad or ECS. `namespace` applies to the jobs that name
+    none. Raises InvalidJobError if a file has a problem.
+    """
     return load(paths, Policies(), options, namespace)
 
 
 def check_files(*paths: str | Path, options: ImportOptions | None = None) -> list[dict[str, Any]]:
-    """The jobs of `import_files` with their defaults filled in. Notes are logged as warnings."""
-    return logged(import_files(*paths, options=options)).filled_in()
+    """Validate files as `import_files` does, and return their jobs with every default written out.
+
+    Import notes are logged as warnings.
+    """
+    return log_notes(import_files(*paths, options=options)).filled_in()

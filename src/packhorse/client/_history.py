@@ -1,4 +1,4 @@
-"""The calls that read the record, and those for events and webhooks."""
+"""The methods of `Client.history`, which query the cell's record, stream its events and manage webhooks."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -14,17 +14,22 @@ from packhorse.model.names import JOB_NAME
 from packhorse.wire import api
 
 _T = TypeVar("_T")
-Moment = datetime | float | str | None  # text is ISO 8601, or how long ago, such as "2h"
+Moment = datetime | float | str | None  # a string is an ISO 8601 time, or an age such as "2h"
 
 
 class History:
-    """`Client.history`. Rows come oldest first, and are fetched a page at a time as they are needed.
+    """The cell's record of decisions, placements and changes. Get it from `Client.history`.
 
-    Without `namespace`, they are of all that the token is for; but a `job` is in the client's own.
+    Rows come oldest first, and are fetched a page at a time as you iterate. `start` and `end` limit the period. Each is
+    a datetime, a Unix time, an ISO 8601 string, or an age such as "2h".
+
+    Without `namespace`, a query covers every namespace that the token can see. A query that names a `job` and no
+    namespace uses the client's default namespace.
     """
 
     def __init__(self, transport: Transport, default_namespace: str) -> None:
-        self._transport, self._default_namespace = transport, default_namespace
+        self._transport = transport
+        self._default_namespace = default_namespace
 
     def decisions(
         self,
@@ -37,8 +42,9 @@ class History:
         start: Moment = None,
         end: Moment = None,
     ) -> Iterator[api.DecisionRecord]:
-        about = {"job": job, "task": task, "machine": machine, "outcome": list(outcomes) or None}
-        return self._rows("decisions", api.DecisionRecord, namespace, start, end, **about)
+        """Yield scheduling decisions, with their reasons. `outcomes` keeps only those with the given outcomes."""
+        filters = {"job": job, "task": task, "machine": machine, "outcome": list(outcomes) or None}
+        return self._rows("decisions", api.DecisionRecord, namespace, start, end, **filters)
 
     def occupancy(
         self,
@@ -50,6 +56,7 @@ class History:
         start: Moment = None,
         end: Moment = None,
     ) -> Iterator[api.Occupancy]:
+        """Yield a row for each period that a task spent on a machine."""
         return self._rows("occupancy", api.Occupancy, namespace, start, end, job=job, task=task, machine=machine)
 
     def preemptions(
@@ -62,18 +69,23 @@ class History:
         start: Moment = None,
         end: Moment = None,
     ) -> Iterator[api.PreemptionRecord]:
-        about = {"job": job, "task": task, "machine": machine}
-        return self._rows("preemptions", api.PreemptionRecord, namespace, start, end, **about)
+        """Yield each preemption, with its cause and the notice that was promised and given."""
+        filters = {"job": job, "task": task, "machine": machine}
+        return self._rows("preemptions", api.PreemptionRecord, namespace, start, end, **filters)
 
     def neighbours(
         self, namespace: str | None = None, *, machine: str | None = None, start: Moment = None, end: Moment = None
     ) -> Iterator[api.Neighbour]:
-        """It takes a token for the whole cell."""
+        """Yield the jobs that shared a machine with a namespace, by default the client's default namespace.
+
+        This needs a token for the whole cell.
+        """
         return self._rows(
             "neighbours", api.Neighbour, namespace or self._default_namespace, start, end, machine=machine
         )
 
     def policies(self, *, start: Moment = None, end: Moment = None) -> Iterator[api.PolicyVersion]:
+        """Yield each version of each placement policy, with the period in which it was in use."""
         return self._rows("policies", api.PolicyVersion, None, start, end)
 
     def changes(
@@ -85,27 +97,32 @@ class History:
         start: Moment = None,
         end: Moment = None,
     ) -> Iterator[api.ChangeRecord]:
+        """Yield the audit log. `token` and `subject` filter by the name of the token and of the changed object."""
         return self._rows("changes", api.ChangeRecord, namespace, start, end, token=token, subject=subject)
 
     def unmet(
         self, *, namespace: str | None = None, start: Moment = None, end: Moment = None
     ) -> Iterator[api.UnmetDemand]:
-        """The largest first. Without `start`, of one day."""
+        """Yield the demand for which the cell had no room, largest first. Without `start`, the period is one day."""
         return self._rows("unmet", api.UnmetDemand, namespace, start, end)
 
     def metering(
         self, *, namespace: str | None = None, start: Moment = None, end: Moment = None
     ) -> Iterator[api.MeteredUse]:
+        """Yield the task, CPU, memory and GPU hours that were requested, by namespace and purchase option."""
         return self._rows("metering", api.MeteredUse, namespace, start, end)
 
     def extent(self) -> api.Extent:
-        """Answers about earlier times lack what retention has exported."""
+        """Return the time from which the record is complete. Earlier rows may have been exported and deleted."""
         return self._transport.call("GET", "/v1/history/extent", api.Extent)
 
     def verify(
         self, *, policy: str | None = None, start: Moment = None, end: Moment = None
     ) -> Iterator[api.Verification]:
-        """For operators. It yields as it goes, and the last is `done`."""
+        """Replay recorded decisions, and yield running totals with each new difference. The last item is `done`.
+
+        With `policy`, the differences show what that policy would have chosen. This needs an operator's token.
+        """
         for news in self._transport.lines("/v1/history/verify", api.Verification, policy=policy, **_span(start, end)):
             if news.error:
                 raise UnavailableError(f"the verification failed: {news.error}")
@@ -124,12 +141,14 @@ class History:
         types: Iterable[str] = (),
         follow: bool = True,
     ) -> Iterator[api.PlacementEvent]:
-        """Those after an event's `sequence`, or from now; 0 is the oldest that are kept.
+        """Yield the placement events that follow the event whose `sequence` is `after`.
 
-        It resumes by itself after a break or a failover, and raises TooOldError if it cannot.
+        By default the stream starts now, and `after=0` starts at the oldest event that is kept. With `follow=False`,
+        the iterator ends after the events so far. It resumes after a broken connection or a failover, and raises
+        TooOldError if the next event has been deleted.
         """
         tolerance = OutageTolerance()
-        query = self._about(namespace, job=job, task=task) | {"type": list(types) or None, "follow": follow}
+        query = self._filters(namespace, job=job, task=task) | {"type": list(types) or None, "follow": follow}
         while True:
             with tolerance.attempt():
                 for message in self._transport.server_sent("/v1/events", after=after, **query):
@@ -142,23 +161,26 @@ class History:
             time.sleep(0.1)
 
     def webhooks(self) -> list[api.WebhookStatus]:
+        """List the webhooks, and how far behind each one is."""
         return self._transport.call("GET", "/v1/webhooks", list[api.WebhookStatus])
 
     def set_webhook(self, name: str, request: api.WebhookRequest) -> api.WebhookStatus:
-        """The reply holds the secret only if it is new."""
-        return self._transport.call("PUT", _webhook(name), api.WebhookStatus, request)
+        """Create or replace a webhook. The reply holds the signing secret only if that secret is new."""
+        return self._transport.call("PUT", _webhook_path(name), api.WebhookStatus, request)
 
     def remove_webhook(self, name: str) -> None:
-        self._transport.call("DELETE", _webhook(name), type(None))
+        """Remove a webhook, and drop its undelivered events."""
+        self._transport.call("DELETE", _webhook_path(name), type(None))
 
-    def _about(self, namespace: str | None, **about: Any) -> dict[str, Any]:
-        return about | {"namespace": namespace or (self._default_namespace if about.get("job") else None)}
+    def _filters(self, namespace: str | None, **filters: Any) -> dict[str, Any]:
+        return filters | {"namespace": namespace or (self._default_namespace if filters.get("job") else None)}
 
     def _rows(
-        self, what: str, kind: type[_T], namespace: str | None, start: Moment, end: Moment, **about: Any
+        self, route: str, kind: type[_T], namespace: str | None, start: Moment, end: Moment, **filters: Any
     ) -> Iterator[_T]:
-        query, returns = self._about(namespace, **about) | _span(start, end), list[kind]  # type: ignore[valid-type]
-        for page in self._transport.pages(f"/v1/history/{what}", returns, slow_s=api.HISTORY_S, **query):
+        query = self._filters(namespace, **filters) | _span(start, end)
+        returns = list[kind]  # type: ignore[valid-type]
+        for page in self._transport.pages(f"/v1/history/{route}", returns, slow_s=api.HISTORY_S, **query):
             yield from page
 
 
@@ -166,7 +188,7 @@ def _span(start: Moment, end: Moment) -> dict[str, Any]:
     return {key: at.timestamp() if isinstance(at, datetime) else at for key, at in (("from", start), ("to", end))}
 
 
-def _webhook(name: str) -> str:
+def _webhook_path(name: str) -> str:
     if not JOB_NAME.allows(name):
         raise NotFoundError(f"there can be no webhook {name[:70]!r}; a name takes {JOB_NAME.wording}")
     return f"/v1/webhooks/{name}"

@@ -1,4 +1,4 @@
-"""HTTP to the masters, with every failure turned into one clear sentence."""
+"""Sends HTTP requests to the masters, and turns every failure into an exception with a clear message."""
 
 import contextlib
 import ipaddress
@@ -21,7 +21,7 @@ from packhorse.client._errors import (
     TooOldError,
     UnavailableError,
 )
-from packhorse.client._tries import Tries
+from packhorse.client._retries import RetryState
 from packhorse.formats.schema.problems import Problem
 from packhorse.model.quantities import format_size
 from packhorse.wire.api import KEY_HEADER, LEADER_HEADER, MAX_BODY_BYTES, WATCH_PULSE_S, ErrorReply
@@ -30,11 +30,15 @@ _T = TypeVar("_T")
 
 
 class Transport:
+    """An HTTP connection to a cell's masters. It prefers the leader, and moves to the next master after a failure."""
+
     def __init__(self, urls: Sequence[str], token: str, ca_file: str | None, timeout_s: float, retry_s: float) -> None:
-        self._urls, self._timeout_s, self._retry_s = list(urls), timeout_s, retry_s
+        self._urls = list(urls)
+        self._timeout_s = timeout_s
+        self._retry_s = retry_s
         for url in urls or [""]:
-            _check(url, token)
-        self._url = self._urls[0]  # the one to try first
+            _check_settings(url, token)
+        self._url = self._urls[0]  # the master to try first
         try:
             context = ssl.create_default_context(cafile=ca_file)
         except OSError as error:
@@ -47,45 +51,47 @@ class Transport:
 
     @property
     def url(self) -> str:
-        """Of the master that last answered."""
+        """The address of the master that the next request goes to, which is normally the leader."""
         return self._url
 
     def close(self) -> None:
         self._http.close()
 
     def call(self, method: str, path: str, returns: type[_T], body: object = None, **query: Any) -> _T:
-        """It is sent again after a failure, under a key that keeps it from being carried out twice."""
+        """Send a request, and retry it after a failure. An idempotency key keeps a change from being made twice."""
         return self._decoded(self._send(method, _target(path, query), body, slow_s=query.get("wait", 0)), returns)
 
     def call_once(self, method: str, path: str, returns: type[_T], body: object = None) -> _T:
-        """For what leaves no receipt."""
+        """Send a request that is not retried once it may have arrived, for routes that keep no idempotency record."""
         return self._decoded(self._send(method, path, body, repeatable=False), returns)
 
     def call_slowly(self, path: str, returns: type[_T], body: object, slow_s: float) -> _T:
-        """For a question that the master may think about for this long."""
+        """Send a POST that is safe to repeat without an idempotency key, and allow the master `slow_s` to answer."""
         return self._decoded(self._send("POST", path, body, slow_s=slow_s, changes=False), returns)
 
     def download(self, path: str, slow_s: float) -> bytes:
         return self._send("GET", path, slow_s=slow_s).content
 
     def pages(self, path: str, returns: type[_T], slow_s: float = 0, **query: Any) -> Iterator[_T]:
+        """Yield each page of a reply, following the `Link` headers."""
         target: str | None = _target(path, query)
         while target:
             reply = self._send("GET", target, slow_s=slow_s)
             yield self._decoded(reply, returns)
             target = reply.links.get("next", {}).get("url")
 
-    def every(self, path: str, returns: type[list[_T]], **query: Any) -> list[_T]:
+    def all_pages(self, path: str, returns: type[list[_T]], **query: Any) -> list[_T]:
+        """Return the items of all pages in one list."""
         return [each for page in self.pages(path, returns, **query) for each in page]
 
     def lines(self, path: str, returns: type[_T], **query: Any) -> Iterator[_T]:
-        """Until the stream ends or breaks."""
+        """Yield each line of a stream of JSON, until the stream ends or breaks."""
         with contextlib.suppress(msgspec.DecodeError):
             for line in filter(None, self._lines(path, query)):
                 yield msgspec.json.decode(line, type=returns)
 
     def server_sent(self, path: str, **query: Any) -> Iterator[dict[str, str]]:
-        """Likewise, the fields of each whole message."""
+        """Yield the fields of each complete server-sent event, until the stream ends or breaks."""
         message: dict[str, str] = {}
         for line in self._lines(path, query):
             if line:
@@ -96,8 +102,9 @@ class Transport:
                 message = {}
 
     def _lines(self, path: str, query: dict[str, Any]) -> Iterator[bytes]:
-        """Split as bytes, since httpx's lines also end at characters that a job's text may hold."""
-        reply, rest = self._send("GET", _target(path, query), slow_s=WATCH_PULSE_S, stream=True), b""
+        """Split a stream at newline bytes. httpx would also split at other characters that a job's text may hold."""
+        reply = self._send("GET", _target(path, query), slow_s=WATCH_PULSE_S, stream=True)
+        rest = b""
         with contextlib.closing(reply), contextlib.suppress(httpx.HTTPError):
             for chunk in reply.iter_bytes():
                 *whole, rest = (rest + chunk).split(b"\n")
@@ -115,11 +122,12 @@ class Transport:
         stream: bool = False,
     ) -> httpx.Response:
         changes = changes and method != "GET"
-        content, headers = _encoded(body), {KEY_HEADER: uuid.uuid4().hex} if repeatable and changes else {}
-        tries = Tries(len(self._urls), self._timeout_s, self._retry_s, repeatable=repeatable)
+        content = _encoded(body)
+        headers = {KEY_HEADER: uuid.uuid4().hex} if repeatable and changes else {}
+        retries = RetryState(len(self._urls), self._timeout_s, self._retry_s, repeatable=repeatable)
         while url := self._url:
             request = self._http.build_request(
-                method, url + target, content=content, headers=headers, timeout=tries.timeout(slow_s)
+                method, url + target, content=content, headers=headers, timeout=retries.timeout(slow_s)
             )
             try:
                 reply = self._http.send(request, stream=stream)
@@ -128,15 +136,17 @@ class Transport:
                 if reply.is_success:
                     return reply
                 reply.read()
-                failure, pause_s = self._refusal(url, reply), tries.refused(reply)
+                failure = self._refusal(url, reply)
+                pause_s = retries.after_refusal(reply)
             except httpx.HTTPError as error:
-                failure, pause_s = self._unreachable(error), tries.broke(url, error)
+                failure = self._unreachable(error)
+                pause_s = retries.after_error(url, error)
             if pause_s is None:
                 break
             if self._url == url and not isinstance(failure, BusyError):
                 self._url = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
             time.sleep(pause_s)
-        if tries.in_doubt and changes and isinstance(failure, BusyError | UnavailableError):
+        if retries.in_doubt and changes and isinstance(failure, BusyError | UnavailableError):
             raise UnavailableError(f"{failure} (the change may have been made)")
         raise failure
 
@@ -149,7 +159,7 @@ class Transport:
     def _refusal(self, url: str, reply: httpx.Response) -> Exception:
         try:
             error = self._decoded(reply, ErrorReply)
-        except UnavailableError as failure:  # as from a load balancer
+        except UnavailableError as failure:  # the body is not a master's, and may be a load balancer's
             return failure
         if reply.status_code == 400 and error.problems:
             return InvalidJobError(Problem(each.message, field=each.field) for each in error.problems)
@@ -184,7 +194,8 @@ def _encoded(body: object) -> bytes | None:
     return content
 
 
-def _check(url: str, token: str) -> None:
+def _check_settings(url: str, token: str) -> None:
+    """Raise SettingsError for a bad address or token. Plain HTTP is allowed only on loopback."""
     try:
         parts = httpx.URL(url)
         allowed = parts.scheme == "https" or (

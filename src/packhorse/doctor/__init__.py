@@ -1,1 +1,1 @@
-"""Looks a machine or a cell over, changing nothing, and says how to mend what is wrong."""
+"""Checks a machine or a cell without changing anything, and says how to fix each problem."""

@@ -1,4 +1,4 @@
-"""Looks at the directory of a master or an agent."""
+"""Checks the directory of a master or an agent."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from packhorse.doctor.dates import RENEW, check_certificate
+from packhorse.doctor.dates import FIX_SERVER_CERTIFICATE, check_certificate
 from packhorse.doctor.finding import Finding, Severity
 from packhorse.files import is_claimed
 from packhorse.model.quantities import GIB, MIB, format_size, round_size_down
@@ -17,7 +17,7 @@ _LOW_BYTES, _FULL_BYTES = GIB, 64 * MIB
 
 
 def role_of(home: Path) -> str | None:
-    """Raises OSError if this user may not look."""
+    """Return "master" or "agent" if one has run in this directory. Raises OSError if this user may not read it."""
     return next((role for role in ("master", "agent") if (home / f"{role}.lock").exists()), None)
 
 
@@ -29,6 +29,7 @@ def check_process(home: Path, role: str) -> Finding:
 
 
 def check_directory(home: Path) -> Iterator[Finding]:
+    """Check that this user can write to the directory, that its secrets are private, and that its disk has space."""
     nearest = next(each for each in (home, *home.parents) if each.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         fix = "Run this as the daemon's user, or choose another --dir."
@@ -46,12 +47,13 @@ def check_directory(home: Path) -> Iterator[Finding]:
         yield Finding("disk", Severity.OK, message)
 
 
-def check_masters_files(home: Path) -> Iterator[Finding]:
+def check_master_files(home: Path) -> Iterator[Finding]:
+    """Check that a master's directory has the cell's key, and that its certificate is valid."""
     if not (home / _KEY).exists():
         fix = "Copy it from another master, or from where it is kept. No master starts and no backup opens without it."
         yield Finding("directory", Severity.FAILED, f"{home / _KEY} is missing", fix)
     if (served := home / "server.pem").exists():
-        yield check_certificate(str(served), served.read_bytes(), RENEW)
+        yield check_certificate(str(served), served.read_bytes(), FIX_SERVER_CERTIFICATE)
 
 
 def _is_exposed(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Whether this machine has what an agent needs."""
+"""Checks that this machine has what an agent needs."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packhorse.agent.discovery import nat
 from packhorse.agent.survey import NoGpusError, read_gpus
-from packhorse.doctor.finding import Finding, Severity, together
+from packhorse.doctor.finding import Finding, Severity, run_concurrently
 from packhorse.drivers.containers.engine import EngineClient, EngineDownError
 from packhorse.drivers.linux import cgroups
 from packhorse.drivers.linux.users import TaskUsers
@@ -21,44 +21,48 @@ from packhorse.model.quantities import count, format_duration, format_size
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY = "0x10de", "0x03"
 _ANY_RANGE = IPv4Network("198.18.0.0/16")
-_DELEGATE = (
+_FIX_DELEGATION = (
     "Run the agent as root, with /sys/fs/cgroup mounted for writing. Under cgroups v2, start it in a group of its own: "
     "`systemd-run --scope -p Delegate=yes packhorse agent ...`."
 )
-_ADD_CONTROLLERS = (
+_FIX_CONTROLLERS = (
     "Under cgroups v2, add them to cgroup.subtree_control in each group above the agent's, as systemd does for "
     "`Delegate=yes`. Under v1, mount them for writing. Then restart the agent."
 )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wants:
-    """As the agent's options have them."""
+class AgentRequirements:
+    """What an agent needs from this machine, according to the agent's options."""
 
     engine: Path | None = None
-    names_engine: bool = False  # or else it was looked for
+    engine_is_explicit: bool = False  # whether the user gave --engine; otherwise the usual paths were searched
     runtime: str | None = None
     service_addresses: IPv4Network | None = None
     gpus: int = 0
-    no_cgroups: str | None = None  # what a running agent found, since it is in another cgroup than this process
+    # The cgroup problem that a running agent found, "" if it found none, or None if no agent runs. The agent is in
+    # another cgroup than this process, so its own result is the one that counts.
+    no_cgroups: str | None = None
 
 
-def check_machine(wants: Wants, timeout_s: float) -> list[Finding]:
+def check_machine(required: AgentRequirements, timeout_s: float) -> list[Finding]:
+    """Run all the checks of this machine concurrently. A check that takes longer than `timeout_s` fails."""
     checks: dict[str, Callable[[], Finding]] = {
         "users": check_users,
-        "cgroups": partial(check_cgroups, wants.no_cgroups),
-        "engine": partial(check_engine, wants.engine, wants.runtime),
-        "nftables": partial(check_nftables, wants.service_addresses),
-        "gpus": partial(check_gpus, wants.gpus),
+        "cgroups": partial(check_cgroups, required.no_cgroups),
+        "engine": partial(check_engine, required.engine, required.runtime),
+        "nftables": partial(check_nftables, required.service_addresses),
+        "gpus": partial(check_gpus, required.gpus),
     }
     late = f"there was no answer in {format_duration(timeout_s)}"
     return [
         found or Finding(name, Severity.FAILED, late, "See whether it hangs, and restart it; or raise --timeout.")
-        for name, found in together(checks, timeout_s).items()
+        for name, found in run_concurrently(checks, timeout_s).items()
     ]
 
 
 def check_users() -> Finding:
+    """Check that an agent could run each namespace's tasks as a separate user."""
     users = TaskUsers()
     if not users.warning:
         return Finding("users", Severity.OK, "each namespace's tasks can have a user of their own")
@@ -66,37 +70,39 @@ def check_users() -> Finding:
     return Finding("users", Severity.WARNING, users.warning, fix)
 
 
-def check_cgroups(agents_trouble: str | None = None) -> Finding:
-    # One who is not root seldom has any, and can do without.
-    lacking = Severity.WARNING if os.geteuid() else Severity.FAILED
-    if agents_trouble == "":
+def check_cgroups(agent_problem: str | None = None) -> Finding:
+    """Check that limits can be enforced. If an agent is running, `agent_problem` is what that agent found."""
+    # A user who is not root rarely has a writable cgroup, and can run an agent without one.
+    severity = Severity.WARNING if os.geteuid() else Severity.FAILED
+    if agent_problem == "":
         return Finding("cgroups", Severity.OK, "the agent enforces limits")
-    if agents_trouble and agents_trouble.startswith(cgroups.SOME_LIMITS):
-        return Finding("cgroups", Severity.WARNING, agents_trouble, _ADD_CONTROLLERS)
-    if agents_trouble:
-        return Finding("cgroups", lacking, f"limits are not enforced: {agents_trouble}", _DELEGATE)
+    if agent_problem and agent_problem.startswith(cgroups.SOME_LIMITS):
+        return Finding("cgroups", Severity.WARNING, agent_problem, _FIX_CONTROLLERS)
+    if agent_problem:
+        return Finding("cgroups", severity, f"limits are not enforced: {agent_problem}", _FIX_DELEGATION)
     try:
         parent = cgroups.check_parent(cgroups.group_of("self"))
-    except cgroups.SharedCgroupError:  # as every shell's is
+    except cgroups.SharedCgroupError:  # a shell's cgroup is always shared with other processes
         message = "cgroups v2 is here, but an agent that is started straight from this shell would enforce no limits"
-        return Finding("cgroups", Severity.WARNING, message, _DELEGATE)
+        return Finding("cgroups", Severity.WARNING, message, _FIX_DELEGATION)
     except cgroups.NoCgroupsError as error:
-        return Finding("cgroups", lacking, f"limits would not be enforced: {error}", _DELEGATE)
+        return Finding("cgroups", severity, f"limits would not be enforced: {error}", _FIX_DELEGATION)
     if unenforced := cgroups.unenforced(parent):
-        return Finding("cgroups", Severity.WARNING, f"for an agent that starts here, {unenforced}", _ADD_CONTROLLERS)
+        return Finding("cgroups", Severity.WARNING, f"for an agent that starts here, {unenforced}", _FIX_CONTROLLERS)
     return Finding("cgroups", Severity.OK, f"limits can be enforced, with cgroups v{parent.version}")
 
 
 def check_engine(socket: Path | None, runtime: str | None = None) -> Finding:
-    start = "Start Docker, or `podman system service`, let this user write to its socket, and name that with --engine."
+    fix = "Start Docker, or `podman system service`, let this user write to its socket, and name that with --engine."
     if socket is None:
-        return Finding("engine", Severity.NOTE, "there is no container engine, so only processes can run here", start)
+        return Finding("engine", Severity.NOTE, "there is no container engine, so only processes can run here", fix)
     engine = EngineClient(socket)
     try:
         asyncio.run(engine.greet())
     except EngineDownError as error:
-        return Finding("engine", Severity.FAILED, f"the container engine at {socket} cannot be used: {error}", start)
-    name, runtimes = "Podman" if engine.facts.is_podman else "Docker", ", ".join(engine.facts.runtimes)
+        return Finding("engine", Severity.FAILED, f"the container engine at {socket} cannot be used: {error}", fix)
+    name = "Podman" if engine.facts.is_podman else "Docker"
+    runtimes = ", ".join(engine.facts.runtimes)
     if runtime and runtime not in engine.facts.runtimes:
         message = f"{name} at {socket} cannot use the runtime {runtime}; it has {runtimes}"
         return Finding("engine", Severity.FAILED, message, "Add it to the engine's settings, or change --runtime.")
@@ -104,6 +110,7 @@ def check_engine(socket: Path | None, runtime: str | None = None) -> Finding:
 
 
 def check_nftables(network: IPv4Network | None) -> Finding:
+    """Check that the kernel accepts the rules for service addresses. A refusal fails only if `network` is given."""
     try:
         asyncio.run(nat.try_out(network or _ANY_RANGE))
     except SetupError as error:
@@ -113,7 +120,9 @@ def check_nftables(network: IPv4Network | None) -> Finding:
 
 
 def check_gpus(expected: int, pci_devices: Path = _PCI_DEVICES) -> Finding:
-    fitted, trouble = _nvidia_devices(pci_devices), ""
+    """Compare the GPUs that NVML reports with the number expected, and with the number on the PCI bus."""
+    installed = _nvidia_devices(pci_devices)
+    trouble = ""
     try:
         seen, model, memory_bytes = read_gpus()
     except NoGpusError as error:
@@ -123,8 +132,10 @@ def check_gpus(expected: int, pci_devices: Path = _PCI_DEVICES) -> Finding:
         return Finding(
             "gpus", Severity.FAILED, f"NVML sees {seen} of the agent's {count(expected, 'GPU')}{trouble}", fix
         )
-    if seen < fitted:  # a container or a virtual machine may have been given only some
-        return Finding("gpus", Severity.WARNING, f"NVML sees {seen} of {count(fitted, 'GPU')} on the bus{trouble}", fix)
+    if seen < installed:  # a container or a virtual machine may have been given only some
+        return Finding(
+            "gpus", Severity.WARNING, f"NVML sees {seen} of {count(installed, 'GPU')} on the bus{trouble}", fix
+        )
     if not seen:
         return Finding("gpus", Severity.NOTE, "there is no NVIDIA GPU")
     return Finding(

@@ -1,11 +1,13 @@
-"""The SDK for schedulers of one's own. The names here are public; the modules below are private.
+"""The SDK for writing your own scheduler or framework.
 
-def emptiest(draft: Draft) -> None:
-    for task in draft.tasks:
-        if machines := draft.candidates():
-            draft.place(task, max(machines, key=lambda machine: machine.free.memory_bytes))
+The names that this module exports are public. The modules inside the package are private. For example:
 
-Scheduler(Client.from_environment(), "emptiest", emptiest).run()
+    def emptiest(draft: Draft) -> None:
+        for task in draft.tasks:
+            if machines := draft.candidates():
+                draft.place(task, max(machines, key=lambda machine: machine.free.memory_bytes))
+
+    Scheduler(Client.from_environment(), "emptiest", emptiest).run()
 """
 
 from packhorse.scheduling._draft import Candidate, Draft

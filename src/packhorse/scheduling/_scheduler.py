@@ -1,4 +1,4 @@
-"""A replica of a shared-state scheduler: follow the cell, draft a plan, propose it."""
+"""Runs one replica of a shared-state scheduler, which follows the cell, drafts plans and proposes them."""
 
 import threading
 import uuid
@@ -17,40 +17,52 @@ from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduling._draft import Draft, proposal_for
-from packhorse.scheduling._persistence import log, repeat
+from packhorse.scheduling._retry_loop import log, repeat_until_stopped
 from packhorse.wire import api
 
 _AFTER_A_CONFLICT_S = 0.05
 
 
 class Scheduler:
-    """Places the jobs that name it. Any number may run under one name, and they share the work."""
+    """An outside scheduler, which places the jobs whose `scheduler` field has its name.
+
+    `decide` is called with a `Draft` for each waiting job, and by default uses the built-in scheduler. Several replicas
+    may run under one name, and they share the work.
+    """
 
     def __init__(self, cell: Client, name: str, decide: Callable[[Draft], None] = Draft.use_built_in) -> None:
-        self._client, self.name, self._decide = cell, name, decide
-        self._replica, self._stop = uuid.uuid4().hex[:12], threading.Event()
+        self._client = cell
+        self.name = name
+        self._decide = decide
+        self._replica = uuid.uuid4().hex[:12]
+        self._stop = threading.Event()
         self._copy: tuple[Mirror, Engine] | None = None
 
     def run(self) -> None:
-        """Until `stop`. It waits out a master that is down."""
-        repeat(self.step, self._stop)
+        """Place jobs until `stop` is called. While the master is down, keep retrying."""
+        repeat_until_stopped(self.step, self._stop)
 
     def stop(self) -> None:
-        """From any thread. `run` returns within a few seconds."""
+        """Make `run` return within a few seconds. Call this from any thread."""
         self._stop.set()
 
     def step(self, wait_s: float = api.LONGEST_POLL_S) -> api.PlanResult | None:
-        """Catch up, and answer for waiting jobs until some task is proposed. The copy is then out of date."""
+        """Update the copy of the cell, and answer for waiting jobs until one plan has placements.
+
+        The step ends there, because the copy is then out of date. It returns the master's answer to that plan, or None
+        if there was no such plan. If no job is waiting, the step first waits up to `wait_s` for one.
+        """
         mirror, engine, waiting = self._catch_up(wait_s)
-        for each in waiting:
-            if job := mirror.waiting(Wanted(JobKey(each.namespace, each.name), each.version, each.tasks, each.waiting)):
+        for listed in waiting:
+            wanted = Wanted(JobKey(listed.namespace, listed.name), listed.version, listed.tasks, listed.waiting)
+            if job := mirror.waiting(wanted):
                 proposal = proposal_for(mirror.cell, job, engine, self._decide_safely)
                 if (result := self._propose(proposal)) and proposal.plan.placements:
                     return result
         return None
 
     def _decide_safely(self, draft: Draft) -> None:
-        """One job that breaks the function must not bring down each replica in turn."""
+        """Decline a job for which `decide` raises. Otherwise that one job would crash each replica in turn."""
         try:
             self._decide(draft)
         except Exception as error:
@@ -63,6 +75,7 @@ class Scheduler:
             draft.decline(f"it failed with {type(error).__name__}: {error}")
 
     def _propose(self, proposal: Propose) -> api.PlanResult | None:
+        """Send a proposal. If the master finds it invalid, decline the job with that reason and return None."""
         try:
             result = self._client.propose(self.name, request_for(proposal))
         except InvalidJobError as error:
@@ -79,12 +92,16 @@ class Scheduler:
         return result
 
     def _catch_up(self, wait_s: float) -> tuple[Mirror, Engine, list[api.WaitingJob]]:
+        """Sync until the copy of the cell is current, and return it with its engine and the waiting jobs."""
         while True:
-            at = self._copy[0].cell.counters if self._copy else Counters(salt=0)
-            request = api.SyncRequest(replica=self._replica, epoch=at.epoch, revision=at.revision, wait_s=wait_s)
-            update, wait_s = self._client.sync(self.name, request), 0
+            position = self._copy[0].cell.counters if self._copy else Counters(salt=0)
+            request = api.SyncRequest(
+                replica=self._replica, epoch=position.epoch, revision=position.revision, wait_s=wait_s
+            )
+            update = self._client.sync(self.name, request)
+            wait_s = 0
             counters = msgspec.convert(update.counters, Counters)
-            known = (each for each in update.records if each.kind in KINDS)  # a later master may send others
+            known = (each for each in update.records if each.kind in KINDS)  # a newer master may send other kinds
             records: list[Change] = [msgspec.convert(each.record, KINDS[each.kind], str_keys=True) for each in known]
             if self._copy and update.settings is None:
                 self._copy[0].follow(counters, records)
@@ -96,6 +113,7 @@ class Scheduler:
 
 
 def request_for(proposal: Propose) -> api.PlanRequest:
+    """Convert a proposal to the request that the API takes."""
     plan = proposal.plan
     return api.PlanRequest(
         namespace=plan.job.namespace,
@@ -103,16 +121,16 @@ def request_for(proposal: Propose) -> api.PlanRequest:
         version=plan.version,
         placements=[
             api.TaskPlacement(
-                task=each.task,
-                machine=each.machine,
-                gpus=list(each.gpus),
-                victims=list(each.victims),
-                awaits=list(each.awaits),
-                feasible_count=each.feasible_count,
-                ranking=[api.MachineScore(ranked.machine, ranked.parts) for ranked in each.ranking],
-                narrowed_to=list(each.narrowed_to),
+                task=placement.task,
+                machine=placement.machine,
+                gpus=list(placement.gpus),
+                victims=list(placement.victims),
+                awaits=list(placement.awaits),
+                feasible_count=placement.feasible_count,
+                ranking=[api.MachineScore(ranked.machine, ranked.parts) for ranked in placement.ranking],
+                narrowed_to=list(placement.narrowed_to),
             )
-            for each in plan.placements
+            for placement in plan.placements
         ],
         all_or_nothing=proposal.all_or_nothing,
         declined=proposal.declined,

@@ -11,9 +11,9 @@ from click.core import ParameterSource
 from packhorse.cli.daemons import agent, joining
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import printable, say, show_json
-from packhorse.doctor import rounds
+from packhorse.doctor import checks
 from packhorse.doctor.finding import Finding, Severity
-from packhorse.doctor.machine import Wants
+from packhorse.doctor.machine import AgentRequirements
 from packhorse.model.machine import MAX_GPUS
 from packhorse.model.quantities import count
 from packhorse.wire.tokens import JoinToken
@@ -76,19 +76,24 @@ def doctor(
     """
     if not 0 < timeout <= 3600:
         raise click.BadParameter("it is more than 0s, and at most 1h", param_hint="--timeout")
-    names_engine = click.get_current_context().get_parameter_source("engine") is ParameterSource.COMMANDLINE
-    wants = Wants(
-        engine=engine, names_engine=names_engine, runtime=runtime, service_addresses=service_addresses, gpus=gpus
+    engine_is_explicit = click.get_current_context().get_parameter_source("engine") is ParameterSource.COMMANDLINE
+    required = AgentRequirements(
+        engine=engine,
+        engine_is_explicit=engine_is_explicit,
+        runtime=runtime,
+        service_addresses=service_addresses,
+        gpus=gpus,
     )
     if directory or urls or token:
-        coming = rounds.of_a_daemon(directory and directory.resolve(), wants, urls or (), token, timeout)
+        results = checks.check_daemon(directory and directory.resolve(), required, urls or (), token, timeout)
     else:
-        coming = rounds.at_large(wants, timeout, is_for_an_agent=any((names_engine, runtime, service_addresses, gpus)))
+        is_for_an_agent = any((engine_is_explicit, runtime, service_addresses, gpus))
+        results = checks.check_machine_and_cell(required, timeout, is_for_an_agent=is_for_an_agent)
     findings = []
-    for each in coming:
-        findings.append(each)
+    for finding in results:
+        findings.append(finding)
         if not as_json:
-            _show(each)
+            _show(finding)
     tally = Counter(each.status for each in findings)
     if as_json:
         show_json(findings)

@@ -1,4 +1,4 @@
-"""Whether a call that has failed is tried again, for how long, and after what pause."""
+"""Decides whether a failed call is retried, for how long, and after what pause."""
 
 import random
 import time
@@ -8,28 +8,36 @@ import httpx
 from packhorse.model.backoff import Backoff
 
 _CONNECT_S = 5.0
-_FIRST_TRY_S = 2.0  # with other masters to turn to; it doubles, for an answer that is only slow
+# The timeout of a first try when there are other masters to try. It doubles after each timeout, so that a master
+# which is only slow can still answer.
+_FIRST_TRY_S = 2.0
 _NEVER_SENT = httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout
 
 
-class Tries:
-    """Of one call. `refused` and `broke` return the pause before the next, or None if there is to be none."""
+class RetryState:
+    """Tracks the tries of one call.
+
+    `after_refusal` and `after_error` return the pause before the next try, or None if the call should fail.
+    """
 
     def __init__(self, masters: int, timeout_s: float, retry_s: float, *, repeatable: bool) -> None:
-        self._masters, self._repeatable = masters, repeatable
-        self._end_s, self._retry_until_s = time.monotonic() + timeout_s, time.monotonic() + min(retry_s, timeout_s)
+        self._masters = masters
+        self._repeatable = repeatable
+        self._end_s = time.monotonic() + timeout_s
+        self._retry_until_s = time.monotonic() + min(retry_s, timeout_s)
         self._try_s = _FIRST_TRY_S if masters > 1 and repeatable else timeout_s
         self._unreachable: set[str] = set()
-        self.in_doubt = False  # some try may have been carried out
+        self.in_doubt = False  # whether a master may have carried out one of the tries
         self._answered = False
 
     def timeout(self, slow_s: float) -> httpx.Timeout:
-        """`slow_s` is for a call that is meant to wait."""
+        """Return the timeouts for the next try. `slow_s` is extra time for a call that is expected to take long."""
         left_s = max(self._end_s - time.monotonic(), 0.1)
         connect_s = _FIRST_TRY_S if self._masters > 1 else _CONNECT_S
         return httpx.Timeout(min(self._try_s + slow_s, left_s), connect=min(connect_s, left_s))
 
-    def refused(self, reply: httpx.Response) -> float | None:
+    def after_refusal(self, reply: httpx.Response) -> float | None:
+        """Handle an error reply. A 429 is retried, and so is a 502, 503 or 504 if the call is repeatable."""
         self._answered = True
         self.in_doubt |= reply.is_server_error
         wait_s = int(text) if (text := reply.headers.get("Retry-After", "")).isdecimal() else 1
@@ -39,8 +47,12 @@ class Tries:
             return self._pause(wait_s if wait_s > 1 else 0.1, self._retry_until_s)
         return None
 
-    def broke(self, url: str, error: httpx.HTTPError) -> float | None:
-        """If no master has even taken a connection, the cell is down or the address is wrong, and it ends at once."""
+    def after_error(self, url: str, error: httpx.HTTPError) -> float | None:
+        """Handle a try that got no reply.
+
+        If no master has even accepted a connection, the cell is down or the address is wrong, so the call fails at
+        once.
+        """
         if isinstance(error, _NEVER_SENT):
             self._unreachable.add(url)
             if len(self._unreachable) < self._masters:

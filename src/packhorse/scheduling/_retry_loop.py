@@ -1,4 +1,4 @@
-"""The loop of a program that must outlast its master's absence."""
+"""Runs the main loop of a scheduler or framework, which must keep going while its master is down."""
 
 import logging
 import threading
@@ -11,8 +11,11 @@ log = logging.getLogger("packhorse.scheduling")
 _PAUSE_S = 0.5
 
 
-def repeat(step: Callable[[], object], stop: threading.Event) -> None:
-    """Any other refusal, such as that of a revoked token, would only come again, so it is raised."""
+def repeat_until_stopped(step: Callable[[], object], stop: threading.Event) -> None:
+    """Call `step` until `stop` is set, and retry while the master is busy or unavailable.
+
+    Any other error, such as the refusal of a revoked token, is raised, because a retry would only repeat it.
+    """
     failing = False
     while not stop.is_set():
         try:
