@@ -60,7 +60,7 @@ PLANTED = {
     "retries that stay where they failed": (
         Placer,
         "retry_elsewhere",
-        "verify(journal.cell, plan).accepted",
+        "verify(txn.cell, plan).accepted",
         "[]",
         "is tried again on",
     ),

@@ -1,12 +1,11 @@
 """Events: everything that can happen to a cell, and the ways a request can be refused."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from packhorse.model.access import Credential
 from packhorse.model.change import Keyring
-from packhorse.model.external import OutsideEvent
 from packhorse.model.idempotency import IdempotencyRecord
 from packhorse.model.inventory import Inventory
 from packhorse.model.job import JobKey, JobSpec
@@ -19,6 +18,8 @@ from packhorse.model.taint import Taint
 from packhorse.model.usage import Loans, Sample, Use
 from packhorse.model.webhook import Webhook
 
+Answer_co = TypeVar("Answer_co", covariant=True)
+
 
 class Now(NamedTuple):
     """The wall clock labels records, and rules what people set by date. Every timeout runs on the monotonic one."""
@@ -27,7 +28,14 @@ class Now(NamedTuple):
     monotonic_s: float
 
 
-class Submit(Struct, frozen=True):
+class Event(Struct, Generic[Answer_co], frozen=True):
+    """Something that happens to a cell, or is asked of it. The type argument is what handling the event returns.
+
+    Each kind of event has one row in `control/handlers.py`.
+    """
+
+
+class Submit(Event[None], frozen=True):
     specs: list[JobSpec]
     again: bool = False  # run them afresh even if nothing changed
     with_canaries: bool = True
@@ -35,33 +43,33 @@ class Submit(Struct, frozen=True):
     secrets: tuple[Secret, ...] = ()  # set if the jobs are admitted; each is named once
 
 
-class Scale(Struct, frozen=True):
+class Scale(Event[None], frozen=True):
     job: JobKey
     replicas: int
 
 
-class Stop(Struct, frozen=True):
+class Stop(Event[None], frozen=True):
     job: JobKey
 
 
-class Restart(Struct, frozen=True):
+class Restart(Event[None], frozen=True):
     job: JobKey
 
 
-class Promote(Struct, frozen=True):
+class Promote(Event[None], frozen=True):
     job: JobKey
 
 
-class Remove(Struct, frozen=True):
+class Remove(Event[None], frozen=True):
     job: JobKey
 
 
-class ReleaseVolumes(Struct, frozen=True):
+class ReleaseVolumes(Event[None], frozen=True):
     job: JobKey
     task: int | None  # None is every task
 
 
-class AttachVolume(Struct, frozen=True):
+class AttachVolume(Event[None], frozen=True):
     """Give a volume that is only being kept to a task, which releases any that it has."""
 
     id: int
@@ -69,108 +77,108 @@ class AttachVolume(Struct, frozen=True):
     task: int
 
 
-class DeleteVolume(Struct, frozen=True):
+class DeleteVolume(Event[None], frozen=True):
     """Of one that is only being kept."""
 
     id: int
     namespace: str
 
 
-class IssueToken(Struct, frozen=True):
+class IssueToken(Event[None], frozen=True):
     credential: Credential
 
 
-class RotateKeyring(Struct, frozen=True):
+class RotateKeyring(Event[None], frozen=True):
     """New tokens of the masters' own, with the keyring that holds them."""
 
     keyring: Keyring
     credentials: list[Credential]
 
 
-class RequestCompleted(Struct, frozen=True):
+class RequestCompleted(Event[None], frozen=True):
     """A request that may be sent again has been carried out."""
 
     receipt: IdempotencyRecord
 
 
-class RevokeToken(Struct, frozen=True):
+class RevokeToken(Event[None], frozen=True):
     subject: str
     namespaces: tuple[str, ...] | None = None  # the token's, for the record
 
 
-class PutNamespace(Struct, frozen=True):
+class PutNamespace(Event[None], frozen=True):
     spec: NamespaceSpec
     summary: str = ""  # of what it changes, for the record
 
 
-class RemoveNamespace(Struct, frozen=True):
+class RemoveNamespace(Event[None], frozen=True):
     name: str
 
 
-class PutSecret(Struct, frozen=True):
+class PutSecret(Event[None], frozen=True):
     secret: Secret
 
 
-class RemoveSecret(Struct, frozen=True):
+class RemoveSecret(Event[None], frozen=True):
     namespace: str
     name: str
 
 
-class PushErrorRate(Struct, frozen=True):
+class PushErrorRate(Event[None], frozen=True):
     """What outside monitoring says of a namespace's services."""
 
     namespace: str
     percent: float
 
 
-class PutWebhook(Struct, frozen=True):
+class PutWebhook(Event[None], frozen=True):
     webhook: Webhook
     after: int | None = None  # the `seq` to go on from
 
 
-class RemoveWebhook(Struct, frozen=True):
+class RemoveWebhook(Event[None], frozen=True):
     name: str
 
 
-class WebhookDelivered(Struct, frozen=True):
+class WebhookDelivered(Event[None], frozen=True):
     webhook: Webhook
     seq: int
 
 
-class TookOver(Struct, frozen=True):
+class TookOver(Event[None], frozen=True):
     """The first that a new leader hears."""
 
     release: str
     policies: dict[str, int]  # their versions
 
 
-class Enrol(Struct, frozen=True):
+class Enrol(Event[None], frozen=True):
     """An agent that holds the join token asks for its credential to be accepted."""
 
     machine: str
     digest: str
 
 
-class Connected(Struct, frozen=True):
+class Connected(Event[None], frozen=True):
     spec: MachineSpec
     reports: list[Report] = []
     agent: AgentVersion = AgentVersion()
 
 
-class StatusReported(Struct, frozen=True):
+class StatusReported(Event[None], frozen=True):
     """Any word from a machine, with or without news."""
 
     machine: str
     reports: list[Report] = []
 
 
-class InventoryReported(Struct, frozen=True):
+class InventoryReported(Event[None], frozen=True):
     """What a machine holds has changed."""
 
     inventory: Inventory
 
 
-class UsageReported(Struct, frozen=True):
+class UsageReported(Event[None], frozen=True):
     """What a machine's attempts use, and what they keep."""
 
     machine: str
@@ -178,43 +186,43 @@ class UsageReported(Struct, frozen=True):
     loans: Loans | None = None
 
 
-class Seed(Struct, frozen=True):
+class Seed(Event[None], frozen=True):
     """History from elsewhere. Intervals that have been measured already are left as they are."""
 
     job: JobKey
     samples: list[Sample]
 
 
-class Rebalance(Struct, frozen=True):
+class Rebalance(Event[None], frozen=True):
     """These moves replace any that have yet to begin."""
 
     moves: list[Move]
 
 
-class Disconnected(Struct, frozen=True):
+class Disconnected(Event[None], frozen=True):
     machine: str
 
 
-class Drain(Struct, frozen=True):
+class Drain(Event[None], frozen=True):
     machines: list[str]
     draining: bool = True
     deadline_s: float | None = None
 
 
-class Cordon(Struct, frozen=True):
+class Cordon(Event[None], frozen=True):
     machines: list[str]
     cordoned: bool = True
 
 
-class Abandon(Struct, frozen=True):
+class Abandon(Event[None], frozen=True):
     machines: list[str]
 
 
-class RemoveMachine(Struct, frozen=True):
+class RemoveMachine(Event[None], frozen=True):
     machine: str
 
 
-class Retaint(Struct, frozen=True):
+class Retaint(Event[None], frozen=True):
     """A taint replaces any of the operator's that has the same key."""
 
     machine: str
@@ -222,31 +230,10 @@ class Retaint(Struct, frozen=True):
     remove_keys: list[str] = []
 
 
-class Tick(Struct, frozen=True):
+class Tick(Event[None], frozen=True):
     """Time has passed. Expected about once a second."""
 
     crowded: bool = False  # more agents are calling than the master can let in
-
-
-JobEvent = Submit | Scale | Stop | Restart | Promote | Remove | ReleaseVolumes | AttachVolume | DeleteVolume
-MachineEvent = (
-    Enrol
-    | Connected
-    | StatusReported
-    | InventoryReported
-    | Disconnected
-    | Drain
-    | Cordon
-    | Retaint
-    | Abandon
-    | RemoveMachine
-)
-TenancyEvent = (
-    IssueToken | RotateKeyring | RevokeToken | PutNamespace | RemoveNamespace | PutSecret | RemoveSecret | PushErrorRate
-)
-UsageEvent = UsageReported | Seed | Rebalance
-HistoryEvent = PutWebhook | RemoveWebhook | WebhookDelivered | TookOver
-Event = JobEvent | MachineEvent | TenancyEvent | UsageEvent | HistoryEvent | OutsideEvent | RequestCompleted | Tick
 
 
 class RefusedError(Exception):

@@ -3,19 +3,12 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from msgspec import Struct
-
+from packhorse.model.attempt import Assignment
+from packhorse.model.event import Event
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.machine import MachineSpec
-from packhorse.model.offer import OfferedRoom
-from packhorse.model.plan import Plan
-
-
-class Attend(Struct, frozen=True):
-    """A replica is there, and asks for its share of the waiting work."""
-
-    scheduler: str
-    replica: str
+from packhorse.model.offer import Offer, OfferedRoom
+from packhorse.model.plan import Plan, PlanVerdict
 
 
 class Wanted(NamedTuple):
@@ -25,7 +18,14 @@ class Wanted(NamedTuple):
     waiting: int
 
 
-class Propose(Struct, frozen=True):
+class Attend(Event[list[Wanted]], frozen=True):
+    """A replica is there, and asks for its share of the waiting work."""
+
+    scheduler: str
+    replica: str
+
+
+class Propose(Event[PlanVerdict], frozen=True):
     """A plan without placements says that there is no room, or else why the job is `declined`."""
 
     plan: Plan
@@ -34,22 +34,22 @@ class Propose(Struct, frozen=True):
     revision: int | None = None  # of the copy that it was made from
 
 
-class Register(Struct, frozen=True):
+class Register(Event[None], frozen=True):
     """A framework wants offers of room in which such a task would fit."""
 
     scheduler: str
     task: JobSpec
 
 
-class Deregister(Struct, frozen=True):
+class Deregister(Event[None], frozen=True):
     scheduler: str
 
 
-class AskForOffers(Struct, frozen=True):
+class AskForOffers(Event[tuple[list[Offer], list[Wanted]]], frozen=True):
     scheduler: str
 
 
-class Accept(Struct, frozen=True):
+class Accept(Event[list[tuple[JobKey, PlanVerdict]]], frozen=True):
     """The jobs' waiting tasks take the offer's room, in this order, as far as it goes."""
 
     scheduler: str
@@ -57,7 +57,7 @@ class Accept(Struct, frozen=True):
     jobs: list[JobSpec | JobKey]  # a spec is submitted first
 
 
-class Decline(Struct, frozen=True):
+class Decline(Event[None], frozen=True):
     scheduler: str
     offer: str
     for_s: float
@@ -65,24 +65,24 @@ class Decline(Struct, frozen=True):
     unless: OfferedRoom | None = None  # this much is free
 
 
-class TakeLease(Struct, frozen=True):
+class TakeLease(Event[Assignment], frozen=True):
     function: JobSpec
     term_s: float
     idle: bool = False
 
 
-class RenewLease(Struct, frozen=True):
+class RenewLease(Event[Assignment], frozen=True):
     function: JobKey
     id: int
     idle: bool | None = None  # None leaves it as it is
 
 
-class ReleaseLease(Struct, frozen=True):
+class ReleaseLease(Event[None], frozen=True):
     function: JobKey
     id: int
 
 
-class RegisterHosts(Struct, frozen=True):
+class RegisterHosts(Event[None], frozen=True):
     hosts: list[MachineSpec]
 
 
@@ -92,23 +92,19 @@ class VmNews(StrEnum):
     VACATED = "vacated"  # it is gone from here, and is to be placed again
 
 
-class ReportVm(Struct, frozen=True):
+class ReportVm(Event[None], frozen=True):
     job: JobKey
     task: int
     news: VmNews
     host: str
 
 
-class MigrateVm(Struct, frozen=True):
+class MigrateVm(Event[None], frozen=True):
     job: JobKey
     task: int
     to: str | None = None  # None is the best host
 
 
-class ReleaseVm(Struct, frozen=True):
+class ReleaseVm(Event[None], frozen=True):
     job: JobKey
     task: int
-
-
-_Scheduling = Attend | Propose | Register | Deregister | AskForOffers | Accept | Decline
-OutsideEvent = _Scheduling | TakeLease | RenewLease | ReleaseLease | RegisterHosts | ReportVm | MigrateVm | ReleaseVm

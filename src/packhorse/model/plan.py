@@ -34,3 +34,17 @@ class Plan(Struct, frozen=True, kw_only=True):
     replaces: int | None = (
         None  # the assignment that its one placement takes over from, in a move or an update in place
     )
+
+
+class Conflict(Struct, frozen=True):
+    """A placement that the verifier has refused."""
+
+    placement: Placement
+    reason: str
+
+
+class PlanVerdict(Struct, frozen=True):
+    """What the verifier says of a plan."""
+
+    accepted: list[Placement]
+    conflicts: list[Conflict]

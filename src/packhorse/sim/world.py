@@ -265,7 +265,7 @@ def _missing_secrets(cell: Cell, spec: JobSpec) -> tuple[Secret, ...]:
     return tuple(Secret(spec.namespace, name, b"", is_text=True, set_at=0.0) for name in names)
 
 
-def _as_events(cell: Cell, event: ScenarioEvent) -> list[events.Event]:
+def _as_events(cell: Cell, event: ScenarioEvent) -> list[events.Event[object]]:
     machines = list(event.machines)
     match event.verb:
         case "run" if event.spec:

@@ -3,15 +3,14 @@
 import asyncio
 import contextlib
 import functools
-import typing
 
 import pytest
 from msgspec import structs
 
 from packhorse.cell.cell import Cell
-from packhorse.control import controller as controller_module
-from packhorse.control.controller import Controller
+from packhorse.control import handlers, settling, ticks
 from packhorse.control.machines import reports
+from packhorse.control.transaction.guard import Guard
 from packhorse.master.core import leader as leader_module
 from packhorse.model import event as events
 from packhorse.model import external
@@ -37,27 +36,27 @@ def blank(kind, **fields):
     return kind(**{each.name: None for each in structs.fields(kind) if each.required} | fields)
 
 
-# Each event, and the function that handles it: a name in the controller's module, or an attribute of the controller.
+# Each event, and the function that handles it: in a module of `control`, or in one of the controller's rules.
 HANDLERS = [
     (events.Submit([]), "job_requests.submit"),
     (events.Scale(WEB, 2), "job_requests.scale"),
     (events.Stop(WEB), "job_requests.stop"),
     (events.Restart(WEB), "job_requests.restart"),
     (events.Remove(WEB), "job_requests.remove"),
-    (events.Promote(WEB), "promote"),
+    (events.Promote(WEB), "rollouts.promote"),
     (events.ReleaseVolumes(WEB, None), "volumes.release"),
     (events.AttachVolume(1, WEB, 0), "volumes.attach"),
     (events.DeleteVolume(1, "default"), "volumes.delete"),
     (events.Enrol("b", "digest"), "enrolment.enrol"),
-    (events.Connected(machine("b")), "_liveness.connected"),
-    (events.StatusReported("a"), "_liveness.heard"),
+    (events.Connected(machine("b")), "rules.liveness.connected"),
+    (events.StatusReported("a"), "rules.liveness.heard"),
     (events.InventoryReported(Inventory("a")), "reports.take_inventory"),
-    (events.UsageReported("a"), "_charges.take"),
-    (events.Disconnected("a"), "_liveness.disconnected"),
-    (events.Drain(["a"]), "_drains.drain"),
+    (events.UsageReported("a"), "rules.charges.take"),
+    (events.Disconnected("a"), "rules.liveness.disconnected"),
+    (events.Drain(["a"]), "rules.drains.drain"),
     (events.Cordon(["a"]), "maintenance.cordon"),
     (events.Retaint("a"), "maintenance.retaint"),
-    (events.Abandon(["a"]), "_liveness.abandon"),
+    (events.Abandon(["a"]), "rules.liveness.abandon"),
     (events.RemoveMachine("a"), "maintenance.remove"),
     (events.IssueToken(blank(Credential)), "tokens.issue"),
     (events.RotateKeyring(Keyring(b""), []), "tokens.rekey"),
@@ -67,24 +66,24 @@ HANDLERS = [
     (events.PushErrorRate("default", 1), "namespaces.push_error_rate"),
     (events.PutSecret(SECRET), "secrets.put"),
     (events.RemoveSecret("default", "word"), "secrets.remove"),
-    (events.Seed(WEB, []), "seed"),
-    (events.Rebalance([]), "_mover.begin"),
+    (events.Seed(WEB, []), "seeding.seed"),
+    (events.Rebalance([]), "rules.mover.begin"),
     (blank(events.PutWebhook), "webhooks.put"),
     (events.RemoveWebhook("hook"), "webhooks.remove"),
     (blank(events.WebhookDelivered), "webhooks.note_delivery"),
-    (events.TookOver("", {}), "_begin_term"),
-    (events.RequestCompleted(blank(IdempotencyRecord)), "_journal.record"),
-    (events.Tick(), "_tick"),
-    (blank(external.Attend), "_proposals.attend"),
-    (blank(external.Propose), "_proposals.take"),
-    (blank(external.Register), "_offers.register"),
-    (blank(external.Deregister), "_offers.deregister"),
-    (blank(external.AskForOffers), "_offers.attend"),
-    (blank(external.Accept), "_offers.accept"),
-    (blank(external.Decline), "_offers.decline"),
-    (blank(external.TakeLease), "_leases.take"),
-    (blank(external.RenewLease), "_leases.renew"),
-    (blank(external.ReleaseLease), "_leases.release"),
+    (events.TookOver("", {}), "preemption_budget.resume"),
+    (events.RequestCompleted(blank(IdempotencyRecord)), "rules.txn.log.record"),
+    (events.Tick(), "ticks.tick"),
+    (blank(external.Attend), "rules.proposals.attend"),
+    (blank(external.Propose), "rules.proposals.take"),
+    (blank(external.Register), "rules.offers.register"),
+    (blank(external.Deregister), "rules.offers.deregister"),
+    (blank(external.AskForOffers), "rules.offers.attend"),
+    (blank(external.Accept), "rules.offers.accept"),
+    (blank(external.Decline), "rules.offers.decline"),
+    (blank(external.TakeLease), "rules.leases.take"),
+    (blank(external.RenewLease), "rules.leases.renew"),
+    (blank(external.ReleaseLease), "rules.leases.release"),
     (blank(external.RegisterHosts), "vms.register"),
     (blank(external.ReportVm), "vms.report"),
     (blank(external.MigrateVm), "vms.migrate"),
@@ -103,9 +102,9 @@ class Broken:
 
 
 def owner_of(controller, path):
-    *steps, name = path.split(".")
-    root = controller if path.startswith("_") else controller_module
-    return (reports if steps == ["reports"] else functools.reduce(getattr, steps, root)), name
+    first, *steps, name = path.split(".")
+    root = {"rules": controller._rules, "settling": settling}.get(first) or getattr(handlers, first)
+    return functools.reduce(getattr, steps, root), name
 
 
 def with_a_leader(tmp_path, story):
@@ -129,8 +128,12 @@ async def is_started(leader, agents, name):
     return True
 
 
+def test_every_kind_of_event_has_a_handler():
+    assert set(handlers.HANDLERS) == set(events.Event.__subclasses__())
+
+
 def test_every_kind_of_event_is_in_the_table():
-    assert {type(event) for event, _ in HANDLERS} == set(typing.get_args(events.Event))
+    assert {type(event) for event, _ in HANDLERS} == set(events.Event.__subclasses__())
 
 
 def test_each_handler_that_raises_costs_only_its_request(tmp_path, monkeypatch):
@@ -149,17 +152,17 @@ def test_each_handler_that_raises_costs_only_its_request(tmp_path, monkeypatch):
 @pytest.mark.parametrize("error", [ZeroDivisionError, events.RefusedError])
 def test_each_part_of_a_tick_that_raises_costs_only_itself(tmp_path, monkeypatch, caplog, error):
     monkeypatch.setattr(leader_module, "_TICK_S", 0.002)
-    in_turn, tick, seen = Controller._in_turn, {"part": None, "size": 1}, []
+    in_turn, tick, seen = Guard.in_turn, {"part": None, "size": 1}, []
 
-    def with_one_broken(controller, *parts):
+    def with_one_broken(guard, *parts):
         if parts[0][0] != "watching the clock":
-            return in_turn(controller, *parts)
+            return in_turn(guard, *parts)
         tick["size"] = len(parts)
         doing, _ = parts[tick["part"] or 0]
         last = "the last", lambda: seen.append(tick["part"])
-        return in_turn(controller, *((name, Broken(error) if name == doing else part) for name, part in parts), last)
+        return in_turn(guard, *((name, Broken(error) if name == doing else part) for name, part in parts), last)
 
-    monkeypatch.setattr(Controller, "_in_turn", with_one_broken)
+    monkeypatch.setattr(Guard, "in_turn", with_one_broken)
 
     async def story(leader, agents):
         part = 0
@@ -178,7 +181,7 @@ def test_each_part_of_a_tick_that_raises_costs_only_itself(tmp_path, monkeypatch
 
 def test_ticks_go_on_after_one_has_raised_as_a_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(leader_module, "_TICK_S", 0.002)
-    monkeypatch.setattr(Controller, "_tick", broken := Broken(events.RefusedError))
+    monkeypatch.setattr(ticks, "tick", broken := Broken(events.RefusedError))
 
     async def story(leader, agents):
         async with asyncio.timeout(10):
@@ -197,7 +200,8 @@ def harness():
 
 
 @pytest.mark.parametrize(
-    "path", ["_reconciler._note_waiting", "_mover.review", "_placer._take_turn", "_placer.carry_out"]
+    "path",
+    ["rules.orchestrator._note_waiting", "rules.mover.review", "rules.placer._take_turn", "rules.placer.carry_out"],
 )
 def test_a_rule_that_raises_on_one_job_costs_that_job_until_it_stops_raising(harness, monkeypatch, path):
     rule = getattr(*(target := owner_of(harness.controller, path)))
@@ -218,7 +222,14 @@ def test_a_rule_that_raises_on_one_job_costs_that_job_until_it_stops_raising(har
 
 
 @pytest.mark.parametrize(
-    "path", ["_charges.take_kills", "_waits.release", "keep_reserved", "_learn_mix", "_bookings.settle"]
+    "path",
+    [
+        "rules.charges.take_kills",
+        "rules.waits.release",
+        "settling.keep_reserved",
+        "rules.workload.revise",
+        "rules.bookings.settle",
+    ],
 )
 def test_a_part_of_a_step_that_keeps_raising_does_not_stop_placement_or_spin(harness, monkeypatch, path):
     monkeypatch.setattr(*owner_of(harness.controller, path), Broken())
@@ -228,7 +239,7 @@ def test_a_part_of_a_step_that_keeps_raising_does_not_stop_placement_or_spin(har
 
 def test_reports_and_orders_that_a_rule_failed_on_are_not_lost(harness, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(*owner_of(harness.controller, "_journal.dispatch._template"), Broken())
+        patch.setattr(*owner_of(harness.controller, "rules.txn.dispatch._template"), Broken())
         harness.run()
         patch.setattr(reports, "take_reports", Broken())
         harness.handle(events.StatusReported("a", [Report(harness.live()[0].id, Progress(phase=Phase.RUNNING))]))

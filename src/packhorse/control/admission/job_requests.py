@@ -18,7 +18,7 @@ from packhorse.control.admission.versions import gaps, has_a_run_under_way, next
 from packhorse.control.decision_text import shortfall_text
 from packhorse.control.storage.image_pins import with_pins_in_use
 from packhorse.control.storage.volumes import attach_waiting, check_volumes_are_kept
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import End
 from packhorse.model.change import AssignmentDropped, JobRemoved
 from packhorse.model.decision import Outcome
@@ -32,26 +32,26 @@ _REFUSALS_SHOWN = 10
 _FAILURES_KEPT = 20
 
 
-def submit(journal: Journal, request: Submit, policies: Collection[str]) -> None:
-    cell = journal.cell
+def submit(txn: Transaction, request: Submit, policies: Collection[str]) -> None:
+    cell = txn.cell
     if (tasks := sum(spec.replicas for spec in request.specs)) > MAX_TASKS_PER_REQUEST:
         raise RefusedError(f"{tasks:,} tasks in one request is over the limit of {MAX_TASKS_PER_REQUEST:,}")
     given = check_may_put(cell, request.secrets)
-    asked = (_asked_for(journal, spec, request, policies, given.get(spec.namespace)) for spec in request.specs)
+    asked = (_asked_for(txn, spec, request, policies, given.get(spec.namespace)) for spec in request.specs)
     requests = [each for each in asked if each is not None]
     check_dependencies(cell, [each.job.next_run or each.job.spec for each in requests])
     check_queue_has_room(cell, requests)
-    check_feasible(journal, [each.job for each in requests])
-    _admit(journal, requests)
+    check_feasible(txn, [each.job for each in requests])
+    _admit(txn, requests)
     for secret in request.secrets:
-        record_secret(journal, secret)
+        record_secret(txn, secret)
 
 
 def _asked_for(
-    journal: Journal, written: JobSpec, request: Submit, policies: Collection[str], given: dict[str, Secret] | None
+    txn: Transaction, written: JobSpec, request: Submit, policies: Collection[str], given: dict[str, Secret] | None
 ) -> quota.QuotaRequest | None:
     """The next version of one of the request's jobs, unless it is already so."""
-    cell = journal.cell
+    cell = txn.cell
     spec, known = with_defaults(cell.tenant(written.namespace).spec, written), cell.jobs.get(written.key)
     if isinstance(spec.policy, str) and spec.policy not in policies:
         raise RefusedError(f"{spec.key}: this cell has no policy {spec.policy}; it has {', '.join(policies)}")
@@ -61,7 +61,7 @@ def _asked_for(
         if spec == known.job.next_run:
             return None
         _check_allowed(cell, spec, given)
-        return _from_the_next_run(journal, known, spec)
+        return _from_the_next_run(txn, known, spec)
     afresh = known is None or request.again or starts_over(known, spec)
     if known and not afresh:
         spec = _with_pins(known, spec)
@@ -70,7 +70,7 @@ def _asked_for(
             return None
     _check_allowed(cell, spec, given)
     return next_version(
-        journal,
+        txn,
         known,
         spec,
         afresh=afresh,
@@ -91,13 +91,13 @@ def _would_disturb_a_run(known: JobState, spec: JobSpec) -> bool:
     return starts_over(known, spec) or not _with_pins(known, spec).runs_like(known.spec)
 
 
-def _from_the_next_run(journal: Journal, known: JobState, spec: JobSpec) -> quota.QuotaRequest:
+def _from_the_next_run(txn: Transaction, known: JobState, spec: JobSpec) -> quota.QuotaRequest:
     """Only the schedule changes at once, and limits that become more generous. Others may suit only the new program."""
     now = known.spec
     max_runtime_s = now.max_runtime_s and spec.max_runtime_s and max(now.max_runtime_s, spec.max_runtime_s)
     retries = spec.retries if (spec.retries or 0) > (now.retries or 0) else now.retries
     now = structs.replace(now, schedule=spec.schedule, max_runtime_s=max_runtime_s, retries=retries)
-    request = next_version(journal, known, now, afresh=False)
+    request = next_version(txn, known, now, afresh=False)
     return request.with_fields(next_run=spec)
 
 
@@ -138,8 +138,8 @@ def _sort_of(spec: JobSpec) -> str:
     return "a group of VMs" if spec.vm else "a function" if spec.slots else "a job that agents run"
 
 
-def scale(journal: Journal, request: Scale) -> None:
-    job = journal.cell.job(request.job)
+def scale(txn: Transaction, request: Scale) -> None:
+    job = txn.cell.job(request.job)
     if job.spec.slots:
         raise RefusedError(f"{job.key} is a function; lease or release its slots instead")
     if job.spec.vm:
@@ -155,51 +155,51 @@ def scale(journal: Journal, request: Scale) -> None:
     next_run = job.job.next_run and structs.replace(job.job.next_run, replicas=request.replicas)
     if spec.replicas < job.spec.replicas and job.complete:  # it keeps its result
         if spec.schedule:
-            _admit(journal, [_from_the_next_run(journal, job, next_run or spec)])
+            _admit(txn, [_from_the_next_run(txn, job, next_run or spec)])
         return
     if spec.replicas > job.spec.replicas:
-        _check_allowed(journal.cell, spec)
+        _check_allowed(txn.cell, spec)
     elif failed := [task for task, end in job.results.items() if task >= spec.replicas and end is not End.SUCCEEDED]:
         raise RefusedError(f"task {min(failed)} of {job.key} has failed, which this would hide; stop the job instead")
     if spec.replicas != job.spec.replicas:
-        requests = [next_version(journal, job, spec, afresh=spec.gang).with_fields(next_run=next_run)]
-        check_queue_has_room(journal.cell, requests)
+        requests = [next_version(txn, job, spec, afresh=spec.gang).with_fields(next_run=next_run)]
+        check_queue_has_room(txn.cell, requests)
         if spec.replicas > job.spec.replicas:
-            check_feasible(journal, [requests[0].job])
-        _admit(journal, requests)
+            check_feasible(txn, [requests[0].job])
+        _admit(txn, requests)
 
 
-def restart(journal: Journal, request: Restart) -> None:
+def restart(txn: Transaction, request: Restart) -> None:
     """Replace every task with one of the same spec and images, on trial like any update."""
-    job = journal.cell.job(request.job)
+    job = txn.cell.job(request.job)
     if job.spec.kind is Kind.BATCH or job.spec.placed_only:
         raise RefusedError(f"{job.key} is not a service or a system job that agents run; use `packhorse run --again`")
     if job.job.stopped:
         raise RefusedError(f"{job.key} is stopped; run its file again to start it")
-    _check_allowed(journal.cell, job.spec)
-    _admit(journal, [next_version(journal, job, job.spec, afresh=True, again=True)])
+    _check_allowed(txn.cell, job.spec)
+    _admit(txn, [next_version(txn, job, job.spec, afresh=True, again=True)])
 
 
-def leave_out(journal: Journal, job: JobState, task: int) -> None:
+def leave_out(txn: Transaction, job: JobState, task: int) -> None:
     """Scale a service down by this very task."""
     kept = set(job.indexes()) - {task}
-    request = next_version(journal, job, structs.replace(job.spec, replicas=len(kept)), afresh=False)
-    _put(journal, request.with_fields(skipped=gaps(kept)))
+    request = next_version(txn, job, structs.replace(job.spec, replicas=len(kept)), afresh=False)
+    _put(txn, request.with_fields(skipped=gaps(kept)))
 
 
-def start_run(journal: Journal, job: JobState, cron: CronState) -> None:
+def start_run(txn: Transaction, job: JobState, cron: CronState) -> None:
     """Of a scheduled job. It cannot be refused: it waits for quota instead."""
     spec = structs.replace(job.job.next_run or job.spec, pins={})
-    _put(journal, next_version(journal, job, spec, afresh=True, again=True).with_fields(cron=cron))
+    _put(txn, next_version(txn, job, spec, afresh=True, again=True).with_fields(cron=cron))
 
 
-def revert(journal: Journal, job: JobState, version: int, reversion: Reversion) -> None:
+def revert(txn: Transaction, job: JobState, version: int, reversion: Reversion) -> None:
     """To what the job ran before, at its present size. Tasks that still run that stay as they are."""
     spec = job.specs[version].at_size(job.spec.replicas)
-    _check_allowed(journal.cell, spec)
-    request = next_version(journal, job, spec, afresh=False, going_back=True)
+    _check_allowed(txn.cell, spec)
+    request = next_version(txn, job, spec, afresh=False, going_back=True)
     proven = request.job.estimate and structs.replace(request.job.estimate, trial=None)
-    _admit(journal, [request.with_fields(reversion=reversion, failed_versions=with_failure(job), estimate=proven)])
+    _admit(txn, [request.with_fields(reversion=reversion, failed_versions=with_failure(job), estimate=proven)])
 
 
 def with_failure(job: JobState) -> tuple[int, ...]:
@@ -209,15 +209,15 @@ def with_failure(job: JobState) -> tuple[int, ...]:
     return tuple(sorted(failed))[-_FAILURES_KEPT:]
 
 
-def stop(journal: Journal, request: Stop) -> None:
-    job = journal.cell.job(request.job)
+def stop(txn: Transaction, request: Stop) -> None:
+    job = txn.cell.job(request.job)
     if not job.job.stopped:
-        journal.record(structs.replace(job.job, stopped=True, booking=None))
-        journal.revisit(job.key)
+        txn.log.record(structs.replace(job.job, stopped=True, booking=None))
+        txn.wakeups.revisit(job.key)
 
 
-def remove(journal: Journal, request: Remove) -> None:
-    job = journal.cell.job(request.job)
+def remove(txn: Transaction, request: Remove) -> None:
+    job = txn.cell.job(request.job)
     if not _at_rest(job):
         raise RefusedError(f"{job.key} still has tasks; stop it and let them end first")
     if job.spec.schedule and not job.job.stopped:
@@ -225,37 +225,36 @@ def remove(journal: Journal, request: Remove) -> None:
     if job.volumes:
         raise RefusedError(f"{job.key} still has volumes; give them up with `packhorse volume release`")
     for assignment_id in list(job.assignments):
-        journal.record(AssignmentDropped(job.key, assignment_id))
-    journal.record(JobRemoved(job.key))
-    journal.revisit(job.key)
+        txn.log.record(AssignmentDropped(job.key, assignment_id))
+    txn.log.record(JobRemoved(job.key))
+    txn.wakeups.revisit(job.key)
 
 
 def _at_rest(job: JobState) -> bool:
     return not job.live_count and (job.job.stopped or job.complete or job.job.awaiting is Awaiting.SCHEDULE)
 
 
-def _admit(journal: Journal, requests: list[quota.QuotaRequest]) -> None:
+def _admit(txn: Transaction, requests: list[quota.QuotaRequest]) -> None:
     """A refusal for quota is put on record, and nothing else is."""
-    if refused := list(quota.refusals(journal.cell, requests, journal.now.wall_s)):
+    if refused := list(quota.refusals(txn.cell, requests, txn.clock.now.wall_s)):
         lines = []
         for job, grounds in refused:
-            journal.reject(job, Outcome.REJECTED_QUOTA, "quota", grounds)
+            txn.decisions.rejected(job, Outcome.REJECTED_QUOTA, "quota", grounds)
             may_queue = job.spec.kind is Kind.BATCH and not job.spec.queues_for_quota
             ways = "Ask for less, stop other jobs, " + "add over_quota: queue, " * may_queue + "or ask an operator."
             lines.append(f"{job.key} is {shortfall_text(grounds)}. {'Ask an operator.' if grounds.note else ways}")
         raise RefusedError("\n".join(lines[:_REFUSALS_SHOWN]))
     for request in requests:
-        _put(journal, request)
+        _put(txn, request)
 
 
-def _put(journal: Journal, request: quota.QuotaRequest) -> None:
+def _put(txn: Transaction, request: quota.QuotaRequest) -> None:
     job, known, _ = request
     going_on = known.spec.replicas if known and job.run_since < job.version else 0
-    journal.cell.counters.arrival += 1
-    journal.ranks_changed |= bool(
-        known and known.live_count and Tier.of(known, known.job.version) != Tier.of(JobState(job), job.version)
-    )
-    journal.put_job(structs.replace(job, arrival=journal.cell.counters.arrival))
-    attach_waiting(journal, journal.cell.jobs[job.key])
-    asked = job.spec.resources.resized(journal.cell.jobs[job.key].need.charge) if job.estimate else job.spec.resources
-    journal.arrivals.append((asked, job.spec.replicas - going_on))
+    txn.cell.counters.arrival += 1
+    if known and known.live_count and Tier.of(known, known.job.version) != Tier.of(JobState(job), job.version):
+        txn.wakeups.note_ranks_changed()
+    txn.updates.put_job(structs.replace(job, arrival=txn.cell.counters.arrival))
+    attach_waiting(txn, txn.cell.jobs[job.key])
+    asked = job.spec.resources.resized(txn.cell.jobs[job.key].need.charge) if job.estimate else job.spec.resources
+    txn.wakeups.note_arrivals(asked, job.spec.replicas - going_on)

@@ -5,7 +5,7 @@ from msgspec import structs
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission import quota
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.control.usage.estimator import for_next_version
 from packhorse.model.health import Check
 from packhorse.model.job import Awaiting, CronState, Job, JobSpec, Kind, Purchase
@@ -24,7 +24,7 @@ def has_a_run_under_way(known: JobState) -> bool:
 
 
 def next_version(
-    journal: Journal,
+    txn: Transaction,
     known: JobState | None,
     spec: JobSpec,
     *,
@@ -34,7 +34,7 @@ def next_version(
     going_back: bool = False,
 ) -> quota.QuotaRequest:
     """With `afresh`, no task of an earlier version serves for it. `again` says that the user has asked for that."""
-    cell, version, going_on = journal.cell, known.job.version + 1 if known else 1, None if afresh else known
+    cell, version, going_on = txn.cell, known.job.version + 1 if known else 1, None if afresh else known
     alike = going_on if going_on and going_on.spec.runs_like(spec) else None
     cron = known.job.cron if known and known.spec.schedule == spec.schedule and not known.job.stopped else None
     serving = known if known and not known.job.stopped and known.spec.kind is spec.kind is not Kind.BATCH else None
@@ -43,7 +43,7 @@ def next_version(
         spec=spec,
         version=version,
         created_revision=known.job.created_revision if known else cell.counters.revision + 1,
-        submitted_at=journal.now.wall_s,
+        submitted_at=txn.clock.now.wall_s,
         arrival=0,
         run_since=version if going_on is None else _run_since(going_on, rollout),
         given_up=bool(alike and spec.gang and alike.complete and not alike.succeeded),
@@ -56,7 +56,7 @@ def next_version(
         floor=_floor(serving, spec, rollout) if serving else None,
         failed_versions=known.job.failed_versions if known else (),
         estimate=for_next_version(cell, known, spec, version),
-        cron=cron or (CronState(spec.schedule.next_after(journal.now.wall_s)) if spec.schedule else None),
+        cron=cron or (CronState(spec.schedule.next_after(txn.clock.now.wall_s)) if spec.schedule else None),
     )
     return quota.QuotaRequest(job, known, restarts=alike is None)
 

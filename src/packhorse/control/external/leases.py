@@ -16,7 +16,7 @@ from packhorse.control.admission.grants import check_permitted, with_defaults
 from packhorse.control.decision_text import why_refused
 from packhorse.control.placement.bookings import Bookings
 from packhorse.control.placement.verify import verify
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import Grounds, Outcome
 from packhorse.model.event import NotFoundError, RefusedError, Submit
@@ -34,8 +34,8 @@ _EXPIRED_A_REQUEST = 2  # so that under load they are spread out, and no tick ha
 
 
 class Leases:
-    def __init__(self, journal: Journal, bookings: Bookings, engine: Engine, policies: Collection[str]) -> None:
-        self._journal, self._cell = journal, journal.cell
+    def __init__(self, txn: Transaction, bookings: Bookings, engine: Engine, policies: Collection[str]) -> None:
+        self._txn, self._cell = txn, txn.cell
         self._bookings, self._engine, self._policies = bookings, engine, policies
         slots = (each for job in self._cell.jobs.values() if job.spec.slots for each in job.live())
         # A heap, with one entry for each lease. A lease only ever gets longer, so none is looked at too late.
@@ -57,8 +57,8 @@ class Leases:
             if not verify(cell, plan).accepted:
                 self._refuse_for_room(function)
             lease = Lease(self._until_s(cell.now_s, request.term_s), request.term_s, request.idle)
-            with self._journal.answering(CallPurpose.PLACE, function, [task]):
-                slot = self._journal.lease(function, plan, lease)
+            with self._txn.decisions.scheduler_call(CallPurpose.PLACE, function, [task]):
+                slot = self._txn.assignments.lease(function, plan, lease)
         finally:
             function.scheduling.waiting = {}
         heappush(self._ends, (lease.until_s, slot.id, slot.job))
@@ -73,9 +73,9 @@ class Leases:
         slot, lease = found
         until_s = lease.until_s if slot.stop else max(lease.until_s, self._until_s(slot.placed_at, lease.term_s))
         idle = lease.idle if request.idle is None else request.idle
-        self._journal.record(slot := structs.replace(slot, lease=Lease(until_s, lease.term_s, idle)))
+        self._txn.log.record(slot := structs.replace(slot, lease=Lease(until_s, lease.term_s, idle)))
         if idle != lease.idle:  # an idle slot frees room, and a busy one frees more by being preempted
-            self._journal.freed_rows[self._cell.row(slot)] = None
+            self._txn.wakeups.note_freed_room(self._cell.row(slot))
         return slot
 
     def release(self, request: ReleaseLease) -> None:
@@ -118,11 +118,11 @@ class Leases:
         self._check_quota(trial)
         if not filter_rows(cell, trial).room.any():
             self._refuse_for_room(trial)
-        job_requests.submit(self._journal, Submit([written]), self._policies)
+        job_requests.submit(self._txn, Submit([written]), self._policies)
         return cell.jobs[written.key]
 
     def _check_quota(self, function: JobState) -> None:
-        if short := quota.lacks_for_a_slot(self._cell, function.spec, self._journal.now.wall_s):
+        if short := quota.lacks_for_a_slot(self._cell, function.spec, self._txn.clock.now.wall_s):
             self._refuse(function, Outcome.REJECTED_QUOTA, "quota", short)
 
     def _refuse_for_room(self, function: JobState) -> NoReturn:
@@ -130,7 +130,7 @@ class Leases:
         self._refuse(function, Outcome.REJECTED_INFEASIBLE, funnel.cause, Grounds(funnel))
 
     def _refuse(self, function: JobState, outcome: Outcome, cause: str, grounds: Grounds) -> NoReturn:
-        self._journal.reject(function.job, outcome, cause, grounds)
+        self._txn.decisions.rejected(function.job, outcome, cause, grounds)
         raise RefusedError(f"{function.key} gets no slot, as {why_refused(grounds)}")
 
     def _until_s(self, placed_at: float, term_s: float) -> float:
@@ -148,4 +148,4 @@ class Leases:
         return None
 
     def _end(self, slot: Assignment, cause: StopCause) -> None:
-        self._journal.vacate(slot, slot.stop or cause)
+        self._txn.assignments.vacate(slot, slot.stop or cause)

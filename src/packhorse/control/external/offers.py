@@ -20,13 +20,12 @@ from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.control.admission import job_requests, quota
 from packhorse.control.admission.grants import check_permitted, with_defaults
 from packhorse.control.external.proposals import Proposals
-from packhorse.control.placement.verify import PlanVerdict
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.event import NotFoundError, RefusedError, Submit
 from packhorse.model.external import Accept, Attend, Decline, Propose, Register, Wanted
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.offer import OFFER_POLICY, Offer, OfferedRoom, OfferEnded
-from packhorse.model.plan import MOST_PLACEMENTS, Placement, Plan
+from packhorse.model.plan import MOST_PLACEMENTS, Placement, Plan, PlanVerdict
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler.claims import usable
 from packhorse.scheduler.fair_share import dominant, tasks_until
@@ -54,9 +53,9 @@ class _Framework:
 class Offers:
     """Frameworks are known to the leader alone. They register again with the next."""
 
-    def __init__(self, journal: Journal, queue: JobQueue, proposals: Proposals, settle: Callable[[], None]) -> None:
-        self._journal, self._cell, self._queue = journal, journal.cell, queue
-        self._proposals, self._settle = proposals, settle
+    def __init__(self, txn: Transaction, queue: JobQueue, proposals: Proposals) -> None:
+        self._txn, self._cell, self._queue = txn, txn.cell, queue
+        self._proposals = proposals
         self._frameworks: dict[str, _Framework] = {}
         self._resting: dict[int, float] = {}  # by row, until when
         self._made = 0
@@ -79,16 +78,17 @@ class Offers:
         self._framework(scheduler)
         return self._open_to(scheduler), self._proposals.attend(Attend(scheduler, ""))
 
-    def accept(self, request: Accept, policies: Collection[str]) -> list[tuple[JobKey, PlanVerdict]]:
+    def accept(
+        self, request: Accept, policies: Collection[str], settle: Callable[[], None]
+    ) -> list[tuple[JobKey, PlanVerdict]]:
+        """Submit the new jobs, call `settle` so that their tasks are waiting, and place them in the offer's room."""
         offer, cell = self._offer(request.scheduler, request.offer), self._cell
         for each in request.jobs:
             known = cell.job(each) if isinstance(each, JobKey) else cell.jobs.get(each.key)
             if known and known.spec.scheduler != request.scheduler:
                 raise RefusedError(f"{known.key} is placed by the scheduler {known.spec.scheduler}; use another name")
-        job_requests.submit(
-            self._journal, Submit([each for each in request.jobs if isinstance(each, JobSpec)]), policies
-        )
-        self._settle()
+        job_requests.submit(self._txn, Submit([each for each in request.jobs if isinstance(each, JobSpec)]), policies)
+        settle()
         verdicts, left = [], offer.room
         for job in (cell.jobs[each if isinstance(each, JobKey) else each.key] for each in request.jobs):
             verdict = self._launch(job, offer, left)
@@ -151,7 +151,7 @@ class Offers:
             return False
         one_more = quota.QuotaRequest(task.job, None, restarts=True)
         return any(self._queue.handed_out(name)) or not any(
-            quota.refusals(self._cell, [one_more], self._journal.now.wall_s)
+            quota.refusals(self._cell, [one_more], self._txn.clock.now.wall_s)
         )
 
     def _share(self, name: str) -> float:
@@ -181,7 +181,7 @@ class Offers:
             self._end(lower)
         self._made += 1
         number, since = f"{cell.counters.epoch}-{self._made}", cell.counters.assignment
-        self._journal.record(Offer(number, name, machine, task.spec.priority, offered, cell.now_s + LASTS_S, since))
+        self._txn.log.record(Offer(number, name, machine, task.spec.priority, offered, cell.now_s + LASTS_S, since))
         return True
 
     def _launch(self, job: JobState, offer: Offer, left: OfferedRoom) -> PlanVerdict:
@@ -198,8 +198,8 @@ class Offers:
 
     def _end(self, offer: Offer) -> None:
         cell, row = self._cell, self._cell.machines[offer.machine].number
-        self._journal.record(OfferEnded(offer.id))
-        self._journal.freed_rows[row] = None
+        self._txn.log.record(OfferEnded(offer.id))
+        self._txn.wakeups.note_freed_room(row)
         if cell.external.heard.keys() - self._frameworks.keys():
             self._resting[row] = cell.now_s + _REST_S
         self.look_again()

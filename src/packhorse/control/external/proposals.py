@@ -13,12 +13,12 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.external.completion import completed
 from packhorse.control.placement.bookings import Bookings
 from packhorse.control.placement.placing import Placer
-from packhorse.control.placement.verify import Conflict, PlanVerdict, is_up_to_date, verify
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.placement.verify import is_up_to_date, verify
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.decision import Funnel
 from packhorse.model.event import BusyError, RefusedError
 from packhorse.model.external import Attend, Propose, Wanted
-from packhorse.model.plan import MOST_PLACEMENTS
+from packhorse.model.plan import MOST_PLACEMENTS, Conflict, PlanVerdict
 from packhorse.scheduler.queue import JobQueue
 from packhorse.scheduler.sampling import filter_rows
 
@@ -28,8 +28,8 @@ _ASK_AGAIN_S = 10.0
 
 
 class Proposals:
-    def __init__(self, journal: Journal, queue: JobQueue, bookings: Bookings, placer: Placer) -> None:
-        self._cell, self._queue, self._bookings, self._placer = journal.cell, queue, bookings, placer
+    def __init__(self, txn: Transaction, queue: JobQueue, bookings: Bookings, placer: Placer) -> None:
+        self._cell, self._queue, self._bookings, self._placer = txn.cell, queue, bookings, placer
         self._asked_s = self._cell.now_s
 
     def attend(self, call: Attend) -> list[Wanted]:

@@ -11,7 +11,7 @@ from packhorse.control.admission import job_requests
 from packhorse.control.external.completion import completed
 from packhorse.control.jobs.rebalancing import Mover
 from packhorse.control.placement.verify import verify
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.constraint import Constraint
 from packhorse.model.event import NotFoundError, RefusedError, Stop
@@ -24,17 +24,17 @@ from packhorse.scheduler.engine import Engine, explain
 from packhorse.scheduler.reasons import funnel_text
 
 
-def register(journal: Journal, request: RegisterHosts) -> None:
+def register(txn: Transaction, request: RegisterHosts) -> None:
     """A host that was lost is back, and by this its operator says that it runs nothing that was written off."""
-    machines = journal.cell.machines
+    machines = txn.cell.machines
     for spec in request.hosts:
         if (known := machines.get(spec.name)) and not (known.agentless or known.removed):
             raise RefusedError(f"{spec.name} is a machine that has an agent; choose another name, or retire it first")
     for spec in request.hosts:
         known = machines.get(spec.name) or Machine(spec=spec, number=len(machines))
         back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": True}
-        journal.put_machine(structs.replace(known, spec=structs.replace(spec, drivers=()), **back))
-        journal.confirm_gone(spec.name, journal.cell.orphans.get(spec.name, ()))
+        txn.updates.put_machine(structs.replace(known, spec=structs.replace(spec, drivers=()), **back))
+        txn.assignments.confirm_gone(spec.name, txn.cell.orphans.get(spec.name, ()))
 
 
 def group_of(cell: Cell, key: JobKey) -> JobState:
@@ -56,42 +56,42 @@ def has_room(cell: Cell, place: Assignment) -> bool:
     return not (place.withheld or any(each in cell.residents[place.machine] for each in place.awaits))
 
 
-def report(journal: Journal, news: ReportVm) -> None:
+def report(txn: Transaction, news: ReportVm) -> None:
     """One that is repeated changes nothing."""
-    places = places_of(group_of(journal.cell, news.job), news.task)
+    places = places_of(group_of(txn.cell, news.job), news.task)
     here = next((each for each in places if each.machine == news.host), None)
     if news.news is VmNews.VACATED:
         if here:
-            journal.vacate(here, here.stop)
+            txn.assignments.vacate(here, here.stop)
         return
     if here is None:
         where = " and ".join(each.machine for each in places) or "no host yet"
         raise RefusedError(
             f"{news.job}/{news.task} has a place on {where}, not on {news.host}; ask to migrate it first"
         )
-    if not has_room(journal.cell, here):
+    if not has_room(txn.cell, here):
         raise RefusedError(f"{news.job}/{news.task} must wait for others to leave {news.host}; report those first")
     if here.progress.phase is not Phase.RUNNING:
-        journal.advance(here, structs.replace(here.progress, phase=Phase.RUNNING, healthy=True))
+        txn.assignments.advance(here, structs.replace(here.progress, phase=Phase.RUNNING, healthy=True))
     for old in places[: places.index(here)] if news.news is VmNews.MIGRATED else ():
-        drained = journal.cell.machines[old.machine].draining
-        journal.vacate(old, old.stop or (StopCause.DRAINED if drained else StopCause.MIGRATED))
+        drained = txn.cell.machines[old.machine].draining
+        txn.assignments.vacate(old, old.stop or (StopCause.DRAINED if drained else StopCause.MIGRATED))
 
 
-def release(journal: Journal, request: ReleaseVm) -> None:
-    group = group_of(journal.cell, request.job)
+def release(txn: Transaction, request: ReleaseVm) -> None:
+    group = group_of(txn.cell, request.job)
     places = places_of(group, request.task)
     if not group.job.stopped and request.task in group.indexes():
-        job_requests.leave_out(journal, group, request.task)
+        job_requests.leave_out(txn, group, request.task)
     for each in places:
-        journal.vacate(each, each.stop or StopCause.RELEASED)
+        txn.assignments.vacate(each, each.stop or StopCause.RELEASED)
     if not group.spec.replicas:  # so that it is forgotten some day
-        job_requests.stop(journal, Stop(group.key))
+        job_requests.stop(txn, Stop(group.key))
 
 
-def migrate(journal: Journal, request: MigrateVm, engine: Engine, mover: Mover) -> None:
+def migrate(txn: Transaction, request: MigrateVm, engine: Engine, mover: Mover) -> None:
     """Give it a second place. It keeps the first until it is reported to have migrated."""
-    cell, name = journal.cell, f"{request.job}/{request.task}"
+    cell, name = txn.cell, f"{request.job}/{request.task}"
     places = places_of(group := group_of(cell, request.job), request.task)
     if len(places) != 1 or not (places[0].active and places[0].progress.healthy):
         raise RefusedError(f"{name} is not simply running; first do what its `action` says")

@@ -4,24 +4,23 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.failures.history import FailureHistories, failure_of
 from packhorse.control.failures.quarantine import Quarantines
 from packhorse.control.failures.retries import Retries
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment, End, Progress
 from packhorse.model.job import Kind
 
 
 class Exits:
     def __init__(
-        self, journal: Journal, histories: FailureHistories, retries: Retries, quarantines: Quarantines
+        self, txn: Transaction, histories: FailureHistories, retries: Retries, quarantines: Quarantines
     ) -> None:
-        self._journal, self._cell, self._histories = journal, journal.cell, histories
+        self._txn, self._cell, self._histories = txn, txn.cell, histories
         self._retries, self._quarantines = retries, quarantines
 
     def take(self) -> None:
-        journal = self._journal
-        exits, journal.exits = journal.exits, []
-        for before, progress in exits:
+        txn = self._txn
+        for before, progress in txn.wakeups.take_exits():
             if job := self._cell.jobs.get(before.job):
-                with journal.guard.around("weighing an exit", job.key):
+                with txn.guard.around("weighing an exit", job.key):
                     self._weigh(job, before, progress)
 
     def _weigh(self, job: JobState, before: Assignment, progress: Progress) -> None:
@@ -35,4 +34,4 @@ class Exits:
             self._quarantines.note_failure(failure)
             self._retries.note_failure(job, failure)
         elif job.spec.kind is Kind.BATCH and (now := job.assignments.get(before.id)) and job.awaits_retry(now):
-            self._journal.dispatch.run(now)  # it cannot go elsewhere, so its agent need not wait
+            self._txn.dispatch.run(now)  # it cannot go elsewhere, so its agent need not wait

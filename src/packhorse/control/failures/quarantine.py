@@ -14,7 +14,7 @@ from msgspec import structs
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.failures.history import QUICK_S, Failure, FailureHistories
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.backoff import Backoff
 from packhorse.model.job import JobKey, Kind
@@ -36,8 +36,8 @@ class _Suspicion(NamedTuple):
 
 
 class Quarantines:
-    def __init__(self, journal: Journal, histories: FailureHistories) -> None:
-        self._journal, self._cell, self._histories = journal, journal.cell, histories
+    def __init__(self, txn: Transaction, histories: FailureHistories) -> None:
+        self._txn, self._cell, self._histories = txn, txn.cell, histories
         self._suspicions: dict[str, list[_Suspicion]] = {}  # by machine: quick failures since it last did well
         self._out = {name: each.quarantine for name, each in self._cell.machines.items() if each.quarantine}
         self._suspects = {name: None for name, each in self._cell.machines.items() if each.suspect}
@@ -65,7 +65,7 @@ class Quarantines:
             self._put(name, None)
         for name in [name for name in self._suspects if name not in self._suspicions]:
             del self._suspects[name]
-            self._journal.put_machine(structs.replace(machines[name], suspect=False))
+            self._txn.updates.put_machine(structs.replace(machines[name], suspect=False))
         if now_s >= self._next_s:
             self._uptimes_s, self._has_read_singles = {}, False
             for name, suspicions in list(self._suspicions.items()):
@@ -92,7 +92,7 @@ class Quarantines:
             self._suspicions[name] = open_cases
             if len({each.job for each in open_cases}) >= FAILING_STREAK and self._can_spare(name, len(self._suspects)):
                 self._suspects[name] = None
-                self._journal.put_machine(structs.replace(cell.machines[name], suspect=True))
+                self._txn.updates.put_machine(structs.replace(cell.machines[name], suspect=True))
 
     def _may_yet_tell(self, suspicion: _Suspicion) -> bool:
         job = self._cell.jobs.get(suspicion.job)
@@ -159,7 +159,7 @@ class Quarantines:
         self._put(name, self._out[name])
 
     def _put(self, name: str, quarantine: Quarantine | None) -> None:
-        self._journal.put_machine(structs.replace(self._cell.machines[name], quarantine=quarantine))
+        self._txn.updates.put_machine(structs.replace(self._cell.machines[name], quarantine=quarantine))
 
 
 def _is_single(job: JobState) -> bool:

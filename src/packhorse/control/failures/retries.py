@@ -12,7 +12,7 @@ from msgspec import structs
 from packhorse.cell.job_state import JobState
 from packhorse.control.failures.history import QUICK_S, Failure, FailureHistories
 from packhorse.control.placement.placing import Placer
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey, Kind
 from packhorse.scheduler.ranking import shunned
@@ -27,8 +27,8 @@ _SECOND_LOOK_S = 3.0  # within the time for which an agent holds a retry back
 
 
 class Retries:
-    def __init__(self, journal: Journal, histories: FailureHistories, placer: Placer) -> None:
-        self._journal, self._cell, self._histories, self._placer = journal, journal.cell, histories, placer
+    def __init__(self, txn: Transaction, histories: FailureHistories, placer: Placer) -> None:
+        self._txn, self._cell, self._histories, self._placer = txn, txn.cell, histories, placer
         self._reviewed_s = now_s = self._cell.now_s
         self._undecided: dict[int, tuple[JobKey, float]] = {}  # by assignment: retries that get a second look then
         jobs = self._cell.jobs.values()
@@ -60,14 +60,14 @@ class Retries:
         for assignment, (key, due_s) in list(self._undecided.items()):
             if due_s <= self._cell.now_s:
                 del self._undecided[assignment]
-                with self._journal.guard.around("placing a retry", key):
+                with self._txn.guard.around("placing a retry", key):
                     self._look_again(key, assignment)
         if self._cell.now_s - self._reviewed_s < _REVIEW_EVERY_S:
             return
         self._reviewed_s = self._cell.now_s
         self._histories.forget_ended()
         for key in list(self._barred_s):
-            with self._journal.guard.around("reviewing the machines that it avoids", key):
+            with self._txn.guard.around("reviewing the machines that it avoids", key):
                 self._review(key)
 
     def _review(self, key: JobKey) -> None:
@@ -101,7 +101,7 @@ class Retries:
         elif machine in job.job.barred or (is_quick and is_last and self._is_unproven(job, machine)):
             self._undecided[failed.id] = job.key, self._cell.now_s + _SECOND_LOOK_S
         else:
-            self._journal.dispatch.run(failed)
+            self._txn.dispatch.run(failed)
 
     def _look_again(self, key: JobKey, assignment: int) -> None:
         job = self._cell.jobs.get(key)
@@ -111,7 +111,7 @@ class Retries:
             if failed.machine in job.job.barred and self._does_well_elsewhere(job, job.job.barred):
                 self._stop(failed, StopCause.RETRIED)
             else:
-                self._journal.dispatch.run(failed)
+                self._txn.dispatch.run(failed)
 
     def _is_unproven(self, job: JobState, machine: str) -> bool:
         """Whether the job has other tasks to compare with, and none has been seen to work on this machine."""
@@ -164,14 +164,14 @@ class Retries:
         self._put(job, troubled, barred)
 
     def _stop(self, assignment: Assignment, cause: StopCause) -> None:
-        self._journal.stop(assignment, cause)
-        self._journal.revisit(assignment.job)
+        self._txn.assignments.stop(assignment, cause)
+        self._txn.wakeups.revisit(assignment.job)
 
     def _put(self, job: JobState, troubled: tuple[str, ...], barred: tuple[str, ...]) -> None:
         if barred != job.job.barred:
-            self._journal.revisit(job.key)
+            self._txn.wakeups.revisit(job.key)
         if (troubled, barred) != (job.job.troubled, job.job.barred):
-            self._journal.record(structs.replace(job.job, troubled=troubled, barred=barred))
+            self._txn.log.record(structs.replace(job.job, troubled=troubled, barred=barred))
 
 
 def _without(machines: tuple[str, ...], machine: str) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission.job_requests import start_run
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.job import Awaiting, CronState, JobKey
 from packhorse.model.schedule import Missed, Overlap, Schedule
 
@@ -16,40 +16,40 @@ _CORRECTION_S = 3 * 3600
 
 
 class Cron:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, txn: Transaction) -> None:
+        self._txn = txn
         self._alarms: list[tuple[float, JobKey]] = []  # a heap, with outdated entries
         self._set_for: dict[JobKey, float] = {}
 
     def review(self, job: JobState) -> None:
-        schedule, cron, wall_s = job.spec.schedule, job.job.cron, self._journal.now.wall_s
+        schedule, cron, wall_s = job.spec.schedule, job.job.cron, self._txn.clock.now.wall_s
         if schedule is None or cron is None or job.job.stopped:
             return
         if cron.next_at and cron.next_at > (schedule.next_after(wall_s + _CORRECTION_S) or cron.next_at):
             self._put(job, cron := structs.replace(cron, next_at=schedule.next_after(wall_s)))
         if cron.owed and job.complete:
-            start_run(self._journal, job, structs.replace(cron, owed=False))
+            start_run(self._txn, job, structs.replace(cron, owed=False))
         if cron.next_at and self._set_for.get(job.key) != cron.next_at:
             self._set_for[job.key] = cron.next_at
             heappush(self._alarms, (cron.next_at, job.key))
 
     def clock_stepped(self) -> None:
-        self._journal.unsettled |= dict.fromkeys(self._set_for)
+        self._txn.wakeups.revisit_all(self._set_for)
 
     def tick(self) -> None:
-        while self._alarms and self._alarms[0][0] <= self._journal.now.wall_s:
+        while self._alarms and self._alarms[0][0] <= self._txn.clock.now.wall_s:
             due_at, key = heappop(self._alarms)
             if self._set_for.get(key) == due_at:
                 del self._set_for[key]
-            job = self._journal.cell.jobs.get(key)
+            job = self._txn.cell.jobs.get(key)
             if job and job.spec.schedule and job.job.cron and job.job.cron.next_at == due_at:
-                with self._journal.guard.around("starting a scheduled run", key):
+                with self._txn.guard.around("starting a scheduled run", key):
                     self._fall_due(job, job.spec.schedule, job.job.cron, due_at)
 
     def _fall_due(self, job: JobState, schedule: Schedule, before: CronState, due_at: float) -> None:
         if job.job.stopped:
             return
-        wall_s = self._journal.now.wall_s
+        wall_s = self._txn.clock.now.wall_s
         after = structs.replace(before, next_at=schedule.next_after(wall_s))
         overlap = None if job.complete or job.job.awaiting is Awaiting.SCHEDULE else schedule.overlap
         missed = schedule.missed is Missed.SKIP and (schedule.next_after(wall_s - _LATE_S) or wall_s) > wall_s
@@ -59,8 +59,8 @@ class Cron:
         elif overlap is Overlap.QUEUE:
             self._put(job, structs.replace(after, owed=True))
         else:
-            start_run(self._journal, job, CronState(after.next_at))
-        self._journal.revisit(job.key)
+            start_run(self._txn, job, CronState(after.next_at))
+        self._txn.wakeups.revisit(job.key)
 
     def _put(self, job: JobState, cron: CronState) -> None:
-        self._journal.record(structs.replace(job.job, cron=cron))
+        self._txn.log.record(structs.replace(job.job, cron=cron))

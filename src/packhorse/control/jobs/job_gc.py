@@ -4,7 +4,7 @@ from collections import Counter
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission import job_requests
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.event import Remove
 from packhorse.model.job import JobKey
 
@@ -14,8 +14,8 @@ _TASKS_A_TICK = 5000
 
 
 class JobCollector:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._cell = journal, journal.cell
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._cell = txn, txn.cell
         self._ended: dict[str, dict[JobKey, tuple[float, int]]] = {}  # by namespace, oldest first: since when, and size
         self._sizes = Counter[str]()
         for job in sorted(self._cell.jobs.values(), key=lambda job: job.job.arrival):
@@ -36,12 +36,12 @@ class JobCollector:
         excess = min(self._sizes.total() - self._cell.settings.ended_tasks_kept, _TASKS_A_TICK)
         while excess > 0:
             ended = self._ended[self._sizes.most_common(1)[0][0]]
-            key = next((each for each in ended if each not in self._journal.watched), None)
+            key = next((each for each in ended if not self._txn.wakeups.is_watched(each)), None)
             if key is None or ended[key][0] > self._cell.now_s - _KEPT_AT_LEAST_S:
                 return
             if key in self._cell.jobs and _is_over(self._cell.jobs[key]):  # it may have been submitted again just now
                 excess -= ended[key][1]
-                job_requests.remove(self._journal, Remove(key))
+                job_requests.remove(self._txn, Remove(key))
             self.review(key)
 
 

@@ -15,7 +15,7 @@ from packhorse.cell.need import Dimension
 from packhorse.control.placement.verify import verify
 from packhorse.control.reconcilers.reconcile import spare_for_moves
 from packhorse.control.reconcilers.replacement import Spare
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.model.move import Move, Round
@@ -35,9 +35,9 @@ _CONTINUOUS_EFFORT = 2000
 
 
 class Mover:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._cell = journal, journal.cell
-        cell, self.due = journal.cell, False
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._cell = txn, txn.cell
+        cell, self.due = txn.cell, False
         # Assignments that are being left.
         self._under_way = {each: job.key for job in cell.jobs.values() for each in sorted(job.moving)}
         for _, each in map(cell.occupants.at, cell.occupants.stopping().nonzero()[0].tolist()):
@@ -67,11 +67,11 @@ class Mover:
         for old in [job.assignments[each] for each in sorted(job.moving)]:
             new = next((each for each in job.of_task(old.task) if each.active and each.id > old.id), None)
             if new is None or self._has_failed(job, old, new):
-                self._journal.record(structs.replace(old, moving_since=None))
+                self._txn.log.record(structs.replace(old, moving_since=None))
                 if new:
-                    self._journal.stop(new, StopCause.MOVE_UNDONE)
+                    self._txn.assignments.stop(new, StopCause.MOVE_UNDONE)
                 self._failed_s[job.key] = self._cell.now_s
-                self._journal.revisit(job.key)
+                self._txn.wakeups.revisit(job.key)
                 self._put([each for each in self._cell.round.moves if each.job != job.key])
 
     def advance(self) -> None:
@@ -99,8 +99,8 @@ class Mover:
 
     def start(self, job: JobState, old: Assignment, move: Move, *, overlap: bool) -> bool:
         if plan := plan_for(self._cell, job, move):
-            with self._journal.answering(CallPurpose.MOVE, job, [old.task], move=move):
-                self._journal.migrate(job, plan, move, overlap=overlap)
+            with self._txn.decisions.scheduler_call(CallPurpose.MOVE, job, [old.task], move=move):
+                self._txn.assignments.migrate(job, plan, move, overlap=overlap)
             self._under_way[old.id], self._moved_s = job.key, self._cell.now_s
         return plan is not None
 
@@ -114,7 +114,7 @@ class Mover:
 
     def _put(self, moves: list[Move]) -> None:
         if tuple(moves) != self._cell.round.moves:
-            self._journal.record(Round(tuple(moves)))
+            self._txn.log.record(Round(tuple(moves)))
 
 
 def plan_for(cell: Cell, job: JobState, move: Move) -> Plan | None:

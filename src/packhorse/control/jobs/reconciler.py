@@ -9,31 +9,31 @@ from packhorse.control.placement.placing import Placer
 from packhorse.control.reconcilers.reconcile import reconcile
 from packhorse.control.reconcilers.steps import Steps
 from packhorse.control.storage import volumes
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.job import JobKey
 
 
 class Reconciler:
     def __init__(
-        self, journal: Journal, placer: Placer, mover: Mover, reviews: Sequence[Callable[[JobState], None]]
+        self, txn: Transaction, placer: Placer, mover: Mover, reviews: Sequence[Callable[[JobState], None]]
     ) -> None:
         """`reviews` are the rules that look at a job before it is reconciled."""
-        self._journal, self._cell, self._placer, self._mover = journal, journal.cell, placer, mover
+        self._txn, self._cell, self._placer, self._mover = txn, txn.cell, placer, mover
         self._reviews = reviews
         self._review_at_s: dict[JobKey, float] = {}
         self._stuck: dict[JobKey, None] = {}
         self._hopeful: dict[JobKey, None] = {}
 
     def tick(self) -> None:
-        self._journal.unsettled |= {key: None for key, at_s in self._review_at_s.items() if at_s <= self._cell.now_s}
+        self._txn.wakeups.revisit_all(key for key, at_s in self._review_at_s.items() if at_s <= self._cell.now_s)
 
     def note_freed_room(self) -> None:
         """An update that is stuck for room may now go on."""
-        self._journal.unsettled |= self._stuck
+        self._txn.wakeups.revisit_all(self._stuck)
 
     def note_placements(self) -> None:
         """The room that an update was counting on may have gone to another job."""
-        self._journal.unsettled |= self._hopeful
+        self._txn.wakeups.revisit_all(self._hopeful)
 
     def reconcile(self, key: JobKey) -> JobState | None:
         """Return the job, unless it has been removed."""
@@ -47,11 +47,11 @@ class Reconciler:
             review(job)
         steps, just_stopped = reconcile(self._cell, job), set[int]()
         # No other job has a turn between a task's stop and its next placement, or it could take the room.
-        while steps.stop or any(swaps.swap(self._journal, job, each) for each in steps.swap):
+        while steps.stop or any(swaps.swap(self._txn, job, each) for each in steps.swap):
             for assignment, cause in steps.stop:
-                self._journal.stop(assignment, cause)
+                self._txn.assignments.stop(assignment, cause)
                 just_stopped.add(assignment.task)
-            self._journal.revisit(key)
+            self._txn.wakeups.revisit(key)
             self._mover.review(job)
             steps = reconcile(self._cell, job)
         self._note_waiting(job, steps)

@@ -11,7 +11,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.admission.job_requests import revert, with_failure
 from packhorse.control.decision_text import exit_text
 from packhorse.control.reconcilers.prefetch import assets_text, unsupplied
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.event import RefusedError
 from packhorse.model.job import JobKey, Kind
@@ -25,8 +25,8 @@ _ASK_AGAIN_S = 15.0
 
 
 class Rollouts:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._cell = journal, journal.cell
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._cell = txn, txn.cell
         self._since_s = self._cell.now_s  # time without a master is not held against a version
         self._next_s: dict[JobKey, float] = {}
         self._paused_s: dict[JobKey, float] = {}  # when each last waited for promotion
@@ -46,7 +46,7 @@ class Rollouts:
             old = (each.machine for each in job.live() if each.active and each.version not in job.current)
             for machine in dict.fromkeys(old):
                 if eligible(self._cell, job)[self._cell.machines[machine].number]:
-                    self._journal.dispatch.fetch_ahead(machine, job.key)
+                    self._txn.dispatch.fetch_ahead(machine, job.key)
 
     def _ask_for_receipts(self, job: JobState) -> None:
         """Again and again, since the machine or the registry may have been away."""
@@ -54,7 +54,7 @@ class Rollouts:
         if version != job.job.version or self._cell.now_s - at_s >= _ASK_AGAIN_S:
             self._asked[job.key] = job.job.version, self._cell.now_s
             for each in unsupplied(self._cell, job):
-                self._journal.dispatch.fetch_ahead(each.machine, job.key)
+                self._txn.dispatch.fetch_ahead(each.machine, job.key)
 
     def tick(self) -> None:
         for key in [key for key, next_s in self._next_s.items() if next_s <= self._cell.now_s]:
@@ -66,7 +66,7 @@ class Rollouts:
                 self._asked.pop(key, None)
             else:
                 self._next_s[key] = self._cell.now_s + job.live_count / _TASKS_JUDGED_A_SECOND
-                with self._journal.guard.around("judging a rollout", key):
+                with self._txn.guard.around("judging a rollout", key):
                     self._ask_for_receipts(job)
                     self._judge(job, rollout)
 
@@ -126,27 +126,27 @@ class Rollouts:
     def _fail(self, job: JobState, rollout: Rollout, reason: str) -> None:
         if job.spec.update.auto_revert:
             try:
-                revert(self._journal, job, rollout.fallback, Reversion(job.job.version, reason))
+                revert(self._txn, job, rollout.fallback, Reversion(job.job.version, reason))
                 return
             except RefusedError as refusal:
                 reason += f", and going back was refused: {refusal}"
         halted = structs.replace(rollout, halted=reason)
-        self._journal.put_job(structs.replace(job.job, rollout=halted, failed_versions=with_failure(job)))
+        self._txn.updates.put_job(structs.replace(job.job, rollout=halted, failed_versions=with_failure(job)))
 
     def _put(self, job: JobState, rollout: Rollout | None) -> None:
         floor = job.job.floor if rollout or not job.approved else None
-        self._journal.put_job(structs.replace(job.job, rollout=rollout, floor=floor))
+        self._txn.updates.put_job(structs.replace(job.job, rollout=rollout, floor=floor))
 
 
-def promote(journal: Journal, key: JobKey) -> None:
+def promote(txn: Transaction, key: JobKey) -> None:
     """Lets a rollout past its canaries, or go on after it has halted. The rest of its trial stays."""
-    job, now_s = journal.cell.job(key), journal.cell.now_s
+    job, now_s = txn.cell.job(key), txn.cell.now_s
     if (rollout := job.job.rollout) is None or job.job.stopped:
         raise RefusedError(f"{key} is not being updated, so there is nothing to promote")
     rolled_s = None if rollout.halted else rollout.rolled_s
     going_on = structs.replace(rollout, promoted=True, halted="", paused=False, since_s=now_s, rolled_s=rolled_s)
     failed = tuple(version for version in job.job.failed_versions if version not in job.current)
-    journal.put_job(structs.replace(job.job, rollout=going_on, failed_versions=failed))
+    txn.updates.put_job(structs.replace(job.job, rollout=going_on, failed_versions=failed))
 
 
 def outdated(cell: Cell, job: JobState) -> int:

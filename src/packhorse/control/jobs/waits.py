@@ -7,7 +7,7 @@ from msgspec import structs
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission.dependencies import first_unmet, is_met
 from packhorse.control.admission.quota import holds_back
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.decision import Grounds
 from packhorse.model.job import Awaiting, Dependency, JobKey
 from packhorse.scheduler.engine import could_ever_fit
@@ -18,8 +18,8 @@ _MOST_PASSED_OVER = 100
 class Waits:
     """It is told of every job that is reconciled, so a new master rebuilds it from the records."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._cell = journal, journal.cell
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._cell = txn, txn.cell
         self._dependents: dict[JobKey, dict[Dependency, dict[JobKey, None]]] = {}
         self._queuing: dict[str, None] = {}  # namespaces
         self._held: dict[JobKey, JobState] = {}
@@ -30,25 +30,23 @@ class Waits:
         if job.job.awaiting is Awaiting.DEPENDENCY and not job.job.stopped:
             if wanted := next((each for each in job.spec.after if not is_met(self._cell, namespace, each)), None):
                 self._dependents.setdefault(JobKey(namespace, wanted.job), {}).setdefault(wanted, {})[job.key] = None
-                self._journal.watched[JobKey(namespace, wanted.job)] = None
+                self._txn.wakeups.watch(JobKey(namespace, wanted.job))
             else:
-                queues = job.spec.queues_for_quota or holds_back(self._cell, job, self._journal.now.wall_s)
+                queues = job.spec.queues_for_quota or holds_back(self._cell, job, self._txn.clock.now.wall_s)
                 self._let_on(job, Awaiting.QUOTA if queues else None)
         if job.job.awaiting is Awaiting.QUOTA:
             self._queuing[namespace] = None
-        if job.key in self._dependents:
-            self._journal.progressed[job.key] = None
+        self._txn.wakeups.note_progress(job.key)
 
     def release(self) -> None:
-        journal, cell = self._journal, self._cell
-        progressed, journal.progressed = journal.progressed, {}
-        for key in progressed:
+        txn, cell = self._txn, self._cell
+        for key in txn.wakeups.take_progressed():
             wants = self._dependents.get(key, {})
             for wanted in [each for each in wants if is_met(cell, key.namespace, each)]:
-                journal.unsettled |= wants.pop(wanted)
+                txn.wakeups.revisit_all(wants.pop(wanted))
             if not wants:
                 self._dependents.pop(key, None)
-                journal.watched.pop(key, None)
+                txn.wakeups.unwatch(key)
         for namespace in list(self._queuing):
             queues = cell.tenants[namespace].queued.values() if namespace in cell.tenants else ()
             for queue in list(queues):
@@ -69,12 +67,12 @@ class Waits:
 
     def _explain(self, job: JobState) -> None:
         if job.job.awaiting is Awaiting.QUOTA:
-            grounds = holds_back(self._cell, job, self._journal.now.wall_s) or Grounds()
+            grounds = holds_back(self._cell, job, self._txn.clock.now.wall_s) or Grounds()
         elif job.job.awaiting is Awaiting.DEPENDENCY and (unmet := first_unmet(self._cell, job)):
             grounds = Grounds(note=unmet.chain[0])
         else:
             return
-        self._journal.keep_waiting(
+        self._txn.decisions.pending(
             job, list(islice(job.scheduling.waiting, job.spec.parallelism)), job.job.awaiting, grounds
         )
 
@@ -83,12 +81,12 @@ class Waits:
         for job in map(self._cell.jobs.__getitem__, keys):
             if not could_ever_fit(self._cell, job):
                 continue
-            if not holds_back(self._cell, job, self._journal.now.wall_s):
+            if not holds_back(self._cell, job, self._txn.clock.now.wall_s):
                 return job
-            if not holds_back(self._cell, job, self._journal.now.wall_s, alone=True):
+            if not holds_back(self._cell, job, self._txn.clock.now.wall_s, alone=True):
                 break
         return None
 
     def _let_on(self, job: JobState, awaiting: Awaiting | None) -> None:
-        self._journal.record(structs.replace(job.job, awaiting=awaiting))
-        self._journal.revisit(job.key)
+        self._txn.log.record(structs.replace(job.job, awaiting=awaiting))
+        self._txn.wakeups.revisit(job.key)

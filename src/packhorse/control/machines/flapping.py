@@ -2,14 +2,14 @@
 
 from msgspec import structs
 
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 
 RETURNS, WITHIN_S = 3, 600.0
 
 
 class Flapping:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._machines = journal, journal.cell.machines
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._machines = txn, txn.cell.machines
         # The latest times that each came back. The machine that did so last is last.
         self._returns_s = {name: [0.0] * RETURNS for name, each in self._machines.items() if each.flapping}
 
@@ -25,4 +25,4 @@ class Flapping:
             self._mark(name, flapping=False)
 
     def _mark(self, name: str, *, flapping: bool) -> None:
-        self._journal.put_machine(structs.replace(self._machines[name], flapping=flapping))
+        self._txn.updates.put_machine(structs.replace(self._machines[name], flapping=flapping))

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from packhorse.control.machines.flapping import Flapping
 from packhorse.control.machines.mass_silence import MassSilenceBrake
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.event import RefusedError
 from packhorse.model.machine import AgentVersion, Machine, MachineSpec, MachineState
 from packhorse.model.settings import Settings
@@ -16,10 +16,10 @@ _BEYOND_ALL_PATIENCE_S = 1e12
 
 
 class Liveness:
-    def __init__(self, journal: Journal, settings: Settings) -> None:
-        self._journal, self._cell, self._settings = journal, journal.cell, settings
-        self._awake_s, self._last_tick_s = 0.0, journal.now.monotonic_s
-        self._brake, self._flapping = MassSilenceBrake(self._cell), Flapping(journal)
+    def __init__(self, txn: Transaction, settings: Settings) -> None:
+        self._txn, self._cell, self._settings = txn, txn.cell, settings
+        self._awake_s, self._last_tick_s = 0.0, txn.clock.now.monotonic_s
+        self._brake, self._flapping = MassSilenceBrake(self._cell), Flapping(txn)
         # A new master has heard nothing yet, so every machine that is not lost starts with a full grace period.
         present = [each for each in self._cell.machines.values() if not (each.removed or each.agentless)]
         back_by_s = settings.redial_within_s(len(present))
@@ -41,8 +41,8 @@ class Liveness:
             self._journal.record(known := structs.replace(known, agent=agent))
         self._heard_s[spec.name] = self._awake_s
         back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": False}
-        self._journal.put_machine(structs.replace(known, spec=spec, **back))
-        self._journal.dispatch.send_whole(spec.name)
+        self._txn.updates.put_machine(structs.replace(known, spec=spec, **back))
+        self._txn.dispatch.send_whole(spec.name)
         if spec.name in self._away:
             del self._away[spec.name]
             self._flapping.returned(spec.name, self._awake_s)
@@ -73,7 +73,7 @@ class Liveness:
             self._put(name, MachineState.LOST, _BEYOND_ALL_PATIENCE_S)
 
     def tick(self, *, crowded: bool) -> None:
-        now_s, settings = self._journal.now.monotonic_s, self._settings
+        now_s, settings = self._txn.clock.now.monotonic_s, self._settings
         self._awake_s += min(now_s - self._last_tick_s, _LONGEST_TICK_S) * (_CROWDED_PACE if crowded else 1)
         self._last_tick_s = now_s
         # Machines that are cut off together were last heard at different times, so one missed poll counts.
@@ -107,4 +107,6 @@ class Liveness:
         self._cell.observed.unheard.discard(name)
         if not self._cell.machines[name].agentless:
             self._away[name] = None
-        self._journal.put_machine(structs.replace(self._cell.machines[name], state=state, silent_for_s=silent_for_s))
+        self._txn.updates.put_machine(
+            structs.replace(self._cell.machines[name], state=state, silent_for_s=silent_for_s)
+        )

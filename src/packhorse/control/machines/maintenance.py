@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.access import machine_subject
 from packhorse.model.attempt import StopCause
 from packhorse.model.change import CredentialRevoked
@@ -12,56 +12,56 @@ from packhorse.model.machine import MAX_LABELS, MachineState
 
 
 class Drains:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
-        self._timed = {name: None for name, machine in journal.cell.machines.items() if machine.drain_by is not None}
+    def __init__(self, txn: Transaction) -> None:
+        self._txn = txn
+        self._timed = {name: None for name, machine in txn.cell.machines.items() if machine.drain_by is not None}
 
     def drain(self, request: Drain) -> None:
-        cell = self._journal.cell
+        cell = self._txn.cell
         drain_by = cell.now_s + request.deadline_s if request.draining and request.deadline_s is not None else None
         for machine in [cell.machine(name) for name in request.machines]:
-            self._journal.put_machine(structs.replace(machine, draining=request.draining, drain_by=drain_by))
+            self._txn.updates.put_machine(structs.replace(machine, draining=request.draining, drain_by=drain_by))
             self._timed[machine.name] = None
         self.tick()
 
     def tick(self) -> None:
         """At its deadline a drain stops all but system tasks, whatever their jobs' allowance."""
-        cell = self._journal.cell
+        cell = self._txn.cell
         for name in list(self._timed):
             if (drain_by := cell.machines[name].drain_by) is None or drain_by <= cell.now_s:
                 del self._timed[name]
                 for each in list(cell.residents[name].values()) if drain_by is not None else ():
                     if each.active and cell.jobs[each.job].spec.kind is not Kind.SYSTEM:
-                        self._journal.stop(each, StopCause.DRAIN_DEADLINE)
-                        self._journal.revisit(each.job)
+                        self._txn.assignments.stop(each, StopCause.DRAIN_DEADLINE)
+                        self._txn.wakeups.revisit(each.job)
 
 
-def cordon(journal: Journal, request: Cordon) -> None:
-    for machine in [journal.cell.machine(name) for name in request.machines]:
-        journal.put_machine(structs.replace(machine, cordoned=request.cordoned))
+def cordon(txn: Transaction, request: Cordon) -> None:
+    for machine in [txn.cell.machine(name) for name in request.machines]:
+        txn.updates.put_machine(structs.replace(machine, cordoned=request.cordoned))
 
 
-def retaint(journal: Journal, request: Retaint) -> None:
-    machine = journal.cell.machine(request.machine)
+def retaint(txn: Transaction, request: Retaint) -> None:
+    machine = txn.cell.machine(request.machine)
     for taint in machine.spec.taints:
         if taint.key in request.remove_keys:
             raise RefusedError(f"the agent of {machine.name} declares {taint}; restart it without that --taint")
     taints = {each.key: each for each in (*machine.taints, *request.add) if each.key not in request.remove_keys}
     if len(taints) > MAX_LABELS:
         raise RefusedError(f"a machine has at most {MAX_LABELS} taints")
-    journal.put_machine(structs.replace(machine, taints=tuple(taints.values())))
+    txn.updates.put_machine(structs.replace(machine, taints=tuple(taints.values())))
 
 
-def remove(journal: Journal, name: str) -> None:
+def remove(txn: Transaction, name: str) -> None:
     """It keeps its row, since system tasks are numbered by rows, and takes that up again if the name returns."""
-    cell, machine = journal.cell, journal.cell.machine(name)
+    cell, machine = txn.cell, txn.cell.machine(name)
     work = sum(cell.jobs[each.job].spec.kind is not Kind.SYSTEM for each in cell.residents[name].values())
     if work and machine.state is not MachineState.LOST:
         raise RefusedError(f"{name} still has tasks; drain it first, or wait until it counts as lost")
     clean = {"draining": False, "drain_by": None, "cordoned": False, "taints": (), "flapping": False}
-    journal.put_machine(structs.replace(machine, state=MachineState.LOST, removed=True, quarantine=None, **clean))
+    txn.updates.put_machine(structs.replace(machine, state=MachineState.LOST, removed=True, quarantine=None, **clean))
     for each in list(cell.residents[name].values()):
-        journal.stop(each, each.stop or StopCause.MACHINE_LOST)
-    journal.confirm_gone(name, cell.orphans.get(name, ()))
+        txn.assignments.stop(each, each.stop or StopCause.MACHINE_LOST)
+    txn.assignments.confirm_gone(name, cell.orphans.get(name, ()))
     if machine_subject(name) in cell.credentials:
-        journal.record(CredentialRevoked(machine_subject(name)))
+        txn.log.record(CredentialRevoked(machine_subject(name)))

@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec import structs
 
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.job import Booking, JobKey, Purchase
 from packhorse.scheduler.booking import soonest_room
 from packhorse.scheduler.fair_share import level, queue_order
@@ -20,8 +20,8 @@ _RETRY_S, _FRESH_S = 10.0, 1.0
 
 
 class Bookings:
-    def __init__(self, journal: Journal, queue: JobQueue) -> None:
-        self._journal, self._cell, self._queue = journal, journal.cell, queue
+    def __init__(self, txn: Transaction, queue: JobQueue) -> None:
+        self._txn, self._cell, self._queue = txn, txn.cell, queue
         self._in_vain: set[JobKey] = set()  # no room could be found for them lately
         self._known: dict[JobKey, Booking | None] = {}
         self._reviewed_s = self._retried_s = self._cell.now_s
@@ -31,7 +31,7 @@ class Bookings:
         """The job has found room. Return whether any booking has changed, in which case it must look again."""
         if job.spec.purchase is Purchase.RESERVED or not (self._cell.booked or self._queue.any_parked):
             return False
-        recorded, order = len(self._journal.changes), queue_order(self._cell, job)
+        recorded, order = len(self._txn.log), queue_order(self._cell, job)
         self._review(_FRESH_S)
         tries = 0
         for blocked in list(islice(self._queue.blocked(), _MOST_CONSIDERED)):
@@ -46,7 +46,7 @@ class Bookings:
             # Its share falls as the room drains. If that put it ahead again, the room would never come free.
             if booking and rival and namespace not in booking.behind and queue_order(self._cell, holder) < order:
                 self._put(holder, structs.replace(booking, behind=(*booking.behind, namespace)))
-        return len(self._journal.changes) > recorded
+        return len(self._txn.log) > recorded
 
     def cancel(self, job: JobState) -> None:
         self._put(job, None)
@@ -95,4 +95,4 @@ class Bookings:
 
     def _put(self, job: JobState, booking: Booking | None) -> None:
         if booking != job.job.booking:
-            self._journal.record(structs.replace(job.job, booking=booking))
+            self._txn.log.record(structs.replace(job.job, booking=booking))

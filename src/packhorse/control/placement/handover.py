@@ -6,29 +6,39 @@ anti-affinity with, and those of one that follows a slot, which its agent does n
 If a task outlives its SIGKILL, those that wait for it are placed again.
 """
 
+from collections.abc import Iterable
+
 from msgspec import structs
 
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import OVERDUE_S, Assignment, StopCause
 from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineState
 
 
 class Handovers:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._cell = journal, journal.cell
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._cell = txn, txn.cell
         self._since_s = self._cell.now_s  # a new master has yet to hear what ended while there was none
         self._behind: dict[int, dict[int, JobKey]] = {}  # withheld assignments, each under one that is in its way
+        self._successors: dict[int, JobKey] = {}  # all the assignments that wait for others to leave
+        self._to_check: dict[int, JobKey] = {}  # the withheld ones whose way may now be clear
         for residents in self._cell.residents.values():
-            journal.successors |= {each.id: each.job for each in residents.values() if each.awaits or each.withheld}
-            journal.withheld |= {each.id: each.job for each in residents.values() if each.withheld}
+            self._add(each for each in residents.values() if each.awaits or each.withheld)
+
+    def _add(self, successors: Iterable[Assignment]) -> None:
+        for successor in successors:
+            self._successors[successor.id] = successor.job
+            if successor.withheld:
+                self._to_check[successor.id] = successor.job
 
     def release(self) -> None:
-        """Send the orders of those that no longer wait for anybody."""
-        journal, groups = self._journal, dict[object, list[Assignment]]()
-        while journal.departed:
-            journal.withheld |= self._behind.pop(journal.departed.pop(), {})
-        for assignment_id, key in sorted(journal.withheld.items()):
+        """Send the orders of the assignments that no longer wait for another."""
+        txn, groups = self._txn, dict[object, list[Assignment]]()
+        self._add(txn.wakeups.take_successors())
+        for departed in txn.wakeups.take_departures():
+            self._to_check |= self._behind.pop(departed, {})
+        for assignment_id, key in sorted(self._to_check.items()):
             job = self._cell.jobs.get(key)
             if job and (each := job.assignments.get(assignment_id)) and each.withheld and each.live:
                 if not job.specs[each.version].gang:
@@ -41,20 +51,21 @@ class Handovers:
                 self._behind.setdefault(found[-1].id, {}).update({each.id: each.job for each in members})
                 continue
             for each in members:
-                journal.record(released := structs.replace(each, withheld=False))
-                journal.dispatch.run(released)
-        journal.withheld = {}
+                txn.log.record(released := structs.replace(each, withheld=False))
+                txn.dispatch.run(released)
+        self._to_check = {}
 
     def tick(self) -> None:
-        cell, successors = self._cell, self._journal.successors
+        self._add(self._txn.wakeups.take_successors())
+        cell, successors = self._cell, self._successors
         for assignment_id, key in list(successors.items()):
             waiting = cell.jobs[key].assignments.get(assignment_id) if key in cell.jobs else None
             leaving = self._in_the_way(waiting) if waiting and waiting.active and not waiting.started_at else []
             if waiting is None or not (leaving or (waiting.live and waiting.withheld)):
                 del successors[assignment_id]
             elif cell.machines[waiting.machine].state is MachineState.READY and any(map(self._overdue, leaving)):
-                self._journal.stop(waiting, StopCause.ROOM_NOT_FREED)
-                self._journal.revisit(key)
+                self._txn.assignments.stop(waiting, StopCause.ROOM_NOT_FREED)
+                self._txn.wakeups.revisit(key)
 
     def _in_the_way(self, waiting: Assignment) -> list[Assignment]:
         occupants, job = self._cell.occupants, self._cell.jobs[waiting.job]

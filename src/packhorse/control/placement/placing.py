@@ -12,7 +12,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.placement.bookings import Bookings
 from packhorse.control.placement.verify import verify
 from packhorse.control.transaction.attempts import next_gang_run
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import Funnel, Grounds
 from packhorse.model.job import BUILT_IN_SCHEDULER, Kind
@@ -53,19 +53,19 @@ def rows_given_up(cell: Cell, job: JobState, tasks: list[int]) -> Rows:
 
 
 class Placer:
-    def __init__(self, journal: Journal, queue: JobQueue, bookings: Bookings, scheduler: engine.Engine) -> None:
-        self._journal, self._queue, self._bookings, self._scheduler = journal, queue, bookings, scheduler
+    def __init__(self, txn: Transaction, queue: JobQueue, bookings: Bookings, scheduler: engine.Engine) -> None:
+        self._txn, self._queue, self._bookings, self._scheduler = txn, queue, bookings, scheduler
 
     def place_slice(self) -> None:
         budget, last_priority = _SLICE_TASKS, 0
         while budget > 0 and (turn := self._queue.turn()):
             job, fair = turn
-            if self._journal.freed_rows and job.spec.priority < last_priority:
+            if self._txn.wakeups.openings.freed_rows and job.spec.priority < last_priority:
                 return  # victims rejoin the queue before lower work has its turn
             last_priority = job.spec.priority
-            with self._journal.guard.around("placing its tasks", job.key):
+            with self._txn.guard.around("placing its tasks", job.key):
                 budget -= self._take_turn(job, min(budget, fair))
-            if self._journal.guard.is_resting(job.key):
+            if self._txn.guard.is_resting(job.key):
                 self._queue.remove(job.key)
 
     def _take_turn(self, job: JobState, most: int) -> int:
@@ -87,7 +87,7 @@ class Placer:
         """
         if not tasks:
             return
-        cell, outside = self._journal.cell, job.spec.scheduler != BUILT_IN_SCHEDULER
+        cell, outside = self._txn.cell, job.spec.scheduler != BUILT_IN_SCHEDULER
         most = max(_PLAN_TASKS, job.spec.replicas // 16)
         for on_fallback in (True, False):
             left = [task for task in tasks if (task in job.scheduling.on_fallback) is on_fallback]
@@ -99,14 +99,14 @@ class Placer:
 
     def _keep_place(self, job: JobState, tasks: list[int], rows: Rows | None) -> list[int]:
         """Return the tasks that need no other try: those that were placed, or all of them if none was."""
-        journal = self._journal
+        txn = self._txn
         try:
-            plan = self._scheduler.plan(journal.cell, job, tasks, rows)
-            accepted = verify(journal.cell, plan).accepted
+            plan = self._scheduler.plan(txn.cell, job, tasks, rows)
+            accepted = verify(txn.cell, plan).accepted
         except Exception:  # when its turn in the queue comes, the job is set aside with the error
             return tasks
         if accepted:
-            with journal.answering(CallPurpose.PLACE if rows is None else CallPurpose.STAY, job, tasks):
+            with txn.decisions.scheduler_call(CallPurpose.PLACE if rows is None else CallPurpose.STAY, job, tasks):
                 self.carry_out(
                     job, plan if rows is None else structs.replace(plan, scheduler=BUILT_IN_SCHEDULER), accepted
                 )
@@ -114,27 +114,27 @@ class Placer:
 
     def retry_elsewhere(self, job: JobState, failed: Assignment) -> bool:
         """Move a batch task that is between attempts, if another machine or device has free room for it."""
-        journal = self._journal
-        plan = self._scheduler.plan_retry(journal.cell, job, failed)
-        if accepted := verify(journal.cell, plan).accepted:
-            with journal.answering(CallPurpose.RETRY, job, [failed.task], failed.id):
-                journal.stop(failed, StopCause.RETRIED)
-                journal.carry_out(job, plan, accepted, None)
+        txn = self._txn
+        plan = self._scheduler.plan_retry(txn.cell, job, failed)
+        if accepted := verify(txn.cell, plan).accepted:
+            with txn.decisions.scheduler_call(CallPurpose.RETRY, job, [failed.task], failed.id):
+                txn.assignments.stop(failed, StopCause.RETRIED)
+                txn.assignments.place(job, plan, accepted, None)
         return bool(accepted)
 
     def _place(self, job: JobState, tasks: list[int]) -> int | None:
         """Return what it cost, in tasks, or None if they found no room."""
-        journal = self._journal
+        txn = self._txn
         try:
-            plan = self._scheduler.plan(journal.cell, job, tasks)
+            plan = self._scheduler.plan(txn.cell, job, tasks)
             if plan.placements and self._bookings.guard_against(job):
-                plan = self._scheduler.plan(journal.cell, job, tasks)
-            verdict = verify(journal.cell, plan)
+                plan = self._scheduler.plan(txn.cell, job, tasks)
+            verdict = verify(txn.cell, plan)
         except Exception as error:  # a job that breaks a policy must not bring down this master, and each next one
             self.set_aside(job, tasks, Funnel(0, 0, error=f"{type(error).__name__}: {error}"[:500]))
             return 0
         if verdict.accepted:
-            with journal.answering(CallPurpose.PLACE, job, tasks):
+            with txn.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
                 self.carry_out(job, plan, verdict.accepted)
         if verdict.conflicts and job.placeable:  # the plan was made from this very cell, so that is no race
             wrong = verdict.conflicts[0]
@@ -146,18 +146,18 @@ class Placer:
 
     def carry_out(self, job: JobState, plan: Plan, accepted: list[Placement]) -> None:
         self._bookings.cancel(job)
-        self._journal.carry_out(job, plan, accepted, next_gang_run(job) if job.spec.gang else None)
+        self._txn.assignments.place(job, plan, accepted, next_gang_run(job) if job.spec.gang else None)
         if not job.placeable:
             self._queue.remove(job.key)
 
     def set_aside(self, job: JobState, tasks: list[int], why: Funnel) -> None:
-        with self._journal.answering(CallPurpose.PLACE, job, tasks):
+        with self._txn.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
             self._bookings.cancel(job)
             self._queue.set_aside(job)
             self._keep_waiting(job, why)
 
     def park(self, job: JobState, tried: list[int]) -> None:
-        journal, cell = self._journal, self._journal.cell
+        txn, cell = self._txn, self._txn.cell
         each_alone = job.spec.kind is Kind.SYSTEM or (job.spec.volumes and job.volumes)
         if each_alone or job.scheduling.on_fallback:
             self._queue.park(job.key, None)
@@ -165,15 +165,15 @@ class Placer:
             for tasks in (
                 [[task] for task in job.scheduling.waiting] if each_alone else map(list, job.waiting_by_version())
             ):
-                with journal.answering(CallPurpose.PLACE, job, tasks[:1]):
+                with txn.decisions.scheduler_call(CallPurpose.PLACE, job, tasks[:1]):
                     self._keep_waiting(job, engine.explain(cell, job, tasks[0]), tasks)
             return
         funnel = engine.explain(cell, job, tried[0])
-        with journal.answering(CallPurpose.PLACE, job, tried):
+        with txn.decisions.scheduler_call(CallPurpose.PLACE, job, tried):
             for each in self._queue.park(job.key, funnel):
                 each.scheduling.hopeless = funnel.hopeless
                 self._keep_waiting(each, funnel)
 
     def _keep_waiting(self, job: JobState, funnel: Funnel, tasks: list[int] | None = None) -> None:
         tasks = tasks or list(islice(job.scheduling.waiting, job.placeable))
-        self._journal.keep_waiting(job, tasks, funnel.cause, Grounds(funnel), job.spec.scheduler)
+        self._txn.decisions.pending(job, tasks, funnel.cause, Grounds(funnel), job.spec.scheduler)

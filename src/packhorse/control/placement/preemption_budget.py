@@ -8,7 +8,8 @@ from msgspec import structs
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.occupants import Tier
-from packhorse.control.transaction.journal import CLOCK_STEP_S, Journal
+from packhorse.control.transaction.clock import CLOCK_STEP_S
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.change import ClockStepped
 from packhorse.scheduler.allowance import BudgetLeft, headroom
 
@@ -36,19 +37,19 @@ class BudgetWakeup:
         )
 
 
-def resume(journal: Journal) -> None:
-    cell, last_commit_s = journal.cell, journal.cell.counters.time_s
+def resume(txn: Transaction) -> None:
+    cell, last_commit_s = txn.cell, txn.cell.counters.time_s
     if (unwatched_s := cell.now_s - last_commit_s - CLOCK_STEP_S) > 0:
         for eviction in [each for tenant in cell.tenants.values() for each in tenant.evictions]:
             if eviction.expires_s >= last_commit_s:
-                journal.record(structs.replace(eviction, expires_s=eviction.expires_s + unwatched_s))
+                txn.log.record(structs.replace(eviction, expires_s=eviction.expires_s + unwatched_s))
 
 
 class WindowClock:
     """Commits the time every few seconds while any eviction counts, so that the last commit is never long ago."""
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._cell = journal, journal.cell
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._cell = txn, txn.cell
         self._looked_s = self._cell.now_s
 
     def tick(self) -> None:
@@ -56,4 +57,4 @@ class WindowClock:
         if cell.now_s - since_s >= CLOCK_STEP_S:
             self._looked_s = cell.now_s
             if any(tenant.preempted(since_s) for tenant in cell.tenants.values()):
-                self._journal.record(ClockStepped())
+                self._txn.log.record(ClockStepped())

@@ -6,7 +6,7 @@ cure an overfull machine could never start.
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.placement.verify import verify
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
@@ -15,11 +15,11 @@ from packhorse.model.recording import CallPurpose
 POLICY = "in-place@1"
 
 
-def swap(journal: Journal, job: JobState, old: Assignment) -> bool:
-    if accepted := verify(journal.cell, plan := plan_for(job, old)).accepted:
-        with journal.answering(CallPurpose.SWAP, job, [old.task], old.id):
-            journal.stop(old, StopCause.UPDATED)
-            journal.carry_out(job, plan, accepted, None)
+def swap(txn: Transaction, job: JobState, old: Assignment) -> bool:
+    if accepted := verify(txn.cell, plan := plan_for(job, old)).accepted:
+        with txn.decisions.scheduler_call(CallPurpose.SWAP, job, [old.task], old.id):
+            txn.assignments.stop(old, StopCause.UPDATED)
+            txn.assignments.place(job, plan, accepted, None)
     return bool(accepted)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from itertools import pairwise
 
 import numpy as np
-from msgspec import Struct
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Mask
@@ -13,23 +12,13 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Refusal
 from packhorse.model.job import Kind
 from packhorse.model.machine import Machine
-from packhorse.model.plan import Placement, Plan
+from packhorse.model.plan import Conflict, Placement, Plan, PlanVerdict
 from packhorse.scheduler.affinity import in_conflict
 from packhorse.scheduler.allowance import Allowance
 from packhorse.scheduler.claims import usable
 from packhorse.scheduler.filters import domain_rules, narrow
 from packhorse.scheduler.reasons import refusal_text
 from packhorse.scheduler.rebalance.tentative_cell import is_movable
-
-
-class Conflict(Struct, frozen=True):
-    placement: Placement
-    reason: str
-
-
-class PlanVerdict(Struct, frozen=True):
-    accepted: list[Placement]
-    conflicts: list[Conflict]
 
 
 def verify(cell: Cell, plan: Plan) -> PlanVerdict:

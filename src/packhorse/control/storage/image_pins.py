@@ -9,23 +9,23 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import Pinned
 from packhorse.model.image import is_pin
 from packhorse.model.job import JobSpec
 
 
-def take_pins(journal: Journal, assignment: Assignment, offered: Mapping[str, str]) -> None:
-    job = journal.cell.jobs[assignment.job]
+def take_pins(txn: Transaction, assignment: Assignment, offered: Mapping[str, str]) -> None:
+    job = txn.cell.jobs[assignment.job]
     spec = job.specs[assignment.version]
     if pins := {image: offered[image] for image in spec.assets.unpinned if is_pin(offered.get(image, ""), image)}:
         alike = {version: each for version, each in job.specs.items() if each.runs_like(spec)}
-        journal.record(Pinned(job.key, {v: structs.replace(each, pins=each.pins | pins) for v, each in alike.items()}))
-        journal.record(job.job)
+        txn.log.record(Pinned(job.key, {v: structs.replace(each, pins=each.pins | pins) for v, each in alike.items()}))
+        txn.log.record(job.job)
         for each in job.live():
             if each.version in alike and each.active:
-                journal.dispatch.run(each)
+                txn.dispatch.run(each)
 
 
 def with_pins_in_use(known: JobState, spec: JobSpec) -> JobSpec:

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.change import VolumeRemoved
 from packhorse.model.event import AttachVolume, DeleteVolume, NotFoundError, RefusedError, ReleaseVolumes
@@ -17,47 +17,47 @@ from packhorse.model.machine import MachineState
 _OWNER = re.compile(r"([\w-]+)/([\w-]+)/([0-9]{1,7})", re.ASCII)
 
 
-def take_inventory(journal: Journal, inventory: Inventory) -> None:
-    cell = journal.cell
+def take_inventory(txn: Transaction, inventory: Inventory) -> None:
+    cell = txn.cell
     before = cell.locality.of(row := cell.machines[inventory.machine].number)
     if inventory != before:
-        journal.record(inventory)
+        txn.log.record(inventory)
         for each in cell.residents[inventory.machine].values():
             if (job := cell.jobs[each.job]).job.rollout and job.volume(each.task):  # it may wait for a receipt
-                journal.revisit(job.key)
+                txn.wakeups.revisit(job.key)
     if inventory.disk_bytes < before.disk_bytes:
-        journal.freed_rows[row] = None
+        txn.wakeups.note_freed_room(row)
     known, present = cell.volumes.get(inventory.machine, {}), set(inventory.volumes)
     unknown = [label for label in inventory.labels if label.id not in known]
     for volume in list(known.values()):
         if volume.released and volume.id not in present:
-            journal.record(VolumeRemoved(volume.machine, volume.id))
+            txn.log.record(VolumeRemoved(volume.machine, volume.id))
         elif not volume.made and volume.id in present:
-            journal.record(structs.replace(volume, made=True))
+            txn.log.record(structs.replace(volume, made=True))
     for label in unknown:
-        _take_unknown(journal, inventory.machine, label)
+        _take_unknown(txn, inventory.machine, label)
 
 
-def _take_unknown(journal: Journal, machine: str, label: VolumeLabel) -> None:
+def _take_unknown(txn: Transaction, machine: str, label: VolumeLabel) -> None:
     """A volume that is on no record, as after a restore from an older backup. Its task may yet come back for it."""
-    cell, owner = journal.cell, _OWNER.fullmatch(label.owner)
+    cell, owner = txn.cell, _OWNER.fullmatch(label.owner)
     if not owner or any(label.id in others for others in cell.volumes.values()):
         return  # `machines` names it, and nothing ever deletes it
     key = JobKey(owner[1], owner[2])
     found = Volume(label.id, key, int(owner[3]), machine, made=True, released=True, names=label.names, awaits_task=True)
-    journal.record(_kept(cell, found))
+    txn.log.record(_kept(cell, found))
     if key in cell.jobs:
-        attach_waiting(journal, cell.jobs[key])
+        attach_waiting(txn, cell.jobs[key])
 
 
-def attach_waiting(journal: Journal, job: JobState) -> None:
+def attach_waiting(txn: Transaction, job: JobState) -> None:
     """Give the job's tasks that have no volume those that have been waiting for them, the newest first."""
-    kept = journal.cell.kept_volumes.values() if job.spec.volumes else ()
+    kept = txn.cell.kept_volumes.values() if job.spec.volumes else ()
     waiting = [each for each in kept if each.job == job.key and each.awaits_task and not each.deleting]
     for volume in sorted(waiting, key=lambda each: -each.id):
-        if volume.task not in job.volumes and not _misfit(journal.cell, volume, job, volume.task):
-            journal.record(structs.replace(volume, released=False, awaits_task=False, kept_until_s=None))
-            journal.revisit(job.key)
+        if volume.task not in job.volumes and not _misfit(txn.cell, volume, job, volume.task):
+            txn.log.record(structs.replace(volume, released=False, awaits_task=False, kept_until_s=None))
+            txn.wakeups.revisit(job.key)
 
 
 def lacks_a_volume(job: JobState, task: int) -> bool:
@@ -81,18 +81,18 @@ def check_volumes_are_kept(known: JobState, spec: JobSpec) -> None:
         )
 
 
-def release(journal: Journal, request: ReleaseVolumes) -> None:
+def release(txn: Transaction, request: ReleaseVolumes) -> None:
     """The tasks may then start anywhere, empty. Their data is kept for a while."""
-    job = journal.cell.job(request.job)
+    job = txn.cell.job(request.job)
     tasks = sorted(job.volumes) if request.task is None else [request.task]
     if not tasks or tasks[0] not in job.volumes:
         which = "" if request.task is None else f" for task {request.task}"
         raise NotFoundError(f"{job.key} has no volume{which}; see `packhorse volume list`")
-    _release(journal, job, tasks)
+    _release(txn, job, tasks)
 
 
-def _release(journal: Journal, job: JobState, tasks: list[int]) -> None:
-    cell, users = journal.cell, [each for task in tasks for each in users_of(job, task)]
+def _release(txn: Transaction, job: JobState, tasks: list[int]) -> None:
+    cell, users = txn.cell, [each for task in tasks for each in users_of(job, task)]
     for each in users:
         if cell.machines[each.machine].state is not MachineState.LOST:
             raise RefusedError(
@@ -100,52 +100,52 @@ def _release(journal: Journal, job: JobState, tasks: list[int]) -> None:
                 "stop the job, or drain the machine with a deadline, and let the task end"
             )
     for each in users:
-        journal.stop(each, each.stop or StopCause.MACHINE_LOST)
+        txn.assignments.stop(each, each.stop or StopCause.MACHINE_LOST)
     for volume in [job.volumes[task] for task in tasks]:
-        journal.record(_kept(cell, structs.replace(volume, released=True)))
-    journal.revisit(job.key)
+        txn.log.record(_kept(cell, structs.replace(volume, released=True)))
+    txn.wakeups.revisit(job.key)
 
 
-def attach(journal: Journal, request: AttachVolume) -> None:
+def attach(txn: Transaction, request: AttachVolume) -> None:
     """If there is no such job yet, the task gets the volume when the job is submitted."""
-    cell, job = journal.cell, journal.cell.jobs.get(request.job)
+    cell, job = txn.cell, txn.cell.jobs.get(request.job)
     volume = _kept_volume(cell, request.id, request.job.namespace)
     if volume.deleting:
         raise RefusedError(f"the volume {volume.id} is already being deleted")
     if job and (misfit := _misfit(cell, volume, job, request.task)):
         raise RefusedError(misfit)
     if job and request.task in job.volumes:
-        _release(journal, job, [request.task])
+        _release(txn, job, [request.task])
     made_for = "" if volume.owner == owner_text(request.job, request.task) else volume.owner
     given = structs.replace(volume, job=request.job, task=request.task, made_for=made_for)
     if job:
-        journal.record(structs.replace(given, released=False, awaits_task=False, kept_until_s=None))
-        journal.revisit(job.key)
+        txn.log.record(structs.replace(given, released=False, awaits_task=False, kept_until_s=None))
+        txn.wakeups.revisit(job.key)
     else:
-        journal.record(_kept(cell, structs.replace(given, awaits_task=True)))
+        txn.log.record(_kept(cell, structs.replace(given, awaits_task=True)))
 
 
-def delete(journal: Journal, request: DeleteVolume) -> None:
-    _delete(journal, _kept_volume(journal.cell, request.id, request.namespace))
+def delete(txn: Transaction, request: DeleteVolume) -> None:
+    _delete(txn, _kept_volume(txn.cell, request.id, request.namespace))
 
 
-def expire(journal: Journal) -> None:
+def expire(txn: Transaction) -> None:
     """Delete the volumes whose time is up. It begins again when a lost machine returns, so its data can be fetched."""
-    cell = journal.cell
+    cell = txn.cell
     for volume in [each for each in cell.kept_volumes.values() if not each.deleting]:
         state = cell.machines[volume.machine].state
         if (state is MachineState.LOST) != (volume.kept_until_s is None):
-            journal.record(_kept(cell, volume))
+            txn.log.record(_kept(cell, volume))
         elif state is MachineState.READY and cell.now_s >= (volume.kept_until_s or 0):
-            _delete(journal, volume)
+            _delete(txn, volume)
 
 
-def _delete(journal: Journal, volume: Volume) -> None:
-    if journal.cell.machines[volume.machine].removed:
-        journal.record(VolumeRemoved(volume.machine, volume.id))
+def _delete(txn: Transaction, volume: Volume) -> None:
+    if txn.cell.machines[volume.machine].removed:
+        txn.log.record(VolumeRemoved(volume.machine, volume.id))
     else:
-        journal.record(structs.replace(volume, deleting=True))
-        journal.dispatch.discard(volume)
+        txn.log.record(structs.replace(volume, deleting=True))
+        txn.dispatch.discard(volume)
 
 
 def _kept(cell: Cell, volume: Volume) -> Volume:

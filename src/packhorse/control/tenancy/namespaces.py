@@ -7,7 +7,7 @@ from packhorse.cell.need import Dimension
 from packhorse.cell.tenant import RESERVED
 from packhorse.control.decision_text import amount_text
 from packhorse.control.tenancy.reserved_room import slots_to_keep
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.change import CredentialRevoked, NamespaceRemoved, SecretRemoved
 from packhorse.model.event import PushErrorRate, RefusedError
 from packhorse.model.job import DEFAULT_NAMESPACE
@@ -21,41 +21,39 @@ _PROMISED = Band.PRODUCTION, Band.MONITORING
 _AMOUNTS = Usage._fields[:-1]  # the cell has no capacity in tasks
 
 
-def put(journal: Journal, spec: NamespaceSpec) -> None:
+def put(txn: Transaction, spec: NamespaceSpec) -> None:
     """What already runs is left alone, whatever the new limits."""
-    cell, known = journal.cell, journal.cell.tenants.get(spec.name)
+    cell, known = txn.cell, txn.cell.tenants.get(spec.name)
     if known is None and len(cell.tenants) >= MAX_NAMESPACES:
         raise RefusedError(f"a cell has at most {MAX_NAMESPACES:,} namespaces")
-    _check_production(cell, spec, journal.now.wall_s)
+    _check_production(cell, spec, txn.clock.now.wall_s)
     _check_reserved(cell, spec)
     record = known.record if known else Namespace(spec=spec, created_revision=cell.counters.revision + 1)
-    journal.put_namespace(structs.replace(record, spec=spec, slots=slots_to_keep(cell, record, spec)))
+    txn.updates.put_namespace(structs.replace(record, spec=spec, slots=slots_to_keep(cell, record, spec)))
 
 
-def remove(journal: Journal, name: str) -> None:
+def remove(txn: Transaction, name: str) -> None:
     """Its tokens and webhooks lose it too, so that they open no later namespace of the same name."""
     if name == DEFAULT_NAMESPACE:
         raise RefusedError(f"{name} cannot be removed; to close it, set grants=[]")
-    if jobs := journal.cell.tenant(name).jobs:
+    if jobs := txn.cell.tenant(name).jobs:
         raise RefusedError(f"{name} still has jobs, such as {next(iter(jobs)).name}; stop and remove them first")
-    if kept := [
-        each.id for each in journal.cell.kept_volumes.values() if each.job.namespace == name and not each.deleting
-    ]:
+    if kept := [each.id for each in txn.cell.kept_volumes.values() if each.job.namespace == name and not each.deleting]:
         raise RefusedError(f"{name} still has released volumes, such as {kept[0]}; see `packhorse volume delete`")
-    for token in [each for each in journal.cell.credentials.values() if name in (each.namespaces or ())]:
+    for token in [each for each in txn.cell.credentials.values() if name in (each.namespaces or ())]:
         rest = tuple(each for each in token.namespaces or () if each != name)
-        journal.record(structs.replace(token, namespaces=rest) if rest else CredentialRevoked(token.subject))
-    for webhook in [each for each in journal.cell.webhooks.values() if name in each.namespaces]:
-        journal.record(structs.replace(webhook, until={name: journal.cell.counters.revision + 1} | webhook.until))
-    for secret in list(journal.cell.tenants[name].secrets):
-        journal.record(SecretRemoved(name, secret))
-    journal.record(NamespaceRemoved(name))
-    journal.machines_changed = True
+        txn.log.record(structs.replace(token, namespaces=rest) if rest else CredentialRevoked(token.subject))
+    for webhook in [each for each in txn.cell.webhooks.values() if name in each.namespaces]:
+        txn.log.record(structs.replace(webhook, until={name: txn.cell.counters.revision + 1} | webhook.until))
+    for secret in list(txn.cell.tenants[name].secrets):
+        txn.log.record(SecretRemoved(name, secret))
+    txn.log.record(NamespaceRemoved(name))
+    txn.wakeups.note_machines_changed()
 
 
-def push_error_rate(journal: Journal, request: PushErrorRate) -> None:
-    record = journal.cell.tenant(request.namespace).record
-    journal.record(structs.replace(record, pushed_rate=PushedRate(request.percent, journal.cell.now_s)))
+def push_error_rate(txn: Transaction, request: PushErrorRate) -> None:
+    record = txn.cell.tenant(request.namespace).record
+    txn.log.record(structs.replace(record, pushed_rate=PushedRate(request.percent, txn.cell.now_s)))
 
 
 def _capacity(cell: Cell) -> list[float]:

@@ -10,7 +10,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.cell.occupants import ENDS_S, NEVER
 from packhorse.cell.tenant import Tenant
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.control.usage.lending import call_in_loans
 from packhorse.model.job import BookedRoom, Job, JobSpec, Purchase
 from packhorse.model.machine import MachineState
@@ -23,24 +23,26 @@ _Slots = tuple[tuple[BookedRoom, ...], ...]
 _LAST_RESORT = 1e12
 
 
-def keep_reserved(journal: Journal) -> None:
+def keep_reserved(txn: Transaction) -> None:
     """This runs before the queue, so a reservation that is short gets the first of any room that comes free."""
-    cell = journal.cell
+    cell = txn.cell
     for tenant in list(cell.reserving.values()):
         for at, reservation in enumerate(tenant.spec.reserved):
             slots = tenant.record.slots[at]
-            kept = tuple(each for each in slots if _sound(cell, each)) if journal.machines_changed else slots
-            _hold(journal, tenant, at, kept)
+            kept = (
+                tuple(each for each in slots if _sound(cell, each)) if txn.wakeups.openings.machines_changed else slots
+            )
+            _hold(txn, tenant, at, kept)
             for patient in (False, True):
                 if missing := reservation.count - len(kept):
                     kept += _find(cell, tenant.spec.name, reservation, missing, patient=patient)
-                    _hold(journal, tenant, at, kept)
+                    _hold(txn, tenant, at, kept)
 
 
-def _hold(journal: Journal, tenant: Tenant, at: int, slots: tuple[BookedRoom, ...]) -> None:
+def _hold(txn: Transaction, tenant: Tenant, at: int, slots: tuple[BookedRoom, ...]) -> None:
     if slots != (held := tenant.record.slots)[at]:
-        journal.put_namespace(structs.replace(tenant.record, slots=(*held[:at], slots, *held[at + 1 :])))
-        call_in_loans(journal, [slot.machine for slot in slots])
+        txn.updates.put_namespace(structs.replace(tenant.record, slots=(*held[:at], slots, *held[at + 1 :])))
+        call_in_loans(txn, [slot.machine for slot in slots])
 
 
 def slots_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Slots:

@@ -1,6 +1,6 @@
 """Issuing and revoking tokens."""
 
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.access import ADMIN, JOIN, Credential, Role, machine_subject
 from packhorse.model.change import CredentialRevoked
 from packhorse.model.event import IssueToken, NotFoundError, RefusedError, RotateKeyring
@@ -8,33 +8,33 @@ from packhorse.model.event import IssueToken, NotFoundError, RefusedError, Rotat
 MAX_TOKENS = 1000  # that operators make, and that each namespace's administrators do
 
 
-def issue(journal: Journal, request: IssueToken) -> None:
-    cell, credential = journal.cell, request.credential
+def issue(txn: Transaction, request: IssueToken) -> None:
+    cell, credential = txn.cell, request.credential
     for namespace in credential.namespaces or ():
         cell.tenant(namespace)
     earlier, maker = cell.credentials.get(credential.subject), _maker(credential)
     if credential.subject in (ADMIN, JOIN):
         raise RefusedError(f"the name {credential.subject} is kept for the master's own token; choose another")
-    if earlier and not earlier.expired(journal.now.wall_s):
+    if earlier and not earlier.expired(txn.clock.now.wall_s):
         raise RefusedError(f"the name {credential.subject} is taken; choose another, or revoke that token first")
     if sum(each.is_users and _maker(each) == maker for each in cell.credentials.values()) >= MAX_TOKENS:
         raise RefusedError(f"there are already {MAX_TOKENS:,} tokens; revoke some")
-    journal.record(credential)
+    txn.log.record(credential)
 
 
-def rekey(journal: Journal, request: RotateKeyring) -> None:
-    journal.record(request.keyring)
+def rekey(txn: Transaction, request: RotateKeyring) -> None:
+    txn.log.record(request.keyring)
     for credential in request.credentials:
-        journal.record(credential)
+        txn.log.record(credential)
 
 
-def revoke(journal: Journal, subject: str) -> None:
-    credentials = journal.cell.credentials
+def revoke(txn: Transaction, subject: str) -> None:
+    credentials = txn.cell.credentials
     if subject not in credentials:
         raise no_such_token(subject)
     if [each.subject for each in credentials.values() if _is_lasting_operator(each)] == [subject]:
         raise RefusedError(f"{subject} is the last operator's token that never expires; make another first")
-    journal.record(CredentialRevoked(subject))
+    txn.log.record(CredentialRevoked(subject))
 
 
 def no_such_token(subject: str) -> NotFoundError:

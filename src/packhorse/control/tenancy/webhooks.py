@@ -2,30 +2,30 @@
 
 from msgspec import structs
 
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.event import NotFoundError, PutWebhook, RefusedError, WebhookDelivered
 from packhorse.model.webhook import MAX_WEBHOOKS, WebhookRemoved
 
 
-def put(journal: Journal, request: PutWebhook) -> None:
+def put(txn: Transaction, request: PutWebhook) -> None:
     """One that is replaced keeps its place, so a receiver can move without missing an event."""
-    cell, known = journal.cell, journal.cell.webhooks.get(request.webhook.name)
+    cell, known = txn.cell, txn.cell.webhooks.get(request.webhook.name)
     if not known and len(cell.webhooks) >= MAX_WEBHOOKS:
         raise RefusedError(f"a cell has at most {MAX_WEBHOOKS} webhooks; remove one, or follow /v1/events")
     if (after := request.after) is None:
         after = known.delivered if known else cell.counters.decision
     elif after > cell.counters.decision:
         raise RefusedError(f"there is no event {after:,} yet; the last is {cell.counters.decision:,}")
-    journal.record(structs.replace(request.webhook, delivered=after))
+    txn.log.record(structs.replace(request.webhook, delivered=after))
 
 
-def remove(journal: Journal, name: str) -> None:
-    if name not in journal.cell.webhooks:
+def remove(txn: Transaction, name: str) -> None:
+    if name not in txn.cell.webhooks:
         raise NotFoundError(f"there is no webhook {name[:70]}; `packhorse webhook list` shows them")
-    journal.record(WebhookRemoved(name))
+    txn.log.record(WebhookRemoved(name))
 
 
-def note_delivery(journal: Journal, news: WebhookDelivered) -> None:
+def note_delivery(txn: Transaction, news: WebhookDelivered) -> None:
     """It is no news if the webhook has been set anew or removed meanwhile."""
-    if journal.cell.webhooks.get(news.webhook.name) == news.webhook:
-        journal.record(structs.replace(news.webhook, delivered=news.seq))
+    if txn.cell.webhooks.get(news.webhook.name) == news.webhook:
+        txn.log.record(structs.replace(news.webhook, delivered=news.seq))

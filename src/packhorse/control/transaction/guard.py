@@ -30,10 +30,20 @@ class Guard:
         self._cell = cell
         # Without a listener, exceptions go to the caller. So the simulator and what-ifs hide nothing.
         self.listener: Callable[[Contained], None] | None = None
+        self.stalled = False  # a part has failed, so the step is not repeated until something else happens
         self._resting: dict[JobKey, float] = {}  # jobs that are left alone until then
 
     def around(self, doing: str, job: JobKey | None = None) -> "_Guarded":
         return _Guarded(self, doing, job)
+
+    def in_turn(self, *parts: tuple[str, Callable[[], object]]) -> None:
+        """Call each part, which comes with words for what it does. If one fails, the next still has its turn."""
+        for doing, part in parts:
+            finished = False
+            with self.around(doing):
+                part()
+                finished = True
+            self.stalled |= not finished
 
     def contain(self, failure: Contained) -> bool:
         """Return whether the exception ends here."""

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from packhorse.cell.charge import LEAST, charge_of
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.control.usage.estimator import REVISED_EVERY_S, estimate, measured_s
 from packhorse.control.usage.usage_days import DayTally, level
 from packhorse.model.attempt import Assignment
@@ -46,8 +46,8 @@ class _Watch:
 
 
 class Charges:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._cell = journal, journal.cell
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._cell = txn, txn.cell
         self._watches: dict[JobKey, _Watch] = {}  # the soonest due first
         self._urgent: dict[JobKey, None] = {}
         self._today = int(self._cell.now_s // DAY_S) - 1
@@ -72,21 +72,20 @@ class Charges:
 
     def take_kills(self) -> None:
         """A task that ran out of memory needed more than it was last seen to use."""
-        for assignment in self._journal.out_of_memory:
+        for assignment in self._txn.wakeups.take_oom_kills():
             if (job := self._cell.jobs.get(assignment.job)) and (spec := job.specs.get(assignment.version)):
                 watch = self._watch(job, int(self._cell.now_s // DAY_S))
                 charged = job.needs[assignment.version].charge.memory_bytes
                 needed = spec.limits.memory_bytes or min(round(charged * _AFTER_OOM), 2**50)
                 if self._note_memory(job, watch, assignment.version, needed):
                     self.revise(job)
-        self._journal.out_of_memory.clear()
 
     def tick(self) -> None:
         cell, work = self._cell, _WORK_A_TICK
         if self._today != (today := int(cell.now_s // DAY_S)):
             self._today, oldest = today, today - HISTORY_DAYS
             if any(min(days) < oldest for days in cell.history.values()):
-                self._journal.record(UsageExpired(oldest))
+                self._txn.log.record(UsageExpired(oldest))
         while self._urgent and work > 0:
             del self._urgent[key := next(iter(self._urgent))]
             if job := cell.jobs.get(key):
@@ -100,7 +99,7 @@ class Charges:
         if job and watch and watch.born == job.job.created_revision:
             before, tally = self._cell.history.get(key, {}).get(watch.tally.day), watch.tally
             if tally.measured_s or tally.memory_peak_bytes > (before.memory_peak_bytes if before else 0):
-                self._journal.record(tally.empty_into(before))
+                self._txn.log.record(tally.empty_into(before))
             watch.earlier_s = measured_s(self._cell, key)
 
     def revise(self, job: JobState, *, always: bool = False) -> None:
@@ -120,9 +119,9 @@ class Charges:
         if new and old and not always and not self._differs(job, old, new):
             return
         if new or old:
-            self._journal.put_job(structs.replace(job.job, estimate=new))
+            self._txn.updates.put_job(structs.replace(job.job, estimate=new))
         if new and not old:
-            self._journal.arrivals.append((job.spec.resources.resized(job.need.charge), job.active))
+            self._txn.wakeups.note_arrivals(job.spec.resources.resized(job.need.charge), job.active)
 
     def _differs(self, job: JobState, old: Estimate, new: Estimate) -> bool:
         charge = charge_of(structs.replace(job.job, estimate=new), job.spec, job.job.version)

@@ -1,14 +1,14 @@
 """Counts the intervals in which machines could give production what it asked for."""
 
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.control.usage.charges import CHECKPOINT_S
 from packhorse.model.sizing import DAY_S, HISTORY_DAYS
 from packhorse.model.usage import INTERVAL_S, Compliance, Intervals, Use
 
 
 class ComplianceMeter:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._cell = journal, journal.cell
+    def __init__(self, txn: Transaction) -> None:
+        self._txn, self._cell = txn, txn.cell
         # By machine: the interval, the seconds reported in it, the CPU asked for times those, and the most memory.
         self._open: dict[str, tuple[int, float, float, int]] = {}
         self._closed, self._due_s = Intervals(), self._cell.now_s + CHECKPOINT_S
@@ -36,5 +36,5 @@ class ComplianceMeter:
         if cell.now_s >= self._due_s and self._closed.measured:
             today = int(cell.now_s // DAY_S)
             days = {day: each for day, each in cell.compliance.days.items() if day >= today - HISTORY_DAYS}
-            self._journal.record(Compliance(days | {today: days.get(today, Intervals()).plus(self._closed)}))
+            self._txn.log.record(Compliance(days | {today: days.get(today, Intervals()).plus(self._closed)}))
             self._closed, self._due_s = Intervals(), cell.now_s + CHECKPOINT_S

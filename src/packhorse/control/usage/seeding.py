@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.control.transaction.journal import Journal
+from packhorse.control.transaction.transaction import Transaction
 from packhorse.control.usage.charges import Charges
 from packhorse.control.usage.usage_days import DayTally, series
 from packhorse.model.event import RefusedError, Seed
@@ -44,8 +44,8 @@ def sort_out(cell: Cell, request: Seed) -> Sorted:
     return Sorted(new, *counts)
 
 
-def seed(journal: Journal, charges: Charges, request: Seed) -> None:
-    cell, tallies = journal.cell, dict[int, DayTally]()
+def seed(txn: Transaction, charges: Charges, request: Seed) -> None:
+    cell, tallies = txn.cell, dict[int, DayTally]()
     charges.checkpoint(request.job)  # even for no samples, so that `sort_out` can be asked what is known
     new = sort_out(cell, request).new
     for interval, sample in new:
@@ -56,6 +56,6 @@ def seed(journal: Journal, charges: Charges, request: Seed) -> None:
     for interval in {interval for interval, _ in new}:
         tallies[interval // INTERVALS_A_DAY].measured_s += INTERVAL_S
     for day, tally in sorted(tallies.items()):
-        journal.record(tally.empty_into(cell.history.get(request.job, {}).get(day)))
+        txn.log.record(tally.empty_into(cell.history.get(request.job, {}).get(day)))
     if new and (job := cell.jobs.get(request.job)):
         charges.revise(job, always=True)

@@ -76,7 +76,7 @@ class Fork:
     def capture(self) -> Capture:
         return self._controller.capture()
 
-    def play(self, batch: Iterable[events.Event]) -> None:
+    def play(self, batch: Iterable[events.Event[object]]) -> None:
         """Apply events together, and follow what comes of them. Raises RefusedError as the cell would."""
         for event in batch:
             self._controller.handle(event, self._now)

@@ -69,7 +69,7 @@ class IdempotentWriter:
 
         return await self.leader.ask(once)
 
-    async def tell(self, event: Event) -> None:
+    async def tell(self, event: Event[object]) -> None:
         await self.change(lambda _: self.leader.tell(event))
 
     async def check_is_new(self) -> None:

@@ -6,7 +6,6 @@ import msgspec
 from litestar import Router, get, post
 
 from packhorse.cell.cell import Cell
-from packhorse.control.placement.verify import PlanVerdict
 from packhorse.formats.schema.problems import invalid
 from packhorse.master.core.leader import Leader
 from packhorse.master.crypto.vault import Vault
@@ -18,7 +17,7 @@ from packhorse.model.access import Credential
 from packhorse.model.decision import Funnel, Ranked
 from packhorse.model.external import Attend, Propose, Wanted
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
-from packhorse.model.plan import Placement, Plan
+from packhorse.model.plan import Placement, Plan, PlanVerdict
 from packhorse.scheduler.fair_share import dominant
 from packhorse.scheduler.reasons import funnel_text
 from packhorse.wire import api

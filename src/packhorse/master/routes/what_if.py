@@ -49,7 +49,7 @@ async def plan_action(
     return await runner.ask(caller.digest, partial(forecasts.effect, event=event, key=key, sees=caller.sees))
 
 
-async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event:
+async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event[object]:
     if asked.action == "rollback":
         return going_back(*await versions_of(leader, key), asked.version)
     if asked.action != "scale":

@@ -44,7 +44,7 @@ class FakeMaster:
         """Now, or when it thaws."""
         self._inbox.append(action) if self.frozen else action()
 
-    def tell(self, event: Event) -> Any:
+    def tell(self, event: Event[object]) -> Any:
         return self.controller.handle(event, self._now()) if self.controller else None
 
     def thaw(self) -> None:

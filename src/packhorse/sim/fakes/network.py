@@ -105,12 +105,12 @@ class FakeNetwork:
     def _is_masters(self, link: _Link) -> bool:
         return self._masters_ends.get(link.master, {}).get(link.machine.spec.name) is link
 
-    def _greet(self, link: _Link, *news: events.Event) -> None:
+    def _greet(self, link: _Link, *news: events.Event[object]) -> None:
         if link.master.controller and not link.dead:
             self._masters_ends.setdefault(link.master, {})[link.machine.spec.name] = link
             self._hear(link, *news)
 
-    def _hear(self, link: _Link, *news: events.Event) -> None:
+    def _hear(self, link: _Link, *news: events.Event[object]) -> None:
         for each in news if self._is_masters(link) else ():
             link.master.tell(each)
 

@@ -70,7 +70,7 @@ class FakeSchedulers:
         if self._clock.now_s < until_s:
             self._clock.after(max(turn(), _TURN_S), partial(self._repeat, turn, until_s))
 
-    def _tell(self, event: Event) -> Any:
+    def _tell(self, event: Event[object]) -> Any:
         """None if no master answers, or it refuses. What it places is checked at once, as the cell then is."""
         if not ((leader := self._leader()) and leader.controller):
             return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.journal import CLOCK_STEP_S
+from packhorse.control.transaction.clock import CLOCK_STEP_S
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.change import Batch
 from packhorse.model.decision import Decision, Outcome

@@ -1,0 +1,79 @@
+"""Builds the rules that keep some state between events, and gives each the others that it needs."""
+
+from collections.abc import Mapping
+
+from packhorse.cell.cell import Cell
+from packhorse.control.external.leases import Leases
+from packhorse.control.external.offers import Offers
+from packhorse.control.external.proposals import Proposals
+from packhorse.control.failures.exits import Exits
+from packhorse.control.failures.history import FailureHistories
+from packhorse.control.failures.quarantine import Quarantines
+from packhorse.control.failures.retries import Retries
+from packhorse.control.jobs.cron import Cron
+from packhorse.control.jobs.job_gc import JobCollector
+from packhorse.control.jobs.rebalancing import Mover
+from packhorse.control.jobs.reconciler import Reconciler
+from packhorse.control.jobs.rollouts import Rollouts
+from packhorse.control.jobs.waits import Waits
+from packhorse.control.machines.liveness import Liveness
+from packhorse.control.machines.maintenance import Drains
+from packhorse.control.machines.reports import ReportInbox
+from packhorse.control.placement.bookings import Bookings
+from packhorse.control.placement.handover import Handovers
+from packhorse.control.placement.placing import Placer
+from packhorse.control.placement.preemption_budget import BudgetWakeup, WindowClock
+from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.usage.charges import Charges
+from packhorse.control.usage.compliance import ComplianceMeter
+from packhorse.model.event import Now
+from packhorse.model.settings import Settings
+from packhorse.scheduler.engine import Engine
+from packhorse.scheduler.policy import Policy
+from packhorse.scheduler.queue import JobQueue
+from packhorse.scheduler.workload import Workload
+
+
+class Rules:
+    """One leader's rules. A rule that keeps no state is a plain function of the transaction, and is not listed here.
+
+    None of this state is replicated, so a new leader rebuilds it from the cell. No rule may refer back to this object:
+    a cycle would keep each what-if's copy of the cell in memory until the next full garbage collection.
+    """
+
+    def __init__(self, cell: Cell, settings: Settings, policies: Mapping[str, Policy], now: Now) -> None:
+        self.settings, self.policies = settings, policies
+        self.txn = txn = Transaction(cell, now)
+
+        self.liveness = Liveness(txn, settings)
+        self.drains = Drains(txn)
+        self.inbox = ReportInbox(txn)
+
+        self.queue = JobQueue(cell)
+        self.engine = Engine(settings, policies)
+        self.workload = Workload(cell)
+        self.bookings = Bookings(txn, self.queue)
+        self.placer = Placer(txn, self.queue, self.bookings, self.engine)
+        self.handovers = Handovers(txn)
+        self.budget_wakeup = BudgetWakeup(cell)
+        self.window_clock = WindowClock(txn)
+
+        self.cron = Cron(txn)
+        self.waits = Waits(txn)
+        self.rollouts = Rollouts(txn)
+        self.mover = Mover(txn)
+        self.job_collector = JobCollector(txn)
+        reviews = self.cron.review, self.waits.review, self.rollouts.review
+        self.orchestrator = Reconciler(txn, self.placer, self.mover, reviews)
+
+        histories = FailureHistories(cell)
+        self.retries = Retries(txn, histories, self.placer)
+        self.quarantines = Quarantines(txn, histories)
+        self.exits = Exits(txn, histories, self.retries, self.quarantines)
+
+        self.charges = Charges(txn)
+        self.compliance = ComplianceMeter(txn)
+
+        self.leases = Leases(txn, self.bookings, self.engine, policies)
+        self.proposals = Proposals(txn, self.queue, self.bookings, self.placer)
+        self.offers = Offers(txn, self.queue, self.proposals)

@@ -1,0 +1,75 @@
+"""Acts on the wake-ups that events have left, until the queue holds exactly the jobs that could now be placed."""
+
+from functools import partial
+
+from packhorse.control.rules import Rules
+from packhorse.control.tenancy.reserved_room import keep_reserved
+from packhorse.model.job import JobKey
+
+
+def settle(rules: Rules) -> None:
+    rules.exits.take()  # a failed task may be retried elsewhere, and its job's reconciler must see that
+    _follow_machines(rules)
+    _reconcile_jobs(rules)
+    _wake_the_queue(rules)
+    rules.txn.wakeups.clear_openings()
+
+
+def _follow_machines(rules: Rules) -> None:
+    """Reserved room has the first claim on whatever has come free."""
+    txn, openings = rules.txn, rules.txn.wakeups.openings
+    if openings.machines_changed or openings.freed_rows:
+        txn.guard.in_turn(("finding reserved room", partial(keep_reserved, txn)))
+        rules.offers.look_again()
+        rules.orchestrator.note_freed_room()
+    if openings.machines_changed:
+        rules.queue.wake_all()
+        txn.wakeups.revisit_all(key for tenant in txn.cell.tenants.values() for key in tenant.system_jobs)
+
+
+def _reconcile_jobs(rules: Rules) -> None:
+    """Reconciling one job can meet the dependency of another, or free its quota, so this repeats until none is due."""
+    wakeups, guard = rules.txn.wakeups, rules.txn.guard
+    letting_on = "letting jobs on", rules.waits.release
+    guard.in_turn(letting_on)
+    while wakeups.any_to_reconcile or (wakeups.any_progressed and not guard.stalled):
+        for key in wakeups.take_jobs():
+            if not guard.is_resting(key):
+                with guard.around("reconciling it", key):
+                    _reconcile(rules, key)
+        guard.in_turn(letting_on)
+    guard.in_turn(("explaining waits", rules.waits.put_on_record))
+
+
+def _reconcile(rules: Rules, key: JobKey) -> None:
+    rules.queue.remove(key)
+    rules.job_collector.review(key)
+    if (job := rules.orchestrator.reconcile(key)) is None:
+        return
+    if job.placeable:
+        rules.queue.add(job)
+    else:
+        rules.bookings.cancel(job)
+        rules.waits.note_held(job)
+
+
+def _wake_the_queue(rules: Rules) -> None:
+    """Give another try to each parked job that one of the openings could help."""
+    queue, openings = rules.queue, rules.txn.wakeups.openings
+    for key in openings.unthrottled:
+        if (job := rules.txn.cell.jobs.get(key)) and job.placeable and key not in queue:
+            queue.add(job)
+    if openings.freed_rows:
+        rules.handovers.release()
+        queue.wake_for(list(openings.freed_rows))
+    if openings.neighbours_changed:
+        queue.wake_for_neighbours()
+    if openings.ranks_changed:
+        queue.wake_for_allowance()
+    rules.bookings.settle(room_changed=bool(openings.freed_rows), machines_changed=openings.machines_changed)
+
+
+def wake_for_budgets(rules: Rules) -> None:
+    """Time alone can ease a preemption budget, and no event says so."""
+    if rules.queue.any_parked and rules.budget_wakeup.has_come(rules.queue.parked()):
+        rules.queue.wake_for_allowance()

@@ -1,0 +1,141 @@
+"""Writes the decisions that say why each task is where it is, or why it waits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec import structs
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.cell.need import Need
+from packhorse.cell.tenant import RESERVED
+from packhorse.control.transaction.change_log import ChangeLog
+from packhorse.control.transaction.clock import Clock
+from packhorse.control.transaction.decision_context import demand_of, site_of, site_wanted
+from packhorse.control.transaction.wakeups import Wakeups
+from packhorse.model.attempt import Assignment, End
+from packhorse.model.decision import DECLINED, ERROR, Decision, Grounds, Outcome, decision_id
+from packhorse.model.job import Awaiting, Job, JobKey, Kind
+from packhorse.model.move import REQUESTED, Move
+from packhorse.model.plan import Placement, Plan
+from packhorse.model.recording import CallPurpose, SchedulerCall
+from packhorse.scheduler.queue import RETOLD
+
+_PLACING = (Outcome.PLACED, Outcome.MIGRATED)
+_UNTRIED = (None, ERROR, DECLINED, *Awaiting)  # the causes that do not come from a search for room
+
+
+class DecisionRecorder:
+    """Makes each `Decision`, and records it in the same commit as the change that it explains."""
+
+    def __init__(self, cell: Cell, log: ChangeLog, clock: Clock, wakeups: Wakeups) -> None:
+        self._cell, self._log, self._clock, self._wakeups = cell, log, clock, wakeups
+
+    @contextmanager
+    def scheduler_call(
+        self,
+        purpose: CallPurpose,
+        job: JobState,
+        tasks: list[int],
+        replaces: int | None = None,
+        move: Move | None = None,
+    ) -> Iterator[None]:
+        """Record what the scheduler was asked, so that a replay can ask the same and compare the answers.
+
+        Enter this while the cell is still as the scheduler saw it, and act on the scheduler's answer inside.
+        """
+        counters, position = self._cell.counters, len(self._log)
+        first = counters.decision + 1
+        asked = purpose, job.key, tasks, len(job.scheduling.waiting), self._cell.now_s, counters.assignment
+        on_fallback = replaces is None and tasks[0] in job.scheduling.on_fallback
+        yield
+        if counters.decision >= first:
+            self._log.insert(position, SchedulerCall(*asked, (first, counters.decision), replaces, move, on_fallback))
+
+    def placed(self, job: JobState, plan: Plan, placement: Placement, assignment: Assignment) -> Decision:
+        ranking, victims = placement.ranking, len(placement.victims)
+        grounds = Grounds(plan.funnel, plan.part_names, ranking, plan.ranked_by, placement.narrowed_to, victims=victims)
+        choice = plan.policy, placement.feasible_count, sum(ranking[0].parts) if ranking else None
+        return self._record(job.job, placement.task, Outcome.PLACED, "", grounds, assignment, plan.scheduler, choice)
+
+    def migrated(self, job: JobState, plan: Plan, move: Move, old: Assignment, new: Assignment) -> Decision:
+        grounds = Grounds(left=old.machine, by=move.for_job, victims=len(plan.placements[0].victims))
+        cause, choice = move.goal or REQUESTED, (plan.policy, None, None)
+        return self._record(job.job, old.task, Outcome.MIGRATED, cause, grounds, new, plan.scheduler, choice)
+
+    def preempted(self, job: JobState, victim: Assignment, by: JobKey, placed: Decision, *, taken_back: bool) -> None:
+        """`placed` is the preemptor's decision. `taken_back` says that the victim was using its reserved room."""
+        grounds = Grounds(left=victim.machine, by=by, notice_s=job.specs[victim.version].notice_s)
+        cause = RESERVED if taken_back else "priority"
+        self._record(job.job, victim.task, Outcome.PREEMPTED, cause, grounds, victim, placed.scheduler, by=placed.id)
+
+    def released(self, job: JobState, ended: Assignment) -> None:
+        last_exit = ended.progress.last_exit
+        notice_s = job.specs[ended.version].notice_s if ended.stop and ended.stop.gets_notice else None
+        grounds = Grounds(left=ended.machine, stop=ended.stop, exit=last_exit, notice_s=notice_s)
+        cause = ended.stop or (last_exit.end if last_exit else End.STOPPED)
+        self._record(job.job, ended.task, Outcome.RELEASED, cause, grounds, ended)
+
+    def pending(
+        self, job: JobState, tasks: list[int], cause: str, grounds: Grounds, scheduler: str | None = None
+    ) -> None:
+        """Record why these tasks wait, for each of them whose cause has changed.
+
+        On a busy cell the cause can change at every turn, so only the first few tasks in line get a decision each time.
+        """
+        for place, task in enumerate(tasks):
+            known = job.scheduling.causes.get(task)
+            if known != cause and (place < RETOLD or known in _UNTRIED or cause in _UNTRIED):
+                self._record(job.job, task, Outcome.PENDING, cause, grounds, None, scheduler, (None, 0, None))
+                is_surge = job.spec.kind is not Kind.BATCH and any(each.active for each in job.of_task(task))
+                if is_surge or task in job.scheduling.on_fallback:  # the rollout must now go on in another way
+                    self._wakeups.revisit(job.key)
+
+    def rejected(self, job: Job, outcome: Outcome, cause: str, grounds: Grounds) -> None:
+        """Record the refusal of a version. It has no tasks, so the decision is filed under task 0."""
+        self._record(job, 0, outcome, cause, structs.replace(grounds, tasks=job.spec.replicas))
+
+    def _record(
+        self,
+        job: Job,
+        task: int,
+        outcome: Outcome,
+        cause: str,
+        grounds: Grounds,
+        assignment: Assignment | None = None,
+        scheduler: str | None = None,
+        choice: tuple[str | None, int | None, float | None] = (None, None, None),  # policy, feasible count, score
+        *,
+        by: str | None = None,
+    ) -> Decision:
+        counters, wall_s = self._cell.counters, self._clock.now.wall_s
+        counters.decision += 1
+        if assignment:
+            state, machine = self._cell.jobs[job.key], self._cell.machines[assignment.machine].spec
+            spec, need, site = state.specs[assignment.version], state.needs[assignment.version], site_of(machine)
+        else:
+            need = Need.of(job.spec) if outcome.is_refusal else self._cell.jobs[job.key].need
+            spec, machine, site = job.spec, None, site_wanted(job.spec.constraints)
+        decision = Decision(
+            counters.decision,
+            decision_id(wall_s, counters.salt, counters.decision),
+            wall_s,
+            counters.revision + 1,
+            assignment.job if assignment else job.key,
+            assignment.version if assignment else job.version,
+            task,
+            outcome,
+            cause,
+            grounds,
+            assignment.id if assignment else None,
+            assignment.machine if assignment and outcome in _PLACING else None,
+            scheduler,
+            *choice,
+            job.spec.priority,
+            spec.purchase.value,
+            by,
+            site,
+            demand_of(spec, need, machine),
+        )
+        self._log.record(decision)
+        return decision
