@@ -69,7 +69,7 @@ def _disconnected(rules: Rules, event: events.Disconnected) -> None:
 
 def _connected(rules: Rules, event: events.Connected) -> None:
     enrolment.check_claim(rules.txn.cell, event.spec)
-    rules.liveness.connected(event.spec)
+    rules.liveness.connected(event.spec, event.agent)
     reports.take_all_reports(rules.txn, event.spec.name, event.reports)
 
 

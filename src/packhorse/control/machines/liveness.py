@@ -38,7 +38,7 @@ class Liveness:
         known = machines.get(spec.name) or Machine(spec=spec, number=len(machines), agent=agent)
         if known.agent != agent:
             # No task or queue depends on the agent's version, so this change is recorded without waking any.
-            self._journal.record(known := structs.replace(known, agent=agent))
+            self._txn.log.record(known := structs.replace(known, agent=agent))
         self._heard_s[spec.name] = self._awake_s
         back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": False}
         self._txn.updates.put_machine(structs.replace(known, spec=spec, **back))

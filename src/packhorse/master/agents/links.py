@@ -146,7 +146,7 @@ class _Link:
         elif answer := self.awaited.pop(message.request, None):
             answer.set_result(message)
 
-    def _tell(self, agent_event: Event) -> bool:
+    def _tell(self, agent_event: Event[object]) -> bool:
         """Apply an event, and return whether that succeeded.
 
         An unexpected exception loses the event, but not the link.

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from packhorse import logbook
 from packhorse.cell.cell import Cell
@@ -134,7 +134,7 @@ class Leader:
         """Return an event that is set when the commit in flight ends, or the next commit if none is in flight."""
         return self._next.done if self._current.done.is_set() else self._current.done
 
-    def tell(self, event: Event) -> Any:
+    def tell(self, event: Event[_T]) -> _T:
         """Apply an event now, and have it committed soon.
 
         The result is not yet durable, so pass it on only through `ask`.

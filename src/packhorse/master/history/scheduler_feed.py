@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 _LOOK_EVERY_S = 0.25
 
 
-async def await_answer(leader: Leader, question: Event, wait_s: float, accept: Callable[[_T], object]) -> _T:
+async def await_answer(leader: Leader, question: Event[_T], wait_s: float, accept: Callable[[_T], object]) -> _T:
     """Repeat an event until its result satisfies `accept` or the time is up, and return the durable result."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + wait_s

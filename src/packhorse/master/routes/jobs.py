@@ -43,7 +43,9 @@ def _version(cell: Cell, key: JobKey) -> int:
     return cell.jobs[key].job.version if key in cell.jobs else 0
 
 
-def _apply(leader: Leader, event: events.Event, keys: list[JobKey], kind: _ChangeKind = None) -> list[api.JobChange]:
+def _apply(
+    leader: Leader, event: events.Event[object], keys: list[JobKey], kind: _ChangeKind = None
+) -> list[api.JobChange]:
     """Apply an event, and report what it did to each job. `kind` overrides the reported kind of change."""
     cell = leader.cell
     earlier = [(_version(cell, key), key in cell.jobs and has_a_run_under_way(cell.jobs[key])) for key in keys]
@@ -73,7 +75,7 @@ def _warning(cell: Cell, job: JobState, *, starts_over: bool) -> str:
     return "; ".join(parts)
 
 
-def _note(job: JobState, event: events.Event, *, changed: bool) -> str:
+def _note(job: JobState, event: events.Event[object], *, changed: bool) -> str:
     if job.complete and job.results and not job.spec.schedule and (changed or isinstance(event, events.Scale)):
         return "it has ended, and keeps its result; `packhorse run --again` runs it afresh"
     return (next_run_text(job) or unapproved_text(job)) if changed else ""
@@ -81,7 +83,7 @@ def _note(job: JobState, event: events.Event, *, changed: bool) -> str:
 
 async def change_job(
     writer: IdempotentWriter,
-    event: events.Event,
+    event: events.Event[object],
     key: JobKey,
     kind: _ChangeKind = None,
     *,

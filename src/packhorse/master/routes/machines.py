@@ -44,7 +44,7 @@ class Maintenance:
     links: Links
     caller: Credential
 
-    async def carry_out(self, event: Event, names: list[str]) -> list[api.MachineStatus]:
+    async def carry_out(self, event: Event[object], names: list[str]) -> list[api.MachineStatus]:
         """Apply the event, and return the machines' statuses once it is committed."""
 
         def apply(cell: Cell) -> list[api.MachineStatus]:

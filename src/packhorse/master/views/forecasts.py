@@ -53,7 +53,9 @@ def forecast(
     )
 
 
-def effect(capture: Capture, means: Means, event: Event, key: JobKey, sees: Callable[[str], bool]) -> api.Forecast:
+def effect(
+    capture: Capture, means: Means, event: Event[object], key: JobKey, sees: Callable[[str], bool]
+) -> api.Forecast:
     """Predict the effects of an event that concerns one job."""
     fork = Fork(capture, means)
     before = {key: fork.cell.job(key).job}
