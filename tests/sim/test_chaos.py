@@ -16,7 +16,7 @@ from packhorse.cli.sim.commands import sim
 from packhorse.control.election import Election
 from packhorse.control.external.mirror import Mirror
 from packhorse.control.placement.placing import Placer
-from packhorse.control.reconcilers.trial import TrialReview
+from packhorse.control.reconcilers.trial import TrialReplacer
 from packhorse.formats.scenario.reading import read_scenario
 from packhorse.plugins import Policies
 from packhorse.sim.chaos import reproduction, try_seed
@@ -50,10 +50,10 @@ PLANTED = {
     "a gap in the feed": (feed, "statements", "in batch.changes", "in batch.changes[:-1]", "standby|KeyError"),
     "a scheduler that places nothing": (Mirror, "waiting", "not wanted.tasks", "True", "leaves it behind"),
     "a version that spreads while on trial": (
-        TrialReview,
+        TrialReplacer,
         "_choose_versions",
-        "steps.on_fallback = good",
-        "steps.on_fallback = []",
+        "result.on_fallback = good",
+        "result.on_fallback = []",
         "got a version that is on trial",
     ),
     "room that is not held": (Placer, "keep_places", "if not tasks:", "if True:", "has given up its room"),

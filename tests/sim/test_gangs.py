@@ -1,7 +1,7 @@
 import pytest
 
-from packhorse.control.reconcilers import reconcile
-from packhorse.control.reconcilers.steps import Steps
+from packhorse.control.reconcilers.base import ReconcileResult
+from packhorse.control.reconcilers.gang import GangReconciler
 from packhorse.sim.invariants.placement import BrokenInvariantError
 from tests.rigs.scenario import batch, budget, hosts, lives, play, reason, run, starts, victims
 
@@ -78,7 +78,7 @@ def test_a_gang_that_must_share_a_rack_preempts_in_one():
 
 
 def test_the_simulator_catches_a_gang_that_runs_in_part(monkeypatch):
-    monkeypatch.setattr(reconcile, "review_gang", lambda cell, job, wanted: Steps())
+    monkeypatch.setattr(GangReconciler, "_replace_tasks", lambda self, wanted: ReconcileResult())
     with pytest.raises(BrokenInvariantError, match="only part of the gang"):
         play(gang(), {"at": "1m", "taint": "a", "taints": "bad:evict"})
 

@@ -142,7 +142,7 @@ class Cell:
 
     def own_row(self, job: JobState, task: int | None) -> int | None:
         """The one machine that the task may use, if it has no choice."""
-        if job.spec.kind is Kind.SYSTEM:  # task N belongs on machine N
+        if job.spec.kind.one_per_machine:  # task N belongs on machine N
             return task
         volume = job.volume(task)
         return self.machines[volume.machine].number if volume else None

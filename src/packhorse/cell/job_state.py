@@ -14,7 +14,7 @@ from packhorse.cell.leader_state import SchedulingState
 from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment, End, Phase, StopCause, gang_failures
 from packhorse.model.inventory import Volume
-from packhorse.model.job import WHOLE_JOB_FIELDS, Awaiting, Job, JobKey, JobSpec, Kind
+from packhorse.model.job import WHOLE_JOB_FIELDS, Awaiting, Job, JobKey, JobSpec
 from packhorse.model.namespace import Usage
 
 
@@ -117,7 +117,7 @@ class JobState:
 
     def at_home(self, task: int | None) -> "JobState":
         """For the filters. A task that has a volume goes back to it, whatever that does to its job's spread."""
-        if (volume := self.volume(task)) is None or self.spec.kind is Kind.SYSTEM:
+        if (volume := self.volume(task)) is None or self.spec.kind.one_per_machine:
             return self
         view = copy(self)
         view.home = volume.machine
@@ -218,7 +218,7 @@ class JobState:
         """Whether it is a batch task that has failed, and has yet to start again."""
         progress, is_wanted = assignment.progress, assignment.active and assignment.version in self.current
         between_attempts = progress.phase is Phase.STARTING and progress.failures > 0 and not progress.preparation
-        return self.spec.kind is Kind.BATCH and is_wanted and between_attempts and not assignment.withheld
+        return self.spec.kind.runs_to_completion and is_wanted and between_attempts and not assignment.withheld
 
     def may_swap(self, old: Assignment) -> bool:
         """Whether the present version could take this outdated task's very room. Caution does not count against it."""
@@ -258,7 +258,7 @@ class JobState:
         """Whether it is a batch job whose every task has a result, or a function that has no slots."""
         if self.spec.slots:
             return not self.live_count
-        return self.spec.kind is Kind.BATCH and len(self.results) == self.spec.replicas and not self.job.awaiting
+        return self.spec.kind.runs_to_completion and len(self.results) == self.spec.replicas and not self.job.awaiting
 
     @property
     def placeable(self) -> int:
@@ -283,13 +283,13 @@ class JobState:
     def _find_result(self, task: int) -> None:
         last = self.assignments[self.by_task[task][-1]]
         self.succeeded -= self.results.pop(task, None) is End.SUCCEEDED
-        counts = self.spec.kind is Kind.BATCH and last.version in self.current and task < self.spec.replicas
+        counts = self.spec.kind.runs_to_completion and last.version in self.current and task < self.spec.replicas
         if counts and last.result:
             self.results[task] = last.result
             self.succeeded += last.result is End.SUCCEEDED
 
     def _find_results(self) -> None:
-        members = self.members() if self.spec.kind is Kind.BATCH else []
+        members = self.members() if self.spec.kind.runs_to_completion else []
         self.results = {each.task: each.result for each in members if each.result}
         self.succeeded = sum(result is End.SUCCEEDED for result in self.results.values())
         if self.spec.gang and self.succeeded < self.spec.replicas:  # it ends as one
@@ -301,7 +301,7 @@ class JobState:
         job, spec = self.job, self.spec
         if job.stopped or (job.awaiting and (spec.queues_for_quota or job.awaiting is not Awaiting.DEPENDENCY)):
             return Usage()
-        tasks = system_tasks if spec.kind is Kind.SYSTEM else spec.replicas - len(self.results)
+        tasks = system_tasks if spec.kind.one_per_machine else spec.replicas - len(self.results)
         return self.usage_as(job, tasks, self.current)
 
     def usage_as(self, job: Job, tasks: int, current: Collection[int]) -> Usage:
@@ -317,7 +317,7 @@ class JobState:
         for version, rows in self._rows.items():
             if version in current:
                 running += len(rows)
-            elif job.spec.kind is not Kind.BATCH:  # whose outdated tasks stop at once
+            elif not job.spec.kind.runs_to_completion:  # whose outdated tasks stop at once
                 outdated = outdated.plus(
                     Usage.of_task(self.specs[version].resources), min(len(rows), tasks - outdated.tasks)
                 )

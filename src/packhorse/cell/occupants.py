@@ -14,7 +14,7 @@ from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import FIRM, Dimension, Need
 from packhorse.model.attempt import OVERDUE_S, Assignment, StopCause
-from packhorse.model.job import Job, Kind, Preemption, Purchase
+from packhorse.model.job import Job, Preemption, Purchase
 
 # When an occupant ends, if no time is known: batch work ends some day, and a service never.
 SOME_DAY, NEVER = 2**60, 2**61
@@ -243,7 +243,7 @@ def _ends_s(job: JobState, assignment: Assignment) -> int:
     spec = job.settings(assignment.version)
     if (stay_s := spec.longest_stay_s(assignment.progress.failures)) is not None:
         return math.ceil((assignment.started_at or assignment.placed_at) + stay_s)
-    return SOME_DAY if spec.kind is Kind.BATCH else NEVER
+    return SOME_DAY if spec.kind.runs_to_completion else NEVER
 
 
 @compiled

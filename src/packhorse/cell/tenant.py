@@ -71,7 +71,7 @@ class Tenant:
     def put_job(self, job: JobState) -> None:
         self.remove_job(job.key)
         self.jobs[job.key] = job
-        if job.spec.kind is Kind.SYSTEM:
+        if job.spec.kind.one_per_machine:
             self.system_jobs[job.key] = job
         if job.job.awaiting is Awaiting.QUOTA and not job.job.stopped:
             band, entry = self._entries[job.key] = (

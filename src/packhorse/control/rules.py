@@ -12,8 +12,8 @@ from packhorse.control.failures.quarantine import Quarantines
 from packhorse.control.failures.retries import Retries
 from packhorse.control.jobs.cron import Cron
 from packhorse.control.jobs.job_gc import JobCollector
+from packhorse.control.jobs.orchestrator import Orchestrator
 from packhorse.control.jobs.rebalancing import Mover
-from packhorse.control.jobs.reconciler import Reconciler
 from packhorse.control.jobs.rollouts import Rollouts
 from packhorse.control.jobs.waits import Waits
 from packhorse.control.machines.liveness import Liveness
@@ -64,7 +64,7 @@ class Rules:
         self.mover = Mover(txn)
         self.job_collector = JobCollector(txn)
         reviews = self.cron.review, self.waits.review, self.rollouts.review
-        self.orchestrator = Reconciler(txn, self.placer, self.mover, reviews)
+        self.orchestrator = Orchestrator(txn, self.placer, self.mover, reviews)
 
         histories = FailureHistories(cell)
         self.retries = Retries(txn, histories, self.placer)

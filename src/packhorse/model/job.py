@@ -1,7 +1,7 @@
 """Jobs: what a user asks for, and the cell's record of it."""
 
 from enum import StrEnum
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 from msgspec import Struct, field, structs
 
@@ -34,9 +34,21 @@ class JobKey(NamedTuple):
 
 
 class Kind(StrEnum):
-    SERVICE = "service"
-    BATCH = "batch"
-    SYSTEM = "system"
+    """A kind of job, with the traits in which the kinds differ. A rule asks for the trait that it depends on."""
+
+    runs_to_completion: bool  # each task ends with a result; otherwise it serves, and is restarted if it ends
+    one_per_machine: bool  # it has a task on each machine that suits it, and task N belongs on the machine in row N
+
+    SERVICE = "service", False, False
+    BATCH = "batch", True, False
+    SYSTEM = "system", False, True
+
+    def __new__(cls, name: str, runs_to_completion: bool = False, one_per_machine: bool = False) -> Self:
+        kind = str.__new__(cls, name)
+        kind._value_ = name
+        kind.runs_to_completion = runs_to_completion
+        kind.one_per_machine = one_per_machine
+        return kind
 
 
 class Resources(Struct, frozen=True, cache_hash=True):
@@ -214,12 +226,12 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     @property
     def can_move(self) -> bool:
         """Whether a task that is evicted can start again on another machine, with nothing lost but its progress."""
-        return not (self.stateful or self.volumes or self.at_most_once or self.kind is Kind.SYSTEM)
+        return not (self.stateful or self.volumes or self.at_most_once or self.kind.one_per_machine)
 
     @property
     def may_move(self) -> bool:
         """Whether rebalancing may take a task of it to another machine."""
-        tied = self.kind is Kind.SYSTEM or self.volumes or self.gang or self.at_most_once
+        tied = self.kind.one_per_machine or self.volumes or self.gang or self.at_most_once
         tied = tied or (self.stateful and not self.vm)  # a virtual machine takes its state along
         ours = self.scheduler == BUILT_IN_SCHEDULER
         return ours and not tied and (self.kind is Kind.SERVICE if self.movable is None else self.movable)
@@ -231,7 +243,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
 
     def longest_stay_s(self, failures: int = 0) -> float | None:
         """How long a task can hold its room, over the attempts that are left to it."""
-        if self.kind is not Kind.BATCH or self.max_runtime_s is None:
+        if not self.kind.runs_to_completion or self.max_runtime_s is None:
             return None
         attempts = max((self.retries or 0) - failures, 0) + 1
         return attempts * (self.max_runtime_s + self.stop_grace_s)

@@ -13,7 +13,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.cell.occupants import ENDS_S, NEVER, SOME_DAY, TIER
 from packhorse.model.attempt import OVERDUE_S
-from packhorse.model.job import BookedRoom, Kind
+from packhorse.model.job import BookedRoom
 from packhorse.scheduler.allowance import Allowance
 from packhorse.scheduler.claims import usable
 from packhorse.scheduler.filters import domain_rules
@@ -41,7 +41,7 @@ class _ByRow:
 
 def spots_without(cell: Cell, job: JobState, gone: Mask, tasks: list[int], costs: Floats) -> tuple[BookedRoom, ...]:
     """Where as many as possible of the tasks would go if these occupants left. `costs` are by machine."""
-    own_machines = np.array(tasks, np.intp) if job.spec.kind is Kind.SYSTEM else None
+    own_machines = np.array(tasks, np.intp) if job.spec.kind.one_per_machine else None
     machines, room, _ = filter_rows(cell, job, own_machines, gone)
     room = room if own_machines is None else room.clip(max=1)
     if not len(feasible := room.nonzero()[0]):
@@ -59,7 +59,7 @@ def soonest_room(cell: Cell, job: JobState) -> tuple[tuple[BookedRoom, ...], int
     There are none if what is in the way never ends, so a job never blocks others to no purpose.
     """
     table = cell.occupants.table
-    tasks = list(islice(job.scheduling.waiting, None if job.spec.gang or job.spec.kind is Kind.SYSTEM else 1))
+    tasks = list(islice(job.scheduling.waiting, None if job.spec.gang or job.spec.kind.one_per_machine else 1))
     job = job.as_seen_by(next(iter(tasks), None))
     certain = Allowance(cell, job.spec).sure_victims()
     in_use = table[TIER] > 0

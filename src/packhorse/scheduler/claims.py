@@ -18,7 +18,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension, Need
 from packhorse.cell.occupants import ENDS_S, NEVER, Tier
 from packhorse.cell.tenant import Tenant
-from packhorse.model.job import BookedRoom, Booking, Kind, Purchase
+from packhorse.model.job import BookedRoom, Booking, Purchase
 from packhorse.scheduler.allowance import Allowance, takes_back
 
 BOOKED, RESERVED, OWN_RESERVED = "booked", "reserved", "own_reserved"
@@ -49,9 +49,9 @@ def ends_in_time(cell: Cell, job: JobState, booking: Booking) -> bool:
 
 def is_behind(job: JobState, holder: JobState, booking: Booking) -> bool:
     """Of two bookings at one priority the later gives way, so they cannot keep each other waiting."""
-    if job.key == holder.key or job.spec.kind is Kind.SYSTEM or job.spec.purchase is Purchase.RESERVED:
+    if job.key == holder.key or job.spec.kind.one_per_machine or job.spec.purchase is Purchase.RESERVED:
         return False
-    if holder.spec.kind is Kind.SYSTEM:
+    if holder.spec.kind.one_per_machine:
         return True
     if job.spec.priority != holder.spec.priority:
         return job.spec.priority < holder.spec.priority

@@ -11,7 +11,6 @@ from packhorse.cell.fit import Machines, bounds, room_for
 from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import Assignment
 from packhorse.model.decision import Funnel
-from packhorse.model.job import Kind
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.rules import Strategy, scorer_for
 from packhorse.model.settings import Settings
@@ -42,7 +41,7 @@ class Engine:
         policy, strategies, label = self._policy_of(job)
         own = job.giving_way(tasks, cell.now_s)
         gone = cell.occupants.these(each.id for each in own) if own else None
-        if job.spec.kind is Kind.SYSTEM:  # task N belongs on machine N
+        if job.spec.kind.one_per_machine:  # task N belongs on machine N
             found = filter_rows(cell, job, np.array(tasks, np.intp), gone)
         elif job.home:
             found = filter_rows(cell, job, np.array([cell.machines[job.home].number], np.intp), gone)
@@ -124,7 +123,7 @@ class Engine:
         cached = self._settings.score_cache and unclaimed is machines and gone is None and not job.spec.slots
         scores = self._cache.scores(policy, machines, task) if cached else policy.score(machines := unclaimed, task)
         picker = Picker(task, policy, machines, room, scores)
-        if job.spec.kind is Kind.SYSTEM:
+        if job.spec.kind.one_per_machine:
             return [picker.place(row, position, []) for position, row in enumerate(machines.rows.tolist())], ()
         wishes = list(rankers(cell, job, strategies, machines, room))
         together = tasks if self._settings.equivalence_classes or job.spec.gang else tasks[:1]

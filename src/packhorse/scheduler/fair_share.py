@@ -6,7 +6,6 @@ from operator import mul
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
-from packhorse.model.job import Kind
 
 # A namespace may run this far ahead in one turn, so that a large cell need not plan one task at a time.
 _QUANTUM = 0.001
@@ -47,7 +46,7 @@ def tasks_until(cell: Cell, job: JobState, own_share: float, rival_share: float)
 
 def level(job: JobState) -> tuple[bool, int]:
     """System jobs go first, or other work would fill a new machine before they land."""
-    return job.spec.kind is not Kind.SYSTEM, -job.spec.priority
+    return not job.spec.kind.one_per_machine, -job.spec.priority
 
 
 def queue_order(cell: Cell, job: JobState) -> tuple[bool, int, float, int]:

@@ -13,7 +13,7 @@ from packhorse.cell.columns import Ints, Mask
 from packhorse.cell.fit import UNBOUNDED, FitLimit, Machines, bounds, filled, room_for
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Funnel, Refusal
-from packhorse.model.job import JobSpec, Kind, Purchase
+from packhorse.model.job import JobSpec, Purchase
 from packhorse.model.rules import Mode
 from packhorse.scheduler.affinity import affinity_bounds, own_anti_affinity
 from packhorse.scheduler.claims import own_rows, under_claims
@@ -59,7 +59,7 @@ def _domains(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -
 
 def _unoffered(cell: Cell, job: JobState, machines: Machines) -> FitLimit:
     spec, free = job.spec, np.ones(len(cell.columns), np.bool_)
-    if spec.kind is not Kind.SYSTEM and spec.purchase is not Purchase.RESERVED:
+    if not spec.kind.one_per_machine and spec.purchase is not Purchase.RESERVED:
         for offer in cell.external.offers.values():
             if offer.scheduler != spec.scheduler and offer.priority >= spec.priority:
                 free[cell.machines[offer.machine].number] = False
@@ -84,7 +84,7 @@ def domain_rules(cell: Cell, job: JobState) -> list[DomainRule]:
 def equivalence_class(job: JobState) -> Hashable:
     """Jobs with equal keys pass and fail every filter alike, and have the same right to others' room."""
     spec = job.spec
-    if spec.kind is Kind.SYSTEM or spec.volumes or spec.affinity or _minds_own_tasks(spec):
+    if spec.kind.one_per_machine or spec.volumes or spec.affinity or _minds_own_tasks(spec):
         return job.key
     if job.job.barred or job.scheduling.on_fallback or (spec.gang and job.assignments) or job.live_count > job.active:
         return job.key

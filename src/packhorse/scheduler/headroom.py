@@ -14,7 +14,7 @@ from packhorse.cell.fit import FitLimit, Machines, filled
 from packhorse.cell.job_state import JobState
 from packhorse.cell.loads import count_within, peaks, profile_of
 from packhorse.cell.need import Dimension, Need
-from packhorse.model.job import Kind, Purchase
+from packhorse.model.job import Purchase
 from packhorse.model.priority import Band
 from packhorse.model.sizing import HOURS
 from packhorse.scheduler.policy import Floats
@@ -27,7 +27,7 @@ def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | 
     spec, columns, rows = job.spec, cell.columns, machines.rows
     if not job.need.production or spec.priority >= Band.MONITORING.lowest:
         return
-    if spec.kind is Kind.SYSTEM or spec.gang or spec.purchase is Purchase.RESERVED:
+    if spec.kind.one_per_machine or spec.gang or spec.purchase is Purchase.RESERVED:
         return
     profiles, positions, profiled = columns.profiles, rows, columns.profiled.take(rows)
     left = machines.capacity[:, : Dimension.DISK] - columns.unprofiled.take(rows, 0)

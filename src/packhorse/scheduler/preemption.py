@@ -16,7 +16,6 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import FIRM, Dimension
 from packhorse.cell.occupants import ID, ROW, TIER
 from packhorse.model.decision import Obstacle, Ranked
-from packhorse.model.job import Kind
 from packhorse.model.plan import Placement
 from packhorse.model.rules import Strategy
 from packhorse.scheduler.affinity import in_conflict
@@ -50,7 +49,7 @@ def preempt(
     cell: Cell, job: JobState, tasks: list[int], strategies: tuple[Strategy, ...], rows: Rows | None = None
 ) -> list[Placement]:
     """Placements for some of the tasks, or for all of a gang's, or none. On these machines, or on any."""
-    rows = np.array(tasks, np.intp) if job.spec.kind is Kind.SYSTEM else rows
+    rows = np.array(tasks, np.intp) if job.spec.kind.one_per_machine else rows
     allowance, wanted = Allowance(cell, job.spec), len(tasks) if job.spec.gang else 1
     ceilings = sorted({-1} | {rank(job.spec, tier) for tier in cell.occupants.tiers if allowance.left(tier)})
     tried: dict[int, tuple[Filtered, Mask]] = {}
@@ -93,7 +92,7 @@ class _Search:
         self._cell, self._job, self._reach, self._allowance = cell, job, reach, Allowance(cell, job.spec)
         feasible = found.room.nonzero()[0]
         self._machines = Machines.of(cell.columns, found.machines.rows.take(feasible), job.need)
-        self._room = found.room.take(feasible).clip(max=1 if job.spec.kind is Kind.SYSTEM else UNBOUNDED)
+        self._room = found.room.take(feasible).clip(max=1 if job.spec.kind.one_per_machine else UNBOUNDED)
         self._gone: Mask = cell.occupants.leaving(cell.now_s)
         self._everyone = np.arange(len(feasible))
         self._taken: dict[int, Ints] = {}
@@ -115,7 +114,7 @@ class _Search:
                 contenders = rule.among(contenders, rows)
             if (position := self._best(contenders, wishes)) is None:
                 break
-            index = rows.item(position) if job.spec.kind is Kind.SYSTEM else index
+            index = rows.item(position) if job.spec.kind.one_per_machine else index
             placements.append(self._take(index, position, len(contenders), len(placements)))
             for rule in rules:
                 rule.add(rows.item(position))

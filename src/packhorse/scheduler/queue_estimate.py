@@ -12,7 +12,6 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension, Need
 from packhorse.cell.occupants import ENDS_S, SOME_DAY
 from packhorse.model.decision import Obstacle
-from packhorse.model.job import Kind
 from packhorse.scheduler.allowance import outranks
 from packhorse.scheduler.booking import soonest_room
 from packhorse.scheduler.fair_share import level, share
@@ -28,7 +27,7 @@ class QueueEstimate(NamedTuple):
 
 def forecast(cell: Cell, job: JobState) -> QueueEstimate | None:
     """None for a job that is not in the queue, or that the cell could never hold."""
-    if not job.placeable or job.scheduling.hopeless or job.spec.kind is Kind.SYSTEM or job.volumes:
+    if not job.placeable or job.scheduling.hopeless or job.spec.kind.one_per_machine or job.volumes:
         return None
     if not cell.external.has_a_scheduler(job.spec, cell.now_s):
         return None

@@ -11,7 +11,7 @@ from packhorse.model.attempt import Assignment, Orphan
 from packhorse.model.change import Counters, Keyring, Snapshot
 from packhorse.model.idempotency import IdempotencyRecord
 from packhorse.model.inventory import Inventory, Volume
-from packhorse.model.job import Job, JobSpec, Kind
+from packhorse.model.job import Job, JobSpec
 from packhorse.model.machine import Machine
 from packhorse.model.mix import Mix
 from packhorse.model.move import Round
@@ -77,7 +77,7 @@ def _add_earlier_specs(connection: Connection, snapshot: Snapshot) -> None:
 
 def _add_pending_causes(connection: Connection, snapshot: Snapshot) -> None:
     """So that a new master does not record again what is already on record."""
-    batch = {job.key for job in snapshot.jobs if job.spec.kind is Kind.BATCH}
+    batch = {job.key for job in snapshot.jobs if job.spec.kind.runs_to_completion}
     moving = {each.name for each in snapshot.machines if each.draining or each.silent_for_s}
     settled = Counter(
         (each.job, each.version)
@@ -85,6 +85,6 @@ def _add_pending_causes(connection: Connection, snapshot: Snapshot) -> None:
         if (each.active and each.machine not in moving) or (each.job in batch and each.result)
     )
     for job in snapshot.jobs:
-        may_wait = job.spec.kind is Kind.SYSTEM or settled[job.key, job.version] != job.spec.replicas
+        may_wait = job.spec.kind.one_per_machine or settled[job.key, job.version] != job.spec.replicas
         if may_wait and not job.stopped and (causes := history.pending_causes(connection, job)):
             snapshot.pending_causes[job.key] = causes

@@ -4,7 +4,6 @@ from msgspec import structs
 
 from packhorse.model.attempt import FAILING_STREAK, End, Exit, Phase, Progress
 from packhorse.model.backoff import Backoff
-from packhorse.model.job import Kind
 from packhorse.model.quantities import format_size
 from packhorse.supervisor.local_assignment import Exited, LocalAssignment
 
@@ -16,7 +15,7 @@ _MOST_DISPLACED = 10  # a task that no machine has been able to set up in so man
 def after_exit(assignment: LocalAssignment, exited: Exited, now_s: float) -> Progress:
     before, template = assignment.progress, assignment.template
     last = _exit(assignment, exited, now_s)
-    complete = last.end is End.SUCCEEDED and template.kind is Kind.BATCH
+    complete = last.end is End.SUCCEEDED and template.kind.runs_to_completion
     if complete or last.end is End.STOPPED:
         return Progress(before.attempt, Phase.ENDED, failures=before.failures, last_exit=last)
     steady = assignment.started_s is not None and now_s - assignment.started_s >= _STEADY_S
@@ -41,7 +40,7 @@ def _exit(assignment: LocalAssignment, exited: Exited, now_s: float) -> Exit:
     if assignment.failure_reason:
         return Exit(attempt, End.FAILED, exited.code, assignment.failure_reason)
     if assignment.eviction_reason:  # it is never asked, so a code of 0 means that its work was done first
-        done = exited.code == 0 and template.kind is Kind.BATCH and not assignment.stop_requested
+        done = exited.code == 0 and template.kind.runs_to_completion and not assignment.stop_requested
         earlier = assignment.progress.last_exit
         excesses = 1 + (earlier.excesses if earlier else 0) if assignment.evicted_for_excess else 0
         evicted = Exit(attempt, End.EVICTED, exited.code, assignment.eviction_reason, excesses=excesses)
@@ -53,7 +52,7 @@ def _exit(assignment: LocalAssignment, exited: Exited, now_s: float) -> Exit:
         limit_bytes = template.limits.memory_bytes
         detail = f"its limit is {format_size(limit_bytes)}" if limit_bytes else "the machine ran out"
         return Exit(attempt, End.OOM, exited.code, detail)
-    if exited.unobserved and template.at_most_once and template.kind is Kind.BATCH:
+    if exited.unobserved and template.at_most_once and template.kind.runs_to_completion:
         return Exit(attempt, End.FAILED, None, f"result unknown, as {exited.detail or 'nobody saw it end'}")
     end = End.LOST if exited.code is None else End.FAILED if exited.code else End.SUCCEEDED
     return Exit(attempt, end, exited.code, exited.detail)

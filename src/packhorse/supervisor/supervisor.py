@@ -6,7 +6,7 @@ from itertools import filterfalse
 from msgspec import structs
 
 from packhorse.model.attempt import End, Phase, Preparation, Progress, Startup
-from packhorse.model.job import TASK_SETTINGS, Kind
+from packhorse.model.job import TASK_SETTINGS
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import AssignmentInfo, Desired, Report, Template
 from packhorse.model.quantities import format_duration
@@ -238,7 +238,7 @@ class Supervisor:
                 ) = None
                 self.monitor.forget(assignment)
                 assignment.start_at_s, assignment.retry_at_s = now_s + RESTART_BACKOFF.pause_s(progress.streak), None
-                if assignment.template.kind is Kind.BATCH and progress.failures > assignment.progress.failures:
+                if assignment.template.kind.runs_to_completion and progress.failures > assignment.progress.failures:
                     assignment.retry_at_s = assignment.start_at_s
                     assignment.start_at_s = max(assignment.start_at_s, now_s + _RETRY_HERE_AFTER_S)
                 self._advance(assignment, progress)
@@ -295,7 +295,7 @@ class Supervisor:
 
     def _take_start(self, assignment: LocalAssignment, seen: Started, now_s: float) -> None:
         assignment.started_s, assignment.ready = now_s, seen.ready and not assignment.template.health
-        healthy = assignment.ready and assignment.template.kind is Kind.BATCH
+        healthy = assignment.ready and assignment.template.kind.runs_to_completion
         startup = Startup(seen.pull_s, _since(assignment.launched_s + seen.pull_s, now_s), 0.0 if healthy else None)
         running = {"phase": Phase.RUNNING, "pid": seen.pid, "preparation": None}
         self._advance(assignment, structs.replace(assignment.progress, healthy=healthy, startup=startup, **running))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.model.event import RefusedError
-from packhorse.model.job import Awaiting, Dependency, JobKey, JobSpec, Kind, Until
+from packhorse.model.job import Awaiting, Dependency, JobKey, JobSpec, Until
 from packhorse.model.names import did_you_mean
 
 
@@ -30,7 +30,7 @@ def check_dependencies(cell: Cell, specs: list[JobSpec]) -> None:
             ]
             advice = did_you_mean(wanted.job, names) or "submit that first, or in the same file"
             raise RefusedError(f"{spec.key} comes after {wanted.job}, and there is no such job; {advice}")
-        if wanted.until is Until.SUCCEEDED and other.kind is not Kind.BATCH:
+        if wanted.until is Until.SUCCEEDED and not other.kind.runs_to_completion:
             raise RefusedError(f"{spec.key} waits for {wanted.job} to succeed, which a {other.kind} job never does")
     graph: dict[JobKey, list[JobKey]] = {}
     unvisited = [spec.key for spec in specs if spec.after]
@@ -49,7 +49,7 @@ def is_met(cell: Cell, namespace: str, wanted: Dependency) -> bool:
     other = cell.jobs.get(JobKey(namespace, wanted.job))
     if other is None or other.job.awaiting:
         return False
-    if other.spec.kind is Kind.SYSTEM:
+    if other.spec.kind.one_per_machine:
         return not (other.job.stopped or other.scheduling.waiting) and 0 < other.healthy == other.active
     healthy = other.healthy if _until(wanted, other) is Until.HEALTHY and not other.job.stopped else 0
     return other.succeeded + healthy >= other.spec.replicas and (other.spec.replicas > 0 or other.complete)
@@ -75,7 +75,7 @@ def first_unmet(cell: Cell, job: JobState) -> UnmetDependency | None:
 
 
 def _until(wanted: Dependency, other: JobState | None) -> Until:
-    return wanted.until or (Until.SUCCEEDED if other is None or other.spec.kind is Kind.BATCH else Until.HEALTHY)
+    return wanted.until or (Until.SUCCEEDED if other is None or other.spec.kind.runs_to_completion else Until.HEALTHY)
 
 
 def _fate(other: JobState | None) -> str:

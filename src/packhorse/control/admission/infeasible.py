@@ -5,7 +5,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.decision import Funnel, Grounds, Outcome
 from packhorse.model.event import RefusedError
-from packhorse.model.job import Job, Kind
+from packhorse.model.job import Job
 from packhorse.scheduler.engine import could_ever_fit, explain
 from packhorse.scheduler.reasons import funnel_text
 from packhorse.scheduler.static_filters import may_come_back
@@ -15,7 +15,7 @@ _REFUSALS_SHOWN = 10
 
 def why_infeasible(cell: Cell, job: JobState) -> Funnel | None:
     """A system job wants only the machines that suit it, however few."""
-    if job.spec.kind is Kind.SYSTEM or not job.spec.replicas or could_ever_fit(cell, job) or may_come_back(cell, job):
+    if job.spec.kind.one_per_machine or not job.spec.replicas or could_ever_fit(cell, job) or may_come_back(cell, job):
         return None
     return explain(cell, job, None)
 

@@ -23,7 +23,7 @@ from packhorse.model.attempt import End
 from packhorse.model.change import AssignmentDropped, JobRemoved
 from packhorse.model.decision import Outcome
 from packhorse.model.event import RefusedError, Remove, Restart, Scale, Stop, Submit
-from packhorse.model.job import MAX_GANG, MAX_REPLICAS, Awaiting, CronState, JobSpec, Kind
+from packhorse.model.job import MAX_GANG, MAX_REPLICAS, Awaiting, CronState, JobSpec
 from packhorse.model.rollout import Reversion
 from packhorse.model.secret import Secret
 
@@ -144,7 +144,7 @@ def scale(txn: Transaction, request: Scale) -> None:
         raise RefusedError(f"{job.key} is a function; lease or release its slots instead")
     if job.spec.vm:
         raise RefusedError(f"{job.key} is a group of VMs; ask for it again with more replicas, or release some")
-    if job.spec.kind is Kind.SYSTEM:
+    if job.spec.kind.one_per_machine:
         raise RefusedError(f"{job.key} is a system job: it runs once on each eligible machine and cannot be scaled")
     if job.job.stopped:
         raise RefusedError(f"{job.key} is stopped; run its file again to start it")
@@ -172,7 +172,7 @@ def scale(txn: Transaction, request: Scale) -> None:
 def restart(txn: Transaction, request: Restart) -> None:
     """Replace every task with one of the same spec and images, on trial like any update."""
     job = txn.cell.job(request.job)
-    if job.spec.kind is Kind.BATCH or job.spec.placed_only:
+    if job.spec.kind.runs_to_completion or job.spec.placed_only:
         raise RefusedError(f"{job.key} is not a service or a system job that agents run; use `packhorse run --again`")
     if job.job.stopped:
         raise RefusedError(f"{job.key} is stopped; run its file again to start it")
@@ -240,7 +240,7 @@ def _admit(txn: Transaction, requests: list[quota.QuotaRequest]) -> None:
         lines = []
         for job, grounds in refused:
             txn.decisions.rejected(job, Outcome.REJECTED_QUOTA, "quota", grounds)
-            may_queue = job.spec.kind is Kind.BATCH and not job.spec.queues_for_quota
+            may_queue = job.spec.kind.runs_to_completion and not job.spec.queues_for_quota
             ways = "Ask for less, stop other jobs, " + "add over_quota: queue, " * may_queue + "or ask an operator."
             lines.append(f"{job.key} is {shortfall_text(grounds)}. {'Ask an operator.' if grounds.note else ways}")
         raise RefusedError("\n".join(lines[:_REFUSALS_SHOWN]))

@@ -10,7 +10,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.tenant import RESERVED, Tenant, pledged, pools
 from packhorse.model.decision import Grounds, Shortfall
 from packhorse.model.instants import format_instant
-from packhorse.model.job import Job, JobSpec, Kind, Resources
+from packhorse.model.job import Job, JobSpec, Resources
 from packhorse.model.namespace import Quota, Usage
 from packhorse.model.priority import Band
 from packhorse.model.quantities import WHOLE_GPU_MILLI
@@ -138,13 +138,13 @@ def shortfall(
 
 
 def _usage(cell: Cell, job: JobState) -> Usage:
-    return job.usage(int(eligible(cell, job).sum()) if job.spec.kind is Kind.SYSTEM else 0)
+    return job.usage(int(eligible(cell, job).sum()) if job.spec.kind.one_per_machine else 0)
 
 
 def _asked(cell: Cell, request: QuotaRequest) -> Usage:
     job, known, restarts = request
     spec, tasks = job.spec, job.spec.replicas
-    if spec.kind is Kind.SYSTEM:
+    if spec.kind.one_per_machine:
         tasks = int(eligible(cell, JobState(job)).sum())
     elif known and not restarts:
         tasks -= sum(task < spec.replicas for task in known.results)

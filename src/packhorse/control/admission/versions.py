@@ -15,12 +15,12 @@ from packhorse.scheduler.shrinking import best_to_keep
 
 def starts_over(known: JobState, spec: JobSpec) -> bool:
     """Batch tasks and gangs split their work by how many they are, so those of another split count for nothing."""
-    resized = (spec.kind is Kind.BATCH or spec.gang) and spec.replicas != known.spec.replicas
+    resized = (spec.kind.runs_to_completion or spec.gang) and spec.replicas != known.spec.replicas
     return resized or known.job.stopped or known.spec.kind is not spec.kind
 
 
 def has_a_run_under_way(known: JobState) -> bool:
-    return known.spec.kind is Kind.BATCH and not (known.job.stopped or known.complete) and bool(known.members())
+    return known.spec.kind.runs_to_completion and not (known.job.stopped or known.complete) and bool(known.members())
 
 
 def next_version(
@@ -37,7 +37,8 @@ def next_version(
     cell, version, going_on = txn.cell, known.job.version + 1 if known else 1, None if afresh else known
     alike = going_on if going_on and going_on.spec.runs_like(spec) else None
     cron = known.job.cron if known and known.spec.schedule == spec.schedule and not known.job.stopped else None
-    serving = known if known and not known.job.stopped and known.spec.kind is spec.kind is not Kind.BATCH else None
+    keeps_on = known and not known.job.stopped and known.spec.kind is spec.kind and not spec.kind.runs_to_completion
+    serving = known if keeps_on else None
     rollout = _rollout(cell, serving, spec, again=again, canaries=canaries, going_back=going_back) if serving else None
     job = Job(
         spec=spec,
@@ -50,7 +51,7 @@ def next_version(
         skipped=_skipped(cell, kept, spec.replicas) if (kept := going_on or (None if spec.gang else serving)) else (),
         troubled=alike.job.troubled if alike else (),
         barred=alike.job.barred if alike else (),
-        awaiting=_awaiting(known, spec, new_run=afresh or (spec.kind is Kind.BATCH and not alike), run_now=again),
+        awaiting=_awaiting(known, spec, new_run=afresh or (spec.kind.runs_to_completion and not alike), run_now=again),
         quota_gpu_milli=alike.job.quota_gpu_milli if alike else quota.counted_gpu_milli(cell, spec.resources),
         rollout=rollout,
         floor=_floor(serving, spec, rollout) if serving else None,

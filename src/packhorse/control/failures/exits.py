@@ -6,7 +6,6 @@ from packhorse.control.failures.quarantine import Quarantines
 from packhorse.control.failures.retries import Retries
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment, End, Progress
-from packhorse.model.job import Kind
 
 
 class Exits:
@@ -24,7 +23,7 @@ class Exits:
                     self._weigh(job, before, progress)
 
     def _weigh(self, job: JobState, before: Assignment, progress: Progress) -> None:
-        if job.spec.kind is Kind.BATCH and progress.last_exit and progress.last_exit.end is End.SUCCEEDED:
+        if job.spec.kind.runs_to_completion and progress.last_exit and progress.last_exit.end is End.SUCCEEDED:
             if history := self._histories.get(job):
                 history.note_success(before.machine)
             self._retries.note_success(job, before.machine)
@@ -33,5 +32,5 @@ class Exits:
             self._histories.of(job).note_failure(before)
             self._quarantines.note_failure(failure)
             self._retries.note_failure(job, failure)
-        elif job.spec.kind is Kind.BATCH and (now := job.assignments.get(before.id)) and job.awaits_retry(now):
+        elif job.spec.kind.runs_to_completion and (now := job.assignments.get(before.id)) and job.awaits_retry(now):
             self._txn.dispatch.run(now)  # it cannot go elsewhere, so its agent need not wait

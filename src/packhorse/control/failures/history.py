@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, Progress
-from packhorse.model.job import JobKey, Kind
+from packhorse.model.job import JobKey
 
 QUICK_S = 10.0  # an attempt that fails sooner than this has hardly begun its work
 _UNLIKELY = 0.001
@@ -25,7 +25,7 @@ class Failure(NamedTuple):
 def failure_of(cell: Cell, job: JobState, before: Assignment, progress: Progress) -> Failure | None:
     """If the attempt that has ended has failed, and another machine could have run it."""
     last = progress.last_exit
-    if last is None or before.stop or before.version not in job.current or job.spec.kind is Kind.SYSTEM:
+    if last is None or before.stop or before.version not in job.current or job.spec.kind.one_per_machine:
         return None
     not_set_up = last.end is End.LOST and progress.phase is Phase.ENDED and before.progress.phase is Phase.STARTING
     has_failed = last.end in (End.FAILED, End.OOM) or progress.failures > before.progress.failures

@@ -17,7 +17,7 @@ from packhorse.control.failures.history import QUICK_S, Failure, FailureHistorie
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.backoff import Backoff
-from packhorse.model.job import JobKey, Kind
+from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineState, Quarantine
 
 _DURATION = Backoff(first_s=120.0, longest_s=3600.0)  # each one that soon follows another lasts twice as long
@@ -163,7 +163,7 @@ class Quarantines:
 
 
 def _is_single(job: JobState) -> bool:
-    return job.spec.kind is Kind.BATCH and job.spec.replicas == 1
+    return job.spec.kind.runs_to_completion and job.spec.replicas == 1
 
 
 def _work_of(job: JobState) -> Hashable:

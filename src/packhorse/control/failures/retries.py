@@ -14,7 +14,7 @@ from packhorse.control.failures.history import QUICK_S, Failure, FailureHistorie
 from packhorse.control.placement.placing import Placer
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, StopCause
-from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey, Kind
+from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.scheduler.ranking import shunned
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.static_filters import eligible
@@ -41,7 +41,7 @@ class Retries:
     def note_failure(self, job: JobState, failure: Failure) -> None:
         machine, history = failure.assignment.machine, self._histories.of(job)
         now = self._cell.residents[machine].get(failure.assignment.id)  # unless no attempt is to follow there
-        if job.spec.kind is Kind.BATCH and not job.spec.gang:
+        if job.spec.kind.runs_to_completion and not job.spec.gang:
             if history.keeps_failing_on(machine):
                 self._avoid(job, machine, barring=self._may_bar(job, machine))
             elif failure.end is End.LOST:

@@ -13,7 +13,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.control.placement.verify import verify
-from packhorse.control.reconcilers.reconcile import spare_for_moves
+from packhorse.control.reconcilers.by_kind import spare_for_moves
 from packhorse.control.reconcilers.replacement import Spare
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, StopCause

@@ -14,7 +14,7 @@ from packhorse.control.reconcilers.prefetch import assets_text, unsupplied
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.event import RefusedError
-from packhorse.model.job import JobKey, Kind
+from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineState
 from packhorse.model.quantities import format_duration, format_percent
 from packhorse.model.rollout import Promotion, Reversion, Rollout
@@ -89,7 +89,7 @@ class Rollouts:
         moved_s = max((each.healthy_at or 0 for each in job.live()), default=0) if job.healthy == len(fresh) else 0
         crashes_s = [crash_s for each in fresh if (crash_s := _last_crash_s(each)) > rollout.since_s]
         # A job that had too little room before the update need not have more after it.
-        enough = min(max(rollout.healthy_before, 1), job.spec.replicas) if job.spec.kind is not Kind.SYSTEM else 0
+        enough = min(max(rollout.healthy_before, 1), job.spec.replicas) if not job.spec.kind.one_per_machine else 0
         lately = sum(cell.now_s - crash_s < update.soak_s for crash_s in crashes_s)
         if job.healthy == len(fresh) >= enough and not (outdated(cell, job) or _is_short(job)):
             self._put(job, structs.replace(rollout, promoted=True, paused=False, rolled_s=cell.now_s))
@@ -151,7 +151,7 @@ def promote(txn: Transaction, key: JobKey) -> None:
 
 def outdated(cell: Cell, job: JobState) -> int:
     """How many tasks are yet to be replaced. A system task cannot be while its machine takes no new tasks."""
-    if job.spec.kind is not Kind.SYSTEM:
+    if not job.spec.kind.one_per_machine:
         return job.behind
     old = (each for each in job.live() if each.active and each.version not in job.current)
     return sum(bool(eligible(cell, job)[each.task]) for each in old)
@@ -159,7 +159,7 @@ def outdated(cell: Cell, job: JobState) -> int:
 
 def _is_short(job: JobState) -> bool:
     """A system job's old task has stopped, and its successor has yet to be placed."""
-    return job.spec.kind is Kind.SYSTEM and job.live_count > job.active
+    return job.spec.kind.one_per_machine and job.live_count > job.active
 
 
 def canaries_are_healthy(cell: Cell, job: JobState) -> bool:
@@ -168,7 +168,7 @@ def canaries_are_healthy(cell: Cell, job: JobState) -> bool:
     if rollout is None or rollout.promoted or rollout.halted:
         return False
     canaries = (
-        job.spec.update.canary if job.spec.kind is Kind.SYSTEM else min(job.spec.update.canary, job.spec.replicas)
+        job.spec.update.canary if job.spec.kind.one_per_machine else min(job.spec.update.canary, job.spec.replicas)
     )
     return canaries <= job.healthy == len(_fresh(job)) and outdated(cell, job) > 0
 

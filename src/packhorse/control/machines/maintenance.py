@@ -7,7 +7,6 @@ from packhorse.model.access import machine_subject
 from packhorse.model.attempt import StopCause
 from packhorse.model.change import CredentialRevoked
 from packhorse.model.event import Cordon, Drain, RefusedError, Retaint
-from packhorse.model.job import Kind
 from packhorse.model.machine import MAX_LABELS, MachineState
 
 
@@ -31,7 +30,7 @@ class Drains:
             if (drain_by := cell.machines[name].drain_by) is None or drain_by <= cell.now_s:
                 del self._timed[name]
                 for each in list(cell.residents[name].values()) if drain_by is not None else ():
-                    if each.active and cell.jobs[each.job].spec.kind is not Kind.SYSTEM:
+                    if each.active and not cell.jobs[each.job].spec.kind.one_per_machine:
                         self._txn.assignments.stop(each, StopCause.DRAIN_DEADLINE)
                         self._txn.wakeups.revisit(each.job)
 
@@ -55,7 +54,7 @@ def retaint(txn: Transaction, request: Retaint) -> None:
 def remove(txn: Transaction, name: str) -> None:
     """It keeps its row, since system tasks are numbered by rows, and takes that up again if the name returns."""
     cell, machine = txn.cell, txn.cell.machine(name)
-    work = sum(cell.jobs[each.job].spec.kind is not Kind.SYSTEM for each in cell.residents[name].values())
+    work = sum(not cell.jobs[each.job].spec.kind.one_per_machine for each in cell.residents[name].values())
     if work and machine.state is not MachineState.LOST:
         raise RefusedError(f"{name} still has tasks; drain it first, or wait until it counts as lost")
     clean = {"draining": False, "drain_by": None, "cordoned": False, "taints": (), "flapping": False}

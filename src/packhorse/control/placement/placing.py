@@ -15,7 +15,7 @@ from packhorse.control.transaction.attempts import next_gang_run
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import Funnel, Grounds
-from packhorse.model.job import BUILT_IN_SCHEDULER, Kind
+from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import CallPurpose
 from packhorse.scheduler import engine
@@ -37,7 +37,7 @@ def batches_of(job: JobState, most: int) -> Iterator[list[int]]:
 
 def _batches(job: JobState, tasks: Iterable[int], most: int) -> Iterator[list[int]]:
     """Tasks that have a volume go first, and each alone."""
-    if job.spec.kind is Kind.SYSTEM or job.spec.gang:
+    if job.spec.kind.one_per_machine or job.spec.gang:
         yield list(tasks)
     elif not job.volumes:
         yield list(islice(tasks, most))
@@ -158,7 +158,7 @@ class Placer:
 
     def park(self, job: JobState, tried: list[int]) -> None:
         txn, cell = self._txn, self._txn.cell
-        each_alone = job.spec.kind is Kind.SYSTEM or (job.spec.volumes and job.volumes)
+        each_alone = job.spec.kind.one_per_machine or (job.spec.volumes and job.volumes)
         if each_alone or job.scheduling.on_fallback:
             self._queue.park(job.key, None)
             job.scheduling.hopeless = False  # its tasks have reasons of their own

@@ -10,7 +10,6 @@ from packhorse.cell.columns import Ints, Mask
 from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Refusal
-from packhorse.model.job import Kind
 from packhorse.model.machine import Machine
 from packhorse.model.plan import Conflict, Placement, Plan, PlanVerdict
 from packhorse.scheduler.affinity import in_conflict
@@ -82,7 +81,7 @@ def _count_fault(job: JobState, plan: Plan) -> str:
         return "a gang is placed whole or not at all"
     if (
         job.volumes
-        and job.spec.kind is not Kind.SYSTEM
+        and not job.spec.kind.one_per_machine
         and len(plan.placements) > 1
         and any(job.volume(each.task) for each in plan.placements)
     ):
@@ -138,7 +137,7 @@ def _early_start_faults(cell: Cell, job: JobState, by_machine: dict[str, list[Pl
 
 
 def _domain_fault(cell: Cell, job: JobState, placements: list[Placement]) -> dict[str, str]:
-    for rule in domain_rules(cell, job) if job.spec.kind is not Kind.SYSTEM else ():
+    for rule in domain_rules(cell, job) if not job.spec.kind.one_per_machine else ():
         for placement in placements:
             if not rule.admits(row := cell.machines[placement.machine].number):
                 return {placement.machine: refusal_text(Refusal(rule.name, 1, rule.detail))}
@@ -164,7 +163,7 @@ def _machine_faults(
             fault = refusal_text(narrow(cell, job, machines[position : position + 1], gone)[1][0])
         elif room < len(placements):
             fault = f"it has room for {room} of these {len(placements)} tasks"
-        elif job.spec.kind is Kind.SYSTEM and any(each.task != machine.number for each in placements):
+        elif job.spec.kind.one_per_machine and any(each.task != machine.number for each in placements):
             fault = "a system task belongs on its own machine"
         elif is_plain:
             continue

@@ -1,5 +1,6 @@
 """Replaces a job's tasks that are outdated or on the wrong machine, within the job's disruption allowance."""
 
+from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
@@ -8,18 +9,17 @@ import numpy as np
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Mask
 from packhorse.cell.job_state import JobState
+from packhorse.control.reconcilers.base import ReconcileResult, Stops
 from packhorse.control.reconcilers.prefetch import awaits_assets
-from packhorse.control.reconcilers.steps import Steps
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import DECLINED
-from packhorse.model.job import Kind
 from packhorse.model.rules import Mode
 from packhorse.scheduler.allowance import Allowance
 from packhorse.scheduler.sampling import filter_rows
 
 _SWAPS_TRIED = 8
 
-Outdated = list[tuple[Assignment, StopCause]]
+MustLeave = Callable[[Assignment], StopCause | None]
 
 
 class Spare(NamedTuple):
@@ -27,15 +27,14 @@ class Spare(NamedTuple):
     overlap: bool  # the new attempt starts before the old one stops
 
 
-class Review:
+class Replacer:
     """One pass over a job whose tasks are all to run its newest version: `examine` each task, and then `roll`."""
 
-    def __init__(self, cell: Cell, job: JobState) -> None:
-        self._cell, self._job, self.steps = cell, job, Steps()
-        # Two copies of a batch task, or of a task on its one machine, would get in each other's way.
-        may_overlap = job.spec.kind is Kind.SERVICE and not (job.spec.volumes or job.spec.at_most_once)
-        self._max_surge = job.spec.update.max_surge if may_overlap else 0
-        self._outdated: Outdated = []  # still serving, with no replacement yet
+    def __init__(self, cell: Cell, job: JobState, max_surge: int, must_leave: MustLeave) -> None:
+        self._cell, self._job = cell, job
+        self._max_surge, self._must_leave = max_surge, must_leave
+        self.result = ReconcileResult()
+        self._outdated: Stops = []  # still serving, with no replacement yet
         self._down: list[int] = []  # stopped to be replaced, and still exiting
         self._surging = self._unavailable = 0
 
@@ -44,11 +43,11 @@ class Review:
         if len(ids := job.by_task.get(task, [])) == 1 and (only := job.assignments[ids[0]]).active:
             # Nearly every task of a large job is like this, so it gets a short cut.
             if not (fault := self._fault(only)):
-                self._unavailable += not self._serves(only) and job.spec.kind is not Kind.BATCH
+                self._unavailable += not self._serves(only) and not job.spec.kind.runs_to_completion
                 return
-            if fault is StopCause.UPDATED and job.spec.kind is not Kind.BATCH and self._serves(only):
+            if fault is StopCause.UPDATED and not job.spec.kind.runs_to_completion and self._serves(only):
                 self._outdated.append((only, fault))
-                self.steps.in_transition = True
+                self.result.in_transition = True
                 return
         self._tend(task, [each for each in job.of_task(task) if each.live])
 
@@ -63,7 +62,7 @@ class Review:
             return Spare(0, overlap=False)
         if self._max_surge:
             return Spare(self._max_surge - self._surging, overlap=True)
-        down = sum(each.withheld for each in job.live()) if job.spec.kind is Kind.BATCH else self._unavailable
+        down = sum(each.withheld for each in job.live()) if job.spec.kind.runs_to_completion else self._unavailable
         return Spare(max(job.spec.update.max_unavailable or 0, 1) - down, overlap=False)
 
     def _tend(self, task: int, live: list[Assignment], *, is_served: bool = False) -> None:
@@ -77,7 +76,7 @@ class Review:
             active = [(each, StopCause.UPDATED if self._is_abandoned(each) else fault) for each, fault in active]
         fresh = next((each for each, fault in active if not fault), None)
         serving = None
-        if not (fresh and self._serves(fresh)) and job.spec.kind is not Kind.BATCH:
+        if not (fresh and self._serves(fresh)) and not job.spec.kind.runs_to_completion:
             serving = next((each for each, _ in active if self._serves(each)), None)
             self._unavailable += serving is None and not is_served
         for each, fault in active:
@@ -85,8 +84,8 @@ class Review:
                 self._outdated.append((each, fault or StopCause.UPDATED))
             # One on a lost machine is kept until it is replaced: if the machine returns first, it is adopted.
             elif each is not fresh and each is not serving and (fresh or fault is not StopCause.MACHINE_LOST):
-                self.steps.stop.append((each, fault or StopCause.UPDATED))
-        self.steps.in_transition |= job.spec.kind is not Kind.BATCH and (serving is not None or len(live) > 1)
+                self.result.stop.append((each, fault or StopCause.UPDATED))
+        self.result.in_transition |= not job.spec.kind.runs_to_completion and (serving is not None or len(live) > 1)
         present = [each for each in live if not self._cell.given_up(each)]
         self._surging += max(sum(not each.withheld for each in present) - 1, 0)
         if fresh or serving or task in job.results:
@@ -94,26 +93,26 @@ class Review:
         if any(each.is_giving_way(self._cell.now_s) for each in present):
             self._down.append(task)
         elif self._max_surge or not present:
-            self.steps.place.append(task)
+            self.result.place.append(task)
 
     def _place_those_down(self, surge_left: int) -> int:
         """They get their next places at once. Returns how many of them may start before their old attempts end."""
-        job, steps = self._job, self.steps
+        job, result = self._job, self.result
         sound = (task for task in self._down if not any(map(_left_after_a_failure, job.of_task(task))))
         early = set(islice(sound, max(surge_left, 0)))
-        steps.place = self._down + steps.place
-        steps.keep_place += self._down
-        steps.after_exit += [task for task in self._down if task not in early]
+        result.place = self._down + result.place
+        result.keep_place += self._down
+        result.after_exit += [task for task in self._down if task not in early]
         return len(early)
 
-    def _replace(self, job: JobState, outdated: Outdated, surge_left: int) -> int:
+    def _replace(self, job: JobState, outdated: Stops, surge_left: int) -> int:
         """Beside the old tasks as far as the surge allows, and then in their place. Returns the surge that it used.
 
         `job` is in the version that the replacements are to get.
         """
-        cell, steps, allowed = self._cell, self.steps, self._job.spec.update.max_unavailable
+        cell, result, allowed = self._cell, self.result, self._job.spec.update.max_unavailable
         surge = [each.task for each, _ in outdated[: max(surge_left, 0)]]
-        steps.place += surge
+        result.place += surge
         stuck = any(map(self._found_no_room, surge))
         if not outdated or job.job.awaiting or (allowed is None and self._max_surge and not stuck):
             return len(surge)
@@ -122,16 +121,16 @@ class Review:
             return len(surge)
         # A task is stopped only for a replacement that will then fit; otherwise it would just be lost.
         evictable = Allowance(cell, job.spec).sure_victims()
-        free_to_move = job.spec.kind is not Kind.SYSTEM and not job.spec.volumes
+        free_to_move = not job.spec.kind.one_per_machine and not job.spec.volumes
         if free_to_move and filter_rows(cell, job, gone=evictable).room.any():
-            steps.stop += outdated[len(surge) :][:spare] if allowed is not None or not surge else []
-            steps.hopeful |= stuck
+            result.stop += outdated[len(surge) :][:spare] if allowed is not None or not surge else []
+            result.hopeful |= stuck
         else:
             supplied = [each for each in outdated if not awaits_assets(cell, job, each[0])]
-            steps.stop += islice((each for each in supplied if self._makes_room(job, each[0], evictable)), spare)
+            result.stop += islice((each for each in supplied if self._makes_room(job, each[0], evictable)), spare)
             if job is self._job:
-                steps.swap += islice((each for each, _ in supplied if job.may_swap(each)), _SWAPS_TRIED)
-            steps.stuck = True
+                result.swap += islice((each for each, _ in supplied if job.may_swap(each)), _SWAPS_TRIED)
+            result.stuck = True
         return len(surge)
 
     def _found_no_room(self, task: int) -> bool:
@@ -142,7 +141,7 @@ class Review:
         gone = evictable | cell.occupants.these([old.id])
         if (at_home := job.at_home(old.task)).home:
             return bool(filter_rows(cell, at_home, np.array([cell.machines[at_home.home].number]), gone).room[0])
-        if job.spec.volumes and job.spec.kind is not Kind.SYSTEM:  # it has yet to get one
+        if job.spec.volumes and not job.spec.kind.one_per_machine:  # it has yet to get one
             return bool(filter_rows(cell, job, gone=gone).room.any())
         if job.spec.together.mode is Mode.REQUIRE:  # its whole domain must do, not just this machine
             return bool(filter_rows(cell, job, gone=gone).room[row])
@@ -150,18 +149,7 @@ class Review:
 
     def _fault(self, assignment: Assignment) -> StopCause | None:
         """Why it should be replaced, if it should."""
-        return self._misplaced(assignment) if assignment.version in self._job.current else StopCause.UPDATED
-
-    def _misplaced(self, assignment: Assignment) -> StopCause | None:
-        """Why it should leave its machine, if it should. A drain moves no batch task, and none that has a volume."""
-        kind, machine = self._job.spec.kind, self._cell.machines[assignment.machine]
-        if self._job.volume(assignment.task):
-            return None
-        if kind is not Kind.SYSTEM and self._cell.given_up(assignment):
-            return StopCause.MACHINE_LOST
-        if assignment.moving_since is not None:
-            return StopCause.MIGRATED
-        return StopCause.DRAINED if machine.draining and kind is Kind.SERVICE else None
+        return self._must_leave(assignment) if assignment.version in self._job.current else StopCause.UPDATED
 
     def _is_abandoned(self, assignment: Assignment) -> bool:
         job = self._job

@@ -11,9 +11,9 @@ import numpy as np
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission import quota
-from packhorse.control.reconcilers.replacement import Outdated, Review
+from packhorse.control.reconcilers.base import Stops
+from packhorse.control.reconcilers.replacement import MustLeave, Replacer
 from packhorse.model.attempt import Assignment, StopCause
-from packhorse.model.job import Kind
 from packhorse.model.rollout import Rollout
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.static_filters import eligible
@@ -21,22 +21,24 @@ from packhorse.scheduler.static_filters import eligible
 _MOVES_WAIT_S = 30.0  # for a step that has the surge
 
 
-class TrialReview(Review):
+class TrialReplacer(Replacer):
     """Here `_outdated` has only the tasks that must leave their machines, and `_surging` counts only their moves."""
 
-    def __init__(self, cell: Cell, job: JobState, rollout: Rollout, wanted: list[int]) -> None:
-        super().__init__(cell, job)
+    def __init__(
+        self, cell: Cell, job: JobState, max_surge: int, must_leave: MustLeave, rollout: Rollout, wanted: list[int]
+    ) -> None:
+        super().__init__(cell, job, max_surge, must_leave)
         self._rollout, self._is_updating = rollout, rollout.is_updating
-        reachable = (task for task in wanted if job.spec.kind is not Kind.SYSTEM or eligible(cell, job)[task])
+        reachable = (task for task in wanted if not job.spec.kind.one_per_machine or eligible(cell, job)[task])
         canaries = [] if rollout.promoted else list(islice(reachable, job.spec.update.canary))
         self._canaries = set(canaries)
         # These keep their old task until the promotion. They come last, since the others need the surge only briefly.
         self._beside = set(canaries[max(len(canaries) - self._max_surge, 0) :])
         self._updated: set[int] = set()
         # Tasks that a step may take: those that serve, those that have failed to, and those that are just starting.
-        self._serving: Outdated = []
-        self._ailing: Outdated = []
-        self._starting: Outdated = []
+        self._serving: Stops = []
+        self._ailing: Stops = []
+        self._starting: Stops = []
         self._proven = self._unproven = 0  # updated tasks that serve, and those that have yet to for the first time
         self._stepping = 0  # the surge that steps use
         self._on_their_way: list[Assignment] = []  # new tasks that do not serve, beside old ones
@@ -46,24 +48,24 @@ class TrialReview(Review):
         if len(ids := job.by_task.get(task, [])) == 1:
             # Nearly every task of a large job is like this, so it gets a short cut.
             only = job.assignments[ids[0]]
-            if only.active and self._serves(only) and not self._misplaced(only):
+            if only.active and self._serves(only) and not self._must_leave(only):
                 if only.version in job.current:
                     self._proven += 1
                 elif self._is_updating and (self._rollout.promoted or task in self._canaries):
                     self._serving.append((only, StopCause.UPDATED))
-                    self.steps.in_transition = True
+                    self.result.in_transition = True
                 return
         live = [each for each in job.of_task(task) if each.live]
         active = [each for each in reversed(live) if each.active]
-        if new := next((each for each in active if each.version in job.current and not self._misplaced(each)), None):
+        if new := next((each for each in active if each.version in job.current and not self._must_leave(each)), None):
             self._examine_updated(new, [each for each in live if each is not new])
         elif (strayed := [each for each in active if each.version in job.current]) and any(
             each.version not in job.current and self._serves(each) for each in active
         ):  # the old task is the one to keep, and a new step follows once that has a place
-            self.steps.stop += [(each, self._misplaced(each) or StopCause.UPDATED) for each in strayed]
+            self.result.stop += [(each, self._must_leave(each) or StopCause.UPDATED) for each in strayed]
         else:
             self._tend(task, live)
-            if len(active) == 1 and not (self._misplaced(active[0]) or active[0].withheld):
+            if len(active) == 1 and not (self._must_leave(active[0]) or active[0].withheld):
                 self._offer_for_a_step(active[0])
 
     def roll(self) -> None:
@@ -74,7 +76,7 @@ class TrialReview(Review):
             self._take_back_a_step()
         surge_left -= self._replace(self._job.fallback(), self._outdated, surge_left)
         self._choose_versions()
-        if not self.steps.stop:
+        if not self.result.stop:
             self._take_steps(surge_left)
 
     def _take_back_a_step(self) -> None:
@@ -82,12 +84,12 @@ class TrialReview(Review):
         if (oldest := min(self._on_their_way, key=lambda each: each.id, default=None)) is None:
             return
         if self._cell.now_s >= (due_s := oldest.placed_at + _MOVES_WAIT_S):
-            self.steps.stop.append((oldest, StopCause.SURGE_NEEDED))
+            self.result.stop.append((oldest, StopCause.SURGE_NEEDED))
         else:
-            self.steps.review_at_s = due_s
+            self.result.review_at_s = due_s
 
     def _fault(self, assignment: Assignment) -> StopCause | None:
-        return self._misplaced(assignment)
+        return self._must_leave(assignment)
 
     def _examine_updated(self, new: Assignment, others: list[Assignment]) -> None:
         """For a task that has the new version. It may have an old one too, or a new one that it is moving from."""
@@ -95,12 +97,12 @@ class TrialReview(Review):
         self._updated.add(task)
         self._proven += serves
         self._unproven += not serves and new.healthy_at is None
-        self.steps.in_transition |= bool(others) or not serves
+        self.result.in_transition |= bool(others) or not serves
         keeps_old = task in self._beside or not serves
         old = [each for each in others if each.active and each.version not in current and keeps_old]
         cover = None if serves or old else next((each for each in others if each.active and self._serves(each)), None)
         spent = (each for each in others if each.active and each is not cover and each not in old)
-        self.steps.stop += [(each, self._misplaced(each) or StopCause.UPDATED) for each in spent]
+        self.result.stop += [(each, self._must_leave(each) or StopCause.UPDATED) for each in spent]
         if old:
             self._on_their_way += [] if serves else [new]
             self._tend(task, [each for each in others if each.version not in current], is_served=serves)
@@ -112,7 +114,7 @@ class TrialReview(Review):
     def _offer_for_a_step(self, old: Assignment) -> None:
         if not (self._is_updating and self._may_get_new(old.task)):
             return
-        self.steps.in_transition = True
+        self.result.in_transition = True
         if self._serves(old):
             self._serving.append((old, StopCause.UPDATED))
         else:
@@ -124,16 +126,16 @@ class TrialReview(Review):
 
     def _choose_versions(self) -> None:
         """For the tasks that need a place for another reason than a new step."""
-        cell, job, steps = self._cell, self._job, self.steps
-        good = [] if job.fallback() is job else [task for task in steps.place if not self._stays_new(task)]
-        self._unproven += len(steps.place) - len(good)
+        cell, job, result = self._cell, self._job, self.result
+        good = [] if job.fallback() is job else [task for task in result.place if not self._stays_new(task)]
+        self._unproven += len(result.place) - len(good)
         # An update may be the very cure for a version that can no longer be placed. That is a step like any other.
         if stranded := [task for task in good if self._found_no_room(task) and self._may_be_rescued(task)]:
-            steps.stuck = True
+            result.stuck = True
             rescued = set(self._with_room_for_new_only(stranded, max(self._proven, 1) - self._unproven))
             good = [task for task in good if task not in rescued]
             self._unproven += len(rescued)
-        steps.on_fallback = good if good and quota.allows_fallback(cell, job, good) else []
+        result.on_fallback = good if good and quota.allows_fallback(cell, job, good) else []
 
     def _stays_new(self, task: int) -> bool:
         """Whether the task's step has already been taken, and is not to be undone by placing it again."""
@@ -158,7 +160,7 @@ class TrialReview(Review):
             row = cell.own_row(version, task)
             return bool(filter_rows(cell, version.at_home(task), None if row is None else np.array([row])).room.any())
 
-        each_alone = job.spec.kind is Kind.SYSTEM or job.volumes
+        each_alone = job.spec.kind.one_per_machine or job.volumes
         for alike in [[task] for task in tasks] if each_alone else [tasks]:
             if len(found) < most and has_room(job, alike[0]) and not has_room(job.fallback(), alike[0]):
                 found += alike
@@ -166,14 +168,14 @@ class TrialReview(Review):
 
     def _take_steps(self, surge_left: int) -> None:
         """Tasks that do not serve go first. Each new task that serves lets one more of them be replaced at a time."""
-        steps, idle = self.steps, self._ailing + ([] if self._serving else self._starting)
+        result, idle = self.result, self._ailing + ([] if self._serving else self._starting)
         beside = [old.task for old, _ in idle[: max(surge_left, 0)]]
-        steps.place += beside
+        result.place += beside
         stuck = any(map(self._found_no_room, beside))
         in_place = stuck or not self._max_surge
         most = max(self._proven, self._job.spec.update.max_unavailable or 0, in_place) - self._unproven
         if most > 0 and not self._job.job.awaiting:
             ailing = self._ailing if stuck else self._ailing[len(beside) :]
-            steps.stop += ailing[:most] or (idle[:1] if in_place and not self._unproven else [])
-        if not steps.stop:
+            result.stop += ailing[:most] or (idle[:1] if in_place and not self._unproven else [])
+        if not result.stop:
             self._replace(self._job, self._serving, surge_left - len(beside))

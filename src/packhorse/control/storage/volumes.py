@@ -11,7 +11,7 @@ from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.change import VolumeRemoved
 from packhorse.model.event import AttachVolume, DeleteVolume, NotFoundError, RefusedError, ReleaseVolumes
 from packhorse.model.inventory import Inventory, Volume, VolumeLabel, owner_text
-from packhorse.model.job import JobKey, JobSpec, Kind
+from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.machine import MachineState
 
 _OWNER = re.compile(r"([\w-]+)/([\w-]+)/([0-9]{1,7})", re.ASCII)
@@ -166,6 +166,6 @@ def _misfit(cell: Cell, volume: Volume, job: JobState, task: int) -> str:
     """Why the task could make no use of the volume, if it could not."""
     if job.spec.volumes.keys().isdisjoint(volume.names or job.spec.volumes):
         return f"{job.key} has no volume named {' or '.join(volume.names)}; add one to its file"
-    if job.spec.kind is Kind.SYSTEM and task != (own := cell.machines[volume.machine].number):
+    if job.spec.kind.one_per_machine and task != (own := cell.machines[volume.machine].number):
         return f"{job.key} is a system job, and its task on {volume.machine} is {own}"
     return ""

@@ -18,7 +18,6 @@ from packhorse.model.change import AssignmentDropped
 from packhorse.model.decision import Decision
 from packhorse.model.hosting import Lease
 from packhorse.model.inventory import Volume
-from packhorse.model.job import Kind
 from packhorse.model.move import Move
 from packhorse.model.namespace import Eviction
 from packhorse.model.plan import Placement, Plan
@@ -87,7 +86,7 @@ class Assignments:
         """Record the assignment's new progress, and release its room if it has ended."""
         cell = self._cell
         job, advanced = cell.jobs[assignment.job], attempts.advanced(cell, assignment, progress)
-        if advanced.stop and advanced.result and job.spec.kind is Kind.BATCH and not job.spec.gang:
+        if advanced.stop and advanced.result and job.spec.kind.runs_to_completion and not job.spec.gang:
             self._call_off_successor(job, advanced)
         self._log.record(advanced)
         self._wakeups.note_progress(job.key)
@@ -160,7 +159,7 @@ class Assignments:
         )
         if job.spec.volumes:
             self._give_volumes(job, assignment)
-        if cell.booked and job.spec.kind is not Kind.BATCH:  # it may settle which batch work a booking waits for
+        if cell.booked and not job.spec.kind.runs_to_completion:  # it may settle which batch work a booking waits for
             self._wakeups.note_freed_room(cell.row(assignment))
         self._log.record(assignment)
         self._dispatch.run(assignment)

@@ -6,7 +6,6 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.tenant import unhealthy
 from packhorse.model.attempt import Assignment, End, Phase, Progress, gang_failures
-from packhorse.model.job import Kind
 
 _MACHINES_REMEMBERED = 8
 
@@ -77,4 +76,4 @@ def next_gang_run(job: JobState) -> Progress:
 
 
 def did_its_part(job: JobState, member: Assignment) -> bool:
-    return job.spec.kind is Kind.BATCH and member.result is End.SUCCEEDED
+    return job.spec.kind.runs_to_completion and member.result is End.SUCCEEDED

@@ -15,7 +15,7 @@ from packhorse.control.transaction.decision_context import demand_of, site_of, s
 from packhorse.control.transaction.wakeups import Wakeups
 from packhorse.model.attempt import Assignment, End
 from packhorse.model.decision import DECLINED, ERROR, Decision, Grounds, Outcome, decision_id
-from packhorse.model.job import Awaiting, Job, JobKey, Kind
+from packhorse.model.job import Awaiting, Job, JobKey
 from packhorse.model.move import REQUESTED, Move
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import CallPurpose, SchedulerCall
@@ -87,7 +87,7 @@ class DecisionRecorder:
             known = job.scheduling.causes.get(task)
             if known != cause and (place < RETOLD or known in _UNTRIED or cause in _UNTRIED):
                 self._record(job.job, task, Outcome.PENDING, cause, grounds, None, scheduler, (None, 0, None))
-                is_surge = job.spec.kind is not Kind.BATCH and any(each.active for each in job.of_task(task))
+                is_surge = not job.spec.kind.runs_to_completion and any(each.active for each in job.of_task(task))
                 if is_surge or task in job.scheduling.on_fallback:  # the rollout must now go on in another way
                     self._wakeups.revisit(job.key)
 

@@ -9,7 +9,7 @@ from packhorse.cell.charge import can_move
 from packhorse.control.transaction.guard import Guard
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.inventory import Volume
-from packhorse.model.job import TASK_SETTINGS, JobKey, JobSpec, Kind
+from packhorse.model.job import TASK_SETTINGS, JobKey, JobSpec
 from packhorse.model.order import AssignmentInfo, Desired, Order, Peer, Prefetch, Template, assets_of, receipt_for
 from packhorse.model.priority import PRODUCTION_PRIORITY
 
@@ -17,7 +17,7 @@ from packhorse.model.priority import PRODUCTION_PRIORITY
 def has_clients(spec: JobSpec, assignment: Assignment, cause: StopCause) -> bool:
     """Whether it was an endpoint, and there are others for its clients to go to."""
     others_serve = cause is not StopCause.JOB_STOPPED and not spec.gang
-    return spec.kind is not Kind.BATCH and bool(assignment.ports) and assignment.progress.healthy and others_serve
+    return not spec.kind.runs_to_completion and bool(assignment.ports) and assignment.progress.healthy and others_serve
 
 
 class _News(Struct):

@@ -12,7 +12,7 @@ from packhorse.cell.columns import Ints
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.control.usage.usage_days import Floats, histogram, level, series
-from packhorse.model.job import JobKey, JobSpec, Kind
+from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.sizing import DAY_S, HOURS, SWING_TERMS, CpuMemory, Estimate, Observe, Probation, Profile
 from packhorse.model.usage import INTERVALS_A_DAY, UsageDay
 from packhorse.scheduler.randomness import scramble
@@ -88,7 +88,7 @@ def _largest(cell: Cell, spec: JobSpec) -> CpuMemory | None:
     whole = cell.columns.capacity[admitted(cell, spec).nonzero()[0], : Dimension.DISK]
     if not len(machines := whole[(whole >= spec.resources.sized).all(axis=1)] * _MOST_OF_A_MACHINE):
         return None
-    if spec.kind is Kind.SYSTEM:
+    if spec.kind.one_per_machine:
         return CpuMemory(*map(int, machines.min(axis=0) / 2))
 
     def for_each(sizes: Floats) -> int:

@@ -11,7 +11,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.whatif.fork import Fork, Means
 from packhorse.model.capture import Capture
 from packhorse.model.event import Connected
-from packhorse.model.job import Awaiting, Kind
+from packhorse.model.job import Awaiting
 from packhorse.model.machine import MachineSpec, MachineState
 
 MOST_SHAPES, MOST_OF_A_SHAPE = 8, 2000
@@ -26,7 +26,7 @@ class Basket(NamedTuple):
 def queued(cell: Cell) -> list[JobState]:
     """The jobs with tasks that wait. A system task waits for one machine, and a scheduled run for its time."""
     waiting = (job for job in cell.jobs.values() if job.scheduling.waiting)
-    return [job for job in waiting if job.spec.kind is not Kind.SYSTEM and job.job.awaiting is not Awaiting.SCHEDULE]
+    return [job for job in waiting if not job.spec.kind.one_per_machine and job.job.awaiting is not Awaiting.SCHEDULE]
 
 
 def queue_length(cell: Cell) -> int:
@@ -81,5 +81,5 @@ def _try(capture: Capture, shapes: list[MachineSpec], counts: dict[str, int], me
 
 
 def _used(fork: Fork) -> Counter[str]:
-    machines = {each.assignment.machine for each in fork.placed.values() if each.spec.kind is not Kind.SYSTEM}
+    machines = {each.assignment.machine for each in fork.placed.values() if not each.spec.kind.one_per_machine}
     return Counter(name.rpartition("+")[0] for name in machines)

@@ -25,7 +25,7 @@ class FitCount(NamedTuple):
 
 def room_for(start: Fork, written: JobSpec, means: Means) -> FitCount:
     """Without preempting, and within quota. It stops counting at MAX_REPLICAS."""
-    if written.kind is Kind.SYSTEM:
+    if written.kind.one_per_machine:
         raise RefusedError(f"{written.key} is a system job, which runs once on each machine; use `packhorse plan`")
     known = start.cell.tenant(written.namespace).jobs.get(written.key)
     meek = structs.replace(written.preemption, evict_others=False)

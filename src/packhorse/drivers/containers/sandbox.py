@@ -28,7 +28,6 @@ from packhorse.drivers.linux.priority import KernelPriority
 from packhorse.drivers.sandbox import CannotStartError, CommandSession, PartExit, StatusCallback
 from packhorse.logbook import event
 from packhorse.model.assets import Assets
-from packhorse.model.job import Kind
 from packhorse.model.parts import SCRATCH, Command, Container, Network, Part, PartRole
 from packhorse.supervisor.environment import arguments, secret_variables
 from packhorse.supervisor.local_assignment import LocalAssignment
@@ -323,7 +322,7 @@ class ContainerSandbox:
         is_starting = self._assignment.started_s is None
         if part.role is not PartRole.INIT and (stopped_by_engine or record.has_ended or is_starting):
             self.on_ailment(f"its container engine {'does not answer' if engine_hangs else 'has stopped'}")
-        if part.name in self._signalled or (engine_hangs and self._assignment.template.kind is not Kind.BATCH):
+        if part.name in self._signalled or (engine_hangs and not self._assignment.template.kind.runs_to_completion):
             return record.has_ended  # its exit code is not worth waiting for
         return record.has_ended and stopped_by_engine and away_s >= _RETURN_S
 

@@ -23,7 +23,6 @@ from packhorse.drivers.process.session import ProcessSession
 from packhorse.drivers.sandbox import CannotStartError, CommandSession, PartExit, StatusCallback
 from packhorse.files import write_private
 from packhorse.model.backoff import Backoff
-from packhorse.model.job import Kind
 from packhorse.model.parts import MAX_SIDE_PARTS, Command, Part, PartRole
 from packhorse.supervisor.environment import arguments, secret_variables, variables
 from packhorse.supervisor.local_assignment import LocalAssignment
@@ -223,7 +222,9 @@ class ProcessSandbox:
             permit,
             begun=begun,
             graceful=stopping,
-            awaits_code=assignment.template.kind is Kind.BATCH and part.role is not PartRole.SIDECAR and not stopping,
+            awaits_code=assignment.template.kind.runs_to_completion
+            and part.role is not PartRole.SIDECAR
+            and not stopping,
             pid=assignment.progress.pid if part.role is PartRole.MAIN else None,
             rank=rank if not begun and rank.io_priority == USUAL.io_priority else None,
         )

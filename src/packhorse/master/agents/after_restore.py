@@ -4,7 +4,6 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.model.attempt import End, Exit
-from packhorse.model.job import Kind
 from packhorse.model.order import Report
 from packhorse.store.store import RESTORE_GAP
 
@@ -24,7 +23,7 @@ def forgotten_results(cell: Cell, machine: str, reports: list[Report]) -> list[R
         if cell.counters.assignment - assignment.id >= RESTORE_GAP and assignment.active and assignment.id not in known:
             spec = cell.jobs[assignment.job].spec
             progress = assignment.progress
-            if spec.at_most_once and spec.kind is Kind.BATCH and not assignment.withheld:
+            if spec.at_most_once and spec.kind.runs_to_completion and not assignment.withheld:
                 last_exit = Exit(progress.attempt, End.FAILED, detail=_DETAIL)
                 ended = structs.replace(progress.ended(End.FAILED), failures=progress.failures + 1, last_exit=last_exit)
                 found.append(Report(assignment.id, ended))

@@ -15,7 +15,7 @@ from packhorse.master.views.job_status import JobView
 from packhorse.model.attempt import StopCause
 from packhorse.model.capture import Capture
 from packhorse.model.event import Event
-from packhorse.model.job import Job, JobKey, Kind
+from packhorse.model.job import Job, JobKey
 from packhorse.wire import api
 
 _MOST_LISTED = 10_000
@@ -92,7 +92,7 @@ def job_forecast(
 def _down(cell: Cell, job: JobState) -> list[int]:
     """Return the tasks that are out of reach, and that nothing will replace."""
     away = {each.task for each in job.live() if each.active and cell.out_of_reach(each)}
-    return [] if job.spec.kind is Kind.SYSTEM else sorted(away - job.scheduling.waiting.keys())
+    return [] if job.spec.kind.one_per_machine else sorted(away - job.scheduling.waiting.keys())
 
 
 def note_text(cell: Cell, job: JobState) -> str:

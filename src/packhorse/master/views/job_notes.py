@@ -8,7 +8,6 @@ from packhorse.control.admission.secrets import outdated_secrets
 from packhorse.formats.jobfile.reading import write_job
 from packhorse.master.views.differences import differences
 from packhorse.model.attempt import Phase
-from packhorse.model.job import Kind
 from packhorse.model.names import some
 from packhorse.model.quantities import count
 
@@ -29,7 +28,7 @@ def _old_secrets(cell: Cell, job: JobState) -> Iterator[str]:
     for assignment in job.live() if any(spec.secrets for spec in job.specs.values()) else ():
         for name in outdated_secrets(cell, assignment):
             tasks.setdefault(name, set()).add(assignment.task)
-    advice = "" if job.spec.kind is Kind.BATCH or job.job.rollout else "; `packhorse restart` replaces them"
+    advice = "" if job.spec.kind.runs_to_completion or job.job.rollout else "; `packhorse restart` replaces them"
     if job.job.reversion:
         advice = "; a revert does not bring an old value back, so set it again if the new one is at fault"
     for name, holders in sorted(tasks.items()):

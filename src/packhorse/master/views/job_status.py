@@ -15,7 +15,7 @@ from packhorse.control.admission.dependencies import first_unmet
 from packhorse.control.admission.secrets import outdated_secrets
 from packhorse.control.decision_text import STOP_TEXT, exit_text
 from packhorse.control.jobs.rollouts import canaries_are_healthy, outdated
-from packhorse.control.reconcilers.reconcile import wanted_tasks
+from packhorse.control.reconcilers.by_kind import wanted_tasks
 from packhorse.formats.jobfile.reading import write_job
 from packhorse.master.views.charge_text import charge_text
 from packhorse.master.views.job_notes import job_notes
@@ -24,7 +24,7 @@ from packhorse.master.views.waiting import handover_text, held_text, schedule_te
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, StopCause
 from packhorse.model.decision import DECLINED, ERROR, Funnel
 from packhorse.model.event import NotFoundError, RefusedError
-from packhorse.model.job import Awaiting, JobSpec, Kind
+from packhorse.model.job import Awaiting, JobSpec
 from packhorse.model.machine import MachineState
 from packhorse.model.parts import MAIN
 from packhorse.model.rollout import Promotion
@@ -79,7 +79,7 @@ class JobView:
         self.cell = cell
         self.job = job
         if job.job.stopped:
-            self._wanted = set(job.by_task if job.spec.kind is Kind.SYSTEM else job.indexes())
+            self._wanted = set(job.by_task if job.spec.kind.one_per_machine else job.indexes())
         else:
             self._wanted = set(wanted_tasks(cell, job))
         self._memo = Memo()
@@ -101,7 +101,7 @@ class JobView:
     def _gang_is_whole(self) -> bool:
         """Whether the job is a running batch gang. A task of it that has ended has then succeeded."""
         job = self.job
-        return job.spec.gang and job.spec.kind is Kind.BATCH and 0 < job.active == job.live_count
+        return job.spec.gang and job.spec.kind.runs_to_completion and 0 < job.active == job.live_count
 
     @cached_property
     def _held_text(self) -> str:
@@ -308,7 +308,7 @@ class JobView:
     def _note(self, troubled: int | None) -> str:
         if self.job.scheduling.error:
             return f"the master hit an internal error while {self.job.scheduling.error}; it keeps trying"
-        if self.job.spec.kind is not Kind.BATCH and (text := rollout_text(self.cell, self.job)):
+        if not self.job.spec.kind.runs_to_completion and (text := rollout_text(self.cell, self.job)):
             ailing = troubled is not None and (self.job.job.reversion or self._waits_for_approval)
             return f"{text}; task {troubled}: {self.task(troubled or 0).reason}" if ailing else text
         if troubled is None or self.job.job.awaiting is Awaiting.SCHEDULE:
@@ -323,7 +323,7 @@ class JobView:
             absent := [key for key in named if len(self.cell.columns.attribute(key).values) < 2]
         ):
             return f"no machine has the attribute {absent[0]}, so it has no effect"
-        has_no_machine = self.job.spec.kind is Kind.SYSTEM and not self.states and not self.job.job.stopped
+        has_no_machine = self.job.spec.kind.one_per_machine and not self.states and not self.job.job.stopped
         return (
             f"no machine is eligible: {funnel_text(explain(self.cell, self.job, None))}"
             if has_no_machine
@@ -341,16 +341,16 @@ class JobView:
             return "scheduled" if job.job.awaiting is Awaiting.SCHEDULE else "pending"
         if job.spec.slots:
             return "running"
-        if job.spec.kind is Kind.BATCH and counts["succeeded"] + counts["failed"] == total:
+        if job.spec.kind.runs_to_completion and counts["succeeded"] + counts["failed"] == total:
             return "failed" if counts["failed"] else "succeeded"
         if (outdated(self.cell, job) and not self._waits_for_approval) or any(
             each.stop in _REPLACED for each in self._triaged.others
         ):
             return "updating"
-        if counts["pending"] == total and (total or job.spec.kind is Kind.SYSTEM):
+        if counts["pending"] == total and (total or job.spec.kind.one_per_machine):
             return "pending"
         behind = 0 if self._waits_for_approval else job.behind
-        return "running" if healthy + behind == total or job.spec.kind is Kind.BATCH else "starting"
+        return "running" if healthy + behind == total or job.spec.kind.runs_to_completion else "starting"
 
     def status(self, tasks: Iterable[int]) -> api.JobStatus:
         summary = self.summary()

@@ -8,7 +8,6 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.jobs.rollouts import canaries_are_healthy, outdated
 from packhorse.control.reconcilers.prefetch import assets_text, unsupplied
 from packhorse.model.attempt import Assignment
-from packhorse.model.job import Kind
 from packhorse.model.machine import Machine, MachineState
 from packhorse.model.quantities import count, format_duration
 from packhorse.model.rollout import Promotion
@@ -71,7 +70,7 @@ def drain_blockers(cell: Cell, machine: Machine, sees: Callable[[str], bool]) ->
     if not machine.draining or machine.state is MachineState.LOST:
         return []
     residents = [
-        each for each in cell.residents[machine.name].values() if cell.jobs[each.job].spec.kind is not Kind.SYSTEM
+        each for each in cell.residents[machine.name].values() if not cell.jobs[each.job].spec.kind.one_per_machine
     ]
     tasks = Counter(each.job for each in residents)
     examples = {each.job: each for each in residents}
@@ -85,8 +84,8 @@ def _stays_because(cell: Cell, assignment: Assignment) -> str:
     job = cell.jobs[assignment.job]
     if assignment.stop:
         return "it is stopping"
-    if job.volume(assignment.task) and job.spec.kind is not Kind.BATCH:
+    if job.volume(assignment.task) and not job.spec.kind.runs_to_completion:
         return "its volume is there; a drain with a deadline stops it, and it waits for this machine"
-    if job.spec.kind is Kind.BATCH:
+    if job.spec.kind.runs_to_completion:
         return "batch work is left to finish, unless the drain has a deadline"
     return "its gang has no room elsewhere" if job.spec.gang else replacement_text(cell, job)

@@ -8,7 +8,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.transaction.decision_context import site_wanted
 from packhorse.model.decision import DECLINED, ERROR, Want
 from packhorse.model.instants import as_datetime
-from packhorse.model.job import Awaiting, Kind
+from packhorse.model.job import Awaiting
 from packhorse.model.priority import Band
 from packhorse.store.history import UnmetRow
 from packhorse.wire import api
@@ -47,7 +47,7 @@ def starved_bands(cell: Cell) -> set[Band]:
     return {
         Band.of(job.spec.priority)
         for job in _queued(cell)
-        if job.placeable and not job.scheduling.hopeless and job.spec.kind is not Kind.SYSTEM and not job.volumes
+        if job.placeable and not job.scheduling.hopeless and not job.spec.kind.one_per_machine and not job.volumes
         if job.scheduling.causes.get(task := next(iter(job.scheduling.waiting))) not in (ERROR, DECLINED)
         and cell.now_s - job.scheduling.waiting[task] > ALARM_AFTER_S
     }

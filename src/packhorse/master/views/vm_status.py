@@ -6,7 +6,7 @@ from functools import partial
 from packhorse.cell.cell import Cell
 from packhorse.control.decision_text import STOP_TEXT
 from packhorse.control.external.vms import group_of, has_room, places_of
-from packhorse.control.reconcilers.reconcile import wanted_tasks
+from packhorse.control.reconcilers.by_kind import wanted_tasks
 from packhorse.master.views.job_status import JobView
 from packhorse.model.job import JobKey
 from packhorse.wire import api

@@ -59,7 +59,7 @@ def silence_text(cell: Cell, assignment: Assignment) -> str:
     machine = cell.machines[assignment.machine]
     spec = cell.jobs[assignment.job].spec
     text = f"{machine.name} is {machine.state}"
-    if cell.given_up(assignment) or spec.kind is Kind.SYSTEM:
+    if cell.given_up(assignment) or spec.kind.one_per_machine:
         return text
     if spec.at_most_once:
         return f"{text}, and an at_most_once task waits until it returns, or until `packhorse retire {machine.name}`"

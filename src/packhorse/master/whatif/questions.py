@@ -27,7 +27,7 @@ from packhorse.model import event as events
 from packhorse.model.attempt import Assignment
 from packhorse.model.capture import Capture
 from packhorse.model.constraint import Constraint
-from packhorse.model.job import JobKey, JobSpec, Kind
+from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.machine import MachineSpec
 from packhorse.model.names import MACHINE_NAME
 from packhorse.model.settings import Settings
@@ -194,7 +194,7 @@ def _select(cell: Cell, selectors: list[str]) -> list[str]:
 
 def _work_on(cell: Cell, machine: str) -> list[Assignment]:
     """Return a machine's assignments, except those of system jobs."""
-    return [each for each in cell.residents[machine].values() if cell.jobs[each.job].spec.kind is not Kind.SYSTEM]
+    return [each for each in cell.residents[machine].values() if not cell.jobs[each.job].spec.kind.one_per_machine]
 
 
 def _under(field: str, read: Callable[..., _T], *arguments: object) -> _T:

@@ -13,7 +13,7 @@ from packhorse.cell.columns import Ints, Mask, Rows
 from packhorse.cell.job_state import JobState
 from packhorse.cell.occupants import ROW, TIER
 from packhorse.model.attempt import Assignment, Progress
-from packhorse.model.job import JobKey, Kind
+from packhorse.model.job import JobKey
 from packhorse.model.move import Goal, Move
 from packhorse.model.sizing import DAY_S, CpuMemory
 from packhorse.scheduler.allocation import choose_devices, choose_ports
@@ -96,7 +96,7 @@ class TentativeCell:
         return each.id > 0 and each.job not in self._anchors and is_movable(self._real, job, job.assignments[each.id])
 
     def is_work(self, each: Assignment) -> bool:
-        return self._real.jobs[each.job].spec.kind is not Kind.SYSTEM
+        return not self._real.jobs[each.job].spec.kind.one_per_machine
 
     def use(self, each: Assignment) -> CpuMemory:
         """What it was last seen to want, or failing that the other tasks of its job, or its charge."""

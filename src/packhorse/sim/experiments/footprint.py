@@ -5,7 +5,7 @@ from msgspec import Struct, structs
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
-from packhorse.model.job import BUILT_IN_SCHEDULER, Job, Kind, Purchase
+from packhorse.model.job import BUILT_IN_SCHEDULER, Job, Purchase
 from packhorse.model.machine import Machine, MachineSpec, MachineState
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.model.sizing import Sizing
@@ -42,8 +42,8 @@ def footprint(cell: Cell) -> Footprint:
     machines = [each for each in cell.machines.values() if not (each.removed or each.agentless)]
     active = [each for machine in machines for each in cell.residents[machine.name].values() if each.active]
     asked = [cell.jobs[each.job].specs[each.version].resources for each in active]
-    work = [each for each in active if cell.jobs[each.job].spec.kind is not Kind.SYSTEM]
-    wanted = [(job, _tasks(job)) for job in cell.jobs.values() if job.spec.kind is not Kind.SYSTEM]
+    work = [each for each in active if not cell.jobs[each.job].spec.kind.one_per_machine]
+    wanted = [(job, _tasks(job)) for job in cell.jobs.values() if not job.spec.kind.one_per_machine]
     lost = stranded(cell, cell.columns.ready.nonzero()[0]).sum(axis=0).tolist()
     return Footprint(
         machines=len(machines),

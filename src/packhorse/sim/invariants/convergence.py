@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.reconcilers.reconcile import wanted_tasks
+from packhorse.control.reconcilers.by_kind import wanted_tasks
 from packhorse.model.attempt import Phase
 from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineState

@@ -228,7 +228,7 @@ def check_nothing_waits_in_vain(cell: Cell) -> None:
 
 def would_fit(cell: Cell, job: JobState) -> bool:
     """Of a job that waits, if it is no gang."""
-    each_alone = job.spec.kind is Kind.SYSTEM or job.volumes
+    each_alone = job.spec.kind.one_per_machine or job.volumes
     tasks = job.scheduling.waiting if each_alone else [next(iter(group)) for group in job.waiting_by_version() if group]
     funnels = (explain(cell, job, task) for task in tasks)
     return not job.spec.gang and any(sum(each.removed for each in it.refusals) < it.examined for it in funnels)

@@ -9,7 +9,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import Assignment, End, StopCause
 from packhorse.model.change import Batch
 from packhorse.model.decision import Decision, Outcome
-from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey, Kind
+from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.model.machine import Machine
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.sim.fakes.machine import FakeMachine
@@ -82,7 +82,7 @@ def _check_version(job: JobState, new: Assignment, last: Assignment | None, *, w
     if (had_it and job.spec.volumes) or job.fallback().spec.resources != job.spec.resources:  # quota may decide
         return
     require(not rollout.halted, f"{where}, after it had failed")
-    if not rollout.promoted and job.spec.kind is not Kind.SYSTEM:
+    if not rollout.promoted and not job.spec.kind.one_per_machine:
         require(new.task in job.indexes()[: job.spec.update.canary], f"{where}, and is no canary")
     elif rollout.promoted and not was_refused:
         is_a_step = any(each.live and each.id < new.id for each in job.of_task(new.task))
@@ -98,7 +98,7 @@ def _check_place_is_kept(cell: Cell, job: JobState, old: Assignment) -> None:
     is_held_back = job.job.awaiting or job.job.stopped or job.spec.parallelism or cell.observed.unheard or job.spec.gang
     if is_held_back or len(present) > 1 or job.spec.scheduler != BUILT_IN_SCHEDULER:
         return
-    if job.spec.kind is Kind.SYSTEM or old.task in job.indexes():
+    if job.spec.kind.one_per_machine or old.task in job.indexes():
         takers = [
             each.id for each in cell.residents[old.machine].values() if old.id in each.awaits and each.job != job.key
         ]

@@ -9,7 +9,7 @@ from packhorse.control.transaction.clock import CLOCK_STEP_S
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.change import Batch
 from packhorse.model.decision import Decision, Outcome
-from packhorse.model.job import Job, JobKey, Kind, Purchase
+from packhorse.model.job import Job, JobKey, Purchase
 from packhorse.model.namespace import Namespace, Usage
 from packhorse.model.priority import Band
 from packhorse.sim.invariants.placement import require
@@ -92,7 +92,7 @@ class SharingCheck:
     def _check_quota(self, cell: Cell, namespace: str, wall_s: float) -> None:
         """A quota that was lowered may be exceeded, but then nothing grows. System jobs grow with the cell."""
         tenant, totals = cell.tenants[namespace], dict.fromkeys(Band, Usage())
-        for job in (job for job in tenant.jobs.values() if job.spec.kind is not Kind.SYSTEM and _is_admitted(job)):
+        for job in (job for job in tenant.jobs.values() if not job.spec.kind.one_per_machine and _is_admitted(job)):
             running = len({each.task for each in job.live() if each.active and each.version in job.current})
             tasks = max(min(job.spec.replicas - len(job.results), job.spec.parallelism or job.spec.replicas), running)
             band = Band.of(job.spec.priority)

@@ -10,7 +10,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Rows
 from packhorse.cell.fit import Machines, room_for
 from packhorse.cell.job_state import JobState
-from packhorse.model.job import JobKey, JobSpec, Kind
+from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.rules import HOST, Mode
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.static_filters import admitted, standing_key
@@ -32,7 +32,7 @@ def affinities_of(cell: Cell, work: list[JobState]) -> Affinities:
     hard = [(job, rule) for job in work for rule in job.spec.affinity if rule.weight is None]
     for job, rule in hard:
         for other in cell.labelled.may_bear(job.key.namespace, rule.labels):
-            is_leader = other.spec.kind is not Kind.SYSTEM and rule.selects(other.spec.labels)
+            is_leader = not other.spec.kind.one_per_machine and rule.selects(other.spec.labels)
             if is_leader and other.key not in leaders[job.key]:
                 followers[other.key].append(job)
                 leaders[job.key].add(other.key)

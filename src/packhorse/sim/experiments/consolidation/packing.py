@@ -9,7 +9,6 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Rows
 from packhorse.cell.job_state import JobState
 from packhorse.model.change import Counters, Snapshot
-from packhorse.model.job import Kind
 from packhorse.model.namespace import Namespace
 from packhorse.model.settings import Settings
 from packhorse.scheduler.policy import Policy
@@ -43,7 +42,7 @@ def emptied(source: Cell, seed: int) -> Snapshot:
 
 def pack(packing_cell: PackingCell, progress: Callable[[int, int], None]) -> Consolidated:
     cell, amounts = packing_cell.cell, ResourceVectors(packing_cell.cell)
-    work = [job for job in cell.jobs.values() if job.spec.kind is not Kind.SYSTEM]
+    work = [job for job in cell.jobs.values() if not job.spec.kind.one_per_machine]
     done, total, apart = 0, sum(job.spec.replicas for job in work), 0
     for job in packing_cell.system_jobs:
         progress(done, total)

@@ -15,7 +15,6 @@ from packhorse.control.transaction.attempts import next_gang_run
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.change import Snapshot
 from packhorse.model.event import Now
-from packhorse.model.job import Kind
 from packhorse.model.settings import Settings
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.fair_share import level
@@ -37,7 +36,7 @@ class PackingCell:
         self.origins: dict[int, int] = {}  # by the row of a copy
         self._txn, self._engine = Transaction(cell, Now(0.0, 0.0)), Engine(settings, policies)
         self._workload = Workload(cell)
-        self.system_jobs = sorted((job for job in cell.jobs.values() if job.spec.kind is Kind.SYSTEM), key=level)
+        self.system_jobs = sorted((job for job in cell.jobs.values() if job.spec.kind.one_per_machine), key=level)
         self._learn(cell.jobs.values())
 
     def _learn(self, arrived: Iterable[JobState] = ()) -> None:
@@ -46,7 +45,7 @@ class PackingCell:
             self.cell.apply(mix)
 
     def want(self, job: JobState) -> None:
-        is_system = job.spec.kind is Kind.SYSTEM
+        is_system = job.spec.kind.one_per_machine
         tasks = eligible(self.cell, job).nonzero()[0].tolist() if is_system else job.indexes()
         job.scheduling.waiting = {task: 0.0 for task in tasks if task not in job.by_task}
 
@@ -64,7 +63,7 @@ class PackingCell:
             raise SchedulerFailedError(f"the plan for {job.key} is wrong: {conflicts[0].reason}")
         self._txn.assignments.place(job, plan, plan.placements, next_gang_run(job) if job.spec.gang else None)
         self._txn.log.take()
-        if job.spec.kind is not Kind.SYSTEM:
+        if not job.spec.kind.one_per_machine:
             self.used.update(self.cell.machines[each.machine].number for each in plan.placements)
             self._learn()
         return True

@@ -1,4 +1,4 @@
-"""Acts on what `reconcile` finds for a job: stops its tasks, keeps their places, and queues the rest."""
+"""Runs a job's reconciler and acts on the result: it stops tasks, keeps their places, and marks the rest as waiting."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,14 +6,14 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.jobs.rebalancing import Mover
 from packhorse.control.placement import swaps
 from packhorse.control.placement.placing import Placer
-from packhorse.control.reconcilers.reconcile import reconcile
-from packhorse.control.reconcilers.steps import Steps
+from packhorse.control.reconcilers.base import ReconcileResult
+from packhorse.control.reconcilers.by_kind import reconciler_for
 from packhorse.control.storage import volumes
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.job import JobKey
 
 
-class Reconciler:
+class Orchestrator:
     def __init__(
         self, txn: Transaction, placer: Placer, mover: Mover, reviews: Sequence[Callable[[JobState], None]]
     ) -> None:
@@ -45,28 +45,28 @@ class Reconciler:
         job.scheduling.error = ""
         for review in (*self._reviews, self._mover.review):
             review(job)
-        steps, just_stopped = reconcile(self._cell, job), set[int]()
+        result, just_stopped = reconciler_for(self._cell, job).reconcile(), set[int]()
         # No other job has a turn between a task's stop and its next placement, or it could take the room.
-        while steps.stop or any(swaps.swap(self._txn, job, each) for each in steps.swap):
-            for assignment, cause in steps.stop:
+        while result.stop or any(swaps.swap(self._txn, job, each) for each in result.swap):
+            for assignment, cause in result.stop:
                 self._txn.assignments.stop(assignment, cause)
                 just_stopped.add(assignment.task)
             self._txn.wakeups.revisit(key)
             self._mover.review(job)
-            steps = reconcile(self._cell, job)
-        self._note_waiting(job, steps)
-        untried = (task for task in steps.keep_place if task in just_stopped or task not in job.scheduling.causes)
+            result = reconciler_for(self._cell, job).reconcile()
+        self._note_waiting(job, result)
+        untried = (task for task in result.keep_place if task in just_stopped or task not in job.scheduling.causes)
         self._placer.keep_places(job, [task for task in untried if task in job.scheduling.waiting])
-        if steps.review_at_s is not None:
-            self._review_at_s[key] = steps.review_at_s
-        if steps.stuck:
+        if result.review_at_s is not None:
+            self._review_at_s[key] = result.review_at_s
+        if result.stuck:
             self._stuck[key] = None
-        if steps.hopeful:
+        if result.hopeful:
             self._hopeful[key] = None
         return job
 
-    def _note_waiting(self, job: JobState, steps: Steps) -> None:
-        place = steps.place
+    def _note_waiting(self, job: JobState, result: ReconcileResult) -> None:
+        place = result.place
         # After a restore, a machine that has yet to call may hold the task's data.
         if self._cell.observed.unheard and any(volumes.lacks_a_volume(job, task) for task in place):
             place = [task for task in place if not volumes.lacks_a_volume(job, task)]
@@ -75,11 +75,11 @@ class Reconciler:
         job.scheduling.waiting = since_s | {
             task: at_s for task, at_s in job.scheduling.waiting.items() if task in since_s
         }
-        job.scheduling.after_exit = set(steps.after_exit)
-        if job.scheduling.on_fallback or steps.on_fallback:
-            job.scheduling.on_fallback = job.scheduling.waiting.keys() & steps.on_fallback
+        job.scheduling.after_exit = set(result.after_exit)
+        if job.scheduling.on_fallback or result.on_fallback:
+            job.scheduling.on_fallback = job.scheduling.waiting.keys() & result.on_fallback
             self._cell.tenants[job.key.namespace].recount(job)
-        job.scheduling.in_transition, job.scheduling.hopeless = steps.in_transition, False
+        job.scheduling.in_transition, job.scheduling.hopeless = result.in_transition, False
         job.scheduling.still_assigned = (
             {each.task for each in job.live() if each.task in job.scheduling.waiting} if job.spec.parallelism else set()
         )
