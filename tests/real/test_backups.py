@@ -48,7 +48,10 @@ def backups(tmp_path_factory):
     packhorse("backup", place / "keyless", "--dir", cell.home, "--without-key")
     whole = (place / "whole").read_bytes()
     (place / "cut").write_bytes(whole[:-100])
-    (place / "flipped").write_bytes(whole[:500] + bytes([whole[500] ^ 1]) + whole[501:])
+    # A flipped bit in the compressed stream may decode to the same content, so flip the content under the old checksum.
+    content = bytearray(gzip.decompress(whole))
+    content[500] ^= 1
+    (place / "flipped").write_bytes(gzip.compress(content)[:-8] + whole[-8:])
     (place / "other").write_bytes(gzip.compress(b"something else" * 100))
     return place
 
