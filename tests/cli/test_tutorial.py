@@ -1,4 +1,4 @@
-"""The tutorial's files are written and its commands run, in order. Each must print the lines that are shown."""
+"""Writes the tutorial's files and runs its commands in order. Each command must print the lines that are shown."""
 
 import os
 import re

@@ -1,1 +1,1 @@
-"""The command line. `main.py` lists the commands, and each folder holds one group of them."""
+"""Implements the command line. `main.py` lists the commands, and each folder holds one group of them."""

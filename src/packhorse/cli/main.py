@@ -1,4 +1,7 @@
-"""The `packhorse` command. A command's module is imported only when it runs, so that help is instant."""
+"""Defines the `packhorse` command, and lists its subcommands.
+
+A subcommand's module is imported only when that subcommand runs, so that `packhorse --help` is fast.
+"""
 
 import importlib
 import io
@@ -11,7 +14,7 @@ from click.shell_completion import CompletionItem
 
 from packhorse import __version__
 
-# section: {command: (module, summary)}
+# For each section of the help text, this maps a command to its module and its summary.
 COMMANDS = {
     "Jobs": {
         "run": ("jobs.lifecycle", "Submit or update the jobs in files, or run one command."),
@@ -73,6 +76,8 @@ _ALL = {name: entry for section in COMMANDS.values() for name, entry in section.
 
 
 class _LazyGroup(click.Group):
+    """A group that takes its commands' names and summaries from COMMANDS, and imports a command on demand."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_ALL)
 
@@ -109,6 +114,7 @@ def packhorse() -> None:
 
 
 def main() -> None:
+    """Run the command line. An error becomes a message and an exit status, unless PACKHORSE_DEBUG is set."""
     # NumPy's maths library would start a thread for each core, and nothing here multiplies matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):

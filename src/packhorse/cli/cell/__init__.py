@@ -1,1 +1,1 @@
-"""The commands that inspect and operate a cell: its machines, teams, use and backups."""
+"""Holds the commands that inspect and operate a cell: its machines, teams, usage and backups."""

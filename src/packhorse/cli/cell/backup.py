@@ -1,4 +1,4 @@
-"""`backup` and `restore`."""
+"""Implements `backup` and `restore`, which work on a master's database directly."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

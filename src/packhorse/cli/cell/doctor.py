@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""Implements `doctor`. The checks themselves are in `packhorse.doctor`."""
 
 import sys
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`machines`, `drain`, `cordon`, `abandon`, `retire` and `taint`."""
+"""Implements `machines`, `drain`, `cordon`, `abandon`, `retire` and `taint`."""
 
 import sys
 from itertools import chain
@@ -145,6 +145,7 @@ def taint(machine: str, taints: tuple[Taint, ...], remove: tuple[Taint, ...], as
 
 
 def show_machines(found: list[MachineStatus]) -> None:
+    """Print a table of machines, followed by what holds up their drains and by their warnings."""
     headings = (
         "machine",
         "state",
@@ -163,7 +164,8 @@ def show_machines(found: list[MachineStatus]) -> None:
         "agent",
         "labels",
     )
-    lends = any(each.lent not in (None, Size(0, 0)) for each in found)  # until then, all bands have the same room
+    # If nothing is lent, production has the same free room as the other bands, so its column is left out.
+    lends = any(each.lent not in (None, Size(0, 0)) for each in found)
     show_table(headings, (_row(each, lends=lends) for each in found))
     for line in _blockers(found):
         show(line)
@@ -176,8 +178,9 @@ def show_machines(found: list[MachineStatus]) -> None:
 
 
 def _row(machine: MachineStatus, *, lends: bool) -> tuple[object, ...]:
-    free, whole = machine.free, machine.capacity
-    gpu = f"{format_thousandths(free.gpu_milli)}/{format_thousandths(whole.gpu_milli)} {machine.gpu_model}"
+    free = machine.free
+    capacity = machine.capacity
+    gpu = f"{format_thousandths(free.gpu_milli)}/{format_thousandths(capacity.gpu_milli)} {machine.gpu_model}"
     notes = [f"{key}={value}" for key, value in machine.labels.items()] + [f"!{each}" for each in machine.taints]
     notes += [f"{name}({count} free)" for name, count in machine.custom_free.items()]
     notes += [f"only for {machine.dedicated_to}"] if machine.dedicated_to else []
@@ -190,10 +193,10 @@ def _row(machine: MachineStatus, *, lends: bool) -> tuple[object, ...]:
         machine.zone,
         machine.rack,
         machine.tasks,
-        f"{format_thousandths(free.cpu_milli)}/{format_thousandths(whole.cpu_milli)}",
-        f"{free.memory_bytes / GIB:.1f}/{whole.memory_bytes / GIB:.1f}Gi",
-        f"{free.disk_bytes / GIB:.0f}/{whole.disk_bytes / GIB:.0f}Gi" if whole.disk_bytes else "",
-        gpu if whole.gpu_milli else "",
+        f"{format_thousandths(free.cpu_milli)}/{format_thousandths(capacity.cpu_milli)}",
+        f"{free.memory_bytes / GIB:.1f}/{capacity.memory_bytes / GIB:.1f}Gi",
+        f"{free.disk_bytes / GIB:.0f}/{capacity.disk_bytes / GIB:.0f}Gi" if capacity.disk_bytes else "",
+        gpu if capacity.gpu_milli else "",
         _sized(machine.free_for_production) if lends else "",
         *(_sized(each) if each != Size(0, 0) else "" for each in (machine.lent, machine.used)),
         _stranded(machine.stranded),

@@ -1,4 +1,4 @@
-"""`masters`."""
+"""Implements `masters`, which lists a cell's masters."""
 
 import click
 

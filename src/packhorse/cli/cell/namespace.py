@@ -1,4 +1,4 @@
-"""`namespace`."""
+"""Implements `namespace` and its subcommands."""
 
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -25,6 +25,7 @@ _AMOUNTS: dict[str, tuple[str, Callable[[int], str]]] = {
 
 
 def _setting(text: str) -> tuple[list[str], Any]:
+    """Parse KEY=VALUE into the key's path and the YAML value. The value of `grants` may omit its brackets."""
     key, equals, written = text.partition("=")
     if not (equals and key.strip()):
         raise ValueError("write KEY=VALUE, such as quota.batch.cpu=8")
@@ -36,6 +37,7 @@ def _setting(text: str) -> tuple[list[str], Any]:
 
 
 def _nested(settings: tuple[tuple[list[str], Any], ...]) -> dict[str, Any]:
+    """Merge parsed settings into one nested mapping, and refuse settings whose keys overlap."""
     for (one, _), (other, _) in permutations(settings, 2):
         if other[: len(one)] == one:
             raise click.UsageError(f"{'.'.join(one)} and {'.'.join(other)} overlap; set them one after the other")
@@ -171,9 +173,15 @@ def _show(found: NamespaceStatus) -> None:
 
 
 def _cells(quota: QuotaStatus) -> Iterator[str]:
-    for amount, (_, spell) in _AMOUNTS.items():
+    for amount, (_, format_amount) in _AMOUNTS.items():
         used, limit = quota.used[amount], quota.limits.get(amount)
-        yield f"{spell(used)}/{spell(limit)}" if limit is not None else spell(used) if used else ""
+        yield (
+            f"{format_amount(used)}/{format_amount(limit)}"
+            if limit is not None
+            else format_amount(used)
+            if used
+            else ""
+        )
     yield "; ".join(
         ["outside its period"] * (not quota.valid) + [f"{quota.queued_jobs:,} queued"] * bool(quota.queued_jobs)
     )

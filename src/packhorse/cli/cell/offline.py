@@ -1,4 +1,4 @@
-"""Answers `what-if` from a saved snapshot, on this computer."""
+"""Answers `what-if` from a saved snapshot, on this computer and without a cell."""
 
 import contextlib
 import gc
@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from packhorse.cli.terminal.output import say
-from packhorse.cli.terminal.progress import stages
+from packhorse.cli.terminal.progress import staged_progress
 from packhorse.client import Forecast, RefusedError, WhatIf
 from packhorse.control.whatif.fork import Means
 from packhorse.formats.foreign.kubernetes.cluster.nodes import PODS, USUAL_PODS
@@ -24,18 +24,21 @@ from packhorse.plugins import Policies
 
 @contextlib.contextmanager
 def long_work() -> Iterator[Callable[[str, int, int], None]]:
-    """Shows progress. Cycles are looked for seldom, as nearly all that a large cell allocates stays in use."""
-    usual = gc.get_threshold()
+    """Yield a function that shows progress, and run the garbage collector less often in the meantime.
+
+    Nearly everything that a large cell allocates stays in use, so frequent collections would only cost time.
+    """
+    previous = gc.get_threshold()
     gc.set_threshold(100_000, 3, 2)
     try:
-        with stages() as progress:
+        with staged_progress() as progress:
             yield progress
     finally:
-        gc.set_threshold(*usual)
+        gc.set_threshold(*previous)
 
 
 def load(path: str | Path) -> Loaded:
-    """Tells what was left out or assumed."""
+    """Load a snapshot, and print what was left out or assumed. Refuse it if it needs a policy that is not installed."""
     with long_work() as progress:
         loaded = load_snapshot(path, progress)
     capture, policies = loaded.capture, Policies()
@@ -48,7 +51,7 @@ def load(path: str | Path) -> Loaded:
 
 
 def answer(path: str | Path, question: WhatIf) -> Forecast:
-    """If nothing is asked, the answer is how the cell's own policy would pack it."""
+    """Answer a question about a snapshot. For an empty question, show how the cell's own policy would pack it."""
     capture, _, is_kubernetes = load(path)
     if question == WhatIf():
         question = WhatIf(policy=policy_shape(()).write(capture.settings.policy))
@@ -65,7 +68,10 @@ def answer(path: str | Path, question: WhatIf) -> Forecast:
 
 
 def _counting_pods(question: WhatIf, capture: Capture) -> WhatIf:
-    """A new machine has the commonest limit on pods, without which it would hold none, and a new task is a pod."""
+    """Adapt a question to a Kubernetes cluster, in which each task takes one unit of the resource `pods`.
+
+    Each new machine gets the cluster's most common limit on pods. Without a limit, the machine would hold no pod.
+    """
     limits = Counter(each.spec.custom.get(PODS) or USUAL_PODS for each in capture.records.machines)
 
     def with_pods(fields: dict[str, Any], pods: int) -> dict[str, Any]:

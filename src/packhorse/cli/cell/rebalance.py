@@ -1,4 +1,4 @@
-"""`rebalance`."""
+"""Implements `rebalance`, which plans, starts, cancels and follows moves of tasks."""
 
 import sys
 from collections import defaultdict
@@ -51,7 +51,8 @@ def rebalance(
     The moves make room for blocked jobs, relieve overloaded machines, restore the spread of replicas and empty
     machines. Without --apply, this command only shows the plan.
     """
-    goals, wait = [goal for each in only for goal in each], wait or timeout is not None
+    goals = [goal for group in only for goal in group]
+    wait = wait or timeout is not None
     if cancel and (apply or goals):
         raise click.UsageError("--cancel takes neither --apply nor --only")
     if wait and goals and not apply:
@@ -74,7 +75,7 @@ def rebalance(
 
 
 def _follow(cell: Client, expected: list[TaskMove], timeout_s: float | None) -> list[TaskMove]:
-    """Returns the moves that were not made, or not in time."""
+    """Report moves as they begin. Return the moves that were not made, or were unfinished at the timeout."""
     if not expected:
         return []
     left = expected
@@ -96,14 +97,16 @@ def _follow(cell: Client, expected: list[TaskMove], timeout_s: float | None) -> 
 
 
 def _still_there(cell: Client, moves: list[TaskMove]) -> list[TaskMove]:
-    by_job, found = defaultdict[JobKey, list[TaskMove]](list), []
+    """Return the moves whose tasks still run on the machine that they were meant to leave."""
+    by_job = defaultdict[JobKey, list[TaskMove]](list)
+    found = []
     for move in moves:
         by_job[JobKey(move.namespace, move.job)].append(move)
-    for key, its in by_job.items():
+    for key, job_moves in by_job.items():
         with suppress(NotFoundError):
             tasks = cell.status(key.name, namespace=key.namespace).tasks
-            homes = {task.index: task.machine for task in tasks if task.state in ("starting", "running")}
-            found += [move for move in its if homes.get(move.task) == move.source]
+            machine_of = {task.index: task.machine for task in tasks if task.state in ("starting", "running")}
+            found += [move for move in job_moves if machine_of.get(move.task) == move.source]
     return found
 
 

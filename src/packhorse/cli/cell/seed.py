@@ -1,4 +1,4 @@
-"""`seed`."""
+"""Implements `seed`, which loads jobs' usage history from a CSV file or from Prometheus."""
 
 import sys
 from contextlib import closing
@@ -124,8 +124,9 @@ def seed(
     with Client.from_environment() as cell:
         namespace = namespace or cell.default_namespace
         if url is not None and job:
-            cell.seed(job, [], namespace=namespace)  # a refusal should not wait for the queries
-            matchers, step = [each for selector in selectors for each in selector], step or INTERVAL_S
+            cell.seed(job, [], namespace=namespace)  # checks the token's rights before the slow queries
+            matchers = [matcher for selector in selectors for matcher in selector]
+            step = step or INTERVAL_S
             queries = cpu_query or promql.cpu_query(matchers, step), memory_query or promql.memory_query(matchers, step)
             samples = _fetch(Prometheus(url, token, ca_file), queries, last or HISTORY_DAYS * DAY_S, step)
             histories = {JobKey(namespace, job): samples}

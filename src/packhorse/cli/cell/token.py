@@ -1,4 +1,4 @@
-"""`token`."""
+"""Implements `token` and its subcommands."""
 
 from pathlib import Path
 from typing import Literal
@@ -73,7 +73,7 @@ def create(
                 cell.save_settings(out, made.token, namespaces[0] if namespaces else None)
                 say(f"{out} is ready. Its user needs ca.pem beside it, and PACKHORSE_CONFIG set to it.")
         except OSError:
-            cell.revoke_token(made.status.name)  # nobody has seen it
+            cell.revoke_token(made.status.name)  # the token could not be saved, so nobody can use it
             raise
     if made.status.expires_at or made.status.name != name:
         say(f"The token is named {made.status.name}, and {_expiry(made.status, 'expires at ', 'never expires')}.")

@@ -1,4 +1,4 @@
-"""`ui`."""
+"""Implements `ui`, which prints a sign-in link for the dashboard."""
 
 import webbrowser
 

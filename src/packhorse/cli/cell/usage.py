@@ -1,4 +1,4 @@
-"""`usage`."""
+"""Implements `usage`, which compares what jobs request with what they use."""
 
 import click
 from msgspec import structs
@@ -21,7 +21,7 @@ from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
 from packhorse.model.names import some
 from packhorse.model.quantities import count, format_percent, format_size, format_thousandths
 
-_WORTH_A_MENTION = 0.005  # of the time
+_LEAST_SHOWN_SHARE = 0.005  # throttling or stalling for less than this share of the time is not shown
 
 
 @click.command()
@@ -38,17 +38,18 @@ def usage(job: str | None, namespace: str | None, as_json: bool) -> None:
         if job:
             (show_json if as_json else _show_job)(cell.job_usage(job, namespace=namespace))
             return
-        jobs, whole = cell.usage(namespace=namespace), None if namespace else _if_allowed(cell)
+        jobs = cell.usage(namespace=namespace)
+        totals = None if namespace else _cell_usage_if_allowed(cell)
     if as_json:
-        show_json({"jobs": jobs, "cell": whole})
+        show_json({"jobs": jobs, "cell": totals})
         return
     _show_jobs(jobs)
-    if whole:
-        _show_cell(whole)
+    if totals:
+        _show_cell(totals)
 
 
-def _if_allowed(cell: Client) -> CellUsage | None:
-    """It takes a token for the whole cell."""
+def _cell_usage_if_allowed(cell: Client) -> CellUsage | None:
+    """Return the cell's totals, or None if the token is not for the whole cell."""
     try:
         return cell.cell_usage()
     except BusyError:
@@ -65,10 +66,11 @@ def _exact(amounts: Size) -> tuple[str, str]:
     return format_thousandths(amounts.cpu_milli), format_size(amounts.memory_bytes)
 
 
-def _strain(now: CurrentUse | None) -> str:
+def _pressure_text(now: CurrentUse | None) -> str:
+    """Describe how much of the time tasks were throttled, or stalled for memory or I/O."""
     names = {"throttled": "throttled", "memory_pressure": "stalled for memory", "io_pressure": "stalled for I/O"}
     shares = ((words, getattr(now, name)) for name, words in names.items() if now)
-    return ", ".join(f"{words} {share:.0%}" for words, share in shares if share > _WORTH_A_MENTION)
+    return ", ".join(f"{words} {share:.0%}" for words, share in shares if share > _LEAST_SHOWN_SHARE)
 
 
 def _show_jobs(jobs: list[JobUsage]) -> None:
@@ -87,7 +89,7 @@ def _show_jobs(jobs: list[JobUsage]) -> None:
                 *map(_rounded, (job.request, job.charge, job.now, job.observed)),
                 _rounded(job.lent) if job.lent != Size(0, 0) else "",
                 size(job.now.disk_bytes) if job.now and job.now.disk_bytes else "",
-                _strain(job.now),
+                _pressure_text(job.now),
                 "/".join(_exact(job.suggested)) + "*" * _is_early(job) if job.suggested else "",
                 job.reason,
             )
@@ -98,18 +100,20 @@ def _show_jobs(jobs: list[JobUsage]) -> None:
 
 
 def _is_early(job: JobUsage) -> bool:
+    """Return whether the job's suggested request comes from less history than is needed."""
     return job.suggested is not None and job.history_s < job.history_needed_s
 
 
 def _show_job(job: JobUsageDetail) -> None:
     show(f"{JobKey(job.namespace, job.name)}: {count(job.tasks, 'task')}, {span(job.history_s)} of history")
-    now, percentile = job.now, f"p{job.percentile:g}"
+    now = job.now
+    percentile = f"p{job.percentile:g}"
     wants = f"wants {cores(now.wanted_milli)} CPU" if now and now.wanted_milli > 1.05 * now.cpu_milli else ""
     disk = f"{size(now.disk_bytes)} of disk" if now and now.disk_bytes else ""
     rows: list[tuple[str, Size | CurrentUse | None, str]] = [
         ("request", job.request, ""),
         ("charge", job.charge, job.reason),
-        ("using", now, ", ".join(filter(None, (wants, _strain(now), disk)))),
+        ("using", now, ", ".join(filter(None, (wants, _pressure_text(now), disk)))),
         ("observed", job.observed, f"{percentile} of CPU and peak of memory, within {span(job.window_s)}"),
         ("keeps", job.kept, ""),
         ("lends", job.lent, ""),

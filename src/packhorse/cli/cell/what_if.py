@@ -1,4 +1,4 @@
-"""`what-if` and `snapshot`."""
+"""Implements `what-if` and `snapshot`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import click
 from msgspec import structs
 
-from packhorse.cli.jobs.files import told
+from packhorse.cli.jobs.files import report_notes
 from packhorse.cli.jobs.plan import show_jobs, warn_if_cut_short
 from packhorse.cli.terminal import options, output
 from packhorse.cli.terminal.output import show, show_json, show_table
@@ -106,8 +106,8 @@ def what_if(
         buy=_machines(shape) if buy or shape else None,
     )
 
-    def with_jobs(read: Callable[[tuple[str, ...]], _Documents], usual: str) -> WhatIf:
-        names = [JobName(namespace or usual, each) for each in fit_job]
+    def with_jobs(read: Callable[[tuple[str, ...]], _Documents], default_namespace: str) -> WhatIf:
+        names = [JobName(namespace or default_namespace, each) for each in fit_job]
         return structs.replace(question, run=read(run), fit=read(fit), fit_jobs=names)
 
     if snapshot:
@@ -117,7 +117,7 @@ def what_if(
     else:
         with Client.from_environment() as cell:
             asked = with_jobs(
-                lambda files: told(cell.load_files(*files, namespace=namespace)).jobs, cell.default_namespace
+                lambda files: report_notes(cell.load_files(*files, namespace=namespace)).jobs, cell.default_namespace
             )
             forecast = cell.what_if(asked)
     (show_json if as_json else _show)(forecast)
@@ -138,7 +138,7 @@ def snapshot(file: Path, as_json: bool) -> None:
     try:
         write_private(file, content)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(file)) from None  # and not the name of its draft
+        raise OSError(error.errno, error.strerror, str(file)) from None  # name FILE, not the temporary file
     if as_json:
         show_json({"file": str(file), "size_bytes": len(content)})
     else:
@@ -150,7 +150,7 @@ def _machines(sources: tuple[str, ...]) -> _Documents:
 
 
 def _jobs(files: tuple[str, ...], namespace: str | None) -> _Documents:
-    return told(import_files(*files, namespace=namespace)).jobs
+    return report_notes(import_files(*files, namespace=namespace)).jobs
 
 
 def _show(forecast: Forecast) -> None:
@@ -166,7 +166,7 @@ def _show(forecast: Forecast) -> None:
     for room in forecast.fit:
         show(f"{JobKey(room.namespace, room.name)}: room for {room.tasks:,} more; then {room.limit}")
     if forecast.buy:
-        _show_shopping(forecast.buy)
+        _show_purchases(forecast.buy)
     if forecast.packings:
         headings = ("placed", "machines used", "pending", "idle gpus", "stranded cpu", "stranded memory")
         show_table(headings, map(_packing_row, forecast.packings))
@@ -178,11 +178,11 @@ def _packing_row(packing: Packing) -> tuple[object, ...]:
     return how, packing.machines_used, packing.pending, packing.idle_gpus or None, cpu, memory
 
 
-def _show_shopping(shopping: Shopping) -> None:
-    for each in shopping.machines:
-        facts = [f"{format_thousandths(each.cpu_milli)} CPU", format_size(each.memory_bytes)]
-        facts += [f"{each.gpus} {each.gpu_model or 'GPU'}"] * bool(each.gpus) + [f"zone {each.zone}"] * bool(each.zone)
-        show(f"buy {each.count:,} of {each.shape} ({', '.join(facts)})")
+def _show_purchases(shopping: Shopping) -> None:
+    for kind in shopping.machines:
+        facts = [f"{format_thousandths(kind.cpu_milli)} CPU", format_size(kind.memory_bytes)]
+        facts += [f"{kind.gpus} {kind.gpu_model or 'GPU'}"] * bool(kind.gpus) + [f"zone {kind.zone}"] * bool(kind.zone)
+        show(f"buy {kind.count:,} of {kind.shape} ({', '.join(facts)})")
     if not shopping.machines:
         show("buy nothing")
     for job in shopping.unhelped:

@@ -1,1 +1,1 @@
-"""The commands that keep running: a master, an agent, an outside scheduler, or a whole cell for development."""
+"""Holds the commands that keep running: a master, an agent, an outside scheduler and a development cell."""

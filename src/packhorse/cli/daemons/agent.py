@@ -1,4 +1,4 @@
-"""`agent`."""
+"""Implements `agent`, and defines the options that `doctor` shares with it."""
 
 import contextlib
 from ipaddress import IPv4Address, IPv4Network
@@ -43,6 +43,7 @@ def _ports(text: str) -> tuple[int, int]:
 
 
 def engine_socket(text: str) -> Path | None:
+    """Parse the value of --engine. Return None for `none`, and for `auto` if no engine is found."""
     if "://" in text.removeprefix("unix://"):
         raise ValueError("the engine must be on this machine; write the path of its socket")
     return (
@@ -251,7 +252,7 @@ def agent(
 
     Stopping the agent leaves its tasks running.
     """
-    standing = start_logging(log_format, log_level)
+    log_fields = start_logging(log_format, log_level)
     if stopping:
         say(f"Tasks stopped: {stop_tasks(directory, longest_grace_s=float('inf'))}")
         return
@@ -280,5 +281,5 @@ def agent(
             service_addresses=service_addresses,
             declared=declared,
         ),
-        on_named=lambda machine: standing.update(machine=machine),
+        on_named=lambda machine: log_fields.update(machine=machine),
     )

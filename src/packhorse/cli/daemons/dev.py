@@ -1,4 +1,4 @@
-"""`dev`."""
+"""Implements `dev`, which runs a whole cell on this computer."""
 
 import contextlib
 import shlex
@@ -13,9 +13,9 @@ from typing import Any
 import click
 
 from packhorse.cli.cell.machines import show_machines
-from packhorse.cli.daemons.dev_cell import DevCell, missing
-from packhorse.cli.daemons.master import as_arguments, usage_settings
-from packhorse.cli.jobs.files import reading_options, told
+from packhorse.cli.daemons.dev_cell import DevCell, missing_for_service_addresses
+from packhorse.cli.daemons.master import usage_arguments, usage_options
+from packhorse.cli.jobs.files import report_notes, with_import_options
 from packhorse.cli.jobs.status import show_job
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import say, show
@@ -26,7 +26,7 @@ from packhorse.model.namespace import unrestricted
 from packhorse.wire.settings import state_directory
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_PATIENCE_S = 15.0
+_WAIT_FOR_JOBS_S = 15.0
 
 
 @click.command()
@@ -60,8 +60,8 @@ _PATIENCE_S = 15.0
     help="Let containers reach jobs as NAME:PORT. By default this is on if you are root and this computer has "
     "nftables and a container engine.",
 )
-@usage_settings
-@reading_options
+@usage_options
+@with_import_options
 def dev(
     job_files: tuple[str, ...],
     machines: int,
@@ -69,8 +69,8 @@ def dev(
     temporary: bool,
     port: int | None,
     service_addresses: bool | None,
-    reading: ImportOptions,
-    **about_use: Any,
+    import_options: ImportOptions,
+    **usage_values: Any,
 ) -> None:
     """Run a master and agents on this computer until Ctrl-C.
 
@@ -78,7 +78,7 @@ def dev(
     """
     if temporary and directory:
         raise click.UsageError("give --dir or --temporary, not both")
-    files = told(import_files(*job_files, options=reading))
+    files = report_notes(import_files(*job_files, options=import_options))
     for number in _SIGNALS:
         signal.signal(number, _interrupt_once)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
@@ -86,15 +86,15 @@ def dev(
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="packhorse-dev-")), "cell")
         say("Starting a cell. The first start after installing compiles a few things, and takes longest.")
         if service_addresses is None:
-            if lacks := missing(machines):
+            if lacks := missing_for_service_addresses(machines):
                 say(f"Containers will not reach each other by name, for want of: {', '.join(lacks)}.")
             service_addresses = not lacks
         cell = DevCell((directory or state_directory() / "dev").resolve(), service_addresses=service_addresses)
         if temporary:
             stack.callback(cell.erase)
-        stack.enter_context(cell.running(machines, port, as_arguments(about_use)))
-        _introduce(cell, files)
-        _stay(cell)
+        stack.enter_context(cell.running(machines, port, usage_arguments(usage_values)))
+        _submit_and_show(cell, files)
+        _watch_children(cell)
     say("\nThe cell has stopped, and so have its tasks.")
 
 
@@ -104,16 +104,17 @@ def _interrupt_once(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def _introduce(dev_cell: DevCell, files: JobFiles) -> None:
+def _submit_and_show(dev_cell: DevCell, files: JobFiles) -> None:
+    """Submit the jobs, creating their namespaces. Then show the cell, a dashboard link and commands to try."""
     with Client.from_file(dev_cell.settings_file) as cell:
         named = {job["namespace"] for job in files.filled_in()}
         for name in sorted(named - {each.name for each in cell.namespaces()}):
             cell.create_namespace(name, write_namespace(unrestricted(name)))
         changes = cell.submit(*files.jobs, secrets=files.secrets) if files.jobs else []
-        deadline_s = time.monotonic() + _PATIENCE_S
-        for each in changes:
+        deadline_s = time.monotonic() + _WAIT_FOR_JOBS_S
+        for change in changes:
             with contextlib.suppress(WaitTimeoutError):
-                cell.wait(each.name, namespace=each.namespace, timeout_s=deadline_s - time.monotonic())
+                cell.wait(change.name, namespace=change.namespace, timeout_s=deadline_s - time.monotonic())
         say("The cell is up. Each agent offers this whole computer, so together they promise more than it has.\n")
         show_machines(cell.machines())
         jobs = [cell.status(each.name, namespace=each.namespace) for each in changes]
@@ -147,14 +148,15 @@ def _things_to_try(jobs: list[JobStatus]) -> list[str]:
     return commands if jobs else [f"{program} run JOB_FILE", *commands]
 
 
-def _stay(cell: DevCell) -> None:
-    mourned: set[str] = set()
+def _watch_children(cell: DevCell) -> None:
+    """Block until interrupted. Report each agent that exits, and raise SetupError if the master exits."""
+    reported: set[str] = set()
     while True:
         time.sleep(0.2)
         for name, child in cell.children.items():
-            if name not in mourned and child.poll() is not None:
+            if name not in reported and child.poll() is not None:
                 time.sleep(0.2)  # Ctrl-C reaches the children too, and may have reached them first
                 if name == "master":
                     raise SetupError(f"the master has ended; see {cell.log_file(name)}")
-                mourned.add(name)
+                reported.add(name)
                 say(f"The agent {name} has ended; see {cell.log_file(name)}")

@@ -29,14 +29,17 @@ _GRACE_S = 3.0
 
 
 class DevCell:
+    """A master and its agents, run as child processes whose state and logs are under the directory `home`."""
+
     def __init__(self, home: Path, *, service_addresses: bool = False) -> None:
         self._service_addresses = service_addresses
-        self.home, self.settings_file = home, home / "client.toml"
+        self.home = home
+        self.settings_file = home / "client.toml"
         self.children: dict[str, subprocess.Popen[bytes]] = {}
 
     @contextlib.contextmanager
     def running(self, machines: int, port: int | None, master_options: Sequence[str] = ()) -> Iterator["DevCell"]:
-        """On the way out, for any reason, nothing is left running."""
+        """Start the cell and wait until it is ready. When the block ends, always stop the cell and its tasks."""
         with claim_directory(self.home, "dev", mode=0o711):
             self.settings_file.unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # without the link, PACKHORSE_CONFIG still finds the cell
@@ -51,14 +54,14 @@ class DevCell:
 
     def _start(self, machines: int, port: int | None, master_options: Sequence[str]) -> None:
         master = self.home / "master"
-        written = master / "client.toml"
-        earlier = written.stat().st_ino if written.exists() else None
-        secure, plain = (_if_free(DEFAULT_PORT), _if_free(DEFAULT_PORT + 1)) if port is None else (port, 0)
+        master_settings = master / "client.toml"
+        earlier_inode = master_settings.stat().st_ino if master_settings.exists() else None
+        secure, plain = (_port_or_any(DEFAULT_PORT), _port_or_any(DEFAULT_PORT + 1)) if port is None else (port, 0)
         self._spawn(
             "master", "master", "--listen", f"127.0.0.1:{secure}", "--http", f"127.0.0.1:{plain}", *master_options
         )
-        self._await(lambda: written.exists() and written.stat().st_ino != earlier)
-        settings = ClientSettings.parse(written.read_text())
+        self._await(lambda: master_settings.exists() and master_settings.stat().st_ino != earlier_inode)
+        settings = ClientSettings.parse(master_settings.read_text())
         ports = MachineSpec(name="", cpu_milli=0, memory_bytes=0).port_range
         # Tasks get the Python that runs this cell, if the system has none.
         path = f"{DEFAULT_PATH}:{Path(os.path.realpath(sys.executable)).parent}"
@@ -66,7 +69,7 @@ class DevCell:
         if self._service_addresses and len(ranges) < machines:
             raise SetupError("other cells on this computer hold the service addresses; use --no-service-addresses")
         for number in range(machines):
-            own = ports[number * len(ports) // machines : (number + 1) * len(ports) // machines]
+            agent_ports = ports[number * len(ports) // machines : (number + 1) * len(ports) // machines]
             self._spawn(
                 f"m{number + 1}",
                 *(
@@ -78,10 +81,10 @@ class DevCell:
                     "--name",
                     f"m{number + 1}",
                 ),
-                *("--zone", "ab"[number % 2], "--ports", f"{own[0]}-{own[-1]}", "--task-path", path),
+                *("--zone", "ab"[number % 2], "--ports", f"{agent_ports[0]}-{agent_ports[-1]}", "--task-path", path),
                 *(("--service-addresses", str(ranges[number])) if ranges else ()),
             )
-        with Client.from_file(written) as cell:
+        with Client.from_file(master_settings) as cell:
             self._await(lambda: self._all_joined(cell))
         settings.save(self.settings_file)
 
@@ -92,7 +95,7 @@ class DevCell:
         return False
 
     def erase(self) -> None:
-        """Once it has stopped: what its agents keep outside its directory."""
+        """Delete the files that the agents keep outside the cell's directory. Call this after the cell has stopped."""
         for identity in self.home.glob("*/identity.json"):
             delete_elsewhere(identity.parent)
 
@@ -109,8 +112,8 @@ class DevCell:
         while not condition():
             for name, child in self.children.items():
                 if child.poll() is not None:
-                    last_words = self.log_file(name).read_text(errors="replace").strip().rpartition("\n")[2]
-                    raise SetupError(f"{name} did not start: {last_words.removeprefix('packhorse: ')}")
+                    last_line = self.log_file(name).read_text(errors="replace").strip().rpartition("\n")[2]
+                    raise SetupError(f"{name} did not start: {last_line.removeprefix('packhorse: ')}")
             if time.monotonic() > deadline_s:
                 raise SetupError(f"the cell did not become ready; its logs are in {self.home}")
             time.sleep(0.05)
@@ -128,12 +131,13 @@ class DevCell:
                 child.kill()
                 child.wait()
         for identity in sorted(self.home.glob("*/identity.json")):
-            with contextlib.suppress(SetupError):  # an agent that somebody else started is theirs to stop
+            # If another agent still runs in this directory, its tasks are left alone.
+            with contextlib.suppress(SetupError):
                 stop_tasks(identity.parent, _GRACE_S)
 
 
-def _if_free(port: int) -> int:
-    """Or else 0, which is any."""
+def _port_or_any(port: int) -> int:
+    """Return `port` if it is free, or else 0, which asks the system for any free port."""
     with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
         return port
     return 0
@@ -142,8 +146,8 @@ def _if_free(port: int) -> int:
 _POOL = IPv4Network("198.18.0.0/15")
 
 
-def missing(machines: int) -> list[str]:
-    """What this computer lacks for them. It changes nothing."""
+def missing_for_service_addresses(machines: int) -> list[str]:
+    """List what this computer lacks to give this many agents service addresses. The check changes nothing."""
     lacks = [] if _has_engine() else ["Docker or Podman"]
     lacks += ["root"] * bool(os.geteuid()) + ["nftables"] * (not shutil.which("nft"))
     if not lacks and _nft("--check", "--file", "-", given=trial_script(_POOL)) is None:
@@ -152,7 +156,10 @@ def missing(machines: int) -> list[str]:
 
 
 def free_ranges(machines: int) -> list[IPv4Network]:
-    """One for each agent. They share this computer's nftables with each other, and perhaps with another cell."""
+    """Return an unused range of service addresses for each agent, or fewer ranges if the pool runs out.
+
+    The agents share this computer's nftables with each other and perhaps with another cell, so no ranges may overlap.
+    """
     named = re.findall(r"ip daddr (198\.1[89]\.[\d.]+/\d+)", _nft("--terse", "list", "ruleset") or "")
     taken = {IPv4Network(each, strict=False) for each in named}
     return list(islice((each for each in _POOL.subnets(new_prefix=24) if not any(map(each.overlaps, taken))), machines))

@@ -1,4 +1,4 @@
-"""The options with which a machine, real or fake, joins a cell."""
+"""Defines the types of the options with which a real or fake machine joins a cell."""
 
 from urllib.parse import urlsplit
 

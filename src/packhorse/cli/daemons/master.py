@@ -1,4 +1,4 @@
-"""`master`, and the options about measured use that `dev` shares with it."""
+"""Implements `master`, and defines the options about measured use that `dev` shares with it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -45,7 +45,8 @@ database_option = click.option(
 )
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_OPTIONS: dict[str, tuple[str, Scalar, str]] = {
+# For each field of Settings, this gives the option, the format of its value and its help text.
+_USAGE_OPTIONS: dict[str, tuple[str, Scalar, str]] = {
     "cpu_goal_percent": (
         "--cpu-goal",
         GOAL,
@@ -77,17 +78,18 @@ _OPTIONS: dict[str, tuple[str, Scalar, str]] = {
 }
 
 
-def usage_settings(command: _F) -> _F:
-    for field, (flag, shape, about) in reversed(_OPTIONS.items()):
+def usage_options(command: _F) -> _F:
+    """Add the options in _USAGE_OPTIONS to a command, which receives them under the names of their fields."""
+    for field, (flag, shape, help_text) in reversed(_USAGE_OPTIONS.items()):
         kind = Parsed("percent" if shape is GOAL else "duration", shape.parse)
         default = shape.spell(getattr(Settings(), field))
-        command = click.option(flag, field, type=kind, default=default, show_default=True, help=about)(command)
+        command = click.option(flag, field, type=kind, default=default, show_default=True, help=help_text)(command)
     return command
 
 
-def as_arguments(values: dict[str, Any]) -> list[str]:
-    """To pass them on."""
-    return [f"{flag}={shape.spell(values[field])}" for field, (flag, shape, _) in _OPTIONS.items()]
+def usage_arguments(values: dict[str, Any]) -> list[str]:
+    """Turn the values of the usage options back into arguments, so that `dev` can pass them to its master."""
+    return [f"{flag}={shape.spell(values[field])}" for field, (flag, shape, _) in _USAGE_OPTIONS.items()]
 
 
 _ADDRESS = options.Parsed("host:port", _address)
@@ -147,7 +149,7 @@ _ADDRESS = options.Parsed("host:port", _address)
     show_default=True,
     help="Let the production quota of all namespaces total this many times the cell's capacity.",
 )
-@usage_settings
+@usage_options
 @click.option(
     "--rate-limit",
     type=click.IntRange(1, 10**6),
@@ -207,7 +209,7 @@ def master(
     certificate_life: float,
     log_format: str,
     log_level: str,
-    **about_use: Any,
+    **usage_values: Any,
 ) -> None:
     """Run a master of a cell.
 
@@ -215,7 +217,7 @@ def master(
     """
     if lost_after < 3:
         raise click.BadParameter("the least is 3s", param_hint="--lost-after")
-    if not 4 <= certificate_life <= 820 * 86_400:  # macOS accepts no longer
+    if not 4 <= certificate_life <= 820 * 86_400:  # macOS rejects certificates that last longer
         raise click.BadParameter("it is from 4s to 820d", param_hint="--certificate-life")
     if keep_history is not None and keep_history < 2:
         raise click.BadParameter("the least is 2s; leave it out to keep all history", param_hint="--keep-history")
@@ -240,7 +242,7 @@ def master(
                 production_factor=production_factor,
                 ended_tasks_kept=keep_ended,
                 keep_volumes_s=keep_volumes,
-                **about_use,
+                **usage_values,
             ),
             requests_per_second=rate_limit,
             certificate_life_s=certificate_life,

@@ -1,4 +1,4 @@
-"""`scheduler` and `schedulers`."""
+"""Implements `scheduler` and `schedulers`."""
 
 import contextlib
 import logging

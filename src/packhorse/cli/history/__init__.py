@@ -1,1 +1,1 @@
-"""The commands that read the record of decisions, and those for events and webhooks."""
+"""Holds the commands that query the cell's record, and the commands for events and webhooks."""

@@ -1,4 +1,4 @@
-"""The columns of `history`'s tables. JSON and CSV have every field."""
+"""Defines the table columns of each `history` command. JSON and CSV output have every field instead."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -20,38 +20,39 @@ from packhorse.model.instants import format_instant
 from packhorse.model.job import JobKey
 from packhorse.model.quantities import format_duration, format_size, format_thousandths
 
-_Cell = Callable[[Any], object]
+_Column = Callable[[Any], object]
 
 
-def _of(field: str, spell: Callable[[Any], object]) -> _Cell:
-    return lambda row: None if (value := getattr(row, field)) is None else spell(value)
+def _formatted(field: str, format_value: Callable[[Any], object]) -> _Column:
+    """Return a column that formats one field of a row, and is empty where the field is None."""
+    return lambda row: None if (value := getattr(row, field)) is None else format_value(value)
 
 
-def _time(field: str) -> _Cell:
-    def spell(at: datetime) -> str:
+def _time(field: str) -> _Column:
+    def format_value(at: datetime) -> str:
         return format_instant(at.timestamp())
 
-    return _of(field, spell)
+    return _formatted(field, format_value)
 
 
-def _plain(*fields: str) -> dict[str, _Cell]:
+def _plain(*fields: str) -> dict[str, _Column]:
     return {field: attrgetter(field) for field in fields}
 
 
-def _seconds(field: str) -> _Cell:
-    return _of(field, lambda seconds: format_duration(round(seconds, 1)))
+def _seconds(field: str) -> _Column:
+    return _formatted(field, lambda seconds: format_duration(round(seconds, 1)))
 
 
 def _task(row: Any) -> str:
     return str(JobKey(row.namespace, f"{row.job}/{row.task}"))
 
 
-_SHAPE: dict[str, _Cell] = {
-    "cpu": _of("cpu_milli", format_thousandths),
-    "memory": _of("memory_bytes", format_size),
-    "gpu": _of("gpu_milli", lambda milli: format_thousandths(milli) if milli else None),
+_SHAPE: dict[str, _Column] = {
+    "cpu": _formatted("cpu_milli", format_thousandths),
+    "memory": _formatted("memory_bytes", format_size),
+    "gpu": _formatted("gpu_milli", lambda milli: format_thousandths(milli) if milli else None),
 }
-COLUMNS: dict[type, dict[str, _Cell]] = {
+COLUMNS: dict[type, dict[str, _Column]] = {
     DecisionRecord: {"time": _time("at"), "task": _task, **_plain("version", "outcome", "reason")},
     Occupancy: {
         **_plain("machine"),
@@ -95,7 +96,7 @@ COLUMNS: dict[type, dict[str, _Cell]] = {
     MeteredUse: {
         **_plain("namespace", "purchase"),
         **{
-            field.replace("_", " "): _of(field, "{:,.4f}".format)
+            field.replace("_", " "): _formatted(field, "{:,.4f}".format)
             for field in ("task_hours", "cpu_hours", "memory_gib_hours", "gpu_hours")
         },
     },

@@ -1,4 +1,4 @@
-"""`events` and `webhook`."""
+"""Implements `events`, and `webhook` with its subcommands."""
 
 import click
 import msgspec
@@ -54,13 +54,14 @@ def events(
     Each line starts with the event's cursor, which you can give to --after.
     """
     with Client.from_environment() as cell:
-        after, (job, task) = after if follow else after or 0, target or (None, None)
-        for each in cell.history.events(after, namespace=namespace, job=job, task=task, types=types, follow=follow):
+        after = after if follow else after or 0
+        job, task = target or (None, None)
+        for event in cell.history.events(after, namespace=namespace, job=job, task=task, types=types, follow=follow):
             if as_json:
-                click.echo(msgspec.json.encode(each))
+                click.echo(msgspec.json.encode(event))
             else:
-                at = format_instant(each.time.timestamp())
-                show(f"{each.data.seq}  {at}  {each.type}  {each.subject}  {each.data.reason}")
+                at = format_instant(event.time.timestamp())
+                show(f"{event.data.seq}  {at}  {event.type}  {event.subject}  {event.data.reason}")
 
 
 @click.group()
@@ -130,7 +131,16 @@ def list_(as_json: bool) -> None:
         show_json(found)
     elif found:
         rows = (
-            (e.name, e.url, ",".join(e.types), ",".join(e.namespaces), e.delivered, e.behind, e.trouble) for e in found
+            (
+                hook.name,
+                hook.url,
+                ",".join(hook.types),
+                ",".join(hook.namespaces),
+                hook.delivered,
+                hook.behind,
+                hook.trouble,
+            )
+            for hook in found
         )
         show_table(("webhook", "url", "types", "namespaces", "delivered", "behind", "trouble"), rows)
     else:

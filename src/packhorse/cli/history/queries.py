@@ -1,10 +1,10 @@
-"""`history`."""
+"""Implements `history`, whose subcommands query the cell's record."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import click
 from msgspec import Struct
@@ -46,7 +46,7 @@ _namespace = click.option(
     help="Show only this namespace. The default is every namespace that your token can see.",
 )
 
-_Question = Callable[..., Iterator[Any]]
+_Query = Callable[..., Iterator[Any]]
 
 
 @click.group()
@@ -57,11 +57,11 @@ def history() -> None:
     """
 
 
-def _listing(kind: type[Struct]) -> Callable[[_Question], click.Command]:
-    """Makes a command of a function that returns rows, and gives it what all of them share."""
+def _query_command(kind: type[Struct]) -> Callable[[_Query], click.Command]:
+    """Turn a function that returns rows of type `kind` into a subcommand, with the options that all of them share."""
 
-    def make(question: _Question) -> click.Command:
-        @history.command(question.__name__, help=question.__doc__, params=click.command()(question).params)
+    def make(query: _Query) -> click.Command:
+        @history.command(query.__name__, help=query.__doc__, params=click.command()(query).params)
         @click.option(
             "--from",
             "start",
@@ -77,20 +77,20 @@ def _listing(kind: type[Struct]) -> Callable[[_Question], click.Command]:
         @click.option("--limit", type=click.IntRange(1, 10**12), metavar="N", help="Show only the first N rows.")
         @options.as_json
         @click.option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
-        def command(limit: int | None, as_json: bool, as_csv: bool, **asked: Any) -> None:
+        def command(limit: int | None, as_json: bool, as_csv: bool, **filters: Any) -> None:
             if as_json and as_csv:
                 raise click.UsageError("give either --json or --csv")
-            if asked["end"] is not None and (asked["start"] or 0) > asked["end"]:
+            if filters["end"] is not None and (filters["start"] or 0) > filters["end"]:
                 raise click.UsageError("--from is later than --to; swap them")
-            if "target" in asked:
-                asked["job"], asked["task"] = asked.pop("target") or (None, None)
+            if "target" in filters:
+                filters["job"], filters["task"] = filters.pop("target") or (None, None)
             with Client.from_environment() as cell:
-                rows = question(cell.history, **asked)
+                rows = query(cell.history, **filters)
                 _show(kind, islice(rows, limit), as_json=as_json, as_csv=as_csv)
-                if kind is not PolicyVersion:  # which never expire
-                    _warn_of_exports(cell.history, asked["start"] or 0)
-            if isinstance(rows, _Verifying):
-                rows.conclude()
+                if kind is not PolicyVersion:  # policy versions are never exported
+                    _warn_of_exports(cell.history, filters["start"] or 0)
+            if isinstance(rows, _VerificationRows):
+                rows.report_and_exit()
 
         return command
 
@@ -116,7 +116,7 @@ def _show(kind: type[Struct], rows: Iterator[Any], *, as_json: bool, as_csv: boo
         say("The record holds nothing of the kind.")
 
 
-@_listing(DecisionRecord)
+@_query_command(DecisionRecord)
 @_job
 @_machine
 @click.option(
@@ -127,24 +127,24 @@ def _show(kind: type[Struct], rows: Iterator[Any], *, as_json: bool, as_csv: boo
     help="Show only decisions with this outcome. Repeat the option for several.",
 )
 @_namespace
-def decisions(record: History, **asked: Any) -> Iterator[DecisionRecord]:
+def decisions(record: History, **filters: Any) -> Iterator[DecisionRecord]:
     """Show scheduling decisions, with their reasons.
 
     With --job JOB/TASK, this shows every decision about one task.
     """
-    return record.decisions(**asked)
+    return record.decisions(**filters)
 
 
-@_listing(Occupancy)
+@_query_command(Occupancy)
 @_machine
 @_job
 @_namespace
-def occupancy(record: History, **asked: Any) -> Iterator[Occupancy]:
+def occupancy(record: History, **filters: Any) -> Iterator[Occupancy]:
     """Show which tasks ran on each machine, and when."""
-    return record.occupancy(**asked)
+    return record.occupancy(**filters)
 
 
-@_listing(Neighbour)
+@_query_command(Neighbour)
 @click.option(
     "-n",
     "--namespace",
@@ -152,30 +152,30 @@ def occupancy(record: History, **asked: Any) -> Iterator[Occupancy]:
     help="Show the neighbours of this namespace. The default is the namespace in client.toml, or else `default`.",
 )
 @_machine
-def neighbours(record: History, **asked: Any) -> Iterator[Neighbour]:
+def neighbours(record: History, **filters: Any) -> Iterator[Neighbour]:
     """Show the jobs that shared a machine with a namespace.
 
     This needs a token for the whole cell.
     """
-    return record.neighbours(**asked)
+    return record.neighbours(**filters)
 
 
-@_listing(PreemptionRecord)
+@_query_command(PreemptionRecord)
 @_job
 @_machine
 @_namespace
-def preemptions(record: History, **asked: Any) -> Iterator[PreemptionRecord]:
+def preemptions(record: History, **filters: Any) -> Iterator[PreemptionRecord]:
     """Show each preemption, its cause and the notice given."""
-    return record.preemptions(**asked)
+    return record.preemptions(**filters)
 
 
-@_listing(PolicyVersion)
-def policies(record: History, **asked: Any) -> Iterator[PolicyVersion]:
+@_query_command(PolicyVersion)
+def policies(record: History, **filters: Any) -> Iterator[PolicyVersion]:
     """Show each policy's versions, and when they were in use."""
-    return record.policies(**asked)
+    return record.policies(**filters)
 
 
-@_listing(ChangeRecord)
+@_query_command(ChangeRecord)
 @click.option("--token", metavar="NAME", help="Show only changes that were made with the token of this name.")
 @click.option(
     "--subject",
@@ -183,47 +183,49 @@ def policies(record: History, **asked: Any) -> Iterator[PolicyVersion]:
     help="Show only changes to the job, machine, namespace, token, secret or webhook of this name.",
 )
 @_namespace
-def changes(record: History, **asked: Any) -> Iterator[ChangeRecord]:
+def changes(record: History, **filters: Any) -> Iterator[ChangeRecord]:
     """Show the audit log of who changed what."""
-    return record.changes(**asked)
+    return record.changes(**filters)
 
 
-@_listing(UnmetDemand)
+@_query_command(UnmetDemand)
 @_namespace
-def unmet(record: History, **asked: Any) -> Iterator[UnmetDemand]:
+def unmet(record: History, **filters: Any) -> Iterator[UnmetDemand]:
     """Show the demand for which the cell had no room.
 
     Without --from, the answer covers one day.
     """
-    return record.unmet(**asked)
+    return record.unmet(**filters)
 
 
-@_listing(MeteredUse)
+@_query_command(MeteredUse)
 @_namespace
-def metering(record: History, **asked: Any) -> Iterator[MeteredUse]:
+def metering(record: History, **filters: Any) -> Iterator[MeteredUse]:
     """Show the CPU, memory and GPU hours of each namespace."""
-    return record.metering(**asked)
+    return record.metering(**filters)
 
 
-class _Verifying:
-    """The differences as they are found, and then the verdict."""
+class _VerificationRows:
+    """Iterates over the differences that a replay finds, and keeps the latest totals for the final report."""
 
-    def __init__(self, news: Iterator[Verification], policy: str | None) -> None:
-        self._policy, self._last, self._differences = policy, Verification(), self._follow(news)
+    def __init__(self, updates: Iterator[Verification], policy: str | None) -> None:
+        self._policy = policy
+        self._last = Verification()
+        self._differences = self._follow(updates)
 
-    def __iter__(self) -> "_Verifying":
+    def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Difference:
         return next(self._differences)
 
-    def _follow(self, news: Iterator[Verification]) -> Iterator[Difference]:
+    def _follow(self, updates: Iterator[Verification]) -> Iterator[Difference]:
         with progress() as report:
-            for self._last in news:
+            for self._last in updates:
                 report("decisions made again", self._last.checked, self._last.checked)
                 yield from self._last.differences
 
-    def conclude(self) -> None:
+    def report_and_exit(self) -> None:
         last = self._last
         verdict = f"would have been different with {self._policy}" if self._policy else "came out differently"
         so_far = "" if last.done else ", before it was stopped"
@@ -233,15 +235,15 @@ class _Verifying:
         sys.exit(1 if last.different and not self._policy else 0)
 
 
-@_listing(Difference)
+@_query_command(Difference)
 @click.option(
     "--policy",
     metavar="POLICY",
     help="Show which decisions would have been different if this had been the cell's policy.",
 )
-def verify(record: History, **asked: Any) -> Iterator[Difference]:
+def verify(record: History, **filters: Any) -> Iterator[Difference]:
     """Replay recorded decisions, and show any that differ.
 
     This needs an operator's token. Without --policy, the exit status is 1 if a decision differs.
     """
-    return _Verifying(record.verify(**asked), asked["policy"])
+    return _VerificationRows(record.verify(**filters), filters["policy"])

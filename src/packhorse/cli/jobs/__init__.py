@@ -1,1 +1,1 @@
-"""The commands that run, inspect and change jobs."""
+"""Holds the commands that run, inspect and change jobs."""

@@ -1,4 +1,4 @@
-"""`exec`."""
+"""Implements `exec`, which connects this terminal to a command in a task."""
 
 import contextlib
 import os
@@ -16,13 +16,17 @@ from packhorse.client import Client, PackhorseError, RefusedError, RemoteCommand
 
 
 class _EndsWithCommand(click.Command):
-    """Its own options may follow the job's name, but not the command's first word."""
+    """Parses options up to the first word of the remote command, and passes everything from there on unchanged."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        valued = {
+        takes_value = {
             name for each in self.params if isinstance(each, click.Option) and not each.is_flag for name in each.opts
         }
-        words = [at for at, word in enumerate(args) if not word.startswith("-") and not (at and args[at - 1] in valued)]
+        words = [
+            index
+            for index, word in enumerate(args)
+            if not word.startswith("-") and not (index and args[index - 1] in takes_value)
+        ]
         if len(words) > 1 and "--" not in args[: words[1]]:
             args = [*args[: words[1]], "--", *args[words[1] :]]
         return super().parse_args(ctx, args)
@@ -63,12 +67,12 @@ def exec(
             part=part,
             namespace=namespace,
             terminal=os.environ.get("TERM") or "xterm" if with_terminal else None,
-            size=_size() if with_terminal else None,
+            size=_terminal_size() if with_terminal else None,
         )
         remote.outlasts_master = with_terminal
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: sys.exit(128 + number))
-        with remote, _raw(remote) if with_terminal and os.isatty(0) else contextlib.nullcontext():
+        with remote, _raw_terminal(remote) if with_terminal and os.isatty(0) else contextlib.nullcontext():
             _in_background(lambda: _pass_input(remote))
             for page in remote:
                 for stream, data in ((sys.stdout, page.output), (sys.stderr, page.errors)):
@@ -85,7 +89,7 @@ def _first_running(cell: Client, name: str, namespace: str | None) -> int:
     raise RefusedError(f"{name} has no task that is running; see `packhorse why {name}`")
 
 
-def _size() -> tuple[int, int]:
+def _terminal_size() -> tuple[int, int]:
     with contextlib.suppress(OSError):
         columns, rows = os.get_terminal_size(1)
         return rows or 24, columns or 80
@@ -94,24 +98,24 @@ def _size() -> tuple[int, int]:
 
 def _in_background(work: Callable[[], None]) -> None:
     def run() -> None:
-        with contextlib.suppress(PackhorseError, OSError, RuntimeError):  # the reader reports what has gone wrong
+        with contextlib.suppress(PackhorseError, OSError, RuntimeError):  # the main thread reports the failure
             work()
 
     threading.Thread(target=run, daemon=True).start()
 
 
 def _pass_input(remote: RemoteCommand) -> None:
-    with contextlib.suppress(OSError):  # it is closed
+    with contextlib.suppress(OSError):  # standard input is closed
         while data := os.read(0, 2**20):
             remote.write(data)
     remote.end_input()
 
 
 @contextlib.contextmanager
-def _raw(remote: RemoteCommand) -> Iterator[None]:
-    """Every key goes to the other terminal, Ctrl-C too."""
+def _raw_terminal(remote: RemoteCommand) -> Iterator[None]:
+    """Put this terminal in raw mode, so that every key, including Ctrl-C, goes to the remote command."""
     before = termios.tcgetattr(0)
-    signal.signal(signal.SIGWINCH, lambda *_: _in_background(lambda: remote.resize(*_size())))
+    signal.signal(signal.SIGWINCH, lambda *_: _in_background(lambda: remote.resize(*_terminal_size())))
     tty.setraw(0, termios.TCSANOW)
     try:
         yield

@@ -1,4 +1,4 @@
-"""`check`, `import` and `schema`, and the options of every command that reads job files."""
+"""Implements `check`, `import` and `schema`, and the options of every command that reads job files."""
 
 import functools
 from collections.abc import Callable
@@ -22,8 +22,8 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    """They reach the command as one argument, `reading`."""
+def with_import_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options for imported files to a command, which receives them as one argument, `import_options`."""
 
     @click.option(
         "--var",
@@ -55,43 +55,45 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
         help="Leave out the imported jobs that Packhorse refuses, and continue with the rest.",
     )
     @functools.wraps(command)
-    def gathered(var: tuple[tuple[str, str], ...], profile: tuple[str, ...], **given: Any) -> None:
+    def with_options(var: tuple[tuple[str, str], ...], profile: tuple[str, ...], **given: Any) -> None:
         plain = {name: given.pop(name) for name in ("all_gpus", "mhz_per_core", "partial")}
-        command(reading=ImportOptions(variables=dict(var), profiles=profile, **plain), **given)
+        command(import_options=ImportOptions(variables=dict(var), profiles=profile, **plain), **given)
 
-    return gathered
+    return with_options
 
 
-def told(files: JobFiles) -> JobFiles:
-    for each in files.notes:
-        say(str(each))
+def report_notes(files: JobFiles) -> JobFiles:
+    """Print the import notes to standard error, and return `files`."""
+    for note in files.notes:
+        say(str(note))
     return files
 
 
 @click.command("import")
 @click.argument("files", nargs=-1, required=True, type=FILE)
 @click.option("-n", "--namespace", metavar="NAME", help="Put jobs that name no namespace in this one.")
-@reading_options
+@with_import_options
 @as_json
-def import_(files: tuple[str, ...], namespace: str | None, reading: ImportOptions, as_json: bool) -> None:
+def import_(files: tuple[str, ...], namespace: str | None, import_options: ImportOptions, as_json: bool) -> None:
     """Convert files of Kubernetes, Compose, Swarm, Nomad or ECS to Packhorse jobs, and print the jobs.
 
     FILES may be files, folders, or `-` for standard input. Notes go to standard error. They say what was not converted,
     what was assumed and what the jobs need. No secret is printed.
     """
-    (show_json if as_json else show_yaml)(told(import_files(*files, namespace=namespace, options=reading)).jobs)
+    jobs = report_notes(import_files(*files, namespace=namespace, options=import_options)).jobs
+    (show_json if as_json else show_yaml)(jobs)
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=options.FILE)
-@reading_options
+@with_import_options
 @options.as_json
-def check(files: tuple[str, ...], reading: ImportOptions, as_json: bool) -> None:
+def check(files: tuple[str, ...], import_options: ImportOptions, as_json: bool) -> None:
     """Validate job files without a cell, and print the jobs with their defaults filled in.
 
     FILES may be files, folders, or `-` for standard input.
     """
-    jobs = told(import_files(*files, options=reading)).filled_in()
+    jobs = report_notes(import_files(*files, options=import_options)).filled_in()
     (show_json if as_json else show_yaml)(jobs)
 
 

@@ -1,4 +1,4 @@
-"""`run`, `scale`, `restart`, `stop` and `remove`."""
+"""Implements `run`, `scale`, `restart`, `stop` and `remove`, and the waiting that `--wait` asks for."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 from msgspec import structs
 
-from packhorse.cli.jobs.files import reading_options, told
+from packhorse.cli.jobs.files import report_notes, with_import_options
 from packhorse.cli.jobs.one_off import run_command
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import progress, say, show, show_json
@@ -24,7 +24,7 @@ from packhorse.model.quantities import parse_gpu
 
 class _Run(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Click drops the `--`, which is what tells a command from a file."""
+        """Save the words after `--`. Click drops that separator, which distinguishes a command from a file."""
         ctx.meta["after dashes"] = args[args.index("--") + 1 :] if "--" in args else []
         return super().parse_args(ctx, args)
 
@@ -54,7 +54,7 @@ class _Run(click.Command):
 )
 @click.option("--again", is_flag=True, help="Run the jobs again even if they have not changed.")
 @options.default_namespace
-@reading_options
+@with_import_options
 @options.as_json
 def run(
     files: tuple[str, ...],
@@ -66,7 +66,7 @@ def run(
     timeout: float | None,
     again: bool,
     namespace: str | None,
-    reading: ImportOptions,
+    import_options: ImportOptions,
     as_json: bool,
 ) -> None:
     """Submit or update the jobs in FILES, or run one COMMAND in the cell.
@@ -77,8 +77,8 @@ def run(
     A COMMAND follows `--`, and runs as a batch job with one task. Packhorse prints the task's output as it arrives, and
     exits with the task's exit code.
     """
-    spelt = {"cpu": (CPU, cpu), "memory": (SIZE, memory), "gpu": (GPU, gpu)}
-    resources = {name: shape.spell(amount) for name, (shape, amount) in spelt.items() if amount is not None}
+    requested = {"cpu": (CPU, cpu), "memory": (SIZE, memory), "gpu": (GPU, gpu)}
+    resources = {name: shape.spell(amount) for name, (shape, amount) in requested.items() if amount is not None}
     command = click.get_current_context().meta["after dashes"]
     if image or resources or (command and not _is_job_file(command[0])):
         if list(files) != command or again or as_json:
@@ -87,11 +87,11 @@ def run(
         sys.exit(run_command(job, timeout))
     if len(files) > 1 and shutil.which(files[0]) and not _is_job_file(files[0]):
         raise click.UsageError(f"{files[0]} is a program; a command goes after `--`: run -- {shlex.join(files)}")
-    with client_for(files, reading) as cell:
-        found = told(cell.load_files(*files, namespace=namespace, options=reading))
+    with client_for(files, import_options) as cell:
+        found = report_notes(cell.load_files(*files, namespace=namespace, options=import_options))
         changes = cell.submit(*found.jobs, again=again, secrets=found.secrets)
         _report(changes, as_json)
-        if (wait or timeout is not None) and not wait_for(cell, changes, timeout, scheduled_too=again):
+        if (wait or timeout is not None) and not wait_for(cell, changes, timeout, include_scheduled=again):
             sys.exit(1)
 
 
@@ -101,11 +101,12 @@ def _is_job_file(word: str) -> bool:
     return word == "-" or is_data or path.suffix.lower() in SUFFIXES
 
 
-def client_for(files: tuple[str, ...], reading: ImportOptions) -> Client:
+def client_for(files: tuple[str, ...], import_options: ImportOptions) -> Client:
+    """Connect to the cell. If no cell is configured and a file is also invalid, report the file's problem."""
     try:
         return Client.from_environment()
     except SettingsError:
-        import_files(*files, options=reading)  # a wrong file is the more useful news
+        import_files(*files, options=import_options)
         raise
 
 
@@ -124,7 +125,7 @@ def scale(job: str, replicas: int, wait: bool, timeout: float | None, namespace:
     The tasks that remain are not restarted.
     """
     with Client.from_environment() as cell:
-        finish(cell, cell.scale(job, replicas, namespace=namespace), wait, timeout, as_json)
+        report_change(cell, cell.scale(job, replicas, namespace=namespace), wait, timeout, as_json)
 
 
 @click.command()
@@ -141,7 +142,7 @@ def restart(job: str, wait: bool, timeout: float | None, namespace: str | None, 
     JOB is a service or a system job. The new tasks get the same images and the current values of the job's secrets.
     """
     with Client.from_environment() as cell:
-        finish(cell, cell.restart(job, namespace=namespace), wait, timeout, as_json)
+        report_change(cell, cell.restart(job, namespace=namespace), wait, timeout, as_json)
 
 
 @click.command()
@@ -156,7 +157,7 @@ def stop(job: str, wait: bool, timeout: float | None, namespace: str | None, as_
     Each task gets SIGTERM, and then SIGKILL when its grace period ends. The job's status and logs remain.
     """
     with Client.from_environment() as cell:
-        finish(cell, cell.stop(job, namespace=namespace), wait, timeout, as_json)
+        report_change(cell, cell.stop(job, namespace=namespace), wait, timeout, as_json)
 
 
 @click.command()
@@ -169,10 +170,11 @@ def remove(job: str, namespace: str | None, as_json: bool) -> None:
     The job must have ended or been stopped.
     """
     with Client.from_environment() as cell:
-        finish(cell, cell.remove(job, namespace=namespace), False, None, as_json)
+        report_change(cell, cell.remove(job, namespace=namespace), False, None, as_json)
 
 
-def finish(cell: Client, change: JobChange, wait: bool, timeout_s: float | None, as_json: bool) -> None:
+def report_change(cell: Client, change: JobChange, wait: bool, timeout_s: float | None, as_json: bool) -> None:
+    """Print a change to a job. If asked to wait, wait for the job, and exit with status 1 if it fails."""
     if as_json:
         show_json(change)
     else:
@@ -182,48 +184,43 @@ def finish(cell: Client, change: JobChange, wait: bool, timeout_s: float | None,
 
 
 def _report(changes: list[JobChange], as_json: bool) -> None:
-    for each in (each for each in changes if each.warning):
-        say(f"Warning for {JobKey(each.namespace, each.name)}: {each.warning}.")
+    for change in changes:
+        if change.warning:
+            say(f"Warning for {JobKey(change.namespace, change.name)}: {change.warning}.")
     if as_json:
         show_json(changes)
         return
-    for each in changes:
-        show(f"{JobKey(each.namespace, each.name)}: {each.change} (version {each.version})")
-        if each.note:
-            say(f"  {each.note}")
+    for change in changes:
+        show(f"{JobKey(change.namespace, change.name)}: {change.change} (version {change.version})")
+        if change.note:
+            say(f"  {change.note}")
 
 
-def wait_for(cell: Client, changes: list[JobChange], timeout_s: float | None, *, scheduled_too: bool = True) -> bool:
+def wait_for(
+    cell: Client, changes: list[JobChange], timeout_s: float | None, *, include_scheduled: bool = True
+) -> bool:
     """Show progress until each job has settled, and return whether all went well.
 
-    Without `scheduled_too`, a scheduled job's runs are no part of that, since the change has not started one.
+    Without `include_scheduled`, the runs of a scheduled job are ignored, because the change did not start one.
     """
-    started_s, all_well = time.monotonic(), True
+    started_s = time.monotonic()
+    all_ok = True
     for change in changes:
         left_s = None if timeout_s is None else timeout_s - (time.monotonic() - started_s)
         key = JobKey(change.namespace, change.name)
-        job = _watch(cell, key, left_s, scheduled_too=scheduled_too)
-        if job.next_run_at and not scheduled_too:
+        job = _watch(cell, key, left_s, include_scheduled=include_scheduled)
+        if job.next_run_at and not include_scheduled:
             say(
                 f"{key}: scheduled" + f" (its latest run: {job.state})" * (job.state != "scheduled") + f"\n  {job.note}"
             )
             continue
-        if change.change == "stopped":  # a job that had ended keeps its result, which is no news
+        if change.change == "stopped":  # a job that had already failed keeps that result, but the stop succeeded
             say(f"{key}: {job.state} ({job.tally})")
             continue
-        if job.rollout == "reverted" and job.version == change.version and not job.failing:  # that is old news
-            job = structs.replace(job, rollout=None)
-        all_well &= not job.failed and job.state != "stopped"
-        outcome = (
-            "cannot start"
-            if job.blocked
-            else job.rollout.replace("_", " ")
-            if job.rollout and job.rollout != "rolling"
-            else "keeps failing"
-            if job.failed and job.state != "failed"
-            else job.state
-        )
-        say(f"{JobKey(job.namespace, job.name)}: {outcome} ({job.tally})")
+        if job.rollout == "reverted" and job.version == change.version and not job.failing:
+            job = structs.replace(job, rollout=None)  # the revert happened before this change
+        all_ok &= not job.failed and job.state != "stopped"
+        say(f"{JobKey(job.namespace, job.name)}: {_outcome(job)} ({job.tally})")
         if job.blocked or job.state == "scheduled" or job.rollout == "awaiting_promotion":
             say(f"  {job.note}")
         elif job.failed:
@@ -234,23 +231,33 @@ def wait_for(cell: Client, changes: list[JobChange], timeout_s: float | None, *,
             )
             if change.change == "unchanged" and job.ended:
                 say("  That was an earlier run. To run it afresh, add --again.")
-    return all_well
+    return all_ok
 
 
-def _watch(cell: Client, key: JobKey, timeout_s: float | None, *, scheduled_too: bool) -> JobSummary:
-    if not scheduled_too:
-        with contextlib.suppress(UnavailableError):  # `wait` rides that out
+def _outcome(job: JobSummary) -> str:
+    if job.blocked:
+        return "cannot start"
+    if job.rollout and job.rollout != "rolling":
+        return job.rollout.replace("_", " ")
+    return "keeps failing" if job.failed and job.state != "failed" else job.state
+
+
+def _watch(cell: Client, key: JobKey, timeout_s: float | None, *, include_scheduled: bool) -> JobSummary:
+    if not include_scheduled:
+        with contextlib.suppress(UnavailableError):  # `wait` below tolerates an outage
             if (job := cell.summary(key.name, namespace=key.namespace)).next_run_at or job.settled:
                 return job
-    said, said_at_s = "", time.monotonic()
+    last_line = ""
+    last_line_s = time.monotonic()
 
     def report(job: JobSummary) -> None:
-        nonlocal said, said_at_s
+        nonlocal last_line, last_line_s
         line = f"{key}: {job.state} ({job.tally})" + (f"; {job.note}" if job.note else "")
         ended = sum(job.counts.get(state, 0) for state in ("succeeded", "failed", "stopped"))
         draw(line, ended if job.kind == "batch" else job.healthy + ended, sum(job.counts.values()))
-        if not sys.stderr.isatty() and not job.settled and line != said and time.monotonic() - said_at_s > 1:
-            said, said_at_s = line, time.monotonic()
+        if not sys.stderr.isatty() and not job.settled and line != last_line and time.monotonic() - last_line_s > 1:
+            last_line = line
+            last_line_s = time.monotonic()
             say(line)
 
     with progress() as draw:

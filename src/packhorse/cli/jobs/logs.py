@@ -1,4 +1,4 @@
-"""`logs`."""
+"""Implements `logs`, which prints or follows the output of a job's tasks."""
 
 import re
 import sys
@@ -20,27 +20,34 @@ _OTHER_PART = re.compile(r"its (?:init step|sidecar) ([\w-]+)")
 
 
 class _Printer:
-    """One task's output: as it is, or by lines with a label."""
+    """Prints one task's output, either unchanged, or line by line with a label or as JSON."""
 
     def __init__(
         self, cursor: LogCursor, job: str, task: int, *, labelled: bool, as_json: bool, tail: int | None
     ) -> None:
-        self.cursor, self._job, self._task = cursor, job, task
-        self._labelled, self._as_json, self._tail = labelled, as_json, tail
-        self._partial = b""
-        self.trouble, self.is_empty = "", True
+        self.cursor = cursor
+        self._job = job
+        self._task = task
+        self._labelled = labelled
+        self._as_json = as_json
+        self._tail = tail
+        self._partial = b""  # the start of a line whose end has not arrived
+        self.error = ""  # why the last read failed, if it did
+        self.is_empty = True
 
-    def catch_up(self, *, last_time: bool) -> None:
+    def catch_up(self, *, is_final: bool) -> None:
+        """Print the output since the last call. With `is_final`, also print an unfinished last line."""
         chunks = self.cursor.read()
         if self._tail is not None:
-            chunks, self._tail = iter(deque(b"".join(chunks).splitlines(keepends=True), self._tail)), None
+            chunks = iter(deque(b"".join(chunks).splitlines(keepends=True), self._tail))
+            self._tail = None
         for chunk in chunks:
             self.is_empty = False
             if self._labelled or self._as_json:
                 *lines, self._partial = (self._partial + chunk).split(b"\n")
                 chunk = b"".join(map(self._line, lines))
             sys.stdout.buffer.write(chunk)
-        if self._partial and (last_time or self.cursor.ended or len(self._partial) > _LONGEST_LINE_BYTES):
+        if self._partial and (is_final or self.cursor.ended or len(self._partial) > _LONGEST_LINE_BYTES):
             sys.stdout.buffer.write(self._line(self._partial))
             self._partial = b""
         sys.stdout.buffer.flush()
@@ -78,47 +85,49 @@ def logs(
 
     Give JOB for all of the job's tasks, or JOB/TASK, such as web/0, for one task.
     """
-    name, only = target
+    name, only_task = target
     last_bytes = None if tail is None else max(tail * _TAIL_LINE_BYTES, _LONGEST_LINE_BYTES)
     printers: dict[int, _Printer] = {}
-    hint = cache(say)  # each is said once
+    hint = cache(say)  # prints each hint only once
     with Client.from_environment() as cell:
 
-        def print_news() -> bool:
-            """Return whether more may come."""
+        def print_new_output() -> bool:
+            """Print each task's new output, and return whether more may follow."""
             job = cell.status(name, namespace=namespace)
-            tasks = [each.index for each in job.tasks] if only is None else [only]
-            last_time = not follow or job.ended or previous > 0
+            tasks = [each.index for each in job.tasks] if only_task is None else [only_task]
+            is_final = not follow or job.ended or previous > 0
             for task in tasks:
                 if task not in printers:
                     cursor = cell.log_cursor(
                         name, task, namespace=namespace, last_bytes=last_bytes, previous=previous, part=part
                     )
                     printers[task] = _Printer(cursor, name, task, labelled=len(tasks) > 1, as_json=as_json, tail=tail)
-                _print(printers[task], last_time=last_time)
-            for each in job.tasks:
-                held_up = _OTHER_PART.search(each.reason)
-                if held_up and part == MAIN and each.index in tasks and printers[each.index].is_empty:
-                    hint(f"{name}/{each.index} has no output; for that of {held_up[0]}, add --part {held_up[1]}")
+                _print(printers[task], is_final=is_final)
+            for status in job.tasks:
+                other_part = _OTHER_PART.search(status.reason)
+                if other_part and part == MAIN and status.index in tasks and printers[status.index].is_empty:
+                    hint(
+                        f"{name}/{status.index} has no output; for that of {other_part[0]}, add --part {other_part[1]}"
+                    )
             ended = all(each.state in ("succeeded", "failed") for each in job.tasks if each.index in tasks)
-            return not (last_time or (only is not None and ended and printers[only].cursor.ended))
+            return not (is_final or (only_task is not None and ended and printers[only_task].cursor.ended))
 
-        if print_news():  # the first call is outside `poll`, so that it fails at once if the master is down
-            for more in poll(print_news, every_s=_POLL_S):
+        if print_new_output():  # the first call is outside `poll`, so that it fails at once if the master is down
+            for more in poll(print_new_output, every_s=_POLL_S):
                 if not more:
                     break
-    if printers and all(printer.trouble for printer in printers.values()):
+    if printers and all(printer.error for printer in printers.values()):
         sys.exit(1)
 
 
-def _print(printer: _Printer, *, last_time: bool) -> None:
-    """One task whose log is out of reach does not hide the others'."""
+def _print(printer: _Printer, *, is_final: bool) -> None:
+    """Print one task's new output. A refusal is reported once, and does not stop the other tasks' output."""
     try:
-        printer.catch_up(last_time=last_time)
-        printer.trouble = ""
+        printer.catch_up(is_final=is_final)
+        printer.error = ""
     except NotFoundError:
         raise
     except RefusedError as error:
-        if str(error) != printer.trouble:
+        if str(error) != printer.error:
             say(f"packhorse: {error}")
-        printer.trouble = str(error)
+        printer.error = str(error)

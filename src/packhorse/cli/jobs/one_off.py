@@ -1,4 +1,4 @@
-"""`run` without a file: one command, of a given size, as if it ran here."""
+"""Implements `run -- COMMAND`, which runs one command as a batch job and streams its output."""
 
 import contextlib
 import secrets
@@ -15,9 +15,9 @@ _POLL_S, _QUIET_S = 0.1, 2.0
 
 
 def run_command(job: dict[str, Any], timeout_s: float | None) -> int:
-    """Return its exit code. If this ends first, for whatever reason, the task is stopped."""
+    """Submit a batch job, print its output and return its exit code. If this process is interrupted, stop the job."""
     name = f"run-{secrets.token_hex(4)}"
-    with Client.from_environment() as cell, _stopped_on_leaving(cell, name, job.get("namespace")):
+    with Client.from_environment() as cell, _stop_job_on_error(cell, name, job.get("namespace")):
         (change,) = cell.submit(job | {"name": name, "kind": "batch"})
         if change.warning:
             raise RefusedError(f"no machine could run it, as {change.warning.partition(', as ')[2]}")
@@ -28,9 +28,9 @@ def run_command(job: dict[str, Any], timeout_s: float | None) -> int:
 
 
 @contextlib.contextmanager
-def _stopped_on_leaving(cell: Client, name: str, namespace: str | None) -> Iterator[None]:
-    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, lambda number, _: sys.exit(128 + number))
+def _stop_job_on_error(cell: Client, name: str, namespace: str | None) -> Iterator[None]:
+    for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signal_number, lambda number, _: sys.exit(128 + number))
     try:
         yield
     except BaseException:
@@ -47,7 +47,10 @@ def _time_is_up(*_: object) -> None:
 
 
 def _follow(cell: Client, name: str, namespace: str) -> int:
-    """A task that is preempted, or lost with its machine, starts again, and its output follows on."""
+    """Print the task's output until it ends, and return its exit code.
+
+    A task that is preempted or loses its machine starts again, and its output continues here.
+    """
     _await_start(cell, name, namespace)
     for chunk in cell.logs(name, namespace=namespace, follow=True):
         sys.stdout.buffer.write(chunk)
@@ -62,7 +65,10 @@ def _follow(cell: Client, name: str, namespace: str) -> int:
 
 
 def _await_start(cell: Client, name: str, namespace: str) -> None:
-    """It waits out a master's restart, since giving up then would leave the job to run later, with nobody watching."""
+    """Wait until the task runs or has ended, and say why if it stays pending.
+
+    The wait continues while a master restarts. Giving up then would leave the job to run later with nobody watching.
+    """
     last_note = ""
     quiet_until_s = time.monotonic() + _QUIET_S
     for summary in poll(lambda: cell.summary(name, namespace=namespace), every_s=_POLL_S):

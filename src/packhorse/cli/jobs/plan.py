@@ -1,10 +1,10 @@
-"""`plan`, and the words for any forecast."""
+"""Implements `plan`, and prints the jobs of a forecast for `plan` and `what-if`."""
 
 from collections import Counter
 
 import click
 
-from packhorse.cli.jobs.files import reading_options, told
+from packhorse.cli.jobs.files import report_notes, with_import_options
 from packhorse.cli.jobs.lifecycle import client_for
 from packhorse.cli.jobs.versions import change_text
 from packhorse.cli.terminal import options
@@ -13,7 +13,7 @@ from packhorse.client import Forecast, ImportOptions, JobForecast, PlannedTask
 from packhorse.model.job import JobKey
 from packhorse.model.quantities import count
 
-_SHOWN = 20  # of one job's placements, and of its stops
+_SHOWN = 20  # the most placements, and the most stops, that are listed for one job
 
 
 @click.command()
@@ -22,16 +22,18 @@ _SHOWN = 20  # of one job's placements, and of its stops
     "--again", is_flag=True, help="Show what would happen if the jobs ran again even though they have not changed."
 )
 @options.default_namespace
-@reading_options
+@with_import_options
 @options.as_json
-def plan(files: tuple[str, ...], again: bool, namespace: str | None, reading: ImportOptions, as_json: bool) -> None:
+def plan(
+    files: tuple[str, ...], again: bool, namespace: str | None, import_options: ImportOptions, as_json: bool
+) -> None:
     """Show what `packhorse run FILES` would change, place and evict, without changing anything.
 
     FILES may be job files, files of Kubernetes, Compose, Nomad or ECS, folders of such files, or `-` for standard
     input.
     """
-    with client_for(files, reading) as cell:
-        found = told(cell.load_files(*files, namespace=namespace, options=reading))
+    with client_for(files, import_options) as cell:
+        found = report_notes(cell.load_files(*files, namespace=namespace, options=import_options))
         forecast = cell.plan(*found.jobs, again=again, secrets=found.secrets)
     (show_json if as_json else show_jobs)(forecast)
     warn_if_cut_short(forecast)
@@ -57,8 +59,8 @@ def _show_job(job: JobForecast) -> None:
     )
     for change in job.differences:
         show(f"  {change_text(change)}")
-    for each in job.stopped[:_SHOWN]:
-        show(f"  - {job.name}/{each.task} leaves {each.machine}: {each.reason}")
+    for stop in job.stopped[:_SHOWN]:
+        show(f"  - {job.name}/{stop.task} leaves {stop.machine}: {stop.reason}")
     for reason, tasks in Counter(each.reason for each in job.stopped[_SHOWN:]).items():
         show(f"  - and {tasks:,} more: {reason}")
     for task in job.placed[:_SHOWN]:

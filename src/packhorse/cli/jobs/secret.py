@@ -1,4 +1,4 @@
-"""`secret`."""
+"""Implements `secret` and its subcommands."""
 
 import sys
 from typing import BinaryIO
@@ -40,10 +40,11 @@ def set_(name: str, file: BinaryIO | None, restart: bool, namespace: str | None,
         show_change(name, "set", as_json)
         outdated = next((each.outdated for each in cell.secrets(namespace=namespace) if each.name == name), {})
         for job, tasks in outdated.items():
-            _tell_of_old_value(cell, job, tasks, namespace, restart=restart)
+            _handle_outdated_tasks(cell, job, tasks, namespace, restart=restart)
 
 
-def _tell_of_old_value(cell: Client, job: str, tasks: list[int], namespace: str | None, *, restart: bool) -> None:
+def _handle_outdated_tasks(cell: Client, job: str, tasks: list[int], namespace: str | None, *, restart: bool) -> None:
+    """Restart a job whose tasks have a secret's old value, or tell the user about those tasks."""
     holders = f"Still running with the old value: {some([f'{job}/{task}' for task in tasks])}."
     if cell.summary(job, namespace=namespace).kind == "batch":
         say(f"{holders} Tasks that start from now on get the new one.")

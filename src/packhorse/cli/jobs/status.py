@@ -1,4 +1,4 @@
-"""`status`."""
+"""Implements `status`, which lists jobs or shows one job's tasks."""
 
 import click
 
@@ -68,7 +68,8 @@ def show_job(job: JobStatus) -> None:
 
 def _row(task: TaskStatus, *, with_version: bool) -> tuple[object, ...]:
     ports = " ".join(f"{name}={task.address}:{port}" for name, port in task.ports.items() if task.pid)
-    version, gpus = task.version if with_version else None, ",".join(map(str, task.gpus))
+    version = task.version if with_version else None
+    gpus = ",".join(map(str, task.gpus))
     return (
         task.index,
         task.state,

@@ -1,9 +1,9 @@
-"""`versions`, `rollback`, `promote` and `endpoints`."""
+"""Implements `versions`, `rollback`, `promote` and `endpoints`."""
 
 import click
 import msgspec
 
-from packhorse.cli.jobs.lifecycle import finish
+from packhorse.cli.jobs.lifecycle import report_change
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import say, show, show_json, show_table
 from packhorse.client import Client, Endpoints, FieldChange
@@ -23,13 +23,15 @@ def versions(job: str, namespace: str | None, as_json: bool) -> None:
     if as_json:
         show_json(found)
         return
-    for each in found:
-        facts = ["failed"] * each.failed + ["on trial"] * each.on_trial + [count(each.tasks, "task")] * bool(each.tasks)
-        if each.changes or facts or each in (found[0], found[-1]):
-            show(f"version {each.version}" + f" ({', '.join(facts)})" * bool(facts))
-        for change in each.changes:
+    for entry in found:
+        facts = (
+            ["failed"] * entry.failed + ["on trial"] * entry.on_trial + [count(entry.tasks, "task")] * bool(entry.tasks)
+        )
+        if entry.changes or facts or entry in (found[0], found[-1]):
+            show(f"version {entry.version}" + f" ({', '.join(facts)})" * bool(facts))
+        for change in entry.changes:
             show(f"  {change_text(change)}")
-        if facts and not each.changes and each != found[0]:
+        if facts and not entry.changes and entry != found[0]:
             show("  the same as the one before")
 
 
@@ -60,7 +62,7 @@ def rollback(job: str, to: int | None, wait: bool, timeout: float | None, namesp
     The earlier version is copied into a new version. The job keeps its current number of replicas, unless it is a gang.
     """
     with Client.from_environment() as cell:
-        finish(cell, cell.rollback(job, to, namespace=namespace), wait, timeout, as_json)
+        report_change(cell, cell.rollback(job, to, namespace=namespace), wait, timeout, as_json)
 
 
 @click.command()
@@ -72,7 +74,7 @@ def rollback(job: str, to: int | None, wait: bool, timeout: float | None, namesp
 def promote(job: str, wait: bool, timeout: float | None, namespace: str | None, as_json: bool) -> None:
     """Let the update of JOB continue past its canaries, or resume an update that has halted."""
     with Client.from_environment() as cell:
-        finish(cell, cell.promote(job, namespace=namespace), wait, timeout, as_json)
+        report_change(cell, cell.promote(job, namespace=namespace), wait, timeout, as_json)
 
 
 @click.command()

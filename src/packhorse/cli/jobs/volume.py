@@ -1,4 +1,4 @@
-"""`volume`."""
+"""Implements `volume` and its subcommands."""
 
 import sys
 
@@ -39,11 +39,13 @@ def list_(everywhere: bool, namespace: str | None, as_json: bool) -> None:
         say("There are no volumes.")
 
 
-def _row(each: VolumeStatus, *, with_namespace: bool) -> tuple[object, ...]:
-    machine = each.machine if each.machine_state == "ready" else f"{each.machine} ({each.machine_state})"
-    kept_until = f"{each.kept_until.astimezone():%Y-%m-%d %H:%M}" if each.kept_until else ""
-    task, names, in_use = f"{each.job}/{each.task}", ",".join(each.names), "yes" if each.in_use else "no"
-    return each.namespace * with_namespace, task, names, machine, each.state, in_use, each.id, kept_until
+def _row(status: VolumeStatus, *, with_namespace: bool) -> tuple[object, ...]:
+    machine = status.machine if status.machine_state == "ready" else f"{status.machine} ({status.machine_state})"
+    kept_until = f"{status.kept_until.astimezone():%Y-%m-%d %H:%M}" if status.kept_until else ""
+    task = f"{status.job}/{status.task}"
+    names = ",".join(status.names)
+    in_use = "yes" if status.in_use else "no"
+    return status.namespace * with_namespace, task, names, machine, status.state, in_use, status.id, kept_until
 
 
 @volume.command()
@@ -81,9 +83,11 @@ def attach(volume_id: int, target: tuple[str, int | None], namespace: str | None
     name, task = target
     with Client.from_environment() as cell:
         cell.attach_volume(volume_id, name, task or 0, namespace=namespace)
-        waits = any(each.id == volume_id and each.state != "attached" for each in cell.volumes(namespace=namespace))
+        awaits_job = any(
+            each.id == volume_id and each.state != "attached" for each in cell.volumes(namespace=namespace)
+        )
     show_change(str(volume_id), "attached", as_json)
-    if waits:
+    if awaits_job:
         say(f"There is no job {name} yet. It gets the volume if it is submitted while that is still kept.")
 
 

@@ -1,4 +1,4 @@
-"""`why`."""
+"""Implements `why`, which explains the scheduling of a job's tasks."""
 
 from itertools import groupby
 
@@ -28,13 +28,12 @@ def why(target: tuple[str, int | None], namespace: str | None, as_json: bool) ->
         return
     if task is None:
         show(answer.summary)
-    for _, group in groupby(
-        [each for each in answer.tasks if task is not None or each.summary != answer.summary], key=_plight
-    ):
+    stories = [story for story in answer.tasks if task is not None or story.summary != answer.summary]
+    for _, group in groupby(stories, key=_grouping_key):
         first, *alike = group
         if task is None:
             show()
-        _show_story(first, in_full=task is not None)
+        _show_task(first, in_full=task is not None)
         if alike:
             show(f"The same holds for {', '.join(f'{name}/{story.index}' for story in alike)}.")
     if note := answer.charge_note:
@@ -49,12 +48,13 @@ def why(target: tuple[str, int | None], namespace: str | None, as_json: bool) ->
         show(f"\n{answer.tasks_left_out:,} more tasks are not shown. Ask about one with `packhorse why {name}/TASK`.")
 
 
-def _plight(story: TaskStory) -> object:
-    """Tasks that wait for the same reason are told of once."""
+def _grouping_key(story: TaskStory) -> object:
+    """Return a key that is equal for pending tasks with the same reason, so that the reason is shown once."""
     return (story.filters, story.summary.partition(" ")[2]) if story.state == "pending" else story.index
 
 
-def _show_story(story: TaskStory, *, in_full: bool) -> None:
+def _show_task(story: TaskStory, *, in_full: bool) -> None:
+    """Show one task's state and its main decisions. With `in_full`, show every decision and the startup times."""
     show(story.summary)
     _show_filters(story.filters, "  ")
     for suggestion in story.suggestions:
@@ -85,15 +85,18 @@ def _show_filters(filters: list[FunnelStep], indent: str) -> None:
 
 
 def _show_choice(decision: DecisionRecord) -> None:
+    """Show how a placement was chosen: the filters, the preferences and the best candidates."""
     _show_filters(decision.filters, "      ruled out ")
-    for wish, left in decision.narrowed_by.items():
-        show(f"      {left:,} best for {wish}")
+    for preference, left in decision.narrowed_by.items():
+        show(f"      {left:,} best for {preference}")
     width = max((len(each.machine) for each in decision.candidates), default=0)
-    for place, each in enumerate(decision.candidates):
+    for rank, candidate in enumerate(decision.candidates):
         parts = ", ".join(
-            f"{name} {value:.4g}" for name, value in each.parts.items() if abs(value) > 1e-9 or len(each.parts) == 1
+            f"{name} {value:.4g}"
+            for name, value in candidate.parts.items()
+            if abs(value) > 1e-9 or len(candidate.parts) == 1
         )
         show(
-            f"      {'runner-up' if place else 'chosen':9} {each.machine:{width}}  cost {each.score:.4g}"
+            f"      {'runner-up' if rank else 'chosen':9} {candidate.machine:{width}}  cost {candidate.score:.4g}"
             + (f" ({parts})" if parts else "")
         )

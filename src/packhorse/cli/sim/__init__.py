@@ -1,1 +1,1 @@
-"""The simulator's commands."""
+"""Holds the commands of the simulator."""

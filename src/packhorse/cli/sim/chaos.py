@@ -1,4 +1,4 @@
-"""`sim chaos`."""
+"""Implements `sim chaos`, which runs randomly generated scenarios and reports the seeds that fail."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from packhorse.cli.sim.experiments import workers
+from packhorse.cli.sim.experiments import worker_pool
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import progress, say, show, show_json
 from packhorse.model.quantities import count
@@ -45,16 +45,16 @@ def chaos(seeds: range, showing: bool, as_json: bool) -> None:
     if showing:
         show_json(story(seeds[0])) if as_json else show(_as_yaml(story(seeds[0])))
         return
-    trials = []
-    with progress() as draw, workers(len(seeds)) as pool:
-        for trial in pool.imap(try_seed, seeds):
-            trials.append(trial)
-            draw("seeds", len(trials), len(seeds))
-            if trial.fault:
-                say(f"Seed {trial.seed} failed at {trial.at}: {trial.fault}")
-    failed = [each for each in trials if each.fault]
+    runs = []
+    with progress() as draw, worker_pool(len(seeds)) as pool:
+        for run in pool.imap(try_seed, seeds):
+            runs.append(run)
+            draw("seeds", len(runs), len(seeds))
+            if run.fault:
+                say(f"Seed {run.seed} failed at {run.at}: {run.fault}")
+    failed = [each for each in runs if each.fault]
     scenario = reproduction(failed[0]) if failed else None
-    attempts, takeovers = sum(each.attempts for each in trials), sum(each.takeovers - 1 for each in trials)
+    attempts, takeovers = sum(each.attempts for each in runs), sum(each.takeovers - 1 for each in runs)
     if as_json:
         failures = [{"seed": each.seed, "at": each.at, "fault": each.fault} for each in failed]
         totals = {"seeds": len(seeds), "attempts": attempts, "takeovers": takeovers}
@@ -70,7 +70,7 @@ def chaos(seeds: range, showing: bool, as_json: bool) -> None:
 
 
 def _as_yaml(scenario: dict[str, Any]) -> str:
-    """A line for each machine, namespace and event."""
+    """Format a scenario as YAML, with one line for each machine, namespace and event."""
     lines = []
     for key, value in scenario.items():
         if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""`sim`."""
+"""Implements `sim` and its subcommands `pack`, `run` and `agents`."""
 
 import contextlib
 import csv
@@ -68,7 +68,8 @@ def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: 
         raise click.BadParameter(
             "name a file in a directory that exists, and not one of the inputs", param_hint="--out"
         )
-    packing, rows = PackingRun(cell, Settings(policy=policy), Policies(), seed), []
+    packing = PackingRun(cell, Settings(policy=policy), Policies(), seed)
+    rows = []
     with progress() as draw:
         for done, task in enumerate(arrivals, 1):
             try:
@@ -91,7 +92,7 @@ def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: 
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a name that starts like a formula."""
+    """Quote a name that starts like a formula, so that a spreadsheet does not evaluate it."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 
@@ -104,17 +105,17 @@ def run(scenario: str, as_json: bool) -> None:
     SCENARIO is a file that describes machines, jobs and faults. The simulation uses the real control code and the real
     task supervisor.
     """
-    story = read_scenario(scenario, Policies())
-    if late := sum(event.at_s > story.until_s for event in story.events):
+    parsed = read_scenario(scenario, Policies())
+    if late := sum(event.at_s > parsed.until_s for event in parsed.events):
         say(f"Events that come after `until`, and are not played: {late:,}")
     from packhorse.sim import summary
     from packhorse.sim.invariants.placement import BrokenInvariantError
     from packhorse.sim.world import World
 
-    world = World(story, Policies(), replays=True)
+    world = World(parsed, Policies(), replays=True)
     try:
         with progress() as draw:
-            world.run(lambda now_s: draw("minutes played", int(now_s // 60), int(story.until_s // 60)))
+            world.run(lambda now_s: draw("minutes played", int(now_s // 60), int(parsed.until_s // 60)))
     except BrokenInvariantError as error:
         at = format_duration(world.clock.now_s)
         raise SetupError(f"an invariant broke at {at}: {error}. Please report this, with the scenario.") from None
@@ -196,7 +197,7 @@ def agents(
 
     if allow_many_files() < count + 100:
         raise SetupError(f"{count:,} machines need as many open files; raise `ulimit -Hn`, or use several fleets")
-    usual = MachineSpec(
+    template = MachineSpec(
         name="",
         cpu_milli=cpu,
         memory_bytes=memory,
@@ -211,7 +212,8 @@ def agents(
     )
     racks = (f"{prefix}-r{number // zones // rack_size}" if rack_size else "" for number in range(count))
     machines = [
-        structs.replace(usual, name=f"{prefix}-{at}", zone=f"z{at % zones}", rack=each) for at, each in enumerate(racks)
+        structs.replace(template, name=f"{prefix}-{number}", zone=f"z{number % zones}", rack=rack)
+        for number, rack in enumerate(racks)
     ]
 
     def announce(connected: int) -> None:

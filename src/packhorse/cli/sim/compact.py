@@ -1,4 +1,4 @@
-"""`sim compact`."""
+"""Implements `sim compact`, which finds the fewest machines that hold a list of tasks."""
 
 import statistics
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec import structs
 
-from packhorse.cli.sim.experiments import optional_machines, optional_tasks, seed, workers
+from packhorse.cli.sim.experiments import optional_machines, optional_tasks, seed, worker_pool
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.chart import Bar, bar_chart
 from packhorse.cli.terminal.output import progress, say, show_json, show_table
@@ -23,7 +23,7 @@ _EXPERIMENTS = ("separate", "tenants", "split", "reclamation")
 _POOLED = "one shared cell"
 _SEEDS = 11
 
-_Case = tuple[Settings, list[list[TraceTask]]]  # with the tasks of each of its cells
+_Case = tuple[Settings, list[list[TraceTask]]]  # the settings, and the tasks of each cell in an arrangement
 
 
 @click.command()
@@ -133,11 +133,11 @@ def _arrangements(experiments: tuple[str, ...], workload: list[TraceTask]) -> "l
 def _measure(
     machines: list[MachineSpec], workload: list[TraceTask], cases: dict[str, _Case], seeds: range
 ) -> dict[str, list[int]]:
-    """For each case and seed, the machines of all its cells."""
+    """Return, for each case, the number of machines needed with each seed, summed over the case's cells."""
     from packhorse.sim.experiments.compact import CompactionRun, NeverFitsError, check_can_fit, fewest_machines
     from packhorse.sim.experiments.pack import SchedulerFailedError
 
-    trials = [
+    runs = [
         (name, CompactionRun(machines, tasks, settings, seed))
         for name, (settings, cells) in cases.items()
         for seed in seeds
@@ -147,12 +147,12 @@ def _measure(
     try:
         for tasks in (workload, *(tasks for _, cells in cases.values() for tasks in cells if tasks is not workload)):
             check_can_fit(machines, tasks)
-        with progress() as draw, workers(len(trials)) as pool:
-            draw("trials", 0, len(trials))
-            found = pool.imap(fewest_machines, [trial for _, trial in trials])
-            for done, ((name, trial), needed) in enumerate(zip(trials, found, strict=True), 1):
-                results[name][seeds.index(trial.seed)] += needed
-                draw("trials", done, len(trials))
+        with progress() as draw, worker_pool(len(runs)) as pool:
+            draw("trials", 0, len(runs))
+            found = pool.imap(fewest_machines, [run for _, run in runs])
+            for done, ((name, run), needed) in enumerate(zip(runs, found, strict=True), 1):
+                results[name][seeds.index(run.seed)] += needed
+                draw("trials", done, len(runs))
     except (NeverFitsError, SchedulerFailedError) as error:
         raise SetupError(str(error)) from None
     return results
@@ -195,7 +195,8 @@ def _show_pooling(results: dict[str, list[int]], as_json: bool) -> list[Bar]:
         rows = ((name, medians[name], _range(counts), f"{extra[name]}%") for name, counts in results.items())
         show_table(("arrangement", "machines (median)", "range", "extra"), rows)
     return [
-        Bar(name, each, f"{each:,}" + f" ({extra[name]:+.1f}%)" * (name != _POOLED)) for name, each in medians.items()
+        Bar(name, median, f"{median:,}" + f" ({extra[name]:+.1f}%)" * (name != _POOLED))
+        for name, median in medians.items()
     ]
 
 

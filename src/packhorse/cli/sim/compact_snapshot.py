@@ -1,4 +1,4 @@
-"""`sim compact --snapshot`."""
+"""Implements `sim compact --snapshot`, which finds the fewest machines that hold a saved cell's work."""
 
 from typing import Any
 
@@ -19,33 +19,38 @@ from packhorse.sim.experiments.consolidation.packing import consolidated
 from packhorse.sim.experiments.footprint import Capacity, Footprint, footprint
 from packhorse.sim.experiments.pack import SchedulerFailedError
 
-_TASKS_IN_ALL_TRIALS = 30_000  # unless the number of seeds is given
+_TASKS_IN_ALL_RUNS = 30_000  # without --seeds, the number of runs is chosen to place about this many tasks
 _MOST_SEEDS = 11
 
 
 class MachineNeed(Struct, frozen=True, kw_only=True):
+    """How many machines one policy needs. `trials` has the number from each seed, and `machines` the median."""
+
     policy: str
     machines: int
     trials: list[int]
-    packing: Consolidated  # of the median trial
+    packing: Consolidated  # the packing of the median run
 
 
 class CompactionResult(Struct, frozen=True):
+    """The output of `--json`: the cell as it stands, what each policy needs, and what was left out or assumed."""
+
     today: Footprint
     needed: list[MachineNeed]
     notes: list[str]
 
 
 def compact_snapshot(path: str, policies: tuple[Any, ...], seed: int, seeds: int | None, as_json: bool) -> list[Bar]:
+    """Pack a snapshot with each policy, print the result, and return the bars for a chart."""
     capture, notes, _ = offline.load(path)
     with offline.long_work() as progress:
         progress("measuring the cell as it stands", 0, 0)
         today = footprint(cell := Cell(capture.records, capture.settings, capture.wall_s))
     if not today.in_service:
         raise SetupError(f"{path} has no machine that is ready, and neither cordoned nor draining")
-    notes = notes + _say_each(_left_out(cell))
+    notes = notes + _print_notes(_left_out(cell))
     if seeds is None:
-        seeds = min(_TASKS_IN_ALL_TRIALS // (today.tasks + today.system_tasks + 1), _MOST_SEEDS) | 1
+        seeds = min(_TASKS_IN_ALL_RUNS // (today.tasks + today.system_tasks + 1), _MOST_SEEDS) | 1
         if seeds < _MOST_SEEDS:
             say(f"The cell is large, so each policy gets {count(seeds, 'trial')}; --seeds asks for more.")
     choices = [structs.replace(capture.settings, policy=each) for each in policies or [capture.settings.policy]]
@@ -58,13 +63,14 @@ def compact_snapshot(path: str, policies: tuple[Any, ...], seed: int, seeds: int
     return [Bar(label, machines, f"{machines:,}") for label, machines in bars.items()]
 
 
-def _say_each(lines: list[str]) -> list[str]:
+def _print_notes(lines: list[str]) -> list[str]:
     for line in lines:
         say(line)
     return lines
 
 
 def _left_out(cell: Cell) -> list[str]:
+    """Return notes on the work in the cell that the packing ignores or simplifies."""
     jobs = [job for job in cell.jobs.values() if not job.job.stopped]
     found = {
         "left out: {}: virtual machines or functions": sum(job.spec.placed_only for job in jobs),
@@ -80,7 +86,7 @@ def _left_out(cell: Cell) -> list[str]:
 def _need(cell: Cell, settings: Settings, seeds: range) -> MachineNeed:
     with offline.long_work() as progress:
 
-        def trial(seed: int) -> Consolidated:
+        def pack_with(seed: int) -> Consolidated:
             stage = f"packing by {settings.policy_name}"
             before = seeds.index(seed)
             return consolidated(
@@ -88,11 +94,11 @@ def _need(cell: Cell, settings: Settings, seeds: range) -> MachineNeed:
             )
 
         try:
-            trials = list(map(trial, seeds))
+            runs = list(map(pack_with, seeds))
         except SchedulerFailedError as error:
             raise SetupError(str(error)) from None
-    median = sorted(trials, key=lambda each: (each.unplaced, len(each.kept)))[(len(trials) - 1) // 2]
-    counts = [len(each.kept) for each in trials]
+    median = sorted(runs, key=lambda each: (each.unplaced, len(each.kept)))[(len(runs) - 1) // 2]
+    counts = [len(each.kept) for each in runs]
     return MachineNeed(policy=settings.policy_name, machines=len(median.kept), trials=counts, packing=median)
 
 
@@ -114,8 +120,8 @@ def _show(answer: CompactionResult) -> None:
         ("policy", "machines needed", "range", "cpu", "memory", "gpus"),
         ((each.policy, each.machines, _range(each.trials), *amounts(each.packing.capacity)) for each in answer.needed),
     )
-    for each in answer.needed:
-        _show_caveats(f"{each.policy}: " * (len(answer.needed) > 1), each.packing)
+    for need in answer.needed:
+        _show_caveats(f"{need.policy}: " * (len(answer.needed) > 1), need.packing)
 
 
 def _range(counts: list[int]) -> str | None:
@@ -129,5 +135,5 @@ def _show_caveats(prefix: str, packing: Consolidated) -> None:
         show(f"{prefix}that includes {count(packing.apart, 'task')} with no room where affinity requires")
     if packing.unplaced:
         show(f"{prefix}that leaves out {count(packing.unplaced, 'task')}, which more such machines would not help")
-    for each in packing.misfits:
-        show(f"  {JobKey(each.namespace, each.name)}, {count(each.tasks, 'task')}: {each.reason}")
+    for job in packing.misfits:
+        show(f"  {JobKey(job.namespace, job.name)}, {count(job.tasks, 'task')}: {job.reason}")

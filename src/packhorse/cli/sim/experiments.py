@@ -1,4 +1,4 @@
-"""What the simulator's commands share: the options that name a trace, and running on all cores."""
+"""Provides what the simulator's commands share: the options that name a trace, and a pool of worker processes."""
 
 import multiprocessing
 import os
@@ -37,6 +37,7 @@ seed = click.option(
 )
 
 
-def workers(most: int) -> Pool:
-    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # the parent ends them
+def worker_pool(most: int) -> Pool:
+    """Return a pool with a process for each core, up to `most` processes."""
+    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)  # the parent process stops the workers
     return multiprocessing.get_context("spawn").Pool(min(most, os.cpu_count() or 1), ignore_ctrl_c)

@@ -1,1 +1,1 @@
-"""What all commands share: options, tables, progress bars, and the reporting of errors."""
+"""Provides what all commands share: options, tables, progress bars and error reports."""

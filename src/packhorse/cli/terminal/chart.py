@@ -1,4 +1,4 @@
-"""A bar chart, as SVG."""
+"""Draws a horizontal bar chart as SVG."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +8,8 @@ _LABELS_PX, _BARS_PX, _NOTES_PX, _ROW_PX = 230, 380, 150, 30
 
 
 class Bar(NamedTuple):
+    """One bar of a chart, with a `label` on its left and a `note` on its right."""
+
     label: str
     value: float
     note: str
@@ -26,7 +28,8 @@ def bar_chart(title: str, bars: Sequence[Bar]) -> bytes:
     add("rect", width=width, height=height, fill="white")
     add("text", title, x=12, y=_ROW_PX - 6, font_weight="bold")
     for row, bar in enumerate(bars):
-        top, length = _ROW_PX * (row + 1.5), round(_BARS_PX * bar.value / max(each.value for each in bars))
+        top = _ROW_PX * (row + 1.5)
+        length = round(_BARS_PX * bar.value / max(each.value for each in bars))
         add("text", bar.label, x=_LABELS_PX - 10, y=top + 15, text_anchor="end")
         add("rect", x=_LABELS_PX, y=top, width=length, height=20, fill="#3b6ea5")
         add("text", bar.note, x=_LABELS_PX + length + 8, y=top + 15)

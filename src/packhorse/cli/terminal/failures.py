@@ -1,4 +1,4 @@
-"""Turns whatever a command raised into a message and an exit status."""
+"""Turns an exception from a command into a message and an exit status."""
 
 from packhorse.cli.terminal.output import say
 from packhorse.client import InvalidJobError, PackhorseError
@@ -8,13 +8,13 @@ from packhorse.formats.schema.problems import InvalidInputError
 FAILED, BAD_INPUT = 1, 2
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _first_leaf(error: BaseException) -> BaseException:
+    return _first_leaf(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def explain(error: BaseException) -> tuple[int, str]:
-    """The status, and the message, which is empty for a bug."""
-    match error := _first(error):
+    """Return the exit status and the message for an error. The message is empty if the error is a bug."""
+    match error := _first_leaf(error):
         case InvalidJobError() | InvalidInputError():
             return BAD_INPUT, str(error)
         case PackhorseError() | SetupError():
@@ -25,7 +25,11 @@ def explain(error: BaseException) -> tuple[int, str]:
 
 
 def report(error: BaseException) -> int:
+    """Print an error to standard error, and return the exit status."""
     status, text = explain(error)
-    text = text or f"internal error: {_first(error)!r}. Set PACKHORSE_DEBUG=1 for the traceback, and please report it."
+    text = (
+        text
+        or f"internal error: {_first_leaf(error)!r}. Set PACKHORSE_DEBUG=1 for the traceback, and please report it."
+    )
     say(text if status == BAD_INPUT else f"packhorse: {text}")
     return status

@@ -1,4 +1,4 @@
-"""Options and argument types that several commands share."""
+"""Defines the options and argument types that several commands share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,10 +13,11 @@ from packhorse.plugins import Policies
 
 
 class Parsed(click.ParamType[Any]):
-    """A value read by a function that raises ValueError with a message for the user."""
+    """A parameter type that converts text with a function. The function raises ValueError to reject it."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
-        self.name, self._parse = name, parse
+        self.name = name
+        self._parse = parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -40,7 +41,7 @@ POLICY = Parsed("policy", lambda text: parse_policy(text, Policies()))
 TAINT = Parsed("key[=value][:effect]", Taint.parse)
 JOB_AND_TASK = Parsed("job[/task]", _job_and_task)
 DIRECTORY = click.Path(file_okay=False, path_type=Path)
-FILE = click.Path(allow_dash=True, readable=False)  # the reader has the better messages
+FILE = click.Path(allow_dash=True, readable=False)  # the code that reads the file gives better errors
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 part = click.option(
@@ -73,6 +74,7 @@ listed_namespace = click.option(
 
 
 def complete_job(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    """Complete a job's name in the shell. If the cell cannot be reached, offer nothing."""
     from packhorse.client import Client, PackhorseError
 
     try:

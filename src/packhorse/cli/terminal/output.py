@@ -19,15 +19,17 @@ _COLOURS = {
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Escape control characters, so that text from users cannot send commands to the terminal."""
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def say(message: str) -> None:
+    """Print a message to standard error."""
     click.echo(printable(message), err=True)
 
 
 def show(text: str = "") -> None:
+    """Print a result to standard output."""
     click.echo(printable(text))
 
 
@@ -36,20 +38,24 @@ def show_json(value: object) -> None:
 
 
 def show_json_list(values: Iterable[object]) -> None:
-    """As they come, one to a line. If they fail midway the list is left open, so no reader takes it for whole."""
-    before = "["
-    for each in values:
-        sys.stdout.write(f"{before}\n  {msgspec.json.encode(each).decode()}")
-        before = ","
-    click.echo("[]" if before == "[" else "\n]")
+    """Print a JSON list as its items arrive, one to a line.
+
+    If the iterator fails midway, the list is left unclosed, so that no reader mistakes it for a complete list.
+    """
+    separator = "["
+    for value in values:
+        sys.stdout.write(f"{separator}\n  {msgspec.json.encode(value).decode()}")
+        separator = ","
+    click.echo("[]" if separator == "[" else "\n]")
 
 
 def show_csv(kind: type[msgspec.Struct], records: Iterable[msgspec.Struct]) -> None:
     from packhorse.wire.tables import csv_heading, csv_rows
 
     heading = csv_heading(kind)
-    for each in records:
-        text, heading = heading + csv_rows([each]), ""
+    for record in records:
+        text = heading + csv_rows([record])
+        heading = ""
         sys.stdout.write(printable(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text)
     sys.stdout.write(heading)
 
@@ -68,19 +74,23 @@ def show_yaml(documents: Iterable[object]) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One line a row and nothing cut short, so that it serves `grep` too. Empty columns are left out."""
+    """Print a table, without its empty columns. No row is wrapped or truncated, so the output suits `grep`."""
     cells = [["" if cell is None else printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
     widths = {
-        at: max(map(len, column)) for at, column in enumerate(zip(headings, *cells, strict=True)) if any(column[1:])
+        index: max(map(len, column))
+        for index, column in enumerate(zip(headings, *cells, strict=True))
+        if any(column[1:])
     }
     lines = [
-        click.style("  ".join(headings[at].upper().ljust(width) for at, width in widths.items()).rstrip(), bold=True)
+        click.style(
+            "  ".join(headings[index].upper().ljust(width) for index, width in widths.items()).rstrip(), bold=True
+        )
     ]
     for row in cells:
-        padded = {at: row[at].ljust(width) for at, width in widths.items()}
+        padded = {index: row[index].ljust(width) for index, width in widths.items()}
         styled = (
-            click.style(text, fg=_COLOURS.get(row[at])) if headings[at] == "state" else text
-            for at, text in padded.items()
+            click.style(text, fg=_COLOURS.get(row[index])) if headings[index] == "state" else text
+            for index, text in padded.items()
         )
         lines.append("  ".join(styled).rstrip())
     click.echo("\n".join(lines))
@@ -88,7 +98,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Yields a function of (label, done, total). It draws a bar on a terminal, and nothing elsewhere."""
+    """Yield a function of (label, done, total), which draws a progress bar if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield lambda label, done, total: None
         return
@@ -107,10 +117,12 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def cores(milli: int) -> str:
+    """Format thousandths of a core as cores, rounded to three digits, or to a whole core from 100 up."""
     return format_thousandths(round(milli, min(3 - len(str(milli)), 0)) if milli < 100_000 else round(milli, -3))
 
 
 def size(size_bytes: int) -> str:
+    """Format bytes in the largest binary unit that fits, with at most one decimal."""
     for unit, scale in (("Ti", TIB), ("Gi", GIB), ("Mi", MIB), ("Ki", KIB)):
         if size_bytes >= scale:
             return f"{size_bytes / scale:.{0 if size_bytes >= 100 * scale else 1}f}".removesuffix(".0") + unit
@@ -118,5 +130,6 @@ def size(size_bytes: int) -> str:
 
 
 def span(seconds: float) -> str:
+    """Format a duration, rounded down to minutes from one minute up, and to hours from one day up."""
     grain_s = 3600 if seconds >= 86_400 else 60 if seconds >= 60 else 1
     return format_duration(seconds // grain_s * grain_s)

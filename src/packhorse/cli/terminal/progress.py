@@ -1,4 +1,4 @@
-"""Progress through work of several stages, which a log shows too."""
+"""Shows the progress of work that has several stages, on a terminal or in a log."""
 
 import contextlib
 import sys
@@ -11,18 +11,23 @@ _LINE_EVERY_S = 3.0
 
 
 @contextlib.contextmanager
-def stages() -> Iterator[Callable[[str, int, int], None]]:
-    """Yields a function of (stage, done, total), in which a total of 0 is unknown. A log gets plain lines."""
+def staged_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """Yield a function of (stage, done, total). A total of 0 means that the total is unknown.
+
+    The function draws a bar on a terminal. Elsewhere it prints a line for each new stage and every few seconds.
+    """
     if sys.stderr.isatty():
         with progress() as draw:
             yield lambda stage, done, total: draw(stage, done, max(done, total))
         return
-    last_stage, due_s = "", 0.0
+    last_stage = ""
+    due_s = 0.0
 
-    def tell(stage: str, done: int, total: int) -> None:
+    def report(stage: str, done: int, total: int) -> None:
         nonlocal last_stage, due_s
         if stage != last_stage or time.monotonic() >= due_s:
-            last_stage, due_s = stage, time.monotonic() + _LINE_EVERY_S
+            last_stage = stage
+            due_s = time.monotonic() + _LINE_EVERY_S
             say(stage + ((f": {done:,} of {total:,}" if total else f": {done:,}") if done else ""))
 
-    yield tell
+    yield report
