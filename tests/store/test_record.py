@@ -12,6 +12,7 @@ from packhorse.master.history.replay_program import ReplayRequest, verify
 from packhorse.master.views import history_rows
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Phase, Progress
+from packhorse.model.inventory import Inventory
 from packhorse.model.order import Report
 from packhorse.model.webhook import Webhook
 from packhorse.plugins import Policies
@@ -197,6 +198,7 @@ def crowded_day(harness):
 def test_a_checkpoint_that_is_written_in_several_pieces_is_read_back_whole(store):
     harness = harness_on(store, machine("a", 4000, 4000))
     harness.run("many", replicas=2500)
+    harness.handle(events.InventoryReported(Inventory("a", disk_bytes=1)))  # stored under another name
     store.put_checkpoint(taken := checkpoint_of(harness.cell))
     assert len(taken.records.assignments) == 2500
     assert store.read(recording.checkpoint_at, taken.records.counters.revision) == taken

@@ -70,7 +70,7 @@ def checkpoint_statements(dialect: Dialect, checkpoint: Checkpoint) -> list[Stat
 def _encode_in_pieces(value: object) -> Iterator[bytes]:
     """A large cell would take hundreds of MiB in one piece, and keep other threads from their turns."""
     if isinstance(value, Checkpoint | Snapshot):
-        fields = structs.asdict(value)
+        fields = dict(zip(value.__struct_encode_fields__, structs.astuple(value), strict=True))
         yield _MAP_32 + len(fields).to_bytes(4)
         for name, each in fields.items():
             yield _encode(name)
