@@ -11,7 +11,7 @@ from msgspec import inspect
 from packhorse.agent.state import Identity, Setup
 from packhorse.drivers.process.keeper_link import RunRecord, RunRequest
 from packhorse.model.capture import Capture
-from packhorse.model.change import STEERING, TAGS, Checkpoint
+from packhorse.model.change import KINDS, Checkpoint
 from packhorse.supervisor.local_assignment import LocalAssignment
 from packhorse.supervisor.retention import AssetEntry
 from packhorse.wire import link
@@ -20,7 +20,7 @@ PINNED = Path(__file__).with_name("encodings.txt")
 
 
 def encodings():
-    roots = {f"change:{tag}": kind for kind, tag in TAGS.items()}
+    roots = {f"change:{kind.tag}": kind.type for kind in KINDS.values()}
     roots |= {f"link:{kind.__struct_config__.tag}": kind for kind in get_args(link.FromAgent | link.FromMaster)}
     roots |= {"checkpoint": Checkpoint, "snapshot": Capture, "keeper:request": RunRequest, "keeper:record": RunRecord}
     roots |= {
@@ -29,7 +29,7 @@ def encodings():
         "agent:assignment": LocalAssignment,
         "agent:asset": AssetEntry,
     }
-    numbers = {f"recording:{number} {TAGS[kind]}" for number, kind in enumerate(STEERING)}
+    numbers = {f"recording:{kind.number} {kind.tag}" for kind in KINDS.values() if kind.number is not None}
     return numbers | {line for name, kind in roots.items() for line in _lines(name, inspect.type_info(kind))}
 
 
@@ -44,7 +44,7 @@ def _lines(path, info):
         yield from _lines(f"{path}.{name}", field.type)
     inner = [getattr(info, name, None) for name in ("type", "item_type", "key_type", "value_type")]
     for each in (*filter(None, inner), *getattr(info, "types", ()), *getattr(info, "item_types", ())):
-        if getattr(each, "cls", None) not in TAGS:  # A change is described only once, under its tag.
+        if getattr(each, "cls", None) not in KINDS:  # A change is described only once, under its tag.
             yield from _lines(path, each)
 
 

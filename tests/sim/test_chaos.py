@@ -65,12 +65,12 @@ PLANTED = {
         "is tried again on",
     ),
     "a database that is charged its use": (charge, "can_move", "return ", "return True or ", "is charged less"),
-    "no receipts": (
+    "no idempotency records": (
         writing,
-        "_records",
-        "case Receipt():",
-        "case Receipt() if False:",
-        "receipts differ|carried out again",
+        "_puts",
+        "for change in changes:",
+        "for change in (each for each in changes if KINDS[type(each)].tag != 'Receipt'):",
+        "idempotency records differ|carried out again",
     ),
 }
 STORIES = Path(__file__).with_name("stories")

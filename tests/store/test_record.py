@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 from msgspec import structs
 
-from packhorse.cell.records import checkpoint_of
+from packhorse.cell.cell import checkpoint_of
 from packhorse.master.history.replay_program import ReplayRequest, verify
 from packhorse.master.views import history_rows
 from packhorse.model import event as events

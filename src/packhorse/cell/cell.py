@@ -1,4 +1,6 @@
-"""The state of a cell, and how each change moves it."""
+"""The state of a cell: how it is loaded from records, how each change moves it, and how it is saved again."""
+
+from typing import assert_never
 
 from msgspec import structs
 
@@ -16,10 +18,13 @@ from packhorse.cell.slots import Margins, SlotCounts
 from packhorse.cell.tenant import Tenant, hold
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan, OrphansGone
+from packhorse.model.audit import AuditEntry
 from packhorse.model.change import (
     AssignmentDropped,
     Batch,
     Change,
+    Checkpoint,
+    ClockStepped,
     CredentialRevoked,
     JobRemoved,
     Keyring,
@@ -40,7 +45,7 @@ from packhorse.model.move import Round
 from packhorse.model.names import did_you_mean
 from packhorse.model.namespace import Eviction, Namespace, unrestricted
 from packhorse.model.offer import Offer, OfferEnded
-from packhorse.model.recording import LastAssignments, Term
+from packhorse.model.recording import LastAssignments, SchedulerCall, Term
 from packhorse.model.secret import Secret
 from packhorse.model.settings import Settings
 from packhorse.model.usage import Compliance, Loans, UsageDay, UsageExpired
@@ -48,11 +53,19 @@ from packhorse.model.webhook import Webhook, WebhookRemoved
 
 
 class Cell:
+    """The state of one pool of machines: its records, and the indexes and sums that are derived from them.
+
+    The replicated state moves only through `apply`. So a cell that has followed the leader's changes is the same as
+    one that is loaded from the database. The exceptions are `observed`, `external.heard` and each job's `scheduling`,
+    which only the leader has.
+    """
+
     def __init__(self, snapshot: Snapshot, settings: Settings, wall_s: float) -> None:
         self.counters, self.settings = structs.replace(snapshot.counters), settings
         # Cell time is the wall clock with its steps taken out. Unlike the monotonic one, it outlives a master.
         self.now_s = max(wall_s + self.counters.clock_skew_s, self.counters.time_s)
-        self.keyring, self.idempotency = snapshot.keyring, IdempotencyCache()
+        self.keyring: Keyring | None = None
+        self.idempotency = IdempotencyCache()
         self.observed = Observations()  # not replicated
         self.columns = Columns()
         self.occupants = Occupants(self.columns)
@@ -71,34 +84,22 @@ class Cell:
         self._ledger = Ledger(self.columns, self.occupants, self.margins)
         self.loans = self._ledger.loans
         self.history: dict[JobKey, dict[int, UsageDay]] = {}  # a job may be given history before it exists
-        self.compliance, self.round = snapshot.compliance, snapshot.round
+        self.compliance, self.round, self.mix = Compliance(), Round(), Mix()
         self.labelled, self.external = LabelIndex(), ExternalSchedulers()
-        self.mix = snapshot.mix
         self.healthy_tasks = self.machines_revision = 0
         self.credentials: dict[str, Credential] = {}  # by subject
         self.holders: dict[str, Credential] = {}  # by digest
-        for namespace in (Namespace(spec=unrestricted()), *snapshot.namespaces):
-            self._put_namespace(namespace)
-        for job in snapshot.jobs:
-            self._put_job(job, snapshot.earlier_specs.get(job.key))
-        records: list[Change] = [
-            *snapshot.credentials,
-            *snapshot.machines,
-            *snapshot.inventory,
-            *snapshot.volumes,
-            *snapshot.evictions,
-            *snapshot.secrets,
-            *snapshot.idempotency,
-            *snapshot.usage,
-            *snapshot.loans,
-            *snapshot.orphans,
-            *snapshot.webhooks,
-            *snapshot.offers,
-        ]
-        for record in records:
-            self.apply(record)
-        for assignment in snapshot.assignments:
-            self._put_assignment(assignment, recount=False)
+        self._load(snapshot)
+
+    def _load(self, snapshot: Snapshot) -> None:
+        self._put_namespace(Namespace(spec=unrestricted()))
+        for record in snapshot.records():
+            if type(record) is Assignment:
+                self._put_assignment(record, recount=False)  # each job is counted against quota once, below
+            elif type(record) is Job:
+                self._put_job(record, snapshot.earlier_specs.get(record.key))
+            else:
+                self.apply(record)
         for state in self.jobs.values():
             self.tenants[state.key.namespace].recount(state)
         for key, causes in snapshot.pending_causes.items():
@@ -253,6 +254,10 @@ class Cell:
                     del self.holders[earlier.digest]
                 if isinstance(change, Credential):
                     self.credentials[change.subject] = self.holders[change.digest] = change
+            case SchedulerCall() | AuditEntry() | ClockStepped():
+                pass  # these are only for the record
+            case _:
+                assert_never(change)
 
     def _expire_usage(self, before_day: int) -> None:
         for key, days in list(self.history.items()):
@@ -358,3 +363,38 @@ def _occupants_differ(old: JobSpec, new: JobSpec) -> bool:
     """Whether the job's running tasks now rank differently, count for another scheduler, or end at another time."""
     names = "priority", "preemption", "stateful", "scheduler", "max_runtime_s", "retries", "stop_grace_s"
     return old is not new and any(getattr(old, name) != getattr(new, name) for name in names)
+
+
+def checkpoint_of(cell: Cell) -> Checkpoint:
+    return Checkpoint(records_of(cell), cell.settings, cell.turns())
+
+
+def records_of(cell: Cell) -> Snapshot:
+    """Return the records from which a what-if or a replay builds its own cell. They are frozen, so both can share them.
+
+    What has no bearing on placement is left out, such as credentials and the values of secrets.
+    """
+    tenants, jobs = cell.tenants.values(), cell.jobs.values()
+    return Snapshot(
+        counters=structs.replace(cell.counters, time_s=cell.now_s),
+        mix=cell.mix,
+        namespaces=[each.record for each in tenants],
+        secrets=[structs.replace(secret, sealed=b"") for each in tenants for secret in each.secrets.values()],
+        evictions=[eviction for each in tenants for eviction in each.evictions],
+        machines=list(cell.columns.machines),
+        inventory=cell.locality.inventory(),
+        volumes=[each for on_machine in cell.volumes.values() for each in on_machine.values()],
+        loans=list(cell.loans.values()),
+        usage=[each for days in cell.history.values() for each in days.values()],
+        compliance=cell.compliance,
+        round=cell.round,
+        jobs=[each.job for each in jobs],
+        earlier_specs={
+            job.key: {version: spec for version, spec in job.specs.items() if version != job.job.version}
+            for job in jobs
+            if len(job.specs) > 1
+        },
+        assignments=[each for job in jobs for each in job.assignments.values()],
+        offers=list(cell.external.offers.values()),
+        pending_causes={job.key: dict(job.scheduling.causes) for job in jobs if job.scheduling.causes},
+    )

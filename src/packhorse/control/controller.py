@@ -6,8 +6,7 @@ from typing import TypeVar, cast
 
 from msgspec import Struct
 
-from packhorse.cell.cell import Cell
-from packhorse.cell.records import records_of
+from packhorse.cell.cell import Cell, records_of
 from packhorse.control import audit
 from packhorse.control.handlers import HANDLERS
 from packhorse.control.rules import Rules

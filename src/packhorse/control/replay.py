@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from packhorse.cell.cell import Cell
+from packhorse.cell.cell import Cell, records_of
 from packhorse.cell.job_state import JobState
-from packhorse.cell.records import records_of
 from packhorse.control.jobs import rebalancing
 from packhorse.control.placement import swaps
 from packhorse.control.placement.placing import rows_given_up
 from packhorse.control.placement.verify import verify
-from packhorse.model.change import STEERING, Batch, Checkpoint, Snapshot
+from packhorse.model.change import KINDS, Batch, Checkpoint, Snapshot
 from packhorse.model.decision import ERROR, Decision, Outcome
 from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
@@ -61,7 +60,7 @@ class Replay:
             elif type(change) is Term:
                 self._cell.apply(change)
                 self._load(records_of(self._cell), change.settings)
-            elif type(change) in STEERING:
+            elif KINDS[type(change)].number is not None:
                 self._cell.apply(change)
         yield from (
             ReplayResult(each, "nothing, as the recording does not show it being made") for each in unseen.values()

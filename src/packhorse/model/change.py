@@ -1,10 +1,17 @@
-"""Changes: the only way the cell's state moves. The store writes the same values that the cell applies."""
+"""Changes, which are the only way in which a cell's replicated state moves.
+
+The leader applies each change to its cell, the store writes the same value, and standbys apply it in their turn. A
+record, such as a `Job`, stands for its own creation or replacement. Each kind of change is declared once, below.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct, field
 
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan, OrphansGone
 from packhorse.model.audit import AuditEntry
+from packhorse.model.change_kind import ChangeKind, Column, Delete, Storage, Table
 from packhorse.model.decision import Decision
 from packhorse.model.idempotency import IdempotencyExpired, IdempotencyRecord
 from packhorse.model.inventory import Inventory, Volume
@@ -81,77 +88,103 @@ class AssignmentDropped(Struct, frozen=True, gc=False):
     id: int
 
 
-# A record stands for its own creation or replacement.
-_OfWork = Job | Assignment | Decision | Eviction | Mix | Volume
-_OfUse = Loans | UsageDay | Compliance | Round
-_OfHistory = Orphan | AuditEntry | Term | Webhook
-Record = (
-    _OfWork | _OfUse | _OfHistory | Machine | Inventory | Namespace | Credential | Secret | Keyring | IdempotencyRecord
-)
-_Expiry = IdempotencyExpired | UsageExpired | OrphansGone
-Removal = JobRemoved | CredentialRevoked | NamespaceRemoved | SecretRemoved | VolumeRemoved | WebhookRemoved | _Expiry
 Change = (
-    Record | Removal | AssignmentDropped | ClockStepped | Pinned | SchedulerCall | LastAssignments | Offer | OfferEnded
+    (Namespace | NamespaceRemoved | Credential | CredentialRevoked | Secret | SecretRemoved | Keyring)
+    | (Job | Pinned | JobRemoved | Assignment | AssignmentDropped | Eviction | Orphan | OrphansGone | Mix | Round)
+    | (Machine | Inventory | Volume | VolumeRemoved | Loans | UsageDay | UsageExpired | Compliance)
+    | (Decision | AuditEntry | SchedulerCall | Term | LastAssignments | Webhook | WebhookRemoved)
+    | (Offer | OfferEnded | IdempotencyRecord | IdempotencyExpired | ClockStepped)
 )
 
-# How the standby feed and the scheduler sync name each kind. A tag never changes, though its class may be renamed.
-TAGS: dict[type, str] = {
-    Assignment: "Assignment",
-    AssignmentDropped: "AssignmentDropped",
-    SchedulerCall: "Trial",
-    Job: "Job",
-    JobRemoved: "JobRemoved",
-    Pinned: "Pinned",
-    Machine: "Machine",
-    Inventory: "Holdings",
-    Loans: "Loans",
-    Volume: "Volume",
-    VolumeRemoved: "VolumeRemoved",
-    Namespace: "Namespace",
-    NamespaceRemoved: "NamespaceRemoved",
-    Eviction: "Eviction",
-    Mix: "Mix",
-    Term: "Term",
-    LastAssignments: "Turns",
-    Offer: "Offer",
-    OfferEnded: "OfferEnded",
-    Decision: "Decision",
-    UsageDay: "UsageDay",
-    Compliance: "Compliance",
-    Round: "Round",
-    Orphan: "Stray",
-    AuditEntry: "Deed",
-    Webhook: "Webhook",
-    Credential: "Credential",
-    Secret: "Secret",
-    Keyring: "Keyring",
-    IdempotencyRecord: "Receipt",
-    IdempotencyExpired: "ReceiptsExpired",
-    UsageExpired: "UsageExpired",
-    OrphansGone: "StraysGone",
-    CredentialRevoked: "CredentialRevoked",
-    SecretRemoved: "SecretRemoved",
-    WebhookRemoved: "WebhookRemoved",
-    ClockStepped: "ClockStepped",
-}
+_NAME, _MACHINE = Column("name", "text"), Column("machine", "text")
+_ID, _ASSIGNMENT = Column("id", "bigint"), Column("assignment", "bigint")
+_OF_JOB = {"namespace": "job.namespace", "name": "job.name"}
 
-# All that steers placement. The recording stores each with its kind's place here, so this only grows at its end.
-STEERING: tuple[type, ...] = (
-    *(
-        Assignment,
-        AssignmentDropped,
-        SchedulerCall,
+# The records are in the order in which a cell is loaded, so each comes after those that it refers to.
+_RECORDS = (
+    ChangeKind(Keyring, "Keyring", Table("keyring"), "keyring"),
+    ChangeKind(Mix, "Mix", Table("mixes"), "mix", number=14),
+    ChangeKind(Compliance, "Compliance", Table("compliance"), "compliance"),
+    ChangeKind(Round, "Round", Table("rounds"), "round"),
+    ChangeKind(Namespace, "Namespace", Table("namespaces", (_NAME,)), "namespaces", number=11),
+    ChangeKind(
         Job,
-        JobRemoved,
-        Pinned,
-        Machine,
-        Inventory,
-        Loans,
-        Volume,
-        VolumeRemoved,
+        "Job",
+        Table("jobs", (Column("namespace", "text", "spec.namespace"), Column("name", "text", "spec.name"))),
+        "jobs",
+        number=3,
     ),
-    *(Namespace, NamespaceRemoved, Eviction, Mix, Term, LastAssignments, Offer, OfferEnded),
+    ChangeKind(Credential, "Credential", Table("credentials", (Column("subject", "text"),)), "credentials"),
+    ChangeKind(Machine, "Machine", Table("machines", (Column("number", "bigint"),)), "machines", number=6),
+    ChangeKind(Inventory, "Holdings", Table("holdings", (_MACHINE,)), "inventory", number=7),
+    ChangeKind(Volume, "Volume", Table("volumes", (_ID,)), "volumes", number=9),
+    ChangeKind(
+        Eviction,
+        "Eviction",
+        Table("evictions", (_ASSIGNMENT,), (Column("namespace", "text"), Column("expires", "double", "expires_s"))),
+        "evictions",
+        number=13,
+    ),
+    ChangeKind(Secret, "Secret", Table("secrets", (Column("namespace", "text"), _NAME)), "secrets"),
+    ChangeKind(
+        IdempotencyRecord,
+        "Receipt",
+        Table("receipts", (Column("holder", "text"), Column("key", "text")), (Column("at", "double", "at_s"),)),
+        "idempotency",
+    ),
+    ChangeKind(
+        UsageDay,
+        "UsageDay",
+        Table("usage", (*(Column(name, "text", path) for name, path in _OF_JOB.items()), Column("day", "integer"))),
+        "usage",
+    ),
+    ChangeKind(Loans, "Loans", Table("loans", (_MACHINE,)), "loans", number=8),
+    ChangeKind(Orphan, "Stray", Table("strays", (_ASSIGNMENT,)), "orphans"),
+    ChangeKind(Webhook, "Webhook", Table("webhooks", (_NAME,), (Column("delivered", "bigint"),)), "webhooks"),
+    ChangeKind(Offer, "Offer", Storage.NONE, "offers", number=17),
+    ChangeKind(Assignment, "Assignment", Table("assignments", (_ID,)), "assignments", number=0),
 )
+_REMOVALS = (
+    ChangeKind(AssignmentDropped, "AssignmentDropped", (Delete("assignments", {"id": "id"}),), number=1),
+    ChangeKind(
+        JobRemoved, "JobRemoved", tuple(Delete(table, _OF_JOB) for table in ("jobs", "job_versions", "usage")), number=4
+    ),
+    ChangeKind(VolumeRemoved, "VolumeRemoved", (Delete("volumes", {"id": "id"}),), number=10),
+    ChangeKind(
+        NamespaceRemoved,
+        "NamespaceRemoved",
+        (
+            Delete("namespaces", {"name": "name"}),
+            Delete("evictions", {"namespace": "name"}),
+            Delete("usage", {"namespace": "name"}),
+        ),
+        number=12,
+    ),
+    ChangeKind(CredentialRevoked, "CredentialRevoked", (Delete("credentials", {"subject": "subject"}),)),
+    ChangeKind(SecretRemoved, "SecretRemoved", (Delete("secrets", {"namespace": "namespace", "name": "name"}),)),
+    ChangeKind(WebhookRemoved, "WebhookRemoved", (Delete("webhooks", {"name": "name"}),)),
+    ChangeKind(IdempotencyExpired, "ReceiptsExpired", (Delete("receipts", {"at": "before_s"}, below=True),)),
+    ChangeKind(UsageExpired, "UsageExpired", (Delete("usage", {"day": "before_day"}, below=True),)),
+    ChangeKind(OrphansGone, "StraysGone", Storage.CUSTOM),
+    ChangeKind(OfferEnded, "OfferEnded", Storage.NONE, number=18),
+)
+_OTHERS = (
+    ChangeKind(Pinned, "Pinned", Storage.CUSTOM, number=5),
+    ChangeKind(Decision, "Decision", Storage.CUSTOM),
+    ChangeKind(AuditEntry, "Deed", Storage.CUSTOM),
+    ChangeKind(Term, "Term", Table("terms", (Column("epoch", "bigint"),)), number=15),
+    ChangeKind(SchedulerCall, "Trial", Storage.NONE, number=2),
+    ChangeKind(LastAssignments, "Turns", Storage.NONE, number=16),
+    ChangeKind(ClockStepped, "ClockStepped", Storage.NONE),
+)
+
+
+class _Kinds(dict[type, ChangeKind]):
+    def __missing__(self, unknown: type) -> ChangeKind:
+        raise TypeError(f"{unknown.__name__} is not a kind of change; declare it in model/change.py")
+
+
+KINDS: Mapping[type, ChangeKind] = _Kinds({kind.type: kind for kind in (*_RECORDS, *_REMOVALS, *_OTHERS)})
 
 
 class Batch(Struct, frozen=True):
@@ -186,6 +219,20 @@ class Snapshot(Struct, kw_only=True):
     orphans: list[Orphan] = field(default_factory=list, name="strays")
     offers: list[Offer] = []
     pending_causes: dict[JobKey, dict[int, str]] = {}  # of tasks whose last decision is PENDING
+
+    def records(self) -> Iterator[Change]:
+        """Yield every record, in an order in which a cell can apply them."""
+        for kind in _RECORDS:
+            held = getattr(self, kind.snapshot_field)
+            yield from held if isinstance(held, list) else filter(None, [held])
+
+    def add(self, records: Iterable[Change]) -> None:
+        for record in records:
+            name = KINDS[type(record)].snapshot_field
+            if isinstance(held := getattr(self, name), list):
+                held.append(record)
+            else:
+                setattr(self, name, record)
 
 
 class Checkpoint(Struct, frozen=True):

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import structs
 
 from packhorse.client import Client, InvalidJobError
-from packhorse.control.external.mirror import KINDS, Mirror
+from packhorse.control.external.mirror import SYNCED, Mirror
 from packhorse.logbook import event
 from packhorse.model.change import Change, Counters
 from packhorse.model.external import Propose, Wanted
@@ -101,8 +101,8 @@ class Scheduler:
             update = self._client.sync(self.name, request)
             wait_s = 0
             counters = msgspec.convert(update.counters, Counters)
-            known = (each for each in update.records if each.kind in KINDS)  # a newer master may send other kinds
-            records: list[Change] = [msgspec.convert(each.record, KINDS[each.kind], str_keys=True) for each in known]
+            known = (each for each in update.records if each.kind in SYNCED)  # a newer master may send other kinds
+            records: list[Change] = [msgspec.convert(each.record, SYNCED[each.kind], str_keys=True) for each in known]
             if self._copy and update.settings is None:
                 self._copy[0].follow(counters, records)
             else:

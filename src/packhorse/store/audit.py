@@ -19,5 +19,5 @@ def audit_entries(connection: Connection, asked: Selection, token: str | None, s
 
 def terms(connection: Connection) -> list[Term]:
     """Return every leader's term, oldest first."""
-    records = connection.scalars(select(schema.terms.c.record).order_by(schema.terms.c.epoch))
+    records = connection.scalars(select(schema.state_tables[Term].c.record).order_by(schema.state_tables[Term].c.epoch))
     return [msgspec.json.decode(each, type=Term) for each in records]

@@ -19,6 +19,8 @@ from sqlalchemy import Column, Connection, Engine, LargeBinary, MetaData, Table,
 
 from packhorse.model.access import Credential
 from packhorse.model.change import Counters, Keyring
+from packhorse.model.job import Job
+from packhorse.model.machine import Machine
 from packhorse.store import postgres_queries, schema, upgrades
 from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import StoreError, UnusableError, transaction
@@ -114,10 +116,11 @@ def _drop_tokens(backup: Connection, target: Connection, counters: Counters, che
     # A backup that commit e862d5f made has no `origin` table.
     origin = backup.scalar(select(_origin)) if inspect(backup).has_table(_origin.name) else None
     tokens = [
-        msgspec.json.decode(each, type=Credential) for each in backup.scalars(select(schema.credentials.c.record))
+        msgspec.json.decode(each, type=Credential)
+        for each in backup.scalars(select(schema.state_tables[Credential].c.record))
     ]
     for token in check(counters, tokens, Path(os.fsdecode(origin)) if origin else None):
-        target.execute(schema.credentials.delete().filter_by(subject=token.subject))
+        target.execute(schema.state_tables[Credential].delete().filter_by(subject=token.subject))
 
 
 def _jump_counters(counters: Counters, wall_s: float) -> None:
@@ -167,6 +170,6 @@ def _copy(source: Connection, target: Connection, *, tables_of: Connection) -> N
 
 def _contents(connection: Connection) -> BackupContents:
     counters = read_counters(connection)
-    tables = (schema.jobs, schema.machines, schema.decisions)
+    tables = (schema.state_tables[Job], schema.state_tables[Machine], schema.decisions)
     counts = (connection.execute(select(func.count()).select_from(table)).scalar_one() for table in tables)
     return BackupContents(counters.revision if counters else 0, *counts)

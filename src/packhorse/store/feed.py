@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 from sqlalchemy import Connection, Dialect, delete, select
 
-from packhorse.model.change import TAGS, Batch, Change, Counters
+from packhorse.model.change import KINDS, Batch, Change, Counters
 from packhorse.model.decision import Decision, Outcome
 from packhorse.model.recording import SchedulerCall
 from packhorse.store import schema
@@ -17,15 +17,15 @@ _AT_ONCE = 100
 
 _entry = msgspec.json.Decoder(tuple[Counters, list[tuple[str, msgspec.Raw]]])
 _decoders: dict[str, Callable[[msgspec.Raw], Change]] = {
-    tag: msgspec.json.Decoder(kind).decode for kind, tag in TAGS.items()
+    kind.tag: msgspec.json.Decoder(kind.type).decode for kind in KINDS.values()
 }
 
 
 def statements(dialect: Dialect, batch: Batch) -> Iterator[Statement | Call]:
-    """Of the decisions, only a reason for waiting is part of the cell."""
+    """Yield the statements that add a batch to the feed. A standby needs no decision but a cause for waiting."""
     counters = batch.counters
     changes = [
-        (TAGS[type(each)], each)
+        (KINDS[type(each)].tag, each)
         for each in batch.changes
         if type(each) is not SchedulerCall and (type(each) is not Decision or each.outcome is Outcome.PENDING)
     ]
@@ -36,7 +36,7 @@ def statements(dialect: Dialect, batch: Batch) -> Iterator[Statement | Call]:
 
 
 def read_after(connection: Connection, revision: int) -> list[Batch] | None:
-    """The next few. None if a newer Packhorse wrote one."""
+    """Return the next few batches, or None if one has a kind of change that only a newer Packhorse knows."""
     query = select(schema.feed.c.record).where(schema.feed.c.revision > revision).order_by(schema.feed.c.revision)
     try:
         entries = map(_entry.decode, connection.scalars(query.limit(_AT_ONCE)))

@@ -1,24 +1,13 @@
-"""Reads the whole of a cell."""
+"""Reads the whole state of a cell from the database, as a snapshot."""
 
 from collections import Counter
 from typing import TypeVar
 
 import msgspec
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import Connection, select
 
-from packhorse.model.access import Credential
-from packhorse.model.attempt import Assignment, Orphan
-from packhorse.model.change import Counters, Keyring, Snapshot
-from packhorse.model.idempotency import IdempotencyRecord
-from packhorse.model.inventory import Inventory, Volume
-from packhorse.model.job import Job, JobSpec
-from packhorse.model.machine import Machine
-from packhorse.model.mix import Mix
-from packhorse.model.move import Round
-from packhorse.model.namespace import Eviction, Namespace
-from packhorse.model.secret import Secret
-from packhorse.model.usage import Compliance, Loans, UsageDay
-from packhorse.model.webhook import Webhook
+from packhorse.model.change import KINDS, Counters, Keyring, Snapshot
+from packhorse.model.job import JobSpec
 from packhorse.store import history, schema
 
 _T = TypeVar("_T")
@@ -30,38 +19,22 @@ def read_counters(connection: Connection) -> Counters | None:
 
 
 def read_keyring(connection: Connection) -> Keyring | None:
-    return next(iter(_records(connection, schema.keyring, Keyring)), None)
+    return next(iter(_records(connection, Keyring)), None)
 
 
 def read_snapshot(connection: Connection, counters: Counters) -> Snapshot:
-    snapshot = Snapshot(
-        counters=counters,
-        mix=next(iter(_records(connection, schema.mixes, Mix)), Mix()),
-        keyring=read_keyring(connection),
-        idempotency=sorted(_records(connection, schema.idempotency, IdempotencyRecord), key=lambda each: each.at_s),
-        credentials=_records(connection, schema.credentials, Credential),
-        namespaces=_records(connection, schema.namespaces, Namespace),
-        secrets=_records(connection, schema.secrets, Secret),
-        evictions=_records(connection, schema.evictions, Eviction),
-        machines=_records(connection, schema.machines, Machine),
-        inventory=_records(connection, schema.inventory, Inventory),
-        volumes=_records(connection, schema.volumes, Volume),
-        loans=_records(connection, schema.loans, Loans),
-        usage=_records(connection, schema.usage, UsageDay),
-        compliance=next(iter(_records(connection, schema.compliance, Compliance)), Compliance()),
-        round=next(iter(_records(connection, schema.rounds, Round)), Round()),
-        jobs=_records(connection, schema.jobs, Job),
-        assignments=_records(connection, schema.assignments, Assignment),
-        orphans=_records(connection, schema.orphans, Orphan),
-        webhooks=_records(connection, schema.webhooks, Webhook),
-    )
+    snapshot = Snapshot(counters=counters)
+    for kind in schema.state_tables:
+        if KINDS[kind].snapshot_field:
+            snapshot.add(_records(connection, kind))
+    snapshot.idempotency.sort(key=lambda record: record.at_s)
     _add_earlier_specs(connection, snapshot)
     _add_pending_causes(connection, snapshot)
     return snapshot
 
 
-def _records(connection: Connection, table: Table, kind: type[_T]) -> list[_T]:
-    decode = msgspec.json.Decoder(kind).decode
+def _records(connection: Connection, kind: type[_T]) -> list[_T]:
+    table, decode = schema.state_tables[kind], msgspec.json.Decoder(kind).decode
     rows = connection.scalars(select(table.c.record).order_by(*table.primary_key))
     return [decode(record) for some in rows.partitions(10_000) for record in some]
 
@@ -76,7 +49,7 @@ def _add_earlier_specs(connection: Connection, snapshot: Snapshot) -> None:
 
 
 def _add_pending_causes(connection: Connection, snapshot: Snapshot) -> None:
-    """So that a new master does not record again what is already on record."""
+    """Read why each waiting task last waited, so that a new leader does not record the same cause again."""
     batch = {job.key for job in snapshot.jobs if job.spec.kind.runs_to_completion}
     moving = {each.name for each in snapshot.machines if each.draining or each.silent_for_s}
     settled = Counter(

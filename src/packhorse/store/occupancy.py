@@ -23,12 +23,13 @@ from sqlalchemy import (
     union_all,
 )
 
-from packhorse.model.attempt import OrphansGone
+from packhorse.model.attempt import Orphan, OrphansGone
 from packhorse.model.decision import Decision, Outcome
 from packhorse.store.bulk import Call
-from packhorse.store.schema import decisions, occupancy, orphans
+from packhorse.store.schema import decisions, occupancy, state_tables
 from packhorse.store.selection import Selection
 
+_orphans = state_tables[Orphan]
 _SPANS_S = [16**power for power in range(1, 7)]
 _AT_ONCE = 500
 _NEVER = 1e18
@@ -109,7 +110,7 @@ _OPEN = occupancy.insert().from_select(
     ),
 )
 _ENDED_AT = _later(_decision.at, _range.opened)  # The wall clock may have been set back.
-_IS_ORPHAN = exists().where(orphans.c.assignment == _decision.assignment).correlate(decisions)
+_IS_ORPHAN = exists().where(_orphans.c.assignment == _decision.assignment).correlate(decisions)
 _RELEASE = (
     occupancy.update()
     .where(_NEW, _decision.outcome == Outcome.RELEASED.value, _decision.assignment == _range.assignment)
@@ -135,7 +136,7 @@ def close(gone: OrphansGone) -> Iterator[Call]:
         some = gone.assignments[start : start + _AT_ONCE]
         at = _later(_range.released, gone.at)
         yield Call(occupancy.update().where(_range.assignment.in_(some)).values(_closing(at)))
-        yield Call(orphans.delete().where(orphans.c.assignment.in_(some)))
+        yield Call(_orphans.delete().where(_orphans.c.assignment.in_(some)))
 
 
 def ranges(connection: Connection, asked: Selection) -> list[Range]:

@@ -1,19 +1,21 @@
-"""What a replay needs: checkpoints, and each commit's changes that steer placement. Both are deflated MessagePack."""
+"""Stores what a replay needs: checkpoints, and the changes that steer placement. Both are deflated MessagePack."""
 
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, structs
 from sqlalchemy import Connection, Dialect, func, select
 
-from packhorse.model.change import STEERING, Batch, Change, Checkpoint, Counters, Snapshot
+from packhorse.model.change import KINDS, Batch, Change, Checkpoint, Counters, Snapshot
 from packhorse.store.bulk import Statement, inserts
 from packhorse.store.schema import checkpoints, recording
 
-_NUMBERS: dict[type, int] = {kind: number for number, kind in enumerate(STEERING)}
-_DECODERS: list[Callable[[Raw], Change]] = [msgspec.msgpack.Decoder(kind).decode for kind in STEERING]
+_NUMBERS = {kind.type: kind.number for kind in KINDS.values() if kind.number is not None}
+_DECODERS: dict[int, Callable[[Raw], Change]] = {
+    number: msgspec.msgpack.Decoder(kind).decode for kind, number in _NUMBERS.items()
+}
 _entry = msgspec.msgpack.Decoder(tuple[Counters, list[tuple[int, Raw]]])
 _encode = msgspec.msgpack.encode
 _AT_ONCE, _ITEMS_IN_A_PIECE = 50, 1000
@@ -39,7 +41,7 @@ def statements(dialect: Dialect, batch: Batch) -> Iterator[Statement]:
 
 
 def batches_after(connection: Connection, revision: int) -> list[Batch]:
-    """The next few. Commits that steer nothing are not among them."""
+    """Return the next few batches. A commit that steers no placement has none."""
     query = select(recording.c.content).where(recording.c.revision > revision).order_by(recording.c.revision)
     entries = [_entry.decode(zlib.decompress(each)) for each in connection.scalars(query.limit(_AT_ONCE))]
     return [Batch(counters, [_DECODERS[n](raw) for n, raw in changes]) for counters, changes in entries]
@@ -51,24 +53,23 @@ class Continuation(NamedTuple):
 
 
 def continuing(connection: Connection, revision: int) -> Continuation | None:
-    """Likewise, or None if some of those that follow may have been pruned."""
+    """Return the next few batches, or None if retention may have removed some of them."""
     batches = batches_after(connection, revision)
     oldest = connection.scalar(select(func.min(checkpoints.c.revision)))
     return None if revision < (oldest or 0) else Continuation(batches, len(batches) == _AT_ONCE)
 
 
 def checkpoint_statements(dialect: Dialect, checkpoint: Checkpoint) -> list[Statement]:
-    none: dict[str, Any] = {
-        name: [] for name in ("idempotency", "credentials", "secrets", "webhooks", "usage", "orphans")
-    }
-    records = structs.replace(checkpoint.records, keyring=None, pending_causes={}, **none)
+    """Return the statements that store a checkpoint, without the records that do not steer placement."""
+    records = Snapshot(counters=checkpoint.records.counters, earlier_specs=checkpoint.records.earlier_specs)
+    records.add(record for record in checkpoint.records.records() if type(record) in _NUMBERS)
     deflater, pieces = zlib.compressobj(1), _encode_in_pieces(structs.replace(checkpoint, records=records))
     row = *Mark.of(records.counters), b"".join([*map(deflater.compress, pieces), deflater.flush()])
     return list(inserts(dialect, checkpoints, [row], replace=True))
 
 
 def _encode_in_pieces(value: object) -> Iterator[bytes]:
-    """A large cell would take hundreds of MiB in one piece, and keep other threads from their turns."""
+    """In one piece, a large cell would take hundreds of MiB, and would hold the GIL for too long."""
     if isinstance(value, Checkpoint | Snapshot):
         fields = dict(zip(value.__struct_encode_fields__, structs.astuple(value), strict=True))
         yield _MAP_32 + len(fields).to_bytes(4)
@@ -84,7 +85,7 @@ def _encode_in_pieces(value: object) -> Iterator[bytes]:
 
 
 def checkpoint_marks(connection: Connection) -> list[Mark]:
-    """Oldest first."""
+    """Return where each checkpoint is, oldest first."""
     query = select(*checkpoints.c[Mark._fields]).order_by(checkpoints.c.revision)
     return [Mark(*row) for row in connection.execute(query)]
 

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Engine, Table, exists, func, select
 
+from packhorse.model.webhook import Webhook
 from packhorse.store import schema
 from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import transaction
@@ -40,7 +41,7 @@ def export_and_delete(engine: Engine, before_s: float, save: Save, now_s: float)
     After each file, this yields the number of rows that it deleted. The caller may stop at any point.
     """
     with transaction(engine, "read") as connection:
-        delivered = connection.scalar(select(func.min(schema.webhooks.c.delivered)))
+        delivered = connection.scalar(select(func.min(schema.state_tables[Webhook].c.delivered)))
         marks = [each for each in checkpoint_marks(connection) if delivered is None or each.decision <= delivered]
     if cut := next((each for each in reversed(marks) if each.at <= before_s), None):
         for table, is_old in _old(cut, before_s).items():

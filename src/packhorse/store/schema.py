@@ -1,8 +1,11 @@
-"""The tables as they are now. `migrations` builds them, and a test holds the two together.
+"""The tables as they are now. `migrations` builds them, and a test checks that the two agree.
 
-A state table has its key in columns and the record as JSON, since the master reads it only once, whole.
-The record is there to be queried, so it has real columns. docs/guides/history.md describes them.
+A state table holds one kind of record, and follows from that kind's declaration in `model/change.py`. It has the key in
+columns and the record as JSON, since the master reads it only once, whole. The tables of history are there to be
+queried, so they have real columns, which docs/guides/history.md describes.
 """
+
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
@@ -17,11 +20,32 @@ from sqlalchemy import (
     Text,
     text,
 )
+from sqlalchemy.types import TypeEngine
+
+from packhorse.model import change_kind
+from packhorse.model.change import KINDS
+from packhorse.model.namespace import Eviction
 
 metadata = MetaData()
 
 # SQLite stores rows in key order only for a key that is declared exactly INTEGER, which there has 64 bits.
 Serial = BigInteger().with_variant(Integer(), "sqlite")
+_TYPES: dict[str, TypeEngine[Any]] = {"text": Text(), "integer": Integer(), "bigint": BigInteger(), "double": Double()}
+
+
+def _state_table(declared: change_kind.Table) -> Table:
+    key = [
+        Column(name, Serial if kind == "bigint" else _TYPES[kind], primary_key=True, autoincrement=False)
+        for name, kind, _ in declared.key or [change_kind.Column("id", "integer")]
+    ]
+    others = [Column(name, _TYPES[kind], nullable=False) for name, kind, _ in declared.others]
+    return Table(declared.name, metadata, *key, *others, Column("record", Text, nullable=False))
+
+
+state_tables = {
+    kind.type: _state_table(kind.storage) for kind in KINDS.values() if isinstance(kind.storage, change_kind.Table)
+}
+Index("evictions_by_expiry", state_tables[Eviction].c.expires)
 
 cell = Table(
     "cell",
@@ -50,110 +74,11 @@ masters = Table(
     Column("wants_key", Text),
     Column("parcel", Text),
 )
-keyring = Table(
-    "keyring",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
 feed = Table(
     "feed",
     metadata,
     Column("revision", Serial, primary_key=True, autoincrement=False),
     Column("at", Double, nullable=False),
-    Column("record", Text, nullable=False),
-)
-idempotency = Table(
-    "receipts",
-    metadata,
-    Column("holder", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
-    Column("at", Double, nullable=False),
-    Column("record", Text, nullable=False),
-)
-mixes = Table(
-    "mixes",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
-credentials = Table(
-    "credentials",
-    metadata,
-    Column("subject", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
-namespaces = Table(
-    "namespaces",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
-secrets = Table(
-    "secrets",
-    metadata,
-    Column("namespace", Text, primary_key=True),
-    Column("name", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
-evictions = Table(
-    "evictions",
-    metadata,
-    Column("assignment", Serial, primary_key=True, autoincrement=False),
-    Column("namespace", Text, nullable=False),
-    Column("expires", Double, nullable=False),
-    Column("record", Text, nullable=False),
-    Index("evictions_by_expiry", "expires"),
-)
-machines = Table(
-    "machines",
-    metadata,
-    Column("number", Serial, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
-inventory = Table(
-    "holdings",
-    metadata,
-    Column("machine", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
-volumes = Table(
-    "volumes",
-    metadata,
-    Column("id", Serial, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
-loans = Table(
-    "loans",
-    metadata,
-    Column("machine", Text, primary_key=True),
-    Column("record", Text, nullable=False),
-)
-usage = Table(
-    "usage",
-    metadata,
-    Column("namespace", Text, primary_key=True),
-    Column("name", Text, primary_key=True),
-    Column("day", Integer, primary_key=True),
-    Column("record", Text, nullable=False),
-)
-compliance = Table(
-    "compliance",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
-rounds = Table(
-    "rounds",
-    metadata,
-    Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
-jobs = Table(
-    "jobs",
-    metadata,
-    Column("namespace", Text, primary_key=True),
-    Column("name", Text, primary_key=True),
     Column("record", Text, nullable=False),
 )
 job_versions = Table(
@@ -163,12 +88,6 @@ job_versions = Table(
     Column("name", Text, primary_key=True),
     Column("version", Integer, primary_key=True),
     Column("spec", Text, nullable=False),
-)
-assignments = Table(
-    "assignments",
-    metadata,
-    Column("id", Serial, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
 )
 _PLACED, _PREEMPTED = text("machine IS NOT NULL"), text("preempted_by IS NOT NULL")
 decisions = Table(
@@ -235,12 +154,6 @@ occupancy = Table(
     Column("span", Integer, nullable=False),
     Index("occupancy_by_machine", "machine", "span", "opened"),
 )
-orphans = Table(
-    "strays",
-    metadata,
-    Column("assignment", Serial, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
 audit_entries = Table(
     "deeds",
     metadata,
@@ -253,19 +166,6 @@ audit_entries = Table(
     Column("subject", Text, nullable=False),
     Column("detail", Text, nullable=False),
     Index("deeds_by_time", "at", "seq"),
-)
-terms = Table(
-    "terms",
-    metadata,
-    Column("epoch", Serial, primary_key=True, autoincrement=False),
-    Column("record", Text, nullable=False),
-)
-webhooks = Table(
-    "webhooks",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("delivered", BigInteger, nullable=False),
-    Column("record", Text, nullable=False),
 )
 recording, checkpoints = (
     Table(

@@ -7,12 +7,12 @@ import contextlib
 import socket
 import struct
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 
-from packhorse.model.change import Batch, Change, Counters
+from packhorse.model.change import KINDS, Batch, Change, Counters
 from packhorse.store.database import StoreError
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
@@ -20,8 +20,8 @@ from packhorse.store.store import Store
 DONE, FAILED = b"+", b"-"  # it also says DONE when it is ready
 
 _LENGTH = struct.Struct("!I")
-_NUMBERS = {kind: number for number, kind in enumerate(get_args(Change))}
-_DECODERS = [msgspec.msgpack.Decoder(kind).decode for kind in _NUMBERS]
+_NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
+_DECODERS: list[Callable[[msgspec.Raw], Change]] = [msgspec.msgpack.Decoder(kind).decode for kind in _NUMBERS]
 _ENTRY = msgspec.msgpack.Decoder(tuple[Counters, list[tuple[int, msgspec.Raw]]])
 
 

@@ -1,48 +1,79 @@
-"""Changes as statements. They are all made before a transaction begins, so that it is short."""
+"""Turns a batch of changes into SQL statements, as each kind's declaration says.
+
+All the statements are made before the transaction begins, so that it is short.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import get_args
+from operator import attrgetter
 
 import msgspec
-from sqlalchemy import Delete, Dialect, Table, bindparam, delete
+from sqlalchemy import Dialect, Table, bindparam, delete
 
-from packhorse.model.access import Credential
-from packhorse.model.attempt import Assignment, Orphan, OrphansGone
+from packhorse.model import change_kind
+from packhorse.model.attempt import OrphansGone
 from packhorse.model.audit import AuditEntry
-from packhorse.model.change import (
-    AssignmentDropped,
-    Change,
-    CredentialRevoked,
-    JobRemoved,
-    Keyring,
-    NamespaceRemoved,
-    Pinned,
-    Removal,
-    SecretRemoved,
-    VolumeRemoved,
-)
+from packhorse.model.change import KINDS, AssignmentDropped, Change, Pinned
+from packhorse.model.change_kind import Storage
 from packhorse.model.decision import Decision
-from packhorse.model.idempotency import IdempotencyExpired, IdempotencyRecord
-from packhorse.model.inventory import Inventory, Volume
 from packhorse.model.job import Job
-from packhorse.model.machine import Machine
-from packhorse.model.mix import Mix
-from packhorse.model.move import Round
-from packhorse.model.namespace import Eviction, Namespace
-from packhorse.model.recording import SchedulerCall, Term
-from packhorse.model.secret import Secret
-from packhorse.model.usage import Compliance, Loans, UsageDay, UsageExpired
-from packhorse.model.webhook import Webhook, WebhookRemoved
+from packhorse.model.namespace import Eviction
 from packhorse.store import history, occupancy, schema
 from packhorse.store.bulk import Call, Row, Statement, inserts
 
 _encode = msgspec.json.Encoder().encode
 _DELETE_AT_ONCE = 500
-_REMOVALS = frozenset(get_args(Removal))
-_DROP = delete(schema.assignments).where(schema.assignments.c.id.in_(bindparam("ids", expanding=True)))
+
+
+def _getter(attributes: list[str]) -> Callable[[Change], Row]:
+    get = attrgetter(*attributes)
+    return get if len(attributes) > 1 else lambda change: (get(change),)
+
+
+class _Put:
+    """Says which row of a state table holds a record."""
+
+    def __init__(self, table: Table, declared: change_kind.Table) -> None:
+        attributes = [column.attribute or column.name for column in (*declared.key, *declared.others)]
+        self.table, self.key_length = table, len(table.primary_key)
+        self.columns = _getter(attributes) if attributes else lambda _: (1,)
+
+
+class _Delete:
+    """Deletes the rows that some changes of one kind name, with few statements."""
+
+    def __init__(self, declared: change_kind.Delete) -> None:
+        table = schema.metadata.tables[declared.table]
+        *leading, last = (table.c[name] for name in declared.where)
+        self._values, self._below = _getter(list(declared.where.values())), declared.below
+        self._statement = delete(table).where(
+            *(column == bindparam(f"p{at}") for at, column in enumerate(leading)),
+            last < bindparam("last") if declared.below else last.in_(bindparam("last", expanding=True)),
+        )
+
+    def statements(self, changes: list[Change]) -> Iterator[Call]:
+        groups = defaultdict[Row, list[object]](list)  # the values of the last column, by those of the others
+        for values in map(self._values, changes):
+            groups[values[:-1]].append(values[-1])
+        for leading, lasts in groups.items():
+            parameters = {f"p{at}": value for at, value in enumerate(leading)}
+            chunks = (lasts[start : start + _DELETE_AT_ONCE] for start in range(0, len(lasts), _DELETE_AT_ONCE))
+            for last in lasts if self._below else chunks:
+                yield Call(self._statement, parameters | {"last": last})
+
+
+_PUTS = {
+    kind.type: _Put(schema.state_tables[kind.type], kind.storage)
+    for kind in KINDS.values()
+    if isinstance(kind.storage, change_kind.Table)
+}
+_DELETES = {
+    kind.type: list(map(_Delete, kind.storage))
+    for kind in KINDS.values()
+    if not isinstance(kind.storage, change_kind.Table | Storage)
+}
+_REMOVALS = {*_DELETES, OrphansGone}
 
 
 def as_json(value: object) -> str:
@@ -50,118 +81,63 @@ def as_json(value: object) -> str:
 
 
 def statements(dialect: Dialect, changes: list[Change]) -> Iterator[Statement | Call]:
-    return (Call(each) if isinstance(each, Delete) else each for each in _statements(dialect, changes))
+    """A name can be removed and used again in one batch, so removals keep their place among the other changes.
 
-
-def _statements(dialect: Dialect, changes: list[Change]) -> Iterator[Statement | Call | Delete]:
-    """A name can be removed and used again in one batch, so removals keep their place in the order. Ids never are."""
-    dropped = [change.id for change in changes if type(change) is AssignmentDropped]
+    An assignment's id is never used again. Dropped assignments go last, so that they do not split the other statements.
+    """
+    dropped: list[Change] = [change for change in changes if type(change) is AssignmentDropped]
     rest = (change for change in changes if type(change) is not AssignmentDropped) if dropped else changes
     for removing, group in groupby(rest, key=lambda change: type(change) in _REMOVALS):
-        yield from (_removals if removing else partial(_puts, dialect))(list(group))
-    for start in range(0, len(dropped), _DELETE_AT_ONCE):
-        yield Call(_DROP, {"ids": dropped[start : start + _DELETE_AT_ONCE]})
+        some = list(group)
+        yield from _removals(some) if removing else _puts(dialect, some)
+    yield from _removals(dropped)
 
 
-def _puts(dialect: Dialect, changes: list[Change]) -> Iterator[Statement | Call | Delete]:
-    rows: defaultdict[Table, dict[Row, Row]] = defaultdict(dict)  # by key, so the last write wins
-    assignments: dict[int, Assignment] = {}
+def _puts(dialect: Dialect, changes: Iterable[Change]) -> Iterator[Statement | Call]:
+    # By table and key, the columns and the record. Only the last record with each key is encoded and written.
+    rows: defaultdict[Table, dict[Row, tuple[Row, object]]] = defaultdict(dict)
+    audit_entries: list[Row] = []
     decisions: list[Decision] = []
+    evicted_s = None
     for change in changes:
-        if type(change) is Assignment:
-            assignments[change.id] = change
+        if put := _PUTS.get(type(change)):
+            columns = put.columns(change)
+            rows[put.table][columns[: put.key_length]] = columns, change
+            if type(change) is Job:
+                key = *change.key, change.version
+                rows[schema.job_versions][key] = key, change.spec
+            elif type(change) is Eviction:
+                evicted_s = change.at_s
         elif type(change) is Decision:
             decisions.append(change)
         elif type(change) is AuditEntry:
-            rows[schema.audit_entries][change.seq,] = msgspec.structs.astuple(change)
-        elif type(change) is not SchedulerCall:
-            for table, key, record in _records(change):
-                rows[table][key[: len(table.primary_key)]] = *key, as_json(record)
+            audit_entries.append(msgspec.structs.astuple(change))
+        elif type(change) is Pinned:
+            for version, spec in change.specs.items():
+                key = *change.job, version
+                rows[schema.job_versions][key] = key, spec
+        elif KINDS[type(change)].storage is not Storage.NONE:
+            raise TypeError(f"{type(change).__name__} is declared to have custom storage, but has no code here")
     for table, keyed in rows.items():
-        yield from inserts(dialect, table, list(keyed.values()), replace=True)
-    yield from inserts(
-        dialect, schema.assignments, [(k, as_json(each)) for k, each in assignments.items()], replace=True
-    )
+        encoded = [(*columns, as_json(record)) for columns, record in keyed.values()]
+        yield from inserts(dialect, table, encoded, replace=True)
+    if audit_entries:
+        yield from inserts(dialect, schema.audit_entries, audit_entries, replace=True)
     if decisions:
         yield from inserts(dialect, schema.decisions, list(map(history.to_row, decisions)), replace=False)
         yield from occupancy.follow(decisions)
-    if schema.evictions in rows:  # each eviction clears away those that no longer count
-        now_s = max(change.at_s for change in changes if type(change) is Eviction)
-        yield delete(schema.evictions).where(schema.evictions.c.expires < now_s)
+    if evicted_s is not None:  # a new eviction clears away those that no longer count against a budget
+        evictions = schema.state_tables[Eviction]
+        yield Call(delete(evictions).where(evictions.c.expires < evicted_s))
 
 
-def _records(change: Change) -> Iterator[tuple[Table, Row, object]]:
-    """Each with its table, and the columns that come before it."""
-    match change:
-        case Job():
-            yield schema.jobs, change.key, change
-            yield schema.job_versions, (*change.key, change.version), change.spec
-        case IdempotencyRecord():
-            yield schema.idempotency, (change.holder, change.key, change.at_s), change
-        case Pinned():
-            for version, spec in change.specs.items():
-                yield schema.job_versions, (*change.job, version), spec
-        case Inventory():
-            yield schema.inventory, (change.machine,), change
-        case Loans():
-            yield schema.loans, (change.machine,), change
-        case UsageDay():
-            yield schema.usage, (*change.job, change.day), change
-        case Compliance():
-            yield schema.compliance, (1,), change
-        case Round():
-            yield schema.rounds, (1,), change
-        case Volume():
-            yield schema.volumes, (change.id,), change
-        case Machine():
-            yield schema.machines, (change.number,), change
-        case Eviction():
-            yield schema.evictions, (change.assignment, change.namespace, change.expires_s), change
-        case Namespace():
-            yield schema.namespaces, (change.name,), change
-        case Secret():
-            yield schema.secrets, (change.namespace, change.name), change
-        case Mix():
-            yield schema.mixes, (1,), change
-        case Orphan():
-            yield schema.orphans, (change.assignment,), change
-        case Term():
-            yield schema.terms, (change.epoch,), change
-        case Webhook():
-            yield schema.webhooks, (change.name, change.delivered), change
-        case Keyring():
-            yield schema.keyring, (1,), change
-        case Credential():
-            yield schema.credentials, (change.subject,), change
-
-
-def _removals(changes: list[Change]) -> Iterator[Call | Delete]:
-    jobs = defaultdict[str, list[str]](list)
+def _removals(changes: Iterable[Change]) -> Iterator[Call]:
+    by_kind = defaultdict[type, list[Change]](list)
     for change in changes:
-        match change:
-            case JobRemoved(job=key):
-                jobs[key.namespace].append(key.name)
-            case OrphansGone():
-                yield from occupancy.close(change)
-            case WebhookRemoved():
-                yield delete(schema.webhooks).filter_by(name=change.name)
-            case IdempotencyExpired():
-                yield delete(schema.idempotency).where(schema.idempotency.c.at < change.before_s)
-            case UsageExpired():
-                yield delete(schema.usage).where(schema.usage.c.day < change.before_day)
-            case CredentialRevoked():
-                yield delete(schema.credentials).filter_by(subject=change.subject)
-            case VolumeRemoved():
-                yield delete(schema.volumes).filter_by(id=change.id)
-            case SecretRemoved():
-                yield delete(schema.secrets).filter_by(namespace=change.namespace, name=change.name)
-            case NamespaceRemoved():
-                yield delete(schema.namespaces).filter_by(name=change.name)
-                yield delete(schema.evictions).filter_by(namespace=change.name)
-                yield delete(schema.usage).filter_by(namespace=change.name)
-    for namespace, names in jobs.items():
-        for table in (schema.jobs, schema.job_versions, schema.usage):
-            for start in range(0, len(names), _DELETE_AT_ONCE):
-                yield delete(table).where(
-                    table.c.namespace == namespace, table.c.name.in_(names[start : start + _DELETE_AT_ONCE])
-                )
+        if type(change) is OrphansGone:
+            yield from occupancy.close(change)
+        else:
+            by_kind[type(change)].append(change)
+    for kind, some in by_kind.items():
+        for deleting in _DELETES[kind]:
+            yield from deleting.statements(some)

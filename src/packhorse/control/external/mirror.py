@@ -5,43 +5,30 @@ from collections.abc import Iterable, Iterator
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.model.attempt import Assignment
-from packhorse.model.change import STEERING, TAGS, Batch, Change, Checkpoint, Counters, Pinned, Snapshot
+from packhorse.model.change import KINDS, Batch, Change, Checkpoint, Counters, Pinned, Snapshot
 from packhorse.model.external import Wanted
-from packhorse.model.inventory import Inventory, Volume
-from packhorse.model.job import Job
-from packhorse.model.machine import Machine
-from packhorse.model.namespace import Eviction, Namespace
-from packhorse.model.offer import Offer
 from packhorse.model.recording import SchedulerCall
 from packhorse.model.settings import Settings
-from packhorse.model.usage import Loans
 
-KINDS: dict[str, type] = {TAGS[kind]: kind for kind in STEERING if kind is not SchedulerCall}
-_LISTS = {
-    Namespace: "namespaces",
-    Machine: "machines",
-    Inventory: "inventory",
-    Job: "jobs",
-    Volume: "volumes",
-    Eviction: "evictions",
-    Loans: "loans",
-    Offer: "offers",
-    Assignment: "assignments",
-}
+# By tag, the kinds of change that an outside scheduler is sent: those that steer placement.
+SYNCED = {kind.tag: kind.type for kind in KINDS.values() if kind.number is not None and kind.type is not SchedulerCall}
 
 
 def whole(checkpoint: Checkpoint) -> Iterator[Change]:
-    """A snapshot, told as changes are."""
-    records = checkpoint.records
-    for name in _LISTS.values():
-        yield from getattr(records, name)
-    yield from (Pinned(job, specs) for job, specs in records.earlier_specs.items())
-    yield from (records.mix, checkpoint.turns)
+    """Yield the changes from which a mirror of this checkpoint can be made."""
+    snapshot = checkpoint.records
+    yield from filter(_is_synced, snapshot.records())
+    yield from (Pinned(job, specs) for job, specs in snapshot.earlier_specs.items())
+    yield checkpoint.turns
 
 
 def news(batches: Iterable[Batch]) -> Iterator[Change]:
-    return (change for batch in batches for change in batch.changes if TAGS[type(change)] in KINDS)
+    """Yield the changes in these commits that a mirror must follow."""
+    return (change for batch in batches for change in batch.changes if _is_synced(change))
+
+
+def _is_synced(change: Change) -> bool:
+    return KINDS[type(change)].tag in SYNCED
 
 
 class Mirror:
@@ -49,8 +36,8 @@ class Mirror:
         """Of what `whole` gave."""
         snapshot, rest = Snapshot(counters=counters), list[Change]()
         for record in records:
-            if type(record) in _LISTS:
-                getattr(snapshot, _LISTS[type(record)]).append(record)
+            if KINDS[type(record)].snapshot_field:
+                snapshot.add([record])
             elif type(record) is Pinned:
                 snapshot.earlier_specs[record.job] = record.specs
             else:

@@ -6,8 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from packhorse.cell.cell import Cell
-from packhorse.cell.records import checkpoint_of
+from packhorse.cell.cell import Cell, checkpoint_of
 from packhorse.files import SetupError, sync_directory, write_private
 from packhorse.logbook import event
 from packhorse.master.core.leader import Leader, LeaderUnavailableError

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec import Raw, structs
 
-from packhorse.cell.records import checkpoint_of
+from packhorse.cell.cell import checkpoint_of
 from packhorse.control.external import mirror
 from packhorse.control.whatif.secret_hiding import hidden_change
 from packhorse.master.core.leader import Leader
@@ -15,7 +15,7 @@ from packhorse.master.crypto.vault import Vault
 from packhorse.master.encoding import to_json
 from packhorse.master.history.query import HistoryReader
 from packhorse.master.threads import in_thread
-from packhorse.model.change import TAGS, Change
+from packhorse.model.change import KINDS, Change
 from packhorse.model.event import Event
 from packhorse.model.external import Wanted
 from packhorse.store import recording
@@ -82,4 +82,4 @@ class SchedulerFeed:
         def digest(place: object, value: object) -> str:
             return self._vault.hash(to_json((place, value)))
 
-        return [api.CellRecord(TAGS[type(each)], Raw(to_json(hidden_change(each, digest)))) for each in changes]
+        return [api.CellRecord(KINDS[type(each)].tag, Raw(to_json(hidden_change(each, digest)))) for each in changes]

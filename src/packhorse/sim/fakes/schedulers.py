@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from packhorse.cell.cell import Cell
-from packhorse.cell.records import checkpoint_of
+from packhorse.cell.cell import Cell, checkpoint_of
 from packhorse.control.external.mirror import Mirror, news, whole
 from packhorse.formats.scenario.events import ScenarioEvent
 from packhorse.model import external

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from packhorse.cell.cell import Cell
-from packhorse.cell.records import checkpoint_of
+from packhorse.cell.cell import Cell, checkpoint_of
 from packhorse.control.replay import Replay
 from packhorse.model.attempt import Orphan, OrphansGone
 from packhorse.model.change import Batch
