@@ -9,7 +9,7 @@ from packhorse.model.quantities import MIB
 from packhorse.model.sizing import CpuMemory, Estimate, Profile
 
 LEAST = CpuMemory(10, 16 * MIB)  # or its request, if that is less
-_ON_TRIAL = 1.5
+_ON_PROBATION = 1.5
 
 
 def measured(estimate: Estimate, margin_percent: float) -> CpuMemory:
@@ -36,13 +36,16 @@ def _by_sizing(job: Job, spec: JobSpec, version: int) -> CpuMemory:
     asked, estimate = spec.resources.sized, job.estimate
     if estimate is None or not (job.spec.is_observed and spec.purchase is job.spec.purchase):
         return asked
-    trial, charges = estimate.trial if estimate.trial and version >= estimate.trial.version else None, []
-    if trial and trial.memory_peak_bytes > estimate.memory_peak_bytes:
-        estimate = structs.replace(estimate, memory_peak_bytes=trial.memory_peak_bytes)
+    probation, charges = (
+        estimate.probation if estimate.probation and version >= estimate.probation.version else None,
+        [],
+    )
+    if probation and probation.memory_peak_bytes > estimate.memory_peak_bytes:
+        estimate = structs.replace(estimate, memory_peak_bytes=probation.memory_peak_bytes)
     cpu_milli, memory_bytes = measured(estimate, job.spec.observe.margin_percent)
     uses, limits = (max(cpu_milli, estimate.grown_milli), memory_bytes), _limits(spec)
     for at, (use, request) in enumerate(zip(uses, asked, strict=True)):
-        cautious = (request if trial.asks_more else min(request, round(use * _ON_TRIAL))) if trial else 0
+        cautious = (request if probation.asks_more else min(request, round(use * _ON_PROBATION))) if probation else 0
         # Memory cannot be taken back without a kill, and a task that cannot move has nowhere to go after one.
         least = request if at == 1 and not can_move(job, spec) else min(LEAST[at], request)
         # A task that takes all it can get must still fit somewhere after a restart.

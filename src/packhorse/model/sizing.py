@@ -4,7 +4,7 @@ import math
 from enum import StrEnum
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 DAY_S = 86_400
 HISTORY_DAYS = 30
@@ -65,5 +65,5 @@ class Estimate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     profiles: tuple[Profile, Profile]  # of CPU and memory
     grown_milli: int = 0  # what it has been using lately, if that is well above `cpu_milli`
     largest: CpuMemory | None = None  # what the roomiest of its machines could give it
-    trial: Probation | None = None
+    probation: Probation | None = field(default=None, name="trial")
     made_s: float = 0.0  # in cell time

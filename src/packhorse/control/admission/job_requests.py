@@ -198,7 +198,7 @@ def revert(txn: Transaction, job: JobState, version: int, reversion: Reversion) 
     spec = job.specs[version].at_size(job.spec.replicas)
     _check_allowed(txn.cell, spec)
     request = next_version(txn, job, spec, afresh=False, going_back=True)
-    proven = request.job.estimate and structs.replace(request.job.estimate, trial=None)
+    proven = request.job.estimate and structs.replace(request.job.estimate, probation=None)
     _admit(txn, [request.with_fields(reversion=reversion, failed_versions=with_failure(job), estimate=proven)])
 
 

@@ -40,7 +40,7 @@ class _Watch:
     def keep_peak(self, job: JobState, size_bytes: int = 0) -> None:
         """With that of the present version, if it has passed its trial."""
         self.tally.memory_peak_bytes = max(self.tally.memory_peak_bytes, size_bytes)
-        if self.trial_peak[1] and not job.job.rollout and not (job.job.estimate and job.job.estimate.trial):
+        if self.trial_peak[1] and not job.job.rollout and not (job.job.estimate and job.job.estimate.probation):
             self.tally.memory_peak_bytes = max(self.tally.memory_peak_bytes, self.trial_peak_bytes(job))
             self.trial_peak = 0, 0
 
@@ -105,7 +105,7 @@ class Charges:
     def revise(self, job: JobState, *, always: bool = False) -> None:
         """Recounting every task of a job is dear, so unless `always`, a slight change waits."""
         now_s, watch, old = self._cell.now_s, self._watches.get(job.key), job.job.estimate
-        trial = old.trial if old else None
+        trial = old.probation if old else None
         if trial and watch:
             trial = structs.replace(trial, memory_peak_bytes=max(trial.memory_peak_bytes, watch.trial_peak_bytes(job)))
             if self._is_proven(job, watch):
@@ -143,10 +143,12 @@ class Charges:
         usual_bytes = known.memory_peak_bytes if known else size_bytes
         if version in job.job.failed_versions:
             return False
-        if (job.job.rollout or (known and known.trial)) and version in job.current:
+        if (job.job.rollout or (known and known.probation)) and version in job.current:
             earlier_bytes = watch.trial_peak_bytes(job)
             watch.trial_peak = version, max(earlier_bytes, size_bytes)
-            usual_bytes = max(usual_bytes, known.trial.memory_peak_bytes if known and known.trial else earlier_bytes)
+            usual_bytes = max(
+                usual_bytes, known.probation.memory_peak_bytes if known and known.probation else earlier_bytes
+            )
         else:
             watch.keep_peak(job, size_bytes)
         return size_bytes > usual_bytes * _MEMORY_GROWTH
@@ -156,7 +158,12 @@ class Charges:
         # Programs are busy as they start.
         if use.final or cell.now_s - (assignment.started_at or 0) < 1.5 * cell.settings.usage_every_s:
             return
-        if known and known.trial and assignment.version in job.current and (watch.trial or (0,))[0] not in job.current:
+        if (
+            known
+            and known.probation
+            and assignment.version in job.current
+            and (watch.trial or (0,))[0] not in job.current
+        ):
             watch.trial = job.job.version, cell.now_s
         turn[:] = turn[0] + 1, turn[1] + use.wanted_milli, turn[2] + use.memory_bytes
         if turn[0] >= job.live_count:
@@ -176,7 +183,7 @@ class Charges:
         return grown or self._is_proven(job, watch)
 
     def _is_proven(self, job: JobState, watch: _Watch) -> bool:
-        if not (job.job.estimate and job.job.estimate.trial and watch.trial and watch.trial[0] in job.current):
+        if not (job.job.estimate and job.job.estimate.probation and watch.trial and watch.trial[0] in job.current):
             return False
         return not job.job.rollout and self._cell.now_s - watch.trial[1] >= min(TRIAL_S, job.spec.observe.history_s)
 
@@ -199,4 +206,4 @@ class Charges:
 
 def _signs(known: Estimate) -> tuple[object, ...]:
     """What growth and trials are judged against."""
-    return known.memory_peak_bytes, known.grown_milli, known.trial
+    return known.memory_peak_bytes, known.grown_milli, known.probation

@@ -44,7 +44,7 @@ def percentiles(days: Iterable[UsageDay], *wanted: float) -> list[int]:
     return found
 
 
-def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, trial: Probation | None = None) -> Estimate | None:
+def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, probation: Probation | None = None) -> Estimate | None:
     """None unless the job is sized by its use, and has been measured for long enough."""
     if not spec.is_observed or spec.key not in cell.history or measured_s(cell, spec.key) < spec.observe.history_s:
         return None
@@ -64,7 +64,7 @@ def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, trial: Probation |
         profiles=(cpu, memory),
         grown_milli=max(grown_milli, lately if lately > _GROWTH * cpu_milli else 0),
         largest=_largest(cell, spec),
-        trial=trial,
+        probation=probation,
         made_s=cell.now_s,
     )
 
@@ -72,15 +72,19 @@ def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, trial: Probation |
 def for_next_version(cell: Cell, known: JobState | None, spec: JobSpec, version: int) -> Estimate | None:
     """History belongs to the job, but a version that runs something else has yet to bear it out."""
     earlier = known.job.estimate if known else None
-    trial = earlier.trial if earlier else None
+    probation = earlier.probation if earlier else None
     if known and not structs.replace(known.spec, pins={}).runs_like(structs.replace(spec, pins={})):
         asks_more = any(map(int.__gt__, spec.resources.sized, known.spec.resources.sized))
-        trial = Probation(trial.version, asks_more or trial.asks_more) if trial else Probation(version, asks_more)
+        probation = (
+            Probation(probation.version, asks_more or probation.asks_more)
+            if probation
+            else Probation(version, asks_more)
+        )
     if known and earlier and spec.is_observed and spec.observe == known.spec.observe:
         alike = spec.constraints == known.spec.constraints
         if alike and cell.now_s - earlier.made_s < REVISED_EVERY_S:
-            return structs.replace(earlier, trial=trial)
-    return estimate(cell, spec, earlier.grown_milli if earlier and known and known.live_count else 0, trial)
+            return structs.replace(earlier, probation=probation)
+    return estimate(cell, spec, earlier.grown_milli if earlier and known and known.live_count else 0, probation)
 
 
 def _largest(cell: Cell, spec: JobSpec) -> CpuMemory | None:

@@ -31,7 +31,7 @@ def basis_of(cell: Cell, job: JobState) -> tuple[api.Basis, str]:
     charge = job.need.charge
     usual = measured(estimate, observe.margin_percent)
     uses = CpuMemory(max(usual.cpu_milli, estimate.grown_milli), usual.memory_bytes)
-    if estimate.trial and job.job.version >= estimate.trial.version:
+    if estimate.probation and job.job.version >= estimate.probation.version:
         return "trial", "new version on trial, so sized with caution"
     limits = spec.limits.cpu_milli, spec.limits.memory_bytes
     bounds = "".join(
