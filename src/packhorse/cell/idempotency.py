@@ -19,12 +19,12 @@ class IdempotencyCache:
     def oldest_s(self) -> float:
         return next((each.at_s for each in self._oldest_first.values()), float("inf"))
 
-    def put(self, receipt: IdempotencyRecord) -> None:
-        self._oldest_first[receipt.holder, receipt.key] = receipt
-        self.size_bytes[receipt.holder] += _OVERHEAD_BYTES + len(receipt.sealed_answer)
+    def put(self, record: IdempotencyRecord) -> None:
+        self._oldest_first[record.holder, record.key] = record
+        self.size_bytes[record.holder] += _OVERHEAD_BYTES + len(record.sealed_answer)
 
     def expire(self, before_s: float) -> None:
         while self.oldest_s < before_s:
-            _, receipt = self._oldest_first.popitem(last=False)
-            self.size_bytes[receipt.holder] -= _OVERHEAD_BYTES + len(receipt.sealed_answer)
+            _, record = self._oldest_first.popitem(last=False)
+            self.size_bytes[record.holder] -= _OVERHEAD_BYTES + len(record.sealed_answer)
         self.size_bytes = +self.size_bytes

@@ -112,7 +112,7 @@ class Controller:
             records=records_of(cell),
             settings=self.settings,
             wall_s=cell.wall_time(cell.now_s),
-            tally=self._rules.workload.tally(),
+            arrivals=self._rules.workload.tally(),
             last_assignments=cell.turns().last_assignments,
         )
 

@@ -173,7 +173,7 @@ _FROM_THE_MASTER = (
     Handler(events.WebhookDelivered, lambda rules, event: webhooks.note_delivery(rules.txn, event)),
     Handler(
         events.RequestCompleted,
-        lambda rules, event: rules.txn.log.record(structs.replace(event.receipt, at_s=rules.txn.cell.now_s)),
+        lambda rules, event: rules.txn.log.record(structs.replace(event.record, at_s=rules.txn.cell.now_s)),
     ),
 )
 

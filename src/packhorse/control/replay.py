@@ -93,13 +93,13 @@ class Replay:
         ]
 
     def _plan(self, job: JobState, trial: SchedulerCall) -> Plan | None:
-        if trial.question is CallPurpose.MOVE and trial.move:
+        if trial.purpose is CallPurpose.MOVE and trial.move:
             return rebalancing.plan_for(self._cell, job, trial.move)
-        if trial.question is CallPurpose.SWAP and trial.replaces is not None:
+        if trial.purpose is CallPurpose.SWAP and trial.replaces is not None:
             return swaps.plan_for(job, job.assignments[trial.replaces])
-        if trial.question is CallPurpose.RETRY and trial.replaces is not None:
+        if trial.purpose is CallPurpose.RETRY and trial.replaces is not None:
             return self._engine.plan_retry(self._cell, job, job.assignments[trial.replaces])
-        if trial.question is CallPurpose.STAY:
+        if trial.purpose is CallPurpose.STAY:
             return self._engine.plan(self._cell, job, trial.tasks, rows_given_up(self._cell, job, trial.tasks))
         return self._engine.plan(self._cell, job, trial.tasks)
 

@@ -98,7 +98,7 @@ class RotateKeyring(Event[None], frozen=True):
 class RequestCompleted(Event[None], frozen=True):
     """A request that may be sent again has been carried out."""
 
-    receipt: IdempotencyRecord
+    record: IdempotencyRecord
 
 
 class RevokeToken(Event[None], frozen=True):

@@ -36,7 +36,7 @@ class CallPurpose(StrEnum):
 class SchedulerCall(Struct, gc=False, array_like=True):
     """One question to the built-in scheduler. It stands among the changes, after all that the answer could see."""
 
-    question: CallPurpose
+    purpose: CallPurpose
     job: JobKey
     tasks: list[int]
     waiting: int  # how many of the job's tasks were

@@ -67,7 +67,7 @@ class Fork:
         self._canaries = {job.key: None for job in records.jobs if _promotes_itself(job)}
         self._rest()
         # Only now, since the step that takes the cell over could revise the mix earlier than the leader will.
-        self._controller.resume(capture.tally)
+        self._controller.resume(capture.arrivals)
         self._now = events.Now(capture.wall_s + _LATER_S, _LATER_S)
         self.placed.clear()
         self.stopped.clear()

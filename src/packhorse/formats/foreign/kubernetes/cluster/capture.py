@@ -51,7 +51,7 @@ def read_cluster(text: bytes | bytearray, progress: Progress) -> tuple[Capture, 
         ],
         assignments=assignments,
     )
-    capture = Capture(records=records, settings=Settings(), wall_s=0.0, tally=workload.tally(), last_assignments=[])
+    capture = Capture(records=records, settings=Settings(), wall_s=0.0, arrivals=workload.tally(), last_assignments=[])
     return capture, [_summary(len(nodes), len(pods), groups), *notes.lines()]
 
 
