@@ -71,8 +71,8 @@ class Attempt:
         self._signalled = self._killed = self._closed = False
         self._told_to_stop: set[str] = set()  # sidecars
         self._pull_s = 0.0
-        self._ailment: str | None = None
-        sandbox.on_ailment = self._take_ailment
+        self._health_fault: str | None = None
+        sandbox.on_health_fault = self._take_health_fault
         if assignment.progress.phase is Phase.STOPPING:
             self._stopping.set_result(None)
 
@@ -288,12 +288,12 @@ class Attempt:
         if self.running_part(part.name):
             self.sandbox.signal(part, kill=True)
 
-    def _take_ailment(self, ailment: str) -> None:
-        if ailment != self._ailment:
-            self._ailment = ailment
-            if ailment and self.assignment.progress.phase is Phase.STARTING:
-                self._tell(f"waiting, since {ailment}")
-            self._notify(Ready(*self._key, not ailment, ailment))
+    def _take_health_fault(self, health_fault: str) -> None:
+        if health_fault != self._health_fault:
+            self._health_fault = health_fault
+            if health_fault and self.assignment.progress.phase is Phase.STARTING:
+                self._tell(f"waiting, since {health_fault}")
+            self._notify(Ready(*self._key, not health_fault, health_fault))
 
     async def _unless_stopped(self, work: Awaitable[None]) -> None:
         task = asyncio.ensure_future(work)

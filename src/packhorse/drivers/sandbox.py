@@ -62,7 +62,9 @@ class CommandSession(Protocol):
 class Sandbox(Protocol):
     """It may have been begun by an earlier agent."""
 
-    on_ailment: StatusCallback  # called with why the attempt should get no traffic, and with nothing once that is over
+    on_health_fault: (
+        StatusCallback  # called with why the attempt should get no traffic, and with nothing once that is over
+    )
 
     def has_begun(self, part: Part) -> bool: ...
 

@@ -6,7 +6,7 @@ stay. The master makes assignments; the agent starts attempts, so it can restart
 
 from enum import StrEnum
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from packhorse.model.hosting import Lease
 from packhorse.model.job import JobKey
@@ -76,7 +76,7 @@ class Progress(Struct, frozen=True, gc=False, omit_defaults=True):
     streak: int = 0  # failures in a row, with no long run between
     last_exit: Exit | None = None
     relapses: int = 0  # times that this attempt has stopped being healthy
-    ailment: str = ""  # why its health check fails
+    health_fault: str = field(default="", name="ailment")  # why its health check fails
     preparation: Preparation | None = None
     startup: Startup | None = None
     secrets_revision: int = 0  # of the newest secret that the attempt started with
@@ -91,7 +91,7 @@ class Progress(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def _rank(self) -> tuple[int, ...]:
         step = self.preparation.step if self.preparation else 0
-        health = self.relapses, self.healthy, bool(self.ailment), self.new_check_reports
+        health = self.relapses, self.healthy, bool(self.health_fault), self.new_check_reports
         return self.attempt, _PHASE_RANK[self.phase], step, *health
 
     def ended(self, end: End, *, started: bool = True) -> "Progress":

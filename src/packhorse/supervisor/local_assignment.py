@@ -73,12 +73,12 @@ class Started(Struct, frozen=True):
 
 
 class Ready(Struct, frozen=True):
-    """Whether the attempt can serve, in the driver's view. A health check overrules it, unless it names an ailment."""
+    """Whether the attempt can serve, in the driver's view. A health check overrules it, unless it names a fault."""
 
     id: int
     attempt: int
     ready: bool
-    ailment: str = ""
+    health_fault: str = ""
 
 
 class Broken(Struct, frozen=True):

@@ -222,9 +222,9 @@ class Supervisor:
                 self._actions.append(
                     Action(Verb.TERMINATE if assignment.kill_at_s is not None else Verb.KILL, assignment)
                 )
-            case Ready() if seen.ailment:
+            case Ready() if seen.health_fault:
                 if assignment.progress.phase is Phase.RUNNING:
-                    self._set_ready(assignment, False, seen.ailment)
+                    self._set_ready(assignment, False, seen.health_fault)
             case Ready() if not assignment.template.health:
                 self._set_ready(assignment, seen.ready)
             case Checked() if (check := assignment.check(seen.verb)) and assignment.progress.phase is Phase.RUNNING:
@@ -300,14 +300,15 @@ class Supervisor:
         running = {"phase": Phase.RUNNING, "pid": seen.pid, "preparation": None}
         self._advance(assignment, structs.replace(assignment.progress, healthy=healthy, startup=startup, **running))
 
-    def _set_ready(self, assignment: LocalAssignment, ready: bool, ailment: str = "") -> None:
+    def _set_ready(self, assignment: LocalAssignment, ready: bool, health_fault: str = "") -> None:
         progress, assignment.ready = assignment.progress, ready
         if progress.healthy and not ready:
             self._advance(
-                assignment, structs.replace(progress, healthy=False, relapses=progress.relapses + 1, ailment=ailment)
+                assignment,
+                structs.replace(progress, healthy=False, relapses=progress.relapses + 1, health_fault=health_fault),
             )
-        elif ailment and not progress.ailment:
-            self._advance(assignment, structs.replace(progress, ailment=ailment))
+        elif health_fault and not progress.health_fault:
+            self._advance(assignment, structs.replace(progress, health_fault=health_fault))
 
     def _take_verdict(self, assignment: LocalAssignment, result: Checked, verdict: CheckVerdict, now_s: float) -> None:
         if verdict is CheckVerdict.PASSING and self._checks.all_have_passed(assignment):
@@ -324,7 +325,9 @@ class Supervisor:
         if _due(_healthy_at_s(assignment), now_s):
             if (startup := assignment.progress.startup) and startup.healthy_s is None:
                 startup = structs.replace(startup, healthy_s=_since(assignment.started_s or 0, now_s))
-            self._advance(assignment, structs.replace(assignment.progress, healthy=True, ailment="", startup=startup))
+            self._advance(
+                assignment, structs.replace(assignment.progress, healthy=True, health_fault="", startup=startup)
+            )
         if _due(_overrun_at_s(assignment), now_s):
             assignment.failure_reason = (
                 f"ran longer than its max_runtime of {format_duration(assignment.template.max_runtime_s or 0)}"

@@ -182,7 +182,9 @@ def test_a_snapshot_holds_nothing_that_could_be_a_password_and_gives_the_same_an
     harness.run(**secretive("hunter2"))
     (starting,) = (each for each in harness.live() if each.version == 2)
     failure = Exit(1, End.FAILED, 1, "hunter3")
-    harness.report(starting, attempt=2, last_exit=failure, ailment="hunter4", preparation=Preparation(1, "hunter5"))
+    harness.report(
+        starting, attempt=2, last_exit=failure, health_fault="hunter4", preparation=Preparation(1, "hunter5")
+    )
     harness.report(harness.job().assignments[starting.id], attempt=3, healthy=True)
     capture, means = harness.controller.capture(), Means(Policies(), lambda: True)
     (path := tmp_path / "cell.snapshot").write_bytes(write_snapshot(hidden(capture)))
@@ -199,7 +201,7 @@ def test_the_reason_that_an_update_failed_is_left_out():
     harness.run(update={"deadline": "1s"})
     harness.obey()
     harness.run(env={"V": "2"}, update={"deadline": "1s"})
-    harness.report(harness.live()[-1], ailment="hunter")
+    harness.report(harness.live()[-1], health_fault="hunter")
     harness.wait(5)
     capture = harness.controller.capture()
     assert "hunter" in capture.records.jobs[0].reversion.reason

@@ -100,7 +100,11 @@ class Rollouts:
         elif job.job.awaiting or (job.scheduling.waiting and not (rollout.healthy_before or fresh or _any_serves(job))):
             self._paused_s[job.key] = cell.now_s  # the old version is no better off, or neither may start yet
         elif cell.now_s - max(progress_s, moved_s, self._paused_s.get(job.key, 0)) > update.deadline_s:
-            why = "there was no room for it" if job.scheduling.waiting else next(filter(None, map(_ailment, fresh)), "")
+            why = (
+                "there was no room for it"
+                if job.scheduling.waiting
+                else next(filter(None, map(_health_fault, fresh)), "")
+            )
             if not why and (waiting := unsupplied(cell, job)):
                 why = f"{waiting[0].machine} had not fetched {assets_text(job)}; its agent's log may say why"
             reason = f"no task became healthy for {format_duration(update.deadline_s)}"
@@ -192,17 +196,17 @@ def _last_crash_s(assignment: Assignment) -> float:
     return 0 if ended_well and not progress.relapses else assignment.troubled_at or 0
 
 
-def _ailment(assignment: Assignment) -> str:
+def _health_fault(assignment: Assignment) -> str:
     progress = assignment.progress
     if progress.new_check_fault:
         return f"its new check fails: {progress.new_check_fault}"
-    if progress.ailment or not progress.last_exit:
-        return progress.ailment or (f"it is {progress.preparation.doing}" if progress.preparation else "")
+    if progress.health_fault or not progress.last_exit:
+        return progress.health_fault or (f"it is {progress.preparation.doing}" if progress.preparation else "")
     return f"it {exit_text(progress.last_exit)}"
 
 
 def _example(assignment: Assignment) -> str:
-    return f" (task {assignment.task}: {why})" if (why := _ailment(assignment)) else ""
+    return f" (task {assignment.task}: {why})" if (why := _health_fault(assignment)) else ""
 
 
 def _task_fault(cell: Cell, job: JobState, rollout: Rollout, fresh: list[Assignment], since_s: float) -> str:

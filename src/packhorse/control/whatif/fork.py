@@ -119,7 +119,7 @@ class Fork:
             return None
         if assignment.stop:
             return progress.ended(End.STOPPED)
-        ailing = assignment.id <= self._since and (progress.streak or progress.relapses or progress.ailment)
+        ailing = assignment.id <= self._since and (progress.streak or progress.relapses or progress.health_fault)
         if progress.healthy or assignment.withheld or ailing:
             return None
         return structs.replace(progress, phase=Phase.RUNNING, healthy=True, preparation=None)

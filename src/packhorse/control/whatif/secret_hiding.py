@@ -168,12 +168,12 @@ def _hidden_job(job: Job, replace: StandIn) -> Job:
 
 def _quiet_assignment(assignment: Assignment) -> Assignment:
     progress = assignment.progress
-    says_why = progress.ailment or progress.new_check_fault or progress.preparation
+    says_why = progress.health_fault or progress.new_check_fault or progress.preparation
     if not (says_why or progress.last_exit or assignment.last_failure):
         return assignment
     progress = structs.replace(
         progress,
-        ailment=progress.ailment and _HIDDEN,
+        health_fault=progress.health_fault and _HIDDEN,
         new_check_fault=progress.new_check_fault and _HIDDEN,
         preparation=progress.preparation and structs.replace(progress.preparation, doing=_HIDDEN),
         last_exit=_quiet_exit(progress.last_exit),

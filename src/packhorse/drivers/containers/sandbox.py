@@ -61,7 +61,7 @@ class ContainerSandbox:
         self._killed, self._inner_address = False, ""
         self._memory_watch: asyncio.Future[None] | None = None
         self._ran_out_of_memory = False  # its containers together
-        self.on_ailment: StatusCallback = lambda ailment: None
+        self.on_health_fault: StatusCallback = lambda health_fault: None
 
     def has_begun(self, part: Part) -> bool:
         with contextlib.suppress(OSError):
@@ -284,7 +284,7 @@ class ContainerSandbox:
             if not running:
                 return await self._exit(part, found)
             if part.role is PartRole.MAIN:
-                self.on_ailment("")
+                self.on_health_fault("")
             await self._await_change(part)
 
     async def _await_change(self, part: Part) -> None:
@@ -321,7 +321,7 @@ class ContainerSandbox:
         stopped_by_engine = bool(record.incarnation) and not engine_hangs
         is_starting = self._assignment.started_s is None
         if part.role is not PartRole.INIT and (stopped_by_engine or record.has_ended or is_starting):
-            self.on_ailment(f"its container engine {'does not answer' if engine_hangs else 'has stopped'}")
+            self.on_health_fault(f"its container engine {'does not answer' if engine_hangs else 'has stopped'}")
         if part.name in self._signalled or (engine_hangs and not self._assignment.template.kind.runs_to_completion):
             return record.has_ended  # its exit code is not worth waiting for
         return record.has_ended and stopped_by_engine and away_s >= _RETURN_S

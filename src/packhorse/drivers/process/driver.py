@@ -77,7 +77,7 @@ class ProcessDriver:
 
 class ProcessSandbox:
     def __init__(self, driver: ProcessDriver, assignment: LocalAssignment) -> None:
-        self.on_ailment: StatusCallback = lambda ailment: None
+        self.on_health_fault: StatusCallback = lambda health_fault: None
         self._driver, self._host, self._assignment = driver, driver.host, assignment
         self._attempt, self._name = assignment.progress.attempt, driver.host.attempt_name(assignment)
         self._runs: dict[str, PartRun] = {}

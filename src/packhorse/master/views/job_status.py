@@ -202,8 +202,8 @@ class JobView:
             notes.append(STOP_TEXT[shown.stop])
         elif shown and shown.progress.new_check_fault:
             notes.append(f"its new check has yet to pass: {shown.progress.new_check_fault}")
-        elif shown and shown.progress.ailment and not shown.progress.healthy:
-            notes.append(f"its health check fails: {shown.progress.ailment}")
+        elif shown and shown.progress.health_fault and not shown.progress.healthy:
+            notes.append(f"its health check fails: {shown.progress.health_fault}")
         elif shown and shown.live and (preparation := shown.progress.preparation) and not shown.progress.last_exit:
             notes.append(preparation.doing)
         elif task in self.job.scheduling.causes:
@@ -261,7 +261,7 @@ class JobView:
             for task, state in self.states.items()
             if state in ("pending", "failed") or task in job.scheduling.causes
         ]
-        held_up += [each.task for each in fresh if each.progress.ailment and not each.progress.healthy]
+        held_up += [each.task for each in fresh if each.progress.health_fault and not each.progress.healthy]
         held_up += [each.task for each in fresh if each.progress.preparation or self.cell.out_of_reach(each)]
         held_up += self.moving
         if job.spec.gang:
