@@ -158,7 +158,7 @@ def test_a_job_that_fails_at_random_goes_on_using_every_machine():
         for each in harness.live():
             end(harness, each, chance.choice([End.FAILED, End.SUCCEEDED]))
         harness.wait(2)
-        barred += len({*harness.job().job.barred, *quarantined(harness)})
+        barred += len({*harness.job().job.excluded, *quarantined(harness)})
     assert barred < 20  # of about 400 turns
 
 

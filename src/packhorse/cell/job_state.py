@@ -129,7 +129,7 @@ class JobState:
             return self
         version, view = self.job.rollout.fallback, copy(self)
         spec = structs.replace(self.specs[version], **{name: getattr(self.spec, name) for name in WHOLE_JOB_FIELDS})
-        view.job = structs.replace(self.job, spec=spec, version=version, troubled=(), barred=())
+        view.job = structs.replace(self.job, spec=spec, version=version, avoided=(), excluded=())
         view.current, view.approved = self.approved, set()
         return view
 

@@ -117,7 +117,7 @@ class Tenant:
         if task in self._suspects and self._suspects[task].id > assignment.id:
             return
         doubtful = progress.phase is Phase.RUNNING and not (progress.healthy or assignment.stop)
-        if (doubtful or assignment.troubled_at is not None) and assignment.stop not in _UNWANTED:
+        if (doubtful or assignment.last_error_at is not None) and assignment.stop not in _UNWANTED:
             self._suspects[task] = assignment
         else:
             self._suspects.pop(task, None)
@@ -129,7 +129,7 @@ class Tenant:
         for task, each in list(self._suspects.items()):
             wanted = each.job in self.jobs and not self.jobs[each.job].job.stopped
             if wanted and (
-                (each.troubled_at or since_s) > since_s
+                (each.last_error_at or since_s) > since_s
                 or (each.active and unhealthy(each, self.jobs[each.job].settings(each.version), now_s))
             ):
                 troubled, unplaced = troubled + 1, unplaced + (not each.active)

@@ -155,7 +155,7 @@ class Assignment(Struct, frozen=True, gc=False, omit_defaults=True):
     gone_by: float | None = None  # once it is asked to stop, when it will have been killed
     started_at: float | None = None  # of its latest attempt
     healthy_at: float | None = None  # for the first time
-    troubled_at: float | None = None  # when the task last failed or was unhealthy
+    last_error_at: float | None = field(default=None, name="troubled_at")
     awaits: tuple[int, ...] = ()  # assignments that were still leaving the room that it was given
     withheld: bool = False  # its machine is not told until its whole gang has room, or the task has left its last
     queued_s: float = 0.0  # how long the task waited for this place

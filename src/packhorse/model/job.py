@@ -312,8 +312,8 @@ class Job(Struct, frozen=True, kw_only=True):
     stopped: bool = False
     given_up: bool = False  # this run had failed before this version was made, so more retries do not revive it
     skipped: tuple[int, ...] = ()  # task indexes that scaling down left out
-    troubled: tuple[str, ...] = ()  # machines on which its tasks have failed, and which it uses last
-    barred: tuple[str, ...] = ()  # those of them that it does not use at all, since it does well elsewhere
+    avoided: tuple[str, ...] = field(default=(), name="troubled")  # machines that it uses last
+    excluded: tuple[str, ...] = field(default=(), name="barred")  # machines that it does not use
     awaiting: Awaiting | None = None
     quota_gpu_milli: int | None = None  # what a task counts for, if its GPU is given as memory
     booking: Booking | None = None

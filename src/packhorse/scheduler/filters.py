@@ -36,7 +36,7 @@ def _home(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> l
 
 
 def _barred(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[FitLimit]:
-    rows = [cell.machines[name].number for name in job.job.barred]
+    rows = [cell.machines[name].number for name in job.job.excluded]
     return [FitLimit("barred", ~np.isin(machines.rows, rows))] if rows else []
 
 
@@ -86,7 +86,7 @@ def equivalence_class(job: JobState) -> Hashable:
     spec = job.spec
     if spec.kind.one_per_machine or spec.volumes or spec.affinity or _minds_own_tasks(spec):
         return job.key
-    if job.job.barred or job.scheduling.on_fallback or (spec.gang and job.assignments) or job.live_count > job.active:
+    if job.job.excluded or job.scheduling.on_fallback or (spec.gang and job.assignments) or job.live_count > job.active:
         return job.key
     rights = spec.priority, spec.purchase, spec.preemption, spec.stateful, spec.longest_stay_s(), spec.scheduler
     return job.need, rules_key(spec), rights, spec.replicas if spec.gang else 1, *spec.labels.items()

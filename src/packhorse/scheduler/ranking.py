@@ -70,8 +70,8 @@ class _Binpack:
 def shunned(cell: Cell, job: JobState) -> Ints | None:
     """For every machine, how many reasons there are to use it only if no other fits."""
     reasons = [mask for taint, mask in tainted(cell.columns, job.spec) if taint.effect is Effect.AVOID]
-    if job.job.troubled:
-        reasons.append(cell.columns.attribute(HOST).where(set(job.job.troubled).__contains__))
+    if job.job.avoided:
+        reasons.append(cell.columns.attribute(HOST).where(set(job.job.avoided).__contains__))
     return np.sum(reasons, axis=0) if reasons else None
 
 

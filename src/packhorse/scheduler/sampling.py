@@ -114,7 +114,7 @@ def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], togethe
         return _Groups(rows.take(order), starts, lengths, np.bincount(levels).take(levels))
 
     locality = layers and (layers, cell.locality.generation)
-    key = "groups", standing_key(cell, spec), spec.preferences, job.job.troubled, locality, within, *keys
+    key = "groups", standing_key(cell, spec), spec.preferences, job.job.avoided, locality, within, *keys
     return columns.derived_from_state(key, compute)
 
 

@@ -1,6 +1,6 @@
 """Steers a job away from machines where it fails. Such a machine always looks the emptiest.
 
-A machine in the job's `troubled` is used only when no other has room. One in `barred` is not used at all, which takes
+A machine in the job's `avoided` is used only when no other has room. One in `excluded` is not used at all, which takes
 evidence that the job does well elsewhere, so a job that fails everywhere still runs to its end.
 """
 
@@ -32,11 +32,11 @@ class Retries:
         self._reviewed_s = now_s = self._cell.now_s
         self._undecided: dict[int, tuple[JobKey, float]] = {}  # by assignment: retries that get a second look then
         jobs = self._cell.jobs.values()
-        self._barred_s = {job.key: dict.fromkeys(job.job.barred, now_s) for job in jobs if job.job.barred}
+        self._barred_s = {job.key: dict.fromkeys(job.job.excluded, now_s) for job in jobs if job.job.excluded}
 
     def note_success(self, job: JobState, machine: str) -> None:
-        if machine in job.job.troubled:
-            self._put(job, _without(job.job.troubled, machine), _without(job.job.barred, machine))
+        if machine in job.job.avoided:
+            self._put(job, _without(job.job.avoided, machine), _without(job.job.excluded, machine))
 
     def note_failure(self, job: JobState, failure: Failure) -> None:
         machine, history = failure.assignment.machine, self._histories.of(job)
@@ -50,7 +50,7 @@ class Retries:
                 self._retry(job, now, is_quick=failure.is_quick)
         elif job.spec.gang or failure.end is End.LOST:
             self._avoid(job, machine)
-        elif failure.streak % FAILING_STREAK == 0 and len(job.job.troubled) < _MOST_TROUBLED:
+        elif failure.streak % FAILING_STREAK == 0 and len(job.job.avoided) < _MOST_TROUBLED:
             self._avoid(job, machine)
             if now and now.active and self._has_room_elsewhere(job):
                 self._stop(now, StopCause.KEEPS_FAILING)
@@ -72,14 +72,14 @@ class Retries:
 
     def _review(self, key: JobKey) -> None:
         job, since_s = self._cell.jobs.get(key), self._barred_s[key]
-        if job is None or not job.job.barred:
+        if job is None or not job.job.excluded:
             del self._barred_s[key]
             return
         kept: tuple[str, ...] = ()
-        if (job.live_count or job.scheduling.waiting) and self._does_well_elsewhere(job, job.job.barred):
-            kept = tuple(name for name in job.job.barred if self._stays_barred(job, name, since_s.get(name, 0)))
-        if len(kept) < len(job.job.barred):
-            self._put(job, job.job.troubled, kept)
+        if (job.live_count or job.scheduling.waiting) and self._does_well_elsewhere(job, job.job.excluded):
+            kept = tuple(name for name in job.job.excluded if self._stays_barred(job, name, since_s.get(name, 0)))
+        if len(kept) < len(job.job.excluded):
+            self._put(job, job.job.avoided, kept)
 
     def _stays_barred(self, job: JobState, machine: str, since_s: float) -> bool:
         history = self._histories.of(job)
@@ -98,7 +98,7 @@ class Retries:
             return
         if self._cell.machines[machine].is_faulty:
             self._stop(failed, StopCause.RETRIED)
-        elif machine in job.job.barred or (is_quick and is_last and self._is_unproven(job, machine)):
+        elif machine in job.job.excluded or (is_quick and is_last and self._is_unproven(job, machine)):
             self._undecided[failed.id] = job.key, self._cell.now_s + _SECOND_LOOK_S
         else:
             self._txn.dispatch.run(failed)
@@ -106,9 +106,9 @@ class Retries:
     def _look_again(self, key: JobKey, assignment: int) -> None:
         job = self._cell.jobs.get(key)
         if job and (failed := job.assignments.get(assignment)) and job.awaits_retry(failed):
-            if failed.machine in job.job.barred or self._is_unproven(job, failed.machine):
+            if failed.machine in job.job.excluded or self._is_unproven(job, failed.machine):
                 self._avoid(job, failed.machine, barring=self._may_bar(job, failed.machine))
-            if failed.machine in job.job.barred and self._does_well_elsewhere(job, job.job.barred):
+            if failed.machine in job.job.excluded and self._does_well_elsewhere(job, job.job.excluded):
                 self._stop(failed, StopCause.RETRIED)
             else:
                 self._txn.dispatch.run(failed)
@@ -126,7 +126,7 @@ class Retries:
         return any(self._cell.now_s - (each.started_at or 0) >= QUICK_S for each in running)
 
     def _may_bar(self, job: JobState, machine: str) -> bool:
-        barred = (*_without(job.job.barred, machine), machine)
+        barred = (*_without(job.job.excluded, machine), machine)
         most = min(max(int(eligible(self._cell, job).sum()) // 2, 1), _MOST_TROUBLED)
         history = self._histories.of(job)
         if len(barred) > most or self._cell.now_s < history.next_search_s:
@@ -155,7 +155,7 @@ class Retries:
         return bool(np.any((filter_rows(self._cell, job).room > 0) & (shunned(self._cell, job) == 0)))
 
     def _avoid(self, job: JobState, machine: str, *, barring: bool = False) -> None:
-        troubled, barred = job.job.troubled, job.job.barred
+        troubled, barred = job.job.avoided, job.job.excluded
         if barring and machine not in barred:
             barred = (*barred, machine)
             self._barred_s.setdefault(job.key, {})[machine] = self._cell.now_s
@@ -168,10 +168,10 @@ class Retries:
         self._txn.wakeups.revisit(assignment.job)
 
     def _put(self, job: JobState, troubled: tuple[str, ...], barred: tuple[str, ...]) -> None:
-        if barred != job.job.barred:
+        if barred != job.job.excluded:
             self._txn.wakeups.revisit(job.key)
-        if (troubled, barred) != (job.job.troubled, job.job.barred):
-            self._txn.log.record(structs.replace(job.job, troubled=troubled, barred=barred))
+        if (troubled, barred) != (job.job.avoided, job.job.excluded):
+            self._txn.log.record(structs.replace(job.job, avoided=troubled, excluded=barred))
 
 
 def _without(machines: tuple[str, ...], machine: str) -> tuple[str, ...]:

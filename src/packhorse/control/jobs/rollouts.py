@@ -193,7 +193,7 @@ def _last_crash_s(assignment: Assignment) -> float:
     """When it last failed or stopped being healthy, or 0. A clean exit after a long run is no crash."""
     progress = assignment.progress
     ended_well = progress.last_exit is not None and progress.last_exit.end is End.SUCCEEDED and progress.streak <= 1
-    return 0 if ended_well and not progress.relapses else assignment.troubled_at or 0
+    return 0 if ended_well and not progress.relapses else assignment.last_error_at or 0
 
 
 def _health_fault(assignment: Assignment) -> str:

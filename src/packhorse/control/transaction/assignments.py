@@ -150,7 +150,7 @@ class Assignments:
             placement.ports,
             cell.now_s,
             start or (attempts.continued(job, earlier) if earlier else _NOT_STARTED),
-            troubled_at=earlier[-1].troubled_at if earlier else None,
+            last_error_at=earlier[-1].last_error_at if earlier else None,
             awaits=placement.awaits,
             withheld=withheld,
             queued_s=cell.now_s - waiting.get(task, cell.now_s),

@@ -52,16 +52,16 @@ def resumed(job: JobState, successor: Assignment, ended: Assignment) -> Assignme
 
 def advanced(cell: Cell, assignment: Assignment, progress: Progress) -> Assignment:
     now_s, spec = cell.now_s, cell.jobs[assignment.job].settings(assignment.version)
-    before, started_at, troubled_at = assignment.progress, assignment.started_at, assignment.troubled_at
+    before, started_at, last_error_at = assignment.progress, assignment.started_at, assignment.last_error_at
     if progress.phase is Phase.RUNNING and (before.phase is not Phase.RUNNING or progress.attempt != before.attempt):
         started_at = now_s
     # A slow start is no trouble once it is over, but a relapse is remembered.
     relapsed = progress.relapses > before.relapses or (before.relapses and unhealthy(assignment, spec, now_s))
     if (progress.failures > before.failures or relapsed) and not assignment.stop:
-        troubled_at = now_s
+        last_error_at = now_s
     healthy_at = assignment.healthy_at or (now_s if progress.healthy else None)
     return structs.replace(
-        assignment, progress=progress, started_at=started_at, healthy_at=healthy_at, troubled_at=troubled_at
+        assignment, progress=progress, started_at=started_at, healthy_at=healthy_at, last_error_at=last_error_at
     )
 
 

@@ -88,4 +88,4 @@ def _untied(job: Job, tasks: int) -> Job:
         scheduler=BUILT_IN_SCHEDULER,
         preemption=structs.replace(job.spec.preemption, evict_others=False),
     )
-    return structs.replace(job, spec=spec, skipped=(), troubled=(), booking=None, rollout=None)
+    return structs.replace(job, spec=spec, skipped=(), avoided=(), booking=None, rollout=None)

@@ -42,7 +42,7 @@ class SafetyCheck:
         if before is None and assignment.live:
             if assignment.id in job.assignments and not is_outside(cell, assignment):
                 _check_version(job, assignment, self._last.get(task), was_refused=task in self._refused)
-                require(assignment.machine not in job.job.barred, f"{job.key} is placed where it keeps failing")
+                require(assignment.machine not in job.job.excluded, f"{job.key} is placed where it keeps failing")
                 _check_charge(job, assignment)
             self._refused.discard(task)
         elif before and assignment.stop and not before.stop:
