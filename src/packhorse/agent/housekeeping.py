@@ -16,7 +16,7 @@ from packhorse.drivers.host import Host
 from packhorse.drivers.sandbox import CannotStartError
 from packhorse.logbook import event
 from packhorse.model.attempt import Phase
-from packhorse.model.inventory import MAX_HELD, CachedAsset, Inventory
+from packhorse.model.inventory import MAX_CACHED, CachedAsset, Inventory
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Prefetch
 from packhorse.model.quantities import MIB
@@ -111,10 +111,10 @@ class Housekeeping:
         return [item for item in self._cache.items.values() if not names.isdisjoint(item.names)]
 
     def _inventory(self) -> Inventory:
-        latest = sorted(self._cache.items.values(), key=lambda item: -item.used_at)[:MAX_HELD]
+        latest = sorted(self._cache.items.values(), key=lambda item: -item.used_at)[:MAX_CACHED]
         held = tuple(self._with_receipts(item) for item in sorted(latest, key=lambda item: item.key))
         found = self._containers.images.found if self._containers else {}
-        held += tuple(each for key, each in found.items() if key not in self._cache.items)[: MAX_HELD - len(held)]
+        held += tuple(each for key, each in found.items() if key not in self._cache.items)[: MAX_CACHED - len(held)]
         kept_bytes = size_bytes(self._in_use()) + self._log_bytes + sum(self._idle_volumes.values())
         volumes, kept_bytes = self._host.volumes, kept_bytes - kept_bytes % _GRAIN_BYTES
         return Inventory(self._machine.name, held, volumes.ids(), kept_bytes, volumes.labels())
@@ -122,7 +122,7 @@ class Housekeeping:
     def _with_receipts(self, item: AssetEntry) -> CachedAsset:
         """A receipt is listed with the first thing that it is for, while all of them are kept."""
         receipts = [receipt for receipt, names in self._receipts if names[0] in item.names and self._keeps(names)]
-        return CachedAsset((*dict.fromkeys(receipts), *item.held.names)[:MAX_HELD], item.held.layers)
+        return CachedAsset((*dict.fromkeys(receipts), *item.held.names)[:MAX_CACHED], item.held.layers)
 
     def _keeps(self, names: list[str]) -> bool:
         return all(any(name in item.names for item in self._cache.items.values()) for name in names)

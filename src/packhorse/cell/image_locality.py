@@ -28,21 +28,21 @@ class ImageLocality:
     def put(self, row: int, inventory: Inventory) -> None:
         before, self._inventory[row] = self.of(row), inventory
         self._columns.set_disk_held(row, inventory.disk_bytes)
-        if before.held == inventory.held:
+        if before.cached == inventory.cached:
             return
         self._memo.clear()
-        old, new = ({name: each.layers for each in side.held for name in each.names} for side in (before, inventory))
+        old, new = ({name: each.layers for each in side.cached for name in each.names} for side in (before, inventory))
         for name in (name for name, layers in old.items() if new.get(name) != layers):
             del self._meanings[name][row]
             if not self._meanings[name]:
                 del self._meanings[name]
         for name, layers in new.items():
             self._meanings.setdefault(name, {}).setdefault(row, layers)
-        for layer in {layer.id for each in before.held for layer in each.layers}:
+        for layer in {layer.id for each in before.cached for layer in each.layers}:
             self._holders[layer].discard(row)
             if not self._holders[layer]:
                 del self._holders[layer]
-        for layer in (layer.id for each in inventory.held for layer in each.layers):
+        for layer in (layer.id for each in inventory.cached for layer in each.layers):
             self._holders.setdefault(layer, set()).add(row)
 
     def layers(self, spec: JobSpec) -> tuple[Layer, ...]:

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from packhorse.model.job import JobKey
 
-MAX_HELD = 1000
+MAX_CACHED = 1000
 NOMINAL_BYTES = 100 * 2**20  # for an image whose size is not known
 
 _Bytes = Annotated[int, Meta(ge=0, le=2**50)]
@@ -21,8 +21,8 @@ class Layer(Struct, frozen=True, array_like=True):
 class CachedAsset(Struct, frozen=True, array_like=True):
     """An image, or an artifact, which has one layer."""
 
-    names: Annotated[tuple[_Name, ...], Meta(max_length=MAX_HELD)]
-    layers: Annotated[tuple[Layer, ...], Meta(max_length=MAX_HELD)]
+    names: Annotated[tuple[_Name, ...], Meta(max_length=MAX_CACHED)]
+    layers: Annotated[tuple[Layer, ...], Meta(max_length=MAX_CACHED)]
 
     @classmethod
     def nominal(cls, name: str) -> "CachedAsset":
@@ -34,12 +34,12 @@ class VolumeLabel(Struct, frozen=True, array_like=True):
 
     id: Annotated[int, Meta(ge=0, le=2**62)]
     owner: _Name  # NAMESPACE/JOB/TASK
-    names: Annotated[tuple[_Name, ...], Meta(max_length=MAX_HELD)]
+    names: Annotated[tuple[_Name, ...], Meta(max_length=MAX_CACHED)]
 
 
 class Inventory(Struct, frozen=True):
     machine: str
-    held: Annotated[tuple[CachedAsset, ...], Meta(max_length=MAX_HELD)] = ()
+    cached: Annotated[tuple[CachedAsset, ...], Meta(max_length=MAX_CACHED)] = field(default=(), name="held")
     volumes: tuple[int, ...] = ()
     disk_bytes: _Bytes = 0  # what it cannot give up to make room: images in use, logs and idle volumes
     labels: tuple[VolumeLabel, ...] = ()  # of `volumes`

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from packhorse.model.inventory import MAX_HELD, CachedAsset, Layer
+from packhorse.model.inventory import MAX_CACHED, CachedAsset, Layer
 
 KEEP_S = 72 * 3600.0
 
@@ -23,7 +23,7 @@ class AssetEntry(Struct, kw_only=True):
 
     @property
     def held(self) -> CachedAsset:
-        return CachedAsset(tuple(self.names[-MAX_HELD:]), self.layers[:MAX_HELD])
+        return CachedAsset(tuple(self.names[-MAX_CACHED:]), self.layers[:MAX_CACHED])
 
     def open_to(self, namespace: str) -> bool:
         return not self.private_to or namespace in self.private_to
@@ -40,7 +40,7 @@ def to_evict(
     """What is stale, and then the least recently used, until `short_bytes` are freed. `in_use` are keys."""
     sharers, evicted = Counter(layer for item in items for layer in set(item.layers)), list[AssetEntry]()
     for item in sorted((item for item in items if item.key not in in_use), key=lambda item: (item.used_at, item.key)):
-        if item.used_at < stale_before or len(items) - len(evicted) > MAX_HELD or (short_bytes > 0 and item.ours):
+        if item.used_at < stale_before or len(items) - len(evicted) > MAX_CACHED or (short_bytes > 0 and item.ours):
             evicted.append(item)
             for layer in set(item.layers) if item.ours else ():
                 sharers[layer] -= 1

@@ -216,4 +216,4 @@ def test_a_snapshot_hides_the_hash_of_an_unchecked_url_and_still_knows_who_holds
     records = hidden(harness.controller.capture()).records
     assert name not in repr(records)
     assert "hunter" not in repr(records)
-    assert records.inventory[0].held == (CachedAsset.nominal(*records.jobs[0].spec.assets.names()),)
+    assert records.inventory[0].cached == (CachedAsset.nominal(*records.jobs[0].spec.assets.names()),)

@@ -16,7 +16,7 @@ def awaits_assets(cell: Cell, job: JobState, old: Assignment) -> bool:
     if not (job.job.rollout and (job.spec.image or job.spec.artifacts) and volume and volume.made):
         return False
     receipt = receipt_for(job.job)
-    return not any(receipt in each.names for each in cell.locality.of(cell.machines[volume.machine].number).held)
+    return not any(receipt in each.names for each in cell.locality.of(cell.machines[volume.machine].number).cached)
 
 
 def unsupplied(cell: Cell, job: JobState) -> list[Assignment]:

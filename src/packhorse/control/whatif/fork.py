@@ -141,10 +141,10 @@ class Fork:
         """Later placements prefer the machines that hold an image, and an update of a volume waits for a receipt."""
         machine, locality = self.cell.machines[name], self.cell.locality
         inventory = locality.of(machine.number)
-        has = {known for each in inventory.held for known in each.names}
+        has = {known for each in inventory.cached for known in each.names}
         fetched = [CachedAsset((each,), locality.meaning(each)) for each in wanted if each not in has]
         if fetched and machine.state is MachineState.READY:
-            inventory = structs.replace(inventory, held=(*inventory.held, *fetched))
+            inventory = structs.replace(inventory, cached=(*inventory.cached, *fetched))
             self._controller.handle(events.InventoryReported(inventory), self._now)
 
     def _promote(self) -> bool:

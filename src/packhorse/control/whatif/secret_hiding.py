@@ -152,7 +152,7 @@ def _hidden_inventory(inventory: Inventory, replace: StandIn) -> Inventory:
             tuple(map(name, this.names)), tuple(Layer(name(each.id), each.size_bytes) for each in this.layers)
         )
 
-    return structs.replace(inventory, held=tuple(map(held, inventory.held)))
+    return structs.replace(inventory, cached=tuple(map(held, inventory.cached)))
 
 
 def _hidden_job(job: Job, replace: StandIn) -> Job:

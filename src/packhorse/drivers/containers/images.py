@@ -17,7 +17,7 @@ from packhorse.drivers.sandbox import CannotStartError, StatusCallback
 from packhorse.model.assets import Assets
 from packhorse.model.backoff import Backoff
 from packhorse.model.image import DIGEST, Image
-from packhorse.model.inventory import MAX_HELD, CachedAsset, Layer
+from packhorse.model.inventory import MAX_CACHED, CachedAsset, Layer
 from packhorse.supervisor.retention import AssetEntry
 
 _QUIET_S = 3600.0  # Podman says nothing while a layer downloads
@@ -72,11 +72,11 @@ class Images:
     async def survey(self) -> set[str]:
         """The ids of all that the engine has. It brings `found` up to date."""
         listed, found = await self._engine.call("GET", "/images/json") or (), {}
-        for each in (each for each in listed[:MAX_HELD] if each["Id"] not in self._cache.items):
+        for each in (each for each in listed[:MAX_CACHED] if each["Id"] not in self._cache.items):
             with contextlib.suppress(EngineError, CannotStartError):  # it has just been deleted
                 known = self.found.get(each["Id"])
                 layers = known.layers if known else await self._layers_of(await self._inspect(each["Id"]))
-                found[each["Id"]] = CachedAsset(_names(each)[:MAX_HELD], layers[:MAX_HELD])
+                found[each["Id"]] = CachedAsset(_names(each)[:MAX_CACHED], layers[:MAX_CACHED])
         self.found = found
         return {each["Id"] for each in listed}
 

@@ -97,7 +97,7 @@ def _status(
         tasks=len(cell.residents[spec.name]),
         drivers=list(spec.drivers),
         runtimes=list(spec.runtimes),
-        cached=len(cell.locality.of(row).held),
+        cached=len(cell.locality.of(row).cached),
         disk_held_bytes=cell.locality.of(row).disk_bytes,
         agent_version="" if machine.agentless else machine.agent.release,
         agent_protocol=None if machine.agentless else machine.agent.protocol,
