@@ -299,7 +299,11 @@ class Cell:
     def _put_namespace(self, namespace: Namespace) -> None:
         tenant = self.tenants.setdefault(namespace.name, Tenant(namespace))
         old, new = tenant.spec, namespace.spec
-        if (tenant.record.slots, old.reserved, old.own_machines) != (namespace.slots, new.reserved, new.own_machines):
+        if (tenant.record.reserved_room, old.reserved, old.own_machines) != (
+            namespace.reserved_room,
+            new.reserved,
+            new.own_machines,
+        ):
             self.columns.derived.clear()
             self.columns.derived_from_state.clear()
         tenant.record = namespace

@@ -164,7 +164,7 @@ class PushedRate(Struct, frozen=True):
 class Namespace(Struct, frozen=True, kw_only=True):
     spec: NamespaceSpec
     created_revision: int = 0  # decisions from before it are about an earlier namespace of the same name
-    slots: tuple[tuple[BookedRoom, ...], ...] = ()  # for each of `spec.reserved`, where its room is held so far
+    reserved_room: tuple[tuple[BookedRoom, ...], ...] = field(default=(), name="slots")
     pushed_rate: PushedRate | None = None
 
     @property

@@ -235,7 +235,7 @@ def _slots(cell: Cell, namespace: str | None) -> _Kept:
     """One namespace's reserved room, or everybody's."""
 
     def spots(tenant: Tenant) -> Iterator[tuple[BookedRoom, Need]]:
-        for reservation, slots in zip(tenant.spec.reserved, tenant.record.slots, strict=False):
+        for reservation, slots in zip(tenant.spec.reserved, tenant.record.reserved_room, strict=False):
             need = Need.of_resources(reservation.resources, production=True)
             yield from ((slot, need) for slot in slots)
 

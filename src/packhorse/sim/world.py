@@ -116,7 +116,7 @@ class World:
     def _found(self) -> None:
         """Namespaces are taken as given, like those of a cell that has since lost machines."""
         scenario = self.scenario
-        namespaces = [Namespace(spec=each, slots=((),) * len(each.reserved)) for each in scenario.namespaces]
+        namespaces = [Namespace(spec=each, reserved_room=((),) * len(each.reserved)) for each in scenario.namespaces]
         if any(event.verb in MASTER_VERBS for event in scenario.events):  # only then is a database of any use
             from packhorse.sim.fakes.masters import FakeMasters
 

@@ -29,7 +29,7 @@ def put(txn: Transaction, spec: NamespaceSpec) -> None:
     _check_production(cell, spec, txn.clock.now.wall_s)
     _check_reserved(cell, spec)
     record = known.record if known else Namespace(spec=spec, created_revision=cell.counters.revision + 1)
-    txn.updates.put_namespace(structs.replace(record, spec=spec, slots=slots_to_keep(cell, record, spec)))
+    txn.updates.put_namespace(structs.replace(record, spec=spec, reserved_room=slots_to_keep(cell, record, spec)))
 
 
 def remove(txn: Transaction, name: str) -> None:

@@ -28,7 +28,7 @@ def keep_reserved(txn: Transaction) -> None:
     cell = txn.cell
     for tenant in list(cell.reserving.values()):
         for at, reservation in enumerate(tenant.spec.reserved):
-            slots = tenant.record.slots[at]
+            slots = tenant.record.reserved_room[at]
             kept = (
                 tuple(each for each in slots if _sound(cell, each)) if txn.wakeups.openings.machines_changed else slots
             )
@@ -40,15 +40,15 @@ def keep_reserved(txn: Transaction) -> None:
 
 
 def _hold(txn: Transaction, tenant: Tenant, at: int, slots: tuple[BookedRoom, ...]) -> None:
-    if slots != (held := tenant.record.slots)[at]:
-        txn.updates.put_namespace(structs.replace(tenant.record, slots=(*held[:at], slots, *held[at + 1 :])))
+    if slots != (held := tenant.record.reserved_room)[at]:
+        txn.updates.put_namespace(structs.replace(tenant.record, reserved_room=(*held[:at], slots, *held[at + 1 :])))
         call_in_loans(txn, [slot.machine for slot in slots])
 
 
 def slots_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Slots:
     """Room stays where it is if its size is still wanted. Of too much, what the namespace is using stays."""
     held: dict[Reservation, list[BookedRoom]] = {}
-    for reservation, slots in zip(record.spec.reserved, record.slots, strict=False):
+    for reservation, slots in zip(record.spec.reserved, record.reserved_room, strict=False):
         held.setdefault(structs.replace(reservation, count=0), []).extend(
             _busiest_first(cell, spec.name, reservation, slots)
         )

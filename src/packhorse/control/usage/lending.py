@@ -8,7 +8,7 @@ def take_loans(txn: Transaction, told: Loans) -> None:
     """A machine that has reserved room lends nothing, so that the room is truly there when it is wanted."""
     cell, name = txn.cell, told.machine
     row, residents, before = cell.machines[name].number, cell.residents[name], cell.loans.get(name, Loans(name))
-    slots = (slot for tenant in cell.reserving.values() for each in tenant.record.slots for slot in each)
+    slots = (slot for tenant in cell.reserving.values() for each in tenant.record.reserved_room for slot in each)
     lends = not any(slot.machine == name for slot in slots)
     kept = {each: amounts for each, amounts in told.reservations.items() if each in residents} if lends else {}
     if (loans := Loans(name, kept, told.excess_bytes)) != before:

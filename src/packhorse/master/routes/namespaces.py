@@ -45,7 +45,7 @@ def _status(cell: Cell, tenant: Tenant) -> api.NamespaceStatus:
         preempted_in_window=tenant.preempted(cell.now_s),
         error_rate_percent=round(tenant.error_rate_percent(cell.now_s), 2),
         quota={pool: _quota(cell, tenant, pool) for pool in pools},
-        reserved_on=[[slot.machine for slot in slots] for slots in tenant.record.slots],
+        reserved_on=[[slot.machine for slot in slots] for slots in tenant.record.reserved_room],
         spec=write_namespace(tenant.spec),
     )
 
