@@ -62,9 +62,8 @@ class CommandSession(Protocol):
 class Sandbox(Protocol):
     """It may have been begun by an earlier agent."""
 
-    on_health_fault: (
-        StatusCallback  # called with why the attempt should get no traffic, and with nothing once that is over
-    )
+    # Called with why the attempt should get no traffic, and with an empty string once that is over.
+    on_health_fault: StatusCallback
 
     def has_begun(self, part: Part) -> bool: ...
 

@@ -47,7 +47,8 @@ def _kept_volumes(cell: Cell, job: JobState) -> Iterator[str]:
 
 def _avoided(job: JobState) -> Iterator[str]:
     if job.job.excluded and (job.live_count or job.scheduling.waiting):
-        yield f"it does not use {some(list(job.job.excluded))}, since its tasks keep failing there and do well elsewhere"
+        names = some(list(job.job.excluded))
+        yield f"it does not use {names}, since its tasks keep failing there and do well elsewhere"
 
 
 def overdue_text(cell: Cell, job: JobState) -> str:

@@ -51,11 +51,8 @@ def replacement_text(cell: Cell, job: JobState) -> str:
             return f"task {assignment.task} is stopping on {assignment.machine}"
         if not assignment.progress.healthy:
             preparation = assignment.progress.preparation
-            why = (
-                f" ({text})"
-                if (text := assignment.progress.health_fault or (preparation and preparation.doing))
-                else ""
-            )
+            text = assignment.progress.health_fault or (preparation and preparation.doing)
+            why = f" ({text})" if text else ""
             return f"task {assignment.task} on {assignment.machine} is not healthy yet{why}"
     if waiting := unsupplied(cell, job):
         return f"task {waiting[0].task} keeps running until {waiting[0].machine} has fetched {assets_text(job)}"
