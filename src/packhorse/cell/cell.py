@@ -14,7 +14,7 @@ from packhorse.cell.leader_state import Observations
 from packhorse.cell.ledger import Ledger
 from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
-from packhorse.cell.slots import Margins, SlotCounts
+from packhorse.cell.slots import IdleCpuMargins, SlotCounts
 from packhorse.cell.tenant import Tenant, hold
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan, OrphansGone
@@ -80,7 +80,7 @@ class Cell:
         self.residents: dict[str, dict[int, Assignment]] = {}  # each machine's live assignments
         self.orphans: dict[str, set[int]] = {}  # by machine
         self.webhooks: dict[str, Webhook] = {}
-        self.slots, self.margins = SlotCounts(), Margins(self.columns, settings.cpu_goal_percent)
+        self.slots, self.margins = SlotCounts(), IdleCpuMargins(self.columns, settings.cpu_goal_percent)
         self._ledger = Ledger(self.columns, self.occupants, self.margins)
         self.loans = self._ledger.loans
         self.history: dict[JobKey, dict[int, UsageDay]] = {}  # a job may be given history before it exists

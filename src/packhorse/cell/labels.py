@@ -35,7 +35,7 @@ class LabelIndex:
             if not self._jobs[entry]:
                 del self._jobs[entry]
 
-    def may_bear(self, namespace: str, labels: dict[str, str]) -> Iterator[JobState]:
+    def may_match(self, namespace: str, labels: dict[str, str]) -> Iterator[JobState]:
         return iter(min((self._jobs.get((False, namespace, *label), {}) for label in labels.items()), key=len).values())
 
     def may_repel(self, namespace: str, labels: dict[str, str]) -> Iterator[JobState]:

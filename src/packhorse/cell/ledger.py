@@ -6,13 +6,13 @@ from packhorse.cell.columns import Columns
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
-from packhorse.cell.slots import Idling, Margins, idling
+from packhorse.cell.slots import IdleCpuMargins, IdleSlot, idling
 from packhorse.model.attempt import Assignment
 from packhorse.model.usage import Loans
 
 
 class Ledger:
-    def __init__(self, columns: Columns, occupants: Occupants, margins: Margins) -> None:
+    def __init__(self, columns: Columns, occupants: Occupants, margins: IdleCpuMargins) -> None:
         self._columns, self._occupants, self._margins = columns, occupants, margins
         self.loans: dict[str, Loans] = {}  # by machine
         self._lenders: dict[int, Need] = {}  # by assignment: what it takes, if that is less than its charge
@@ -69,6 +69,6 @@ class Ledger:
             self._columns.lending = bool(self._lenders)
 
 
-def _idling(job: JobState, slot: Assignment) -> Idling | None:
+def _idling(job: JobState, slot: Assignment) -> IdleSlot | None:
     terms = job.specs[slot.version].slots
     return idling(job.needs[slot.version], terms.busy_percent) if terms and slot.lease and slot.lease.idle else None

@@ -19,14 +19,14 @@ from packhorse.model.hosting import Apart
 from packhorse.model.job import JobKey, JobSpec
 
 
-class Idling(NamedTuple):
+class IdleSlot(NamedTuple):
     need: Need
     spared_milli: int
     variance: int
 
 
 @lru_cache(4096)
-def idling(need: Need, busy_percent: float) -> Idling:
+def idling(need: Need, busy_percent: float) -> IdleSlot:
     amounts, busy = list(need.amounts), busy_percent / 100
     cpu = amounts[Dimension.CPU]
     amounts[Dimension.CPU] = kept = math.ceil(cpu * busy)
@@ -34,16 +34,16 @@ def idling(need: Need, busy_percent: float) -> Idling:
     proxy = (
         0.0 if busy >= 1 else 0.25 if math.isclose(busy, 0.5) else (1 - 2 * busy) / (2 * math.log((1 - busy) / busy))
     )
-    return Idling(structs.replace(need, amounts=tuple(amounts)), cpu - kept, math.ceil(proxy * cpu * cpu))
+    return IdleSlot(structs.replace(need, amounts=tuple(amounts)), cpu - kept, math.ceil(proxy * cpu * cpu))
 
 
-class Margins:
+class IdleCpuMargins:
     def __init__(self, columns: Columns, cpu_goal_percent: float) -> None:
         self._columns, allowed = columns, 1 - cpu_goal_percent / 100
         self._caution = -2 * math.log(allowed) if allowed > 0 else math.inf
         self._sums: dict[tuple[int, Dimension], tuple[int, int]] = {}  # what is spared, and the variance
 
-    def count(self, row: int, slot: Idling, sign: int) -> None:
+    def count(self, row: int, slot: IdleSlot, sign: int) -> None:
         for dimension in (Dimension.CPU, Dimension.FIRM_CPU)[: 1 + slot.need.production]:
             before = self.of(row, dimension)
             spared, variance = self._sums.pop((row, dimension), (0, 0))

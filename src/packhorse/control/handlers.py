@@ -144,7 +144,7 @@ _TENANCY = (
     Handler(events.RemoveWebhook, lambda rules, event: webhooks.remove(rules.txn, event.name), audit.remove_webhook),
 )
 _EXTERNAL = (
-    Handler(external.Attend, lambda rules, event: rules.proposals.attend(event)),
+    Handler(external.AskForWork, lambda rules, event: rules.proposals.attend(event)),
     Handler(external.Propose, lambda rules, event: rules.proposals.take(event)),
     Handler(external.Register, lambda rules, event: rules.offers.register(event)),
     Handler(external.Deregister, lambda rules, event: rules.offers.deregister(event.scheduler)),

@@ -132,7 +132,7 @@ class Demand(NamedTuple):
     constraints: str | None = None
 
 
-class Want(NamedTuple):
+class UnmetKind(NamedTuple):
     """One kind of unmet demand."""
 
     region: str | None

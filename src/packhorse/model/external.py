@@ -11,14 +11,14 @@ from packhorse.model.offer import Offer, OfferedRoom
 from packhorse.model.plan import Plan, PlanVerdict
 
 
-class Wanted(NamedTuple):
+class WaitingTasks(NamedTuple):
     job: JobKey
     version: int
     tasks: list[int]  # those that may be placed now, or the first of them
     waiting: int
 
 
-class Attend(Event[list[Wanted]], frozen=True):
+class AskForWork(Event[list[WaitingTasks]], frozen=True):
     """A replica is there, and asks for its share of the waiting work."""
 
     scheduler: str
@@ -45,7 +45,7 @@ class Deregister(Event[None], frozen=True):
     scheduler: str
 
 
-class AskForOffers(Event[tuple[list[Offer], list[Wanted]]], frozen=True):
+class AskForOffers(Event[tuple[list[Offer], list[WaitingTasks]]], frozen=True):
     scheduler: str
 
 

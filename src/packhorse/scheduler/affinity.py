@@ -28,7 +28,7 @@ def _present(cell: Cell, other: JobState, version: int) -> list[Assignment]:
 
 
 def _selected(cell: Cell, job: JobState, rule: Affinity) -> list[Assignment]:
-    others = _versions(cell.labelled.may_bear(job.key.namespace, rule.labels), job)
+    others = _versions(cell.labelled.may_match(job.key.namespace, rule.labels), job)
     selected = ((other, version) for other, version, spec in others if rule.selects(spec.labels))
     return [each for other, version in selected for each in _present(cell, other, version)]
 

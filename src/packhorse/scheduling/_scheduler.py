@@ -11,7 +11,7 @@ from packhorse.client import Client, InvalidJobError
 from packhorse.control.external.mirror import SYNCED, Mirror
 from packhorse.logbook import event
 from packhorse.model.change import Change, Counters
-from packhorse.model.external import Propose, Wanted
+from packhorse.model.external import Propose, WaitingTasks
 from packhorse.model.job import JobKey
 from packhorse.model.settings import Settings
 from packhorse.plugins import Policies
@@ -54,7 +54,7 @@ class Scheduler:
         """
         mirror, engine, waiting = self._catch_up(wait_s)
         for listed in waiting:
-            wanted = Wanted(JobKey(listed.namespace, listed.name), listed.version, listed.tasks, listed.waiting)
+            wanted = WaitingTasks(JobKey(listed.namespace, listed.name), listed.version, listed.tasks, listed.waiting)
             if job := mirror.waiting(wanted):
                 proposal = proposal_for(mirror.cell, job, engine, self._decide_safely)
                 if (result := self._propose(proposal)) and proposal.plan.placements:

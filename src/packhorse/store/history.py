@@ -7,7 +7,7 @@ import msgspec
 from msgspec import structs
 from sqlalchemy import ColumnElement, Connection, Select, case, exists, func, select, union_all
 
-from packhorse.model.decision import Decision, Demand, Grounds, Outcome, Site, Want
+from packhorse.model.decision import Decision, Demand, Grounds, Outcome, Site, UnmetKind
 from packhorse.model.job import Awaiting, Job, JobKey
 from packhorse.store.schema import decisions, occupancy
 from packhorse.store.selection import Selection
@@ -21,7 +21,7 @@ _SITE = slice(-len(Site._fields) - len(Demand._fields), -len(Demand._fields))
 class UnmetRow(NamedTuple):
     """How many tasks with the same unmet demand there were, and when the last was seen."""
 
-    want: Want
+    want: UnmetKind
     tasks: int
     last_at: float
 
@@ -156,7 +156,7 @@ def preemptions(connection: Connection, asked: Selection) -> list[tuple[Decision
 def unmet(connection: Connection, asked: Selection) -> list[UnmetRow]:
     """Count the tasks that were left pending or were refused, by what they wanted and why they did not get it."""
     columns = decisions.c
-    names = Want._fields[:-1]
+    names = UnmetKind._fields[:-1]
     latest = (
         select(func.max(columns.seq))
         .where(columns.assignment.is_(None), columns.cause != Awaiting.DEPENDENCY.value)
@@ -167,9 +167,9 @@ def unmet(connection: Connection, asked: Selection) -> list[UnmetRow]:
     refusal = case((columns.outcome != Outcome.PENDING.value, columns.grounds))
     rows = select(*columns[*names, "at"], refusal.label("refusal")).where(columns.seq.in_(latest)).subquery().c
     query = select(*rows[*names, "refusal"], func.count(), func.max(rows.at)).group_by(*rows[*names, "refusal"])
-    found: dict[Want, UnmetRow] = {}
+    found: dict[UnmetKind, UnmetRow] = {}
     for *wanted, grounds, times, last_at in connection.execute(query):
-        want = Want._make((*wanted, bool(grounds)))
+        want = UnmetKind._make((*wanted, bool(grounds)))
         tasks = times * (_grounds.decode(grounds).tasks if grounds else 1)
         known = found.get(want, UnmetRow(want, 0, last_at))
         found[want] = UnmetRow(want, known.tasks + tasks, max(known.last_at, last_at))

@@ -2,7 +2,7 @@ import pytest
 
 from packhorse.model.decision import Outcome
 from packhorse.model.event import RefusedError
-from packhorse.model.external import Attend, Propose
+from packhorse.model.external import AskForWork, Propose
 from packhorse.model.plan import Placement, Plan
 from tests.rigs.harness import Harness, key, machine
 
@@ -27,8 +27,8 @@ def harness():
 def test_a_job_waits_for_its_own_scheduler_and_says_so(harness):
     assert harness.homes("pair") == []
     assert "mine" in harness.view("pair").task(0).reason
-    assert [(each.job, each.tasks) for each in harness.ask(Attend("mine", "1"))] == [(key("pair"), [0, 1])]
-    assert harness.ask(Attend("other", "1")) == []
+    assert [(each.job, each.tasks) for each in harness.ask(AskForWork("mine", "1"))] == [(key("pair"), [0, 1])]
+    assert harness.ask(AskForWork("other", "1")) == []
 
 
 def test_an_old_revision_is_no_conflict(harness):
@@ -72,20 +72,20 @@ def test_replicas_share_the_queue_and_take_over_from_the_dead():
     harness = Harness(machine("a"))
     for number in range(12):
         harness.run(f"j{number}", resources={"cpu": f"{100 + number}m"}, scheduler="mine")
-    harness.ask(Attend("mine", "2"))
-    first, second = ({each.job for each in harness.ask(Attend("mine", name))} for name in "12")
+    harness.ask(AskForWork("mine", "2"))
+    first, second = ({each.job for each in harness.ask(AskForWork("mine", name))} for name in "12")
     assert (bool(first), bool(second), first & second, len(first | second)) == (True, True, set(), 12)
     harness.wait(6)
-    assert len(harness.ask(Attend("mine", "1"))) == 12
+    assert len(harness.ask(AskForWork("mine", "1"))) == 12
 
 
 def test_a_declined_job_shows_the_reason_and_comes_up_again(harness):
-    harness.ask(Attend("mine", "1"))
+    harness.ask(AskForWork("mine", "1"))
     propose(harness, "pair", declined="it is too early")
     assert "it is too early" in harness.view("pair").task(0).reason
     asked = []
     for _ in range(11):
-        asked.append(bool(harness.ask(Attend("mine", "1"))))
+        asked.append(bool(harness.ask(AskForWork("mine", "1"))))
         harness.wait(1)
     assert (asked[0], asked[-1]) == (False, True)
 

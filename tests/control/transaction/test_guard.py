@@ -74,7 +74,7 @@ HANDLERS = [
     (events.TookOver("", {}), "preemption_budget.resume"),
     (events.RequestCompleted(blank(IdempotencyRecord)), "rules.txn.log.record"),
     (events.Tick(), "ticks.tick"),
-    (blank(external.Attend), "rules.proposals.attend"),
+    (blank(external.AskForWork), "rules.proposals.attend"),
     (blank(external.Propose), "rules.proposals.take"),
     (blank(external.Register), "rules.offers.register"),
     (blank(external.Deregister), "rules.offers.deregister"),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.model.change import KINDS, Batch, Change, Checkpoint, Counters, Pinned, Snapshot
-from packhorse.model.external import Wanted
+from packhorse.model.external import WaitingTasks
 from packhorse.model.recording import SchedulerCall
 from packhorse.model.settings import Settings
 
@@ -48,7 +48,7 @@ class Mirror:
     def follow(self, counters: Counters, changes: Iterable[Change]) -> None:
         self.cell.follow(Batch(counters, list(changes)))
 
-    def waiting(self, wanted: Wanted) -> JobState | None:
+    def waiting(self, wanted: WaitingTasks) -> JobState | None:
         """Who waits is in no record, so the master says. The copy may be a little ahead of what it said."""
         job = self.cell.jobs.get(wanted.job)
         if job is None or job.job.stopped or not wanted.tasks:

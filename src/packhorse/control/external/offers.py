@@ -22,7 +22,7 @@ from packhorse.control.admission.grants import check_permitted, with_defaults
 from packhorse.control.external.proposals import Proposals
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.event import NotFoundError, RefusedError, Submit
-from packhorse.model.external import Accept, Attend, Decline, Propose, Register, Wanted
+from packhorse.model.external import Accept, AskForWork, Decline, Propose, Register, WaitingTasks
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.offer import OFFER_POLICY, Offer, OfferedRoom, OfferEnded
 from packhorse.model.plan import MOST_PLACEMENTS, Placement, Plan, PlanVerdict
@@ -64,7 +64,7 @@ class Offers:
     def register(self, request: Register) -> None:
         namespace = self._cell.tenant(request.task.namespace).spec
         check_permitted(namespace, task := with_defaults(namespace, request.task))
-        self._proposals.attend(Attend(request.scheduler, ""))
+        self._proposals.attend(AskForWork(request.scheduler, ""))
         self.deregister(request.scheduler)
         self._frameworks[request.scheduler], self.due = _Framework(task), True
 
@@ -73,10 +73,10 @@ class Offers:
         for offer in self._open_to(scheduler):
             self._end(offer)
 
-    def attend(self, scheduler: str) -> tuple[list[Offer], list[Wanted]]:
+    def attend(self, scheduler: str) -> tuple[list[Offer], list[WaitingTasks]]:
         """Its open offers, and its jobs that wait for one."""
         self._framework(scheduler)
-        return self._open_to(scheduler), self._proposals.attend(Attend(scheduler, ""))
+        return self._open_to(scheduler), self._proposals.attend(AskForWork(scheduler, ""))
 
     def accept(
         self, request: Accept, policies: Collection[str], settle: Callable[[], None]

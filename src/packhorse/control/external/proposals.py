@@ -17,7 +17,7 @@ from packhorse.control.placement.verify import is_up_to_date, verify
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.decision import Funnel
 from packhorse.model.event import BusyError, RefusedError
-from packhorse.model.external import Attend, Propose, Wanted
+from packhorse.model.external import AskForWork, Propose, WaitingTasks
 from packhorse.model.plan import MOST_PLACEMENTS, Conflict, PlanVerdict
 from packhorse.scheduler.queue import JobQueue
 from packhorse.scheduler.sampling import filter_rows
@@ -32,7 +32,7 @@ class Proposals:
         self._cell, self._queue, self._bookings, self._placer = txn.cell, queue, bookings, placer
         self._asked_s = self._cell.now_s
 
-    def attend(self, call: Attend) -> list[Wanted]:
+    def attend(self, call: AskForWork) -> list[WaitingTasks]:
         """A job belongs to one of the replicas that are present, so it passes on when that falls silent."""
         cell, heard = self._cell, self._cell.external.heard
         if call.scheduler not in heard and len(heard) >= MOST_SCHEDULERS:
@@ -44,7 +44,7 @@ class Proposals:
         jobs = islice(self._queue.handed_out(call.scheduler), _JOBS_CONSIDERED)
         own = (job for job in jobs if replicas[crc32(str(job.key).encode()) % len(replicas)] == call.replica)
         return [
-            Wanted(job.key, job.as_seen_by(tasks[0]).job.version, tasks, len(job.scheduling.waiting))
+            WaitingTasks(job.key, job.as_seen_by(tasks[0]).job.version, tasks, len(job.scheduling.waiting))
             for job in islice(own, _JOBS_HANDED)
             for tasks in _next_tasks(job)
         ]

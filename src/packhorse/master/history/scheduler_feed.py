@@ -17,7 +17,7 @@ from packhorse.master.history.query import HistoryReader
 from packhorse.master.threads import in_thread
 from packhorse.model.change import KINDS, Change
 from packhorse.model.event import Event
-from packhorse.model.external import Wanted
+from packhorse.model.external import WaitingTasks
 from packhorse.store import recording
 from packhorse.wire import api
 
@@ -37,7 +37,7 @@ async def await_answer(leader: Leader, question: Event[_T], wait_s: float, accep
     return answer
 
 
-def waiting_job(wanted: Wanted) -> api.WaitingJob:
+def waiting_job(wanted: WaitingTasks) -> api.WaitingJob:
     (namespace, name), version, tasks, waiting = wanted
     return api.WaitingJob(namespace=namespace, name=name, version=version, tasks=tasks, waiting=waiting)
 
@@ -51,7 +51,7 @@ class SchedulerFeed:
         self._vault = vault
         self._holder = holder
 
-    async def since(self, epoch: int, revision: int, wanted: list[Wanted]) -> api.CellUpdate:
+    async def since(self, epoch: int, revision: int, wanted: list[WaitingTasks]) -> api.CellUpdate:
         """Return the changes after this revision, or a snapshot if the scheduler's copy cannot be continued."""
         counters = await self._leader.ask(lambda cell: structs.replace(cell.counters, time_s=cell.now_s))
         found, settings = None, None

@@ -15,7 +15,7 @@ from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.master.routes.schedulers import result_of
 from packhorse.model.access import Credential, Role
-from packhorse.model.external import Accept, AskForOffers, Decline, Deregister, Register, Wanted
+from packhorse.model.external import Accept, AskForOffers, Decline, Deregister, Register, WaitingTasks
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.offer import Offer, OfferedRoom
 from packhorse.wire import api
@@ -58,7 +58,7 @@ async def open_offers(
     wait: Annotated[float, Parameter(ge=0, le=api.LONGEST_POLL_S)] = 0,
 ) -> api.OpenOffers:
     """List a framework's open offers. If it has none, the reply waits up to `wait` seconds for one."""
-    answer: tuple[list[Offer], list[Wanted]] = await await_answer(
+    answer: tuple[list[Offer], list[WaitingTasks]] = await await_answer(
         leader, AskForOffers(scheduler), wait, lambda it: it[0]
     )
     return api.OpenOffers(

@@ -15,7 +15,7 @@ from packhorse.master.http import rights
 from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.model.access import Credential
 from packhorse.model.decision import Funnel, Ranked
-from packhorse.model.external import Attend, Propose, Wanted
+from packhorse.model.external import AskForWork, Propose, WaitingTasks
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.model.plan import Placement, Plan, PlanVerdict
 from packhorse.scheduler.fair_share import dominant
@@ -57,7 +57,7 @@ async def sync(
 
     The replica counts as present for 5 s after each call.
     """
-    wanted: list[Wanted] = await await_answer(leader, Attend(scheduler, data.replica), data.wait_s, bool)
+    wanted: list[WaitingTasks] = await await_answer(leader, AskForWork(scheduler, data.replica), data.wait_s, bool)
     return await SchedulerFeed(leader, archive, vault, caller.digest).since(data.epoch, data.revision, wanted)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.transaction.decision_context import site_wanted
-from packhorse.model.decision import DECLINED, ERROR, Want
+from packhorse.model.decision import DECLINED, ERROR, UnmetKind
 from packhorse.model.instants import as_datetime
 from packhorse.model.job import Awaiting
 from packhorse.model.priority import Band
@@ -23,9 +23,9 @@ def _queued(cell: Cell, namespaces: Collection[str] | None = None) -> Iterator[J
 
 def waiting_now(
     cell: Cell, namespaces: Collection[str] | None = None, for_at_least_s: float | None = None
-) -> Counter[Want]:
+) -> Counter[UnmetKind]:
     """Count the tasks that wait now, by what they want and why they wait."""
-    found = Counter[Want]()
+    found = Counter[UnmetKind]()
     for job in _queued(cell, namespaces):
         (region, zone, _) = site_wanted(job.spec.constraints)
         asked = job.spec.resources
@@ -38,7 +38,7 @@ def waiting_now(
             ]
         for cause, tasks in Counter(causes).items():
             if cause != Awaiting.DEPENDENCY:
-                found[Want(region, zone, *asked.sized, asked.gpu_milli, str(cause), refused=False)] += tasks
+                found[UnmetKind(region, zone, *asked.sized, asked.gpu_milli, str(cause), refused=False)] += tasks
     return found
 
 
@@ -53,7 +53,7 @@ def starved_bands(cell: Cell) -> set[Band]:
     }
 
 
-def report(recorded: list[UnmetRow], waiting: Counter[Want]) -> list[api.UnmetDemand]:
+def report(recorded: list[UnmetRow], waiting: Counter[UnmetKind]) -> list[api.UnmetDemand]:
     """Merge the recorded demand with the waiting tasks, largest first."""
     by_want = {each.want: each for each in recorded}
     rows = [

@@ -220,6 +220,6 @@ def _anchors(cell: Cell) -> set[JobKey]:
     return {
         other.key
         for namespace, rule in rules
-        for other in cell.labelled.may_bear(namespace, rule.labels)
+        for other in cell.labelled.may_match(namespace, rule.labels)
         if rule.selects(other.spec.labels)
     }

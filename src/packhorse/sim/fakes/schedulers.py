@@ -85,7 +85,7 @@ class FakeSchedulers:
         return answer
 
     def _schedule(self, name: str, replica: str, lag_s: float) -> float:
-        wanted = self._tell(external.Attend(name, replica))
+        wanted = self._tell(external.AskForWork(name, replica))
         if not (copy := self._catch_up()):
             return 0
         cell, mirror, engine = copy

@@ -31,7 +31,7 @@ def affinities_of(cell: Cell, work: list[JobState]) -> Affinities:
     followers, leaders = defaultdict[JobKey, list[JobState]](list), defaultdict[JobKey, set[JobKey]](set)
     hard = [(job, rule) for job in work for rule in job.spec.affinity if rule.weight is None]
     for job, rule in hard:
-        for other in cell.labelled.may_bear(job.key.namespace, rule.labels):
+        for other in cell.labelled.may_match(job.key.namespace, rule.labels):
             is_leader = not other.spec.kind.one_per_machine and rule.selects(other.spec.labels)
             if is_leader and other.key not in leaders[job.key]:
                 followers[other.key].append(job)
