@@ -172,7 +172,7 @@ class Cell:
     def wall_time(self, cell_time_s: float) -> float:
         return cell_time_s - self.counters.clock_skew_s
 
-    def turns(self) -> LastAssignments:
+    def last_assignments(self) -> LastAssignments:
         return LastAssignments(self.columns.last_assignment[: len(self.columns)].tolist())
 
     def apply(self, change: Change) -> None:
@@ -228,7 +228,7 @@ class Cell:
             case OrphansGone():
                 self.orphans[change.machine].difference_update(change.assignments)
             case LastAssignments():
-                self.columns.last_assignment[: len(change.last_assignments)] = change.last_assignments
+                self.columns.last_assignment[: len(change.by_row)] = change.by_row
             case Offer():
                 self.external.offers[change.id] = change
             case OfferEnded():
@@ -370,7 +370,7 @@ def _occupants_differ(old: JobSpec, new: JobSpec) -> bool:
 
 
 def checkpoint_of(cell: Cell) -> Checkpoint:
-    return Checkpoint(records_of(cell), cell.settings, cell.turns())
+    return Checkpoint(records_of(cell), cell.settings, cell.last_assignments())
 
 
 def records_of(cell: Cell) -> Snapshot:

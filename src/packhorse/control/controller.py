@@ -113,7 +113,7 @@ class Controller:
             settings=self.settings,
             wall_s=cell.wall_time(cell.now_s),
             arrivals=self._rules.workload.tally(),
-            last_assignments=cell.turns().last_assignments,
+            last_assignments=cell.last_assignments().by_row,
         )
 
     def resume(self, arrivals: ArrivalCounts) -> None:

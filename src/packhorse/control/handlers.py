@@ -90,7 +90,7 @@ def _took_over(rules: Rules, event: events.TookOver) -> None:
     built_in = dict(policy.split("@") for policy in (preemption.POLICY, rebalancing.POLICY, swaps.POLICY))
     versions = {name: str(version) for name, version in event.policies.items()} | built_in
     txn.log.record(Term(epoch=epoch, at=wall_s, release=event.release, settings=rules.settings, policies=versions))
-    txn.log.record(txn.cell.turns())
+    txn.log.record(txn.cell.last_assignments())
     preemption_budget.resume(txn)
     rules.liveness.expect_calls()
 

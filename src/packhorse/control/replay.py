@@ -47,7 +47,7 @@ class Replay:
         """`policy` takes the place of the cell's own."""
         self._policies, self._policy = policies, policy
         self._load(start.records, start.settings)
-        self._cell.apply(start.turns)
+        self._cell.apply(start.last_assignments)
 
     def follow(self, batch: Batch, decisions: list[Decision]) -> Iterator[ReplayResult]:
         """One finding for each of the batch's decisions that is given."""

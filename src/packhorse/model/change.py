@@ -240,4 +240,4 @@ class Checkpoint(Struct, frozen=True):
 
     records: Snapshot
     settings: Settings = Settings()
-    turns: LastAssignments = LastAssignments([])
+    last_assignments: LastAssignments = field(default=LastAssignments([]), name="turns")

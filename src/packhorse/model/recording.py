@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from packhorse.model.job import JobKey
 from packhorse.model.move import Move
@@ -22,7 +22,7 @@ class Term(Struct, frozen=True, kw_only=True):
 class LastAssignments(Struct, frozen=True):
     """By machine's row, its latest assignment. That may be long gone, so the records do not say."""
 
-    last_assignments: list[int]
+    by_row: list[int] = field(name="last_assignments")
 
 
 class CallPurpose(StrEnum):

@@ -19,7 +19,7 @@ def whole(checkpoint: Checkpoint) -> Iterator[Change]:
     snapshot = checkpoint.records
     yield from filter(_is_synced, snapshot.records())
     yield from (Pinned(job, specs) for job, specs in snapshot.earlier_specs.items())
-    yield checkpoint.turns
+    yield checkpoint.last_assignments
 
 
 def news(batches: Iterable[Batch]) -> Iterator[Change]:
