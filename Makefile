@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-lowest lint docs lock
+.PHONY: setup demo quick test test-lowest lint docs lock
 
 setup: .venv/installed
 
@@ -15,6 +15,10 @@ setup: .venv/installed
 
 demo: setup
 	@exec $(BIN)/packhorse dev --machines 3 --temporary examples/web.yaml examples/primes.yaml
+
+# The tests that need no real process. They take about a minute.
+quick: setup
+	$(BIN)/pytest --numprocesses 2 --quiet -m "not real and not chaos"
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup

@@ -15,13 +15,20 @@ pytest.register_assert_rewrite("tests.rigs.stories")
 os.environ["PACKHORSE_ENGINE"] = "none"  # no test may use an engine that it did not start
 
 
+# By folder. Tests that share this machine's ports run one after another, and so do those that share the engines.
+GROUPS = dict.fromkeys(("real", "cli", "frozen"), "processes") | {"containers": "containers", "web": "web"}
+REAL_FOLDERS = {"real", "containers", "web"}
+REAL_FIXTURES = {"cell", "own_cell", "postgres"}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share this machine's ports run one after another, and so do those that share the engines."""
-    groups = dict.fromkeys(("real", "cli", "frozen"), "processes") | {"containers": "containers", "web": "web"}
     for item in items:
-        if group := groups.get(item.path.relative_to(Path(__file__).parent).parts[0]):
-            item.add_marker(pytest.mark.xdist_group(group))
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        if folder in GROUPS:
+            item.add_marker(pytest.mark.xdist_group(GROUPS[folder]))
+        if folder in REAL_FOLDERS or REAL_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.real)
 
 
 @pytest.fixture(autouse=True)

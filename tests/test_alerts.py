@@ -96,12 +96,14 @@ def expected(alert, labels):
     return {"exp_labels": {"job": "packhorse"} | rule["labels"] | labels, "exp_annotations": {"summary": summary}}
 
 
+@pytest.mark.real
 def test_the_rules_are_well_formed_and_documented():
     done = subprocess.run(["promtool", "check", "rules", ALERTS], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert set(re.findall(r"^\| `(Packhorse\w+)`", Path("docs/guides/operations.md").read_text(), re.M)) == RULES.keys()
 
 
+@pytest.mark.real
 def test_each_trouble_raises_its_own_alert_once_and_no_other(tmp_path):
     assert {alert for _, alert, _ in STORIES} >= RULES.keys()
     tests = [

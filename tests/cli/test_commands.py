@@ -13,6 +13,8 @@ from packhorse import __version__
 from packhorse.cli.main import COMMANDS
 from tests.rigs.real import PACKHORSE, alive, packhorse, until
 
+pytestmark = pytest.mark.real
+
 
 def test_version_and_help():
     assert packhorse("--version").stdout == f"packhorse {__version__}\n"

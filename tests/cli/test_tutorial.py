@@ -9,6 +9,10 @@ from contextlib import ExitStack
 from itertools import takewhile
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.real
+
 
 def test_the_tutorial(tmp_path):
     blocks = re.findall(r"```(yaml|console)\n(.*?)```", Path("docs/getting-started/tutorial.md").read_text(), re.DOTALL)

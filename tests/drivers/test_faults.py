@@ -17,6 +17,8 @@ from tests.rigs.exits import Exits, order
 from tests.rigs.real import free_port
 from tests.rigs.standalone_agent import StandaloneAgent, own_cgroups, soon, story
 
+pytestmark = pytest.mark.real
+
 
 def verdict(exited):
     return "machine" if (exited.displaced, exited.code) == (True, None) else exited.code

@@ -14,6 +14,8 @@ from tests.rigs.exits import Exits, order, stop
 from tests.rigs.real import alive
 from tests.rigs.standalone_agent import StandaloneAgent, own_cgroups, soon, story
 
+pytestmark = pytest.mark.real
+
 WAITS = "echo ran; until [ -e go ]; do sleep 0.05; done; exit 3"
 
 

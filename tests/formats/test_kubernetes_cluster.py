@@ -97,6 +97,7 @@ def test_a_real_cluster_has_on_each_node_the_requests_that_kubectl_described():
     assert "hunter2" not in repr(loaded)
 
 
+@pytest.mark.real
 def test_compact_reads_standard_input_and_keeps_notes_and_progress_out_of_its_json():
     text = gzip.decompress(REAL.read_bytes()).decode()
     ran = packhorse("sim", "compact", "--snapshot", "-", "--seeds", "1", "--json", input=text)

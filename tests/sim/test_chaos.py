@@ -28,6 +28,8 @@ from packhorse.supervisor import shortage
 from packhorse.supervisor.supervisor import Supervisor
 from tests.rigs.real import packhorse
 
+pytestmark = pytest.mark.chaos
+
 # Each is an edit to the production code: where, what, to what, and how it must show.
 PLANTED = {
     "no fence at the database": (

@@ -2,9 +2,12 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 from tests.rigs.real import packhorse, until
 
 
+@pytest.mark.real
 def test_compact_finds_the_fewest_machines_for_each_policy(tmp_path):
     machines, tasks = tmp_path / "m.csv", tmp_path / "t.csv"
     machines.write_text("name,cpu_milli,memory_mib\n" + "".join(f"m{n},4000,4096\n" for n in range(3)))
@@ -49,6 +52,7 @@ def test_fake_agents_join_a_real_master_that_can_be_tainted_drained_and_asked_wh
     until(lambda: not next(each for each in cell.client.machines() if each.name == busy[0].name).tasks)
 
 
+@pytest.mark.real
 def test_a_policy_from_another_package_is_found_through_its_entry_point(tmp_path):
     (tmp_path / "roomiest-1.dist-info").mkdir()
     (tmp_path / "roomiest-1.dist-info" / "METADATA").write_text("Metadata-Version: 2.1\nName: roomiest\nVersion: 1\n")
@@ -69,6 +73,7 @@ def test_a_policy_from_another_package_is_found_through_its_entry_point(tmp_path
     ]
 
 
+@pytest.mark.real
 def test_compact_shows_what_each_way_of_sharing_less_costs(tmp_path):
     machines, tasks, chart = tmp_path / "m.csv", tmp_path / "t.csv", tmp_path / "chart.svg"
     machines.write_text("name,cpu_milli,memory_mib\nm,4000,4096\n")
@@ -85,6 +90,7 @@ def test_compact_shows_what_each_way_of_sharing_less_costs(tmp_path):
     assert {"without reclamation", "10 (+100.0%)"} <= set(ElementTree.parse(chart).getroot().itertext())
 
 
+@pytest.mark.real
 def test_an_experiment_names_the_column_that_it_lacks_or_cannot_read(tmp_path):
     machines, tasks = tmp_path / "m.csv", tmp_path / "t.csv"
     machines.write_text("name,cpu_milli,memory_mib\nm,4000,4096\n")

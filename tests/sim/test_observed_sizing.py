@@ -37,6 +37,7 @@ def test_growth_raises_the_charge_within_minutes_and_history_outlives_a_master()
     assert "the most free is 2 cores" in reason(result, "api")
 
 
+@pytest.mark.real
 def test_the_example_of_services_that_ask_for_too_little_ends_on_enough_machines():
     timeline = packhorse("sim", "run", "examples/scenarios/underasking.yaml").stdout
     assert timeline.count("to relieve a machine") >= 3

@@ -12,6 +12,7 @@ from tests.rigs.scenario import lives, play, run
 EXAMPLE = "examples/scenarios/zone-outage.yaml"
 
 
+@pytest.mark.real
 def test_the_output_is_the_same_under_any_hash_seed():
     outputs = {packhorse("sim", "run", EXAMPLE, "--json", env={"PYTHONHASHSEED": seed}).stdout for seed in ("1", "2")}
     [result] = map(json.loads, outputs)
@@ -19,6 +20,7 @@ def test_the_output_is_the_same_under_any_hash_seed():
     assert "web v2 lost" in packhorse("sim", "run", EXAMPLE).stdout
 
 
+@pytest.mark.real
 def test_the_sharing_example_tells_its_story():
     timeline = packhorse("sim", "run", "examples/scenarios/sharing.yaml").stdout
     for words in ("gives way to train", "5m40s  train in vision v1 started", "refused: one-more", "v1: 8 succeeded"):

@@ -7,7 +7,7 @@ from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.real)])
 def store(request, tmp_path):
     if request.param == "sqlite":
         engine = open_sqlite(tmp_path / "store.db")

@@ -143,6 +143,7 @@ def test_a_backup_from_before_the_baseline_is_refused_with_the_way_to_upgrade_it
         restore(tmp_path / "restored", None, backup)
 
 
+@pytest.mark.real
 def test_the_store_loads_no_postgresql_driver_for_sqlite():
     program = "import sys, packhorse.master.main, packhorse.store.backup; sys.exit('psycopg' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

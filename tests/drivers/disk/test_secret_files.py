@@ -6,6 +6,8 @@ from msgspec import structs
 from packhorse.model.secret import SecretUse
 from tests.rigs.standalone_agent import StandaloneAgent, soon, story
 
+pytestmark = pytest.mark.real
+
 
 @pytest.mark.parametrize(
     "mischief",

@@ -17,6 +17,8 @@ from packhorse.model.sizing import CpuMemory
 from tests.rigs.real import need
 from tests.rigs.standalone_agent import SPIN, StandaloneAgent, hold, own_cgroups, soon, story
 
+pytestmark = pytest.mark.real
+
 
 @pytest.fixture(params=["cgroups", "bare"])
 def either(request):

@@ -14,6 +14,8 @@ from packhorse.model.quantities import MIB
 from tests.rigs.real import PACKHORSE, alive, need
 from tests.rigs.standalone_agent import SPIN, StandaloneAgent, hold, own_cgroups, soon, story
 
+pytestmark = pytest.mark.real
+
 
 @story
 async def test_with_only_memory_that_limit_holds_and_the_task_is_measured_and_stopped(tmp_path):

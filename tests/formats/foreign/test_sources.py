@@ -42,6 +42,7 @@ def test_two_formats_cannot_both_define_a_job(bench):
     assert "pod is already defined at file:3" in bench.refusal(POD, "services: {pod: {image: web}}")
 
 
+@pytest.mark.real
 def test_import_prints_jobs_and_tells_the_rest_on_standard_error():
     done = packhorse("import", "-", input=POD)
     assert (done.returncode, done.stdout) == (0, "name: pod\nimage: app\nsecrets:\n  db-word: {env: WORD}\n")
@@ -49,6 +50,7 @@ def test_import_prints_jobs_and_tells_the_rest_on_standard_error():
     assert "hunter2" not in done.stderr
 
 
+@pytest.mark.real
 def test_a_refusal_prints_no_job_unless_partial():
     text = "services: {web: {image: 'web:${TAG}'}, built: {build: .}, mine: {image: x, env_file: README.md}}"
     done = packhorse("import", "-", "--var", "TAG=2", input=text)

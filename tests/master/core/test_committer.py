@@ -73,6 +73,7 @@ def stores(tmp_path, monkeypatch):
         yield work(plain), busy
 
 
+@pytest.mark.real
 def test_the_process_writes_what_the_thread_would_and_may_die_at_any_time(stores, tmp_path):
     (first, *rest), store = stores
     by_thread, commit = [], store.commit
@@ -94,6 +95,7 @@ def test_the_process_writes_what_the_thread_would_and_may_die_at_any_time(stores
     assert contents(tmp_path / "busy.db") == contents(tmp_path / "plain.db")
 
 
+@pytest.mark.real
 def test_the_process_is_fenced_too_and_ends_with_its_link(stores):
     (first, second, *_), store = stores
 
@@ -125,6 +127,7 @@ def slow_down_commits(path):
         database.execute(f"CREATE TRIGGER slow AFTER UPDATE ON cell BEGIN SELECT * FROM ({counting}); END")
 
 
+@pytest.mark.real
 def test_a_process_that_is_stopped_with_the_write_lock_is_killed_and_its_batch_is_committed(stores, tmp_path, caplog):
     (first, second, *_), store = stores
 
@@ -146,6 +149,7 @@ def test_a_process_that_is_stopped_with_the_write_lock_is_killed_and_its_batch_i
     assert "the writer process has not answered for 2 s, and was killed" in caplog.text
 
 
+@pytest.mark.real
 def test_a_process_that_is_stopped_as_it_starts_is_killed(stores, monkeypatch, caplog):
     (first, *_), store = stores
     monkeypatch.setattr(writer_process, "_START_S", 1.0)
