@@ -11,7 +11,7 @@ from packhorse.control import audit
 from packhorse.control.handlers import HANDLERS
 from packhorse.control.rules import Rules
 from packhorse.control.settling import settle, wake_for_budgets
-from packhorse.control.transaction.guard import Contained
+from packhorse.control.transaction.guard import ContainedFailure
 from packhorse.model.capture import Capture
 from packhorse.model.change import Batch, Snapshot
 from packhorse.model.event import Event, Now
@@ -45,7 +45,7 @@ class Controller:
         self._txn = self._rules.txn
         self._last_assignment = self.cell.counters.assignment  # as of the last step
 
-    def contain_failures(self, listener: Callable[[Contained], None]) -> None:
+    def contain_failures(self, listener: Callable[[ContainedFailure], None]) -> None:
         """From now on, pass an exception in a rule to the listener, and go on with all other work.
 
         An exception in a request is still raised to the request's caller.

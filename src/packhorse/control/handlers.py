@@ -45,7 +45,7 @@ class Handler(Generic[_E]):
 
 def _status_reported(rules: Rules, event: events.StatusReported) -> None:
     with rules.txn.guard.around("noting that a machine is up"):
-        rules.liveness.heard(event.machine)
+        rules.liveness.note_contact(event.machine)
     rules.inbox.take_reports(event.machine, event.reports)
 
 

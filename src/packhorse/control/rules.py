@@ -63,8 +63,8 @@ class Rules:
         self.rollouts = Rollouts(txn)
         self.mover = Mover(txn)
         self.job_collector = JobCollector(txn)
-        reviews = self.cron.review, self.waits.review, self.rollouts.review
-        self.orchestrator = Orchestrator(txn, self.placer, self.mover, reviews)
+        hooks = self.cron.before_reconcile, self.waits.before_reconcile, self.rollouts.before_reconcile
+        self.orchestrator = Orchestrator(txn, self.placer, self.mover, hooks)
 
         histories = FailureHistories(cell)
         self.retries = Retries(txn, histories, self.placer)

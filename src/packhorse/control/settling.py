@@ -20,7 +20,7 @@ def _follow_machines(rules: Rules) -> None:
     txn, openings = rules.txn, rules.txn.wakeups.openings
     if openings.machines_changed or openings.freed_rows:
         txn.guard.in_turn(("finding reserved room", partial(keep_reserved, txn)))
-        rules.offers.look_again()
+        rules.offers.mark_due()
         rules.orchestrator.note_freed_room()
     if openings.machines_changed:
         rules.queue.wake_all()
@@ -30,20 +30,20 @@ def _follow_machines(rules: Rules) -> None:
 def _reconcile_jobs(rules: Rules) -> None:
     """Reconciling one job can meet the dependency of another, or free its quota, so this repeats until none is due."""
     wakeups, guard = rules.txn.wakeups, rules.txn.guard
-    letting_on = "letting jobs on", rules.waits.release
-    guard.in_turn(letting_on)
+    releasing = "releasing held jobs", rules.waits.release
+    guard.in_turn(releasing)
     while wakeups.any_to_reconcile or (wakeups.any_progressed and not guard.stalled):
         for key in wakeups.take_jobs():
-            if not guard.is_resting(key):
+            if not guard.is_backing_off(key):
                 with guard.around("reconciling it", key):
                     _reconcile(rules, key)
-        guard.in_turn(letting_on)
-    guard.in_turn(("explaining waits", rules.waits.put_on_record))
+        guard.in_turn(releasing)
+    guard.in_turn(("explaining waits", rules.waits.record_causes))
 
 
 def _reconcile(rules: Rules, key: JobKey) -> None:
     rules.queue.remove(key)
-    rules.job_collector.review(key)
+    rules.job_collector.track(key)
     if (job := rules.orchestrator.reconcile(key)) is None:
         return
     if job.placeable:
@@ -71,5 +71,5 @@ def _wake_the_queue(rules: Rules) -> None:
 
 def wake_for_budgets(rules: Rules) -> None:
     """Time alone can ease a preemption budget, and no event says so."""
-    if rules.queue.any_parked and rules.budget_wakeup.has_come(rules.queue.parked()):
+    if rules.queue.any_parked and rules.budget_wakeup.has_eased(rules.queue.parked()):
         rules.queue.wake_for_allowance()

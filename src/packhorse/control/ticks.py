@@ -23,13 +23,13 @@ def tick(rules: Rules, event: Tick) -> None:
         ("watching the clock", partial(_watch_the_clock, rules)),
         ("trying failed work again", partial(_try_again, rules)),
         ("watching machines", partial(rules.liveness.tick, crowded=event.crowded)),
-        ("weighing failures", rules.exits.take),
+        ("handling exits", rules.exits.take),
         # Deadlines of jobs and of machines.
         ("keeping schedules", rules.cron.tick),
         ("watching handovers", rules.handovers.tick),
         ("judging rollouts", rules.rollouts.tick),
         ("ending drains", rules.drains.tick),
-        ("letting jobs on", rules.waits.release),  # a quota's period may have begun
+        ("releasing held jobs", rules.waits.release),  # a quota's period may have begun
         ("reviewing bookings", rules.bookings.tick),
         ("reviewing avoided machines", rules.retries.tick),
         ("judging machines", rules.quarantines.tick),
@@ -59,7 +59,7 @@ def _watch_the_clock(rules: Rules) -> None:
 def _try_again(rules: Rules) -> None:
     """Repeat the work on which a rule raised an exception."""
     txn = rules.txn
-    txn.wakeups.revisit_all(txn.guard.take_rested())
+    txn.wakeups.revisit_all(txn.guard.take_due_retries())
     txn.dispatch.try_again()
     rules.inbox.try_again()
     rules.orchestrator.tick()

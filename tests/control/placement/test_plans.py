@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 import pytest
 
-from packhorse.control.whatif.fork import Means
+from packhorse.control.whatif.fork import ForkContext
 from packhorse.formats.snapshot import write_snapshot
 from packhorse.master.whatif import questions
 from packhorse.model.attempt import Assignment
@@ -16,7 +16,9 @@ from tests.rigs.harness import Harness, job_spec, machine
 
 
 def plan(harness, *specs, again=False, sees=lambda _: True, in_time=lambda: True):
-    return questions.plan(harness.controller.capture(), Means(Policies(), in_time), Submit(list(specs), again), sees)
+    return questions.plan(
+        harness.controller.capture(), ForkContext(Policies(), in_time), Submit(list(specs), again), sees
+    )
 
 
 def foreseen(forecast):

@@ -49,7 +49,7 @@ HANDLERS = [
     (events.DeleteVolume(1, "default"), "volumes.delete"),
     (events.Enrol("b", "digest"), "enrolment.enrol"),
     (events.Connected(machine("b")), "rules.liveness.connected"),
-    (events.StatusReported("a"), "rules.liveness.heard"),
+    (events.StatusReported("a"), "rules.liveness.note_contact"),
     (events.InventoryReported(Inventory("a")), "reports.take_inventory"),
     (events.UsageReported("a"), "rules.charges.take"),
     (events.Disconnected("a"), "rules.liveness.disconnected"),
@@ -201,7 +201,12 @@ def harness():
 
 @pytest.mark.parametrize(
     "path",
-    ["rules.orchestrator._note_waiting", "rules.mover.review", "rules.placer._take_turn", "rules.placer.carry_out"],
+    [
+        "rules.orchestrator._note_waiting",
+        "rules.mover.undo_failed_moves",
+        "rules.placer._take_turn",
+        "rules.placer.carry_out",
+    ],
 )
 def test_a_rule_that_raises_on_one_job_costs_that_job_until_it_stops_raising(harness, monkeypatch, path):
     rule = getattr(*(target := owner_of(harness.controller, path)))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from packhorse.control.usage.estimator import percentiles
-from packhorse.control.usage.seeding import sort_out
+from packhorse.control.usage.seeding import classify_samples
 from packhorse.control.usage.usage_days import DayTally, level
 from packhorse.model import event as events
 from packhorse.model.attempt import End, Exit, Phase
@@ -139,7 +139,7 @@ def test_seeding_twice_changes_nothing():
     again = events.Seed(key("web"), [*samples(harness, lambda n: 9), Sample(1, 300, 1, 1), Sample(2e9, 300, 1, 1)])
     before = dict(harness.cell.history[key("web")])
     harness.handle(again)
-    assert (sort_out(harness.cell, again)[1:], harness.cell.history[key("web")]) == ((0, 3 * DAY, 2), before)
+    assert (classify_samples(harness.cell, again)[1:], harness.cell.history[key("web")]) == ((0, 3 * DAY, 2), before)
 
 
 def peaking_at(*phases, machines="a", **settings):

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from packhorse.control.whatif.fork import Fork, Means
+from packhorse.control.whatif.fork import Fork, ForkContext
 from packhorse.control.whatif.secret_hiding import hidden
 from packhorse.formats.schema.problems import InvalidInputError
 from packhorse.formats.snapshot import read_snapshot, write_snapshot
@@ -24,7 +24,7 @@ BIG = {"name": "big", "cpu": 16, "memory": "64Gi"}
 
 def ask(harness, **question):
     harness.obey()
-    return questions.what_if(harness.controller.capture(), Means(Policies(), lambda: True), WhatIf(**question))
+    return questions.what_if(harness.controller.capture(), ForkContext(Policies(), lambda: True), WhatIf(**question))
 
 
 def racks():
@@ -44,7 +44,7 @@ def test_a_fork_is_freed_without_the_cycle_collector_which_a_busy_master_seldom_
     (harness := racks()).run(**job(replicas=3))
     gc.disable()
     try:
-        cell = weakref.ref(Fork(harness.controller.capture(), Means(Policies(), lambda: True)).cell)
+        cell = weakref.ref(Fork(harness.controller.capture(), ForkContext(Policies(), lambda: True)).cell)
         assert cell() is None
     finally:
         gc.enable()
@@ -186,13 +186,13 @@ def test_a_snapshot_holds_nothing_that_could_be_a_password_and_gives_the_same_an
         starting, attempt=2, last_exit=failure, health_fault="hunter4", preparation=Preparation(1, "hunter5")
     )
     harness.report(harness.job().assignments[starting.id], attempt=3, healthy=True)
-    capture, means = harness.controller.capture(), Means(Policies(), lambda: True)
+    capture, context = harness.controller.capture(), ForkContext(Policies(), lambda: True)
     (path := tmp_path / "cell.snapshot").write_bytes(write_snapshot(hidden(capture)))
     assert b"hunter" not in zlib.decompress(path.read_bytes().partition(b"\n")[2])
 
     question = WhatIf(lose=["m0"], run=[secretive("hunter2") | {"replicas": 5}], fit=[job("new")], buy=[])
-    saved = questions.what_if(read_snapshot(path), means, question, is_hidden=True)
-    assert saved == questions.what_if(capture, means, question)
+    saved = questions.what_if(read_snapshot(path), context, question, is_hidden=True)
+    assert saved == questions.what_if(capture, context, question)
     assert [each.field for each in saved.jobs[0].differences] == ["replicas"]
 
 

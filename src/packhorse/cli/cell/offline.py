@@ -12,7 +12,7 @@ from msgspec import structs
 from packhorse.cli.terminal.output import say
 from packhorse.cli.terminal.progress import staged_progress
 from packhorse.client import Forecast, RefusedError, WhatIf
-from packhorse.control.whatif.fork import Means
+from packhorse.control.whatif.fork import ForkContext
 from packhorse.formats.foreign.kubernetes.cluster.nodes import PODS, USUAL_PODS
 from packhorse.formats.jobfile.placement import policy_shape
 from packhorse.formats.snapshot import Loaded, load_snapshot
@@ -61,8 +61,8 @@ def answer(path: str | Path, question: WhatIf) -> Forecast:
         say("The question is put once Packhorse has placed any waiting pods that it finds room for.")
     try:
         with long_work() as progress:
-            means = Means(Policies(), in_time=lambda: True, progress=progress)
-            return questions.what_if(capture, means, question, is_hidden=True)
+            context = ForkContext(Policies(), in_time=lambda: True, progress=progress)
+            return questions.what_if(capture, context, question, is_hidden=True)
     except (event.RefusedError, event.NotFoundError) as refusal:
         raise RefusedError(str(refusal)) from None
 

@@ -79,7 +79,7 @@ def refusals(cell: Cell, requests: list[QuotaRequest], wall_s: float) -> Iterato
                 yield request.job, found
 
 
-def lacks_for_a_slot(cell: Cell, function: JobSpec, wall_s: float) -> Grounds | None:
+def slot_shortfall(cell: Cell, function: JobSpec, wall_s: float) -> Grounds | None:
     tenant, asked = cell.tenants[function.namespace], Usage.of_task(function.resources)
     for pool in pools(function.priority, function.purchase):
         if (quota := quota_of(tenant, pool)) and (
@@ -105,7 +105,7 @@ def allows_fallback(cell: Cell, job: JobState, tasks: list[int]) -> bool:
     return True
 
 
-def holds_back(cell: Cell, job: JobState, wall_s: float, *, alone: bool = False) -> Grounds | None:
+def why_held_back(cell: Cell, job: JobState, wall_s: float, *, alone: bool = False) -> Grounds | None:
     """For a job that awaits quota: what is short, now or even if it were the namespace's only job.
 
     What is pledged to jobs that wait for others does not count here, since they may be waiting for this one.

@@ -52,7 +52,7 @@ class Leases:
         function.scheduling.waiting = {task: cell.now_s}
         try:
             plan = self._plan(function, task)
-            if plan.placements and self._bookings.guard_against(function):
+            if plan.placements and self._bookings.book_ahead_of(function):
                 plan = self._plan(function, task)
             if not verify(cell, plan).accepted:
                 self._refuse_for_room(function)
@@ -122,7 +122,7 @@ class Leases:
         return cell.jobs[written.key]
 
     def _check_quota(self, function: JobState) -> None:
-        if short := quota.lacks_for_a_slot(self._cell, function.spec, self._txn.clock.now.wall_s):
+        if short := quota.slot_shortfall(self._cell, function.spec, self._txn.clock.now.wall_s):
             self._refuse(function, Outcome.REJECTED_QUOTA, "quota", short)
 
     def _refuse_for_room(self, function: JobState) -> NoReturn:

@@ -104,7 +104,7 @@ class Offers:
         self._frameworks[offer.scheduler].filters[row] = _Filter(self._cell.now_s + request.for_s, request.unless)
         self._end(offer)
 
-    def look_again(self) -> None:
+    def mark_due(self) -> None:
         self.due = bool(self._frameworks)
 
     def tick(self) -> None:
@@ -118,7 +118,7 @@ class Offers:
         for framework in self._frameworks.values():
             framework.filters = {row: each for row, each in framework.filters.items() if each.until_s > cell.now_s}
         self._resting = {row: until_s for row, until_s in self._resting.items() if until_s > cell.now_s}
-        self.look_again()
+        self.mark_due()
 
     def rescind(self) -> None:
         """Those whose room is no longer as it was offered."""
@@ -202,7 +202,7 @@ class Offers:
         self._txn.wakeups.note_freed_room(row)
         if cell.external.heard.keys() - self._frameworks.keys():
             self._resting[row] = cell.now_s + _REST_S
-        self.look_again()
+        self.mark_due()
 
     def _open_to(self, scheduler: str) -> list[Offer]:
         return [each for each in self._cell.external.offers.values() if each.scheduler == scheduler]

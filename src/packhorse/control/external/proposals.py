@@ -59,7 +59,7 @@ class Proposals:
         if not plan.placements:
             self._leave_waiting(job, proposal)
             return PlanVerdict([], [])
-        self._bookings.guard_against(job)
+        self._bookings.book_ahead_of(job)
         plan = structs.replace(
             plan, placements=completed(cell, job.as_seen_by(plan.placements[0].task), plan.placements)
         )

@@ -19,7 +19,7 @@ class Exits:
         txn = self._txn
         for before, progress in txn.wakeups.take_exits():
             if job := self._cell.jobs.get(before.job):
-                with txn.guard.around("weighing an exit", job.key):
+                with txn.guard.around("handling an exit", job.key):
                     self._weigh(job, before, progress)
 
     def _weigh(self, job: JobState, before: Assignment, progress: Progress) -> None:

@@ -39,7 +39,7 @@ class Quarantines:
     def __init__(self, txn: Transaction, histories: FailureHistories) -> None:
         self._txn, self._cell, self._histories = txn, txn.cell, histories
         self._suspicions: dict[str, list[_Suspicion]] = {}  # by machine: quick failures since it last did well
-        self._out = {name: each.quarantine for name, each in self._cell.machines.items() if each.quarantine}
+        self._active = {name: each.quarantine for name, each in self._cell.machines.items() if each.quarantine}
         self._suspects = {name: None for name, each in self._cell.machines.items() if each.suspect}
         self._served: dict[str, Quarantine] = {}  # the last of each machine
         self._uptimes_s: dict[Hashable, dict[str, float]] = {}  # by work and machine, as of the last round of judging
@@ -51,7 +51,7 @@ class Quarantines:
     def note_failure(self, failure: Failure) -> None:
         """A machine that fails at once can use up a queue between two ticks, so it is also judged here."""
         failed = failure.assignment
-        if failure.is_quick and failed.machine not in self._out:
+        if failure.is_quick and failed.machine not in self._active:
             earlier = self._suspicions.get(failed.machine, [])[1 - _MOST_EVIDENCE :]
             latest = _Suspicion(failed.job, failed.version, failed.task, self._cell.now_s, failure.lasted_s)
             self._suspicions[failed.machine] = [*earlier, latest]
@@ -60,8 +60,10 @@ class Quarantines:
     def tick(self) -> None:
         now_s, machines = self._cell.now_s, self._cell.machines
         # A fault that its agent reports explains the failures, and ends by itself.
-        for name in [name for name, each in self._out.items() if each.until_s <= now_s or machines[name].spec.faults]:
-            self._served[name] = self._out.pop(name)
+        for name in [
+            name for name, each in self._active.items() if each.until_s <= now_s or machines[name].spec.faults
+        ]:
+            self._served[name] = self._active.pop(name)
             self._put(name, None)
         for name in [name for name in self._suspects if name not in self._suspicions]:
             del self._suspects[name]
@@ -86,7 +88,11 @@ class Quarantines:
         weighed = [(each, self._weight(name, each)) for each in suspicions]
         proven = [each for each, weight in weighed if weight]
         tasks = {(each.job, each.task) for each in proven}
-        if sum(weight for _, weight in weighed) >= enough and len(tasks) > 1 and self._can_spare(name, len(self._out)):
+        if (
+            sum(weight for _, weight in weighed) >= enough
+            and len(tasks) > 1
+            and self._can_spare(name, len(self._active))
+        ):
             self._begin(name, len(proven))
         elif open_cases := [each for each, weight in weighed if weight or self._may_yet_tell(each)]:
             self._suspicions[name] = open_cases
@@ -155,8 +161,8 @@ class Quarantines:
 
     def _begin(self, name: str, failures: int) -> None:
         for_s = _DURATION.after_s(last.for_s) if (last := self._lately_served(name)) else _DURATION.first_s
-        self._out[name] = Quarantine(failures, for_s, self._cell.now_s + for_s)
-        self._put(name, self._out[name])
+        self._active[name] = Quarantine(failures, for_s, self._cell.now_s + for_s)
+        self._put(name, self._active[name])
 
     def _put(self, name: str, quarantine: Quarantine | None) -> None:
         self._txn.updates.put_machine(structs.replace(self._cell.machines[name], quarantine=quarantine))

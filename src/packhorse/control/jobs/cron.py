@@ -21,7 +21,7 @@ class Cron:
         self._alarms: list[tuple[float, JobKey]] = []  # a heap, with outdated entries
         self._set_for: dict[JobKey, float] = {}
 
-    def review(self, job: JobState) -> None:
+    def before_reconcile(self, job: JobState) -> None:
         schedule, cron, wall_s = job.spec.schedule, job.job.cron, self._txn.clock.now.wall_s
         if schedule is None or cron is None or job.job.stopped:
             return

@@ -19,9 +19,9 @@ class JobCollector:
         self._ended: dict[str, dict[JobKey, tuple[float, int]]] = {}  # by namespace, oldest first: since when, and size
         self._sizes = Counter[str]()
         for job in sorted(self._cell.jobs.values(), key=lambda job: job.job.arrival):
-            self.review(job.key)
+            self.track(job.key)
 
-    def review(self, key: JobKey) -> None:
+    def track(self, key: JobKey) -> None:
         job, known = self._cell.jobs.get(key), self._ended.get(key.namespace, {})
         if job and _is_over(job):
             if key not in known:
@@ -42,7 +42,7 @@ class JobCollector:
             if key in self._cell.jobs and _is_over(self._cell.jobs[key]):  # it may have been submitted again just now
                 excess -= ended[key][1]
                 job_requests.remove(self._txn, Remove(key))
-            self.review(key)
+            self.track(key)
 
 
 def _is_over(job: JobState) -> bool:

@@ -15,17 +15,17 @@ from packhorse.model.job import JobKey
 
 class Orchestrator:
     def __init__(
-        self, txn: Transaction, placer: Placer, mover: Mover, reviews: Sequence[Callable[[JobState], None]]
+        self, txn: Transaction, placer: Placer, mover: Mover, hooks: Sequence[Callable[[JobState], None]]
     ) -> None:
-        """`reviews` are the rules that look at a job before it is reconciled."""
+        """`hooks` are the rules that look at a job before it is reconciled."""
         self._txn, self._cell, self._placer, self._mover = txn, txn.cell, placer, mover
-        self._reviews = reviews
-        self._review_at_s: dict[JobKey, float] = {}
+        self._hooks = hooks
+        self._revisit_at_s: dict[JobKey, float] = {}
         self._stuck: dict[JobKey, None] = {}
-        self._hopeful: dict[JobKey, None] = {}
+        self._counting_on_room: dict[JobKey, None] = {}
 
     def tick(self) -> None:
-        self._txn.wakeups.revisit_all(key for key, at_s in self._review_at_s.items() if at_s <= self._cell.now_s)
+        self._txn.wakeups.revisit_all(key for key, at_s in self._revisit_at_s.items() if at_s <= self._cell.now_s)
 
     def note_freed_room(self) -> None:
         """An update that is stuck for room may now go on."""
@@ -33,18 +33,18 @@ class Orchestrator:
 
     def note_placements(self) -> None:
         """The room that an update was counting on may have gone to another job."""
-        self._txn.wakeups.revisit_all(self._hopeful)
+        self._txn.wakeups.revisit_all(self._counting_on_room)
 
     def reconcile(self, key: JobKey) -> JobState | None:
         """Return the job, unless it has been removed."""
         self._stuck.pop(key, None)
-        self._hopeful.pop(key, None)
-        self._review_at_s.pop(key, None)
+        self._counting_on_room.pop(key, None)
+        self._revisit_at_s.pop(key, None)
         if (job := self._cell.jobs.get(key)) is None:
             return None
         job.scheduling.error = ""
-        for review in (*self._reviews, self._mover.review):
-            review(job)
+        for hook in (*self._hooks, self._mover.undo_failed_moves):
+            hook(job)
         result, just_stopped = reconciler_for(self._cell, job).reconcile(), set[int]()
         # No other job has a turn between a task's stop and its next placement, or it could take the room.
         while result.stop or any(swaps.swap(self._txn, job, each) for each in result.swap):
@@ -52,17 +52,17 @@ class Orchestrator:
                 self._txn.assignments.stop(assignment, cause)
                 just_stopped.add(assignment.task)
             self._txn.wakeups.revisit(key)
-            self._mover.review(job)
+            self._mover.undo_failed_moves(job)
             result = reconciler_for(self._cell, job).reconcile()
         self._note_waiting(job, result)
         untried = (task for task in result.keep_place if task in just_stopped or task not in job.scheduling.causes)
         self._placer.keep_places(job, [task for task in untried if task in job.scheduling.waiting])
-        if result.review_at_s is not None:
-            self._review_at_s[key] = result.review_at_s
+        if result.revisit_at_s is not None:
+            self._revisit_at_s[key] = result.revisit_at_s
         if result.stuck:
             self._stuck[key] = None
-        if result.hopeful:
-            self._hopeful[key] = None
+        if result.counts_on_room:
+            self._counting_on_room[key] = None
         return job
 
     def _note_waiting(self, job: JobState, result: ReconcileResult) -> None:
@@ -70,7 +70,7 @@ class Orchestrator:
         # After a restore, a machine that has yet to call may hold the task's data.
         if self._cell.observed.unheard and any(volumes.lacks_a_volume(job, task) for task in place):
             place = [task for task in place if not volumes.lacks_a_volume(job, task)]
-            self._review_at_s[job.key] = self._cell.now_s
+            self._revisit_at_s[job.key] = self._cell.now_s
         since_s = dict.fromkeys(place, self._cell.now_s)
         job.scheduling.waiting = since_s | {
             task: at_s for task, at_s in job.scheduling.waiting.items() if task in since_s

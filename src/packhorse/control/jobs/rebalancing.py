@@ -13,8 +13,8 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.control.placement.verify import verify
-from packhorse.control.reconcilers.by_kind import spare_for_moves
-from packhorse.control.reconcilers.replacement import Spare
+from packhorse.control.reconcilers.by_kind import allowed_moves
+from packhorse.control.reconcilers.replacement import AllowedDisruptions
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
@@ -54,7 +54,7 @@ class Mover:
         cell, under_way = self._cell, len(self._under_way)
         for each, key in list(self._under_way.items()):
             if (job := cell.jobs.get(key)) and each in job.moving:
-                self.review(job)
+                self.undo_failed_moves(job)
             elif not (job and (old := job.assignments.get(each)) and old.live and old.stop):
                 del self._under_way[each]
         if cell.round.moves:
@@ -62,7 +62,7 @@ class Mover:
         elif (every_s := cell.settings.rebalance_every_s) and cell.now_s - self._planned_s >= every_s:
             self._plan_unasked()
 
-    def review(self, job: JobState) -> None:
+    def undo_failed_moves(self, job: JobState) -> None:
         """A move whose new attempt does not come good is taken back, and the old one stays."""
         for old in [job.assignments[each] for each in sorted(job.moving)]:
             new = next((each for each in job.of_task(old.task) if each.active and each.id > old.id), None)
@@ -76,14 +76,14 @@ class Mover:
 
     def advance(self) -> None:
         """Begin what can begin. A move may need the room that another frees, so it is dropped only when none will."""
-        cell, left, spares = self._cell, list[Move](), dict[JobKey, Spare]()
+        cell, left, spares = self._cell, list[Move](), dict[JobKey, AllowedDisruptions]()
         self.due, self._tried_s, tries, waiting = False, cell.now_s, 0, False
         for move in cell.round.moves:
             job = cell.jobs.get(move.job)
             if job is None or (old := job.assignments.get(move.assignment)) is None or not is_movable(cell, job, old):
                 continue
             if tries < _MOST_TRIED and len(self._under_way) < _MOST_UNDER_WAY:
-                spare = spares[job.key] = spares.get(job.key) or spare_for_moves(cell, job)
+                spare = spares[job.key] = spares.get(job.key) or allowed_moves(cell, job)
                 tries, waiting = tries + (spare.tasks > 0), waiting or spare.tasks <= 0
                 if spare.tasks > 0 and self.start(job, old, move, overlap=spare.overlap):
                     spares[job.key] = spare._replace(tasks=spare.tasks - 1)

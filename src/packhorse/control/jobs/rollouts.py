@@ -10,7 +10,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission.job_requests import revert, with_failure
 from packhorse.control.decision_text import exit_text
-from packhorse.control.reconcilers.prefetch import assets_text, unsupplied
+from packhorse.control.reconcilers.prefetch import assets_text, awaiting_assets
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.event import RefusedError
@@ -33,7 +33,7 @@ class Rollouts:
         self._fetched: dict[JobKey, int] = {}
         self._asked: dict[JobKey, tuple[int, float]] = {}  # for which version's receipts, and when
 
-    def review(self, job: JobState) -> None:
+    def before_reconcile(self, job: JobState) -> None:
         if job.job.rollout:
             self._next_s.setdefault(job.key, 0.0)
             self._fetch_ahead(job)
@@ -53,7 +53,7 @@ class Rollouts:
         version, at_s = self._asked.get(job.key, (0, 0.0))
         if version != job.job.version or self._cell.now_s - at_s >= _ASK_AGAIN_S:
             self._asked[job.key] = job.job.version, self._cell.now_s
-            for each in unsupplied(self._cell, job):
+            for each in awaiting_assets(self._cell, job):
                 self._txn.dispatch.fetch_ahead(each.machine, job.key)
 
     def tick(self) -> None:
@@ -105,7 +105,7 @@ class Rollouts:
                 if job.scheduling.waiting
                 else next(filter(None, map(_health_fault, fresh)), "")
             )
-            if not why and (waiting := unsupplied(cell, job)):
+            if not why and (waiting := awaiting_assets(cell, job)):
                 why = f"{waiting[0].machine} had not fetched {assets_text(job)}; its agent's log may say why"
             reason = f"no task became healthy for {format_duration(update.deadline_s)}"
             self._fail(job, rollout, f"{reason} ({why})" if why else reason)

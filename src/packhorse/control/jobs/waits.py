@@ -6,7 +6,7 @@ from msgspec import structs
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission.dependencies import first_unmet, is_met
-from packhorse.control.admission.quota import holds_back
+from packhorse.control.admission.quota import why_held_back
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.decision import Grounds
 from packhorse.model.job import Awaiting, Dependency, JobKey
@@ -24,7 +24,7 @@ class Waits:
         self._queuing: dict[str, None] = {}  # namespaces
         self._held: dict[JobKey, JobState] = {}
 
-    def review(self, job: JobState) -> None:
+    def before_reconcile(self, job: JobState) -> None:
         """A job waits for one dependency at a time, and looks at them all again when that is met."""
         namespace = job.key.namespace
         if job.job.awaiting is Awaiting.DEPENDENCY and not job.job.stopped:
@@ -32,7 +32,7 @@ class Waits:
                 self._dependents.setdefault(JobKey(namespace, wanted.job), {}).setdefault(wanted, {})[job.key] = None
                 self._txn.wakeups.watch(JobKey(namespace, wanted.job))
             else:
-                queues = job.spec.queues_for_quota or holds_back(self._cell, job, self._txn.clock.now.wall_s)
+                queues = job.spec.queues_for_quota or why_held_back(self._cell, job, self._txn.clock.now.wall_s)
                 self._let_on(job, Awaiting.QUOTA if queues else None)
         if job.job.awaiting is Awaiting.QUOTA:
             self._queuing[namespace] = None
@@ -59,7 +59,7 @@ class Waits:
         if job.job.awaiting:
             self._held[job.key] = job
 
-    def put_on_record(self) -> None:
+    def record_causes(self) -> None:
         """Why jobs are kept from the queue. Many are let in at once, so this waits until all is settled."""
         held, self._held = self._held, {}
         for job in held.values():
@@ -67,7 +67,7 @@ class Waits:
 
     def _explain(self, job: JobState) -> None:
         if job.job.awaiting is Awaiting.QUOTA:
-            grounds = holds_back(self._cell, job, self._txn.clock.now.wall_s) or Grounds()
+            grounds = why_held_back(self._cell, job, self._txn.clock.now.wall_s) or Grounds()
         elif job.job.awaiting is Awaiting.DEPENDENCY and (unmet := first_unmet(self._cell, job)):
             grounds = Grounds(note=unmet.chain[0])
         else:
@@ -81,9 +81,9 @@ class Waits:
         for job in map(self._cell.jobs.__getitem__, keys):
             if not could_ever_fit(self._cell, job):
                 continue
-            if not holds_back(self._cell, job, self._txn.clock.now.wall_s):
+            if not why_held_back(self._cell, job, self._txn.clock.now.wall_s):
                 return job
-            if not holds_back(self._cell, job, self._txn.clock.now.wall_s, alone=True):
+            if not why_held_back(self._cell, job, self._txn.clock.now.wall_s, alone=True):
                 break
         return None
 

@@ -47,7 +47,7 @@ class Liveness:
             del self._away[spec.name]
             self._flapping.returned(spec.name, self._awake_s)
 
-    def heard(self, name: str) -> None:
+    def note_contact(self, name: str) -> None:
         if name in self._away:
             machine = self._cell.machines[name]
             self.connected(machine.spec, machine.agent)

@@ -27,7 +27,7 @@ class Bookings:
         self._reviewed_s = self._retried_s = self._cell.now_s
         self._stale = False
 
-    def guard_against(self, job: JobState) -> bool:
+    def book_ahead_of(self, job: JobState) -> bool:
         """The job has found room. Return whether any booking has changed, in which case it must look again."""
         if job.spec.purchase is Purchase.RESERVED or not (self._cell.booked or self._queue.any_parked):
             return False

@@ -65,7 +65,7 @@ class Placer:
             last_priority = job.spec.priority
             with self._txn.guard.around("placing its tasks", job.key):
                 budget -= self._take_turn(job, min(budget, fair))
-            if self._txn.guard.is_resting(job.key):
+            if self._txn.guard.is_backing_off(job.key):
                 self._queue.remove(job.key)
 
     def _take_turn(self, job: JobState, most: int) -> int:
@@ -127,7 +127,7 @@ class Placer:
         txn = self._txn
         try:
             plan = self._scheduler.plan(txn.cell, job, tasks)
-            if plan.placements and self._bookings.guard_against(job):
+            if plan.placements and self._bookings.book_ahead_of(job):
                 plan = self._scheduler.plan(txn.cell, job, tasks)
             verdict = verify(txn.cell, plan)
         except Exception as error:  # a job that breaks a policy must not bring down this master, and each next one

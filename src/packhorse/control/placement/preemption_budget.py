@@ -19,7 +19,7 @@ class BudgetWakeup:
         self._cell = cell
         self._known: dict[Tier, BudgetLeft] = {}
 
-    def has_come(self, parked: Iterable[JobState]) -> bool:
+    def has_eased(self, parked: Iterable[JobState]) -> bool:
         """Since it was last asked."""
         cell, before = self._cell, self._known
         strained = (each for each in cell.tenants.values() if each.may_be_shielded(cell.now_s))

@@ -30,8 +30,8 @@ class ReconcileResult(Struct):
     # The rest says when the job must be reconciled again.
     in_transition: bool = False  # at each report, since a task is being replaced
     stuck: bool = False  # when room comes free, since a replacement lacks only that
-    hopeful: bool = False  # when another job is placed, since that may take the room that its surge has found
-    review_at_s: float | None = None  # at this time
+    counts_on_room: bool = False  # when another job is placed, since that may take the room that its surge has found
+    revisit_at_s: float | None = None  # at this time
 
 
 class Reconciler(ABC):

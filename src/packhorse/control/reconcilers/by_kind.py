@@ -6,7 +6,7 @@ from packhorse.control.reconcilers.base import Reconciler
 from packhorse.control.reconcilers.batch import BatchReconciler
 from packhorse.control.reconcilers.function import FunctionReconciler
 from packhorse.control.reconcilers.gang import GangReconciler
-from packhorse.control.reconcilers.replacement import Spare
+from packhorse.control.reconcilers.replacement import AllowedDisruptions
 from packhorse.control.reconcilers.rolling import RollingReconciler
 from packhorse.control.reconcilers.service import ServiceReconciler
 from packhorse.control.reconcilers.system import SystemReconciler
@@ -31,6 +31,6 @@ def wanted_tasks(cell: Cell, job: JobState) -> list[int]:
     return reconciler_for(cell, job).wanted_tasks()
 
 
-def spare_for_moves(cell: Cell, job: JobState) -> Spare:
+def allowed_moves(cell: Cell, job: JobState) -> AllowedDisruptions:
     """Return what updates and drains leave of the job's disruption allowance."""
-    return _BY_KIND[job.spec.kind](cell, job).spare(wanted_tasks(cell, job))
+    return _BY_KIND[job.spec.kind](cell, job).allowed_disruptions(wanted_tasks(cell, job))

@@ -19,7 +19,7 @@ def awaits_assets(cell: Cell, job: JobState, old: Assignment) -> bool:
     return not any(receipt in each.names for each in cell.locality.of(cell.machines[volume.machine].number).cached)
 
 
-def unsupplied(cell: Cell, job: JobState) -> list[Assignment]:
+def awaiting_assets(cell: Cell, job: JobState) -> list[Assignment]:
     """The outdated tasks that wait so."""
     old = (each for each in job.live() if each.active and each.version not in job.current)
     return [each for each in old if awaits_assets(cell, job, each)] if job.spec.volumes else []

@@ -22,7 +22,7 @@ _SWAPS_TRIED = 8
 MustLeave = Callable[[Assignment], StopCause | None]
 
 
-class Spare(NamedTuple):
+class AllowedDisruptions(NamedTuple):
     tasks: int
     overlap: bool  # the new attempt starts before the old one stops
 
@@ -56,14 +56,14 @@ class Replacer:
         surge_left -= self._place_those_down(surge_left)
         self._replace(self._job, self._outdated, surge_left)
 
-    def spare(self) -> Spare:
+    def allowed_disruptions(self) -> AllowedDisruptions:
         job = self._job
         if self._outdated or self._down:
-            return Spare(0, overlap=False)
+            return AllowedDisruptions(0, overlap=False)
         if self._max_surge:
-            return Spare(self._max_surge - self._surging, overlap=True)
+            return AllowedDisruptions(self._max_surge - self._surging, overlap=True)
         down = sum(each.withheld for each in job.live()) if job.spec.kind.runs_to_completion else self._unavailable
-        return Spare(max(job.spec.update.max_unavailable or 0, 1) - down, overlap=False)
+        return AllowedDisruptions(max(job.spec.update.max_unavailable or 0, 1) - down, overlap=False)
 
     def _tend(self, task: int, live: list[Assignment], *, is_served: bool = False) -> None:
         """Of these assignments of the task, keep the newest sound one, and another while only that one serves.
@@ -124,7 +124,7 @@ class Replacer:
         free_to_move = not job.spec.kind.one_per_machine and not job.spec.volumes
         if free_to_move and filter_rows(cell, job, gone=evictable).room.any():
             result.stop += outdated[len(surge) :][:spare] if allowed is not None or not surge else []
-            result.hopeful |= stuck
+            result.counts_on_room |= stuck
         else:
             supplied = [each for each in outdated if not awaits_assets(cell, job, each[0])]
             result.stop += islice((each for each in supplied if self._makes_room(job, each[0], evictable)), spare)

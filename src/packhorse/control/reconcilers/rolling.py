@@ -3,7 +3,7 @@
 from abc import abstractmethod
 
 from packhorse.control.reconcilers.base import Reconciler, ReconcileResult
-from packhorse.control.reconcilers.replacement import Replacer, Spare
+from packhorse.control.reconcilers.replacement import AllowedDisruptions, Replacer
 from packhorse.control.reconcilers.trial import TrialReplacer
 from packhorse.model.attempt import Assignment, StopCause
 
@@ -20,12 +20,12 @@ class RollingReconciler(Reconciler):
         """How many replacements may start while their old tasks still run."""
         return 0
 
-    def spare(self, wanted: list[int]) -> Spare:
+    def allowed_disruptions(self, wanted: list[int]) -> AllowedDisruptions:
         """Return how many more tasks may be disrupted now."""
         replacer = Replacer(self._cell, self._job, self.max_surge, self.must_leave)
         for task in wanted:
             replacer.examine(task)
-        return replacer.spare()
+        return replacer.allowed_disruptions()
 
     def _replace_tasks(self, wanted: list[int]) -> ReconcileResult:
         cell, job = self._cell, self._job

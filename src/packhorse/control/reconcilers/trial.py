@@ -86,7 +86,7 @@ class TrialReplacer(Replacer):
         if self._cell.now_s >= (due_s := oldest.placed_at + _MOVES_WAIT_S):
             self.result.stop.append((oldest, StopCause.SURGE_NEEDED))
         else:
-            self.result.review_at_s = due_s
+            self.result.revisit_at_s = due_s
 
     def _fault(self, assignment: Assignment) -> StopCause | None:
         return self._must_leave(assignment)

@@ -6,7 +6,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.need import Dimension
 from packhorse.cell.tenant import RESERVED
 from packhorse.control.decision_text import amount_text
-from packhorse.control.tenancy.reserved_room import slots_to_keep
+from packhorse.control.tenancy.reserved_room import blocks_to_keep
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.change import CredentialRevoked, NamespaceRemoved, SecretRemoved
 from packhorse.model.event import PushErrorRate, RefusedError
@@ -29,7 +29,7 @@ def put(txn: Transaction, spec: NamespaceSpec) -> None:
     _check_production(cell, spec, txn.clock.now.wall_s)
     _check_reserved(cell, spec)
     record = known.record if known else Namespace(spec=spec, created_revision=cell.counters.revision + 1)
-    txn.updates.put_namespace(structs.replace(record, spec=spec, reserved_room=slots_to_keep(cell, record, spec)))
+    txn.updates.put_namespace(structs.replace(record, spec=spec, reserved_room=blocks_to_keep(cell, record, spec)))
 
 
 def remove(txn: Transaction, name: str) -> None:

@@ -11,7 +11,7 @@ from packhorse.cell.need import Dimension
 from packhorse.cell.occupants import ENDS_S, NEVER
 from packhorse.cell.tenant import Tenant
 from packhorse.control.transaction.transaction import Transaction
-from packhorse.control.usage.lending import call_in_loans
+from packhorse.control.usage.lending import recall_loans
 from packhorse.model.job import BookedRoom, Job, JobSpec, Purchase
 from packhorse.model.machine import MachineState
 from packhorse.model.namespace import Namespace, NamespaceSpec, Reservation
@@ -42,10 +42,10 @@ def keep_reserved(txn: Transaction) -> None:
 def _hold(txn: Transaction, tenant: Tenant, at: int, slots: tuple[BookedRoom, ...]) -> None:
     if slots != (held := tenant.record.reserved_room)[at]:
         txn.updates.put_namespace(structs.replace(tenant.record, reserved_room=(*held[:at], slots, *held[at + 1 :])))
-        call_in_loans(txn, [slot.machine for slot in slots])
+        recall_loans(txn, [slot.machine for slot in slots])
 
 
-def slots_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Slots:
+def blocks_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Slots:
     """Room stays where it is if its size is still wanted. Of too much, what the namespace is using stays."""
     held: dict[Reservation, list[BookedRoom]] = {}
     for reservation, slots in zip(record.spec.reserved, record.reserved_room, strict=False):

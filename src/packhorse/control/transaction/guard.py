@@ -19,7 +19,7 @@ class CellDamagedError(Exception):
     """A change was applied in part. The cell must be thrown away, and loaded again."""
 
 
-class Contained(NamedTuple):
+class ContainedFailure(NamedTuple):
     doing: str
     job: JobKey | None
     error: Exception
@@ -29,7 +29,7 @@ class Guard:
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         # Without a listener, exceptions go to the caller. So the simulator and what-ifs hide nothing.
-        self.listener: Callable[[Contained], None] | None = None
+        self.listener: Callable[[ContainedFailure], None] | None = None
         self.stalled = False  # a part has failed, so the step is not repeated until something else happens
         self._resting: dict[JobKey, float] = {}  # jobs that are left alone until then
 
@@ -45,7 +45,7 @@ class Guard:
                 finished = True
             self.stalled |= not finished
 
-    def contain(self, failure: Contained) -> bool:
+    def contain(self, failure: ContainedFailure) -> bool:
         """Return whether the exception ends here."""
         doing, job, error = failure
         if self.listener is None or isinstance(error, CellDamagedError):
@@ -56,10 +56,10 @@ class Guard:
         self.listener(failure)
         return True
 
-    def is_resting(self, job: JobKey) -> bool:
+    def is_backing_off(self, job: JobKey) -> bool:
         return job in self._resting
 
-    def take_rested(self) -> list[JobKey]:
+    def take_due_retries(self) -> list[JobKey]:
         """The jobs that are due for another try."""
         due = [job for job, until_s in self._resting.items() if until_s <= self._cell.now_s]
         for job in due:
@@ -78,4 +78,4 @@ class _Guarded(Struct, gc=False):
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        return isinstance(error, Exception) and self.guard.contain(Contained(self.doing, self.job, error))
+        return isinstance(error, Exception) and self.guard.contain(ContainedFailure(self.doing, self.job, error))

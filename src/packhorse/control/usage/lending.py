@@ -18,7 +18,7 @@ def take_loans(txn: Transaction, told: Loans) -> None:
             txn.wakeups.note_freed_room(row)
 
 
-def call_in_loans(txn: Transaction, machines: list[str]) -> None:
+def recall_loans(txn: Transaction, machines: list[str]) -> None:
     for name in dict.fromkeys(machines):
         if name in txn.cell.loans:
             take_loans(txn, txn.cell.loans[name])

@@ -15,14 +15,14 @@ from packhorse.model.usage import INTERVAL_S, INTERVALS_A_DAY, MAX_SAMPLES, Samp
 MAX_JOBS_TO_COME = 1000  # in a namespace: those that have history, and have yet to be run
 
 
-class Sorted(NamedTuple):
+class ClassifiedSamples(NamedTuple):
     new: list[tuple[int, Sample]]  # with each interval that it covers, in cell time
     added: int
     known: int  # of times that have been measured already
     out_of_range: int
 
 
-def sort_out(cell: Cell, request: Seed) -> Sorted:
+def classify_samples(cell: Cell, request: Seed) -> ClassifiedSamples:
     """Raises RefusedError."""
     key, days = request.job, cell.history.get(request.job, {})
     cell.tenant(key.namespace)
@@ -41,13 +41,13 @@ def sort_out(cell: Cell, request: Seed) -> Sorted:
         in_range = [each + shift for each in sample.intervals if first <= each + shift <= last]
         new += (fresh := [(each, sample) for each in in_range if each not in taken])
         counts[0 if fresh else 1 if in_range else 2] += 1
-    return Sorted(new, *counts)
+    return ClassifiedSamples(new, *counts)
 
 
 def seed(txn: Transaction, charges: Charges, request: Seed) -> None:
     cell, tallies = txn.cell, dict[int, DayTally]()
     charges.checkpoint(request.job)  # even for no samples, so that `sort_out` can be asked what is known
-    new = sort_out(cell, request).new
+    new = classify_samples(cell, request).new
     for interval, sample in new:
         day = interval // INTERVALS_A_DAY
         tally = tallies.get(day) or tallies.setdefault(day, DayTally(request.job, day))

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.whatif.fork import Fork, Means
+from packhorse.control.whatif.fork import Fork, ForkContext
 from packhorse.model.capture import Capture
 from packhorse.model.event import Connected
 from packhorse.model.job import Awaiting
@@ -17,7 +17,7 @@ from packhorse.model.machine import MachineSpec, MachineState
 MOST_SHAPES, MOST_OF_A_SHAPE = 8, 2000
 
 
-class Basket(NamedTuple):
+class MachinesToBuy(NamedTuple):
     counts: dict[str, int]  # by the shape's name
     fork: Fork  # with those machines in it
     complete: bool = True  # False if it was cut short, so that fewer might do
@@ -46,22 +46,22 @@ def kinds_in(cell: Cell) -> list[MachineSpec]:
     return [structs.replace(first, name=f"like-{first.name}") for first, *_ in commonest]
 
 
-def fewest_to_buy(start: Fork, shapes: list[MachineSpec], means: Means) -> Basket:
+def fewest_to_buy(start: Fork, shapes: list[MachineSpec], context: ForkContext) -> MachinesToBuy:
     """Each shape's count is bisected in turn: first those with GPUs, which are dear, and then from the smallest up."""
     if not (waiting := queue_length(start.cell)):
-        return Basket({}, start)
+        return MachinesToBuy({}, start)
     capture = start.capture()
-    best = _try(capture, shapes, {each.name: min(waiting, MOST_OF_A_SHAPE) for each in shapes}, means)
+    best = _try(capture, shapes, {each.name: min(waiting, MOST_OF_A_SHAPE) for each in shapes}, context)
     if not best.fork.complete:
-        return Basket({}, start, complete=False)
+        return MachinesToBuy({}, start, complete=False)
     if (goal := queue_length(best.fork.cell)) >= waiting:
-        return Basket({}, best.fork)
+        return MachinesToBuy({}, best.fork)
     for shape in sorted(shapes, key=lambda each: (not each.gpus, each.gpus, each.cpu_milli, each.memory_bytes)):
         too_few, guesses = -1, [0, _used(best.fork)[shape.name]]  # which are often right, and save most of the search
         while (enough := best.counts[shape.name]) - too_few > 1:
             guesses = [each for each in guesses if too_few < each < enough]
             count = guesses[0] if guesses else (too_few + enough) // 2
-            trial = _try(capture, shapes, best.counts | {shape.name: count}, means)
+            trial = _try(capture, shapes, best.counts | {shape.name: count}, context)
             if not trial.fork.complete:
                 return best._replace(complete=False)
             if queue_length(trial.fork.cell) <= goal:
@@ -71,13 +71,13 @@ def fewest_to_buy(start: Fork, shapes: list[MachineSpec], means: Means) -> Baske
     return best
 
 
-def _try(capture: Capture, shapes: list[MachineSpec], counts: dict[str, int], means: Means) -> Basket:
-    fork = Fork(capture, means)
+def _try(capture: Capture, shapes: list[MachineSpec], counts: dict[str, int], context: ForkContext) -> MachinesToBuy:
+    fork = Fork(capture, context)
     # No real machine has a plus in its name.
     fork.play(
         Connected(structs.replace(each, name=f"{each.name}+{n}")) for each in shapes for n in range(counts[each.name])
     )
-    return Basket(counts, fork)
+    return MachinesToBuy(counts, fork)
 
 
 def _used(fork: Fork) -> Counter[str]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from packhorse.control.whatif.fork import Fork, Means
+from packhorse.control.whatif.fork import Fork, ForkContext
 from packhorse.model.event import RefusedError, Submit
 from packhorse.model.job import MAX_REPLICAS, JobKey, JobSpec, Kind, OverQuota
 from packhorse.model.rules import Mode
@@ -23,7 +23,7 @@ class FitCount(NamedTuple):
     complete: bool = True
 
 
-def room_for(start: Fork, written: JobSpec, means: Means) -> FitCount:
+def room_for(start: Fork, written: JobSpec, context: ForkContext) -> FitCount:
     """Without preempting, and within quota. It stops counting at MAX_REPLICAS."""
     if written.kind.one_per_machine:
         raise RefusedError(f"{written.key} is a system job, which runs once on each machine; use `packhorse plan`")
@@ -32,23 +32,23 @@ def room_for(start: Fork, written: JobSpec, means: Means) -> FitCount:
     spec = structs.replace(
         written, preemption=meek, after=(), schedule=None, parallelism=None, over_quota=OverQuota.REFUSE
     )
-    fork = Fork(start.capture(), means)
+    fork = Fork(start.capture(), context)
     if spec.gang:
         return _whole_gangs(fork, spec)
     # A service grows, so that its spread counts the replicas that it has. Resizing a batch job would restart it.
     present = known.spec.replicas if spec.kind is Kind.SERVICE and known and not known.job.stopped else 0
     if present:
         fork.play([Submit([structs.replace(spec, replicas=present)], with_canaries=False)])
-    return _largest_size(fork, spec, present, means)
+    return _largest_size(fork, spec, present, context)
 
 
-def _largest_size(first: Fork, spec: JobSpec, present: int, means: Means) -> FitCount:
+def _largest_size(first: Fork, spec: JobSpec, present: int, context: ForkContext) -> FitCount:
     """Each size is tried afresh, since spread allows a smaller job fewer tasks on each machine."""
     capture, unused = first.capture(), [first]
     fits, too_many, guess = 0, MAX_REPLICAS - present + 1, _FIRST_GUESS
     limit: Blocked | str | None = None
     while fits < (tasks := min(guess, too_many - 1)):
-        fork = unused.pop() if unused else Fork(capture, means)
+        fork = unused.pop() if unused else Fork(capture, context)
         more = structs.replace(spec, replicas=present + tasks) if present else _twin(fork, spec, 0, tasks)
         if refusal := _refusal(fork, more, spec.key):
             unused.append(fork)

@@ -26,7 +26,7 @@ MOST_STEPS = 50_000
 _LATER_S = 2.0  # from the capture to the question, so that what the leader reviews once a second is due
 
 
-class Means(NamedTuple):
+class ForkContext(NamedTuple):
     """What the forks of one question work with."""
 
     policies: Mapping[str, Policy]  # they keep state, so no other thread may have them
@@ -47,14 +47,14 @@ class Placed(NamedTuple):
 class Fork:
     """It first finishes what the cell had under way, so that `placed` and `stopped` are the question's own doing."""
 
-    def __init__(self, capture: Capture, means: Means) -> None:
-        self._tell = means.tell
+    def __init__(self, capture: Capture, context: ForkContext) -> None:
+        self._tell = context.tell
         self._tell(0)
-        self._now, self._in_time, self._steps_left = events.Now(capture.wall_s, 0.0), means.in_time, MOST_STEPS
+        self._now, self._in_time, self._steps_left = events.Now(capture.wall_s, 0.0), context.in_time, MOST_STEPS
         records = structs.replace(
             capture.records, assignments=sorted(capture.records.assignments, key=attrgetter("id")), offers=[]
         )
-        self._controller = Controller(records, capture.settings, means.policies, self._now)
+        self._controller = Controller(records, capture.settings, context.policies, self._now)
         self.cell = cell = self._controller.cell
         cell.external.stood_in_for = True
         cell.apply(LastAssignments(capture.last_assignments))

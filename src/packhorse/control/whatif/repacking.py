@@ -2,13 +2,13 @@
 
 from msgspec import structs
 
-from packhorse.control.whatif.fork import Fork, Means
+from packhorse.control.whatif.fork import Fork, ForkContext
 from packhorse.model.capture import Capture
 from packhorse.model.move import Round
 from packhorse.model.settings import Settings
 
 
-def repacked(capture: Capture, settings: Settings, means: Means) -> Fork:
+def repacked(capture: Capture, settings: Settings, context: ForkContext) -> Fork:
     """Tasks that have finished stay so, and those with a volume stay with it. No room is lent yet."""
     records = capture.records
     emptied = structs.replace(
@@ -20,5 +20,5 @@ def repacked(capture: Capture, settings: Settings, means: Means) -> Fork:
         round=Round(),
     )
     tasks = len(records.assignments) - len(emptied.assignments)
-    means = means._replace(stage=f"placing afresh by {settings.policy_name}", tasks=tasks)
-    return Fork(structs.replace(capture, records=emptied, settings=settings), means)
+    context = context._replace(stage=f"placing afresh by {settings.policy_name}", tasks=tasks)
+    return Fork(structs.replace(capture, records=emptied, settings=settings), context)

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from packhorse import logbook
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
-from packhorse.control.transaction.guard import CellDamagedError, Contained
+from packhorse.control.transaction.guard import CellDamagedError, ContainedFailure
 from packhorse.master.core.committer import Committer
 from packhorse.master.core.metrics import Metrics
 from packhorse.master.core.recent_commits import RecentCommits
@@ -306,9 +306,9 @@ class Leader:
             except LeaderUnavailableError:
                 pass  # `serve` is about to end.
             except Exception as error:
-                self._note_failure(Contained("ticking", None, error))
+                self._note_failure(ContainedFailure("ticking", None, error))
 
-    def _note_failure(self, failure: Contained) -> None:
+    def _note_failure(self, failure: ContainedFailure) -> None:
         """Count and log a rule's failure.
 
         A rule that fails once usually fails in every step, so each kind of failure is logged at most once a minute.

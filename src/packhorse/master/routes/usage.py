@@ -6,7 +6,7 @@ from litestar import Response, Router, get, post
 
 from packhorse.cell.cell import Cell
 from packhorse.control.usage.estimator import measured_s
-from packhorse.control.usage.seeding import sort_out
+from packhorse.control.usage.seeding import classify_samples
 from packhorse.formats.schema.problems import invalid
 from packhorse.master.core.leader import Leader
 from packhorse.master.http import rights
@@ -88,7 +88,7 @@ async def seed(
     def apply(cell: Cell) -> api.Seeded:
         # An empty seed stores the latest measurements, so that their intervals count as known.
         leader.tell(Seed(event.job, []))
-        found = sort_out(cell, event)
+        found = classify_samples(cell, event)
         if found.added:
             leader.tell(event)
         return api.Seeded(

@@ -7,7 +7,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.decision_text import STOP_TEXT
 from packhorse.control.jobs.rollouts import canaries_are_healthy
-from packhorse.control.whatif.fork import Fork, Means, Placed
+from packhorse.control.whatif.fork import Fork, ForkContext, Placed
 from packhorse.formats.jobfile.reading import write_job
 from packhorse.master.views.differences import differences
 from packhorse.master.views.job_notes import next_run_text, overdue_text
@@ -54,10 +54,10 @@ def forecast(
 
 
 def effect(
-    capture: Capture, means: Means, event: Event[object], key: JobKey, sees: Callable[[str], bool]
+    capture: Capture, context: ForkContext, event: Event[object], key: JobKey, sees: Callable[[str], bool]
 ) -> api.Forecast:
     """Predict the effects of an event that concerns one job."""
-    fork = Fork(capture, means)
+    fork = Fork(capture, context)
     before = {key: fork.cell.job(key).job}
     fork.play([event])
     return forecast(fork, before, sees, ())

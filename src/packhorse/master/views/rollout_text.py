@@ -6,7 +6,7 @@ from collections.abc import Callable
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.jobs.rollouts import canaries_are_healthy, outdated
-from packhorse.control.reconcilers.prefetch import assets_text, unsupplied
+from packhorse.control.reconcilers.prefetch import assets_text, awaiting_assets
 from packhorse.model.attempt import Assignment
 from packhorse.model.machine import Machine, MachineState
 from packhorse.model.quantities import count, format_duration
@@ -54,7 +54,7 @@ def replacement_text(cell: Cell, job: JobState) -> str:
             text = assignment.progress.health_fault or (preparation and preparation.doing)
             why = f" ({text})" if text else ""
             return f"task {assignment.task} on {assignment.machine} is not healthy yet{why}"
-    if waiting := unsupplied(cell, job):
+    if waiting := awaiting_assets(cell, job):
         return f"task {waiting[0].task} keeps running until {waiting[0].machine} has fetched {assets_text(job)}"
     old = (each.task for each in job.live() if each.version not in job.current and job.volume(each.task))
     return f"there is no room for a replacement: {_obstacle(cell, job, next(old, None))}"

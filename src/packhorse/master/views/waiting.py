@@ -3,7 +3,7 @@
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission.dependencies import first_unmet
-from packhorse.control.admission.quota import holds_back
+from packhorse.control.admission.quota import why_held_back
 from packhorse.control.decision_text import quota_wait_text
 from packhorse.model.attempt import Assignment
 from packhorse.model.decision import DECLINED
@@ -23,7 +23,7 @@ def held_text(cell: Cell, job: JobState) -> str:
         case Awaiting.QUOTA if not could_ever_fit(cell, job):
             return f"it takes no quota until the cell could hold it: {funnel_text(explain(cell, job, None))}"
         case Awaiting.QUOTA:
-            return quota_wait_text(holds_back(cell, job, cell.wall_time(cell.now_s)))
+            return quota_wait_text(why_held_back(cell, job, cell.wall_time(cell.now_s)))
         case Awaiting.DEPENDENCY if unmet := first_unmet(cell, job):
             goal = " to succeed" if unmet.until is Until.SUCCEEDED else " to be healthy"
             return f"it waits for {', which waits for '.join(unmet.chain)}" + (

@@ -12,7 +12,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.control.whatif import buying
 from packhorse.control.whatif.fitting import Blocked, room_for
-from packhorse.control.whatif.fork import Fork, Means
+from packhorse.control.whatif.fork import Fork, ForkContext
 from packhorse.control.whatif.repacking import repacked
 from packhorse.control.whatif.secret_hiding import hidden_like
 from packhorse.formats.jobfile.placement import policy_shape
@@ -39,12 +39,12 @@ _MOST_FITTED = 16
 _MOST_CONSTRAINTS = 100
 
 
-def plan(capture: Capture, means: Means, submit: events.Submit, sees: Callable[[str], bool]) -> api.Forecast:
+def plan(capture: Capture, context: ForkContext, submit: events.Submit, sees: Callable[[str], bool]) -> api.Forecast:
     """Predict the effects of a submission, showing only the namespaces that `sees` allows."""
-    return _run(Fork(capture, means), submit, sees)
+    return _run(Fork(capture, context), submit, sees)
 
 
-def what_if(capture: Capture, means: Means, question: api.WhatIf, *, is_hidden: bool = False) -> api.Forecast:
+def what_if(capture: Capture, context: ForkContext, question: api.WhatIf, *, is_hidden: bool = False) -> api.Forecast:
     """Answer a what-if question for a caller who may see the whole cell.
 
     `is_hidden` says that the capture's secrets are hidden, as in a snapshot. The question's jobs are then hidden in the
@@ -52,7 +52,7 @@ def what_if(capture: Capture, means: Means, question: api.WhatIf, *, is_hidden: 
     """
 
     def jobs(documents: list[Any]) -> list[JobSpec]:
-        return read_job_documents(documents, means.policies) if documents else []
+        return read_job_documents(documents, context.policies) if documents else []
 
     run = _under("run", jobs, question.run)
     fit = _under("fit", jobs, question.fit)
@@ -62,10 +62,10 @@ def what_if(capture: Capture, means: Means, question: api.WhatIf, *, is_hidden: 
         raise invalid(f"fit: {fitted:,} jobs are over the limit of {_MOST_FITTED}; ask about fewer at once")
     settings = capture.settings
     if question.policy is not None:
-        policy = _under("policy", policy_shape(means.policies).read, from_data(question.policy))
+        policy = _under("policy", policy_shape(context.policies).read, from_data(question.policy))
         settings = structs.replace(settings, policy=policy)
 
-    fork = Fork(structs.replace(capture, settings=settings), means)
+    fork = Fork(structs.replace(capture, settings=settings), context)
     cell = fork.cell
     pending_before = buying.queue_length(fork.cell)
     if is_hidden:
@@ -77,9 +77,13 @@ def what_if(capture: Capture, means: Means, question: api.WhatIf, *, is_hidden: 
     fit += [cell.job(JobKey(each.namespace, each.name)).spec for each in question.fit_jobs]
     if function := next((each for each in fit if each.slots), None):
         raise invalid(f"{function.key} is a function; ask with --fit about a job of its slots' size instead")
-    rooms = [_fit(fork, means._replace(stage=f"counting room for {each.key}"), each) for each in fit]
-    shopping, bought = _buy(fork, means, shapes or buying.kinds_in(cell)) if question.buy is not None else (None, True)
-    packings, packed = _packings(fork, means, capture.settings, settings) if question.policy is not None else ([], True)
+    rooms = [_fit(fork, context._replace(stage=f"counting room for {each.key}"), each) for each in fit]
+    shopping, bought = (
+        _buy(fork, context, shapes or buying.kinds_in(cell)) if question.buy is not None else (None, True)
+    )
+    packings, packed = (
+        _packings(fork, context, capture.settings, settings) if question.policy is not None else ([], True)
+    )
     return structs.replace(
         answer,
         complete=answer.complete and bought and packed and all(complete for _, complete in rooms),
@@ -113,8 +117,8 @@ def _run(fork: Fork, submit: events.Submit, sees: Callable[[str], bool], also: I
     return forecast(fork, before, sees, also)
 
 
-def _fit(start: Fork, means: Means, spec: JobSpec) -> tuple[api.JobRoom, bool]:
-    tasks, limit, complete = room_for(start, spec, means) if means.in_time() else (0, None, False)
+def _fit(start: Fork, context: ForkContext, spec: JobSpec) -> tuple[api.JobRoom, bool]:
+    tasks, limit, complete = room_for(start, spec, context) if context.in_time() else (0, None, False)
     if isinstance(limit, Blocked):
         limit = _limit_text(limit.fork.cell, limit.job)
     limit = limit or ("the count stops here" if complete else "there was no time to count further")
@@ -133,11 +137,11 @@ def _limit_text(cell: Cell, key: JobKey) -> str:
     return note_text(cell, job)
 
 
-def _packings(start: Fork, means: Means, *choices: Settings) -> tuple[list[api.Packing], bool]:
+def _packings(start: Fork, context: ForkContext, *choices: Settings) -> tuple[list[api.Packing], bool]:
     found = [_packing(start.cell, None)]
     capture = start.capture()
     for settings in dict.fromkeys(choices):
-        if not (means.in_time() and (fork := repacked(capture, settings, means)).complete):
+        if not (context.in_time() and (fork := repacked(capture, settings, context)).complete):
             return found, False
         found.append(_packing(fork.cell, settings.policy_name))
     return found, True
@@ -155,8 +159,8 @@ def _packing(cell: Cell, policy: str | None) -> api.Packing:
     )
 
 
-def _buy(start: Fork, means: Means, shapes: list[MachineSpec]) -> tuple[api.Shopping, bool]:
-    counts, fork, complete = buying.fewest_to_buy(start, shapes, means._replace(stage="trying what to buy"))
+def _buy(start: Fork, context: ForkContext, shapes: list[MachineSpec]) -> tuple[api.Shopping, bool]:
+    counts, fork, complete = buying.fewest_to_buy(start, shapes, context._replace(stage="trying what to buy"))
     machines = [
         api.ToBuy(
             shape=shape.name,

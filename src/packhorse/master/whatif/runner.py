@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from packhorse.control.whatif.fork import Means
+from packhorse.control.whatif.fork import ForkContext
 from packhorse.master.core.leader import Leader
 from packhorse.master.http.limits import ConcurrencyLimit
 from packhorse.master.threads import in_thread
@@ -28,12 +28,12 @@ class WhatIfRunner:
         self._lock = asyncio.Lock()
         self._limit = ConcurrencyLimit(_MOST_QUESTIONS, "plans and what-ifs waiting")
 
-    async def ask(self, holder: str, question: Callable[[Capture, Means], _T]) -> _T:
+    async def ask(self, holder: str, question: Callable[[Capture, ForkContext], _T]) -> _T:
         """Capture the cell, and run the question on the capture with a time limit."""
         async with self.turn(holder):
             capture = await self._leader.capture()
             until_s = time.monotonic() + THINKING_S
-            return await in_thread(question, capture, Means(Policies(), lambda: time.monotonic() < until_s))
+            return await in_thread(question, capture, ForkContext(Policies(), lambda: time.monotonic() < until_s))
 
     @asynccontextmanager
     async def turn(self, holder: str) -> AsyncIterator[None]:
