@@ -1,1 +1,1 @@
-"""Everything that the master decides. Events go in, and changes and orders for agents come out. Pure."""
+"""Makes all of the master's decisions, with no I/O. Events go in, and changes and orders for agents come out."""

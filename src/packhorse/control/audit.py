@@ -91,8 +91,8 @@ def cordon(event: events.Cordon, _: list[Change]) -> list[Action]:
 
 
 def retaint(event: events.Retaint, _: list[Change]) -> list[Action]:
-    steps = [*(f"added {taint}" for taint in event.add), *(f"removed {key}" for key in event.remove_keys)]
-    return _on_machines("taint", [event.machine], ", ".join(steps))
+    edits = [*(f"added {taint}" for taint in event.add), *(f"removed {key}" for key in event.remove_keys)]
+    return _on_machines("taint", [event.machine], ", ".join(edits))
 
 
 def abandon(event: events.Abandon, _: list[Change]) -> list[Action]:
@@ -177,5 +177,5 @@ def _on_machines(verb: str, names: list[str], detail: str = "") -> list[Action]:
 
 
 def _sole(namespaces: tuple[str, ...] | None) -> str | None:
-    """A token for several namespaces is filed under the whole cell."""
+    """Return the token's only namespace. A token for several namespaces is filed under the whole cell."""
     return namespaces[0] if namespaces and len(namespaces) == 1 else None

@@ -88,7 +88,7 @@ class Controller:
         return self.uncommitted or self.has_work
 
     def step(self, now: Now) -> Step:
-        """Work out what the events so far call for, with one slice of scheduling."""
+        """Decide what the events so far call for, and do one slice of scheduling."""
         rules = self._rules
         self._begin(now)
         self._txn.guard.in_turn(
@@ -97,7 +97,7 @@ class Controller:
             ("learning the workload", self._learn_mix),  # the policy scores machines by the mix
             ("scheduling", self._place_slice),
             ("reconciling", partial(settle, rules)),  # the victims of that slice need new places
-            # The rest get only the room that waiting work has left.
+            # The remaining parts get only the room that waiting work has left.
             ("rebalancing", self._advance_moves),
             ("looking at budgets", partial(wake_for_budgets, rules)),
             ("making offers", self._make_offers),

@@ -55,6 +55,7 @@ _SIGNALS = {128 + number.value: number.name for number in signal.Signals}
 
 
 def exit_text(last: Exit) -> str:
+    """Describe how an attempt ended, as a phrase that follows its subject: "exited with code 1"."""
     if last.end is End.OOM:
         return f"was killed for running out of memory (OOM); {last.detail}"
     if last.end is End.STOPPED:
@@ -73,6 +74,7 @@ def amount_text(amount: str, value: int) -> str:
 
 
 def shortfall_text(grounds: Grounds) -> str:
+    """Describe a lack of quota, as a phrase that follows "the job is"."""
     pool = "reserved room" if grounds.pool == RESERVED else f"{grounds.pool} quota"
     if grounds.note:
         return f"outside its namespace's {pool}, which {grounds.note}"
@@ -110,7 +112,7 @@ def goal_text(goal: Goal | None, for_job: JobKey | None, sees: Callable[[str], b
 
 
 def decision_text(decision: Decision, sees: Callable[[str], bool]) -> str:
-    """`sees` says which namespaces the reader may hear of."""
+    """Describe a decision. `sees` says whether the reader may be told of a namespace's jobs."""
     grounds, funnel = decision.grounds, decision.grounds.funnel
     if decision.outcome.is_refusal:
         return f"{f'version {decision.version}' if grounds.tasks else 'a slot'} was refused, as {why_refused(grounds)}"

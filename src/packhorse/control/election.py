@@ -1,11 +1,12 @@
-"""When a master may take the lease, and for how long it may act on one.
+"""Decides when a master may take the leader's lease, how long it may act on it, and when it should give it up.
 
-No clocks are compared. The leader keeps changing the lease row, and a standby that has seen the same row for a
-lease's length, by its own clock, takes it on condition that it is still the same. That bounds stale reads and the
-time without a leader. Safety needs none of it: every commit checks its epoch, and so does every agent.
+No clocks are compared. The leader keeps changing the lease row. A standby that has seen the same row for the length of
+a lease, by its own clock, takes the lease on condition that the row is still the same. This bounds stale reads and the
+time without a leader. Safety does not depend on it, because every commit and every agent checks the epoch.
 
-A master may reach the database while agents cannot reach it. So each master counts the machines that have reached it
-lately. The leader yields to a standby with a higher count, and standbys let the one with the highest go first.
+A master may reach the database while agents cannot reach that master. So each master counts the machines that have
+contacted it lately. The leader yields to a standby with a higher count, and the standby with the highest count goes
+first.
 """
 
 import math
@@ -18,12 +19,20 @@ _OUTDONE_FOR_S = LEASE_S + 1  # by then a standby that has died is known to be s
 
 
 class Election:
+    """One master's view of the lease: since when the row has been unchanged, and until when it holds the lease."""
+
     def __init__(self) -> None:
         self.seen: LeaderLease | None = None
-        self._seen_since_s, self._own_epoch, self._held_until_s = 0.0, -1, -math.inf
+        self._seen_since_s = 0.0
+        self._own_epoch = -1
+        self._held_until_s = -math.inf
 
     def may_take(self, lease: LeaderLease, now_s: float, *, deferring: bool = False) -> bool:
-        """`now_s` is from after the row was read. One that is `deferring` gives a better master time to go first."""
+        """Return whether this master may try to take the lease.
+
+        `now_s` must be read after the row. A master that is `deferring` waits twice as long, so that a master which
+        more agents can reach goes first.
+        """
         if lease != self.seen:
             self.seen, self._seen_since_s = lease, now_s
         if deferring:
@@ -31,35 +40,40 @@ class Election:
         return not lease.holder or lease.epoch == self._own_epoch or now_s - self._seen_since_s >= LEASE_S
 
     def lost_sight(self) -> None:
-        """While the database is away the leader cannot renew, so it gets a whole lease's time when that is back."""
+        """Note that the database is unreachable.
+
+        The leader cannot renew in that time either, so it gets the length of a whole lease once the database is back.
+        """
         self.seen = None
 
     def renewed(self, epoch: int, asked_s: float) -> None:
-        """`asked_s` is from before the row was written."""
+        """Note that this master has written the lease row. `asked_s` must be read before the write."""
         self._own_epoch, self._held_until_s = epoch, asked_s + LEASE_S
 
     def holds(self, now_s: float) -> bool:
-        """If so, no other master has taken over."""
+        """Return whether this master's lease is still valid. If it is, no other master has taken over."""
         return now_s < self._held_until_s
 
 
 def contact_window_s(settings: Settings, machines: int) -> float:
-    """A machine that can reach a master does so within this time, be it to answer a poll or in search of a leader."""
+    """Return the time within which a machine that can reach a master does so, to answer a poll or find a leader."""
     return max(2 * settings.poll_interval_s + 1, _LONGEST_REDIAL_S) + 2 * settings.redial_within_s(machines)
 
 
 class LeaderHandover:
-    """Decides, for one term, when the leader should yield.
+    """Decides, for one term, when the leader should yield to a standby that more agents can reach.
 
-    Agents call a standby only while they have no link to the leader. If they are all down, or there are none, no count
-    is higher than the leader's. The machines that called a standby reach it when it leads, so each handover is a gain.
+    Agents call a standby only while they have no link to the leader. If all agents are down, or there are none, no
+    standby's count is higher than the leader's. The machines that called a standby will also reach it when it leads, so
+    each handover is a gain.
     """
 
     def __init__(self, began_s: float) -> None:
-        self._began_s, self._outdone_since_s = began_s, math.inf
+        self._began_s = began_s
+        self._outdone_since_s = math.inf
 
     def is_due(self, own: int, best_standby: int, window_s: float, now_s: float) -> bool:
-        """A new leader has a whole window in which to be found."""
+        """Return whether to yield, given the counts of machines. Agents get a whole window to find a new leader."""
         outdone = best_standby > own and now_s - self._began_s >= window_s
         self._outdone_since_s = min(self._outdone_since_s, now_s) if outdone else math.inf
         return now_s - self._outdone_since_s >= _OUTDONE_FOR_S

@@ -35,12 +35,12 @@ class Handler(Generic[_E]):
 
     kind: type[_E]
     apply: Callable[[Rules, _E], object]
-    # Given the event and the changes that it made. It is used only if a caller of the API sent the event.
+    # Returns the audit actions, given the event and its changes. It is used only if a caller of the API sent the event.
     describe: Callable[[_E, list[Change]], list[Action]] | None = None
     settles_first: bool = False  # the event is about tasks that wait for a place, so those are worked out first
 
 
-# Nobody waits for an answer to an agent's news, and an exception would close its link. So these contain their failures.
+# These events have no answer, and an exception would close the agent's link. So they run under the guard.
 
 
 def _status_reported(rules: Rules, event: events.StatusReported) -> None:

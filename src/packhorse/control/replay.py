@@ -1,7 +1,7 @@
-"""Makes recorded decisions again, with the production scheduler, and finds those that come out differently.
+"""Makes recorded decisions again with the production scheduler, and finds those that come out differently.
 
-The cell follows what truly happened, whatever the scheduler says now. So each answer is to the very question that
-was asked then, and one difference does not lead to others.
+The cell follows what really happened, whatever the scheduler says now. So each scheduler call is repeated on the very
+state that it saw then, and one difference does not lead to others.
 """
 
 import math
@@ -29,34 +29,42 @@ from packhorse.scheduler.policy import Policy
 
 
 class ReplayResult(NamedTuple):
+    """How one recorded decision came out when it was made again."""
+
     decision: Decision
-    instead: str = ""  # what came out this time, if it is not the same
-    machine: str | None = None  # where, if that is a placement
+    instead: str = ""  # what came out this time, or "" if it is the same
+    machine: str | None = None  # the machine, if it came out as a placement
     policy: str | None = None
 
 
 def is_replayable(decision: Decision) -> bool:
-    """Releases, refusals and waits for quota or for other jobs are no scheduler's choice."""
+    """Return whether the built-in scheduler made the decision.
+
+    Releases, refusals, and waits for quota or for other jobs are not a scheduler's choice.
+    """
     return decision.scheduler == BUILT_IN_SCHEDULER
 
 
 class Replay:
+    """A cell that starts from a checkpoint and follows the recorded commits, repeating each scheduler call."""
+
     def __init__(
         self, start: Checkpoint, policies: Mapping[str, Policy], policy: str | tuple[Strategy, ...] | None = None
     ) -> None:
-        """`policy` takes the place of the cell's own."""
-        self._policies, self._policy = policies, policy
+        """`policy`, if it is given, replaces the policy in the cell's settings."""
+        self._policies = policies
+        self._policy = policy
         self._load(start.records, start.settings)
         self._cell.apply(start.last_assignments)
 
     def follow(self, batch: Batch, decisions: list[Decision]) -> Iterator[ReplayResult]:
-        """One finding for each of the batch's decisions that is given."""
+        """Apply one commit, and yield a result for each of the given decisions that can be replayed."""
         unseen = {each.seq: each for each in decisions if is_replayable(each)}
         for change in batch.changes:
             if type(change) is SchedulerCall:
                 first, last = change.decisions
                 if made := [unseen.pop(seq) for seq in range(first, last + 1) if seq in unseen]:
-                    yield from self._retry(change, made)
+                    yield from self._call_again(change, made)
             elif type(change) is Term:
                 self._cell.apply(change)
                 self._load(records_of(self._cell), change.settings)
@@ -70,16 +78,16 @@ class Replay:
         settings = structs.replace(settings, policy=self._policy or settings.policy)
         self._cell, self._engine = Cell(records, settings, -math.inf), engine.Engine(settings, self._policies)
 
-    def _retry(self, trial: SchedulerCall, made: list[Decision]) -> list[ReplayResult]:
-        cell, job = self._cell, self._cell.jobs[trial.job]
-        cell.now_s, cell.counters.assignment = trial.now_s, trial.assignment
-        others = range(len(trial.tasks) - trial.waiting, 0)  # of which it matters only how many they are
-        job.scheduling.waiting = dict.fromkeys([*trial.tasks, *others], trial.now_s)
-        job.scheduling.on_fallback = set(trial.tasks) if trial.on_fallback else set()
+    def _call_again(self, call: SchedulerCall, made: list[Decision]) -> list[ReplayResult]:
+        cell, job = self._cell, self._cell.jobs[call.job]
+        cell.now_s, cell.counters.assignment = call.now_s, call.assignment
+        others = range(len(call.tasks) - call.waiting, 0)  # stand-ins, since only their number matters
+        job.scheduling.waiting = dict.fromkeys([*call.tasks, *others], call.now_s)
+        job.scheduling.on_fallback = set(call.tasks) if call.on_fallback else set()
         try:
-            plan = self._plan(job, trial)
+            plan = self._plan(job, call)
             if not (plan and plan.placements):
-                cause = engine.explain(cell, job, trial.tasks[0]).cause
+                cause = engine.explain(cell, job, call.tasks[0]).cause
             elif made[0].cause == ERROR and verify(cell, plan).conflicts:
                 cause = ERROR
             else:
@@ -92,16 +100,16 @@ class Replay:
             for each in made
         ]
 
-    def _plan(self, job: JobState, trial: SchedulerCall) -> Plan | None:
-        if trial.purpose is CallPurpose.MOVE and trial.move:
-            return rebalancing.plan_for(self._cell, job, trial.move)
-        if trial.purpose is CallPurpose.SWAP and trial.replaces is not None:
-            return swaps.plan_for(job, job.assignments[trial.replaces])
-        if trial.purpose is CallPurpose.RETRY and trial.replaces is not None:
-            return self._engine.plan_retry(self._cell, job, job.assignments[trial.replaces])
-        if trial.purpose is CallPurpose.STAY:
-            return self._engine.plan(self._cell, job, trial.tasks, rows_given_up(self._cell, job, trial.tasks))
-        return self._engine.plan(self._cell, job, trial.tasks)
+    def _plan(self, job: JobState, call: SchedulerCall) -> Plan | None:
+        if call.purpose is CallPurpose.MOVE and call.move:
+            return rebalancing.plan_for(self._cell, job, call.move)
+        if call.purpose is CallPurpose.SWAP and call.replaces is not None:
+            return swaps.plan_for(job, job.assignments[call.replaces])
+        if call.purpose is CallPurpose.RETRY and call.replaces is not None:
+            return self._engine.plan_retry(self._cell, job, job.assignments[call.replaces])
+        if call.purpose is CallPurpose.STAY:
+            return self._engine.plan(self._cell, job, call.tasks, rows_given_up(self._cell, job, call.tasks))
+        return self._engine.plan(self._cell, job, call.tasks)
 
     def _compare(
         self, old: Decision, made: list[Decision], plan: Plan, placements: dict[int, Placement]
@@ -123,5 +131,5 @@ class Replay:
 
 
 def _close(old: float | None, new: float | None) -> bool:
-    """Sums over a machine's tasks depend a little on the order in which they were loaded."""
+    """Compare scores with a tolerance, since sums over a machine's tasks depend a little on the order of loading."""
     return old is new if old is None or new is None else math.isclose(old, new, rel_tol=1e-6, abs_tol=1e-9)

@@ -16,7 +16,7 @@ def settle(rules: Rules) -> None:
 
 
 def _follow_machines(rules: Rules) -> None:
-    """Reserved room has the first claim on whatever has come free."""
+    """React to changed machines and freed room. Reserved room has the first claim on whatever has come free."""
     txn, openings = rules.txn, rules.txn.wakeups.openings
     if openings.machines_changed or openings.freed_rows:
         txn.guard.in_turn(("finding reserved room", partial(keep_reserved, txn)))
@@ -70,6 +70,6 @@ def _wake_the_queue(rules: Rules) -> None:
 
 
 def wake_for_budgets(rules: Rules) -> None:
-    """Time alone can ease a preemption budget, and no event says so."""
+    """Wake the parked jobs if a preemption budget has eased. Time alone can ease one, and no event says so."""
     if rules.queue.any_parked and rules.budget_wakeup.has_eased(rules.queue.parked()):
         rules.queue.wake_for_allowance()

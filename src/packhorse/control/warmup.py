@@ -1,4 +1,4 @@
-"""Places and preempts tiny jobs in a tiny cell, so that kernels are compiled before anybody waits for them."""
+"""Places and preempts tiny jobs in a tiny cell, so that the scheduler's kernels are compiled before the first job."""
 
 from collections.abc import Mapping
 

@@ -77,7 +77,7 @@ def test_lowering_parallelism_frees_quota_only_as_tasks_end(harness):
     assert used(harness, "batch").tasks == 3
 
 
-def test_gpu_memory_and_system_jobs_are_no_way_round(harness):
+def test_gpu_memory_and_system_jobs_count_against_quota(harness):
     harness.namespace(quota={"production": {"gpu": 0.5}, "monitoring": {"tasks": 1}})
     with refused("by 0.25 GPU"):
         harness.run(resources={"gpu": 0.001, "gpu_memory": "12Gi"})
@@ -130,7 +130,7 @@ def test_only_an_empty_namespace_can_be_removed(harness):
     assert list(harness.cell.tenants) == ["default"]
 
 
-def test_a_job_names_only_secrets_that_exist_and_that_can_serve(harness):
+def test_a_job_names_only_secrets_that_exist_and_suit_their_use(harness):
     harness.handle(events.PutSecret(Secret("default", "binary", b"sealed", is_text=False, set_at=0)))
     with refused("did you mean `binary`"):
         harness.run(secrets={"binry": {"file": "key"}})

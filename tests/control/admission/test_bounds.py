@@ -1,4 +1,4 @@
-"""What keeps a master's memory from growing for ever."""
+"""The limits that keep a master's memory from growing without bound."""
 
 import pytest
 
@@ -42,7 +42,7 @@ def test_scaling_out_of_range_is_refused(replicas):
     assert harness.cell.job(key("web")).spec.replicas == 1
 
 
-def test_receipts_expire():
+def test_idempotency_records_expire():
     harness = Harness()
     harness.handle(events.RequestCompleted(IdempotencyRecord("me", "k", "", b"")))
     harness.wait(int(KEPT_S))

@@ -109,7 +109,7 @@ def test_idle_slots_oversubscribe_cpu_within_the_goal_and_never_memory(priority)
     assert (busy > 32).mean() < 0.001
 
 
-def test_the_books_balance_through_any_mixture():
+def test_the_accounting_stays_right_through_any_mixture_of_requests():
     harness, chance, slots = Harness(machine("a", 16, 64), machine("b", 16, 64)), random.Random(3), []
     for _ in range(300):
         if slots and chance.random() < 0.6:

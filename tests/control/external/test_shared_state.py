@@ -55,7 +55,7 @@ def test_another_schedulers_job_is_refused(harness):
         propose(harness, "pair", "a", by="thief")
 
 
-def test_a_plan_gets_round_no_priority_budget_or_quota(harness):
+def test_a_plan_cannot_bypass_priority_budget_or_quota(harness):
     harness.namespace("team", preemption_budget="0%", quota={"batch": {"cpu": 3}})
     harness.run("equal", kind="batch", resources={"cpu": 4}, constraints="machine == a")
     harness.run("lower", namespace="team", kind="batch", priority=0, resources={"cpu": 4})
@@ -68,7 +68,7 @@ def test_a_plan_gets_round_no_priority_budget_or_quota(harness):
     assert not any(each.outcome is Outcome.PREEMPTED for each in harness.decisions)
 
 
-def test_replicas_share_the_queue_and_take_over_from_the_dead():
+def test_replicas_share_the_queue_and_take_over_from_a_silent_replica():
     harness = Harness(machine("a"))
     for number in range(12):
         harness.run(f"j{number}", resources={"cpu": f"{100 + number}m"}, scheduler="mine")

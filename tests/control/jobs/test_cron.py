@@ -29,7 +29,7 @@ def runs(harness):
 @pytest.mark.parametrize(
     ("overlap", "expected"), [("skip", [60, 240]), ("queue", [60, 200]), ("replace", [60, 120, 180, 240])]
 )
-def test_a_run_that_falls_due_while_the_last_is_going(harness, overlap, expected):
+def test_overlap_decides_about_a_run_that_is_due_while_the_last_still_runs(harness, overlap, expected):
     every_minute(harness, overlap=overlap)
     for second in range(1, 241):
         harness.wait(1)
@@ -40,7 +40,7 @@ def test_a_run_that_falls_due_while_the_last_is_going(harness, overlap, expected
 
 
 @pytest.mark.parametrize(("missed", "expected"), [("run_once", [5 * 3600 + 1801]), ("skip", [])])
-def test_runs_that_were_missed_while_there_was_no_master(harness, missed, expected):
+def test_missed_decides_about_runs_that_were_due_while_there_was_no_master(harness, missed, expected):
     harness.run(kind="batch", schedule={"cron": "@hourly", "missed": missed})
     harness.seconds += 5.5 * 3600
     harness.restart()
@@ -64,7 +64,7 @@ def test_a_change_between_runs_waits_for_the_next_but_again_runs_it_now_and_stop
     assert runs(harness) == [60, 65]
 
 
-def test_a_clock_that_was_wrong_by_a_year_does_not_stop_the_schedule_once_it_is_mended(harness):
+def test_a_clock_that_was_wrong_by_a_year_does_not_stop_the_schedule_once_it_is_corrected(harness):
     harness.wall_at_start += 365 * 86_400
     every_minute(harness)
     harness.wait(1)

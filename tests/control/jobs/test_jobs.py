@@ -50,7 +50,7 @@ def test_an_update_keeps_every_replica_served_with_one_to_spare(harness):
     assert [(each.version, each.progress.attempt) for each in harness.live()] == [(2, 2)] * 3
 
 
-def test_a_version_that_never_becomes_healthy_replaces_nothing_and_can_be_taken_back(harness):
+def test_a_version_that_never_becomes_healthy_replaces_nothing_and_can_be_rolled_back(harness):
     harness.run(replicas=3)
     harness.obey()
     before = ids(harness)
@@ -93,7 +93,7 @@ def test_nothing_is_stopped_unless_that_makes_room_and_then_it_is():
     assert [each.version for each in harness.live()] == [2]
 
 
-def test_a_batch_job_that_is_split_anew_starts_over(harness):
+def test_a_batch_job_that_is_resized_starts_over(harness):
     harness.run(kind="batch")
     harness.finish(*harness.live())
     harness.run(kind="batch", replicas=2)
@@ -111,7 +111,7 @@ def test_a_finished_batch_job_runs_again_only_when_asked(harness):
     assert harness.states() == ["starting", "starting"]
 
 
-def test_a_changed_batch_task_waits_for_its_old_self_to_end(harness):
+def test_a_changed_batch_task_waits_for_its_old_attempt_to_end(harness):
     harness.run(kind="batch")
     harness.run(kind="batch", command="other")
     assert [(each.version, each.active, each.withheld) for each in harness.live()] == [

@@ -96,7 +96,7 @@ def test_a_task_on_a_silent_machine_says_that_the_brake_is_on():
     assert harness.cell.machines["a"].state == "unreachable"
 
 
-def test_a_flicker_of_mass_silence_does_not_put_off_a_loss():
+def test_a_moment_of_mass_silence_does_not_put_off_a_loss():
     harness = Harness(*map(machine, "abcd"))
     for silent in ("abc", "a") * 4:
         harness.silent = set(silent)
@@ -104,7 +104,7 @@ def test_a_flicker_of_mass_silence_does_not_put_off_a_loss():
     assert harness.cell.machines["a"].state == "lost"
 
 
-def test_time_at_a_crowded_door_is_hardly_held_against_machines():
+def test_time_in_which_the_master_turns_agents_away_hardly_counts_as_silence():
     harness = Harness(machine("a"))
     for _ in range(200):
         harness.seconds += 1

@@ -8,7 +8,7 @@ WINDOW_S = contact_window_s(Settings(), 10)
 
 
 def first_due_s(counts):
-    """`counts` gives the leader's and the best standby's at each second of an hour's term."""
+    """`counts` gives how many machines reach the leader and the best standby, at each second of an hour's term."""
     handover = LeaderHandover(0)
     return next((now_s for now_s in range(3600) if handover.is_due(*counts(now_s), WINDOW_S, now_s)), None)
 
@@ -22,7 +22,7 @@ def test_a_leader_yields_before_the_machines_that_cannot_reach_it_are_called_los
     assert WINDOW_S < first_due_s(lambda _: (1, 9)) < Settings().lost_after_s / 2
 
 
-def test_a_standby_that_is_ahead_only_for_moments_unseats_nobody():
+def test_a_standby_that_is_ahead_only_for_moments_does_not_replace_the_leader():
     assert first_due_s(lambda now_s: (5, 6 * (now_s % 10 < 3))) is None
 
 

@@ -1,4 +1,4 @@
-"""A plan is what the controller then does."""
+"""What `packhorse plan` forecasts is what the controller then does."""
 
 import random
 from collections import Counter
@@ -64,7 +64,7 @@ def random_cell(rng):
 
 
 def let_it_rest(harness):
-    """Until soaks are over and bookings are fresh. A budget's window may reopen meanwhile, and cost a victim."""
+    """Wait until soaks are over and bookings are fresh. A budget's window may reopen meanwhile and allow a victim."""
     harness.obey()
     harness.wait(11)
     if harness.obey_once():
@@ -72,7 +72,7 @@ def let_it_rest(harness):
 
 
 def play_story(seed):
-    """Returns what kinds of thing happened."""
+    """Play one seeded story, comparing each plan with what follows. Return the kinds of thing that happened."""
     rng, jobs, seen = random.Random(seed), {}, Counter()
     harness = random_cell(rng)
     for _ in range(25):
@@ -119,7 +119,7 @@ def test_the_leader_misses_nothing_that_a_fresh_copy_would_do(seed):
     assert play_story(seed)
 
 
-def test_it_holds_where_machines_are_sampled_and_the_mix_is_learned_midway():
+def test_a_plan_is_right_where_machines_are_sampled_and_the_mix_is_learned_midway():
     harness = Harness(*(machine(f"m{n}", 8 + n % 3 * 8, 64, zone=f"z{n % 3}") for n in range(1200)))
     for number, (replicas, cpu) in enumerate([(300, 1), (40, 6), (1500, 2), (30, 3)]):
         spec = job_spec(f"j{number}", replicas=replicas, resources={"cpu": cpu}, ports={"p": {}})

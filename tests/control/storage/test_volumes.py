@@ -1,4 +1,4 @@
-"""Pins, holdings and the release of volumes."""
+"""Image pins, inventories and the release of volumes."""
 
 import pytest
 
@@ -38,7 +38,7 @@ def test_the_first_digest_reported_is_the_versions_on_every_machine_and_after_a_
     assert harness.job().spec.pins == {}
 
 
-def test_shared_layers_count_towards_warmth(harness):
+def test_shared_layers_count_towards_image_locality(harness):
     base, top = Layer("base", GIB), Layer("top", GIB // 10)
     for name, layers in (("b", (base, Layer("old", 1))), ("c", (base, top))):
         harness.handle(

@@ -1,4 +1,4 @@
-"""An exception in a rule costs one request, one job or one round, and not the leader."""
+"""An exception in a rule affects one request, one job or one part of a step, and the leader goes on."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ SECRET = Secret("default", "word", b"", is_text=True, set_at=0)
 
 
 def blank(kind, **fields):
-    """An event whose handler is broken, so that nothing reads the rest of it."""
+    """Return an event with empty fields. Its handler will be broken, so nothing reads them."""
     return kind(**{each.name: None for each in structs.fields(kind) if each.required} | fields)
 
 

@@ -107,7 +107,7 @@ def test_growth_that_lasts_stays_charged_long_before_it_is_the_months_percentile
     assert (harness.job().job.estimate.cpu_milli, harness.job().need.charge.cpu_milli) == (500, 2000)
 
 
-def test_its_usual_peaks_are_not_growth():
+def test_a_jobs_usual_peaks_are_not_growth():
     harness = seeded(spiky)
     measure(harness, 10, 3)
     assert harness.job().need.charge.cpu_milli == 1000

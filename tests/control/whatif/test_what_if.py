@@ -66,7 +66,7 @@ def test_losing_a_rack_moves_what_fits_and_names_what_does_not():
     assert ask(harness, lose=["rack == r0"], add=[BIG | {"count": 2}]).pending_after == 0
 
 
-def test_a_drain_is_foreseen_as_it_then_goes():
+def test_a_drain_is_forecast_as_it_then_happens():
     harness = racks()
     harness.run(**job(replicas=4))
     harness.run(**job("crunch", kind="batch", constraints="machine == m1"))
@@ -130,7 +130,7 @@ def test_room_ends_with_quota():
     assert (tasks, limit.startswith("web is over its namespace's batch quota")) == (5, True)
 
 
-def test_what_it_says_to_buy_clears_the_queue_and_no_machine_is_spare():
+def test_the_machines_to_buy_clear_the_queue_and_none_is_superfluous():
     harness, gpu = racks(), {"name": "gpu", "cpu": 8, "memory": "64Gi", "gpus": 4}
     harness.run(**job("crunch", 2, kind="batch", replicas=30))
     harness.run("train", kind="batch", replicas=6, resources={"gpu": 1})

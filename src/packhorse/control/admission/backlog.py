@@ -6,12 +6,15 @@ from packhorse.cell.cell import Cell
 from packhorse.control.admission.quota import QuotaRequest
 from packhorse.model.event import BusyError
 
-MOST_WAITING, MOST_WAITING_IN_CELL = 1_000_000, 2_000_000
-MOST_JOBS, MOST_JOBS_IN_CELL = 200_000, 300_000
+MOST_WAITING = 1_000_000
+MOST_WAITING_IN_CELL = 2_000_000
+MOST_JOBS = 200_000
+MOST_JOBS_IN_CELL = 300_000
 _RETRY_AFTER_S = 60
 
 
 def check_queue_has_room(cell: Cell, requests: list[QuotaRequest]) -> None:
+    """Raise BusyError if the requests would take a namespace or the cell over its limit on waiting tasks or jobs."""
     tasks, jobs = Counter[str](), Counter[str]()
     for job, known, _ in requests:
         replaced = known.spec.replicas - len(known.results) if known and not known.job.stopped else 0

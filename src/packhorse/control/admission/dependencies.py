@@ -1,4 +1,4 @@
-"""`after`: jobs that wait for others of their namespace."""
+"""Checks the field `after`, with which a job waits for other jobs of its namespace."""
 
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -11,13 +11,18 @@ from packhorse.model.names import did_you_mean
 
 
 class UnmetDependency(NamedTuple):
+    """A dependency that keeps a job waiting, directly or through other jobs."""
+
     chain: list[str]  # from the job that is waited for, through those that it waits for in turn
-    fate: str  # of the last, if waiting is in vain: such as "failed"
+    fate: str  # why the last job of the chain cannot meet it, such as "failed", or "" if it still can
     until: Until
 
 
 def check_dependencies(cell: Cell, specs: list[JobSpec]) -> None:
-    """Only a job that is changing can close a cycle, so the search starts from those."""
+    """Refuse a dependency on a job that does not exist or never succeeds, and refuse a cycle.
+
+    Only a job that is changing can close a cycle, so the search starts from those jobs.
+    """
     coming = {spec.key: spec for spec in specs}
 
     def spec_of(key: JobKey) -> JobSpec | None:
@@ -56,7 +61,7 @@ def is_met(cell: Cell, namespace: str, wanted: Dependency) -> bool:
 
 
 def first_unmet(cell: Cell, job: JobState) -> UnmetDependency | None:
-    """One that is waited for in vain, if there is any, however far up the chain."""
+    """Return a dependency that cannot be met, however far up the chain it is, or else the first that is unmet."""
     namespace, first = job.key.namespace, None
     paths, seen = [(job, list[str]())], set[str]()
     for waiter, chain in paths:

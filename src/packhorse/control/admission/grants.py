@@ -1,4 +1,4 @@
-"""What a namespace allows a job to ask for: its grants, its catalogue of shapes, and the defaults that it supplies."""
+"""Checks a job against its namespace's grants, bounds, sandbox and shapes, and fills in the namespace's defaults."""
 
 from collections.abc import Iterator
 
@@ -30,6 +30,7 @@ def with_defaults(namespace: NamespaceSpec, spec: JobSpec) -> JobSpec:
 
 
 def check_permitted(namespace: NamespaceSpec, spec: JobSpec) -> None:
+    """Raise RefusedError with everything that the job asks for and the namespace does not allow."""
     checks = _beyond_grants, _beyond_bounds, _outside_sandbox, off_catalogue
     if faults := [fault for check in checks for fault in check(namespace, spec)]:
         raise RefusedError(f"{spec.key}: {'; '.join(faults)}")
@@ -69,10 +70,11 @@ def _outside_sandbox(namespace: NamespaceSpec, spec: JobSpec) -> Iterator[str]:
         yield f"the namespace runs everything in the sandbox {sandbox}; remove container.runtime"
 
 
-def _holds(slot: Resources, spec: JobSpec) -> bool:
+def _holds(block: Resources, spec: JobSpec) -> bool:
+    """Return whether one block of reserved room is large enough for a task of the job."""
     task = spec.resources
-    fits = task.cpu_milli <= slot.cpu_milli and task.memory_bytes <= slot.memory_bytes
-    return fits and task.gpu_devices <= slot.gpu_devices
+    fits = task.cpu_milli <= block.cpu_milli and task.memory_bytes <= block.memory_bytes
+    return fits and task.gpu_devices <= block.gpu_devices
 
 
 def _beyond_bounds(namespace: NamespaceSpec, spec: JobSpec) -> Iterator[str]:
@@ -92,12 +94,14 @@ _SHOWN = 8
 
 
 def limited_to_shape(spec: JobSpec) -> Limits:
+    """Return the job's limits, with its requests in place of those that it leaves out."""
     limits, asked = spec.limits, spec.resources
     cpu_milli, memory_bytes = limits.cpu_milli or asked.cpu_milli, limits.memory_bytes or asked.memory_bytes
     return structs.replace(limits, cpu_milli=cpu_milli, memory_bytes=memory_bytes)
 
 
 def off_catalogue(namespace: NamespaceSpec, spec: JobSpec) -> Iterator[str]:
+    """Yield the ways in which the job departs from the namespace's shapes, if the namespace has any."""
     if not (shapes := namespace.shapes):
         return
     asked = InstanceShape(spec.resources.cpu_milli, spec.resources.memory_bytes, spec.resources.gpu_milli)

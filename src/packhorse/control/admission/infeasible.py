@@ -1,4 +1,4 @@
-"""Jobs that no machine could ever hold. They wait, with a warning, unless their namespace refuses them."""
+"""Finds jobs that no machine could ever hold. They wait, with a warning, unless their namespace refuses them."""
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
@@ -14,13 +14,17 @@ _REFUSALS_SHOWN = 10
 
 
 def why_infeasible(cell: Cell, job: JobState) -> Funnel | None:
-    """A system job wants only the machines that suit it, however few."""
+    """Return why the job could never be placed, or None if it could.
+
+    A system job is never infeasible, because it wants only the machines that suit it, however few they are.
+    """
     if job.spec.kind.one_per_machine or not job.spec.replicas or could_ever_fit(cell, job) or may_come_back(cell, job):
         return None
     return explain(cell, job, None)
 
 
 def check_feasible(txn: Transaction, jobs: list[Job]) -> None:
+    """Refuse the infeasible jobs of namespaces that ask for that, and record each refusal."""
     cell, lines = txn.cell, []
     for job in (each for each in jobs if cell.tenants[each.key.namespace].spec.refuse_infeasible):
         if funnel := why_infeasible(cell, JobState(job)):

@@ -1,4 +1,7 @@
-"""Admission: whether a request about jobs is carried out. Each is checked whole before anything changes."""
+"""Admits or refuses requests to submit, scale, restart, stop and remove jobs.
+
+Each request is checked in full before anything changes.
+"""
 
 from collections import ChainMap
 from collections.abc import Collection
@@ -33,6 +36,7 @@ _FAILURES_KEPT = 20
 
 
 def submit(txn: Transaction, request: Submit, policies: Collection[str]) -> None:
+    """Admit all of the request's jobs and secrets, or none. A job that is unchanged gets no new version."""
     cell = txn.cell
     if (tasks := sum(spec.replicas for spec in request.specs)) > MAX_TASKS_PER_REQUEST:
         raise RefusedError(f"{tasks:,} tasks in one request is over the limit of {MAX_TASKS_PER_REQUEST:,}")
@@ -50,7 +54,7 @@ def submit(txn: Transaction, request: Submit, policies: Collection[str]) -> None
 def _asked_for(
     txn: Transaction, written: JobSpec, request: Submit, policies: Collection[str], given: dict[str, Secret] | None
 ) -> quota.QuotaRequest | None:
-    """The next version of one of the request's jobs, unless it is already so."""
+    """Check one of the request's jobs, and return its next version, or None if the job is already as asked."""
     cell = txn.cell
     spec, known = with_defaults(cell.tenant(written.namespace).spec, written), cell.jobs.get(written.key)
     if isinstance(spec.policy, str) and spec.policy not in policies:
@@ -85,23 +89,31 @@ def _with_pins(known: JobState, spec: JobSpec) -> JobSpec:
 
 
 def _would_disturb_a_run(known: JobState, spec: JobSpec) -> bool:
-    """Of a scheduled job. Once an edit waits for the next run, so do those after it, and the last result stays."""
+    """Return whether an edit of a scheduled job must wait for the next run.
+
+    Once one edit waits, later edits wait too, even between runs, so that the last run's result is kept.
+    """
     if not known.spec.schedule or known.job.stopped or not (known.job.next_run or has_a_run_under_way(known)):
         return False
     return starts_over(known, spec) or not _with_pins(known, spec).runs_like(known.spec)
 
 
 def _from_the_next_run(txn: Transaction, known: JobState, spec: JobSpec) -> quota.QuotaRequest:
-    """Only the schedule changes at once, and limits that become more generous. Others may suit only the new program."""
-    now = known.spec
-    max_runtime_s = now.max_runtime_s and spec.max_runtime_s and max(now.max_runtime_s, spec.max_runtime_s)
-    retries = spec.retries if (spec.retries or 0) > (now.retries or 0) else now.retries
-    now = structs.replace(now, schedule=spec.schedule, max_runtime_s=max_runtime_s, retries=retries)
-    request = next_version(txn, known, now, afresh=False)
+    """Return a version that keeps `spec` for the next run.
+
+    Only the schedule, and the limits that become more generous, change at once. A stricter limit may suit only the new
+    program.
+    """
+    current = known.spec
+    max_runtime_s = current.max_runtime_s and spec.max_runtime_s and max(current.max_runtime_s, spec.max_runtime_s)
+    retries = spec.retries if (spec.retries or 0) > (current.retries or 0) else current.retries
+    current = structs.replace(current, schedule=spec.schedule, max_runtime_s=max_runtime_s, retries=retries)
+    request = next_version(txn, known, current, afresh=False)
     return request.with_fields(next_run=spec)
 
 
 def _check_may_become(known: JobState, spec: JobSpec) -> None:
+    """Refuse a change that the existing job cannot undergo."""
     if known.spec.kind is not spec.kind and not _at_rest(known):
         raise RefusedError(
             f"{spec.key} is a {known.spec.kind} job and cannot become a {spec.kind} job while it runs; "
@@ -118,6 +130,7 @@ def _check_allowed(cell: Cell, spec: JobSpec, given: dict[str, Secret] | None = 
 
 
 def check_hosting(known: JobState, spec: JobSpec) -> None:
+    """Refuse to turn a function, a group of VMs or an ordinary job into another sort, or to disturb VMs or slots."""
     if (was := _sort_of(known.spec)) != _sort_of(spec):
         if known.assignments or not _at_rest(known):
             raise RefusedError(f"{spec.key} is {was}; use another name, or stop and remove it first")
@@ -130,7 +143,7 @@ def check_hosting(known: JobState, spec: JobSpec) -> None:
 
 
 def _rank_of(spec: JobSpec) -> object:
-    """What holds for all of a job's tasks, whatever their version."""
+    """Return the fields that hold for all of a job's tasks, whatever their version."""
     return spec.priority, spec.purchase, spec.preemption
 
 
@@ -153,7 +166,7 @@ def scale(txn: Transaction, request: Scale) -> None:
         raise RefusedError(f"replicas must be between 0 and {most:,}")
     spec = structs.replace(job.spec, replicas=request.replicas)
     next_run = job.job.next_run and structs.replace(job.job.next_run, replicas=request.replicas)
-    if spec.replicas < job.spec.replicas and job.complete:  # it keeps its result
+    if spec.replicas < job.spec.replicas and job.complete:  # a completed job keeps its result
         if spec.schedule:
             _admit(txn, [_from_the_next_run(txn, job, next_run or spec)])
         return
@@ -181,20 +194,20 @@ def restart(txn: Transaction, request: Restart) -> None:
 
 
 def leave_out(txn: Transaction, job: JobState, task: int) -> None:
-    """Scale a service down by this very task."""
+    """Scale a service down by one, by removing this particular task."""
     kept = set(job.indexes()) - {task}
     request = next_version(txn, job, structs.replace(job.spec, replicas=len(kept)), afresh=False)
     _put(txn, request.with_fields(skipped=gaps(kept)))
 
 
 def start_run(txn: Transaction, job: JobState, cron: CronState) -> None:
-    """Of a scheduled job. It cannot be refused: it waits for quota instead."""
+    """Start a run of a scheduled job. The run is never refused, and waits for quota if it must."""
     spec = structs.replace(job.job.next_run or job.spec, pins={})
     _put(txn, next_version(txn, job, spec, afresh=True, again=True).with_fields(cron=cron))
 
 
 def revert(txn: Transaction, job: JobState, version: int, reversion: Reversion) -> None:
-    """To what the job ran before, at its present size. Tasks that still run that stay as they are."""
+    """Go back to an earlier version, at the job's present size. Tasks that still run that version stay as they are."""
     spec = job.specs[version].at_size(job.spec.replicas)
     _check_allowed(txn.cell, spec)
     request = next_version(txn, job, spec, afresh=False, going_back=True)
@@ -203,7 +216,7 @@ def revert(txn: Transaction, job: JobState, version: int, reversion: Reversion) 
 
 
 def with_failure(job: JobState) -> tuple[int, ...]:
-    """The job's failed versions, with those that are on trial now."""
+    """Return the job's failed versions, with the versions that are on trial now added."""
     since = job.job.rollout.fallback if job.job.rollout else job.job.version
     failed = {*job.job.failed_versions, *(version for version in job.current if version > since)}
     return tuple(sorted(failed))[-_FAILURES_KEPT:]
@@ -235,7 +248,7 @@ def _at_rest(job: JobState) -> bool:
 
 
 def _admit(txn: Transaction, requests: list[quota.QuotaRequest]) -> None:
-    """A refusal for quota is put on record, and nothing else is."""
+    """Record the new versions if quota allows them all. Otherwise record only the refusals, and raise RefusedError."""
     if refused := list(quota.refusals(txn.cell, requests, txn.clock.now.wall_s)):
         lines = []
         for job, grounds in refused:

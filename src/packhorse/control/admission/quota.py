@@ -1,4 +1,8 @@
-"""Quota: whether a namespace may ask for more. It counts requests, so nothing that tasks do can move it."""
+"""Decides whether a namespace's quota allows a request.
+
+Quota counts what jobs request and not what they use, so a change in a task's use never affects it. A *pool* is one of a
+namespace's quotas: that of a priority band, or its reserved room.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -20,18 +24,19 @@ _NOTHING = Quota(0, 0, 0, 0, 0)
 
 
 class QuotaRequest(NamedTuple):
-    """A job as it would be on record."""
+    """The next version of a job, as it would be recorded, together with the job as it is now."""
 
     job: Job
     known: JobState | None
-    restarts: bool  # no task of `known` serves for it
+    restarts: bool  # none of the present tasks counts as a task of the new version
 
     def with_fields(self, **fields: Any) -> "QuotaRequest":
-        """With these fields of the job's record replaced."""
+        """Return a copy with these fields of the job's record replaced."""
         return self._replace(job=structs.replace(self.job, **fields))
 
 
 def quota_of(tenant: Tenant, pool: str) -> Quota | None:
+    """Return the namespace's quota in this pool, or None if it has no limit there."""
     if pool != RESERVED:
         return tenant.spec.quota.get(Band(pool))
     total = tenant.spec.reserved_total
@@ -39,6 +44,7 @@ def quota_of(tenant: Tenant, pool: str) -> Quota | None:
 
 
 def used(cell: Cell, tenant: Tenant, pool: str) -> Usage:
+    """Return what the namespace's jobs count against this pool. A system job counts once for each eligible machine."""
     total = tenant.usage.get(pool, Usage())
     for job in tenant.system_jobs.values():
         if Band.of(job.spec.priority) == pool:
@@ -47,7 +53,10 @@ def used(cell: Cell, tenant: Tenant, pool: str) -> Usage:
 
 
 def counted_gpu_milli(cell: Cell, resources: Resources) -> int | None:
-    """Part of a device that is given as memory counts as that part of the smallest device that would do."""
+    """Return the share of a GPU that a request for GPU memory counts as, or None if no conversion is needed.
+
+    The memory counts as a share of the cell's smallest device that has enough of it.
+    """
     if not resources.gpu_memory_bytes or resources.gpu_milli >= WHOLE_GPU_MILLI:
         return None
     sizes = cell.columns.derived("sizes", lambda: sorted({m.spec.gpu_memory_bytes for m in cell.columns.machines}))
@@ -56,7 +65,10 @@ def counted_gpu_milli(cell: Cell, resources: Resources) -> int | None:
 
 
 def refusals(cell: Cell, requests: list[QuotaRequest], wall_s: float) -> Iterator[tuple[Job, Grounds]]:
-    """The requests stand or fall together, and one that asks for no more than before is never at fault."""
+    """Yield each job that would exceed a quota, and why.
+
+    The requests are counted together. They are never refused if the namespace would then use no more than before.
+    """
     groups: dict[tuple[str, str], list[QuotaRequest]] = {}
     for request in requests:
         spec = request.job.spec
@@ -71,7 +83,8 @@ def refusals(cell: Cell, requests: list[QuotaRequest], wall_s: float) -> Iterato
             others = others.plus(_usage(cell, known), -(pool in pools(known.spec.priority, known.spec.purchase)))
         for request in group:
             asked = _asked(cell, request)
-            if request.job.awaiting and request.job.spec.queues_for_quota:  # it need only fit some day
+            # A queued job need only fit once it is alone.
+            if request.job.awaiting and request.job.spec.queues_for_quota:
                 found = shortfall(pool, quota, asked, Usage(), max(wall_s, quota.valid_from or 0))
             else:
                 found, others = shortfall(pool, quota, asked, others, wall_s, before), others.plus(asked)
@@ -80,6 +93,7 @@ def refusals(cell: Cell, requests: list[QuotaRequest], wall_s: float) -> Iterato
 
 
 def slot_shortfall(cell: Cell, function: JobSpec, wall_s: float) -> Grounds | None:
+    """Return what quota lacks for one more slot of the function, or None if it has room."""
     tenant, asked = cell.tenants[function.namespace], Usage.of_task(function.resources)
     for pool in pools(function.priority, function.purchase):
         if (quota := quota_of(tenant, pool)) and (
@@ -90,7 +104,7 @@ def slot_shortfall(cell: Cell, function: JobSpec, wall_s: float) -> Grounds | No
 
 
 def allows_fallback(cell: Cell, job: JobState, tasks: list[int]) -> bool:
-    """Whether these tasks may get the last good version. That may ask for more than the version on trial."""
+    """Return whether quota lets these tasks get the last good version, which may request more than the new one."""
     spec, tenant = job.fallback().spec, cell.tenants[job.key.namespace]
     each_task = Usage.of_task(spec.resources)
     if (new := Usage.of_task(job.spec.resources)).at_least(each_task) == new:
@@ -106,9 +120,10 @@ def allows_fallback(cell: Cell, job: JobState, tasks: list[int]) -> bool:
 
 
 def why_held_back(cell: Cell, job: JobState, wall_s: float, *, alone: bool = False) -> Grounds | None:
-    """For a job that awaits quota: what is short, now or even if it were the namespace's only job.
+    """Return what quota lacks for a job that waits for it, or None if the job may start.
 
-    What is pledged to jobs that wait for others does not count here, since they may be waiting for this one.
+    With `alone`, count as if it were the namespace's only job. Quota that is pledged to jobs with unmet dependencies
+    does not count here, since those jobs may be waiting for this one.
     """
     tenant, asked = cell.tenants[job.key.namespace], _asked(cell, QuotaRequest(job.job, job, restarts=False))
     for pool in pools(job.spec.priority, job.spec.purchase):
@@ -122,7 +137,10 @@ def why_held_back(cell: Cell, job: JobState, wall_s: float, *, alone: bool = Fal
 def shortfall(
     pool: str, quota: Quota, asked: Usage, others: Usage, wall_s: float, before: Usage | None = None
 ) -> Grounds | None:
-    """Outside its period a quota allows nothing."""
+    """Return the amounts by which `asked` and `others` together exceed the quota, or None if they fit.
+
+    A total that is no more than `before` always fits. Outside its period of validity, a quota allows nothing.
+    """
     note = ""
     if not quota.valid_at(wall_s):
         begun = (quota.valid_from or 0) <= wall_s

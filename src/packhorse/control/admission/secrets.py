@@ -1,4 +1,4 @@
-"""Keeping secrets and the jobs that use them in step."""
+"""Stores and removes secrets, and checks that every job's secrets exist and suit it."""
 
 from collections.abc import Iterable, Mapping
 
@@ -23,20 +23,20 @@ def put(txn: Transaction, secret: Secret) -> None:
 
 
 def record_secret(txn: Transaction, secret: Secret) -> None:
-    """Agents are sent the new value, so that any task which starts again has it."""
+    """Store a secret. Agents are sent a changed value, so that any task which starts again gets it."""
     cell, tenant = txn.cell, txn.cell.tenants[secret.namespace]
     is_new = secret.name not in tenant.secrets
     txn.log.record(structs.replace(secret, revision=cell.counters.revision + 1))
     for job in () if is_new else tenant.jobs.values():
         if versions := {version for version, spec in job.specs.items() if secret.name in spec.secret_names}:
             job.revision = cell.counters.revision + 1
-            for each in job.live():
-                if each.active and each.version in versions:
-                    txn.dispatch.run(each)
+            for assignment in job.live():
+                if assignment.active and assignment.version in versions:
+                    txn.dispatch.run(assignment)
 
 
 def outdated_secrets(cell: Cell, assignment: Assignment) -> list[str]:
-    """The secrets that have been changed since the assignment's running attempt started."""
+    """Return the names of the secrets that have changed since the assignment's running attempt started."""
     progress, secrets = assignment.progress, cell.tenants[assignment.job.namespace].secrets
     names = cell.jobs[assignment.job].specs[assignment.version].secrets
     if not names or progress.phase is not Phase.RUNNING or assignment.stop:
@@ -45,7 +45,7 @@ def outdated_secrets(cell: Cell, assignment: Assignment) -> list[str]:
 
 
 def check_may_put(cell: Cell, secrets: Iterable[Secret]) -> dict[str, dict[str, Secret]]:
-    """Returns them by namespace and name."""
+    """Refuse secrets that exceed the limit or do not suit a job that uses them. Return them by namespace and name."""
     given: dict[str, dict[str, Secret]] = {}
     for secret in secrets:
         given.setdefault(secret.namespace, {})[secret.name] = secret
@@ -77,7 +77,7 @@ def check_secrets(known: Mapping[str, Secret], spec: JobSpec) -> None:
 
 
 def users(tenant: Tenant, name: str) -> list[JobSpec]:
-    """Every version that a machine might yet be sent."""
+    """Return the spec of every version that uses the secret and might yet be sent to a machine."""
     edits = (job.job.next_run for job in tenant.jobs.values() if not job.job.stopped)
     found = [spec for spec in edits if spec and name in spec.secret_names]
     for job in (job for job in tenant.jobs.values() if any(name in spec.secret_names for spec in job.specs.values())):

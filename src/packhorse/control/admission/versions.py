@@ -1,4 +1,4 @@
-"""A job's next version: what it takes over from the last, and what it must wait for. Nothing is changed here."""
+"""Builds a job's next version: what it inherits from the last, and what it must wait for. It changes nothing."""
 
 from msgspec import structs
 
@@ -14,7 +14,10 @@ from packhorse.scheduler.shrinking import best_to_keep
 
 
 def starts_over(known: JobState, spec: JobSpec) -> bool:
-    """Batch tasks and gangs split their work by how many they are, so those of another split count for nothing."""
+    """Return whether the spec begins a new run, in which no earlier task counts.
+
+    Batch jobs and gangs split their work by the number of tasks, so a change of that number starts them over.
+    """
     resized = (spec.kind.runs_to_completion or spec.gang) and spec.replicas != known.spec.replicas
     return resized or known.job.stopped or known.spec.kind is not spec.kind
 
@@ -33,8 +36,16 @@ def next_version(
     canaries: bool = True,
     going_back: bool = False,
 ) -> quota.QuotaRequest:
-    """With `afresh`, no task of an earlier version serves for it. `again` says that the user has asked for that."""
-    cell, version, going_on = txn.cell, known.job.version + 1 if known else 1, None if afresh else known
+    """Return the job's next version, for quota to check.
+
+    With `afresh`, no task of an earlier version counts as a task of this one. `again` says that the user has asked for
+    that. `going_back` marks a rollback or a revert.
+    """
+    cell = txn.cell
+    version = known.job.version + 1 if known else 1
+    # `going_on`, `alike` and `serving` are each the present job or None. It is `going_on` if its run continues,
+    # `alike` if its tasks also need no restart, and `serving` if it is a running service or system job.
+    going_on = None if afresh else known
     alike = going_on if going_on and going_on.spec.runs_like(spec) else None
     cron = known.job.cron if known and known.spec.schedule == spec.schedule and not known.job.stopped else None
     keeps_on = known and not known.job.stopped and known.spec.kind is spec.kind and not spec.kind.runs_to_completion
@@ -63,9 +74,10 @@ def next_version(
 
 
 def _floor(known: JobState, spec: JobSpec, rollout: Rollout | None) -> Floor | None:
-    """A smaller version holds its fallback's room while it is on trial, and after a revert until its tasks have gone.
+    """Return the least that the new version is charged, so that there is room to revert it.
 
-    An update of a job that lacks room, or does not work, may be the very cure for that, so it holds nothing.
+    A smaller version holds the last good version's room while it is on trial, and after a revert until its tasks have
+    gone. If the job lacks room or has no healthy task, the smaller version may be the cure, so it holds nothing extra.
     """
     earlier, version = known.job.floor, known.job.version + 1
     if rollout is None or known.specs[rollout.fallback].runs_like(spec):
@@ -82,7 +94,7 @@ def _floor(known: JobState, spec: JobSpec, rollout: Rollout | None) -> Floor | N
 
 
 def _run_since(known: JobState, rollout: Rollout | None) -> int:
-    """Going back from `run --again` makes the tasks from before it count again."""
+    """Return the first version of the run. Reverting `run --again` makes the tasks from before it count again."""
     earlier = known.job.rollout
     return earlier.run_since if earlier and earlier.run_since and not rollout else known.job.run_since
 
@@ -90,9 +102,9 @@ def _run_since(known: JobState, rollout: Rollout | None) -> int:
 def _rollout(
     cell: Cell, known: JobState, spec: JobSpec, *, again: bool, canaries: bool, going_back: bool
 ) -> Rollout | None:
-    """The trial that the new version is put on, if any.
+    """Return the rollout that puts the new version on trial, or None if it needs no trial.
 
-    A second update keeps the first one's fallback, since what that brought is not approved yet.
+    A second update keeps the first one's fallback, since the first one's version is not approved yet.
     """
     earlier, now_s = known.job.rollout, cell.now_s
     if not (earlier or known.active):
@@ -126,6 +138,7 @@ def _checks(spec: JobSpec) -> tuple[Check | None, Check | None]:
 
 
 def _awaiting(known: JobState | None, spec: JobSpec, *, new_run: bool, run_now: bool) -> Awaiting | None:
+    """Return what the version must wait for before its tasks are placed, if anything."""
     if known and not new_run and not known.job.awaiting:
         return None
     between_runs = not known or known.job.stopped or known.complete or known.job.awaiting is Awaiting.SCHEDULE
@@ -135,7 +148,10 @@ def _awaiting(known: JobState | None, spec: JobSpec, *, new_run: bool, run_now: 
 
 
 def _skipped(cell: Cell, job: JobState, replicas: int) -> tuple[int, ...]:
-    """A service that shrinks keeps the tasks that leave the best spread. One that grows fills the gaps first."""
+    """Return the task indexes that the job leaves out at its new size.
+
+    A service that shrinks keeps the tasks that leave the best spread. A service that grows fills the gaps first.
+    """
     if replicas >= job.spec.replicas or job.spec.kind is not Kind.SERVICE:
         return job.job.skipped[max(0, replicas - job.spec.replicas) :]
     # Tasks that have volumes are known to each other by index, so the highest go.
@@ -144,4 +160,5 @@ def _skipped(cell: Cell, job: JobState, replicas: int) -> tuple[int, ...]:
 
 
 def gaps(kept: set[int]) -> tuple[int, ...]:
+    """Return the indexes below the highest kept one that are not kept."""
     return tuple(index for index in range(max(kept, default=0)) if index not in kept)

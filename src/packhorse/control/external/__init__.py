@@ -1,1 +1,1 @@
-"""Schedulers that run outside the master: their plans, their offers, and their copies of the cell."""
+"""Serves what runs outside the master: other schedulers, callers that lease slots, and managers of VMs."""

@@ -1,4 +1,4 @@
-"""Fills in what a plan need not say: its ports, its devices, and whom each task waits for."""
+"""Fills in what an outside plan may leave out: ports, devices, and the tasks that each placement waits for."""
 
 import numpy as np
 from msgspec import structs
@@ -14,29 +14,31 @@ from packhorse.scheduler.claims import usable
 
 
 def completed(cell: Cell, job: JobState, placements: list[Placement]) -> list[Placement]:
-    """What cannot be found is left out, and the verifier says what is lacking.
+    """Return the placements with their details filled in.
 
-    Ports are always chosen here, or two schedulers would often choose the same one.
+    What cannot be found is left out, and the verifier then says what is lacking. Ports are always chosen here, or two
+    schedulers would often choose the same one.
     """
     done, leaving = [], set[int]()
-    for each in placements:
-        leaving.update(each.victims, each.awaits)
-        here = leaving.intersection(cell.residents.get(each.machine, ()))
-        if leaving and each.machine in cell.machines:
-            here |= leaving.intersection(in_conflict(cell, job, cell.machines[each.machine].number))
-        done.append(structs.replace(each, awaits=tuple(sorted(here))))
+    for placement in placements:
+        leaving.update(placement.victims, placement.awaits)
+        here = leaving.intersection(cell.residents.get(placement.machine, ()))
+        if leaving and placement.machine in cell.machines:
+            here |= leaving.intersection(in_conflict(cell, job, cell.machines[placement.machine].number))
+        done.append(structs.replace(placement, awaits=tuple(sorted(here))))
     if job.need.devices or job.spec.ports:
         positions: dict[str, list[int]] = {}
-        for position, each in enumerate(done):
-            positions.setdefault(each.machine, []).append(position)
+        for position, placement in enumerate(done):
+            positions.setdefault(placement.machine, []).append(position)
         for name in filter(cell.machines.__contains__, positions):
             fitted = _fitted(cell, job, cell.machines[name], [done[at] for at in positions[name]])
-            for position, each in zip(positions[name], fitted, strict=True):
-                done[position] = each
+            for position, placement in zip(positions[name], fitted, strict=True):
+                done[position] = placement
     return done
 
 
 def _fitted(cell: Cell, job: JobState, machine: Machine, placements: list[Placement]) -> list[Placement]:
+    """Choose devices and ports for the placements on one machine."""
     occupants, need, leaving = cell.occupants, job.need, placements[-1].awaits
     leaving = tuple(each for each in leaving if each in cell.residents[machine.name])
     gone = occupants.these(leaving)
@@ -46,8 +48,8 @@ def _fitted(cell: Cell, job: JobState, machine: Machine, placements: list[Placem
     if leaving:
         ports_taken = set(occupants.ports_kept(machine.number, {occupants.place_of[each] for each in leaving}))
     fitted = []
-    for turn, each in enumerate(placements, cell.counters.salt + cell.counters.assignment):
-        gpus = each.gpus or choose_devices(gpu_free, need, share)
+    for turn, placement in enumerate(placements, cell.counters.salt + cell.counters.assignment):
+        gpus = placement.gpus or choose_devices(gpu_free, need, share)
         for device in (device for device in gpus if 0 <= device < len(gpu_free)):
             gpu_free[device] -= share
         try:
@@ -55,5 +57,5 @@ def _fitted(cell: Cell, job: JobState, machine: Machine, placements: list[Placem
         except StopIteration:
             ports = ()
         ports_taken.update(ports)
-        fitted.append(structs.replace(each, gpus=gpus, ports=ports))
+        fitted.append(structs.replace(placement, gpus=gpus, ports=ports))
     return fitted

@@ -1,6 +1,7 @@
-"""Leased slots, as in AWS Lambda's placement service. A caller is given a machine at once, or is refused.
+"""Leases the slots of functions, as in AWS Lambda's placement service.
 
-A function is a job, and each of its slots an assignment, so quota, preemption and the record need know nothing more.
+A caller is given a machine at once, or is refused. A function is a job, and each of its slots is an assignment. So
+quota, preemption and the record of decisions need no special case for them.
 """
 
 from collections.abc import Collection
@@ -30,18 +31,24 @@ from packhorse.scheduler.sampling import filter_rows
 
 _TASK_NUMBERS = 10 * MAX_REPLICAS
 _EXPIRED_A_TICK = 2000
-_EXPIRED_A_REQUEST = 2  # so that under load they are spread out, and no tick has a second's worth
+_EXPIRED_A_REQUEST = 2  # requests share the work of expiry, so that under load no tick has a second's worth
 
 
 class Leases:
+    """Grants, renews, releases and expires leases. A slot never waits in the queue, and never preempts."""
+
     def __init__(self, txn: Transaction, bookings: Bookings, engine: Engine, policies: Collection[str]) -> None:
-        self._txn, self._cell = txn, txn.cell
-        self._bookings, self._engine, self._policies = bookings, engine, policies
+        self._txn = txn
+        self._cell = txn.cell
+        self._bookings = bookings
+        self._engine = engine
+        self._policies = policies
         slots = (each for job in self._cell.jobs.values() if job.spec.slots for each in job.live())
-        # A heap, with one entry for each lease. A lease only ever gets longer, so none is looked at too late.
+        # A heap, with one entry for each lease. A lease only ever gets longer, so no entry comes up too late.
         self._ends = sorted((each.lease.until_s, each.id, each.job) for each in slots if each.lease)
 
     def take(self, request: TakeLease) -> Assignment:
+        """Place one slot and return it, or raise RefusedError."""
         self._expire(_EXPIRED_A_REQUEST)
         cell, function = self._cell, self._function(request.function)
         if function.live_count >= MAX_REPLICAS:
@@ -65,7 +72,7 @@ class Leases:
         return slot
 
     def renew(self, request: RenewLease) -> Assignment:
-        """One that has been told to end is not lengthened."""
+        """Extend a lease and return its slot. The lease of a slot that has been told to stop is not extended."""
         if (found := self._find(request.function, request.id)) is None:
             raise NotFoundError(
                 f"{request.function} has no lease {request.id}: it expired, or was released or recalled"
@@ -79,7 +86,7 @@ class Leases:
         return slot
 
     def release(self, request: ReleaseLease) -> None:
-        """One that has gone already is no error."""
+        """End a lease. It is no error if the lease has already ended."""
         if found := self._find(request.function, request.id):
             self._end(found[0], StopCause.RELEASED)
 
@@ -102,7 +109,10 @@ class Leases:
                 heappush(self._ends, (found[1].until_s, number, function))
 
     def _function(self, written: JobSpec) -> JobState:
-        """One that may have another slot. Other terms make a new version, but only if a slot would then fit."""
+        """Return the function's job, after checking that it may have another slot.
+
+        A changed spec makes a new version, but only if a slot of that version would fit.
+        """
         cell, known = self._cell, self._cell.jobs.get(written.key)
         namespace = cell.tenant(written.namespace).spec
         check_permitted(namespace, spec := with_defaults(namespace, written))
@@ -114,10 +124,10 @@ class Leases:
         version, since = (
             (known.job.version + 1, known.job.created_revision) if known else (1, cell.counters.revision + 1)
         )
-        trial = JobState(Job(spec=spec, version=version, created_revision=since, submitted_at=0, arrival=UNBOUNDED))
-        self._check_quota(trial)
-        if not filter_rows(cell, trial).room.any():
-            self._refuse_for_room(trial)
+        candidate = JobState(Job(spec=spec, version=version, created_revision=since, submitted_at=0, arrival=UNBOUNDED))
+        self._check_quota(candidate)
+        if not filter_rows(cell, candidate).room.any():
+            self._refuse_for_room(candidate)
         job_requests.submit(self._txn, Submit([written]), self._policies)
         return cell.jobs[written.key]
 
@@ -137,7 +147,7 @@ class Leases:
         return min(self._cell.now_s + term_s, placed_at + self._cell.settings.slot_life_s)
 
     def _find(self, function: JobKey, number: int) -> tuple[Assignment, Lease] | None:
-        """A lease whose time is up ends here, so that none is ever renewed late."""
+        """Return a valid lease and its slot. A lease whose time is up ends here, so that none is ever renewed late."""
         job = self._cell.jobs.get(function)
         if not (job and (slot := job.assignments.get(number)) and slot.lease):
             return None

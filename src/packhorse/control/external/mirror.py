@@ -1,4 +1,4 @@
-"""An outside scheduler's own copy of the cell, and the records that it is made from."""
+"""Keeps an outside scheduler's own copy of the cell, and selects the changes that the copy is made from."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ def whole(checkpoint: Checkpoint) -> Iterator[Change]:
     yield checkpoint.last_assignments
 
 
-def news(batches: Iterable[Batch]) -> Iterator[Change]:
+def synced_changes(batches: Iterable[Batch]) -> Iterator[Change]:
     """Yield the changes in these commits that a mirror must follow."""
     return (change for batch in batches for change in batch.changes if _is_synced(change))
 
@@ -32,8 +32,10 @@ def _is_synced(change: Change) -> bool:
 
 
 class Mirror:
+    """A copy of the cell that follows the leader's commits, and may lag behind them."""
+
     def __init__(self, counters: Counters, settings: Settings, records: Iterable[Change]) -> None:
-        """Of what `whole` gave."""
+        """`records` are the changes that `whole` yields."""
         snapshot, rest = Snapshot(counters=counters), list[Change]()
         for record in records:
             if KINDS[type(record)].snapshot_field:
@@ -49,13 +51,16 @@ class Mirror:
         self.cell.follow(Batch(counters, list(changes)))
 
     def waiting(self, wanted: WaitingTasks) -> JobState | None:
-        """Who waits is in no record, so the master says. The copy may be a little ahead of what it said."""
+        """Return the job with these tasks marked as waiting, or None if the copy shows that they need no place.
+
+        Which tasks wait is not replicated, so the master says that separately. The copy may be a little ahead of it.
+        """
         job = self.cell.jobs.get(wanted.job)
         if job is None or job.job.stopped or not wanted.tasks:
             return None
         if wanted.version not in (job.job.version, job.fallback().job.version):
             return None
         job.scheduling.on_fallback = set() if wanted.version == job.job.version else set(wanted.tasks)
-        others = range(len(wanted.tasks) - wanted.waiting, 0)  # of which it matters only how many they are
+        others = range(len(wanted.tasks) - wanted.waiting, 0)  # stand-ins, since only their number matters
         job.scheduling.waiting = dict.fromkeys([*wanted.tasks, *others], self.cell.now_s)
         return job

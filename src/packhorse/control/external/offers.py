@@ -1,7 +1,7 @@
-"""Offers, as in Mesos: frameworks are shown free room in dominant-resource-fair order, and answer with plans.
+"""Makes offers, as in Mesos: frameworks are shown free room in dominant-resource-fair order, and answer with tasks.
 
-An offer keeps its machine from equal and lower priorities. It lasts only seconds, is made only of room that the queue
-has passed over, and is withdrawn when a higher priority takes some of it.
+An offer keeps equal and lower priorities off its machine. It lasts only seconds, and consists only of room that the
+queue has passed over. It is rescinded when a higher priority takes some of that room.
 """
 
 from collections.abc import Callable, Collection
@@ -35,29 +35,35 @@ from packhorse.scheduler.sampling import filter_rows
 LASTS_S = 10.0
 MOST_OPEN = 16  # for each framework
 _IGNORED_S = 30.0  # a machine whose offer went unanswered counts as declined for this long
-_REST_S = 1.0  # between two offers of a machine, so that a scheduler with its own copy of the cell has a chance at it
+_PAUSE_S = 1.0  # between two offers of a machine, so that a scheduler with its own copy of the cell has a chance at it
 _MILLI = WHOLE_DEVICE // WHOLE_GPU_MILLI
 
 
 class _Filter(NamedTuple):
+    """A framework's refusal of offers until a time, except offers that have at least the room in `unless`."""
+
     until_s: float
     unless: OfferedRoom | None = None
 
 
 class _Framework:
+    """A registered framework: a job that stands for its typical task, and its filters."""
+
     def __init__(self, task: JobSpec) -> None:
         self.task = JobState(Job(spec=task, version=1, created_revision=0, submitted_at=0, arrival=UNBOUNDED))
         self.filters: dict[int | None, _Filter] = {}  # by row; None is for every machine
 
 
 class Offers:
-    """Frameworks are known to the leader alone. They register again with the next."""
+    """Keeps the frameworks and their offers. Only the leader knows them, so they register again after a failover."""
 
     def __init__(self, txn: Transaction, queue: JobQueue, proposals: Proposals) -> None:
-        self._txn, self._cell, self._queue = txn, txn.cell, queue
+        self._txn = txn
+        self._cell = txn.cell
+        self._queue = queue
         self._proposals = proposals
         self._frameworks: dict[str, _Framework] = {}
-        self._resting: dict[int, float] = {}  # by row, until when
+        self._paused: dict[int, float] = {}  # by row, the time until which the machine is not offered
         self._made = 0
         self.due = False
 
@@ -74,7 +80,7 @@ class Offers:
             self._end(offer)
 
     def attend(self, scheduler: str) -> tuple[list[Offer], list[WaitingTasks]]:
-        """Its open offers, and its jobs that wait for one."""
+        """Note that the framework is present. Return its open offers, and its jobs that wait for an offer."""
         self._framework(scheduler)
         return self._open_to(scheduler), self._proposals.attend(AskForWork(scheduler, ""))
 
@@ -83,8 +89,8 @@ class Offers:
     ) -> list[tuple[JobKey, PlanVerdict]]:
         """Submit the new jobs, call `settle` so that their tasks are waiting, and place them in the offer's room."""
         offer, cell = self._offer(request.scheduler, request.offer), self._cell
-        for each in request.jobs:
-            known = cell.job(each) if isinstance(each, JobKey) else cell.jobs.get(each.key)
+        for asked in request.jobs:
+            known = cell.job(asked) if isinstance(asked, JobKey) else cell.jobs.get(asked.key)
             if known and known.spec.scheduler != request.scheduler:
                 raise RefusedError(f"{known.key} is placed by the scheduler {known.spec.scheduler}; use another name")
         job_requests.submit(self._txn, Submit([each for each in request.jobs if isinstance(each, JobSpec)]), policies)
@@ -105,9 +111,11 @@ class Offers:
         self._end(offer)
 
     def mark_due(self) -> None:
+        """Have the next step try to make offers, if any framework is registered."""
         self.due = bool(self._frameworks)
 
     def tick(self) -> None:
+        """Drop silent frameworks, and expire offers and filters."""
         cell = self._cell
         for name in [name for name in self._frameworks if name not in cell.external.heard]:
             self.deregister(name)
@@ -117,11 +125,11 @@ class Offers:
             self._end(offer)
         for framework in self._frameworks.values():
             framework.filters = {row: each for row, each in framework.filters.items() if each.until_s > cell.now_s}
-        self._resting = {row: until_s for row, until_s in self._resting.items() if until_s > cell.now_s}
+        self._paused = {row: until_s for row, until_s in self._paused.items() if until_s > cell.now_s}
         self.mark_due()
 
     def rescind(self) -> None:
-        """Those whose room is no longer as it was offered."""
+        """End the offers whose machine has been given another task since, or is not ready."""
         columns = self._cell.columns
         for offer in list(self._cell.external.offers.values()):
             row = self._cell.machines[offer.machine].number
@@ -129,22 +137,23 @@ class Offers:
                 self._end(offer)
 
     def make(self) -> None:
-        """By priority, then to whichever framework has least, one machine at a time."""
+        """Make offers one machine at a time, by priority and then to the framework with the lowest dominant share."""
         turn = self._queue.turn()
         self.due = turn is not None
-        hungry = [
-            name for name, each in self._frameworks.items() if self._is_hungry(name, each.task, turn and turn.job)
+        candidates = [
+            name for name, each in self._frameworks.items() if self._may_get_offer(name, each.task, turn and turn.job)
         ]
-        while hungry:
-            ranks = sorted((-self._frameworks[name].task.spec.priority, self._share(name), name) for name in hungry)
+        while candidates:
+            ranks = sorted((-self._frameworks[name].task.spec.priority, self._share(name), name) for name in candidates)
             (level, share, name), *rivals = ranks
             task, most = self._frameworks[name].task, UNBOUNDED
             if rivals and rivals[0][0] == level:
                 most = tasks_until(self._cell, task, share, rivals[0][1])
             if len(self._open_to(name)) >= MOST_OPEN or not self._make_one(name, most):
-                hungry.remove(name)
+                candidates.remove(name)
 
-    def _is_hungry(self, name: str, task: JobState, next_in_queue: JobState | None) -> bool:
+    def _may_get_offer(self, name: str, task: JobState, next_in_queue: JobState | None) -> bool:
+        """Return whether the framework outranks the next job in the queue, and has waiting jobs or quota for a task."""
         if task.key.namespace not in self._cell.tenants or (
             next_in_queue and next_in_queue.spec.priority >= task.spec.priority
         ):
@@ -155,19 +164,23 @@ class Offers:
         )
 
     def _share(self, name: str) -> float:
+        """Return the framework's dominant share, in which its open offers count as held."""
         held = self._cell.external.held.get(name, [0, 0, 0, 0])
         for *amounts, gpu_milli in (each.room for each in self._open_to(name)):
             held = list(map(add, held, (*amounts, gpu_milli * _MILLI)))
         return dominant(self._cell, held)
 
     def _make_one(self, name: str, most: int) -> bool:
-        """Of the fullest machine that would do, which keeps the others whole."""
+        """Offer room for up to `most` tasks, and return whether there was any.
+
+        The fullest machine that fits a task is chosen, which keeps the emptier machines whole.
+        """
         cell, task = self._cell, self._frameworks[name].task
         machines, room, _ = filter_rows(cell, task)
         amounts = free_amounts(cell, task, machines)
-        if self._open_to(name):  # only its first offer is worth taking a lower priority's away
+        if self._open_to(name):  # only a framework's first offer may displace the offer of a lower priority
             room[[cell.machines[each.machine].number for each in cell.external.offers.values()]] = 0
-        room[list(self._resting)] = 0
+        room[list(self._paused)] = 0
         for row, (_, unless) in self._frameworks[name].filters.items():
             part = slice(None) if row is None else slice(row, row + 1)
             room[part] *= (amounts[part] >= np.array(unless)).all(axis=1) if unless else 0
@@ -185,10 +198,11 @@ class Offers:
         return True
 
     def _launch(self, job: JobState, offer: Offer, left: OfferedRoom) -> PlanVerdict:
+        """Place as many of the job's waiting tasks as fit in what is left of the offer."""
         rows, waiting = np.array([self._cell.machines[offer.machine].number], np.intp), job.waiting_by_version()
         job = job.fallback() if job.scheduling.on_fallback else job
         fits = filter_rows(self._cell, job, rows, whole=False).room.item()
-        # With no room at all, one is proposed even so, for the verifier to say why.
+        # If the machine has no room, one task is still proposed, so that the verifier says why.
         tasks = islice(waiting[0], left.holds(taken_by(job), min(max(fits, 1), job.placeable, MOST_PLACEMENTS)))
         placements = [Placement(task, offer.machine, feasible_count=1) for task in tasks]
         plan = Plan(
@@ -201,7 +215,7 @@ class Offers:
         self._txn.log.record(OfferEnded(offer.id))
         self._txn.wakeups.note_freed_room(row)
         if cell.external.heard.keys() - self._frameworks.keys():
-            self._resting[row] = cell.now_s + _REST_S
+            self._paused[row] = cell.now_s + _PAUSE_S
         self.mark_due()
 
     def _open_to(self, scheduler: str) -> list[Offer]:
@@ -220,11 +234,15 @@ class Offers:
 
 
 def taken_by(job: JobState) -> OfferedRoom:
+    """Return how much of an offer one task of the job takes."""
     return OfferedRoom.of(job.spec.resources.resized(job.need.charge))
 
 
 def free_amounts(cell: Cell, task: JobState, machines: Machines) -> Ints:
-    """(machines, Room), as this task may have it. Devices count only for a task that needs one."""
+    """Return the room that the task may use, with a row for each machine and the fields of `OfferedRoom` as columns.
+
+    Devices count only for a task that needs one.
+    """
     machines = usable(cell, task, machines)
     machines = structs.replace(machines, free=machines.free.copy())
     if task.need.production:

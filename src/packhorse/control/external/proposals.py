@@ -1,6 +1,6 @@
-"""Shared state, as in Omega: hands waiting jobs to their schedulers' replicas, and takes their plans.
+"""Shares state, as in Omega: hands waiting jobs to the replicas of outside schedulers, and takes their plans.
 
-A plan is judged by the cell as it is now, so one that was made from an old copy passes if it still fits.
+A plan is verified against the cell as it is now, so a plan that was made from an old copy passes if it still fits.
 """
 
 from itertools import islice
@@ -22,18 +22,28 @@ from packhorse.model.plan import MOST_PLACEMENTS, Conflict, PlanVerdict
 from packhorse.scheduler.queue import JobQueue
 from packhorse.scheduler.sampling import filter_rows
 
-MOST_SCHEDULERS, MOST_REPLICAS = 256, 64
-_JOBS_HANDED, _JOBS_CONSIDERED = 32, 4096
+MOST_SCHEDULERS = 256
+MOST_REPLICAS = 64
+_JOBS_HANDED = 32
+_JOBS_CONSIDERED = 4096
 _ASK_AGAIN_S = 10.0
 
 
 class Proposals:
+    """Tracks which outside schedulers are present, and carries out the plans that they propose."""
+
     def __init__(self, txn: Transaction, queue: JobQueue, bookings: Bookings, placer: Placer) -> None:
-        self._cell, self._queue, self._bookings, self._placer = txn.cell, queue, bookings, placer
+        self._cell = txn.cell
+        self._queue = queue
+        self._bookings = bookings
+        self._placer = placer
         self._asked_s = self._cell.now_s
 
     def attend(self, call: AskForWork) -> list[WaitingTasks]:
-        """A job belongs to one of the replicas that are present, so it passes on when that falls silent."""
+        """Note that a replica is present, and return the waiting tasks that it should place.
+
+        Jobs are divided among the present replicas by a hash, so a job passes to another when its replica falls silent.
+        """
         cell, heard = self._cell, self._cell.external.heard
         if call.scheduler not in heard and len(heard) >= MOST_SCHEDULERS:
             raise BusyError(f"the cell has {MOST_SCHEDULERS} outside schedulers already; stop one", 10)
@@ -50,6 +60,10 @@ class Proposals:
         ]
 
     def take(self, proposal: Propose) -> PlanVerdict:
+        """Verify a plan and carry out what is accepted.
+
+        An empty plan says that the job found no room or is declined.
+        """
         cell, plan = self._cell, proposal.plan
         job = cell.jobs.get(plan.job)
         if job is None or not is_up_to_date(job, plan):
@@ -73,6 +87,7 @@ class Proposals:
         return verdict
 
     def tick(self) -> None:
+        """Forget silent replicas, cancel the bookings of jobs that have no scheduler, and retry parked jobs."""
         cell, heard = self._cell, self._cell.external.heard
         for scheduler, replicas in list(heard.items()):
             heard[scheduler] = {name: at_s for name, at_s in replicas.items() if cell.now_s - at_s < ABSENT_AFTER_S}
@@ -92,7 +107,8 @@ class Proposals:
         if proposal.declined:
             self._placer.set_aside(job, tasks, Funnel(0, 0, declined=proposal.declined))
             return
-        # Room may have come free after its copy was made, in which case nothing would wake the job.
+        # Room may have come free since the scheduler's copy was made. Nothing would wake the job then, so it is not
+        # parked.
         outdated = proposal.revision is not None and proposal.revision < self._cell.counters.revision
         asked = job if proposal.plan.version == job.job.version else job.fallback()
         has_room = outdated and filter_rows(self._cell, asked).room.sum() >= (job.spec.replicas if job.spec.gang else 1)
@@ -101,5 +117,5 @@ class Proposals:
 
 
 def _next_tasks(job: JobState) -> list[list[int]]:
-    """A list for each version that its waiting tasks are to get."""
+    """Return the waiting tasks to hand out, in one list for each version that they should get."""
     return [list(islice(tasks, min(job.placeable, MOST_PLACEMENTS))) for tasks in job.waiting_by_version()]

@@ -1,6 +1,7 @@
-"""Placement only: hosts that have no agent, and virtual machines that their operator's own manager runs.
+"""Places virtual machines on hosts that have no agent. The operator's own VM manager runs them.
 
-A group of VMs is a service. Its operator's reports stand in for an agent's, and all else is as for any service.
+A group of VMs is a service. The VM manager's reports take the place of an agent's, and all other rules are the same as
+for any service.
 """
 
 from msgspec import structs
@@ -25,7 +26,7 @@ from packhorse.scheduler.reasons import funnel_text
 
 
 def register(txn: Transaction, request: RegisterHosts) -> None:
-    """A host that was lost is back, and by this its operator says that it runs nothing that was written off."""
+    """Add or update hosts. Registering a lost host brings it back, and confirms that it runs no orphans."""
     machines = txn.cell.machines
     for spec in request.hosts:
         if (known := machines.get(spec.name)) and not (known.agentless or known.removed):
@@ -44,7 +45,7 @@ def group_of(cell: Cell, key: JobKey) -> JobState:
 
 
 def places_of(group: JobState, task: int) -> list[Assignment]:
-    """Oldest first. One that is being migrated has two."""
+    """Return the VM's live assignments, oldest first. A VM that is being migrated has two."""
     places = [each for each in group.of_task(task) if each.live]
     if not places and (group.job.stopped or task not in group.indexes()):
         raise NotFoundError(f"{group.key} has no VM {task}")
@@ -52,45 +53,46 @@ def places_of(group: JobState, task: int) -> list[Assignment]:
 
 
 def has_room(cell: Cell, place: Assignment) -> bool:
-    """Whether all that it was to wait for has left."""
+    """Return whether every assignment that this one waits for has left its host."""
     return not (place.withheld or any(each in cell.residents[place.machine] for each in place.awaits))
 
 
-def report(txn: Transaction, news: ReportVm) -> None:
-    """One that is repeated changes nothing."""
-    places = places_of(group_of(txn.cell, news.job), news.task)
-    here = next((each for each in places if each.machine == news.host), None)
-    if news.news is VmNews.VACATED:
+def report(txn: Transaction, event: ReportVm) -> None:
+    """Apply a report that a VM is running on a host, has migrated to it or has left it. A repeat changes nothing."""
+    places = places_of(group_of(txn.cell, event.job), event.task)
+    here = next((each for each in places if each.machine == event.host), None)
+    if event.news is VmNews.VACATED:
         if here:
             txn.assignments.vacate(here, here.stop)
         return
     if here is None:
         where = " and ".join(each.machine for each in places) or "no host yet"
         raise RefusedError(
-            f"{news.job}/{news.task} has a place on {where}, not on {news.host}; ask to migrate it first"
+            f"{event.job}/{event.task} has a place on {where}, not on {event.host}; ask to migrate it first"
         )
     if not has_room(txn.cell, here):
-        raise RefusedError(f"{news.job}/{news.task} must wait for others to leave {news.host}; report those first")
+        raise RefusedError(f"{event.job}/{event.task} must wait for others to leave {event.host}; report those first")
     if here.progress.phase is not Phase.RUNNING:
         txn.assignments.advance(here, structs.replace(here.progress, phase=Phase.RUNNING, healthy=True))
-    for old in places[: places.index(here)] if news.news is VmNews.MIGRATED else ():
+    for old in places[: places.index(here)] if event.news is VmNews.MIGRATED else ():
         drained = txn.cell.machines[old.machine].draining
         txn.assignments.vacate(old, old.stop or (StopCause.DRAINED if drained else StopCause.MIGRATED))
 
 
 def release(txn: Transaction, request: ReleaseVm) -> None:
+    """Remove one VM from its group, and free its room."""
     group = group_of(txn.cell, request.job)
     places = places_of(group, request.task)
     if not group.job.stopped and request.task in group.indexes():
         job_requests.leave_out(txn, group, request.task)
-    for each in places:
-        txn.assignments.vacate(each, each.stop or StopCause.RELEASED)
-    if not group.spec.replicas:  # so that it is forgotten some day
+    for place in places:
+        txn.assignments.vacate(place, place.stop or StopCause.RELEASED)
+    if not group.spec.replicas:  # a stopped job is eventually removed
         job_requests.stop(txn, Stop(group.key))
 
 
 def migrate(txn: Transaction, request: MigrateVm, engine: Engine, mover: Mover) -> None:
-    """Give it a second place. It keeps the first until it is reported to have migrated."""
+    """Give a VM a second place. It keeps the first until it is reported to have migrated."""
     cell, name = txn.cell, f"{request.job}/{request.task}"
     places = places_of(group := group_of(cell, request.job), request.task)
     if len(places) != 1 or not (places[0].active and places[0].progress.healthy):
@@ -118,8 +120,8 @@ def migrate(txn: Transaction, request: MigrateVm, engine: Engine, mover: Mover) 
 
 def _best_other_host(cell: Cell, group: JobState, old: Assignment, engine: Engine) -> str:
     view, elsewhere = group.leaving(old), Constraint.parse(f"machine != {old.machine}")
-    patient = structs.replace(group.spec.preemption, evict_others=False)
-    spec = structs.replace(group.spec, constraints=(*group.spec.constraints, elsewhere), preemption=patient)
+    no_eviction = structs.replace(group.spec.preemption, evict_others=False)
+    spec = structs.replace(group.spec, constraints=(*group.spec.constraints, elsewhere), preemption=no_eviction)
     view.job = structs.replace(group.job, spec=spec)
     if placements := engine.plan(cell, view, [old.task]).placements:
         return placements[0].machine

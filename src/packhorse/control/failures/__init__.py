@@ -1,1 +1,1 @@
-"""What follows when an attempt fails: a retry on another machine, or a machine's quarantine."""
+"""Decides what follows when an attempt fails: a retry on another machine, or a machine's quarantine."""

@@ -9,20 +9,25 @@ from packhorse.model.attempt import Assignment, End, Progress
 
 
 class Exits:
+    """Classifies each ended attempt as a success, a failure or neither, and tells the retries and the quarantines."""
+
     def __init__(
         self, txn: Transaction, histories: FailureHistories, retries: Retries, quarantines: Quarantines
     ) -> None:
-        self._txn, self._cell, self._histories = txn, txn.cell, histories
-        self._retries, self._quarantines = retries, quarantines
+        self._txn = txn
+        self._cell = txn.cell
+        self._histories = histories
+        self._retries = retries
+        self._quarantines = quarantines
 
     def take(self) -> None:
         txn = self._txn
         for before, progress in txn.wakeups.take_exits():
             if job := self._cell.jobs.get(before.job):
                 with txn.guard.around("handling an exit", job.key):
-                    self._weigh(job, before, progress)
+                    self._handle(job, before, progress)
 
-    def _weigh(self, job: JobState, before: Assignment, progress: Progress) -> None:
+    def _handle(self, job: JobState, before: Assignment, progress: Progress) -> None:
         if job.spec.kind.runs_to_completion and progress.last_exit and progress.last_exit.end is End.SUCCEEDED:
             if history := self._histories.get(job):
                 history.note_success(before.machine)
@@ -33,4 +38,4 @@ class Exits:
             self._quarantines.note_failure(failure)
             self._retries.note_failure(job, failure)
         elif job.spec.kind.runs_to_completion and (now := job.assignments.get(before.id)) and job.awaits_retry(now):
-            self._txn.dispatch.run(now)  # it cannot go elsewhere, so its agent need not wait
+            self._txn.dispatch.run(now)  # the retry stays on this machine, so tell its agent not to wait

@@ -1,6 +1,6 @@
 """Remembers where each job's tasks have lately failed and succeeded, as evidence about machines.
 
-None of it is stored. What follows from it is, and a new master gathers fresh evidence.
+The evidence is not stored, and a new leader gathers its own. The conclusions, such as a quarantine, are stored.
 """
 
 from typing import NamedTuple
@@ -11,19 +11,21 @@ from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, Prog
 from packhorse.model.job import JobKey
 
 QUICK_S = 10.0  # an attempt that fails sooner than this has hardly begun its work
-_UNLIKELY = 0.001
+_UNLIKELY = 0.001  # a run of failures that is less probable than this is not put down to chance
 
 
 class Failure(NamedTuple):
+    """A failed attempt that may be the fault of its machine."""
+
     assignment: Assignment  # as it was before the attempt failed
-    end: End  # LOST if its machine could not set it up
+    end: End  # LOST if the machine could not set the attempt up
     streak: int
-    is_quick: bool  # and not for using too much
+    is_quick: bool  # it failed within QUICK_S, and not for using too much of a resource
     lasted_s: float
 
 
 def failure_of(cell: Cell, job: JobState, before: Assignment, progress: Progress) -> Failure | None:
-    """If the attempt that has ended has failed, and another machine could have run it."""
+    """Return the failure, if the attempt has failed and another machine could have run the task."""
     last = progress.last_exit
     if last is None or before.stop or before.version not in job.current or job.spec.kind.one_per_machine:
         return None
@@ -40,14 +42,16 @@ def failure_of(cell: Cell, job: JobState, before: Assignment, progress: Progress
 
 
 class FailureHistory:
-    """Of one run of one job, from its first failure on."""
+    """The failures and successes of one run of one job, by machine, from its first failure on."""
 
     def __init__(self, job: JobState) -> None:
-        self._spec, self._run = job.spec, (job.job.created_revision, job.job.run_since)
+        self._spec = job.spec
+        self._run = (job.job.created_revision, job.job.run_since)
         self.failed: dict[str, list[int]] = {}  # by machine: the tasks of the last failures since a success there
         self.succeeded_on = {each.machine for each in job.members() if each.result is End.SUCCEEDED}
-        self._successes = self._chance_failures = 0  # the latter were followed by a success on the same machine
-        self.next_search_s = 0.0  # for a machine on which it does well
+        # A failure counts as chance if a success followed it on the same machine.
+        self._successes = self._chance_failures = 0
+        self.next_search_s = 0.0  # the earliest time to search again for a machine where the job does well
 
     def is_of(self, job: JobState) -> bool:
         same_spec = self._spec is job.spec or self._spec.runs_like(job.spec)
@@ -68,12 +72,14 @@ class FailureHistory:
         return rate > 0 and rate ** len(self.failed.get(machine, ())) > _UNLIKELY
 
     def keeps_failing_on(self, machine: str) -> bool:
-        """It takes twice as many failures where the job has succeeded before."""
+        """Return whether the job fails there too often for chance. It takes twice as many failures after a success."""
         enough = FAILING_STREAK * (1 + (machine in self.succeeded_on))
         return len(self.failed.get(machine, ())) >= enough and not self.may_be_chance(machine)
 
 
 class FailureHistories:
+    """The history of each job that has had a failure. A history lapses when its job runs something else."""
+
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         self._by_job: dict[JobKey, FailureHistory] = {}
@@ -83,6 +89,7 @@ class FailureHistories:
         return history if history and history.is_of(job) else None
 
     def of(self, job: JobState) -> FailureHistory:
+        """Return the job's history, and begin one if it has none."""
         history = self._by_job[job.key] = self.get(job) or FailureHistory(job)
         return history
 

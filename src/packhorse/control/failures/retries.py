@@ -1,7 +1,8 @@
-"""Steers a job away from machines where it fails. Such a machine always looks the emptiest.
+"""Steers a job away from the machines where it fails, which would otherwise attract it by looking the emptiest.
 
-A machine in the job's `avoided` is used only when no other has room. One in `excluded` is not used at all, which takes
-evidence that the job does well elsewhere, so a job that fails everywhere still runs to its end.
+A machine in the job's `avoided` list is used only when no other has room. A machine in its `excluded` list is not used
+at all. An exclusion takes evidence that the job does well elsewhere, so a job that fails everywhere still runs to its
+end.
 """
 
 from itertools import chain
@@ -19,79 +20,88 @@ from packhorse.scheduler.ranking import shunned
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.static_filters import eligible
 
-_MOST_TROUBLED = 8
-_BARRED_S = 600.0  # unless a task that failed there has succeeded elsewhere
-_REVIEW_EVERY_S = 5.0
-_TASKS_SEARCHED_FREELY, _SEARCH_PAUSE_S = 500, 0.05
+_MOST_AVOIDED = 8
+_EXCLUDED_S = 600.0  # how long an exclusion lasts, unless a task that failed there has succeeded elsewhere
+_CHECK_EXCLUSIONS_EVERY_S = 5.0
+# After a search in vain, a job waits one pause for each this many of its tasks before it searches again.
+_TASKS_SEARCHED_FREELY = 500
+_SEARCH_PAUSE_S = 0.05
 _SECOND_LOOK_S = 3.0  # within the time for which an agent holds a retry back
 
 
 class Retries:
+    """Keeps each job's lists of avoided and excluded machines, and decides where a failed batch task runs next."""
+
     def __init__(self, txn: Transaction, histories: FailureHistories, placer: Placer) -> None:
-        self._txn, self._cell, self._histories, self._placer = txn, txn.cell, histories, placer
-        self._reviewed_s = now_s = self._cell.now_s
-        self._undecided: dict[int, tuple[JobKey, float]] = {}  # by assignment: retries that get a second look then
+        self._txn = txn
+        self._cell = txn.cell
+        self._histories = histories
+        self._placer = placer
+        self._checked_s = now_s = self._cell.now_s
+        self._undecided: dict[int, tuple[JobKey, float]] = {}  # by assignment: its job, and when to decide its retry
         jobs = self._cell.jobs.values()
-        self._barred_s = {job.key: dict.fromkeys(job.job.excluded, now_s) for job in jobs if job.job.excluded}
+        self._excluded_since_s = {job.key: dict.fromkeys(job.job.excluded, now_s) for job in jobs if job.job.excluded}
 
     def note_success(self, job: JobState, machine: str) -> None:
         if machine in job.job.avoided:
             self._put(job, _without(job.job.avoided, machine), _without(job.job.excluded, machine))
 
     def note_failure(self, job: JobState, failure: Failure) -> None:
+        """Avoid the machine if the failure calls for that, and move or retry the task."""
         machine, history = failure.assignment.machine, self._histories.of(job)
-        now = self._cell.residents[machine].get(failure.assignment.id)  # unless no attempt is to follow there
+        current = self._cell.residents[machine].get(failure.assignment.id)  # None if no attempt will follow there
         if job.spec.kind.runs_to_completion and not job.spec.gang:
             if history.keeps_failing_on(machine):
-                self._avoid(job, machine, barring=self._may_bar(job, machine))
+                self._avoid(job, machine, excluding=self._may_exclude(job, machine))
             elif failure.end is End.LOST:
                 self._avoid(job, machine)
-            if now and job.awaits_retry(now):
-                self._retry(job, now, is_quick=failure.is_quick)
+            if current and job.awaits_retry(current):
+                self._retry(job, current, is_quick=failure.is_quick)
         elif job.spec.gang or failure.end is End.LOST:
             self._avoid(job, machine)
-        elif failure.streak % FAILING_STREAK == 0 and len(job.job.avoided) < _MOST_TROUBLED:
+        elif failure.streak % FAILING_STREAK == 0 and len(job.job.avoided) < _MOST_AVOIDED:
             self._avoid(job, machine)
-            if now and now.active and self._has_room_elsewhere(job):
-                self._stop(now, StopCause.KEEPS_FAILING)
+            if current and current.active and self._has_room_elsewhere(job):
+                self._stop(current, StopCause.KEEPS_FAILING)
 
     def tick(self) -> None:
-        """Take the second looks that are due, and lift the bars that the evidence no longer supports."""
+        """Decide the retries that were put off, and lift the exclusions that the evidence has ceased to support."""
         for assignment, (key, due_s) in list(self._undecided.items()):
             if due_s <= self._cell.now_s:
                 del self._undecided[assignment]
                 with self._txn.guard.around("placing a retry", key):
-                    self._look_again(key, assignment)
-        if self._cell.now_s - self._reviewed_s < _REVIEW_EVERY_S:
+                    self._decide_retry(key, assignment)
+        if self._cell.now_s - self._checked_s < _CHECK_EXCLUSIONS_EVERY_S:
             return
-        self._reviewed_s = self._cell.now_s
+        self._checked_s = self._cell.now_s
         self._histories.forget_ended()
-        for key in list(self._barred_s):
+        for key in list(self._excluded_since_s):
             with self._txn.guard.around("reviewing the machines that it avoids", key):
-                self._review(key)
+                self._lift_exclusions(key)
 
-    def _review(self, key: JobKey) -> None:
-        job, since_s = self._cell.jobs.get(key), self._barred_s[key]
+    def _lift_exclusions(self, key: JobKey) -> None:
+        job, since_s = self._cell.jobs.get(key), self._excluded_since_s[key]
         if job is None or not job.job.excluded:
-            del self._barred_s[key]
+            del self._excluded_since_s[key]
             return
         kept: tuple[str, ...] = ()
         if (job.live_count or job.scheduling.waiting) and self._does_well_elsewhere(job, job.job.excluded):
-            kept = tuple(name for name in job.job.excluded if self._stays_barred(job, name, since_s.get(name, 0)))
+            kept = tuple(name for name in job.job.excluded if self._stays_excluded(job, name, since_s.get(name, 0)))
         if len(kept) < len(job.job.excluded):
             self._put(job, job.job.avoided, kept)
 
-    def _stays_barred(self, job: JobState, machine: str, since_s: float) -> bool:
+    def _stays_excluded(self, job: JobState, machine: str, since_s: float) -> bool:
         history = self._histories.of(job)
         if history.may_be_chance(machine) or (not history.keeps_failing_on(machine) and self._works_on(job, machine)):
             return False
-        return self._cell.now_s - since_s < _BARRED_S or self._is_proven(job, machine)
+        return self._cell.now_s - since_s < _EXCLUDED_S or self._is_proven(job, machine)
 
     def _retry(self, job: JobState, failed: Assignment, *, is_quick: bool) -> None:
-        """The agent holds the next attempt back until it hears where that is to be.
+        """Decide where a failed batch task runs next. Its agent holds the next attempt back until it is told.
 
-        If no other machine has room, a task that has little chance here should wait for one. Whether it has depends
-        on the job's other tasks, which may be just about to fail, so that is decided a moment later.
+        The task moves if another machine has room. Otherwise a task that has little chance on this machine should wait
+        for another. Its chance depends on the job's other tasks, which may be about to fail too, so that decision is
+        put off for a moment.
         """
         machine, is_last = failed.machine, failed.progress.failures == job.spec.retries
         if job.spec.scheduler == BUILT_IN_SCHEDULER and self._placer.retry_elsewhere(job, failed):
@@ -103,11 +113,12 @@ class Retries:
         else:
             self._txn.dispatch.run(failed)
 
-    def _look_again(self, key: JobKey, assignment: int) -> None:
+    def _decide_retry(self, key: JobKey, assignment: int) -> None:
+        """Stop the task if its machine is excluded and the job does well elsewhere. Otherwise let it retry in place."""
         job = self._cell.jobs.get(key)
         if job and (failed := job.assignments.get(assignment)) and job.awaits_retry(failed):
             if failed.machine in job.job.excluded or self._is_unproven(job, failed.machine):
-                self._avoid(job, failed.machine, barring=self._may_bar(job, failed.machine))
+                self._avoid(job, failed.machine, excluding=self._may_exclude(job, failed.machine))
             if failed.machine in job.job.excluded and self._does_well_elsewhere(job, job.job.excluded):
                 self._stop(failed, StopCause.RETRIED)
             else:
@@ -120,32 +131,35 @@ class Retries:
         return job.spec.replicas > 1 and not (is_cleared or self._works_on(job, machine))
 
     def _works_on(self, job: JobState, machine: str) -> bool:
-        """Whether one of its attempts there has been running for a while."""
+        """Return whether one of the job's attempts has been running on the machine for a while."""
         tasks = (each for each in self._cell.residents[machine].values() if each.job == job.key)
         running = (each for each in tasks if each.progress.phase is Phase.RUNNING and each.started_at)
         return any(self._cell.now_s - (each.started_at or 0) >= QUICK_S for each in running)
 
-    def _may_bar(self, job: JobState, machine: str) -> bool:
-        barred = (*_without(job.job.excluded, machine), machine)
-        most = min(max(int(eligible(self._cell, job).sum()) // 2, 1), _MOST_TROUBLED)
+    def _may_exclude(self, job: JobState, machine: str) -> bool:
+        """Return whether the job does well elsewhere, and would not exclude too many of its machines."""
+        excluded = (*_without(job.job.excluded, machine), machine)
+        most = min(max(int(eligible(self._cell, job).sum()) // 2, 1), _MOST_AVOIDED)
         history = self._histories.of(job)
-        if len(barred) > most or self._cell.now_s < history.next_search_s:
+        if len(excluded) > most or self._cell.now_s < history.next_search_s:
             return False
-        if not (found := self._does_well_elsewhere(job, barred)):  # that took a pass over the job
+        if not (found := self._does_well_elsewhere(job, excluded)):  # that took a pass over the job
             history.next_search_s = self._cell.now_s + job.live_count // _TASKS_SEARCHED_FREELY * _SEARCH_PAUSE_S
         return found
 
-    def _does_well_elsewhere(self, job: JobState, barred: tuple[str, ...]) -> bool:
-        """Whether some other machine that it may use has had a success, or has a task that has not failed there."""
+    def _does_well_elsewhere(self, job: JobState, excluded: tuple[str, ...]) -> bool:
+        """Return whether the job has succeeded, or runs without failing, on some other eligible machine."""
         cell, history = self._cell, self._histories.of(job)
         running = (job.assignments[each] for each in job.places())
         unharmed = (each.machine for each in running if each.machine not in history.failed)
         usable = eligible(cell, job)
         return any(
-            name not in barred and usable[cell.machines[name].number] for name in chain(history.succeeded_on, unharmed)
+            name not in excluded and usable[cell.machines[name].number]
+            for name in chain(history.succeeded_on, unharmed)
         )
 
     def _is_proven(self, job: JobState, machine: str) -> bool:
+        """Return whether the job only fails on the machine, and a task that failed there has succeeded elsewhere."""
         history = self._histories.of(job)
         if machine in history.succeeded_on or not history.keeps_failing_on(machine):
             return False
@@ -154,24 +168,24 @@ class Retries:
     def _has_room_elsewhere(self, job: JobState) -> bool:
         return bool(np.any((filter_rows(self._cell, job).room > 0) & (shunned(self._cell, job) == 0)))
 
-    def _avoid(self, job: JobState, machine: str, *, barring: bool = False) -> None:
-        troubled, barred = job.job.avoided, job.job.excluded
-        if barring and machine not in barred:
-            barred = (*barred, machine)
-            self._barred_s.setdefault(job.key, {})[machine] = self._cell.now_s
-        if machine not in troubled:
-            troubled = tuple(dict.fromkeys((*barred, *troubled[1 - _MOST_TROUBLED :], machine)))
-        self._put(job, troubled, barred)
+    def _avoid(self, job: JobState, machine: str, *, excluding: bool = False) -> None:
+        avoided, excluded = job.job.avoided, job.job.excluded
+        if excluding and machine not in excluded:
+            excluded = (*excluded, machine)
+            self._excluded_since_s.setdefault(job.key, {})[machine] = self._cell.now_s
+        if machine not in avoided:
+            avoided = tuple(dict.fromkeys((*excluded, *avoided[1 - _MOST_AVOIDED :], machine)))
+        self._put(job, avoided, excluded)
 
     def _stop(self, assignment: Assignment, cause: StopCause) -> None:
         self._txn.assignments.stop(assignment, cause)
         self._txn.wakeups.revisit(assignment.job)
 
-    def _put(self, job: JobState, troubled: tuple[str, ...], barred: tuple[str, ...]) -> None:
-        if barred != job.job.excluded:
+    def _put(self, job: JobState, avoided: tuple[str, ...], excluded: tuple[str, ...]) -> None:
+        if excluded != job.job.excluded:
             self._txn.wakeups.revisit(job.key)
-        if (troubled, barred) != (job.job.avoided, job.job.excluded):
-            self._txn.log.record(structs.replace(job.job, avoided=troubled, excluded=barred))
+        if (avoided, excluded) != (job.job.avoided, job.job.excluded):
+            self._txn.log.record(structs.replace(job.job, avoided=avoided, excluded=excluded))
 
 
 def _without(machines: tuple[str, ...], machine: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Starts the runs of scheduled jobs. The next time is committed with each run, so no restart can repeat one."""
+"""Starts the runs of scheduled jobs. The next time is committed with each run, so a failover cannot repeat a run."""
 
 from heapq import heappop, heappush
 
@@ -10,18 +10,22 @@ from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.job import Awaiting, CronState, JobKey
 from packhorse.model.schedule import Missed, Overlap, Schedule
 
-_LATE_S = 60.0
-# As in cron, a clock that is set back by less than this repeats no run. By more, it has been corrected.
+_LATE_S = 60.0  # a run that is later than this counts as missed
+# As in cron, setting the clock back by less than this repeats no run. A larger step counts as a correction, and the
+# next time is computed afresh.
 _CORRECTION_S = 3 * 3600
 
 
 class Cron:
+    """Keeps an alarm, by the wall clock, for the next run of each scheduled job."""
+
     def __init__(self, txn: Transaction) -> None:
         self._txn = txn
-        self._alarms: list[tuple[float, JobKey]] = []  # a heap, with outdated entries
-        self._set_for: dict[JobKey, float] = {}
+        self._alarms: list[tuple[float, JobKey]] = []  # a heap, which may hold outdated entries
+        self._set_for: dict[JobKey, float] = {}  # by job, the time of its valid alarm
 
     def before_reconcile(self, job: JobState) -> None:
+        """Set the job's alarm, and start a queued run if the previous run has completed."""
         schedule, cron, wall_s = job.spec.schedule, job.job.cron, self._txn.clock.now.wall_s
         if schedule is None or cron is None or job.job.stopped:
             return
@@ -47,6 +51,7 @@ class Cron:
                     self._fall_due(job, job.spec.schedule, job.job.cron, due_at)
 
     def _fall_due(self, job: JobState, schedule: Schedule, before: CronState, due_at: float) -> None:
+        """Start, queue or skip the run that is due, as the schedule's `overlap` and `missed` say."""
         if job.job.stopped:
             return
         wall_s = self._txn.clock.now.wall_s

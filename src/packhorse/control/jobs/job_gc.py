@@ -1,4 +1,4 @@
-"""Bounds the memory that ended jobs take. Their decisions stay on record."""
+"""Removes the oldest ended jobs, to bound the memory that they take. Their decisions stay on record."""
 
 from collections import Counter
 
@@ -8,20 +8,25 @@ from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.event import Remove
 from packhorse.model.job import JobKey
 
-_JOB_IN_TASKS = 10  # what a job itself takes
-_KEPT_AT_LEAST_S = 120.0  # so that whoever waits for it sees how it ended
+_JOB_IN_TASKS = 10  # the memory of a job's own record, counted in tasks
+_KEPT_AT_LEAST_S = 120.0  # so that a client that waits for the job sees how it ended
 _TASKS_A_TICK = 5000
 
 
 class JobCollector:
+    """Tracks the ended jobs, and removes some when their total size exceeds the setting `ended_tasks_kept`."""
+
     def __init__(self, txn: Transaction) -> None:
-        self._txn, self._cell = txn, txn.cell
-        self._ended: dict[str, dict[JobKey, tuple[float, int]]] = {}  # by namespace, oldest first: since when, and size
+        self._txn = txn
+        self._cell = txn.cell
+        # By namespace, oldest first: when each job ended, and its size in tasks.
+        self._ended: dict[str, dict[JobKey, tuple[float, int]]] = {}
         self._sizes = Counter[str]()
         for job in sorted(self._cell.jobs.values(), key=lambda job: job.job.arrival):
             self.track(job.key)
 
     def track(self, key: JobKey) -> None:
+        """Add the job to the ended jobs or take it off them, according to its present state."""
         job, known = self._cell.jobs.get(key), self._ended.get(key.namespace, {})
         if job and _is_over(job):
             if key not in known:
@@ -32,7 +37,7 @@ class JobCollector:
             self._sizes[key.namespace] -= known.pop(key)[1]
 
     def tick(self) -> None:
-        """The namespace that has the most gives up its oldest, so that one team's churn costs no other its results."""
+        """Remove the oldest jobs of the namespace that has the most, so that one team's churn spares the others."""
         excess = min(self._sizes.total() - self._cell.settings.ended_tasks_kept, _TASKS_A_TICK)
         while excess > 0:
             ended = self._ended[self._sizes.most_common(1)[0][0]]

@@ -14,11 +14,16 @@ from packhorse.model.job import JobKey
 
 
 class Orchestrator:
+    """The only caller of the reconcilers that acts on their results. It remembers when to revisit each job."""
+
     def __init__(
         self, txn: Transaction, placer: Placer, mover: Mover, hooks: Sequence[Callable[[JobState], None]]
     ) -> None:
-        """`hooks` are the rules that look at a job before it is reconciled."""
-        self._txn, self._cell, self._placer, self._mover = txn, txn.cell, placer, mover
+        """`hooks` are called with each job before it is reconciled."""
+        self._txn = txn
+        self._cell = txn.cell
+        self._placer = placer
+        self._mover = mover
         self._hooks = hooks
         self._revisit_at_s: dict[JobKey, float] = {}
         self._stuck: dict[JobKey, None] = {}
@@ -28,15 +33,15 @@ class Orchestrator:
         self._txn.wakeups.revisit_all(key for key, at_s in self._revisit_at_s.items() if at_s <= self._cell.now_s)
 
     def note_freed_room(self) -> None:
-        """An update that is stuck for room may now go on."""
+        """Revisit the jobs whose replacements are stuck for lack of room."""
         self._txn.wakeups.revisit_all(self._stuck)
 
     def note_placements(self) -> None:
-        """The room that an update was counting on may have gone to another job."""
+        """Revisit the jobs whose replacements count on free room, since another job may have taken it."""
         self._txn.wakeups.revisit_all(self._counting_on_room)
 
     def reconcile(self, key: JobKey) -> JobState | None:
-        """Return the job, unless it has been removed."""
+        """Reconcile the job until nothing more must stop. Return the job, or None if it has been removed."""
         self._stuck.pop(key, None)
         self._counting_on_room.pop(key, None)
         self._revisit_at_s.pop(key, None)
@@ -46,7 +51,7 @@ class Orchestrator:
         for hook in (*self._hooks, self._mover.undo_failed_moves):
             hook(job)
         result, just_stopped = reconciler_for(self._cell, job).reconcile(), set[int]()
-        # No other job has a turn between a task's stop and its next placement, or it could take the room.
+        # No other job has a turn between a task's stop and its next placement, so none can take the room.
         while result.stop or any(swaps.swap(self._txn, job, each) for each in result.swap):
             for assignment, cause in result.stop:
                 self._txn.assignments.stop(assignment, cause)
@@ -66,6 +71,7 @@ class Orchestrator:
         return job
 
     def _note_waiting(self, job: JobState, result: ReconcileResult) -> None:
+        """Replace the job's set of waiting tasks. A task that was already waiting keeps its time and its cause."""
         place = result.place
         # After a restore, a machine that has yet to call may hold the task's data.
         if self._cell.observed.unheard and any(volumes.lacks_a_volume(job, task) for task in place):

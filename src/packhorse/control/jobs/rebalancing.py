@@ -1,7 +1,7 @@
-"""Carries out a round of rebalancing, as fast as each job's disruption allowance lets it.
+"""Carries out a round of rebalancing, as fast as each job's disruption allowance permits.
 
-A move commits the task's new place together with its cause. From there it is an ordinary replacement, which
-`reconcile` sees through, so a new master needs only the round and the assignments.
+A move commits the task's new place together with its cause. From then on it is an ordinary replacement, which the job's
+reconciler completes. So a new leader needs only the round and the assignments.
 """
 
 from collections.abc import Iterator
@@ -27,43 +27,49 @@ from packhorse.scheduler.rebalance.planner import propose
 from packhorse.scheduler.rebalance.tentative_cell import is_movable
 
 POLICY = "rebalance@1"
-_MOST_UNDER_WAY, _MOST_TRIED = 32, 64
+_MOST_UNDER_WAY = 32
+_MOST_TRIED = 64
 _RETRY_S = 5.0
 _PATIENCE_S = 1800.0  # a round that gets nowhere for this long is dropped
-_RESTED_S = 3600.0  # continuous rebalancing leaves a job alone for this long after a move that failed
+_COOL_DOWN_S = 3600.0  # continuous rebalancing leaves a job alone for this long after a move that failed
 _CONTINUOUS_EFFORT = 2000
 
 
 class Mover:
+    """Starts the moves of the cell's current round a few at a time, and undoes those that fail."""
+
     def __init__(self, txn: Transaction) -> None:
-        self._txn, self._cell = txn, txn.cell
-        cell, self.due = txn.cell, False
-        # Assignments that are being left.
+        self._txn = txn
+        self._cell = cell = txn.cell
+        self.due = False  # whether the next step should call `advance`
+        # The job of each assignment that a task is moving from.
         self._under_way = {each: job.key for job in cell.jobs.values() for each in sorted(job.moving)}
-        for _, each in map(cell.occupants.at, cell.occupants.stopping().nonzero()[0].tolist()):
-            self._under_way |= {each.id: each.job} if each.stop is StopCause.MIGRATED else {}
+        for _, stopping in map(cell.occupants.at, cell.occupants.stopping().nonzero()[0].tolist()):
+            self._under_way |= {stopping.id: stopping.job} if stopping.stop is StopCause.MIGRATED else {}
         self._since_s = self._tried_s = self._moved_s = self._planned_s = cell.now_s
         self._failed_s: dict[JobKey, float] = {}
         self._turn = 0
 
     def begin(self, moves: list[Move]) -> None:
+        """Replace the current round with these moves. An empty list cancels the round."""
         self._put(moves)
         self.due, self._moved_s = bool(moves), self._cell.now_s
 
     def tick(self) -> None:
+        """Follow the moves under way, and plan a new round when continuous rebalancing is due."""
         cell, under_way = self._cell, len(self._under_way)
-        for each, key in list(self._under_way.items()):
-            if (job := cell.jobs.get(key)) and each in job.moving:
+        for assignment_id, key in list(self._under_way.items()):
+            if (job := cell.jobs.get(key)) and assignment_id in job.moving:
                 self.undo_failed_moves(job)
-            elif not (job and (old := job.assignments.get(each)) and old.live and old.stop):
-                del self._under_way[each]
+            elif not (job and (old := job.assignments.get(assignment_id)) and old.live and old.stop):
+                del self._under_way[assignment_id]
         if cell.round.moves:
             self.due |= len(self._under_way) < under_way or cell.now_s - self._tried_s >= _RETRY_S
         elif (every_s := cell.settings.rebalance_every_s) and cell.now_s - self._planned_s >= every_s:
-            self._plan_unasked()
+            self._plan_continuous()
 
     def undo_failed_moves(self, job: JobState) -> None:
-        """A move whose new attempt does not come good is taken back, and the old one stays."""
+        """Undo each move whose new attempt does not become healthy, and drop the job's other moves from the round."""
         for old in [job.assignments[each] for each in sorted(job.moving)]:
             new = next((each for each in job.of_task(old.task) if each.active and each.id > old.id), None)
             if new is None or self._has_failed(job, old, new):
@@ -75,39 +81,49 @@ class Mover:
                 self._put([each for each in self._cell.round.moves if each.job != job.key])
 
     def advance(self) -> None:
-        """Begin what can begin. A move may need the room that another frees, so it is dropped only when none will."""
-        cell, left, spares = self._cell, list[Move](), dict[JobKey, AllowedDisruptions]()
-        self.due, self._tried_s, tries, waiting = False, cell.now_s, 0, False
+        """Start the moves that can start now.
+
+        A move may need the room that another frees. So one that does not fit is dropped only when no other move is
+        under way or waiting, or when the round has made no progress for too long.
+        """
+        cell = self._cell
+        self.due = False
+        self._tried_s = cell.now_s
+        left: list[Move] = []
+        allowances: dict[JobKey, AllowedDisruptions] = {}
+        tries, waiting = 0, False
         for move in cell.round.moves:
             job = cell.jobs.get(move.job)
             if job is None or (old := job.assignments.get(move.assignment)) is None or not is_movable(cell, job, old):
                 continue
             if tries < _MOST_TRIED and len(self._under_way) < _MOST_UNDER_WAY:
-                spare = spares[job.key] = spares.get(job.key) or allowed_moves(cell, job)
-                tries, waiting = tries + (spare.tasks > 0), waiting or spare.tasks <= 0
-                if spare.tasks > 0 and self.start(job, old, move, overlap=spare.overlap):
-                    spares[job.key] = spare._replace(tasks=spare.tasks - 1)
+                allowed = allowances[job.key] = allowances.get(job.key) or allowed_moves(cell, job)
+                tries += allowed.tasks > 0
+                waiting |= allowed.tasks <= 0
+                if allowed.tasks > 0 and self.start(job, old, move, overlap=allowed.overlap):
+                    allowances[job.key] = allowed._replace(tasks=allowed.tasks - 1)
                     continue
             left.append(move)
-        hopeful = (self._under_way or waiting) and cell.now_s - self._moved_s < _PATIENCE_S
-        self._put(left if hopeful else [] if waiting or self._under_way else left[tries:])
+        may_progress = (self._under_way or waiting) and cell.now_s - self._moved_s < _PATIENCE_S
+        self._put(left if may_progress else [] if waiting or self._under_way else left[tries:])
 
     def _has_failed(self, job: JobState, old: Assignment, new: Assignment) -> bool:
         late = self._cell.now_s - max(old.moving_since or 0, self._since_s) > job.spec.update.deadline_s
-        ailing = not new.progress.healthy and (late or new.progress.streak >= FAILING_STREAK)
-        return ailing or self._cell.out_of_reach(new)
+        failing = not new.progress.healthy and (late or new.progress.streak >= FAILING_STREAK)
+        return failing or self._cell.out_of_reach(new)
 
     def start(self, job: JobState, old: Assignment, move: Move, *, overlap: bool) -> bool:
+        """Start one move if the verifier accepts it, and return whether it did."""
         if plan := plan_for(self._cell, job, move):
             with self._txn.decisions.scheduler_call(CallPurpose.MOVE, job, [old.task], move=move):
                 self._txn.assignments.migrate(job, plan, move, overlap=overlap)
             self._under_way[old.id], self._moved_s = job.key, self._cell.now_s
         return plan is not None
 
-    def _plan_unasked(self) -> None:
-        """Not in the thick of a failure, when most of what looks wrong will mend by itself."""
+    def _plan_continuous(self) -> None:
+        """Plan a round, except during a mass silence, when most of what looks wrong will mend by itself."""
         cell, self._planned_s = self._cell, self._cell.now_s
-        self._failed_s = {key: at_s for key, at_s in self._failed_s.items() if cell.now_s - at_s < _RESTED_S}
+        self._failed_s = {key: at_s for key, at_s in self._failed_s.items() if cell.now_s - at_s < _COOL_DOWN_S}
         if not (self._under_way or cell.observed.mass_silence):
             self._turn += 1
             self.begin(propose(cell, effort=_CONTINUOUS_EFFORT, turn=self._turn, spared=self._failed_s).moves)
@@ -118,7 +134,7 @@ class Mover:
 
 
 def plan_for(cell: Cell, job: JobState, move: Move) -> Plan | None:
-    """One that the verifier accepts."""
+    """Return a plan for the move that the verifier accepts, or None. Free room is tried before preemption."""
     old = job.assignments[move.assignment]
     plans = (
         Plan(

@@ -1,7 +1,16 @@
-"""Watches new versions: promotes canaries, and reverts or halts what does not work.
+"""Judges each new version on trial: promotes its canaries, approves it, or reverts or halts it.
 
-Which tasks to replace is `trial`'s business. The verdicts here are worked out from the tasks and the time, so
-a new master reaches the same ones.
+A rollout has up to three stages:
+- The canaries are updated. They are promoted by an operator, or automatically once they have been healthy for `soak_s`.
+- The other tasks are updated. This pauses while too many of the new tasks have crashed recently.
+- Every task runs the new version. It is approved once no task has crashed for `steady_s`, and the rollout ends.
+
+The version fails at any stage if more than `max_error_rate_percent` of its tasks keep failing or are unhealthy, or if
+monitoring reports a higher error rate than that. It also fails if no task becomes healthy within `deadline_s`, or if it
+never becomes steady. The job then goes back to its last good version, or halts if `auto_revert` is off.
+
+`reconcilers/trial.py` chooses which tasks to replace. The verdicts here follow from the tasks and the time, so a new
+leader reaches the same ones.
 """
 
 from msgspec import structs
@@ -25,22 +34,26 @@ _ASK_AGAIN_S = 15.0
 
 
 class Rollouts:
+    """Judges each job that has a rollout at every tick, or less often if the job is large."""
+
     def __init__(self, txn: Transaction) -> None:
-        self._txn, self._cell = txn, txn.cell
-        self._since_s = self._cell.now_s  # time without a master is not held against a version
-        self._next_s: dict[JobKey, float] = {}
-        self._paused_s: dict[JobKey, float] = {}  # when each last waited for promotion
-        self._fetched: dict[JobKey, int] = {}
-        self._asked: dict[JobKey, tuple[int, float]] = {}  # for which version's receipts, and when
+        self._txn = txn
+        self._cell = txn.cell
+        self._since_s = self._cell.now_s  # time without a leader is not held against a version
+        self._next_s: dict[JobKey, float] = {}  # when to judge each job next
+        self._paused_s: dict[JobKey, float] = {}  # when each job last waited through no fault of the version
+        self._fetched: dict[JobKey, int] = {}  # the version whose assets each job's machines were told to fetch
+        self._asked: dict[JobKey, tuple[int, float]] = {}  # the version whose receipts were last asked for, and when
 
     def before_reconcile(self, job: JobState) -> None:
+        """Begin to watch the job if it has a rollout, and have machines fetch the new version."""
         if job.job.rollout:
             self._next_s.setdefault(job.key, 0.0)
             self._fetch_ahead(job)
             self._ask_for_receipts(job)
 
     def _fetch_ahead(self, job: JobState) -> None:
-        """On the machines of the tasks to be replaced. Once warm, they are where the new tasks prefer to go."""
+        """Have the old tasks' machines fetch the new version, once. Image locality then draws the new tasks there."""
         if (job.spec.image or job.spec.artifacts) and self._fetched.get(job.key) not in job.current:
             self._fetched[job.key] = job.job.version
             old = (each.machine for each in job.live() if each.active and each.version not in job.current)
@@ -49,12 +62,12 @@ class Rollouts:
                     self._txn.dispatch.fetch_ahead(machine, job.key)
 
     def _ask_for_receipts(self, job: JobState) -> None:
-        """Again and again, since the machine or the registry may have been away."""
+        """Repeat the prefetches that updates wait for, since the machine or the registry may have been unreachable."""
         version, at_s = self._asked.get(job.key, (0, 0.0))
         if version != job.job.version or self._cell.now_s - at_s >= _ASK_AGAIN_S:
             self._asked[job.key] = job.job.version, self._cell.now_s
-            for each in awaiting_assets(self._cell, job):
-                self._txn.dispatch.fetch_ahead(each.machine, job.key)
+            for assignment in awaiting_assets(self._cell, job):
+                self._txn.dispatch.fetch_ahead(assignment.machine, job.key)
 
     def tick(self) -> None:
         for key in [key for key, next_s in self._next_s.items() if next_s <= self._cell.now_s]:
@@ -71,63 +84,67 @@ class Rollouts:
                     self._judge(job, rollout)
 
     def _judge(self, job: JobState, rollout: Rollout) -> None:
-        cell, fresh = self._cell, _fresh(job)
-        if fault := _task_fault(cell, job, rollout, fresh, self._since_s) or _pushed_fault(cell, job, rollout):
+        cell, updated = self._cell, _updated_tasks(job)
+        if fault := _task_fault(cell, job, rollout, updated, self._since_s) or _pushed_fault(cell, job, rollout):
             self._fail(job, rollout, fault)
         elif rollout.rolled_s is None:
-            self._judge_progress(job, rollout, fresh)
-        elif job.behind and job.approved and not fresh:  # every new task has been moved, so there is nothing to watch
+            self._judge_progress(job, rollout, updated)
+        elif job.behind and job.approved and not updated:
+            # Moves have put every task back on the last good version, so the updates begin again.
             self._put(job, structs.replace(rollout, since_s=cell.now_s, rolled_s=None))
         else:
-            self._judge_steadiness(job, rollout, fresh, max(rollout.rolled_s, self._since_s))
+            self._judge_steadiness(job, rollout, updated, max(rollout.rolled_s, self._since_s))
 
-    def _judge_progress(self, job: JobState, rollout: Rollout, fresh: list[Assignment]) -> None:
-        """While there are tasks to update."""
+    def _judge_progress(self, job: JobState, rollout: Rollout, updated: list[Assignment]) -> None:
+        """Judge a rollout that still has tasks to update."""
         cell, update = self._cell, job.spec.update
-        progress_s = max(rollout.since_s, self._since_s, *(each.healthy_at or 0 for each in fresh))
-        # Moves take their turn before the update does, so while no new task is starting, theirs is progress too.
-        moved_s = max((each.healthy_at or 0 for each in job.live()), default=0) if job.healthy == len(fresh) else 0
-        crashes_s = [crash_s for each in fresh if (crash_s := _last_crash_s(each)) > rollout.since_s]
+        progress_s = max(rollout.since_s, self._since_s, *(each.healthy_at or 0 for each in updated))
+        # Moves go before updates. So while no new task is starting, a finished move counts as progress too.
+        moved_s = max((each.healthy_at or 0 for each in job.live()), default=0) if job.healthy == len(updated) else 0
+        crashes_s = [crash_s for each in updated if (crash_s := _last_crash_s(each)) > rollout.since_s]
         # A job that had too little room before the update need not have more after it.
         enough = min(max(rollout.healthy_before, 1), job.spec.replicas) if not job.spec.kind.one_per_machine else 0
-        lately = sum(cell.now_s - crash_s < update.soak_s for crash_s in crashes_s)
-        if job.healthy == len(fresh) >= enough and not (outdated(cell, job) or _is_short(job)):
+        recent_crashes = sum(cell.now_s - crash_s < update.soak_s for crash_s in crashes_s)
+        if job.healthy == len(updated) >= enough and not (outdated(cell, job) or _is_between_tasks(job)):
             self._put(job, structs.replace(rollout, promoted=True, paused=False, rolled_s=cell.now_s))
         elif canaries_are_healthy(cell, job):
             self._paused_s[job.key] = cell.now_s
             if update.promote is Promotion.AUTO and cell.now_s - max(progress_s, 0, *crashes_s) >= update.soak_s:
                 self._put(job, structs.replace(rollout, promoted=True, paused=False, since_s=cell.now_s))
-        elif job.job.awaiting or (job.scheduling.waiting and not (rollout.healthy_before or fresh or _any_serves(job))):
+        elif job.job.awaiting or (
+            job.scheduling.waiting and not (rollout.healthy_before or updated or _any_serves(job))
+        ):
             self._paused_s[job.key] = cell.now_s  # the old version is no better off, or neither may start yet
         elif cell.now_s - max(progress_s, moved_s, self._paused_s.get(job.key, 0)) > update.deadline_s:
             why = (
                 "there was no room for it"
                 if job.scheduling.waiting
-                else next(filter(None, map(_health_fault, fresh)), "")
+                else next(filter(None, map(_health_fault, updated)), "")
             )
             if not why and (waiting := awaiting_assets(cell, job)):
                 why = f"{waiting[0].machine} had not fetched {assets_text(job)}; its agent's log may say why"
             reason = f"no task became healthy for {format_duration(update.deadline_s)}"
             self._fail(job, rollout, f"{reason} ({why})" if why else reason)
-        elif rollout.paused != _is_too_many(job, lately, len(fresh)):
+        elif rollout.paused != _is_too_many(job, recent_crashes, len(updated)):
             self._put(job, structs.replace(rollout, paused=not rollout.paused))
 
-    def _judge_steadiness(self, job: JobState, rollout: Rollout, fresh: list[Assignment], since_s: float) -> None:
-        """Once the new version has reached every task. Each crash starts the wait again."""
+    def _judge_steadiness(self, job: JobState, rollout: Rollout, updated: list[Assignment], since_s: float) -> None:
+        """Judge a rollout that has reached every task. Each crash starts the wait for approval again."""
         now_s, update = self._cell.now_s, job.spec.update
-        steady_s = now_s - max(since_s, 0, *map(_last_crash_s, fresh))
-        if (steady_s >= update.steady_s or not rollout.fallback_has_served) and job.healthy == len(fresh):
+        steady_s = now_s - max(since_s, 0, *map(_last_crash_s, updated))
+        if (steady_s >= update.steady_s or not rollout.fallback_has_served) and job.healthy == len(updated):
             self._put(job, None)
         # Among thousands of tasks there is always one that has just crashed, so the wait cannot be endless.
         elif now_s - since_s > 2 * update.steady_s + update.deadline_s:
-            unsteady = [each for each in fresh if _last_crash_s(each) > since_s or not each.progress.healthy]
-            if _is_too_many(job, len(unsteady), len(fresh)):
+            unsteady = [each for each in updated if _last_crash_s(each) > since_s or not each.progress.healthy]
+            if _is_too_many(job, len(unsteady), len(updated)):
                 reason = f"it was never steady for {format_duration(update.steady_s)}"
                 self._fail(job, rollout, f"{reason}{_example(unsteady[0])}")
             else:
                 self._put(job, None)
 
     def _fail(self, job: JobState, rollout: Rollout, reason: str) -> None:
+        """Revert the job to its last good version. Halt the rollout instead if reverting is off or is refused."""
         if job.spec.update.auto_revert:
             try:
                 revert(self._txn, job, rollout.fallback, Reversion(job.job.version, reason))
@@ -138,12 +155,13 @@ class Rollouts:
         self._txn.updates.put_job(structs.replace(job.job, rollout=halted, failed_versions=with_failure(job)))
 
     def _put(self, job: JobState, rollout: Rollout | None) -> None:
+        """Record the rollout's new state. None approves the version, which also ends any floor under its charge."""
         floor = job.job.floor if rollout or not job.approved else None
         self._txn.updates.put_job(structs.replace(job.job, rollout=rollout, floor=floor))
 
 
 def promote(txn: Transaction, key: JobKey) -> None:
-    """Lets a rollout past its canaries, or go on after it has halted. The rest of its trial stays."""
+    """Let a rollout go past its canaries, or go on after a halt. The version stays on trial."""
     job, now_s = txn.cell.job(key), txn.cell.now_s
     if (rollout := job.job.rollout) is None or job.job.stopped:
         raise RefusedError(f"{key} is not being updated, so there is nothing to promote")
@@ -154,30 +172,30 @@ def promote(txn: Transaction, key: JobKey) -> None:
 
 
 def outdated(cell: Cell, job: JobState) -> int:
-    """How many tasks are yet to be replaced. A system task cannot be while its machine takes no new tasks."""
+    """Count the tasks that are yet to be updated. A system task is left out while its machine takes no new tasks."""
     if not job.spec.kind.one_per_machine:
         return job.behind
     old = (each for each in job.live() if each.active and each.version not in job.current)
     return sum(bool(eligible(cell, job)[each.task]) for each in old)
 
 
-def _is_short(job: JobState) -> bool:
-    """A system job's old task has stopped, and its successor has yet to be placed."""
+def _is_between_tasks(job: JobState) -> bool:
+    """Return whether a system job has an old task that is stopping, whose successor may not be placed yet."""
     return job.spec.kind.one_per_machine and job.live_count > job.active
 
 
 def canaries_are_healthy(cell: Cell, job: JobState) -> bool:
-    """And the rest wait for them to be promoted."""
+    """Return whether all canaries are healthy, and other tasks are waiting for their promotion."""
     rollout = job.job.rollout
     if rollout is None or rollout.promoted or rollout.halted:
         return False
     canaries = (
         job.spec.update.canary if job.spec.kind.one_per_machine else min(job.spec.update.canary, job.spec.replicas)
     )
-    return canaries <= job.healthy == len(_fresh(job)) and outdated(cell, job) > 0
+    return canaries <= job.healthy == len(_updated_tasks(job)) and outdated(cell, job) > 0
 
 
-def _fresh(job: JobState) -> list[Assignment]:
+def _updated_tasks(job: JobState) -> list[Assignment]:
     return [each for each in job.live() if each.active and each.version in job.current]
 
 
@@ -190,7 +208,7 @@ def _is_too_many(job: JobState, tasks: int, of: int) -> bool:
 
 
 def _last_crash_s(assignment: Assignment) -> float:
-    """When it last failed or stopped being healthy, or 0. A clean exit after a long run is no crash."""
+    """Return when the task last failed or turned unhealthy, or 0. A clean exit after a long run is no crash."""
     progress = assignment.progress
     ended_well = progress.last_exit is not None and progress.last_exit.end is End.SUCCEEDED and progress.streak <= 1
     return 0 if ended_well and not progress.relapses else assignment.last_error_at or 0
@@ -209,31 +227,37 @@ def _example(assignment: Assignment) -> str:
     return f" (task {assignment.task}: {why})" if (why := _health_fault(assignment)) else ""
 
 
-def _task_fault(cell: Cell, job: JobState, rollout: Rollout, fresh: list[Assignment], since_s: float) -> str:
-    """Only what has happened in this trial counts, since tasks whose checks have changed are older than that."""
-    check, since_s = job.spec.health, max(since_s, rollout.since_s)
-    crashed_ids = {each.id for each in fresh if _last_crash_s(each) > rollout.since_s}
-    is_alone = len({(each.failed_on or (each.machine,))[0] for each in fresh if each.id in crashed_ids}) == 1
+def _task_fault(cell: Cell, job: JobState, rollout: Rollout, updated: list[Assignment], since_s: float) -> str:
+    """Return why the version fails because of its tasks, or "" if few enough of them are in trouble.
 
-    def is_troubled(each: Assignment) -> bool:
-        progress = each.progress
-        late = check is not None and cell.now_s - max(each.started_at or cell.now_s, since_s) > check.patience_s
-        late &= cell.machines[each.machine].state is MachineState.READY  # otherwise the news may be on its way
-        # A task that was moved for its failures has a clean slate, if all failures were on that one machine.
-        crashed = each.id in crashed_ids and not (is_alone and each.failed_on and _last_crash_s(each) <= each.placed_at)
+    Only what has happened during this trial counts. When only a health check has changed, the tasks are older than the
+    trial.
+    """
+    check, since_s = job.spec.health, max(since_s, rollout.since_s)
+    crashed_ids = {each.id for each in updated if _last_crash_s(each) > rollout.since_s}
+    on_one_machine = len({(each.failed_on or (each.machine,))[0] for each in updated if each.id in crashed_ids}) == 1
+
+    def is_troubled(task: Assignment) -> bool:
+        progress = task.progress
+        late = check is not None and cell.now_s - max(task.started_at or cell.now_s, since_s) > check.patience_s
+        late &= cell.machines[task.machine].state is MachineState.READY  # otherwise its report may just be delayed
+        # If all crashes began on one machine, a task that has left that machine and not crashed since is excused.
+        excused = on_one_machine and task.failed_on and _last_crash_s(task) <= task.placed_at
+        crashed = task.id in crashed_ids and not excused
         unwell = progress.phase is Phase.RUNNING and not progress.healthy and (late or (crashed and progress.relapses))
-        failures = progress.failures if each.version > rollout.fallback else progress.streak
+        failures = progress.failures if task.version > rollout.fallback else progress.streak
         return bool(unwell or progress.new_check_fault or (crashed and failures >= FAILING_STREAK))
 
-    troubled = [each for each in fresh if is_troubled(each)]
-    if not _is_too_many(job, len(troubled), len(fresh)):
+    troubled = [each for each in updated if is_troubled(each)]
+    if not _is_too_many(job, len(troubled), len(updated)):
         return ""
-    if len(fresh) == 1:
+    if len(updated) == 1:
         return f"its task kept failing or was unhealthy{_example(troubled[0])}"
-    return f"{len(troubled):,} of its {len(fresh):,} tasks kept failing or were unhealthy{_example(troubled[0])}"
+    return f"{len(troubled):,} of its {len(updated):,} tasks kept failing or were unhealthy{_example(troubled[0])}"
 
 
 def _pushed_fault(cell: Cell, job: JobState, rollout: Rollout) -> str:
+    """Return why the version fails because of an error rate that monitoring has pushed during the trial, or ""."""
     pushed = cell.tenants[job.key.namespace].record.pushed_rate
     if pushed and pushed.at_s > rollout.since_s and pushed.percent > job.spec.update.max_error_rate_percent:
         return f"monitoring reported an error rate of {format_percent(pushed.percent)}"

@@ -1,4 +1,4 @@
-"""Lets jobs into the queue once their dependencies are met and their quota has room."""
+"""Holds jobs back from the queue until their dependencies are met and their quota has room."""
 
 from itertools import islice
 
@@ -12,20 +12,22 @@ from packhorse.model.decision import Grounds
 from packhorse.model.job import Awaiting, Dependency, JobKey
 from packhorse.scheduler.engine import could_ever_fit
 
-_MOST_PASSED_OVER = 100
+_MOST_PASSED_OVER = 100  # how far into a namespace's quota queue to look for a job that can run
 
 
 class Waits:
-    """It is told of every job that is reconciled, so a new master rebuilds it from the records."""
+    """Tracks what each held job waits for. A new leader reconciles every job, which rebuilds this state."""
 
     def __init__(self, txn: Transaction) -> None:
-        self._txn, self._cell = txn, txn.cell
+        self._txn = txn
+        self._cell = txn.cell
+        # By the job that is waited for and then by the dependency, the jobs that wait.
         self._dependents: dict[JobKey, dict[Dependency, dict[JobKey, None]]] = {}
-        self._queuing: dict[str, None] = {}  # namespaces
-        self._held: dict[JobKey, JobState] = {}
+        self._queuing: dict[str, None] = {}  # the namespaces that have jobs queued for quota
+        self._held: dict[JobKey, JobState] = {}  # the jobs whose cause of waiting is yet to be recorded
 
     def before_reconcile(self, job: JobState) -> None:
-        """A job waits for one dependency at a time, and looks at them all again when that is met."""
+        """Note what the job waits for. It waits for one dependency at a time, and then checks them all again."""
         namespace = job.key.namespace
         if job.job.awaiting is Awaiting.DEPENDENCY and not job.job.stopped:
             if wanted := next((each for each in job.spec.after if not is_met(self._cell, namespace, each)), None):
@@ -33,12 +35,13 @@ class Waits:
                 self._txn.wakeups.watch(JobKey(namespace, wanted.job))
             else:
                 queues = job.spec.queues_for_quota or why_held_back(self._cell, job, self._txn.clock.now.wall_s)
-                self._let_on(job, Awaiting.QUOTA if queues else None)
+                self._set_awaiting(job, Awaiting.QUOTA if queues else None)
         if job.job.awaiting is Awaiting.QUOTA:
             self._queuing[namespace] = None
         self._txn.wakeups.note_progress(job.key)
 
     def release(self) -> None:
+        """Wake the jobs whose dependency has been met, and admit the queued jobs for which quota has room."""
         txn, cell = self._txn, self._cell
         for key in txn.wakeups.take_progressed():
             wants = self._dependents.get(key, {})
@@ -51,7 +54,7 @@ class Waits:
             queues = cell.tenants[namespace].queued.values() if namespace in cell.tenants else ()
             for queue in list(queues):
                 while job := self._next_admitted([key for *_, key in islice(queue, _MOST_PASSED_OVER)]):
-                    self._let_on(job, None)
+                    self._set_awaiting(job, None)
             if not any(queues):
                 del self._queuing[namespace]
 
@@ -60,7 +63,7 @@ class Waits:
             self._held[job.key] = job
 
     def record_causes(self) -> None:
-        """Why jobs are kept from the queue. Many are let in at once, so this waits until all is settled."""
+        """Record why jobs are still held. Many are released at once, so this runs only after all are reconciled."""
         held, self._held = self._held, {}
         for job in held.values():
             self._explain(job)
@@ -77,7 +80,11 @@ class Waits:
         )
 
     def _next_admitted(self, keys: list[JobKey]) -> JobState | None:
-        """Strictly in order, or a large job would starve. One that could never run is passed over."""
+        """Return the next job in line if quota has room for it.
+
+        The order is strict, or a large job would starve. Only a job that could never run, because no machine could hold
+        it or it exceeds the whole quota, is passed over.
+        """
         for job in map(self._cell.jobs.__getitem__, keys):
             if not could_ever_fit(self._cell, job):
                 continue
@@ -87,6 +94,6 @@ class Waits:
                 break
         return None
 
-    def _let_on(self, job: JobState, awaiting: Awaiting | None) -> None:
+    def _set_awaiting(self, job: JobState, awaiting: Awaiting | None) -> None:
         self._txn.log.record(structs.replace(job.job, awaiting=awaiting))
         self._txn.wakeups.revisit(job.key)

@@ -1,1 +1,1 @@
-"""Machines joining, falling silent and being drained, and the reports that their agents send."""
+"""Follows machines as they join, fall silent and are drained, and applies the reports that their agents send."""

@@ -1,4 +1,4 @@
-"""Which agent may speak for a machine's name."""
+"""Decides which agent may act under a machine's name."""
 
 from packhorse.cell.cell import Cell
 from packhorse.control.transaction.transaction import Transaction
@@ -8,7 +8,7 @@ from packhorse.model.machine import MachineSpec, MachineState
 
 
 def enrol(txn: Transaction, request: Enrol) -> None:
-    """Accept a machine's credential. The join token is not enough to take over a living machine."""
+    """Accept a machine's credential. The join token alone cannot take over the name of a machine that is not lost."""
     subject, holder = machine_subject(request.machine), txn.cell.holders.get(request.digest)
     if holder and holder.subject == subject:
         return
@@ -19,7 +19,10 @@ def enrol(txn: Transaction, request: Enrol) -> None:
 
 
 def check_claim(cell: Cell, spec: MachineSpec) -> None:
-    """Nor is its credential enough, since that is copied with a directory or a disk image."""
+    """Refuse an agent that has the machine's credential but is another installation, unless the name is free.
+
+    The credential alone proves too little, because it is copied along with a directory or a disk image.
+    """
     known = cell.machines.get(spec.name)
     if known and (known.agentless or known.spec.installation not in ("", spec.installation)):
         _check_vacant(
@@ -28,6 +31,7 @@ def check_claim(cell: Cell, spec: MachineSpec) -> None:
 
 
 def _check_vacant(cell: Cell, name: str, advice: str) -> None:
+    """Raise RefusedError unless a new agent may take the name."""
     if name in cell.machines and cell.machines[name].agentless and not cell.machines[name].removed:
         raise RefusedError(f"{name} is a host that was registered without an agent; {advice}, or retire it first")
     if name in cell.machines and cell.machines[name].state is not MachineState.LOST:

@@ -1,16 +1,20 @@
-"""A machine that keeps going away gets new tasks only when no other fits, until it has been steady for a while."""
+"""Marks a machine that keeps losing contact. It gets new tasks only when no other fits, until it has been steady."""
 
 from msgspec import structs
 
 from packhorse.control.transaction.transaction import Transaction
 
-RETURNS, WITHIN_S = 3, 600.0
+RETURNS = 3
+WITHIN_S = 600.0
 
 
 class Flapping:
+    """Marks a machine that comes back `RETURNS` times in `WITHIN_S`, until as long passes with no return."""
+
     def __init__(self, txn: Transaction) -> None:
-        self._txn, self._machines = txn, txn.cell.machines
-        # The latest times that each came back. The machine that did so last is last.
+        self._txn = txn
+        self._machines = txn.cell.machines
+        # The last few times at which each machine came back. The machines are in the order of their latest return.
         self._returns_s = {name: [0.0] * RETURNS for name, each in self._machines.items() if each.flapping}
 
     def returned(self, name: str, now_s: float) -> None:

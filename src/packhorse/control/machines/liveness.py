@@ -1,4 +1,4 @@
-"""Machines falling silent and coming back."""
+"""Tracks when each machine was last heard from, and moves it between ready, unreachable and lost."""
 
 from msgspec import structs
 
@@ -9,18 +9,30 @@ from packhorse.model.event import RefusedError
 from packhorse.model.machine import AgentVersion, Machine, MachineSpec, MachineState
 from packhorse.model.settings import Settings
 
-# A longer gap between ticks means the master was stalled, and that time is not held against machines.
+# A longer gap between ticks means that the master was stalled, and that time is not held against machines.
 _LONGEST_TICK_S = 2.0
-_CROWDED_PACE = 0.1  # nor, mostly, is time in which it turns agents away
-_BEYOND_ALL_PATIENCE_S = 1e12
+# While the master is turning agents away, only this share of the time counts.
+_CROWDED_PACE = 0.1
+_ABANDONED_SILENCE_S = 1e12  # longer than any job's `lost_after`
 
 
 class Liveness:
+    """The failure detector for machines.
+
+    It measures silence on a clock of its own, `_awake_s`, which runs only while this master could have heard from an
+    agent. A machine is unreachable when its link closes or after `unreachable_after_s` of silence. It is lost after
+    `lost_after_s`, unless the brake on mass silence holds that back.
+    """
+
     def __init__(self, txn: Transaction, settings: Settings) -> None:
-        self._txn, self._cell, self._settings = txn, txn.cell, settings
-        self._awake_s, self._last_tick_s = 0.0, txn.clock.now.monotonic_s
-        self._brake, self._flapping = MassSilenceBrake(self._cell), Flapping(txn)
-        # A new master has heard nothing yet, so every machine that is not lost starts with a full grace period.
+        self._txn = txn
+        self._cell = txn.cell
+        self._settings = settings
+        self._awake_s = 0.0
+        self._last_tick_s = txn.clock.now.monotonic_s
+        self._brake = MassSilenceBrake(self._cell)
+        self._flapping = Flapping(txn)
+        # A new leader has heard nothing yet, so every machine that is not lost starts with a full grace period.
         present = [each for each in self._cell.machines.values() if not (each.removed or each.agentless)]
         back_by_s = settings.redial_within_s(len(present))
         self._heard_s = {
@@ -29,10 +41,11 @@ class Liveness:
         self._away = {each.name: None for each in present if each.state is not MachineState.READY}
 
     def expect_calls(self) -> None:
-        """For a new leader, whose records may be older than what the machines hold."""
+        """Mark the ready machines as not yet heard from. A new leader's records may be older than what they hold."""
         self._cell.observed.unheard = self._heard_s.keys() - self._away.keys()
 
     def connected(self, spec: MachineSpec, agent: AgentVersion) -> None:
+        """Add the machine or make it ready again, and send it its whole set of assignments."""
         machines = self._cell.machines
         self._cell.observed.unheard.discard(spec.name)
         known = machines.get(spec.name) or Machine(spec=spec, number=len(machines), agent=agent)
@@ -65,18 +78,20 @@ class Liveness:
             self._put(name, MachineState.UNREACHABLE)
 
     def abandon(self, names: list[str]) -> None:
-        """An operator says that they will not be back soon, so no job waits for them."""
+        """Declare silent machines lost at an operator's request, so that no job waits for them."""
         for machine in map(self._cell.machine, names):
             if machine.state is MachineState.READY and not machine.agentless:
                 raise RefusedError(f"{machine.name} is not silent; to move its tasks, drain it")
         for name in names:
-            self._put(name, MachineState.LOST, _BEYOND_ALL_PATIENCE_S)
+            self._put(name, MachineState.LOST, _ABANDONED_SILENCE_S)
 
     def tick(self, *, crowded: bool) -> None:
+        """Judge every silent machine. `crowded` says that the master is turning agents away."""
         now_s, settings = self._txn.clock.now.monotonic_s, self._settings
         self._awake_s += min(now_s - self._last_tick_s, _LONGEST_TICK_S) * (_CROWDED_PACE if crowded else 1)
         self._last_tick_s = now_s
-        # Machines that are cut off together were last heard at different times, so one missed poll counts.
+        # Machines that are cut off together were last heard at different times, so the brake counts a machine as silent
+        # after one missed poll.
         overdue_s = self._awake_s - min(1.4 * settings.poll_interval_s + 1, settings.unreachable_after_s)
         overdue = [name for name, heard_s in self._heard_s.items() if heard_s <= overdue_s]
         for name in overdue:
@@ -84,16 +99,17 @@ class Liveness:
                 self._put(name, MachineState.UNREACHABLE)
         machines = map(self._cell.machines.__getitem__, dict.fromkeys(overdue) | self._away)
         silent = [each for each in machines if each.state is not MachineState.LOST]
-        if self._brake.eases(silent, self._awake_s):  # the rest may be on their way back too
+        if self._brake.update(silent, self._awake_s):  # the others may be about to return too
             self._heard_s |= {each.name: self._awake_s for each in silent}
         for name in list(self._away):
             self._judge(self._cell.machines[name])
         self._flapping.tick(self._awake_s)
 
     def _judge(self, machine: Machine) -> None:
+        """Declare the machine lost when it is time, and record its silence when that passes a job's `lost_after`."""
         silence_s = self._silence_s(machine.name)
         if machine.state is MachineState.UNREACHABLE and silence_s >= self._settings.lost_after_s:
-            if self._brake.lets_one_go(self._awake_s):
+            if self._brake.allows_a_loss(self._awake_s):
                 self._put(machine.name, MachineState.LOST, silence_s)
         elif machine.state is MachineState.LOST or not self._cell.observed.mass_silence:
             jobs = (self._cell.jobs[each.job] for each in self._cell.residents[machine.name].values())

@@ -1,4 +1,4 @@
-"""What an operator says about machines: drains, cordons, taints and removal."""
+"""Applies an operator's requests about machines: drains, cordons, taints and removal."""
 
 from msgspec import structs
 
@@ -11,6 +11,8 @@ from packhorse.model.machine import MAX_LABELS, MachineState
 
 
 class Drains:
+    """Starts and ends drains, and enforces their deadlines. Until then, the reconcilers move the tasks."""
+
     def __init__(self, txn: Transaction) -> None:
         self._txn = txn
         self._timed = {name: None for name, machine in txn.cell.machines.items() if machine.drain_by is not None}
@@ -24,15 +26,15 @@ class Drains:
         self.tick()
 
     def tick(self) -> None:
-        """At its deadline a drain stops all but system tasks, whatever their jobs' allowance."""
+        """Stop all but the system tasks on each machine whose deadline has come, whatever their jobs' allowance."""
         cell = self._txn.cell
         for name in list(self._timed):
             if (drain_by := cell.machines[name].drain_by) is None or drain_by <= cell.now_s:
                 del self._timed[name]
-                for each in list(cell.residents[name].values()) if drain_by is not None else ():
-                    if each.active and not cell.jobs[each.job].spec.kind.one_per_machine:
-                        self._txn.assignments.stop(each, StopCause.DRAIN_DEADLINE)
-                        self._txn.wakeups.revisit(each.job)
+                for assignment in list(cell.residents[name].values()) if drain_by is not None else ():
+                    if assignment.active and not cell.jobs[assignment.job].spec.kind.one_per_machine:
+                        self._txn.assignments.stop(assignment, StopCause.DRAIN_DEADLINE)
+                        self._txn.wakeups.revisit(assignment.job)
 
 
 def cordon(txn: Transaction, request: Cordon) -> None:
@@ -52,15 +54,15 @@ def retaint(txn: Transaction, request: Retaint) -> None:
 
 
 def remove(txn: Transaction, name: str) -> None:
-    """It keeps its row, since system tasks are numbered by rows, and takes that up again if the name returns."""
+    """Retire a machine. It keeps its row, since system tasks are numbered by row, and reuses it if the name returns."""
     cell, machine = txn.cell, txn.cell.machine(name)
     work = sum(not cell.jobs[each.job].spec.kind.one_per_machine for each in cell.residents[name].values())
     if work and machine.state is not MachineState.LOST:
         raise RefusedError(f"{name} still has tasks; drain it first, or wait until it counts as lost")
     clean = {"draining": False, "drain_by": None, "cordoned": False, "taints": (), "flapping": False}
     txn.updates.put_machine(structs.replace(machine, state=MachineState.LOST, removed=True, quarantine=None, **clean))
-    for each in list(cell.residents[name].values()):
-        txn.assignments.stop(each, each.stop or StopCause.MACHINE_LOST)
+    for assignment in list(cell.residents[name].values()):
+        txn.assignments.stop(assignment, assignment.stop or StopCause.MACHINE_LOST)
     txn.assignments.confirm_gone(name, cell.orphans.get(name, ()))
     if machine_subject(name) in cell.credentials:
         txn.log.record(CredentialRevoked(machine_subject(name)))

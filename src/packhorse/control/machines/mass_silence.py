@@ -1,7 +1,8 @@
-"""When much of the cell is silent, the fault is more likely the network's or the master's than the machines'.
+"""Slows or stops the loss of machines while much of the cell is silent.
 
-Replacing their tasks would then crowd the rest and run everything twice, so machines are called lost slowly, or not
-at all. One zone or rack may well fail as a whole, so the one with the most silent machines is left out of the count.
+The fault is then more likely in the network or the master than in the machines. Replacing their tasks would crowd the
+other machines and run everything twice. One zone or rack may well fail as a whole, so the one with the most silent
+machines is left out of the count.
 """
 
 import math
@@ -12,25 +13,32 @@ from packhorse.cell.cell import Cell
 from packhorse.model.machine import Machine, MassSilence
 from packhorse.scheduler.static_filters import hosts
 
-_SLOW_ABOVE, _STOP_ABOVE = 1 / 3, 2 / 3
-_FEWEST_TO_SLOW, _FEWEST_TO_STOP = 3, 5  # a share of a handful says little
-_SLOW_SHARE_A_MINUTE = 0.01
+# The shares of silent machines above which losses are slowed, and stopped.
+_SLOW_ABOVE = 1 / 3
+_STOP_ABOVE = 2 / 3
+_FEWEST_TO_SLOW, _FEWEST_TO_STOP = 3, 5  # a share of only a few machines says little
+_SLOW_SHARE_A_MINUTE = 0.01  # while losses are slowed, the share of machines that may be lost each minute
 
 
 class MassSilenceBrake:
-    def __init__(self, cell: Cell) -> None:
-        self._cell, self._last_loss_s, self._on_since_s = cell, -math.inf, 0.0
+    """Limits how fast `Liveness` may declare machines lost."""
 
-    def eases(self, silent: list[Machine], now_s: float) -> bool:
-        """Weigh the silence. Returns whether replacement is now freer, after more than a flicker of being held."""
-        before, now = self._cell.observed.mass_silence, _weigh(self._cell, silent)
+    def __init__(self, cell: Cell) -> None:
+        self._cell = cell
+        self._last_loss_s = -math.inf
+        self._on_since_s = 0.0
+
+    def update(self, silent: list[Machine], now_s: float) -> bool:
+        """Measure the silence, and return whether the brake has just eased after being on for more than a moment."""
+        before, now = self._cell.observed.mass_silence, _measure(self._cell, silent)
         self._cell.observed.mass_silence = now
         if before is None:
             self._on_since_s = now_s
         lasted = now_s - self._on_since_s >= self._cell.settings.lost_after_s / 4
         return before is not None and lasted and (now is None or before.stopped > now.stopped)
 
-    def lets_one_go(self, now_s: float) -> bool:
+    def allows_a_loss(self, now_s: float) -> bool:
+        """Return whether one more machine may be declared lost now, and count it if so."""
         if (silence := self._cell.observed.mass_silence) is None:
             return True
         gap_s = 60 / max(silence.machines * _SLOW_SHARE_A_MINUTE, 1)
@@ -39,7 +47,8 @@ class MassSilenceBrake:
         return allowed
 
 
-def _weigh(cell: Cell, silent: list[Machine]) -> MassSilence | None:
+def _measure(cell: Cell, silent: list[Machine]) -> MassSilence | None:
+    """Return the state of mass silence that these silent machines amount to, or None if they are too few."""
     if (count := len(silent)) < _FEWEST_TO_SLOW:
         return None
     could_speak = ~(cell.columns.lost[: len(cell.columns)] | hosts(cell.columns))
@@ -55,6 +64,7 @@ def _weigh(cell: Cell, silent: list[Machine]) -> MassSilence | None:
 
 
 def _by_domain(machines: Iterable[Machine]) -> Counter[Hashable]:
+    """Count the machines in each zone and in each rack."""
     found = Counter[Hashable]()
     for spec in (each.spec for each in machines):
         if spec.zone:

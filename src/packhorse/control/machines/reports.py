@@ -1,4 +1,12 @@
-"""Takes in what a machine says about its assignments."""
+"""Applies what an agent reports about the assignments on its machine.
+
+A report gives an assignment's whole progress, and not a difference. Progress only advances, so a report that comes late
+or twice changes nothing. A report counts only if the cell has that assignment on that machine. An agent stops anything
+else that it runs when it finds that missing from its whole set of assignments.
+
+When an assignment has ended, the agent is told to forget it. That order is sent only after the commit, so an end that a
+failover loses is reported again.
+"""
 
 from packhorse.control.storage.image_pins import take_pins
 from packhorse.control.storage.volumes import take_inventory
@@ -9,11 +17,12 @@ from packhorse.model.order import Report
 
 
 def take_reports(txn: Transaction, machine: str, reports: list[Report]) -> None:
-    """A machine speaks only for what is on it. Anything else it runs, it is told to stop by omission."""
+    """Advance the machine's assignments by its reports, and pass on resolved image tags and the ends of attempts."""
     residents = txn.cell.residents[machine]
     for report in reports:
         assignment = residents.get(report.id)
         if assignment and not assignment.lease and report.progress.follows(assignment.progress):
+            # Only an end can follow with a lower attempt number. The agent then never had the current attempt.
             never_arrived = report.progress.attempt < assignment.progress.attempt
             progress = assignment.progress.ended(End.STOPPED) if never_arrived else report.progress
             txn.assignments.advance(assignment, progress)
@@ -28,14 +37,17 @@ def take_reports(txn: Transaction, machine: str, reports: list[Report]) -> None:
 
 
 def take_all_reports(txn: Transaction, machine: str, reports: list[Report]) -> None:
-    """On connecting, a machine reports all that it has."""
+    """Apply the full set of reports that an agent sends on connecting. An orphan that it omits has gone."""
     take_reports(txn, machine, reports)
     if orphans := txn.cell.orphans.get(machine):
         txn.assignments.confirm_gone(machine, orphans - {each.id for each in reports})
 
 
 class ReportInbox:
-    """Takes in what machines say. An agent says each thing once, so what a rule fails on is kept for another try."""
+    """Applies reports and inventories under the guard.
+
+    An agent sends each of them once on a link. So if a rule raises an exception, the message is kept for another try.
+    """
 
     def __init__(self, txn: Transaction) -> None:
         self._txn = txn
@@ -55,7 +67,7 @@ class ReportInbox:
             del self._inventory[inventory.machine]
 
     def try_again(self) -> None:
-        """One report at a time, so that a bad one holds up no other."""
+        """Apply the kept messages again, one report at a time, so that a bad report holds up no other."""
         reports, self._reports = self._reports, {}
         for (machine, _), report in reports.items():
             self.take_reports(machine, [report])

@@ -1,9 +1,12 @@
-"""Tasks that were given room which others had yet to leave.
+"""Follows the tasks that were given room which other tasks have yet to leave.
 
-An agent starts such a task as soon as it fits. A gang must start as one, so its orders are withheld until every
-machine is clear. So are those of a task that may not run beside its old attempt, or beside a task that it has an
-anti-affinity with, and those of one that follows a slot, which its agent does not know of.
-If a task outlives its SIGKILL, those that wait for it are placed again.
+Usually the agent gets the order at once, and starts the task as soon as it fits. The order is *withheld* until the way
+is clear in these cases:
+- The task belongs to a gang, which must start on all of its machines together.
+- The task may not run beside its own old attempt, or beside a task with which it has an anti-affinity.
+- The task follows a slot, which the agent does not know of.
+
+If a task outlives its SIGKILL, the tasks that wait for it are placed again.
 """
 
 from collections.abc import Iterable
@@ -17,10 +20,13 @@ from packhorse.model.machine import MachineState
 
 
 class Handovers:
+    """Sends withheld orders when their way is clear, and gives up on room that does not come free."""
+
     def __init__(self, txn: Transaction) -> None:
-        self._txn, self._cell = txn, txn.cell
-        self._since_s = self._cell.now_s  # a new master has yet to hear what ended while there was none
-        self._behind: dict[int, dict[int, JobKey]] = {}  # withheld assignments, each under one that is in its way
+        self._txn = txn
+        self._cell = txn.cell
+        self._since_s = self._cell.now_s  # a new leader has yet to hear what ended during the failover
+        self._behind: dict[int, dict[int, JobKey]] = {}  # withheld assignments, by an assignment that blocks them
         self._successors: dict[int, JobKey] = {}  # all the assignments that wait for others to leave
         self._to_check: dict[int, JobKey] = {}  # the withheld ones whose way may now be clear
         for residents in self._cell.residents.values():
@@ -50,12 +56,13 @@ class Handovers:
             if found := next(filter(None, obstacles), None):
                 self._behind.setdefault(found[-1].id, {}).update({each.id: each.job for each in members})
                 continue
-            for each in members:
-                txn.log.record(released := structs.replace(each, withheld=False))
+            for member in members:
+                txn.log.record(released := structs.replace(member, withheld=False))
                 txn.dispatch.run(released)
         self._to_check = {}
 
     def tick(self) -> None:
+        """Stop each successor that waits for a task which should have gone long ago, so that it is placed again."""
         self._add(self._txn.wakeups.take_successors())
         cell, successors = self._cell, self._successors
         for assignment_id, key in list(successors.items()):
@@ -68,6 +75,7 @@ class Handovers:
                 self._txn.wakeups.revisit(key)
 
     def _in_the_way(self, waiting: Assignment) -> list[Assignment]:
+        """Return the assignments that must end before this one can start."""
         occupants, job = self._cell.occupants, self._cell.jobs[waiting.job]
         earlier = job.of_task(waiting.task)[:-1] if waiting.withheld else []
         leaving = [each for each in earlier if each.live and (each.stop or job.spec.gang)]

@@ -1,4 +1,4 @@
-"""One slice of a scheduling pass: take jobs from the queue, ask for plans, verify them, carry them out."""
+"""Takes jobs from the queue, asks the scheduler for plans, verifies them and carries them out."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -21,22 +21,24 @@ from packhorse.model.recording import CallPurpose
 from packhorse.scheduler import engine
 from packhorse.scheduler.queue import JobQueue
 
-# A slice is measured in tasks, since the core has no clock. It comes to about 50 ms.
+# The core has no clock, so the work of one step, a slice, is measured in tasks. It comes to about 50 ms.
 _SLICE_TASKS = 1000
 _TASKS_PER_PLAN = 6  # what making a plan costs, apart from its tasks
-_TASKS_PER_PREEMPTOR, _TASKS_PER_REFUSAL = 10, 12
-# Each pick looks at a sample that grows with the plan, but each plan counts all of the job's tasks.
+_TASKS_PER_PREEMPTOR = 10
+_TASKS_PER_REFUSAL = 12
+# The size of a plan is a compromise. Each pick looks at a sample that grows with the plan, but each plan counts all of
+# the job's tasks.
 _PLAN_TASKS = 128
 
 
 def batches_of(job: JobState, most: int) -> Iterator[list[int]]:
-    """The sets of tasks to try, until one finds room. Each is of one version."""
+    """Yield the sets of waiting tasks to try, until one finds room. The tasks of a set all get the same version."""
     for tasks in job.waiting_by_version():
         yield from _batches(job, tasks, most)
 
 
 def _batches(job: JobState, tasks: Iterable[int], most: int) -> Iterator[list[int]]:
-    """Tasks that have a volume go first, and each alone."""
+    """Split tasks into batches. A task that has a volume goes first, in a batch of its own."""
     if job.spec.kind.one_per_machine or job.spec.gang:
         yield list(tasks)
     elif not job.volumes:
@@ -44,19 +46,26 @@ def _batches(job: JobState, tasks: Iterable[int], most: int) -> Iterator[list[in
     else:
         homes = {task: job.as_seen_by(task).home for task in tasks}
         yield from ([task] for task, home in homes.items() if home)
-        if homeless := [task for task, home in homes.items() if not home][:most]:
-            yield homeless
+        if without_volume := [task for task, home in homes.items() if not home][:most]:
+            yield without_volume
 
 
 def rows_given_up(cell: Cell, job: JobState, tasks: list[int]) -> Rows:
+    """Return the rows of the machines that these tasks are leaving for their own job's sake."""
     return np.unique(np.array([cell.row(each) for each in job.giving_way(tasks, cell.now_s)], np.intp))
 
 
 class Placer:
+    """Runs the built-in scheduler. Every plan passes the verifier, and a job that finds no room is parked."""
+
     def __init__(self, txn: Transaction, queue: JobQueue, bookings: Bookings, scheduler: engine.Engine) -> None:
-        self._txn, self._queue, self._bookings, self._scheduler = txn, queue, bookings, scheduler
+        self._txn = txn
+        self._queue = queue
+        self._bookings = bookings
+        self._scheduler = scheduler
 
     def place_slice(self) -> None:
+        """Give jobs their turns in the queue's order, until the queue is empty or one slice of work is done."""
         budget, last_priority = _SLICE_TASKS, 0
         while budget > 0 and (turn := self._queue.turn()):
             job, fair = turn
@@ -69,7 +78,7 @@ class Placer:
                 self._queue.remove(job.key)
 
     def _take_turn(self, job: JobState, most: int) -> int:
-        """Return what it cost, in tasks."""
+        """Place up to `most` of the job's tasks, or park the job. Return the cost, counted in tasks."""
         if not self._queue.is_worth_trying(job):
             return 1
         batches = list(batches_of(job, min(most, job.placeable, max(_PLAN_TASKS, job.spec.replicas // 16))))
@@ -80,10 +89,10 @@ class Placer:
         return _TASKS_PER_PLAN + _TASKS_PER_REFUSAL
 
     def keep_places(self, job: JobState, tasks: list[int]) -> None:
-        """Place tasks that have just given up their room for their own sake, before any other job can take it.
+        """Place tasks that have just given up their room for their own job's sake, before another job can take it.
 
-        Those that find no room join the queue as usual. A job that has a scheduler of its own is placed here only
-        where it already was.
+        Those that find no room join the queue as usual. A job that has an outside scheduler is placed here only on the
+        machines where it already was.
         """
         if not tasks:
             return
@@ -98,7 +107,7 @@ class Placer:
                 left = [task for task in left if task not in tried]
 
     def _keep_place(self, job: JobState, tasks: list[int], rows: Rows | None) -> list[int]:
-        """Return the tasks that need no other try: those that were placed, or all of them if none was."""
+        """Place one batch. Return the tasks that need no other try: those that were placed, or all if none was."""
         txn = self._txn
         try:
             plan = self._scheduler.plan(txn.cell, job, tasks, rows)
@@ -123,20 +132,20 @@ class Placer:
         return bool(accepted)
 
     def _place(self, job: JobState, tasks: list[int]) -> int | None:
-        """Return what it cost, in tasks, or None if they found no room."""
+        """Plan, verify and place the tasks. Return the cost, counted in tasks, or None if they found no room."""
         txn = self._txn
         try:
             plan = self._scheduler.plan(txn.cell, job, tasks)
             if plan.placements and self._bookings.book_ahead_of(job):
                 plan = self._scheduler.plan(txn.cell, job, tasks)
             verdict = verify(txn.cell, plan)
-        except Exception as error:  # a job that breaks a policy must not bring down this master, and each next one
+        except Exception as error:  # a job that breaks a policy must not bring down one leader after another
             self.set_aside(job, tasks, Funnel(0, 0, error=f"{type(error).__name__}: {error}"[:500]))
             return 0
         if verdict.accepted:
             with txn.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
                 self.carry_out(job, plan, verdict.accepted)
-        if verdict.conflicts and job.placeable:  # the plan was made from this very cell, so that is no race
+        if verdict.conflicts and job.placeable:  # the cell has not changed, so the scheduler is at fault
             wrong = verdict.conflicts[0]
             fault = f"its plan for {wrong.placement.machine} is wrong: {wrong.reason}"
             self.set_aside(job, tasks, Funnel(0, 0, error=fault))
@@ -145,18 +154,21 @@ class Placer:
         return sum(_TASKS_PER_PREEMPTOR if each.awaits else 1 for each in verdict.accepted)
 
     def carry_out(self, job: JobState, plan: Plan, accepted: list[Placement]) -> None:
+        """Assign the placements that the verifier has accepted, and end the job's booking."""
         self._bookings.cancel(job)
         self._txn.assignments.place(job, plan, accepted, next_gang_run(job) if job.spec.gang else None)
         if not job.placeable:
             self._queue.remove(job.key)
 
     def set_aside(self, job: JobState, tasks: list[int], why: Funnel) -> None:
+        """Stop trying a job whose scheduler has failed on it or declined it, and record why."""
         with self._txn.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
             self._bookings.cancel(job)
             self._queue.set_aside(job)
             self._keep_waiting(job, why)
 
     def park(self, job: JobState, tried: list[int]) -> None:
+        """Stop trying a job that has found no room until something changes, and record why its tasks wait."""
         txn, cell = self._txn, self._txn.cell
         each_alone = job.spec.kind.one_per_machine or (job.spec.volumes and job.volumes)
         if each_alone or job.scheduling.on_fallback:
@@ -170,9 +182,9 @@ class Placer:
             return
         funnel = engine.explain(cell, job, tried[0])
         with txn.decisions.scheduler_call(CallPurpose.PLACE, job, tried):
-            for each in self._queue.park(job.key, funnel):
-                each.scheduling.hopeless = funnel.hopeless
-                self._keep_waiting(each, funnel)
+            for parked in self._queue.park(job.key, funnel):
+                parked.scheduling.hopeless = funnel.hopeless
+                self._keep_waiting(parked, funnel)
 
     def _keep_waiting(self, job: JobState, funnel: Funnel, tasks: list[int] | None = None) -> None:
         tasks = tasks or list(islice(job.scheduling.waiting, job.placeable))

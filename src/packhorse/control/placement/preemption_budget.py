@@ -15,15 +15,17 @@ from packhorse.scheduler.allowance import BudgetLeft, headroom
 
 
 class BudgetWakeup:
+    """Detects that a preemption budget has eased, by comparing what is left of each with the last look."""
+
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         self._known: dict[Tier, BudgetLeft] = {}
 
     def has_eased(self, parked: Iterable[JobState]) -> bool:
-        """Since it was last asked."""
+        """Return whether any budget allows more preemption than it did at the last call."""
         cell, before = self._cell, self._known
-        strained = (each for each in cell.tenants.values() if each.may_be_shielded(cell.now_s))
-        rates = {each.spec.name: each.error_rate_percent(cell.now_s) for each in strained}
+        shielded = (each for each in cell.tenants.values() if each.may_be_shielded(cell.now_s))
+        rates = {each.spec.name: each.error_rate_percent(cell.now_s) for each in shielded}
         # Waiting work is watched too, since it could borrow booked room if only it could be evicted from there.
         borrowers = (Tier.of(job, job.job.version) for job in (parked if cell.booked else ()))
         tiers = dict.fromkeys(chain(cell.occupants.tiers, borrowers) if rates else ())
@@ -38,6 +40,10 @@ class BudgetWakeup:
 
 
 def resume(txn: Transaction) -> None:
+    """Extend each eviction that still counted at the last commit by the time without a leader.
+
+    A failover then does not reopen a budget's window early.
+    """
     cell, last_commit_s = txn.cell, txn.cell.counters.time_s
     if (unwatched_s := cell.now_s - last_commit_s - CLOCK_STEP_S) > 0:
         for eviction in [each for tenant in cell.tenants.values() for each in tenant.evictions]:
@@ -46,10 +52,11 @@ def resume(txn: Transaction) -> None:
 
 
 class WindowClock:
-    """Commits the time every few seconds while any eviction counts, so that the last commit is never long ago."""
+    """Commits the time every few seconds while any eviction counts, so that `resume` knows when the leader stopped."""
 
     def __init__(self, txn: Transaction) -> None:
-        self._txn, self._cell = txn, txn.cell
+        self._txn = txn
+        self._cell = txn.cell
         self._looked_s = self._cell.now_s
 
     def tick(self) -> None:

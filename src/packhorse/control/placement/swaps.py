@@ -1,7 +1,7 @@
-"""Updates a task where it stands, when charges that have grown or room that is lent leave no other way.
+"""Updates a task in the very room that it holds, when grown charges or lent room leave no other way.
 
-The new version takes over what the old one held, so the machine is no worse off. Otherwise the very update that would
-cure an overfull machine could never start.
+The new version takes over what the old one held, so the machine is no worse off. Without this rule, the update that
+would cure an overfull machine could never start.
 """
 
 from packhorse.cell.job_state import JobState
@@ -16,6 +16,7 @@ POLICY = "in-place@1"
 
 
 def swap(txn: Transaction, job: JobState, old: Assignment) -> bool:
+    """Replace the outdated assignment in place if the verifier accepts that, and return whether it did."""
     if accepted := verify(txn.cell, plan := plan_for(job, old)).accepted:
         with txn.decisions.scheduler_call(CallPurpose.SWAP, job, [old.task], old.id):
             txn.assignments.stop(old, StopCause.UPDATED)

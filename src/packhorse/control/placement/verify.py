@@ -1,4 +1,18 @@
-"""The verifier: checks a plan against the cell as it is now, whoever made the plan and whenever."""
+"""The verifier, which checks a plan against the cell as it is now.
+
+Every plan passes through here before a task is assigned, whether the built-in scheduler, an outside scheduler or
+rebalancing made it. So a scheduler may work from an old copy of the cell, or be wrong, and still cannot overfill a
+machine or get round a priority or a budget. The verifier changes nothing, and it does not judge whether a placement is
+a good one.
+
+It checks, in this order:
+- that the plan is for the right version, and places no more tasks than may start;
+- that the job may preempt each victim;
+- that each task is waiting, and that its machine passes the filters and has the room, devices and ports;
+- that the job's rules about domains, such as its spread, still hold.
+
+Each `_*_fault` function returns the reason for a refusal, and an empty value if there is none.
+"""
 
 from collections.abc import Collection
 from itertools import pairwise
@@ -21,7 +35,11 @@ from packhorse.scheduler.rebalance.tentative_cell import is_movable
 
 
 def verify(cell: Cell, plan: Plan) -> PlanVerdict:
-    """The placements for one machine pass or fail together. So does a gang, and a plan that preempts."""
+    """Split a plan into accepted placements and conflicts.
+
+    The placements on one machine pass or fail together. A gang's plan, and a plan that preempts or waits for other
+    tasks, passes or fails as a whole.
+    """
     job = cell.jobs.get(plan.job)
     if job is None or not is_up_to_date(job, plan):
         return PlanVerdict([], [Conflict(each, "the job has changed") for each in plan.placements])
@@ -46,7 +64,7 @@ def verify(cell: Cell, plan: Plan) -> PlanVerdict:
     faults |= _machine_faults(cell, job, {name: each for name, each in by_machine.items() if name not in faults}, gone)
     if preempts and cell.external.place(job.spec) and not faults:
         faults |= _early_start_faults(cell, job, by_machine)
-    # These rules depend on the order, so dropping one machine's placements can put others in the wrong.
+    # These rules depend on the order, so dropping one machine's placements can make others invalid.
     while broken := _domain_fault(cell, job, [each for each in plan.placements if each.machine not in faults]):
         faults |= broken
     if faults and (preempts or job.spec.gang):
@@ -59,14 +77,14 @@ def verify(cell: Cell, plan: Plan) -> PlanVerdict:
 
 
 def is_up_to_date(job: JobState, plan: Plan) -> bool:
-    """Whether it is for the version that its tasks are to get now."""
+    """Return whether the plan is for the version that its tasks should get now, and the job is not stopped."""
     good = job.job.rollout.fallback if job.job.rollout and job.scheduling.on_fallback else None
     wanted = {good if each.task in job.scheduling.on_fallback else job.job.version for each in plan.placements}
     return not job.job.stopped and wanted <= {plan.version} and plan.version in (good, job.job.version)
 
 
 def _replacing(cell: Cell, job: JobState, plan: Plan, assignment_id: int) -> JobState | None:
-    """The job as a move or a retry sees it, or an update in place."""
+    """Return a view of the job for a retry, a move or an update in place, or None if that is not allowed."""
     if (old := job.assignments.get(assignment_id)) is None or len(plan.placements) != 1:
         return None
     if job.awaits_retry(old):
@@ -126,13 +144,18 @@ def _victim_fault(cell: Cell, job: JobState, plan: Plan) -> str:
 
 
 def _early_start_faults(cell: Cell, job: JobState, by_machine: dict[str, list[Placement]]) -> dict[str, str]:
-    """A task starts once those that it waits for have left, so it must not need the room of a later one's victims."""
+    """Check that no task needs the room of a later placement's victims.
+
+    A task starts as soon as the tasks that it waits for have left, and later victims may still be running then.
+    """
     for name, placements in by_machine.items():
-        for count, (each, following) in enumerate(pairwise(placements), 1):
-            if each.awaits != following.awaits:
-                gone = cell.occupants.these(each.awaits)
+        for count, (placement, following) in enumerate(pairwise(placements), 1):
+            if placement.awaits != following.awaits:
+                gone = cell.occupants.these(placement.awaits)
                 if _machine_faults(cell, job, {name: placements[:count]}, gone):
-                    return {name: f"task {each.task} needs the room of a later placement's victims; name them earlier"}
+                    return {
+                        name: f"task {placement.task} needs the room of a later placement's victims; name them earlier"
+                    }
     return {}
 
 
@@ -148,6 +171,7 @@ def _domain_fault(cell: Cell, job: JobState, placements: list[Placement]) -> dic
 def _machine_faults(
     cell: Cell, job: JobState, by_machine: dict[str, list[Placement]], gone: Mask | None
 ) -> dict[str, str]:
+    """Return why each machine cannot take its placements. `gone` marks the tasks that will have left."""
     records = [cell.machines[name] for name in by_machine]
     machines = Machines.of(cell.columns, np.array([each.number for each in records], np.intp), job.need)
     machines = machines if gone is None else cell.occupants.vacated(machines, gone, job.need)

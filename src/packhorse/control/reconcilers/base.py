@@ -22,15 +22,15 @@ class ReconcileResult(Struct):
 
     stop: Stops = []
     place: list[int] = []  # the tasks that need a place
-    # Each of these three is a part of `place`.
-    on_fallback: list[int] = []  # they get the last good version
-    keep_place: list[int] = []  # they have given up their room for their own job's sake, and are served first
-    after_exit: list[int] = []  # they must not start until their old attempt has ended
+    # Each of the next three lists is a subset of `place`.
+    on_fallback: list[int] = []  # these get the last good version
+    keep_place: list[int] = []  # these gave up their room for their own job's sake, and are placed first
+    after_exit: list[int] = []  # these must not start until their old attempt has ended
     swap: list[Assignment] = []  # to be updated in the very room that they hold, if the verifier agrees
-    # The rest says when the job must be reconciled again.
+    # The remaining fields say when the job must be reconciled again.
     in_transition: bool = False  # at each report, since a task is being replaced
     stuck: bool = False  # when room comes free, since a replacement lacks only that
-    counts_on_room: bool = False  # when another job is placed, since that may take the room that its surge has found
+    counts_on_room: bool = False  # when another job is placed, which may take the room that its surge needs
     revisit_at_s: float | None = None  # at this time
 
 
@@ -50,7 +50,7 @@ class Reconciler(ABC):
         wanted = self.wanted_tasks()
         if not self._job.assignments:
             return ReconcileResult(place=wanted)
-        # These come first. The caller records them and asks again, and only then is the rest worked out.
+        # Unconditional stops come first. The caller records them and asks again, and then the rest is worked out.
         if stops := self._unconditional_stops(set(wanted)):
             return ReconcileResult(stop=stops)
         return self._replace_tasks(wanted)

@@ -1,7 +1,8 @@
-"""A task with a volume is replaced in place, so it serves on until its machine has fetched the new version.
+"""Delays the update of a task that has a volume until its machine has fetched the new version's assets.
 
-Holding an image of that name would prove nothing: the tag may have moved or gone, or the login be wrong. So the
-machine is sent on an errand, and lists the errand's receipt among what it holds once it has succeeded.
+Such a task is replaced in place, so the old version serves on in the meantime. It is not enough that the machine has an
+image of that name: the tag may have moved or gone, or the login may be wrong. So the machine is sent a prefetch, and it
+lists that prefetch's receipt in its inventory once the fetch has succeeded.
 """
 
 from packhorse.cell.cell import Cell
@@ -11,7 +12,10 @@ from packhorse.model.order import receipt_for
 
 
 def awaits_assets(cell: Cell, job: JobState, old: Assignment) -> bool:
-    """Only in a rollout, whose deadline ends the wait. Going back from one that failed waits for nothing."""
+    """Return whether the outdated assignment must keep running because its machine has no receipt yet.
+
+    A task waits only during a rollout, whose deadline ends the wait. The revert of a failed rollout does not wait.
+    """
     volume = job.volume(old.task)
     if not (job.job.rollout and (job.spec.image or job.spec.artifacts) and volume and volume.made):
         return False
@@ -20,7 +24,7 @@ def awaits_assets(cell: Cell, job: JobState, old: Assignment) -> bool:
 
 
 def awaiting_assets(cell: Cell, job: JobState) -> list[Assignment]:
-    """The outdated tasks that wait so."""
+    """Return the job's outdated assignments whose machines have yet to fetch the new version."""
     old = (each for each in job.live() if each.active and each.version not in job.current)
     return [each for each in old if awaits_assets(cell, job, each)] if job.spec.volumes else []
 

@@ -1,1 +1,1 @@
-"""What machines keep on disk: volumes, and the digests that image tags are pinned to."""
+"""Tracks what machines keep on disk: volumes, and the digests to which image tags are pinned."""

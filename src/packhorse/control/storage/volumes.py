@@ -1,4 +1,7 @@
-"""What machines say that they hold, and the keeping and release of volumes."""
+"""Applies machines' inventories, and releases, attaches, expires and deletes volumes.
+
+A volume that is released from its task is *kept* for a while, during which it can be attached to a task again.
+"""
 
 import re
 
@@ -18,12 +21,15 @@ _OWNER = re.compile(r"([\w-]+)/([\w-]+)/([0-9]{1,7})", re.ASCII)
 
 
 def take_inventory(txn: Transaction, inventory: Inventory) -> None:
+    """Record what a machine has on disk, and bring the records of its volumes in line with that."""
     cell = txn.cell
     before = cell.locality.of(row := cell.machines[inventory.machine].number)
     if inventory != before:
         txn.log.record(inventory)
-        for each in cell.residents[inventory.machine].values():
-            if (job := cell.jobs[each.job]).job.rollout and job.volume(each.task):  # it may wait for a receipt
+        for assignment in cell.residents[inventory.machine].values():
+            if (job := cell.jobs[assignment.job]).job.rollout and job.volume(
+                assignment.task
+            ):  # it may wait for a receipt
                 txn.wakeups.revisit(job.key)
     if inventory.disk_bytes < before.disk_bytes:
         txn.wakeups.note_freed_room(row)
@@ -35,14 +41,14 @@ def take_inventory(txn: Transaction, inventory: Inventory) -> None:
         elif not volume.made and volume.id in present:
             txn.log.record(structs.replace(volume, made=True))
     for label in unknown:
-        _take_unknown(txn, inventory.machine, label)
+        _adopt_unknown(txn, inventory.machine, label)
 
 
-def _take_unknown(txn: Transaction, machine: str, label: VolumeLabel) -> None:
-    """A volume that is on no record, as after a restore from an older backup. Its task may yet come back for it."""
+def _adopt_unknown(txn: Transaction, machine: str, label: VolumeLabel) -> None:
+    """Keep a volume that has no record, as after a restore from an older backup. Its task may yet come back for it."""
     cell, owner = txn.cell, _OWNER.fullmatch(label.owner)
     if not owner or any(label.id in others for others in cell.volumes.values()):
-        return  # `machines` names it, and nothing ever deletes it
+        return  # `packhorse machines` reports such a volume, and nothing ever deletes it
     key = JobKey(owner[1], owner[2])
     found = Volume(label.id, key, int(owner[3]), machine, made=True, released=True, names=label.names, awaits_task=True)
     txn.log.record(_kept(cell, found))
@@ -51,7 +57,7 @@ def _take_unknown(txn: Transaction, machine: str, label: VolumeLabel) -> None:
 
 
 def attach_waiting(txn: Transaction, job: JobState) -> None:
-    """Give the job's tasks that have no volume those that have been waiting for them, the newest first."""
+    """Attach the kept volumes that wait for this job to its tasks that have none, the newest volume first."""
     kept = txn.cell.kept_volumes.values() if job.spec.volumes else ()
     waiting = [each for each in kept if each.job == job.key and each.awaits_task and not each.deleting]
     for volume in sorted(waiting, key=lambda each: -each.id):
@@ -65,12 +71,15 @@ def lacks_a_volume(job: JobState, task: int) -> bool:
 
 
 def users_of(job: JobState, task: int) -> list[Assignment]:
-    """Of the task's volume. A version that has been gone back to may have none."""
+    """Return the live assignments that use the task's volume. After a revert, the task's version may use none."""
     return [each for each in job.of_task(task) if each.live and job.specs[each.version].volumes]
 
 
 def check_volumes_are_kept(known: JobState, spec: JobSpec) -> None:
-    """Under a new name a task would start with an empty directory. An update on trial may still be undone."""
+    """Refuse a version that drops or renames a volume with data, since its task would start with an empty directory.
+
+    Going back to the volumes of the last good version is allowed, so that an update on trial can be undone.
+    """
     proven = known.specs[known.job.rollout.fallback] if known.job.rollout else known.spec
     undoing = spec.volumes.keys() == proven.volumes.keys()
     held = {name for each in known.volumes.values() for name in each.names}
@@ -82,7 +91,7 @@ def check_volumes_are_kept(known: JobState, spec: JobSpec) -> None:
 
 
 def release(txn: Transaction, request: ReleaseVolumes) -> None:
-    """The tasks may then start anywhere, empty. Their data is kept for a while."""
+    """Detach volumes from their tasks, which may then start empty on any machine. The data is kept for a while."""
     job = txn.cell.job(request.job)
     tasks = sorted(job.volumes) if request.task is None else [request.task]
     if not tasks or tasks[0] not in job.volumes:
@@ -93,21 +102,21 @@ def release(txn: Transaction, request: ReleaseVolumes) -> None:
 
 def _release(txn: Transaction, job: JobState, tasks: list[int]) -> None:
     cell, users = txn.cell, [each for task in tasks for each in users_of(job, task)]
-    for each in users:
-        if cell.machines[each.machine].state is not MachineState.LOST:
+    for user in users:
+        if cell.machines[user.machine].state is not MachineState.LOST:
             raise RefusedError(
-                f"task {each.task} of {job.key} is using its volume on {each.machine}; "
+                f"task {user.task} of {job.key} is using its volume on {user.machine}; "
                 "stop the job, or drain the machine with a deadline, and let the task end"
             )
-    for each in users:
-        txn.assignments.stop(each, each.stop or StopCause.MACHINE_LOST)
+    for user in users:
+        txn.assignments.stop(user, user.stop or StopCause.MACHINE_LOST)
     for volume in [job.volumes[task] for task in tasks]:
         txn.log.record(_kept(cell, structs.replace(volume, released=True)))
     txn.wakeups.revisit(job.key)
 
 
 def attach(txn: Transaction, request: AttachVolume) -> None:
-    """If there is no such job yet, the task gets the volume when the job is submitted."""
+    """Give a kept volume to a task. If there is no such job yet, the task gets the volume when the job is submitted."""
     cell, job = txn.cell, txn.cell.jobs.get(request.job)
     volume = _kept_volume(cell, request.id, request.job.namespace)
     if volume.deleting:
@@ -130,7 +139,10 @@ def delete(txn: Transaction, request: DeleteVolume) -> None:
 
 
 def expire(txn: Transaction) -> None:
-    """Delete the volumes whose time is up. It begins again when a lost machine returns, so its data can be fetched."""
+    """Delete the kept volumes whose time is up.
+
+    The time does not run while a machine is lost, and begins again when it returns, so that the data can be fetched.
+    """
     cell = txn.cell
     for volume in [each for each in cell.kept_volumes.values() if not each.deleting]:
         state = cell.machines[volume.machine].state
@@ -149,6 +161,7 @@ def _delete(txn: Transaction, volume: Volume) -> None:
 
 
 def _kept(cell: Cell, volume: Volume) -> Volume:
+    """Return the volume with its time of deletion set afresh, or with none if its machine is lost."""
     is_lost = cell.machines[volume.machine].state is MachineState.LOST
     return structs.replace(volume, kept_until_s=None if is_lost else cell.now_s + cell.settings.keep_volumes_s)
 
@@ -163,7 +176,7 @@ def _kept_volume(cell: Cell, volume_id: int, namespace: str) -> Volume:
 
 
 def _misfit(cell: Cell, volume: Volume, job: JobState, task: int) -> str:
-    """Why the task could make no use of the volume, if it could not."""
+    """Return why the task cannot use the volume, or "" if it can."""
     if job.spec.volumes.keys().isdisjoint(volume.names or job.spec.volumes):
         return f"{job.key} has no volume named {' or '.join(volume.names)}; add one to its file"
     if job.spec.kind.one_per_machine and task != (own := cell.machines[volume.machine].number):

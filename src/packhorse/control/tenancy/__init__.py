@@ -1,1 +1,1 @@
-"""What an operator sets up for teams: namespaces, reserved room, tokens and webhooks."""
+"""Keeps what an operator sets up for teams: namespaces, reserved room, tokens and webhooks."""

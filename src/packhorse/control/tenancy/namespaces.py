@@ -1,4 +1,4 @@
-"""What an operator says about namespaces."""
+"""Creates, changes and removes namespaces, and checks that the cell can keep what it promises them."""
 
 from msgspec import structs
 
@@ -22,7 +22,7 @@ _AMOUNTS = Usage._fields[:-1]  # the cell has no capacity in tasks
 
 
 def put(txn: Transaction, spec: NamespaceSpec) -> None:
-    """What already runs is left alone, whatever the new limits."""
+    """Create or change a namespace. Tasks that already run are left alone, whatever the new limits."""
     cell, known = txn.cell, txn.cell.tenants.get(spec.name)
     if known is None and len(cell.tenants) >= MAX_NAMESPACES:
         raise RefusedError(f"a cell has at most {MAX_NAMESPACES:,} namespaces")
@@ -33,7 +33,7 @@ def put(txn: Transaction, spec: NamespaceSpec) -> None:
 
 
 def remove(txn: Transaction, name: str) -> None:
-    """Its tokens and webhooks lose it too, so that they open no later namespace of the same name."""
+    """Remove an empty namespace. Tokens and webhooks lose it too, so that none reaches a later one of the same name."""
     if name == DEFAULT_NAMESPACE:
         raise RefusedError(f"{name} cannot be removed; to close it, set grants=[]")
     if jobs := txn.cell.tenant(name).jobs:
@@ -63,7 +63,10 @@ def _capacity(cell: Cell) -> list[float]:
 
 
 def _check_production(cell: Cell, spec: NamespaceSpec, wall_s: float) -> None:
-    """Production is never preempted for production, so its quota is a promise, and must not be oversold."""
+    """Refuse to raise production quota beyond what the cell may promise, now or at any later time.
+
+    Production is never preempted for production, so its quota is a promise and must not be oversold.
+    """
 
     def promises(*namespaces: NamespaceSpec) -> list[Quota]:
         return [quota for each in namespaces for band, quota in each.quota.items() if band in _PROMISED]
@@ -85,6 +88,7 @@ def _check_production(cell: Cell, spec: NamespaceSpec, wall_s: float) -> None:
 
 
 def _check_reserved(cell: Cell, spec: NamespaceSpec) -> None:
+    """Refuse to reserve more than the cell has, or less than the namespace's reserved jobs already request."""
     known, new, everyones = cell.tenants.get(spec.name), spec.reserved_total, spec.reserved_total
     old, in_use = (known.spec.reserved_total, known.usage.get(RESERVED, Usage())) if known else (Usage(), Usage())
     for other in (tenant for name, tenant in cell.reserving.items() if name != spec.name):

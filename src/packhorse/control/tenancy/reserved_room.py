@@ -1,4 +1,7 @@
-"""Finds machines for reserved room, and others when those are lost or drained."""
+"""Finds machines for a namespace's reserved room, and finds others when those are lost or drained.
+
+A reservation consists of `count` equal *blocks*, each on one machine.
+"""
 
 from collections import Counter
 
@@ -19,38 +22,44 @@ from packhorse.model.priority import MAX_PRIORITY, PRODUCTION_PRIORITY
 from packhorse.model.rules import Mode, Spread
 from packhorse.scheduler.booking import spots_without
 
-_Slots = tuple[tuple[BookedRoom, ...], ...]
+_Blocks = tuple[tuple[BookedRoom, ...], ...]
 _LAST_RESORT = 1e12
 
 
 def keep_reserved(txn: Transaction) -> None:
-    """This runs before the queue, so a reservation that is short gets the first of any room that comes free."""
+    """Give every reservation the blocks that it lacks. This runs before the queue, so it gets freed room first."""
     cell = txn.cell
     for tenant in list(cell.reserving.values()):
         for at, reservation in enumerate(tenant.spec.reserved):
-            slots = tenant.record.reserved_room[at]
+            blocks = tenant.record.reserved_room[at]
             kept = (
-                tuple(each for each in slots if _sound(cell, each)) if txn.wakeups.openings.machines_changed else slots
+                tuple(each for each in blocks if _is_in_service(cell, each))
+                if txn.wakeups.openings.machines_changed
+                else blocks
             )
             _hold(txn, tenant, at, kept)
-            for patient in (False, True):
+            for may_wait in (False, True):
                 if missing := reservation.count - len(kept):
-                    kept += _find(cell, tenant.spec.name, reservation, missing, patient=patient)
+                    kept += _find(cell, tenant.spec.name, reservation, missing, may_wait=may_wait)
                     _hold(txn, tenant, at, kept)
 
 
-def _hold(txn: Transaction, tenant: Tenant, at: int, slots: tuple[BookedRoom, ...]) -> None:
-    if slots != (held := tenant.record.reserved_room)[at]:
-        txn.updates.put_namespace(structs.replace(tenant.record, reserved_room=(*held[:at], slots, *held[at + 1 :])))
-        recall_loans(txn, [slot.machine for slot in slots])
+def _hold(txn: Transaction, tenant: Tenant, at: int, blocks: tuple[BookedRoom, ...]) -> None:
+    """Record the blocks of the reservation at this index, and recall the loans on their machines."""
+    if blocks != (held := tenant.record.reserved_room)[at]:
+        txn.updates.put_namespace(structs.replace(tenant.record, reserved_room=(*held[:at], blocks, *held[at + 1 :])))
+        recall_loans(txn, [block.machine for block in blocks])
 
 
-def blocks_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Slots:
-    """Room stays where it is if its size is still wanted. Of too much, what the namespace is using stays."""
+def blocks_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Blocks:
+    """Return the blocks that a changed namespace keeps, for each of its new reservations.
+
+    A block stays where it is if its size is still wanted. If there are too many, those in use stay.
+    """
     held: dict[Reservation, list[BookedRoom]] = {}
-    for reservation, slots in zip(record.spec.reserved, record.reserved_room, strict=False):
+    for reservation, blocks in zip(record.spec.reserved, record.reserved_room, strict=False):
         held.setdefault(structs.replace(reservation, count=0), []).extend(
-            _busiest_first(cell, spec.name, reservation, slots)
+            _busiest_first(cell, spec.name, reservation, blocks)
         )
     kept = []
     for reservation in spec.reserved:
@@ -61,28 +70,31 @@ def blocks_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Slots
 
 
 def _busiest_first(
-    cell: Cell, namespace: str, reservation: Reservation, slots: tuple[BookedRoom, ...]
+    cell: Cell, namespace: str, reservation: Reservation, blocks: tuple[BookedRoom, ...]
 ) -> list[BookedRoom]:
-    unhoused: Counter[str] = Counter()  # by machine, the CPU of reserved tasks that no slot so far accounts for
+    unmatched: Counter[str] = Counter()  # by machine, the CPU of reserved tasks that no block so far accounts for
     for job in cell.tenants[namespace].jobs.values():
-        for each in job.live() if job.spec.purchase is Purchase.RESERVED else ():
-            unhoused[each.machine] += job.specs[each.version].resources.cpu_milli
+        for assignment in job.live() if job.spec.purchase is Purchase.RESERVED else ():
+            unmatched[assignment.machine] += job.specs[assignment.version].resources.cpu_milli
     busy, idle = list[BookedRoom](), list[BookedRoom]()
-    for slot in slots:
-        (busy if unhoused[slot.machine] > 0 else idle).append(slot)
-        unhoused[slot.machine] -= reservation.resources.cpu_milli
+    for block in blocks:
+        (busy if unmatched[block.machine] > 0 else idle).append(block)
+        unmatched[block.machine] -= reservation.resources.cpu_milli
     return busy + idle
 
 
-def _sound(cell: Cell, slot: BookedRoom) -> bool:
-    machine = cell.machines[slot.machine]
+def _is_in_service(cell: Cell, block: BookedRoom) -> bool:
+    machine = cell.machines[block.machine]
     return machine.state is not MachineState.LOST and not machine.draining
 
 
-def _find(cell: Cell, namespace: str, reservation: Reservation, count: int, *, patient: bool) -> tuple[BookedRoom, ...]:
-    """As if for a job that outranks everything. Room with GPUs is packed, and other room is spread.
+def _find(
+    cell: Cell, namespace: str, reservation: Reservation, count: int, *, may_wait: bool
+) -> tuple[BookedRoom, ...]:
+    """Find blocks as if for a job that outranks all others. Blocks with GPUs are packed, and others are spread.
 
-    If `patient`, a slot may lie under work that will end or is below production. No more of that is let in.
+    With `may_wait`, a block may be put where work still runs, if that work will end or is below production. No more
+    such work is then let in.
     """
     apart = Mode.OFF if reservation.resources.gpu_devices else Mode.PREFER
     spec = JobSpec(
@@ -97,10 +109,10 @@ def _find(cell: Cell, namespace: str, reservation: Reservation, count: int, *, p
     stand_in = JobState(Job(spec=spec, version=1, created_revision=0, submitted_at=0, arrival=0))
     # Spot work gives way, and reserved work is inside room that is counted already.
     gone = cell.occupants.where(lambda tier: tier.purchase in (Purchase.SPOT, Purchase.RESERVED))
-    costs = cell.columns.free[:, Dimension.CPU].astype(np.float64) * (-1 if patient else 1)
+    costs = cell.columns.free[:, Dimension.CPU].astype(np.float64) * (-1 if may_wait else 1)
     for machine in (machine for machine, volumes in cell.volumes.items() if volumes):
         costs[cell.machines[machine].number] += _LAST_RESORT  # their tasks can run nowhere else
-    if patient:
+    if may_wait:
         gone |= cell.occupants.where(lambda tier: tier.priority < PRODUCTION_PRIORITY)
         gone |= cell.occupants.where(lambda tier: True) & (cell.occupants.table[ENDS_S] < NEVER)
     return spots_without(cell, stand_in, gone, list(range(count)), costs)

@@ -1,11 +1,11 @@
-"""Issuing and revoking tokens."""
+"""Issues and revokes tokens."""
 
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.access import ADMIN, JOIN, Credential, Role, machine_subject
 from packhorse.model.change import CredentialRevoked
 from packhorse.model.event import IssueToken, NotFoundError, RefusedError, RotateKeyring
 
-MAX_TOKENS = 1000  # that operators make, and that each namespace's administrators do
+MAX_TOKENS = 1000  # for the operators together, and again for each namespace's administrators
 
 
 def issue(txn: Transaction, request: IssueToken) -> None:
@@ -23,12 +23,14 @@ def issue(txn: Transaction, request: IssueToken) -> None:
 
 
 def rekey(txn: Transaction, request: RotateKeyring) -> None:
+    """Record a new keyring, together with the credentials that were rotated with it."""
     txn.log.record(request.keyring)
     for credential in request.credentials:
         txn.log.record(credential)
 
 
 def revoke(txn: Transaction, subject: str) -> None:
+    """Revoke a token, unless it is the last operator's token that never expires."""
     credentials = txn.cell.credentials
     if subject not in credentials:
         raise no_such_token(subject)
@@ -43,6 +45,7 @@ def no_such_token(subject: str) -> NotFoundError:
 
 
 def _maker(credential: Credential) -> str:
+    """Return the prefix of the token's name, which is the namespace whose administrator made it, or ""."""
     return credential.subject.rpartition(".")[0]
 
 

@@ -1,4 +1,4 @@
-"""Keeps the webhooks, and how far each has got."""
+"""Stores the webhooks, and how far the delivery to each has got."""
 
 from msgspec import structs
 
@@ -8,7 +8,7 @@ from packhorse.model.webhook import MAX_WEBHOOKS, WebhookRemoved
 
 
 def put(txn: Transaction, request: PutWebhook) -> None:
-    """One that is replaced keeps its place, so a receiver can move without missing an event."""
+    """Add or replace a webhook. A replaced one keeps its position, so a receiver can move without missing an event."""
     cell, known = txn.cell, txn.cell.webhooks.get(request.webhook.name)
     if not known and len(cell.webhooks) >= MAX_WEBHOOKS:
         raise RefusedError(f"a cell has at most {MAX_WEBHOOKS} webhooks; remove one, or follow /v1/events")
@@ -25,7 +25,7 @@ def remove(txn: Transaction, name: str) -> None:
     txn.log.record(WebhookRemoved(name))
 
 
-def note_delivery(txn: Transaction, news: WebhookDelivered) -> None:
-    """It is no news if the webhook has been set anew or removed meanwhile."""
-    if txn.cell.webhooks.get(news.webhook.name) == news.webhook:
-        txn.log.record(structs.replace(news.webhook, delivered=news.seq))
+def note_delivery(txn: Transaction, event: WebhookDelivered) -> None:
+    """Advance the webhook's position, unless the webhook has been replaced or removed in the meantime."""
+    if txn.cell.webhooks.get(event.webhook.name) == event.webhook:
+        txn.log.record(structs.replace(event.webhook, delivered=event.seq))

@@ -127,7 +127,10 @@ class Assignments:
         self.advance(structs.replace(assignment, stop=cause), progress)
 
     def confirm_gone(self, machine: str, assignment_ids: Iterable[int]) -> None:
-        """Note that these assignments do not run on the machine. That is news only for those that are orphans."""
+        """Note that these assignments do not run on the machine.
+
+        That changes something only for those that are orphans.
+        """
         if gone := sorted(self._cell.orphans.get(machine, set()).intersection(assignment_ids)):
             self._log.record(OrphansGone(machine, gone, self._clock.now.wall_s))
 
@@ -212,7 +215,7 @@ class Assignments:
             self._wakeups.note_unthrottled(job.key)
 
     def _update_successors(self, job: JobState, ended: Assignment) -> None:
-        """A successor that was placed while the task was still stopping learns here how that ended."""
+        """Pass on how an attempt ended to the successors that were placed while it was still stopping."""
         last_exit = ended.progress.last_exit
         whole_gang = job.spec.gang and last_exit is not None and last_exit.end in (End.LOST, End.EVICTED)
         for successor in job.members() if whole_gang else job.of_task(ended.task)[-1:]:

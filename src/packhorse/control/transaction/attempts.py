@@ -1,4 +1,4 @@
-"""What an assignment takes over from its task's earlier ones, and what it notes of its agent's reports."""
+"""Computes what an assignment inherits from its task's earlier assignments, and what it keeps of a report."""
 
 from msgspec import structs
 
@@ -11,7 +11,11 @@ _MACHINES_REMEMBERED = 8
 
 
 def continued(job: JobState, earlier: list[Assignment]) -> Progress:
-    """Attempt numbers go on rising wherever the task runs, and a move renews neither retries nor patience."""
+    """Return the progress with which a task's next assignment starts.
+
+    Attempt numbers keep rising wherever the task runs. A move does not reset the count of failures, and a move after a
+    failure does not reset the streak either. A version that restarts the task resets both.
+    """
     attempt, last = max(map(_next_attempt, earlier)), earlier[-1]
     if last.version not in job.current:
         return Progress(attempt)
@@ -29,7 +33,7 @@ def _next_attempt(assignment: Assignment) -> int:
 
 
 def failed_on(job: JobState, last: Assignment) -> tuple[str, ...]:
-    """For the task's next assignment: the machines that it has left after a failure."""
+    """Return, for the task's next assignment, the last few machines that the task has left after a failure."""
     if last.version not in job.current:
         return ()
     if not (last.stop and last.stop.follows_a_failure) or last.machine in last.failed_on:
@@ -38,7 +42,7 @@ def failed_on(job: JobState, last: Assignment) -> tuple[str, ...]:
 
 
 def resumed(job: JobState, successor: Assignment, ended: Assignment) -> Assignment:
-    """A successor that was placed while the task was still stopping, now that it is known how that ended."""
+    """Update a successor that was placed while the task was still stopping, now that the old attempt has ended."""
     if not job.specs[successor.version].gang:
         version = job if successor.version in job.current else job.fallback()
         return structs.replace(successor, progress=continued(version, job.of_task(ended.task)[:-1]))
@@ -51,11 +55,12 @@ def resumed(job: JobState, successor: Assignment, ended: Assignment) -> Assignme
 
 
 def advanced(cell: Cell, assignment: Assignment, progress: Progress) -> Assignment:
+    """Return the assignment with its new progress, and with the times at which it started, was healthy and failed."""
     now_s, spec = cell.now_s, cell.jobs[assignment.job].settings(assignment.version)
     before, started_at, last_error_at = assignment.progress, assignment.started_at, assignment.last_error_at
     if progress.phase is Phase.RUNNING and (before.phase is not Phase.RUNNING or progress.attempt != before.attempt):
         started_at = now_s
-    # A slow start is no trouble once it is over, but a relapse is remembered.
+    # A slow start does not count as trouble once it is over, but turning unhealthy after being healthy does.
     relapsed = progress.relapses > before.relapses or (before.relapses and unhealthy(assignment, spec, now_s))
     if (progress.failures > before.failures or relapsed) and not assignment.stop:
         last_error_at = now_s
@@ -66,7 +71,7 @@ def advanced(cell: Cell, assignment: Assignment, progress: Progress) -> Assignme
 
 
 def next_gang_run(job: JobState) -> Progress:
-    """Where every task of the gang starts from."""
+    """Return the progress with which every task of the gang starts its next run."""
     attempt = max((each.progress.attempt for each in job.assignments.values()), default=0) + 1
     members = job.members()
     causes = [each for each in members if not each.stop and not did_its_part(job, each)]
@@ -76,4 +81,5 @@ def next_gang_run(job: JobState) -> Progress:
 
 
 def did_its_part(job: JobState, member: Assignment) -> bool:
+    """Return whether this task of a batch gang has succeeded, so that its exit does not break the gang."""
     return job.spec.kind.runs_to_completion and member.result is End.SUCCEEDED

@@ -15,7 +15,7 @@ from packhorse.model.recording import SchedulerCall
 class ChangeLog:
     """The changes that have been applied to the cell and are yet to be committed.
 
-    `record` applies a change and lists it in one step, so the cell in memory always equals the database plus this log.
+    `record` applies a change and lists it together, so the cell in memory always equals the database plus this log.
     """
 
     def __init__(self, cell: Cell) -> None:
@@ -31,7 +31,7 @@ class ChangeLog:
             cell.apply(change)
         except Exception as error:
             raise CellDamagedError(f"applying a change of the kind {type(change).__name__} failed") from error
-        # Note which commit will make the change durable. A question about one job then waits for that commit alone.
+        # Note which commit will make the change durable. A query about one job then waits for that commit alone.
         if type(change) is Machine:
             cell.machines_revision = cell.counters.revision + 1
         elif (

@@ -1,4 +1,4 @@
-"""What a decision says of its task and its place. Jobs and machines change, so each decision keeps its own copy."""
+"""Describes a decision's task and location. Jobs and machines change, so each decision keeps its own copy."""
 
 from functools import lru_cache
 
@@ -9,13 +9,14 @@ from packhorse.model.job import JobSpec, Resources
 from packhorse.model.machine import MachineSpec
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 
-_MOST_CHARACTERS = 1000  # every task's decision repeats them
+_MOST_CHARACTERS = 1000  # of a text, since every task's decision repeats it
 _site = lru_cache(256)(Site)
 
 
 def demand_of(spec: JobSpec, need: Need, machine: MachineSpec | None) -> Demand:
+    """Return what a task requests, what it is charged, and its constraints as text."""
     gpu_milli = spec.resources.gpu_milli
-    if need.device_memory_bytes and machine:  # the share of a device that so much memory is
+    if need.device_memory_bytes and machine:  # convert GPU memory into a share of this machine's devices
         gpu_milli = need.devices * need.share_of(machine.gpu_memory_bytes) * WHOLE_GPU_MILLI // WHOLE_DEVICE
     return _demand(spec.resources, need, gpu_milli, spec.constraints)
 
@@ -40,7 +41,7 @@ def site_of(machine: MachineSpec) -> Site:
 
 @lru_cache(256)
 def site_wanted(constraints: tuple[Constraint, ...]) -> Site:
-    """The regions and zones that they name as the only ones."""
+    """Return the regions and zones to which the constraints restrict a job."""
 
     def only(key: str) -> str | None:
         lists = [

@@ -1,4 +1,4 @@
-"""Collects what each machine must be told once the current changes are durable."""
+"""Collects the orders that each machine must be sent once the current changes are durable."""
 
 from collections import defaultdict
 
@@ -15,68 +15,79 @@ from packhorse.model.priority import PRODUCTION_PRIORITY
 
 
 def has_clients(spec: JobSpec, assignment: Assignment, cause: StopCause) -> bool:
-    """Whether it was an endpoint, and there are others for its clients to go to."""
+    """Return whether the assignment is an endpoint whose clients can go to other tasks of its job."""
     others_serve = cause is not StopCause.JOB_STOPPED and not spec.gang
     return not spec.kind.runs_to_completion and bool(assignment.ports) and assignment.progress.healthy and others_serve
 
 
-class _News(Struct):
-    whole: bool = False
+class _Pending(Struct):
+    """What the next message to one machine must contain."""
+
+    whole: bool = False  # send the machine's whole set of assignments, and not only the differences
     run: list[int] = []
     stop: list[int] = []
     forget: list[int] = []
     fetch: list[JobKey] = []
-    discard: bool = False
+    discard: bool = False  # send the volumes that it must delete
 
 
 class Dispatch:
+    """Notes which assignments each machine must hear about, and builds the messages at the end of the step.
+
+    A message is built from the cell as it is then, so it never carries an order that a later change has cancelled.
+    """
+
     def __init__(self, cell: Cell, guard: Guard) -> None:
-        self._cell, self._guard = cell, guard
-        self._owed: dict[str, None] = {}  # machines whose last orders could not be put together
-        self._news: defaultdict[str, _News] = defaultdict(_News)
+        self._cell = cell
+        self._guard = guard
+        self._to_resend: dict[str, None] = {}  # machines whose last orders could not be put together
+        self._pending: defaultdict[str, _Pending] = defaultdict(_Pending)
 
     def __bool__(self) -> bool:
-        return bool(self._news)
+        return bool(self._pending)
 
     def run(self, assignment: Assignment) -> None:
         if not (assignment.withheld or assignment.lease):
-            self._news[assignment.machine].run.append(assignment.id)
+            self._pending[assignment.machine].run.append(assignment.id)
 
     def stop(self, assignment: Assignment) -> None:
         if not assignment.lease:
-            self._news[assignment.machine].stop.append(assignment.id)
+            self._pending[assignment.machine].stop.append(assignment.id)
 
     def forget(self, machine: str, assignment_id: int) -> None:
-        self._news[machine].forget.append(assignment_id)
+        """Tell the agent that the end of this assignment is recorded, so that it can drop its own record."""
+        self._pending[machine].forget.append(assignment_id)
 
     def fetch_ahead(self, machine: str, job: JobKey) -> None:
-        self._news[machine].fetch.append(job)
+        self._pending[machine].fetch.append(job)
 
     def discard(self, volume: Volume) -> None:
-        self._news[volume.machine].discard = True
+        self._pending[volume.machine].discard = True
 
     def send_whole(self, machine: str) -> None:
-        self._news[machine].whole = True
+        self._pending[machine].whole = True
 
     def take(self) -> dict[str, Desired]:
+        """Return the message for each machine that has one, and start afresh."""
         templates: dict[tuple[JobKey, int], Template] = {}
-        news, self._news, messages = self._news, defaultdict(_News), dict[str, Desired]()
-        for machine in (name for name in news if not self._cell.machines[name].agentless):
+        pending, self._pending, messages = self._pending, defaultdict(_Pending), dict[str, Desired]()
+        for machine in (name for name in pending if not self._cell.machines[name].agentless):
             with self._guard.around("writing a machine's orders"):
-                messages[machine] = self._desired(machine, news[machine], templates)
+                messages[machine] = self._desired(machine, pending[machine], templates)
             if machine not in messages:
-                self._owed[machine] = None
+                self._to_resend[machine] = None
         return messages
 
     def try_again(self) -> None:
-        for machine in self._owed:
+        """Send a whole set of assignments to each machine whose last message could not be built."""
+        for machine in self._to_resend:
             self.send_whole(machine)
-        self._owed.clear()
+        self._to_resend.clear()
 
-    def _desired(self, machine: str, news: _News, templates: dict[tuple[JobKey, int], Template]) -> Desired:
+    def _desired(self, machine: str, pending: _Pending, templates: dict[tuple[JobKey, int], Template]) -> Desired:
         residents, counters = self._cell.residents[machine], self._cell.counters
         orders: dict[tuple[JobKey, int], Order] = {}
-        for assignment in residents.values() if news.whole else map(residents.get, news.run):
+        for assignment in residents.values() if pending.whole else map(residents.get, pending.run):
             if assignment is None or assignment.stop or assignment.withheld or assignment.lease:
                 continue
             key = assignment.job, assignment.version
@@ -86,17 +97,23 @@ class Dispatch:
                 orders[key] = Order(templates[key], [])
             volume = self._cell.jobs[assignment.job].volumes[assignment.task] if templates[key].volumes else None
             orders[key].assignments.append(_info(assignment, volume))
-        stop = [each.id for each in residents.values() if each.stop and not each.lease] if news.whole else news.stop
-        desired = Desired(news.whole, counters.epoch, counters.revision, list(orders.values()), stop, news.forget)
-        desired.metering = self._cell.settings.metering if news.whole else None
-        for each in map(residents.get, stop):
-            if each and each.stop and each.stop.gets_notice:
-                desired.evicted.append(each.id)
-            if each and each.stop and has_clients(self._cell.jobs[each.job].settings(each.version), each, each.stop):
-                desired.withdrawn.append(each.id)
-        if news.discard or news.whole:
+        stop = (
+            [each.id for each in residents.values() if each.stop and not each.lease] if pending.whole else pending.stop
+        )
+        desired = Desired(pending.whole, counters.epoch, counters.revision, list(orders.values()), stop, pending.forget)
+        desired.metering = self._cell.settings.metering if pending.whole else None
+        for stopping in map(residents.get, stop):
+            if stopping and stopping.stop and stopping.stop.gets_notice:
+                desired.evicted.append(stopping.id)
+            if (
+                stopping
+                and stopping.stop
+                and has_clients(self._cell.jobs[stopping.job].settings(stopping.version), stopping, stopping.stop)
+            ):
+                desired.withdrawn.append(stopping.id)
+        if pending.discard or pending.whole:
             desired.discard = [each.id for each in self._cell.volumes.get(machine, {}).values() if each.deleting]
-        for job in filter(None, map(self._cell.jobs.get, dict.fromkeys(news.fetch))):
+        for job in filter(None, map(self._cell.jobs.get, dict.fromkeys(pending.fetch))):
             if assets := assets_of(job.spec, self._sealed(job.spec)):
                 receipt = receipt_for(job.job) if job.spec.volumes else ""
                 desired.fetch.append(Prefetch(**structs.asdict(assets), receipt=receipt))
@@ -115,7 +132,7 @@ class Dispatch:
         return structs.replace(
             Template.of(spec, version, peers, self._sealed(spec)),
             hides_machine=self._cell.tenants[key.namespace].spec.hide_machines,
-            # To its agent, reserved work is production.
+            # The agent treats reserved work as production work.
             priority=max(job.spec.priority, PRODUCTION_PRIORITY * job.needs[version].reserved),
             charge=job.needs[version].charge if job.job.estimate else None,
             can_move=can_move(job.job, spec),

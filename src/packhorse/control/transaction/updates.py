@@ -26,15 +26,15 @@ class Updates:
         self._wakeups.revisit(record.key)
         if not (job and before):
             return
-        needs, told = before
-        retold = {version for version, facts in _for_agents(job).items() if told.get(version, facts) != facts}
+        needs, sent = before
+        to_resend = {version for version, facts in _for_agents(job).items() if sent.get(version, facts) != facts}
         changed = {version: need for version, need in job.needs.items() if needs.get(version, need) != need}
-        for assignment in job.live() if changed or retold else ():
+        for assignment in job.live() if changed or to_resend else ():
             version = assignment.version
             need = changed.get(version)
-            if need or (version in retold and cell.booked):  # it may now end sooner than a booking expects
+            if need or (version in to_resend and cell.booked):  # it may now end sooner than a booking expects
                 self._wakeups.note_freed_room(cell.row(assignment))
-            if assignment.active and (version in retold or (need and need.charge != needs[version].charge)):
+            if assignment.active and (version in to_resend or (need and need.charge != needs[version].charge)):
                 self._dispatch.run(assignment)
 
     def put_machine(self, machine: Machine) -> None:

@@ -1,4 +1,4 @@
-"""Counts the intervals in which machines could give production what it asked for."""
+"""Counts the intervals in which each machine could give its production tasks the CPU and memory that they wanted."""
 
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.control.usage.charges import CHECKPOINT_S
@@ -7,14 +7,19 @@ from packhorse.model.usage import INTERVAL_S, Compliance, Intervals, Use
 
 
 class ComplianceMeter:
+    """Sums each machine's reports over an interval, and periodically records the counts for the day."""
+
     def __init__(self, txn: Transaction) -> None:
-        self._txn, self._cell = txn, txn.cell
-        # By machine: the interval, the seconds reported in it, the CPU asked for times those, and the most memory.
+        self._txn = txn
+        self._cell = txn.cell
+        # By machine: the current interval, the seconds reported in it, the wanted CPU times those seconds, and the peak
+        # of memory.
         self._open: dict[str, tuple[int, float, float, int]] = {}
-        self._closed, self._due_s = Intervals(), self._cell.now_s + CHECKPOINT_S
+        self._closed = Intervals()
+        self._due_s = self._cell.now_s + CHECKPOINT_S
 
     def take(self, machine: str, uses: list[Use]) -> None:
-        """Of one report that covers the whole machine."""
+        """Add one report, which must cover the whole machine."""
         cell, residents = self._cell, self._cell.residents[machine]
         counted = [
             use for use in uses if (each := residents.get(use.assignment)) and cell.jobs[each.job].need.production

@@ -1,4 +1,14 @@
-"""From a job's history to what one of its tasks is expected to use."""
+"""Estimates what one task of a job will use, from the job's history.
+
+CPU is estimated at a percentile of all measurements in the job's window, since a task that lacks CPU only slows down.
+Memory is estimated at the peak, since a task that lacks memory is killed. If the last day was much busier than the
+window, the estimate also carries that day's CPU as growth. `cell/charge.py` turns an estimate into a charge.
+
+An estimate also has a profile of each resource, which lets the scheduler keep apart the jobs that peak together. A
+profile holds the mean for each hour of the day and a *swing*. The swing is a vector whose length is how far use goes
+above the hour's mean, and whose direction encodes when it does so. Two jobs that each swing by 3 cores add up to 6 if
+they peak together, and to about 4.2 if they are unrelated.
+"""
 
 import math
 from bisect import bisect_left
@@ -20,12 +30,13 @@ from packhorse.scheduler.static_filters import admitted
 
 REVISED_EVERY_S = 3600.0
 _TOP_PERCENTILE = 99.9
-_GROWTH = 1.2  # a last day that is this much busier than the window stands for the job
-_SHAPE_DAYS = 8  # the latest, which say when it peaks; all of the window says how high
+_GROWTH = 1.2  # a last day that is this much busier than the window counts as growth
+_SHAPE_DAYS = 8  # the latest days give a swing's direction, and the whole window gives its length
 _MOST_OF_A_MACHINE = 0.9  # the rest is for system jobs
 
 
 def measured_s(cell: Cell, key: JobKey) -> float:
+    """Return for how long the job has been measured, according to its stored history."""
     return sum(each.measured_s for each in cell.history.get(key, {}).values())
 
 
@@ -35,7 +46,7 @@ def days_in_window(cell: Cell, key: JobKey, observe: Observe) -> list[UsageDay]:
 
 
 def percentiles(days: Iterable[UsageDay], *wanted: float) -> list[int]:
-    """Of CPU, over all tasks and all the time that they ran."""
+    """Return the wanted percentiles of CPU, over all tasks and all the time that they ran."""
     buckets = np.concatenate([histogram(each) for each in days])
     order = buckets["level"].argsort(kind="stable")
     below = buckets["seconds"].take(order).cumsum(dtype=np.float64)
@@ -45,7 +56,7 @@ def percentiles(days: Iterable[UsageDay], *wanted: float) -> list[int]:
 
 
 def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, probation: Probation | None = None) -> Estimate | None:
-    """None unless the job is sized by its use, and has been measured for long enough."""
+    """Return the job's estimate, or None if it is not sized by its use or has too little history."""
     if not spec.is_observed or spec.key not in cell.history or measured_s(cell, spec.key) < spec.observe.history_s:
         return None
     if not (days := days_in_window(cell, spec.key, spec.observe)):
@@ -70,7 +81,11 @@ def estimate(cell: Cell, spec: JobSpec, grown_milli: int = 0, probation: Probati
 
 
 def for_next_version(cell: Cell, known: JobState | None, spec: JobSpec, version: int) -> Estimate | None:
-    """History belongs to the job, but a version that runs something else has yet to bear it out."""
+    """Return the estimate with which a job's next version starts.
+
+    The history belongs to the job, so the version inherits it. But a version that runs something else may use more or
+    less, so it is put on probation.
+    """
     earlier = known.job.estimate if known else None
     probation = earlier.probation if earlier else None
     if known and not structs.replace(known.spec, pins={}).runs_like(structs.replace(spec, pins={})):
@@ -88,7 +103,10 @@ def for_next_version(cell: Cell, known: JobState | None, spec: JobSpec, version:
 
 
 def _largest(cell: Cell, spec: JobSpec) -> CpuMemory | None:
-    """The most that still lets it start: one task, a whole gang, or a system job's task on each machine."""
+    """Return the largest charge with which the job could still start, or None if no machine holds its request.
+
+    A machine must hold one task, the machines together a whole gang, and every machine a system job's task.
+    """
     whole = cell.columns.capacity[admitted(cell, spec).nonzero()[0], : Dimension.DISK]
     if not len(machines := whole[(whole >= spec.resources.sized).all(axis=1)] * _MOST_OF_A_MACHINE):
         return None
@@ -102,27 +120,34 @@ def _largest(cell: Cell, spec: JobSpec) -> CpuMemory | None:
 
 
 def _profile(values: Floats, days: Ints, goal_percent: float) -> Profile:
-    """`values` is (days, intervals). An hour in which the job has never run is taken to be like its busiest."""
+    """Build the profile of one resource from `values`, whose shape is (days, intervals).
+
+    An hour in which the job has never run is taken to be like its busiest hour.
+    """
     by_hour = values.reshape(len(days), HOURS, -1)
     counts = (~np.isnan(by_hour)).sum(axis=(0, 2))
     hourly = np.nansum(by_hour, axis=(0, 2)) / counts.clip(1)
     hourly[counts == 0] = hourly.max()
-    rest = (by_hour - hourly[:, None]).reshape(values.shape)
-    # Each interval adds to one term, with a sign, by a lot that is the same for every job.
+    residuals = (by_hour - hourly[:, None]).reshape(values.shape)
+    # A random projection: each interval adds to one term, with a sign. Both are drawn from the interval's number, so
+    # they are the same for every job.
     intervals = (days[-_SHAPE_DAYS:, None] * INTERVALS_A_DAY + np.arange(INTERVALS_A_DAY)).ravel()
-    lots = (scramble(intervals, 0) * 2 * SWING_TERMS).astype(np.int64)
-    swing = np.bincount(lots // 2, np.nan_to_num(rest[-_SHAPE_DAYS:]).ravel() * (lots % 2 * 2 - 1), SWING_TERMS)
+    draws = (scramble(intervals, 0) * 2 * SWING_TERMS).astype(np.int64)
+    swing = np.bincount(draws // 2, np.nan_to_num(residuals[-_SHAPE_DAYS:]).ravel() * (draws % 2 * 2 - 1), SWING_TERMS)
     if not swing.any():
         swing[0] = 1
-    scale = _height(rest[~np.isnan(rest)], goal_percent) / math.hypot(*swing)
+    scale = _height(residuals[~np.isnan(residuals)], goal_percent) / math.hypot(*swing)
     return Profile(tuple(map(round, hourly.tolist())), tuple(map(int, (swing * scale).tolist())))
 
 
-def _height(rest: Floats, goal_percent: float) -> float:
-    """What is exceeded only as often as the goal forgives. Beyond what so short a history can show, the tail is
-    taken to go on falling exponentially, as its top hundredth does."""
-    forgiven, top = len(rest) * (1 - goal_percent / 100), np.sort(rest)[::-1]
-    if forgiven >= 1:
-        return max(float(top[min(int(forgiven), len(top) - 1)]), 0)
+def _height(residuals: Floats, goal_percent: float) -> float:
+    """Return the level that the residuals exceed only as often as the compliance goal allows.
+
+    A short history may have too few intervals to show that level. The tail is then extrapolated as an exponential,
+    fitted to the highest hundredth of the residuals.
+    """
+    allowed_misses, top = len(residuals) * (1 - goal_percent / 100), np.sort(residuals)[::-1]
+    if allowed_misses >= 1:
+        return max(float(top[min(int(allowed_misses), len(top) - 1)]), 0)
     tail = top[: len(top) // 100 + 2]
-    return max(float(top[0] + (tail.mean() - tail[-1]) * -math.log(max(forgiven, 1e-3))), 0)
+    return max(float(top[0] + (tail.mean() - tail[-1]) * -math.log(max(allowed_misses, 1e-3))), 0)

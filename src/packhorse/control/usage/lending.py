@@ -1,17 +1,17 @@
-"""Takes in what each machine's attempts keep of their charges."""
+"""Records how much of its charge each attempt keeps. A machine lends the rest to the lower bands."""
 
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.usage import Loans
 
 
-def take_loans(txn: Transaction, told: Loans) -> None:
-    """A machine that has reserved room lends nothing, so that the room is truly there when it is wanted."""
-    cell, name = txn.cell, told.machine
+def take_loans(txn: Transaction, reported: Loans) -> None:
+    """Record a machine's loans. One with reserved room lends nothing, so that the room is free when it is wanted."""
+    cell, name = txn.cell, reported.machine
     row, residents, before = cell.machines[name].number, cell.residents[name], cell.loans.get(name, Loans(name))
-    slots = (slot for tenant in cell.reserving.values() for each in tenant.record.reserved_room for slot in each)
-    lends = not any(slot.machine == name for slot in slots)
-    kept = {each: amounts for each, amounts in told.reservations.items() if each in residents} if lends else {}
-    if (loans := Loans(name, kept, told.excess_bytes)) != before:
+    blocks = (block for tenant in cell.reserving.values() for each in tenant.record.reserved_room for block in each)
+    lends = not any(block.machine == name for block in blocks)
+    kept = {each: amounts for each, amounts in reported.reservations.items() if each in residents} if lends else {}
+    if (loans := Loans(name, kept, reported.excess_bytes)) != before:
         free = cell.columns.free[row].tolist()
         txn.log.record(loans)
         if any(map(int.__gt__, cell.columns.free[row].tolist(), free)):
@@ -19,6 +19,7 @@ def take_loans(txn: Transaction, told: Loans) -> None:
 
 
 def recall_loans(txn: Transaction, machines: list[str]) -> None:
+    """Check these machines' loans again, after reserved room has been put on them."""
     for name in dict.fromkeys(machines):
         if name in txn.cell.loans:
             take_loans(txn, txn.cell.loans[name])

@@ -1,4 +1,4 @@
-"""Takes a job's history from another system's records."""
+"""Imports a job's history of use from another system's records."""
 
 from typing import NamedTuple
 
@@ -12,18 +12,20 @@ from packhorse.model.event import RefusedError, Seed
 from packhorse.model.sizing import DAY_S, HISTORY_DAYS
 from packhorse.model.usage import INTERVAL_S, INTERVALS_A_DAY, MAX_SAMPLES, Sample
 
-MAX_JOBS_TO_COME = 1000  # in a namespace: those that have history, and have yet to be run
+MAX_JOBS_TO_COME = 1000  # per namespace, the jobs that have history but have never been submitted
 
 
 class ClassifiedSamples(NamedTuple):
-    new: list[tuple[int, Sample]]  # with each interval that it covers, in cell time
+    """The samples of a request that add to the history, and how many samples there were of each sort."""
+
+    new: list[tuple[int, Sample]]  # a sample is listed once for each interval that it adds, in cell time
     added: int
-    known: int  # of times that have been measured already
+    known: int  # samples of times that have already been measured
     out_of_range: int
 
 
 def classify_samples(cell: Cell, request: Seed) -> ClassifiedSamples:
-    """Raises RefusedError."""
+    """Find the samples that cover times with no measurement yet. Raise RefusedError if the request is over a limit."""
     key, days = request.job, cell.history.get(request.job, {})
     cell.tenant(key.namespace)
     if len(request.samples) > MAX_SAMPLES:
@@ -45,8 +47,9 @@ def classify_samples(cell: Cell, request: Seed) -> ClassifiedSamples:
 
 
 def seed(txn: Transaction, charges: Charges, request: Seed) -> None:
+    """Add the new samples to the job's history, and revise its estimate."""
     cell, tallies = txn.cell, dict[int, DayTally]()
-    charges.checkpoint(request.job)  # even for no samples, so that `sort_out` can be asked what is known
+    charges.checkpoint(request.job)  # even with no samples, so that `classify_samples` then sees all that is known
     new = classify_samples(cell, request).new
     for interval, sample in new:
         day = interval // INTERVALS_A_DAY

@@ -1,4 +1,4 @@
-"""A job's history as it is kept: a bounded record for each day, and a tally of what has yet to go into one."""
+"""Packs a job's history into one record of bounded size for each day, and unpacks it."""
 
 from collections import defaultdict
 
@@ -12,11 +12,16 @@ from packhorse.model.usage import INTERVALS_A_DAY, UsageDay
 Floats = NDArray[np.float64]
 
 _BUCKET = np.dtype([("level", "<u4"), ("seconds", "<f4")])
-_FULL, _UNMEASURED = 254, 255  # in a series
+# A series has one byte for each interval. `_FULL` stands for the day's highest value.
+_FULL = 254
+_UNMEASURED = 255
 
 
 def level(milli: int) -> int:
-    """Its bucket, by the upper end. Round numbers are their own, and a factor of ten has 130."""
+    """Round CPU up to the upper end of its histogram bucket.
+
+    Round numbers stay as they are. Above 100 millicores, each factor of ten has 130 buckets.
+    """
     step = 1
     while milli > 1000 * step:
         step *= 10
@@ -25,26 +30,29 @@ def level(milli: int) -> int:
 
 
 def histogram(day: UsageDay) -> NDArray[np.void]:
+    """Return the task-seconds that were spent at each level of CPU."""
     return np.frombuffer(day.cpu_histogram, _BUCKET)
 
 
 def series(day: UsageDay) -> Floats:
-    """(2, intervals): a task's mean CPU and memory, and NaN where none was measured."""
+    """Return a task's mean CPU and memory in each interval, with the shape (2, intervals) and NaN where unmeasured."""
     parts = np.frombuffer(day.series, np.uint8).reshape(2, INTERVALS_A_DAY)
     return np.where(parts == _UNMEASURED, np.nan, parts * (np.array(day.scales)[:, None] / _FULL))
 
 
 class DayTally:
-    """Of one job in one day."""
+    """The measurements of one job in one day that have yet to be written to its history."""
 
     def __init__(self, job: JobKey, day: int) -> None:
-        self.job, self.day = job, day
-        self.measured_s, self.memory_peak_bytes = 0.0, 0
+        self.job = job
+        self.day = day
+        self.measured_s = 0.0
+        self.memory_peak_bytes = 0
         self._seconds: defaultdict[int, float] = defaultdict(float)  # by level of CPU
-        self._intervals: dict[int, list[float]] = {}  # the task-seconds, then CPU and memory times those
+        self._intervals: dict[int, list[float]] = {}  # the task-seconds, and CPU and memory weighted by them
 
     def add(self, interval: int, seconds: float, cpu_milli: int, memory_bytes: int) -> None:
-        """The peak of memory is the caller's to keep."""
+        """Add one measurement. The caller keeps `memory_peak_bytes` and `measured_s` up to date."""
         self._seconds[level(cpu_milli)] += seconds
         sums = self._intervals.get(interval) or self._intervals.setdefault(interval, [0.0, 0.0, 0.0])
         sums[0] += seconds
@@ -52,7 +60,10 @@ class DayTally:
         sums[2] += seconds * memory_bytes
 
     def empty_into(self, before: UsageDay | None) -> UsageDay:
-        """It keeps the sums of its last interval, which may not be over."""
+        """Return the day's record with this tally merged in, and empty the tally.
+
+        The sums of the last interval are kept, because that interval may not be over.
+        """
         values = series(before) if before else np.full((2, INTERVALS_A_DAY), np.nan)
         for interval, (seconds, *sums) in self._intervals.items():
             values[:, interval % INTERVALS_A_DAY] = sums[0] / seconds, sums[1] / seconds

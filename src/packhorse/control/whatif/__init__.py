@@ -1,1 +1,1 @@
-"""Questions about what would happen, answered by the production controller on a copy of the cell."""
+"""Answers questions about what would happen, by running the production controller on a copy of the cell."""

@@ -1,4 +1,4 @@
-"""How many more tasks of a job fit: the most that a fork admits, and places with none left waiting."""
+"""Counts how many more tasks of a job fit: the most that a fork admits and places with none left waiting."""
 
 from typing import NamedTuple
 
@@ -9,28 +9,33 @@ from packhorse.model.event import RefusedError, Submit
 from packhorse.model.job import MAX_REPLICAS, JobKey, JobSpec, Kind, OverQuota
 from packhorse.model.rules import Mode
 
-_FIRST_GUESS, _GROWTH = 4096, 8
+_FIRST_GUESS = 4096
+_GROWTH = 8
 
 
 class Blocked(NamedTuple):
+    """A fork in which the job found no room, from which the reason can be read."""
+
     fork: Fork
     job: JobKey
 
 
 class FitCount(NamedTuple):
+    """How many more tasks fit, and what stops the next one."""
+
     tasks: int
     limit: Blocked | str | None = None  # the try that found no room, or admission's refusal
-    complete: bool = True
+    complete: bool = True  # False if the search was cut short
 
 
 def room_for(start: Fork, written: JobSpec, context: ForkContext) -> FitCount:
-    """Without preempting, and within quota. It stops counting at MAX_REPLICAS."""
+    """Count the further tasks that fit within quota and without preemption, up to MAX_REPLICAS."""
     if written.kind.one_per_machine:
         raise RefusedError(f"{written.key} is a system job, which runs once on each machine; use `packhorse plan`")
     known = start.cell.tenant(written.namespace).jobs.get(written.key)
-    meek = structs.replace(written.preemption, evict_others=False)
+    no_eviction = structs.replace(written.preemption, evict_others=False)
     spec = structs.replace(
-        written, preemption=meek, after=(), schedule=None, parallelism=None, over_quota=OverQuota.REFUSE
+        written, preemption=no_eviction, after=(), schedule=None, parallelism=None, over_quota=OverQuota.REFUSE
     )
     fork = Fork(start.capture(), context)
     if spec.gang:
@@ -43,7 +48,10 @@ def room_for(start: Fork, written: JobSpec, context: ForkContext) -> FitCount:
 
 
 def _largest_size(first: Fork, spec: JobSpec, present: int, context: ForkContext) -> FitCount:
-    """Each size is tried afresh, since spread allows a smaller job fewer tasks on each machine."""
+    """Search for the most tasks that fit.
+
+    Each size is tried in a fresh fork, since spread allows a smaller job fewer tasks on each machine.
+    """
     capture, unused = first.capture(), [first]
     fits, too_many, guess = 0, MAX_REPLICAS - present + 1, _FIRST_GUESS
     limit: Blocked | str | None = None
@@ -57,7 +65,7 @@ def _largest_size(first: Fork, spec: JobSpec, present: int, context: ForkContext
             return FitCount(fits, complete=False)
         elif not (waiting := len(fork.cell.jobs[more.key].scheduling.waiting)):
             fits = tasks
-        elif spec.together.mode is Mode.REQUIRE:  # none is placed unless all are, so that is no clue
+        elif spec.together.mode is Mode.REQUIRE:  # no task is placed unless all are, so the count says nothing
             limit, too_many = Blocked(fork, more.key), tasks
         else:
             limit, too_many, guess = Blocked(fork, more.key), tasks - waiting + 1, tasks - waiting
@@ -67,6 +75,7 @@ def _largest_size(first: Fork, spec: JobSpec, present: int, context: ForkContext
 
 
 def _whole_gangs(fork: Fork, spec: JobSpec) -> FitCount:
+    """Add one whole gang after another, until one does not fit."""
     added = 0
     while 0 < spec.replicas <= MAX_REPLICAS - added:
         if refusal := _refusal(fork, more := _twin(fork, spec, added, spec.replicas), spec.key):
@@ -80,6 +89,7 @@ def _whole_gangs(fork: Fork, spec: JobSpec) -> FitCount:
 
 
 def _refusal(fork: Fork, more: JobSpec, known_as: JobKey) -> str:
+    """Submit the job to the fork, and return admission's refusal, or "" if it was admitted."""
     try:
         fork.play([Submit([more])])
     except RefusedError as refusal:
@@ -88,7 +98,7 @@ def _refusal(fork: Fork, more: JobSpec, known_as: JobKey) -> str:
 
 
 def _twin(fork: Fork, spec: JobSpec, number: int, replicas: int) -> JobSpec:
-    """Under a name that no real job can have, and with the same history, so that it is charged the same."""
+    """Return a copy of the job under a name that no real job can have, with the same history and so the same charge."""
     key = JobKey(spec.namespace, f"{spec.name}+{number}")
     for day in fork.cell.history.get(spec.key, {}).values():
         fork.cell.apply(structs.replace(day, job=key))

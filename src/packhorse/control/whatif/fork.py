@@ -1,6 +1,9 @@
-"""A controller of its own on a copy of a cell, with machines that do at once what they are told.
+"""Runs a controller on a copy of the cell, with simulated machines that obey every order at once.
 
-Its clock stands still. So no batch task finishes, no budget's window reopens, and no silent machine is given up.
+A *capture* is the state of the cell at one moment. A *fork* is a private controller that starts from a capture, so that
+events can be tried on it without affecting the real cell.
+
+A fork's clock stands still. So no batch task finishes, no budget's window reopens, and no silent machine is lost.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -23,34 +26,41 @@ from packhorse.model.rollout import Promotion
 from packhorse.scheduler.policy import Policy
 
 MOST_STEPS = 50_000
-_LATER_S = 2.0  # from the capture to the question, so that what the leader reviews once a second is due
+_LATER_S = 2.0  # the question comes this long after the capture, so that work done once a second is due
 
 
 class ForkContext(NamedTuple):
-    """What the forks of one question work with."""
+    """What all forks for one question share: the policies, the time limit, and where to report progress."""
 
-    policies: Mapping[str, Policy]  # they keep state, so no other thread may have them
-    in_time: Callable[[], bool]
+    policies: Mapping[str, Policy]  # policies keep state, so no other thread may use these
+    in_time: Callable[[], bool]  # returns False once the question has run out of time
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None  # a total of 0 is unknown
     stage: str = "trying it on a copy of the cell, tasks placed"
-    tasks: int = 0  # that this stage should place
+    tasks: int = 0  # the number of tasks that this stage should place
 
-    def tell(self, placed: int) -> None:
+    def report_progress(self, placed: int) -> None:
         self.progress(self.stage, placed, self.tasks)
 
 
 class Placed(NamedTuple):
+    """An assignment that a fork has made, with the spec of its version."""
+
     assignment: Assignment
     spec: JobSpec
 
 
 class Fork:
-    """It first finishes what the cell had under way, so that `placed` and `stopped` are the question's own doing."""
+    """A private controller that starts from a capture of the cell.
+
+    It first finishes what the cell had under way, so that `placed` and `stopped` hold only the effects of `play`.
+    """
 
     def __init__(self, capture: Capture, context: ForkContext) -> None:
-        self._tell = context.tell
-        self._tell(0)
-        self._now, self._in_time, self._steps_left = events.Now(capture.wall_s, 0.0), context.in_time, MOST_STEPS
+        self._report_progress = context.report_progress
+        self._report_progress(0)
+        self._now = events.Now(capture.wall_s, 0.0)
+        self._in_time = context.in_time
+        self._steps_left = MOST_STEPS
         records = structs.replace(
             capture.records, assignments=sorted(capture.records.assignments, key=attrgetter("id")), offers=[]
         )
@@ -58,15 +68,15 @@ class Fork:
         self.cell = cell = self._controller.cell
         cell.external.stood_in_for = True
         cell.apply(LastAssignments(capture.last_assignments))
-        self.placed: dict[int, Placed] = {}  # both by assignment, in the order that it happened
+        self.placed: dict[int, Placed] = {}  # this and `stopped` are by assignment, in the order of events
         self.stopped: dict[int, Assignment] = {}
         self.complete = True  # False once it has run out of steps or time
         self._since = cell.counters.assignment
-        self._orders = {each.id: each for each in records.assignments if self._answer(each)}
+        self._orders = {each.id: each for each in records.assignments if self._next_report(each)}
         self._prefetches: list[tuple[str, list[str]]] = []  # a machine, and the names of what it is to fetch
         self._canaries = {job.key: None for job in records.jobs if _promotes_itself(job)}
-        self._rest()
-        # Only now, since the step that takes the cell over could revise the mix earlier than the leader will.
+        self._run_until_idle()
+        # Resume the workload's counts only now, or the first step could revise the mix earlier than the leader will.
         self._controller.resume(capture.arrivals)
         self._now = events.Now(capture.wall_s + _LATER_S, _LATER_S)
         self.placed.clear()
@@ -77,27 +87,27 @@ class Fork:
         return self._controller.capture()
 
     def play(self, batch: Iterable[events.Event[object]]) -> None:
-        """Apply events together, and follow what comes of them. Raises RefusedError as the cell would."""
+        """Apply the events together, and run until nothing more follows. Raise RefusedError if the cell would."""
         for event in batch:
             self._controller.handle(event, self._now)
-        self._rest()
+        self._run_until_idle()
 
     def affected(self) -> set[JobKey]:
-        """The jobs that have had a task placed or stopped, or have another number of tasks waiting."""
+        """Return the jobs that have had a task placed or stopped, or whose number of waiting tasks has changed."""
         moved = (*(each.assignment for each in self.placed.values()), *self.stopped.values())
         return {each.job for each in moved} | {key for key, _ in self._waited.items() ^ self._waiting().items()}
 
     def _waiting(self) -> dict[JobKey, int]:
         return {key: len(job.scheduling.waiting) for key, job in self.cell.jobs.items() if job.scheduling.waiting}
 
-    def _rest(self) -> None:
-        while self._controller.busy or self._obey() or self._promote():
+    def _run_until_idle(self) -> None:
+        while self._controller.busy or self._obey_orders() or self._promote():
             if not (self._steps_left and self._in_time()):
                 self.complete = False
                 return
             self._steps_left -= 1
             self._note(self._controller.step(self._now))
-            self._tell(len(self.placed))
+            self._report_progress(len(self.placed))
 
     def _note(self, step: Step) -> None:
         for change in step.batch.changes:
@@ -112,33 +122,44 @@ class Fork:
         for machine, desired in step.messages.items():
             self._prefetches += [(machine, each.names()) for each in desired.fetch]
 
-    def _answer(self, assignment: Assignment) -> Progress | None:
-        """What its machine will report next, if anything. A task that was ailing before the fork goes on so."""
+    def _next_report(self, assignment: Assignment) -> Progress | None:
+        """Return what the assignment's machine will report next, if anything.
+
+        A task that was unhealthy before the capture stays unhealthy.
+        """
         progress = assignment.progress
         if not assignment.live or self.cell.machines[assignment.machine].state is not MachineState.READY:
             return None
         if assignment.stop:
             return progress.ended(End.STOPPED)
-        ailing = assignment.id <= self._since and (progress.streak or progress.relapses or progress.health_fault)
-        if progress.healthy or assignment.withheld or ailing:
+        unhealthy = assignment.id <= self._since and (progress.streak or progress.relapses or progress.health_fault)
+        if progress.healthy or assignment.withheld or unhealthy:
             return None
         return structs.replace(progress, phase=Phase.RUNNING, healthy=True, preparation=None)
 
-    def _obey(self) -> bool:
-        """Returns whether that gave the controller anything to do."""
+    def _obey_orders(self) -> bool:
+        """Act as the machines: fetch, start and stop as ordered. Return whether the controller then has work."""
         cell, orders, prefetches = self.cell, self._orders, self._prefetches
         self._orders, self._prefetches = {}, []
         for machine, names in prefetches:
             self._fetch(machine, names)
-        for each in sorted(orders.values(), key=lambda each: (cell.row(each), each.id)):
-            if progress := self._answer(each):
-                if progress.healthy and ((spec := cell.jobs[each.job].specs[each.version]).image or spec.artifacts):
-                    self._fetch(each.machine, spec.assets.names())
-                self._controller.handle(events.StatusReported(each.machine, [Report(each.id, progress)]), self._now)
+        for assignment in sorted(orders.values(), key=lambda each: (cell.row(each), each.id)):
+            if progress := self._next_report(assignment):
+                if progress.healthy and (
+                    (spec := cell.jobs[assignment.job].specs[assignment.version]).image or spec.artifacts
+                ):
+                    self._fetch(assignment.machine, spec.assets.names())
+                self._controller.handle(
+                    events.StatusReported(assignment.machine, [Report(assignment.id, progress)]), self._now
+                )
         return self._controller.busy
 
     def _fetch(self, name: str, wanted: list[str]) -> None:
-        """Later placements prefer the machines that hold an image, and an update of a volume waits for a receipt."""
+        """Add assets to a machine's inventory.
+
+        Later placements prefer the machines that have an image, and the update of a task with a volume waits for a
+        receipt.
+        """
         machine, locality = self.cell.machines[name], self.cell.locality
         inventory = locality.of(machine.number)
         has = {known for each in inventory.cached for known in each.names}
@@ -148,7 +169,7 @@ class Fork:
             self._controller.handle(events.InventoryReported(inventory), self._now)
 
     def _promote(self) -> bool:
-        """Canaries that would be promoted after their soak are spared the wait."""
+        """Promote at once the canaries that would be promoted after their soak. Return whether there is work to do."""
         for key in list(self._canaries):
             if not _promotes_itself((job := self.cell.jobs[key]).job):
                 del self._canaries[key]

@@ -1,4 +1,4 @@
-"""A change of policy moves no task, so its effect is shown by placing all of the cell's work afresh."""
+"""Shows the effect of a policy by placing all of the cell's work afresh, since a change of policy moves no task."""
 
 from msgspec import structs
 
@@ -9,7 +9,10 @@ from packhorse.model.settings import Settings
 
 
 def repacked(capture: Capture, settings: Settings, context: ForkContext) -> Fork:
-    """Tasks that have finished stay so, and those with a volume stay with it. No room is lent yet."""
+    """Return a fork in which every live task has been placed again under these settings.
+
+    Finished tasks stay finished, and a task that has a volume stays with it. The fork starts with no room lent.
+    """
     records = capture.records
     emptied = structs.replace(
         records,

@@ -1,8 +1,8 @@
 """Hides whatever may hold a password before a copy of the cell leaves the master.
 
-That is each job field that is marked `Mark.SECRET`, and whatever machines have said about tasks. In a snapshot, a
-value is replaced by its number among the values that the same field has had, so versions still compare as they did.
-A plain digest would compare too, but a short password could be guessed from it.
+That means each job field that is marked `Mark.SECRET`, and any text that machines have reported about tasks. In a
+snapshot, a value is replaced by its number among the values that the same field has had, so versions still compare as
+they did. A plain digest would compare too, but a short password could be guessed from it.
 """
 
 import re
@@ -23,11 +23,13 @@ from packhorse.model.parts import BY_URL, UNCHECKED, Artifact, Command
 _HIDDEN = "(hidden)"
 _CACHED_BY_URL = re.compile(rf"([^/]+)/({BY_URL}[0-9a-f]{{64}})(.*)")
 _Place = tuple[str, ...]
+# Returns the text that replaces a secret value, given the path of its field.
 StandIn = Callable[[_Place, Command], str]
 _Hide = Callable[[Any, _Place, StandIn], Any]
 
 
 def hidden(capture: Capture) -> Capture:
+    """Return the capture with each secret value replaced by a numbered stand-in."""
     numbers: dict[_Place, dict[Command, int]] = {}
 
     def number(place: _Place, value: Command) -> str:
@@ -42,17 +44,20 @@ def hidden(capture: Capture) -> Capture:
             key: {version: _hidden_spec(spec, number) for version, spec in specs.items()}
             for key, specs in records.earlier_specs.items()
         },
-        assignments=list(map(_quiet_assignment, records.assignments)),
+        assignments=list(map(_hidden_assignment, records.assignments)),
         inventory=[_hidden_inventory(each, number) for each in records.inventory],
     )
     return structs.replace(capture, records=records)
 
 
 def hidden_change(change: Change, replace: StandIn) -> Change:
-    """For a stream, where values cannot be numbered. `replace` must give equal values equal stand-ins."""
+    """Hide the secrets of one change in a stream, where values cannot be numbered.
+
+    `replace` must give equal values equal stand-ins.
+    """
     match change:
         case Assignment():
-            return _quiet_assignment(change)
+            return _hidden_assignment(change)
         case Inventory():
             return _hidden_inventory(change, replace)
         case Job():
@@ -63,7 +68,11 @@ def hidden_change(change: Change, replace: StandIn) -> Change:
 
 
 def hidden_like(spec: JobSpec, known: JobSpec | None) -> JobSpec:
-    """For a job that is run against a hidden capture. Its values cannot be compared, so they count as unchanged."""
+    """Hide the secrets of a job that is run against a hidden capture.
+
+    Its values cannot be compared with the hidden ones, so each gets the stand-in that `known` has, and counts as
+    unchanged.
+    """
     theirs: dict[_Place, str] = {}
     if known:
         _with_values(known, lambda place, value: theirs.setdefault(place, value if type(value) is str else value[0]))
@@ -80,7 +89,7 @@ def _with_values(spec: JobSpec, replace: StandIn) -> JobSpec:
 
 
 def _hide_within(value: Any, place: _Place, replace: StandIn) -> Any:
-    """`value` is a struct that has secret fields, or a dict or tuple of such structs."""
+    """Hide the secret fields of a struct, or of each struct in a dict or a tuple."""
     if isinstance(value, dict):
         return {key: _hide_within(item, (*place, key), replace) for key, item in value.items()}
     if isinstance(value, tuple):  # an item that has a name keeps its place when others are added before it
@@ -97,7 +106,7 @@ def _hide_within(value: Any, place: _Place, replace: StandIn) -> Any:
 
 @cache
 def _ways_to_hide(kind: type[Struct]) -> dict[str, _Hide]:
-    """For each field that is secret or contains a secret field, the function that hides its value."""
+    """Return the function that hides the value of each field that is secret or contains a secret field."""
     hints = get_type_hints(kind)
     ways: dict[str, _Hide] = {name: _hide_within for name, hint in hints.items() if _contains_secrets(hint)}
     for name in marked(kind, Mark.SECRET):
@@ -134,7 +143,10 @@ def _hidden_spec(spec: JobSpec, replace: StandIn) -> JobSpec:
 
 
 def _hidden_url(namespace: str, identity: str, replace: StandIn) -> str:
-    """Machines hold an unchecked artifact under a hash of its URL. Jobs and holdings must still agree on it."""
+    """Return the stand-in for an unchecked artifact's URL.
+
+    Machines keep such an artifact under a hash of its URL, so jobs and inventories must get the same stand-in.
+    """
     return replace((namespace, UNCHECKED), identity)
 
 
@@ -156,7 +168,7 @@ def _hidden_inventory(inventory: Inventory, replace: StandIn) -> Inventory:
 
 
 def _hidden_job(job: Job, replace: StandIn) -> Job:
-    """The reasons for which an update failed quote its tasks."""
+    """Hide the job's specs, and also the reasons why an update failed, which quote its tasks."""
     return structs.replace(
         job,
         spec=_hidden_spec(job.spec, replace),
@@ -166,7 +178,7 @@ def _hidden_job(job: Job, replace: StandIn) -> Job:
     )
 
 
-def _quiet_assignment(assignment: Assignment) -> Assignment:
+def _hidden_assignment(assignment: Assignment) -> Assignment:
     progress = assignment.progress
     says_why = progress.health_fault or progress.new_check_fault or progress.preparation
     if not (says_why or progress.last_exit or assignment.last_failure):
@@ -176,10 +188,10 @@ def _quiet_assignment(assignment: Assignment) -> Assignment:
         health_fault=progress.health_fault and _HIDDEN,
         new_check_fault=progress.new_check_fault and _HIDDEN,
         preparation=progress.preparation and structs.replace(progress.preparation, doing=_HIDDEN),
-        last_exit=_quiet_exit(progress.last_exit),
+        last_exit=_hidden_exit(progress.last_exit),
     )
-    return structs.replace(assignment, progress=progress, last_failure=_quiet_exit(assignment.last_failure))
+    return structs.replace(assignment, progress=progress, last_failure=_hidden_exit(assignment.last_failure))
 
 
-def _quiet_exit(last: Exit | None) -> Exit | None:
+def _hidden_exit(last: Exit | None) -> Exit | None:
     return last and structs.replace(last, detail=last.detail and _HIDDEN)

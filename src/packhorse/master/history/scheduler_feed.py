@@ -63,7 +63,7 @@ class SchedulerFeed:
             counters = checkpoint.records.counters
             settings = checkpoint.settings
         else:
-            changes = mirror.news(found.batches)
+            changes = mirror.synced_changes(found.batches)
             if found.batches and (found.more or found.batches[-1].counters.revision > counters.revision):
                 counters = found.batches[-1].counters
         return api.CellUpdate(

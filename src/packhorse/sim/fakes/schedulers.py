@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from packhorse.cell.cell import Cell, checkpoint_of
-from packhorse.control.external.mirror import Mirror, news, whole
+from packhorse.control.external.mirror import Mirror, synced_changes, whole
 from packhorse.formats.scenario.events import ScenarioEvent
 from packhorse.model import external
 from packhorse.model.change import Batch, Change
@@ -52,7 +52,7 @@ class FakeSchedulers:
 
     def follow(self, cell: Cell, batch: Batch) -> None:
         if self._copy and self._copy[0] is cell:
-            self._copy[1].follow(batch.counters, map(_as_sent, news([batch])))
+            self._copy[1].follow(batch.counters, map(_as_sent, synced_changes([batch])))
             rows = len(cell.columns)
             same = (self._copy[1].cell.columns.free[:rows] == cell.columns.free[:rows]).all()
             require(same, "an outside scheduler's copy of the cell has gone astray")
