@@ -1,4 +1,4 @@
-"""`python -m packhorse`."""
+"""Runs the command line as `python -m packhorse`."""
 
 from packhorse.cli.main import main
 

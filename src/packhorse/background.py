@@ -1,7 +1,7 @@
 """Runs a daemon's background work so that none of it can fail, or end, unnoticed.
 
-Work that the daemon can do without for a moment is logged and started again. Work that it cannot do without ends the
-process, so that a service manager or a standby takes over.
+If the daemon can do without the work for a moment, a failure is logged and the work is started again. Otherwise the
+failure ends the process, so that a service manager or a standby takes over.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ _started: set[asyncio.Future[Any]] = set()  # the loop itself keeps only weak re
 
 
 def report(work: str, error: BaseException) -> None:
-    """Logs a failure with its traceback. One that keeps coming back is logged once a minute."""
+    """Log a failure with its traceback. A failure that keeps recurring is logged once a minute."""
     kind, now_s = (work, type(error)), time.monotonic()
     if now_s - _reported_s.get(kind, -math.inf) >= _SAY_AGAIN_S:
         _reported_s[kind] = now_s
@@ -36,7 +36,7 @@ def report(work: str, error: BaseException) -> None:
 
 @contextmanager
 def contained(work: str) -> Iterator[None]:
-    """An exception in the block is reported, and goes no further."""
+    """Report any exception that the block raises, and do not let it propagate."""
     try:
         yield
     except Exception as error:
@@ -44,7 +44,7 @@ def contained(work: str) -> Iterator[None]:
 
 
 async def restarting(work: str, run: Callable[[], Awaitable[None]]) -> None:
-    """Runs it until it returns, starting it again after each failure with a pause that grows."""
+    """Call `run` until it returns, and start it again after each failure with a pause that grows."""
     failures = 0
     while True:
         began_s = time.monotonic()
@@ -55,13 +55,13 @@ async def restarting(work: str, run: Callable[[], Awaitable[None]]) -> None:
 
 
 async def essential(work: str, running: Awaitable[None]) -> None:
-    """For work that must run until it is cancelled. If it ends in any other way, this raises."""
+    """Await work that must run until it is cancelled, and raise if it ends in any other way."""
     await _unless_cancelled_from_within(work, running)
     raise RuntimeError(f"{work} has ended, and the process cannot go on without it")
 
 
 def start(work: str, running: Awaitable[_T]) -> asyncio.Future[_T]:
-    """For work that is done once, and that nobody need wait for."""
+    """Start one-off work that nobody has to wait for, and report it if it fails."""
 
     def ended(task: asyncio.Future[_T]) -> None:
         _started.discard(task)
@@ -84,7 +84,7 @@ def repeat_on_a_thread(work: str, run: Callable[[], None], every_s: float, stopp
 
 
 def report_for_the_loop(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """The loop's exception handler, which hears of timers, callbacks and tasks that nobody awaited."""
+    """Serve as the event loop's exception handler, for timers, callbacks and tasks that nobody awaited."""
     if error := context.get("exception"):
         report("work on the event loop", error)
     else:
@@ -92,7 +92,10 @@ def report_for_the_loop(loop: asyncio.AbstractEventLoop, context: dict[str, Any]
 
 
 async def _unless_cancelled_from_within(work: str, running: Awaitable[None]) -> None:
-    """Awaiting something that has been cancelled ends a task as quietly as being cancelled itself does."""
+    """Await the work, and raise RuntimeError if something that it awaits is cancelled.
+
+    Without this, the task would end as quietly as if it had been cancelled itself.
+    """
     try:
         await running
     except asyncio.CancelledError as error:

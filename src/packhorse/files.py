@@ -1,4 +1,4 @@
-"""The directories and files that masters and agents keep."""
+"""Locks the directories of masters and agents, and writes their files atomically."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ class SetupError(Exception):
 
 
 def write_private(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Replace a file in one step, readable by its owner alone. If `durable`, it outlives a power cut too."""
+    """Atomically replace a file that only its owner can read. A `durable` write also survives a power cut."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -39,7 +39,7 @@ def sync_directory(path: Path) -> None:
 
 
 def allow_many_files() -> int:
-    """Raise the limit on open files as far as it goes, since each connection is one. Returns the limit."""
+    """Raise the limit on open files as far as possible, because each connection uses one. Return the new limit."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most if most > 0 else 10_240, most))
@@ -47,7 +47,7 @@ def allow_many_files() -> int:
 
 
 def is_claimed(path: Path, role: str) -> bool:
-    """Whether a process of this role is using the directory. Raises OSError."""
+    """Return whether a process of this role is using the directory. Raises OSError."""
     with (path / f"{role}.lock").open("rb") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -58,7 +58,7 @@ def is_claimed(path: Path, role: str) -> bool:
 
 @contextmanager
 def claim_directory(path: Path, role: str, mode: int = 0o700, refusal: str = "") -> Iterator[None]:
-    """Create the directory if need be, and keep a second process of the same role out of it."""
+    """Create the directory if necessary, and lock it against a second process of the same role."""
     try:
         if not path.is_dir():
             path.mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""Gives a log line its event key and the fields that it is about."""
+"""Attaches an event key and structured fields to a log record."""
 
 import logging
 
@@ -8,7 +8,7 @@ OTHER = "other"  # the key of a line that has none, such as a library's
 
 
 def event(key: str, /, **fields: object) -> dict[str, object]:
-    """For a logging call's `extra`. Keys are public, and docs/reference/metrics.md lists them."""
+    """Return the `extra` argument for a logging call. Keys are public, and docs/reference/metrics.md lists them."""
     if isinstance(job := fields.get("job"), JobKey):
         fields = {"namespace": job.namespace} | fields | {"job": job.name}
     return {"event": key, "fields": fields}

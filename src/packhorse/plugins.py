@@ -1,4 +1,4 @@
-"""Finds placement policies by name, and imports one only when it is used."""
+"""Finds placement policies by name, and imports each policy only when it is used."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -25,7 +25,7 @@ def _all() -> dict[str, str]:
 
 
 class Policies(Mapping[str, Any]):
-    """The installed policies. Listing them imports none."""
+    """The installed placement policies, by name. Listing the names imports no policy."""
 
     def __init__(self) -> None:
         self._loaded: dict[str, Any] = {}
@@ -36,7 +36,10 @@ class Policies(Mapping[str, Any]):
         return self._loaded[name]
 
     def versions(self) -> dict[str, int]:
-        """This imports them all. One that is broken is left out, and troubles only the jobs that name it."""
+        """Import every policy and return its version.
+
+        A broken policy is left out, and affects only jobs that name it.
+        """
         found = {}
         for name in self:
             with suppress(Exception):

@@ -1,4 +1,4 @@
-"""Public. What a placement policy from another package needs; docs/concepts/scheduling.md has an example."""
+"""The public interface for placement policies from other packages. docs/concepts/scheduling.md has an example."""
 
 from packhorse.cell.fit import Machines
 from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need

@@ -229,7 +229,7 @@ def test_the_machine_with_the_fewest_bytes_to_pull_is_chosen(container_cell, war
 
 
 @pytest.mark.parametrize("warm", MACHINES)
-def test_an_image_that_somebody_else_pulled_makes_a_machine_warm(container_cell, warm):
+def test_an_image_that_somebody_else_pulled_counts_for_image_locality(container_cell, warm):
     image = container_cell.registry.push(f"baked-{warm}:1", files=[{"/weights": os.urandom(1 << 20)}]).name
     cached = container_cell.client.machines(warm)[0].cached
     container_cell.engines[warm].api.post("/images/create", params={"fromImage": image})

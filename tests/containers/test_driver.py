@@ -267,7 +267,7 @@ def test_volumes(container_cell):
     volume_outlives_its_task(container_cell, image=container_cell.image)
 
 
-def test_a_new_agent_finds_its_containers_with_what_they_said_and_how_they_ended(container_cell):
+def test_a_new_agent_finds_its_containers_with_their_output_and_exit_codes(container_cell):
     script = "echo before; until [ -e go ]; do sleep 0.1; done; echo meanwhile; touch said; "
     side = {"name": "side", "command": "exec sleep 600"}
     stays = container_cell.serve(

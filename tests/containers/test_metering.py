@@ -1,4 +1,4 @@
-"""Readings, standing and evictions of containers, on both engines."""
+"""Readings, priorities and evictions of containers, on both engines."""
 
 from pathlib import Path
 
@@ -93,7 +93,7 @@ async def test_weight_and_quota_change_while_it_runs(tmp_path, engine, seen):
 
 
 @story
-async def test_an_eviction_kills_every_part_without_a_word_and_says_why_in_the_log(tmp_path, engine, seen):
+async def test_an_eviction_kills_every_part_without_a_sigterm_and_says_why_in_the_log(tmp_path, engine, seen):
     async with StandaloneAgent(tmp_path, engine=engine.socket, memory_bytes=64 * MIB) as agent:
         side = (Part("side", PartRole.SIDECAR, None, "trap 'echo asked' TERM; while :; do sleep 0.1; done"),)
         await agent.start(1, hold(80), priority=100, before_main=side, **engine.contained)

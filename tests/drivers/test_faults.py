@@ -25,7 +25,7 @@ def verdict(exited):
 
 
 @story
-async def test_what_is_plainly_the_jobs_own_stays_a_failure(tmp_path):
+async def test_what_is_plainly_the_jobs_fault_stays_a_failure(tmp_path):
     async with StandaloneAgent(tmp_path) as agent:
         exits = Exits(agent)
         order(agent, 1, ("no-such-program",))

@@ -1,4 +1,4 @@
-"""Orders for a `Stall` whose attempts are not expected to start, and what its agent makes of them."""
+"""Orders for a `StandaloneAgent` whose attempts are not expected to start, and the exits that it reports for them."""
 
 from packhorse.model.job import JobKey, Kind, Limits, Resources
 from packhorse.model.order import AssignmentInfo, Desired, Order, Template

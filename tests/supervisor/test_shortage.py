@@ -1,4 +1,4 @@
-"""Who gives way on a machine that runs short, where the scenarios cannot show it: the host's own lack, and races."""
+"""Evictions that the scenarios cannot show: those for the host's own shortfall, and races with a task's exit."""
 
 import pytest
 
@@ -43,7 +43,7 @@ def killed(supervisor, memory_mib, disk_mib, lack):
         ((1, 1), (50_000, 500), HostShortfall(disk_bytes=GIB), [SERVICE]),
     ],
 )
-def test_a_hosts_lack_falls_on_those_over_their_own_and_the_lower_bands_if_that_helps(
+def test_a_hosts_shortfall_evicts_tasks_over_their_share_and_the_lower_bands_if_that_helps(
     memory_mib, disk_mib, lack, victims
 ):
     assert killed(running(), memory_mib, disk_mib, lack) == victims

@@ -1,4 +1,4 @@
-"""Reports a fault while the agent has no room for a task's state or work, and says when the engine has none."""
+"""Raises a machine fault while the agent's disk is full or failing, and a warning while the engine's disk is full."""
 
 import asyncio
 import logging
@@ -21,15 +21,19 @@ if TYPE_CHECKING:
 
 FAULT = "disk"
 _TICK_S = 1.0
-_STEADY_S = 5.0  # for which there must be twice the least room, before the machine takes work again
+_STEADY_S = 5.0  # a fault ends once there has been twice the minimum room for this long
 _FEWEST_INODES = 1000
 
 log = logging.getLogger(__name__)
 
 
 class DiskFaults:
+    """The loop that checks the agent's directory, the work directory and the container engine's directory."""
+
     def __init__(self, state: AgentState, host: Host, containers: "ContainerDriver | None") -> None:
-        self._state, self._host, self._containers = state, host, containers
+        self._state = state
+        self._host = host
+        self._containers = containers
         self._short_s = self._engine_short_s = 0.0  # when each last lacked room
         self.engine_warning = ""
 
@@ -40,7 +44,11 @@ class DiskFaults:
             self._look_at_engine()
 
     def look(self, *, try_writing: bool) -> None:
-        """A quota or a failing disk shows only in a write. That is tried when one has failed, and during a fault."""
+        """Raise or clear the disk fault.
+
+        Only a write reveals a quota or a failing disk, so a test file is written if `try_writing` is set or there is a
+        fault.
+        """
         faults, work = self._host.faults, self._host.workspace.root
         places, at_fault = [self._state.home, *[work] * work.exists()], FAULT in faults
         trouble = _first(_shortage(each, margin=2 if at_fault else 1) for each in places)
@@ -53,7 +61,7 @@ class DiskFaults:
             faults.clear(FAULT)
 
     def _look_at_engine(self) -> None:
-        """Its directory may be read-only for the agent alone, so only the room in it counts."""
+        """Check only the free space of the engine's directory, which may be mounted read-only for the agent alone."""
         if not (self._containers and (facts := self._containers.engine.known_facts)):
             return
         before = self.engine_warning

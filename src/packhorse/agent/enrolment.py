@@ -1,4 +1,4 @@
-"""Trades the join token for a credential that is good for this machine only."""
+"""Exchanges the join token for a credential that is valid for this machine only."""
 
 import http.client
 import socket
@@ -14,7 +14,10 @@ from packhorse.wire.tokens import JoinToken, digest, new_token
 
 
 def settle_identity(state: AgentState, token: JoinToken | None, name: str | None) -> Identity:
-    """The credential is saved before the master hears of it, so a join that is cut short can be repeated."""
+    """Return the agent's saved identity, or create one.
+
+    The credential is saved before it is sent to the master, so an interrupted join can be repeated.
+    """
     known = state.identity()
     if known and known.enrolled:
         if token and token.authority_der != known.authority_der:
@@ -38,7 +41,7 @@ def connection_to(url: str, context: ssl.SSLContext) -> http.client.HTTPSConnect
 
 
 def enrol(connection: http.client.HTTPSConnection, token: JoinToken, identity: Identity) -> None:
-    """Raises OSError if trying again may help, and SetupError if not."""
+    """Register the credential with the master. Raises OSError if trying again may help, and SetupError if not."""
     body = msgspec.json.encode(JoinRequest(identity.machine, digest(identity.credential)))
     headers = {"Authorization": f"Bearer {token.secret}", "Content-Type": "application/json"}
     try:

@@ -1,4 +1,4 @@
-"""How near the host is to running out of memory or disk, whoever is using them."""
+"""Measures how close the host is to running out of memory or disk, whether tasks or other programs use them."""
 
 import contextlib
 import shutil
@@ -16,19 +16,19 @@ _RECLAIMABLE = (b"inactive_file", b"active_file", b"slab_reclaimable")
 
 
 class DiskSpace(NamedTuple):
-    """Of one file system."""
+    """The size and free space of one file system."""
 
     total_bytes: int
     free_bytes: int
 
     @property
     def spare_bytes(self) -> int:
-        """With less than this free, images and artifacts that are not in use go."""
+        """The free space below which unused images and artifacts are deleted."""
         return min(self.total_bytes // 10, 5 * GIB)
 
     @property
     def floor_bytes(self) -> int:
-        """Tasks go only at a floor far below that, and no new ones come."""
+        """The much smaller free space below which tasks are evicted and new tasks are refused."""
         return self.spare_bytes // 5
 
     @property
@@ -44,14 +44,15 @@ def spaces(places: Iterable[Path]) -> Iterator[DiskSpace]:
 
 
 class MemoryHeadroom:
-    """Of the host, and of each cgroup around the agent that has a limit."""
+    """Checks the available memory of the host, and of each cgroup that contains the agent and has a limit."""
 
     def __init__(self) -> None:
         self._groups: list[Path] = []
         self._v1 = False
         with contextlib.suppress(NoCgroupsError, KeyError):  # no cgroups, or none for memory
             group = group_of("self")
-            own, self._v1 = Path(group.paths["memory"]), group.version == 1
+            own = Path(group.paths["memory"])
+            self._v1 = group.version == 1
             self._groups = [each for each in (own, *own.parents) if (each / "memory.stat").exists()]
 
     def shortfall_bytes(self) -> int:
@@ -65,12 +66,15 @@ class MemoryHeadroom:
         return max(shortfalls)
 
     def _held_bytes(self, group: Path) -> int:
-        """As for the host, what the kernel can take back without killing counts as available."""
+        """Return the memory that the group uses. As on the host, memory that the kernel can reclaim is not counted."""
         used_bytes = int(contents(f"{group}/memory.{'usage_in_bytes' if self._v1 else 'current'}"))
         stat, prefix = contents(f"{group}/memory.stat"), b"total_" if self._v1 else b""
         return used_bytes - sum(field(stat, prefix + each) for each in _RECLAIMABLE)
 
 
 def _floor_bytes(total_bytes: int) -> int:
-    """Well within what the survey keeps back, so tasks that keep to the offer do not reach it."""
+    """Return the memory that must stay available.
+
+    It is well below what the survey reserves for the system, so tasks that stay within the offer never reach it.
+    """
     return min(max(total_bytes // 50, 64 * MIB), 2 * GIB, total_bytes // 8)

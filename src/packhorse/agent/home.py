@@ -1,4 +1,4 @@
-"""Takes the agent's directory for this process, even when nothing can be written there."""
+"""Locks the agent's directory for this process, even if the directory is on a read-only file system."""
 
 import contextlib
 import errno
@@ -21,7 +21,7 @@ def claim_home(directory: Path) -> Iterator[AgentState]:
         except SetupError as error:
             if getattr(error.__cause__, "errno", None) != errno.EROFS:
                 raise
-            try:  # its tasks may be running, and the master should hear why it takes no more
+            try:  # tasks may be running, and the master should learn why this machine takes no more
                 fcntl.flock(stack.enter_context((home / "agent.lock").open("rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError:
                 raise error from None

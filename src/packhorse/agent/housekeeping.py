@@ -1,4 +1,4 @@
-"""Looks after the disk: fetches ahead, evicts, prunes, and says what the machine holds."""
+"""Manages the agent's disk: prefetches and evicts assets, prunes logs, deletes volumes, and builds the inventory."""
 
 import asyncio
 import contextlib
@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 
 _ROUND_S, _SOONEST_S = 60.0, 0.05
 _MOST_RECEIPTS = 200
-_GRAIN_BYTES = 16 * MIB  # so that growing logs are seldom news
+_GRAIN_BYTES = 16 * MIB  # disk use is reported in steps of this size, so that growing logs seldom cause a report
 
 log = logging.getLogger(__name__)
 
 
 class Housekeeping:
+    """The background loop that tidies the disk. `has_news` is set when `inventory` should be reported."""
+
     def __init__(
         self,
         machine: MachineSpec,
@@ -43,15 +45,21 @@ class Housekeeping:
         assignments: Mapping[int, LocalAssignment],
         on_news: Callable[[], None],
     ) -> None:
-        self._machine, self._state, self._host, self._cache = machine, state, host, host.cache
-        self._containers, self._assignments, self._on_news = containers, assignments, on_news
+        self._machine = machine
+        self._state = state
+        self._host = host
+        self._cache = host.cache
+        self._containers = containers
+        self._assignments = assignments
+        self._on_news = on_news
         self.keep_s = KEEP_S
         self._log_bytes = 0
-        self._idle_volumes: dict[int, int] = {}  # their sizes
+        self._idle_volumes: dict[int, int] = {}  # their sizes, by volume id
         self._unwanted: set[int] = set()
-        self._receipts = deque[tuple[str, list[str]]](maxlen=_MOST_RECEIPTS)  # each with the names that it is for
+        self._receipts = deque[tuple[str, list[str]]](maxlen=_MOST_RECEIPTS)  # each with its assets' names
         self._last_errors: dict[object, str] = {}
-        self.inventory, self.has_news = self._inventory(), False
+        self.inventory = self._inventory()
+        self.has_news = False
 
     async def serve(self) -> None:
         round_s = 0.0
@@ -88,6 +96,7 @@ class Housekeeping:
                 self._cache.changed.set()
 
     def discard(self, volumes: list[int]) -> None:
+        """Queue volumes for deletion. Each is deleted once no live assignment uses it."""
         if volumes:
             self._unwanted.update(volumes)
             self._cache.changed.set()
@@ -98,7 +107,7 @@ class Housekeeping:
             self._cache.changed.set()
 
     def places(self) -> list[Path]:
-        """Where tasks write, and images are kept."""
+        """Return the directories where tasks write and where images are kept."""
         if self._containers and not self._containers.trouble:
             return [self._host.workspace.root, self._containers.engine.facts.data_root]
         return [self._host.workspace.root]
@@ -120,7 +129,10 @@ class Housekeeping:
         return Inventory(self._machine.name, held, volumes.ids(), kept_bytes, volumes.labels())
 
     def _with_receipts(self, item: AssetEntry) -> CachedAsset:
-        """A receipt is listed with the first thing that it is for, while all of them are kept."""
+        """Return an inventory entry.
+
+        A prefetch's receipt is listed with its first asset while all its assets are kept.
+        """
         receipts = [receipt for receipt, names in self._receipts if names[0] in item.names and self._keeps(names)]
         return CachedAsset((*dict.fromkeys(receipts), *item.held.names)[:MAX_CACHED], item.held.layers)
 
@@ -128,7 +140,7 @@ class Housekeeping:
         return all(any(name in item.names for item in self._cache.items.values()) for name in names)
 
     async def _try_chore(self, chore: Callable[[], Awaitable[None]]) -> None:
-        """The engine may be away, or the disk full. That holds up no other chore, and is mentioned once."""
+        """Run one chore. If it fails, as when the engine is down or the disk is full, log that once and go on."""
         try:
             await chore()
             self._last_errors.pop(chore, None)
@@ -160,14 +172,14 @@ class Housekeeping:
         for volume in self._unwanted - busy:
             await asyncio.to_thread(volumes.discard, volume)
             self._unwanted.remove(volume)
-            self.has_news = True  # even if it was never made
+            self.has_news = True  # report the inventory even if the volume never existed
         known, self._idle_volumes = self._idle_volumes, {}
         for volume in (each for each in volumes.ids() if each not in busy):
             size = known[volume] if volume in known else await asyncio.to_thread(volumes.size_bytes, volume)
             self._idle_volumes[volume] = size
 
     def _short_bytes(self) -> int:
-        """Of the disk that the machine offers, or of a file system, whichever is worse."""
+        """Return the bytes to free: the worst shortage, in the disk that the machine offers or in any file system."""
         promised = sum(each.template.resources.disk_bytes for each in self._live())
         kept = size_bytes(self._cache.items.values()) + self._log_bytes + sum(self._idle_volumes.values())
         shortages = [each.spare_bytes - each.free_bytes for each in spaces(self.places())]

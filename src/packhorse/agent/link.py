@@ -1,4 +1,4 @@
-"""Keeps one connection to the master: orders come down, reports and logs go up."""
+"""Keeps one connection to the master, over which the agent receives orders and sends reports and logs."""
 
 import asyncio
 import contextlib
@@ -56,6 +56,8 @@ def _drop_on_failure(connection: ClientConnection, task: asyncio.Future[None]) -
 
 
 class Link:
+    """The agent's end of the connection. It reconnects until the agent stops, or the master refuses it for good."""
+
     def __init__(
         self,
         machine: MachineSpec,
@@ -65,17 +67,17 @@ class Link:
         token: JoinToken | None,
         on_directory: Callable[[wire.Directory], None] | None = None,
     ) -> None:
-        self._on_directory, self._sessions = on_directory, ExecSessions(runner.attempts)
+        self._on_directory = on_directory
+        self._sessions = ExecSessions(runner.attempts)
         self._described = False
-        self._machine, self._runner, self._state, self._identity, self._token = (
-            machine,
-            runner,
-            state,
-            identity,
-            token,
-        )
+        self._machine = machine
+        self._runner = runner
+        self._state = state
+        self._identity = identity
+        self._token = token
         self._context = agents_context(identity.authority_der)
-        self._incarnation, self._last_errors = secrets.token_hex(8), dict[str, str]()
+        self._incarnation = secrets.token_hex(8)
+        self._last_errors = dict[str, str]()
 
     async def serve(self, urls: Sequence[str]) -> None:
         redial = Redial(urls)
@@ -95,6 +97,7 @@ class Link:
                 await asyncio.sleep(redial.failed(error) + _STALE_PAUSE_S * isinstance(error, StaleOrderError))
 
     def describe(self, machine: MachineSpec) -> None:
+        """Send the master a new hello with this spec."""
         self._machine, self._described = machine, False
         self._runner.news.set()
 
@@ -106,7 +109,7 @@ class Link:
             self._state.save_identity(self._identity)
 
     def _handle_failure(self, url: str, error: Exception) -> None:
-        """Give up on what trying again cannot mend, and mention the rest once."""
+        """Raise SetupError if trying again cannot help. Otherwise log the failure, unless it repeats the last one."""
         problem = str(error) or "it has gone quiet"
         if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
             raise SetupError(
@@ -133,7 +136,7 @@ class Link:
     async def _serve_connection(self, redial: Redial, connection: ClientConnection) -> None:
         self.describe(self._machine)
         talking = {reporting := background.start("reporting to the master", self._report(connection))}
-        # A link that no longer reports would look healthy to both ends, so it is dropped and dialled again.
+        # A link whose reporting has failed would look healthy to both ends, so it is dropped and opened again.
         reporting.add_done_callback(partial(_drop_on_failure, connection))
         try:
             while True:
@@ -177,17 +180,20 @@ class Link:
             await connection.send(wire.encode(await self._sessions.answer(asked)))
 
     async def _report(self, connection: ClientConnection) -> None:
-        """Reports lost with a connection need no retry: the next hello says everything."""
+        """Send news as it arises. Reports that are lost with a connection need no retry, as the next hello has them."""
         with contextlib.suppress(WebSocketException):
             while await self._runner.news.wait():
                 self._runner.news.clear()
                 await connection.send(wire.encode(self._news()))
 
     def _news(self) -> wire.Hello | wire.Status:
-        housekeeping, first, self._described = self._runner.housekeeping, not self._described, True
+        housekeeping = self._runner.housekeeping
+        first = not self._described
+        self._described = True
         reports = self._runner.supervisor.take_reports(everything=first)
         reports += self._runner.recovery.take_reports(everything=first)
-        inventory, housekeeping.has_news = housekeeping.inventory if first or housekeeping.has_news else None, False
+        inventory = housekeeping.inventory if first or housekeeping.has_news else None
+        housekeeping.has_news = False
         uses, loans = self._runner.supervisor.monitor.take_news(everything=first)
         if first:
             wants_directory = self._on_directory is not None

@@ -1,4 +1,4 @@
-"""Puts an agent together and runs it."""
+"""Assembles an agent from its components and runs it."""
 
 import asyncio
 import contextlib
@@ -42,13 +42,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class AgentOptions:
+    """The options of `packhorse agent`."""
+
     directory: Path
     urls: Sequence[str]
     token: JoinToken | None
     name: str | None = None
     task_user: str | None = None
     task_path: str | None = None
-    engine: Path | None = None  # its socket
+    engine: Path | None = None  # the container engine's socket
     runtime: str | None = None
     keep_images_s: float = KEEP_S
     dns: tuple[str, int] | None = None
@@ -57,7 +59,7 @@ class AgentOptions:
 
 
 def run_agent(options: AgentOptions, on_named: Callable[[str], None] = lambda machine: None) -> None:
-    """Until SIGINT or SIGTERM, which leave the tasks running."""
+    """Run an agent until SIGINT or SIGTERM. Its tasks keep running after it exits."""
     users = TaskUsers(options.task_user)
     with claim_home(options.directory) as state:
         identity = settle_identity(state, options.token, options.name)
@@ -95,8 +97,11 @@ def run_agent(options: AgentOptions, on_named: Callable[[str], None] = lambda ma
 async def _serve(
     options: AgentOptions, machine: MachineSpec, host: Host, state: AgentState, identity: Identity
 ) -> bool:
-    """Returns whether to begin again: a machine that was surveyed while its disk was full offers none of it."""
-    # Containers that an earlier agent left running are minded, whatever this one was told.
+    """Run the agent, and return whether it should start again.
+
+    A machine that was surveyed while its disk was full offers no disk, so it is surveyed again once there is room.
+    """
+    # Containers that an earlier agent left running are supervised, even if this agent was started without an engine.
     containers = await _containers(host, options.engine or _engine_in_use(state, host), options.runtime)
     if options.engine:
         state.save_engine(options.engine)
@@ -139,7 +144,7 @@ async def _serve(
 
 
 def stop_tasks(directory: Path, longest_grace_s: float) -> int:
-    """Stop whatever an agent that is not running has left running, and return how many tasks that was."""
+    """Stop the tasks that a stopped agent has left running, and return how many there were."""
     if not any((directory / each).exists() for each in ("tasks", "agent.lock")):
         raise SetupError(f"{directory} is not an agent's directory")
 
@@ -153,7 +158,7 @@ def stop_tasks(directory: Path, longest_grace_s: float) -> int:
             assignment.launched for assignment in runner.supervisor.assignments.values()
         ) + runner.recovery.kill_unwanted(None)
         runner.housekeeping.keep_s = float("inf")
-        # It offers no memory, so measuring would evict every task before its grace was over.
+        # This machine spec offers no memory, so measuring would evict every task before its grace period was over.
         await _until_first(runner.serve(measuring=False), runner.stop_everything(longest_grace_s))
         _drop_table(host, state)
         return running
@@ -189,7 +194,7 @@ def _with_engine(machine: MachineSpec, containers: "ContainerDriver | None", dis
 
 
 def _drop_table(host: Host, state: AgentState) -> None:
-    """That an earlier agent with service addresses has left."""
+    """Delete the nftables table that an earlier agent with service addresses has left behind."""
     if state.service_addresses() is not None:
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             subprocess.run(["nft", "delete", "table", "ip", host.table], capture_output=True, check=False, timeout=30)

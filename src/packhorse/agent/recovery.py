@@ -1,7 +1,8 @@
-"""Deals with attempts that the agent has no true record of, as after its state was deleted or could not be saved.
+"""Handles leftovers: attempts that have no valid record, because the agent's state was deleted or could not be saved.
 
-One that can still be minded waits for the master's first order, which says whether to adopt it or to kill it. Any
-other is killed at once. Either way the master hears that it has gone only when it has, and it is never started again.
+A leftover that can still be supervised waits for the master's first order, which decides whether it is adopted or
+killed. Any other leftover is killed at once. In both cases the attempt is never started again, and the master is told
+that it has gone only when it really has.
 """
 
 import asyncio
@@ -21,19 +22,22 @@ from packhorse.supervisor.local_assignment import Exited, LocalAssignment
 if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver
 
-_TIMEOUT_S = 10.0  # for what is being killed; the master hears of it later if it takes longer
-_UNKNOWN = Progress(attempt=0)  # it follows no other progress, so it only tells the master that something is here
+_TIMEOUT_S = 10.0  # how long to wait for a kill; a slower one is reported to the master later
+_UNKNOWN = Progress(attempt=0)  # it supersedes no progress, so it only tells the master that something is here
 
 log = logging.getLogger(__name__)
 
 
 class Adoption(NamedTuple):
+    """A leftover that the master still wants, with the record that has been made for it."""
+
     assignment: LocalAssignment
-    exit: asyncio.Future[Exited] | None  # if its attempt is being killed, and is not to be looked for
+    # Set if the attempt is being killed, in which case no driver should look for it.
+    exit: asyncio.Future[Exited] | None
 
 
 def without_outdated(assignments: Iterable[LocalAssignment], leftovers: Sequence[Leftover]) -> list[LocalAssignment]:
-    """Without those that are older than what runs, since a later save failed."""
+    """Return the assignments, except those whose record is older than a leftover because a later save failed."""
     latest = {each.assignment: each.attempt or 0 for each in sorted(leftovers, key=lambda each: each.attempt or 0)}
 
     def is_outdated(assignment: LocalAssignment) -> bool:
@@ -44,6 +48,8 @@ def without_outdated(assignments: Iterable[LocalAssignment], leftovers: Sequence
 
 
 class Recovery:
+    """Kills or adopts the leftovers that were found when the agent started."""
+
     def __init__(
         self,
         leftovers: Sequence[Leftover],
@@ -53,22 +59,27 @@ class Recovery:
         containers: "ContainerDriver | None",
         on_gone: Callable[[int], None],
     ) -> None:
-        self._state, self._host, self._containers, self._on_gone = state, host, containers, on_gone
-        self._unclaimed: dict[int, Leftover] = {}  # by assignment, until the master has spoken
+        self._state = state
+        self._host = host
+        self._containers = containers
+        self._on_gone = on_gone
+        self._unclaimed: dict[int, Leftover] = {}  # by assignment, until the master's first order
         self._killing: dict[tuple[int, int | None], asyncio.Future[None]] = {}
-        self._unwanted: set[int] = set()  # until they have gone
-        self._gone: list[int] = []  # and not yet reported
-        for each in sorted(leftovers, key=lambda each: -(each.attempt or 0)):
-            if assignment := assignments.get(each.assignment):
-                if each.attempt and not (assignment.launched and assignment.progress.attempt == each.attempt):
-                    self._kill(each)
-            elif self._unclaimed.setdefault(each.assignment, each) is not each or not self._can_be_adopted(each):
-                self._kill(each)
+        self._unwanted: set[int] = set()  # assignments that are being killed
+        self._gone: list[int] = []  # assignments that have been killed and not yet reported
+        for leftover in sorted(leftovers, key=lambda leftover: -(leftover.attempt or 0)):
+            if assignment := assignments.get(leftover.assignment):
+                if leftover.attempt and not (assignment.launched and assignment.progress.attempt == leftover.attempt):
+                    self._kill(leftover)
+            elif self._unclaimed.setdefault(leftover.assignment, leftover) is not leftover or not self._can_be_adopted(
+                leftover
+            ):
+                self._kill(leftover)
         if containers:
             containers.spared = self._unclaimed
 
     async def settle(self) -> None:
-        """Wait a while for what is being killed."""
+        """Wait a limited time for the kills that are under way."""
         if killing := [each for each in self._killing.values() if not each.done()]:
             await asyncio.wait(killing, timeout=_TIMEOUT_S)
 
@@ -81,13 +92,14 @@ class Recovery:
         return assignment_id in self._unwanted
 
     def kill_unwanted(self, whole: Desired | None) -> int:
-        """Those that the master's whole order does not name. Returns how many of them were running."""
+        """Kill the leftovers that the master's whole order omits, and return how many of them were running."""
         wanted = {info.id for order in whole.run for info in order.assignments} if whole else set()
         unwanted = [self._unclaimed.pop(each) for each in self._unclaimed.keys() - wanted]
-        for each in unwanted:
-            self._unwanted.add(each.assignment)
+        for leftover in unwanted:
+            self._unwanted.add(leftover.assignment)
             background.start(
-                "killing a task that is no longer wanted", self._report_when_gone(each.assignment, self._kill(each))
+                "killing a task that is no longer wanted",
+                self._report_when_gone(leftover.assignment, self._kill(leftover)),
             )
         return sum(each.main_runs for each in unwanted)
 
@@ -96,8 +108,9 @@ class Recovery:
         for template, info in ((order.template, info) for order in whole.run for info in order.assignments):
             if (found := self._unclaimed.pop(info.id, None)) is None:
                 continue
-            # The slot has the number after that of an attempt that the master believes to be running.
-            attempt, last_ended = found.attempt or info.attempt, info.last_exit.attempt if info.last_exit else 0
+            # If the master believes that an attempt is running, `info.attempt` is the number after that attempt's.
+            attempt = found.attempt or info.attempt
+            last_ended = info.last_exit.attempt if info.last_exit else 0
             if attempt < info.attempt - 1 or attempt <= last_ended < info.attempt:
                 self._kill(found)
                 continue
@@ -114,7 +127,7 @@ class Recovery:
         return adoptions
 
     def _can_be_adopted(self, found: Leftover) -> bool:
-        """A process whose pipe has been deleted would have no log, and nobody to collect its exit code."""
+        """Return whether the attempt's files still exist. Without its pipe, a process has no log and no exit code."""
         name = str(found.assignment)
         has_pipe = (self._host.records / name / "output").exists()
         has_work = (self._host.workspace.root / name).exists()

@@ -1,4 +1,4 @@
-"""Which master an agent tries next, and when. The pauses are random, so that a whole cell never calls at once."""
+"""Chooses which master an agent tries next, and when. Pauses are jittered, so that agents do not all call at once."""
 
 import random
 from collections.abc import Sequence
@@ -14,15 +14,21 @@ _FIRST_MESSAGE_S = 30.0
 
 
 class Redial:
+    """The reconnection state of one agent. It tries each master once in a round, and pauses between rounds."""
+
     def __init__(self, urls: Sequence[str]) -> None:
-        self._urls, self.url, self._untried = urls, urls[0], list(urls[1:])
+        self._urls = urls
+        self.url = urls[0]
+        self._untried = list(urls[1:])
         self._tried = {self.url}  # in this round
-        self._failed_rounds, self._spread_s, self._was_linked = 0, 0.0, False
-        self.silence_timeout_s = _FIRST_MESSAGE_S  # with a link that has gone quiet
+        self._failed_rounds = 0
+        self._spread_s = 0.0
+        self._was_linked = False
+        self.silence_timeout_s = _FIRST_MESSAGE_S  # how long to wait for a message before reconnecting
 
     @property
     def dial_s(self) -> float:
-        """The longest wait for a master to pick up. In a large cell it may have many others to answer."""
+        """The time-out for connecting. It is longer in a large cell, where the master has many agents to answer."""
         return 5 + self._spread_s / 2
 
     def polled(self, poll: Poll) -> None:
@@ -30,7 +36,10 @@ class Redial:
         self._failed_rounds, self._was_linked = 0, True
 
     def failed(self, error: Exception) -> float:
-        """Move on, and return the pause. A standby names the leader, and the one that has just failed is tried last."""
+        """Move on to the next master, and return the pause before trying it.
+
+        If a standby has named the leader, the leader is next. The master that has just failed is tried last.
+        """
         hint = error.response.headers.get(LEADER_HEADER, "") if isinstance(error, InvalidStatus) else ""
         pause_s, self.silence_timeout_s = 0.0, _FIRST_MESSAGE_S
         if hint.startswith("https://") and hint not in self._tried:

@@ -1,4 +1,4 @@
-"""Carries out the supervisor's decisions on this machine. It needs no master."""
+"""Carries out the supervisor's decisions on this machine, with or without a master."""
 
 import asyncio
 import time
@@ -31,6 +31,12 @@ if TYPE_CHECKING:
 
 
 class Runner:
+    """Connects the supervisor to the clock, the agent's saved state and the drivers.
+
+    It runs a supervisor step after every input. Each step saves the changed assignments before it acts on them, and an
+    attempt whose record could not be saved is never started.
+    """
+
     def __init__(
         self,
         machine: MachineSpec,
@@ -40,10 +46,8 @@ class Runner:
         leftovers: Sequence[Leftover] = (),
     ) -> None:
         self._boot = f"{installation(state.home)} {boot()}"
-        rebooted, assignments = (
-            state.synced_boot() not in (None, self._boot),
-            without_outdated(state.assignments(), leftovers),
-        )
+        rebooted = state.synced_boot() not in (None, self._boot)
+        assignments = without_outdated(state.assignments(), leftovers)
         self.supervisor = Supervisor(machine, assignments, state.fence(), time.monotonic(), rebooted=rebooted)
         self._to_find = {each.id for each in self.supervisor.assignments.values() if each.launched}
         self.recovery = Recovery(leftovers, self.supervisor.assignments, state, host, containers, self._release)
@@ -52,8 +56,10 @@ class Runner:
         self.attempts: dict[int, Attempt] = {}  # by assignment
         self.housekeeping = Housekeeping(machine, state, host, containers, self.supervisor.assignments, self.news.set)
         self._disk = DiskWatch(machine.disk_bytes, host, self.attempts, self.supervisor.monitor, self.housekeeping)
-        self._state, self._host = state, host
-        self._processes, self._containers = ProcessDriver(host), containers
+        self._state = state
+        self._host = host
+        self._processes = ProcessDriver(host)
+        self._containers = containers
         self._timer: asyncio.TimerHandle | None = None
         self._broken = asyncio.Future[None]()
         self._running: set[asyncio.Task[None]] = set()
@@ -85,7 +91,7 @@ class Runner:
 
     def apply_order(self, desired: Desired) -> None:
         new_epoch = desired.epoch > self.supervisor.fence[0]
-        # The supervisor would answer for one that it does not know that it has gone.
+        # The supervisor does not know the leftovers that are still being killed, and would wrongly report them as gone.
         desired.stop = [each for each in desired.stop if not self.recovery.may_run(each)]
         self.supervisor.apply_order(desired, time.monotonic())
         self._state.save_fence(self.supervisor.fence, durable=new_epoch)
@@ -100,7 +106,7 @@ class Runner:
         return read_log(part_directory(self._state.directory(assignment_id), part), offset, limit)
 
     async def stop_everything(self, longest_grace_s: float) -> None:
-        await asyncio.sleep(0)  # for `serve` to begin
+        await asyncio.sleep(0)  # let `serve` begin
         now_s = time.monotonic()
         for assignment in self.supervisor.assignments.values():
             self.supervisor.request_stop(assignment, now_s)
@@ -130,13 +136,16 @@ class Runner:
     def _observe(self, seen: Observation) -> None:
         if isinstance(seen, Exited):
             self.attempts.pop(seen.id, None)
-            if seen.displaced:  # the master hears of a full disk first, and so does not send the task back
+            if seen.displaced:  # report a full disk first, so that the master does not send the task back
                 self.disk_faults.look(try_writing=True)
         self.supervisor.observe(seen, time.monotonic())
         self._step()
 
     def _step(self) -> None:
-        """Without steps nothing would start or stop on time, so a failure here ends the agent. Its tasks run on."""
+        """Run one step.
+
+        A failure ends the agent, because nothing would start or stop on time. The tasks keep running.
+        """
         try:
             self._take_step()
         except Exception as error:
@@ -186,18 +195,18 @@ class Runner:
         self._to_find.discard(assignment.id)
         attempt = Attempt(assignment, self._sandbox(assignment), self._host, self._observe, adopted=adopted)
         self.attempts[assignment.id] = attempt
-        self._running.add(task := self._in_background(f"minding assignment {assignment.id}", attempt.run))
+        self._running.add(task := self._in_background(f"supervising assignment {assignment.id}", attempt.run))
         task.add_done_callback(self._running.remove)
 
     def _refuse(self, assignment: LocalAssignment, trouble: str) -> None:
-        """An attempt that is not on record could be started again by the next agent."""
+        """Displace an attempt whose record could not be saved, because the next agent could start it a second time."""
         refusal = Exited(
             assignment.id, assignment.progress.attempt, None, detail=f"its agent {trouble}", displaced=True
         )
         asyncio.get_running_loop().call_soon(self._observe, refusal)
 
     async def _check(self, attempt: Attempt, verb: Verb, check: Check) -> None:
-        """The supervisor asks for no other check until this one is answered."""
+        """Run one check. It must be answered even if it raises, because the supervisor waits for the answer."""
         number = attempt.assignment.progress.attempt
         try:
             await attempt.check(verb, check)
@@ -211,7 +220,7 @@ class Runner:
         from packhorse.drivers.containers.driver import ContainerDriver
         from packhorse.drivers.containers.sandbox import ContainerSandbox
 
-        # An agent that has lost its engine may yet be sent a container, which then goes elsewhere.
+        # An agent that has lost its engine may still be sent a container task, which is then displaced.
         return ContainerSandbox(
             self._containers or ContainerDriver(self._host, self._state.home / "no-engine"), assignment
         )

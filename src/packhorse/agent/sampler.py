@@ -1,4 +1,4 @@
-"""Takes readings of every attempt, at the pace that the steward asks for."""
+"""Takes usage readings of every attempt, at the interval that the resource monitor asks for."""
 
 import asyncio
 import math
@@ -13,22 +13,31 @@ from packhorse.supervisor.meter import Reading
 from packhorse.supervisor.shortage import HostShortfall
 from packhorse.supervisor.supervisor import Supervisor
 
-_TICK_S = 0.5  # the host itself is cheap to look at, and its lack must not wait for a calm machine's next reading
-_REST = 10  # times the CPU that a round took, which grows with the tasks' threads
+_TICK_S = 0.5  # the host is checked this often, because that is cheap and a shortfall cannot wait
+_REST = 10  # after a round, rest for this multiple of its CPU time, which grows with the tasks' threads
 
 
 class Sampler:
+    """The loop that gives the supervisor the attempts' readings and the host's shortfall."""
+
     def __init__(
         self, supervisor: Supervisor, attempts: Mapping[int, Attempt], disk: DiskWatch, step: Callable[[], None]
     ) -> None:
-        self._supervisor, self._attempts, self._disk, self._step = supervisor, attempts, disk, step
+        self._supervisor = supervisor
+        self._attempts = attempts
+        self._disk = disk
+        self._step = step
         self._memory = MemoryHeadroom()
 
     async def serve(self) -> None:
-        monitor, read_s, rest_s = self._supervisor.monitor, -math.inf, 0.0
+        monitor = self._supervisor.monitor
+        read_s = -math.inf
+        rest_s = 0.0
         while True:
             await asyncio.sleep(max(min(monitor.read_every_s, _TICK_S), rest_s))
-            now_s, began_s, rest_s = time.monotonic(), time.thread_time(), 0.0
+            now_s = time.monotonic()
+            began_s = time.thread_time()
+            rest_s = 0.0
             shortfall = HostShortfall(self._memory.shortfall_bytes(), self._disk.shortfall_bytes())
             every_s = monitor.read_every_s
             if any(shortfall) or every_s <= _TICK_S or now_s - read_s >= every_s:
@@ -37,7 +46,7 @@ class Sampler:
                 self._step()
 
     def _readings(self) -> Iterator[Reading]:
-        for each, attempt in self._attempts.items():
+        for assignment_id, attempt in self._attempts.items():
             with background.contained("measuring a task"):
-                if reading := attempt.read(self._disk.held_bytes(each)):
+                if reading := attempt.read(self._disk.held_bytes(assignment_id)):
                     yield reading

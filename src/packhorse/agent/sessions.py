@@ -1,4 +1,4 @@
-"""The commands that users run beside tasks. Each is read in pages, as a log is, so a slow reader holds up no other."""
+"""Serves `packhorse exec`. The master pulls each command's output in pages, so a slow reader delays no other."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,18 @@ _BUFFERED_BYTES = wire.MAX_LOG_CHUNK_BYTES
 
 
 class _BufferedSession:
+    """One command, with the output that has not been read yet.
+
+    Reading from the command pauses when the buffer is full.
+    """
+
     def __init__(self, session: CommandSession, assignment: int) -> None:
-        self.session, self.assignment = session, assignment
-        self.output, self.errors = bytearray(), bytearray()
-        self.news, self.room = asyncio.Event(), asyncio.Event()
+        self.session = session
+        self.assignment = assignment
+        self.output = bytearray()
+        self.errors = bytearray()
+        self.news = asyncio.Event()
+        self.room = asyncio.Event()
         self.pumping = background.start("reading a command's output", self._pump())
         self.pumping.add_done_callback(lambda _: self.news.set())
         self.writing: asyncio.Future[None] | None = None
@@ -39,8 +47,11 @@ class _BufferedSession:
 
 
 class ExecSessions:
+    """The open exec sessions of one agent. A session that nobody reads for a minute is ended."""
+
     def __init__(self, attempts: Mapping[int, Attempt]) -> None:
-        self._attempts, self._open = attempts, dict[str, _BufferedSession]()
+        self._attempts = attempts
+        self._open = dict[str, _BufferedSession]()
 
     async def answer(self, asked: wire.ExecRequest) -> wire.ExecReply:
         try:
@@ -63,7 +74,8 @@ class ExecSessions:
             return wire.ExecReply(asked.request, error=f"its part {asked.part} is not running")
         if len(self._open) >= MOST_SESSIONS:
             return wire.ExecReply(asked.request, error=f"its machine runs {MOST_SESSIONS} such commands already")
-        session, name = await attempt.sandbox.run_command(part, asked.command, asked.terminal), secrets.token_hex(16)
+        session = await attempt.sandbox.run_command(part, asked.command, asked.terminal)
+        name = secrets.token_hex(16)
         self._open[name] = _BufferedSession(session, asked.assignment)
         self._keep_alive(name)
         if asked.size:
@@ -87,7 +99,7 @@ class ExecSessions:
         return reply
 
     async def _write(self, found: _BufferedSession, asked: wire.ExecWrite) -> wire.ExecReply:
-        """Input is taken only when the last has been, and the caller is told to send it again otherwise."""
+        """Pass input to the command. If earlier input is still being written, tell the caller to send it again."""
         if found.writing and not (await asyncio.wait([found.writing], timeout=wire.EXEC_WAIT_S))[0]:
             return wire.ExecReply(asked.request, busy=True)
         found.writing = background.start("writing a command's input", _pass_on(found.session, asked))
@@ -101,13 +113,13 @@ class ExecSessions:
 
     def _end(self, name: str) -> None:
         if found := self._open.pop(name, None):
-            for each in (found.timer, found.pumping, found.writing):
-                if each:
-                    each.cancel()
+            for pending in (found.timer, found.pumping, found.writing):
+                if pending:
+                    pending.cancel()
 
 
 async def _pass_on(session: CommandSession, asked: wire.ExecWrite) -> None:
-    with contextlib.suppress(OSError):  # it wants no more
+    with contextlib.suppress(OSError):  # the command has closed its input
         if asked.size:
             await session.resize(*asked.size)
         if asked.data:

@@ -1,4 +1,4 @@
-"""What an agent keeps on disk: its identity, its duties, and the logs of those that have ended."""
+"""Stores an agent's state on disk: its identity, its assignments, and their logs."""
 
 import contextlib
 import logging
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True):
+    """The machine's name and credential, and the certificate authority of its cell."""
+
     format: int = FORMAT
     machine: str
     credential: str
@@ -35,20 +37,23 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Setup(msgspec.Struct, frozen=True):
-    """What it was last started with, and found. Only `doctor` reads it."""
+    """The options that the agent last started with, and what it found on the machine. Only `doctor` reads this."""
 
     urls: list[str]
     engine: str | None
     runtime: str | None
     service_addresses: str | None
-    no_cgroups: str  # why it has none, or which limits it cannot enforce with those that it has
+    no_cgroups: str  # why the agent has no cgroups, or which limits its cgroups cannot enforce
     gpus: int
 
 
 class AgentState:
+    """The files in an agent's directory. A failed write does not raise, and `save_what_failed` tries it again."""
+
     def __init__(self, home: Path) -> None:
-        self.home, self.records = home, home / "tasks"
-        self._unsaved: dict[Path, tuple[object, bool]] = {}  # each value, and whether it is to be durable
+        self.home = home
+        self.records = home / "tasks"
+        self._unsaved: dict[Path, tuple[object, bool]] = {}  # failed writes: the value, and whether it must be durable
         with contextlib.suppress(OSError):  # each save tries again
             self.records.mkdir(0o700, exist_ok=True)
 
@@ -79,14 +84,14 @@ class AgentState:
         self._write(self.home / "fence.json", fence, durable=durable)
 
     def synced_boot(self) -> str | None:
-        """The installation and the boot in which its duties last agreed with the master's."""
+        """Return the installation and the boot in which the agent last had a whole order from the master."""
         return _read(self.home / "life.json", str)
 
     def save_synced_boot(self, synced_boot: str) -> None:
         self._write(self.home / "life.json", synced_boot, durable=True)
 
     def engine(self) -> Path | None:
-        """The socket of the container engine that it last ran with."""
+        """Return the socket of the container engine that the agent last used."""
         saved = _read(self.home / "engine.json", str)
         return Path(saved) if saved else None
 
@@ -103,7 +108,10 @@ class AgentState:
         return self.records / str(assignment_id)
 
     def assignments(self) -> list[LocalAssignment]:
-        """One that cannot be read is skipped. The master sends it again, and `recovery` finds what it has running."""
+        """Return the saved assignments.
+
+        An unreadable record is skipped. The master sends that assignment again, and `recovery` finds its processes.
+        """
         found = []
         for path in self.records.glob(f"*/{_ASSIGNMENT_FILE}"):
             with contextlib.suppress(OSError):
@@ -111,24 +119,24 @@ class AgentState:
         return [each for each in found if each]
 
     def clear(self, assignment: LocalAssignment) -> None:
-        """A master that has gone back to an older database gives out ids again. What they once meant must go."""
+        """Delete any old files under a new assignment's id. A master that is restored from a backup reuses ids."""
         shutil.rmtree(self.directory(assignment.id), ignore_errors=True)
 
     def save(self, assignment: LocalAssignment) -> str:
-        """Returns what went wrong, if anything."""
+        """Save the assignment. Return the error message, or "" on success."""
         return self._write(self.directory(assignment.id) / _ASSIGNMENT_FILE, assignment, durable=False)
 
     def forget(self, assignment_id: int) -> None:
         self._unsaved.pop(path := self.directory(assignment_id) / _ASSIGNMENT_FILE, None)
-        with contextlib.suppress(OSError):  # the next agent then reports it, and is told again to forget it
+        with contextlib.suppress(OSError):  # if this fails, the next agent reports it and is told again to forget it
             path.unlink()
 
     def save_what_failed(self) -> bool:
-        """Returns whether all is saved now."""
+        """Retry the writes that failed, and return whether everything is saved."""
         return not any(self._write(path, value, durable=durable) for path, (value, durable) in [*self._unsaved.items()])
 
     def prune_logs(self, in_use: set[int]) -> int:
-        """Delete the oldest logs of forgotten assignments, down to the limits. Returns the size of all that is left."""
+        """Delete the oldest logs of forgotten assignments, down to the limits. Return the size of what is left."""
         ended = [path for path in self.records.iterdir() if path.name.isdigit() and int(path.name) not in in_use]
         size = 0
         for count, path in enumerate(sorted(ended, key=lambda path: path.stat().st_mtime, reverse=True)):
@@ -141,7 +149,7 @@ class AgentState:
         return tree_bytes(self.records)
 
     def _write(self, path: Path, value: object, *, durable: bool) -> str:
-        """A full disk must not stop the agent from minding, and above all from stopping, its tasks."""
+        """Write a file, and return the error message or "". A full disk must not keep the agent from stopping tasks."""
         earlier = self._unsaved.pop(path, None)
         durable |= bool(earlier and earlier[1])
         try:

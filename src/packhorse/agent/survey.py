@@ -1,4 +1,4 @@
-"""Measures the machine, and keeps back a share of it for the system."""
+"""Measures the machine's resources, and reserves a share of them for the system."""
 
 import contextlib
 import hashlib
@@ -24,12 +24,14 @@ class NoGpusError(Exception):
 
 
 def survey(host: Host) -> MachineSpec:
+    """Return the machine's spec, with the amounts that tasks may use."""
     cgroup = host.cgroups
     cpu_milli, memory_bytes = _cores() * 1000, psutil.virtual_memory().total
     if cgroup:
-        cpu_milli, memory_bytes = min(cpu_milli, _cpu_quota(cgroup)), min(memory_bytes, _memory_limit(cgroup))
+        cpu_milli = min(cpu_milli, _cpu_quota(cgroup))
+        memory_bytes = min(memory_bytes, _memory_limit(cgroup))
     memory_bytes -= min(max(256 * MIB, memory_bytes // 20), 8 * GIB, memory_bytes // 2)
-    # What the agent holds already is counted against this later, or can be evicted.
+    # Cached assets count as capacity, because they are either charged against it later or can be evicted.
     place = host.workspace.root if host.workspace.root.exists() else host.records.parent
     disk_bytes = (shutil.disk_usage(place).free + size_bytes(host.cache.items.values())) * 9 // 10
     gpus, gpu_model, gpu_memory_bytes = _gpus()
@@ -52,7 +54,7 @@ def _cores() -> int:
 
 
 def _numbers(group: Cgroup, controller: str, *names: str) -> list[list[int]]:
-    """The named files' numbers in the group and in each group above it, where they set a limit."""
+    """Return the numbers in the named files, for the group and for each ancestor that sets a limit."""
     if controller not in group.paths:
         return []
     found, start = [], Path(group.paths[controller])
@@ -82,7 +84,7 @@ def _gpus() -> tuple[int, str, int]:
 
 
 def read_gpus() -> tuple[int, str, int]:
-    """The count, the model and the memory of each. Mixed devices all count as the smallest."""
+    """Return the number of GPUs, their model, and the memory of each. Mixed devices all count as the smallest one."""
     import pynvml
 
     try:
@@ -101,7 +103,7 @@ def read_gpus() -> tuple[int, str, int]:
 
 
 def usual_engine() -> Path | None:
-    """The socket that DOCKER_HOST names, or else the first of the usual ones that this user may use."""
+    """Return the socket that DOCKER_HOST names, or else the first standard socket that this user may use."""
     if (named := os.environ.get("DOCKER_HOST", "")).startswith("unix://"):
         return Path(named.removeprefix("unix://"))
     places = ["/var/run", *filter(None, [os.environ.get("XDG_RUNTIME_DIR")])]
@@ -110,13 +112,16 @@ def usual_engine() -> Path | None:
 
 
 def installation(home: Path) -> str:
-    """Stands for this host and this directory. A copy of the directory, here or elsewhere, has another."""
+    """Return an id for this host and directory. A copy of the directory, on any host, gets a different id."""
     host = _first_of("/sys/class/dmi/id/product_uuid", "/etc/machine-id")
     return hashlib.sha256(f"{host} {home.stat().st_ino}".encode()).hexdigest()[:16]
 
 
 def boot() -> str:
-    """Differs after a reboot, on Linux. Elsewhere the drivers find that attempts have gone."""
+    """Return an id that changes with each reboot on Linux.
+
+    On other systems, the drivers find that attempts have gone.
+    """
     return _first_of("/proc/sys/kernel/random/boot_id")
 
 

@@ -1,7 +1,7 @@
-"""Takes one attempt through its parts, in any driver's sandbox: fetch, start in order, stop in reverse.
+"""Runs one attempt in any driver's sandbox: fetches its assets, starts its parts in order, and stops them in reverse.
 
-An agent that restarts runs this again from the top. Starting a part that has begun only finds it, and a part's
-exit is kept until the attempt is over, so that is all there is to resuming.
+A restarted agent runs the same code from the top. That is enough to resume an attempt, because starting a part that has
+already begun only finds it, and a part's exit is kept until the attempt is over.
 """
 
 import asyncio
@@ -38,19 +38,21 @@ from packhorse.supervisor.local_assignment import (
 )
 from packhorse.supervisor.meter import Reading
 
-_TOGETHER_S = 0.5  # a sidecar that ends this close to the main part is not blamed
+_TOGETHER_S = 0.5  # a sidecar that ends this close to the main part's exit does not fail the attempt
 _READY_POLL_S = 0.1
 _RETRY_S = 0.5
-_SIDECAR_GRACE_S = 2.0  # the least that they get, if the main part uses up the job's
+_SIDECAR_GRACE_S = 2.0  # sidecars that have been sent their stop signal
 
 log = logging.getLogger(__name__)
 
 
 class _InterruptedError(Exception):
-    """It was told to stop before its main part began."""
+    """The attempt was told to stop before its main part began."""
 
 
 class Attempt:
+    """One run of an assignment. It passes its observations to `notify`, including exactly one `Exited`."""
+
     def __init__(
         self,
         assignment: LocalAssignment,
@@ -60,8 +62,11 @@ class Attempt:
         *,
         adopted: bool = False,
     ) -> None:
-        """The agent that began an `adopted` attempt left no record of it, so any of its parts may have run."""
-        self.sandbox, self.assignment, self._host, self._notify = sandbox, assignment, host, notify
+        """An `adopted` attempt was begun by an agent that left no record of it, so any of its parts may have run."""
+        self.sandbox = sandbox
+        self.assignment = assignment
+        self._host = host
+        self._notify = notify
         self._main_has_begun = adopted or assignment.started_s is not None
         self._key = assignment.id, assignment.progress.attempt
         self._started: dict[str, tuple[Part, asyncio.Task[PartExit]]] = {}
@@ -69,7 +74,7 @@ class Attempt:
         self._stopping: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._pinned = asyncio.Event()
         self._signalled = self._killed = self._closed = False
-        self._told_to_stop: set[str] = set()  # sidecars
+        self._told_to_stop: set[str] = set()  # sidecars that have been sent their stop signal
         self._pull_s = 0.0
         self._health_fault: str | None = None
         sandbox.on_health_fault = self._take_health_fault
@@ -81,11 +86,11 @@ class Attempt:
             exited = await self._in_order()
         except _InterruptedError:
             exited = Exited(*self._key, None)
-        except Exception as error:  # one task's trouble must not bring down the agent
+        except Exception as error:  # an error in one task must not bring down the agent
             exited = self._failure(error)
         with background.contained("stopping a task's parts"):
             await self._wind_down()
-        if exited.code is None:  # nobody has seen all of it end, and nothing may run on once that is reported
+        if exited.code is None:  # its end was not observed, so kill any remains before reporting it
             await self._close()
         if self.assignment.eviction_reason:
             remark(self._host.directory(self.assignment), f"evicted: {self.assignment.eviction_reason}")
@@ -99,7 +104,10 @@ class Attempt:
         return Reading(*self._key, cpu_s, memory_bytes, disk_bytes, *delays_s)
 
     async def disk_bytes(self) -> int:
-        """It takes as long as there are files. Volumes and artifacts are only linked or mounted, and do not count."""
+        """Measure the attempt's disk use, which is slow if it has many files.
+
+        Volumes and artifacts are only linked or mounted, so they do not count.
+        """
         scratch_bytes = await asyncio.to_thread(tree_bytes, self._host.workspace.directory(self.assignment))
         return scratch_bytes + await self.sandbox.layer_bytes()
 
@@ -112,9 +120,11 @@ class Attempt:
         return part if ending and not ending.done() else None
 
     def proceed(self) -> None:
+        """Wake an attempt that is waiting for the master to pin its images."""
         self._pinned.set()
 
     def terminate(self) -> None:
+        """Ask the running init step or main part to stop. If the task is being evicted, write its notice file first."""
         assignment, self._signalled = self.assignment, True
         if not self._stopping.done():
             self._stopping.set_result(None)
@@ -130,7 +140,7 @@ class Attempt:
         self._killed = True
         if not self._stopping.done():
             self._stopping.set_result(None)
-        # The end of a notice is a promise, and a shortage cannot wait.
+        # Sidecars get no extra time in an eviction: the notice's deadline is a promise, and a shortage cannot wait.
         at_once = self.assignment.notice_began_s is not None or self.assignment.eviction_reason
         for part, ending in reversed(self._started.values()):
             if ending.done():
@@ -142,7 +152,11 @@ class Attempt:
                 self.sandbox.signal(part, kill=True)
 
     async def check(self, verb: Verb, check: Check) -> None:
-        """A command that fails because the sandbox cannot run any says nothing about the task, so it is run again."""
+        """Run one check and report its result.
+
+        If a command fails because the sandbox cannot run any command, that says nothing about the task, so it is run
+        again.
+        """
         main = self.assignment.template.parts[-1]
         while (
             (fault := await self._probe(main, check)) and not check.port and not await self.sandbox.can_run_commands()
@@ -160,7 +174,7 @@ class Attempt:
             self._closed = True
 
     def _begun(self) -> set[str]:
-        """Parts start in order, so one that has begun vouches for those before it."""
+        """Return the names of the parts that have begun. Parts start in order, so if one has, so have all before it."""
         parts = self.assignment.template.parts
         while parts and not (self._main_has_begun or self.sandbox.has_begun(parts[-1])):
             parts.pop()
@@ -214,7 +228,10 @@ class Attempt:
         return pid
 
     async def _await_exit(self, part: Part) -> PartExit:
-        """A failure to look at a part, as for want of descriptors, does not mean that it has ended."""
+        """Wait for a part to exit.
+
+        An error in watching it, such as a lack of descriptors, does not mean that it has.
+        """
         last_error = ""
         while True:
             try:
@@ -254,7 +271,10 @@ class Attempt:
         await self._unless_stopped(poll())
 
     async def _follow(self, foreground: Part) -> PartExit:
-        """A sidecar that ends first breaks the attempt. The supervisor then stops it, and remembers why."""
+        """Wait for an init step or the main part to exit.
+
+        If a sidecar exits first, report the attempt as broken. The supervisor then stops it and records the reason.
+        """
         self._foreground, ending = foreground, self._started[foreground.name][1]
         if self._signalled:
             self.sandbox.signal(foreground, kill=False)
@@ -279,7 +299,7 @@ class Attempt:
                 await asyncio.wait([ending])
 
     def _ask_to_stop(self, part: Part) -> None:
-        """Once, since many programs take a second signal as an order to quit at once."""
+        """Send the stop signal only once, because many programs take a second signal as an order to quit at once."""
         if part.name not in self._told_to_stop:
             self._told_to_stop.add(part.name)
             self.sandbox.signal(part, kill=False)
@@ -308,7 +328,7 @@ class Attempt:
     async def _probe(self, part: Part, check: Check) -> str:
         if check.port:
             probe = probes.over_network(self.sandbox.addresses(check.port), check.http)
-        else:  # what a command says goes on record, so it must not be a secret
+        else:  # a command's output is stored in the cell, so it is left out if the job has secrets
             session = self.sandbox.run_command(part, check.command, None)
             probe = probes.by_command(session, quote_output=not self.assignment.template.secrets)
         return await probes.within(check.timeout_s, probe)

@@ -1,4 +1,4 @@
-"""Why this machine cannot start tasks just now, and whether a failed start is the machine's fault or the job's."""
+"""Tracks why this machine cannot start tasks, and decides whether the machine or the job caused a failed start."""
 
 import errno
 import logging
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class Faults:
-    """Each has a kind, and a clause for people to read. The clause stays as it was until the fault is over."""
+    """The machine's current faults. Each has a kind, and a message that stays the same until the fault is cleared."""
 
     def __init__(self) -> None:
         self.on_change: Callable[[], None] = lambda: None
@@ -44,7 +44,10 @@ _JOBS_ERRORS = (errno.ENAMETOOLONG, errno.E2BIG)  # a path or an argument that n
 
 
 def is_machines_error(error: Exception) -> bool:
-    """The agent sets tasks up in places of its own, so nearly any refusal by the system is the machine's."""
+    """Return whether an error in setting a task up is the machine's fault.
+
+    The agent sets tasks up in its own directories, so nearly every error from the operating system is.
+    """
     if isinstance(error, CannotStartError):
         return error.displaced
     if isinstance(error, OSError):
@@ -53,7 +56,10 @@ def is_machines_error(error: Exception) -> bool:
 
 
 def came_before_the_program(keepers_error: str) -> bool:
-    """Whether a keeper gave up before it looked for the task's program. Keepers of every release use these words."""
+    """Return whether a keeper failed before it looked for the task's program.
+
+    Every release's keeper uses these words.
+    """
     return keepers_error.startswith((CANNOT_SPAWN, CANNOT_SET_UP))
 
 

@@ -1,4 +1,4 @@
-"""What the drivers have to work with."""
+"""Gathers the machine's resources that both drivers use."""
 
 import errno
 import hashlib
@@ -24,6 +24,8 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 @dataclass(frozen=True)
 class Host:
+    """This machine as the drivers see it: its name, directories, users, cgroups and caches."""
+
     machine: str
     address: str
     records: Path  # holds a directory for each assignment, out of the tasks' reach
@@ -34,12 +36,12 @@ class Host:
 
     @cached_property
     def mark(self) -> str:
-        """Tells this agent's processes, groups and containers from those of another on the same machine."""
+        """A prefix that tells this agent's processes, cgroups and containers from another agent's on this host."""
         return "packhorse-" + hashlib.sha256(bytes(self.records)).hexdigest()[:8]
 
     @property
     def table(self) -> str:
-        """Its name in nftables."""
+        """The name of this agent's nftables table."""
         return self.mark.replace("-", "_")
 
     @cached_property
@@ -68,7 +70,7 @@ class Host:
         return part_directory(self.records / str(assignment.id), part)
 
     def volumes_of(self, assignment: LocalAssignment) -> dict[str, Path]:
-        """By the path that the task knows."""
+        """Open the assignment's volumes, and return their directories by the paths that the task uses."""
         if assignment.info.volume is None:
             return {}
         made = self.directory(assignment) / "volume"

@@ -1,13 +1,15 @@
-"""The keeper: the parent of every process task on a machine. It collects their output and exit codes.
+"""The keeper is the parent of every process task on a machine, and collects their output and exit codes.
 
-It outlives the agent, which is how tasks, logs and exit codes survive the agent's death. One keeper serves
-all tasks, so each costs two file descriptors rather than a supervising process. It runs as a script, on the
-standard library alone, and stays small so that forking it is quick.
+It outlives the agent, so tasks, logs and exit codes survive the agent's death. One keeper serves all tasks, so each
+task costs two file descriptors and no supervising process. It runs as a script, uses only the standard library, and
+stays small so that it forks quickly.
 
-The agent sends a JSON line `{"op": "run", ...}` to start an attempt or to ask after it, and `"release"` when
-it is done with one. The keeper answers with the attempt's record, which it also keeps in `run.json`. A keeper
-may be older than the agent that talks to it, so these messages can gain fields but never change. Nor can the
-words that its errors begin with, or the error with which it answers a request whose directory does not exist.
+The agent sends a JSON line `{"op": "run", ...}` to start an attempt or to ask for its state, and `"release"` when it is
+done with the attempt. The keeper answers with the attempt's record, which it also saves in `run.json`.
+
+A keeper may be older than the agent that talks to it, so these messages can gain fields but must not otherwise change.
+The first words of its errors must not change either, and nor must its answer to a request whose directory does not
+exist.
 """
 
 import contextlib
@@ -23,7 +25,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-LOG_PREFIX = "log."  # then the offset of the segment's first byte
+LOG_PREFIX = "log."  # followed by the offset of the segment's first byte
 SEGMENT_BYTES = 4 * 2**20
 SEGMENTS_KEPT = 4
 
@@ -40,7 +42,7 @@ def segment_offsets(directory: str) -> list[int]:
 
 
 class Log:
-    """One assignment's output, over all its attempts, in segments of which the oldest are deleted."""
+    """One assignment's output over all its attempts. It is written in segments, and the oldest segments are deleted."""
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
@@ -59,7 +61,9 @@ class Log:
 
     def _rotate(self) -> None:
         offset = self._offsets[-1] + self._size
-        full, self._file, self._size = self._file, self._open(offset), 0
+        full = self._file
+        self._file = self._open(offset)
+        self._size = 0
         os.close(full)
         self._offsets.append(offset)
         while len(self._offsets) > SEGMENTS_KEPT:
@@ -70,7 +74,7 @@ class Log:
 
 
 class Run:
-    """One attempt. Its record's state is starting, running, exited, or orphaned by an earlier keeper."""
+    """One part of one attempt. Its record's state is starting, running, exited, or orphaned by an earlier keeper."""
 
     def __init__(self, request: Message) -> None:
         self.directory: str = request["dir"]
@@ -89,7 +93,7 @@ class Run:
         self.error_pipe: int | None = None
 
     def recall(self) -> bool:
-        """Load what an earlier keeper knew of this attempt, if any started it."""
+        """Load the record that an earlier keeper saved for this attempt, and return whether there was one."""
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError), open(f"{self.directory}/run.json") as file:
             record = json.load(file)
             if record["attempt"] == self.record["attempt"]:
@@ -112,6 +116,11 @@ class Run:
 
 
 class Keeper:
+    """The event loop that starts processes, copies their output and reaps them.
+
+    It serves one agent at a time, and exits when it has neither an agent nor a running task.
+    """
+
     def __init__(self, listener: socket.socket) -> None:
         self._selector = selectors.DefaultSelector()
         self._runs: dict[int, Run] = {}
@@ -153,7 +162,9 @@ class Keeper:
     def _hang_up(self) -> None:
         if self._agent:
             self._unwatch(self._agent.detach())
-        self._agent, self._unread, self._unsent = None, b"", b""
+        self._agent = None
+        self._unread = b""
+        self._unsent = b""
 
     def _listen(self, agent: socket.socket) -> None:
         try:
@@ -175,7 +186,7 @@ class Keeper:
             self._unsent += json.dumps(record).encode() + b"\n"
 
     def _flush(self) -> None:
-        """Never blocks: a stalled agent must not stall the tasks' output."""
+        """Send what the agent's socket accepts, without blocking. A stalled agent must not stall the tasks' output."""
         if self._agent and self._unsent:
             with contextlib.suppress(OSError):
                 self._unsent = self._unsent[self._agent.send(self._unsent) :]
@@ -229,7 +240,7 @@ class Keeper:
             os.dup2(output, 2)
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
             if score := request.get("oom_score_adj"):
-                with contextlib.suppress(OSError):  # only Linux has one
+                with contextlib.suppress(OSError):  # only Linux has this file
                     os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"%d" % score)
             if user := request["user"]:
                 os.fchown(output, *user)  # so that it can open /dev/stdout
@@ -265,13 +276,13 @@ class Keeper:
             if self._runs.get(run.record["id"]) is run:
                 run.drain_output()
             run.record |= {"state": "exited", "code": code if code >= 0 else 128 - code}
-            if self._runs.get(run.record["id"], run) is run:  # or a later attempt has the directory by now
+            if self._runs.get(run.record["id"], run) is run:  # otherwise a later attempt is using the directory
                 run.save()
             self._tell(run.record)
 
 
 def _confine(request: Message, forbid_privileges: Callable[[], object]) -> None:
-    """Make this process one of the task's."""
+    """Move this process into the task's cgroups and directory, and give it the task's user."""
     for path in request["join"]:
         os.write(os.open(path, os.O_WRONLY), b"0")
     os.chdir(request["cwd"])
@@ -293,7 +304,7 @@ def _find(program: str, path: str) -> str:
 
 
 def _no_new_privileges() -> Callable[[], object]:
-    """A call after which set-user-id programs gain the process nothing."""
+    """Return a function that stops the calling process from gaining privileges through set-user-id programs."""
     if sys.platform != "linux":
         return lambda: None
     import ctypes
@@ -302,7 +313,7 @@ def _no_new_privileges() -> Callable[[], object]:
 
 
 def _run_once(request: Message) -> NoReturn:
-    """With `--once`, this script becomes a command beside a task, such as its health check, on the caller's streams."""
+    """Handle `--once`: execute one command in a task's environment, such as a health check, on the caller's streams."""
     try:
         if os.isatty(0):
             import fcntl

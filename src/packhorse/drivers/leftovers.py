@@ -1,7 +1,7 @@
-"""Finds what earlier agents in the same directory have left on the machine, without the help of their records.
+"""Finds what earlier agents in the same directory have left on the machine, without relying on their records.
 
-Every process, cgroup and container of an attempt carries the attempt's name. That begins with a hash of the agent's
-directory, so those of another agent on the same host never match.
+Every process, cgroup and container of an attempt carries the attempt's name. The name begins with a hash of the agent's
+directory, so the attempts of another agent on the same host never match.
 """
 
 import asyncio
@@ -31,17 +31,17 @@ _ENGINE_RETRY_S = 1.0
 
 @dataclass
 class Leftover:
-    """What there is of one attempt."""
+    """The processes, cgroup and containers that were found for one attempt."""
 
     assignment: int
-    attempt: int | None  # None if only a work directory shows that there was one
+    attempt: int | None  # None if only a work directory was found
     group: Cgroup | None = None
     trees: dict[str, ProcessTree] = field(default_factory=dict)  # by mark
     in_containers: bool = False
-    main_runs: bool = False  # for certain
+    main_runs: bool = False  # its main part is known to be running
 
     async def end(self, host: Host, containers: "ContainerDriver | None") -> None:
-        """Kill and remove it. This returns only when all of it has gone."""
+        """Kill and remove everything that belongs to the attempt, and return only when all of it has gone."""
         while self._kill_processes():
             await asyncio.sleep(_RETRY_S)
         if self.group:
@@ -59,7 +59,7 @@ class Leftover:
             await asyncio.sleep(_ENGINE_RETRY_S)
 
     def _kill_processes(self) -> bool:
-        """Returns whether there were any."""
+        """Send SIGKILL to the attempt's processes, and return whether there were any."""
         members = self.group.all_members() if self.group else []
         if members and self.group:
             self.group.forbid_forks()
@@ -70,7 +70,7 @@ class Leftover:
 
 
 async def find_leftovers(host: Host, containers: "ContainerDriver | None") -> list[Leftover]:
-    """Of every attempt, whether or not the agent has a record of it."""
+    """Return what can be found of every attempt, whether or not the agent has a record of it."""
     search = _Search(host)
     search.among_cgroups()
     search.among_processes()
@@ -82,7 +82,8 @@ async def find_leftovers(host: Host, containers: "ContainerDriver | None") -> li
 
 class _Search:
     def __init__(self, host: Host) -> None:
-        self._host, self._marks = host, MarkCache()
+        self._host = host
+        self._marks = MarkCache()
         self._name = re.compile(rf"(?P<attempt>{host.mark}-(\d{{1,18}})-(\d{{1,9}}))(?:-(?P<part>.+))?")
         self.found: dict[tuple[int, int | None], Leftover] = {}
 
@@ -108,19 +109,21 @@ class _Search:
                         leftover.main_runs |= match["part"] in (None, MAIN)
 
     async def among_containers(self, containers: "ContainerDriver") -> None:
-        with contextlib.suppress(OSError):  # their work directories still show them
-            for each in await containers.listed():
-                if match := self._name.fullmatch(each.name):
+        with contextlib.suppress(OSError):  # if the engine is down, their work directories reveal them
+            for container in await containers.listed():
+                if match := self._name.fullmatch(container.name):
                     leftover = self._of(match)
                     leftover.in_containers = True
-                    leftover.main_runs |= each.runs and match["part"] == MAIN
+                    leftover.main_runs |= container.runs and match["part"] == MAIN
 
     def among_work_directories(self) -> None:
         workspace = self._host.workspace
-        for each in workspace.assignments() - {assignment for assignment, _ in self.found}:
-            record = saved_record(self._host.records / str(each))
+        for assignment_id in workspace.assignments() - {assignment for assignment, _ in self.found}:
+            record = saved_record(self._host.records / str(assignment_id))
             attempt = record.attempt if record else None
-            self.found[each, attempt] = Leftover(each, attempt, in_containers=workspace.is_for_containers(each))
+            self.found[assignment_id, attempt] = Leftover(
+                assignment_id, attempt, in_containers=workspace.is_for_containers(assignment_id)
+            )
 
     def _of(self, match: re.Match[str]) -> Leftover:
         key = int(match[2]), int(match[3])
@@ -128,20 +131,20 @@ class _Search:
 
 
 def _is_keepers_child(pid: int) -> bool:
-    """Which is the first process of a part, and not one that a part that has finished left behind."""
+    """Return whether this is the first process of a part, and not a process that a finished part left behind."""
     with contextlib.suppress(psutil.Error):
         return (parent := psutil.Process(pid).parent()) is not None and is_keeper(parent)
     return False
 
 
 def _is_in_our_pid_namespace(pid: int) -> bool:
-    """An agent in a container may have a directory of the same name, and so the same mark."""
+    """Return False for another container's process. An agent there may have the same path, and so the same mark."""
     own = Path("/proc/self/ns/pid")
     return not own.exists() or own.samefile(f"/proc/{pid}/ns/pid")
 
 
 def _group_named(name: str, pid: int) -> Cgroup | None:
-    """The agent that made it may have run in another cgroup than this one does."""
+    """Find an attempt's cgroup from one of its processes. The agent that made it may have run in another cgroup."""
     with contextlib.suppress(NoCgroupsError):
         found = group_of(pid)
         paths = {each: path.partition(name)[0] + name for each, path in found.paths.items() if name in Path(path).parts}

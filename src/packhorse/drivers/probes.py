@@ -1,4 +1,4 @@
-"""Carries out one check. Each returns what was wrong, or nothing."""
+"""Runs HTTP, TCP and command checks. Each function returns what was wrong, or "" if the check passed."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ async def within(timeout_s: float, probe: Awaitable[str]) -> str:
 
 
 async def over_network(addresses: Sequence[tuple[str, int]], path: str | None) -> str:
-    """A task may listen on any one of them. Redirects count as success, and are not followed."""
+    """Check the first of the addresses that accepts a connection. A redirect counts as success, and is not followed."""
     host, port = addresses[0]
     try:
         reader, writer = await asyncio.open_connection(host, port)

@@ -1,4 +1,4 @@
-"""What a driver provides: a sandbox for each attempt, in which parts are started and commands are run."""
+"""Defines the interface of a driver: a sandbox for each attempt, in which parts are started and commands are run."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -8,11 +8,11 @@ from packhorse.model.parts import Command, Part
 
 CANNOT_START = 127
 
-StatusCallback = Callable[[str], None]  # says what is being done, for `status`
+StatusCallback = Callable[[str], None]  # takes a short description, which `packhorse status` shows
 
 
 class CannotStartError(Exception):
-    """The message says why. With `displaced`, the fault is the machine's, and the task should go elsewhere."""
+    """An attempt cannot start. If `displaced` is set, the machine is at fault, and the task should be placed again."""
 
     def __init__(self, message: str, *, displaced: bool = False) -> None:
         super().__init__(message)
@@ -20,16 +20,18 @@ class CannotStartError(Exception):
 
 
 class PartExit(NamedTuple):
+    """How one part of an attempt ended."""
+
     code: int | None  # None if nobody saw how it ended
     out_of_memory: bool = False
     detail: str = ""
-    with_the_rest: bool = False  # what ended it will end every part, and is no fault of the task
+    with_the_rest: bool = False  # the cause, such as a stopping engine, ends every part and is not the task's fault
     displaced: bool = False  # its machine could not set it up
     unobserved: bool = False  # it ended with nobody watching, and is not known to have been killed
 
 
 class DnsConfig(NamedTuple):
-    """How a namespace's containers find its jobs."""
+    """The DNS settings with which a namespace's containers find its jobs."""
 
     servers: list[str]
     search: list[str]
@@ -37,15 +39,17 @@ class DnsConfig(NamedTuple):
 
 
 class Output(NamedTuple):
+    """A chunk of a command's standard output or standard error."""
+
     data: bytes
     is_error: bool = False
 
 
 class CommandSession(Protocol):
-    """A command that runs beside a part. Its methods raise OSError."""
+    """A command that runs in a part's environment, for a check or for `exec`. Its methods raise OSError."""
 
     async def read(self) -> Output | None:
-        """None at the end."""
+        """Return the next chunk of output, or None at the end."""
 
     async def write(self, data: bytes) -> None: ...
 
@@ -56,48 +60,54 @@ class CommandSession(Protocol):
     async def wait(self) -> int: ...
 
     async def close(self) -> None:
-        """Kill it, if it still runs."""
+        """Kill the command if it is still running."""
 
 
 class Sandbox(Protocol):
-    """It may have been begun by an earlier agent."""
+    """The processes or containers of one attempt. An earlier agent may already have started some of its parts."""
 
-    # Called with why the attempt should get no traffic, and with an empty string once that is over.
+    # Called with the reason that the attempt should get no traffic, and with "" when that is over.
     on_health_fault: StatusCallback
 
     def has_begun(self, part: Part) -> bool: ...
 
     async def resolve(self, tell: StatusCallback) -> dict[str, str]:
-        """What the tags that are not pinned yet mean now."""
+        """Return a pin for each image tag that has none yet. The call may be cancelled."""
 
     async def fetch(self, tell: StatusCallback) -> None:
-        """Its images. Like `resolve`, it may be cancelled."""
+        """Pull the attempt's images. The call may be cancelled."""
 
     async def start(self, part: Part, *, begun: bool) -> int | None:
-        """Start the part, or if it has `begun`, only find it again. Returns its process id, or None if it has ended."""
+        """Start the part, or only find it if it has `begun`. Return its process id, or None if it has ended."""
 
     async def wait(self, part: Part) -> PartExit:
-        """Until the part, and all that it spawned, is gone and its output is in the log. Call again on OSError."""
+        """Wait until the part and its descendants are gone and its output is in the log.
+
+        Call again after an OSError.
+        """
 
     def signal(self, part: Part, *, kill: bool) -> None: ...
 
     def read(self) -> UsageCounters | None:
-        """Of all its parts together, without waiting. None if none of them can be read just now."""
+        """Return the usage of all parts together, without blocking, or None if no part can be read."""
 
     async def layer_bytes(self) -> int:
-        """What its parts have written outside their scratch directory that goes when they do."""
+        """Return the size of what the parts have written outside the scratch directory that is deleted with them."""
 
     def apply_priority(self) -> None:
-        """Give the parts that run its duty's standing. Those that start later take it then."""
+        """Apply the assignment's CPU weight, ceiling and priority to the running parts.
+
+        Later parts get them at start.
+        """
 
     def addresses(self, port: str) -> list[tuple[str, int]]:
-        """Where the named port may be listening, to be tried in order."""
+        """Return the addresses at which the named port may be listening, in the order in which to try them."""
 
     async def run_command(self, part: Part, command: Command, terminal: str | None) -> CommandSession:
-        """As the part's user, with its variables and limits. `terminal` is a value for TERM, if it is to have one."""
+        """Run a command with the part's user, variables and limits. `terminal` is the TERM of its terminal, if any."""
 
     async def can_run_commands(self) -> bool:
-        """False while a command beside a part would fail through no fault of the task."""
+        """Return False while a command would fail through no fault of the task."""
 
     async def close(self) -> None:
-        """Kill whatever of it still runs, and remove the sandbox."""
+        """Kill everything that is still running, and remove the sandbox."""

@@ -1,1 +1,1 @@
-"""Everything that an agent decides. Assignments and observations go in, and actions come out. Pure."""
+"""Makes an agent's decisions, without any I/O. Assignments and observations go in, and actions come out."""

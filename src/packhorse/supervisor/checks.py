@@ -1,6 +1,6 @@
-"""When each running attempt is checked, and what a series of results amounts to.
+"""Schedules the health and liveness checks of running attempts, and turns their results into verdicts.
 
-Nothing here is saved: an agent that restarts begins the counts again, and keeps the verdicts.
+Nothing here is saved. A restarted agent keeps each task's last verdict, and counts failures from zero.
 """
 
 from collections.abc import Iterator
@@ -12,16 +12,18 @@ from packhorse.model.attempt import Phase
 from packhorse.model.health import Check
 from packhorse.supervisor.local_assignment import Checked, LocalAssignment, Verb
 
-_EAGER_S = 0.25  # a task that is starting is checked sooner, then less and less so
-_NEW_CHECK_S = 60.0  # the least time that the master gets to take back a changed check, before that does harm
+_EAGER_S = 0.25  # the shortest interval for a task that is starting; it grows to the check's own interval
+_NEW_CHECK_S = 60.0  # the master gets at least this long to revert a changed check before failures count
 _NEW_CHECK_FAILURES = 3
 
 
 class CheckVerdict(Enum):
+    """What the latest result of a check means for the attempt."""
+
     PASSING = auto()
     FAILING = auto()
-    STARTING = auto()  # it is failing, and still has time to start
-    UNPROVEN = auto()  # the check was changed under a healthy task, and has failed ever since
+    STARTING = auto()  # the check is failing, but the task still has time to start
+    UNPROVEN = auto()  # the check was changed while the task was healthy, and has not passed since
     UNCHANGED = auto()
 
 
@@ -30,14 +32,17 @@ class _CheckState(Struct):
     due_s: float | None  # None while a check is under way
     has_passed: bool
     failures: int = 0  # in a row
-    excused: int = 0  # those of them that came within the time for starting
+    excused: int = 0  # how many of the failures came within the startup time
 
 
 class Checks:
+    """The timers and failure counts for all checks on one machine."""
+
     def __init__(self) -> None:
         self._states: dict[tuple[int, Verb], _CheckState] = {}
 
     def due(self, assignment: LocalAssignment, now_s: float) -> Iterator[Verb]:
+        """Yield the checks that are due. None of them is due again until `judge` has been given its result."""
         for verb in (Verb.CHECK_HEALTH, Verb.CHECK_LIVENESS):
             if assignment.check(verb) is None or assignment.progress.phase is not Phase.RUNNING:
                 continue

@@ -1,4 +1,4 @@
-"""The variables and arguments that an attempt starts with."""
+"""Builds the environment variables, arguments and files that an attempt starts with."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,10 @@ _REFERENCE = re.compile(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 def variables(
     assignment: LocalAssignment, part: Part, machine: str, address: str, base: Mapping[str, str]
 ) -> dict[str, str]:
-    """The driver's `base`, then the job's and the part's, then the facts of the placement, which nothing overrides."""
+    """Return a part's environment, without secrets.
+
+    Later sources override earlier ones: the driver's `base`, the job, the part, and last the facts of the placement.
+    """
     template, info = assignment.template, assignment.info
     facts = {
         "PACKHORSE_JOB": template.job.name,
@@ -24,7 +27,8 @@ def variables(
         "PACKHORSE_REPLICAS": str(template.replicas),
         "PACKHORSE_ATTEMPT": str(assignment.progress.attempt),
         "PACKHORSE_MACHINE": HIDDEN_MACHINE if template.hides_machine else machine,
-        # Hiding machines leaves their addresses, so that tasks can be reached, but one may be its machine's name.
+        # A namespace that hides machines still sees their addresses, so that tasks can be reached. An address that is
+        # also the machine's name must be hidden.
         "PACKHORSE_ADDRESS": HIDDEN_MACHINE if template.hides_machine and address == machine else address,
         "PACKHORSE_NOTICE": f"{template.notice_s:.3f}".removesuffix(".000"),
         **_gang_facts(assignment),
@@ -40,7 +44,10 @@ def variables(
 
 
 def _container_facts(assignment: LocalAssignment) -> dict[str, str]:
-    """It has ports of its own, and sees only its own devices. CUDA images ask for all unless they are overruled."""
+    """Return the variables that differ in a container, which has its own ports and sees only its own devices.
+
+    CUDA images ask for all devices unless NVIDIA_VISIBLE_DEVICES is overridden.
+    """
     template, gpus = assignment.template, assignment.info.gpus
     facts = {
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus)))),
@@ -52,14 +59,15 @@ def _container_facts(assignment: LocalAssignment) -> dict[str, str]:
 
 
 def secret_variables(template: Template) -> dict[str, str]:
-    """These are never put into arguments, which every user of the machine can read."""
+    """Return the variables that hold secrets. They are never expanded in arguments, which any local user can read."""
     values = template.secret_values
     return {use.env: values[name].decode() for name, use in template.secrets.items() if use.env and name in values}
 
 
 def files(template: Template) -> dict[str, bytes]:
-    """By path under the work directory."""
-    values, plain = template.secret_values, {path: text.encode() for path, text in template.files.items()}
+    """Return the contents of the job's files and secret files, by their paths under the work directory."""
+    values = template.secret_values
+    plain = {path: text.encode() for path, text in template.files.items()}
     return plain | {use.file: values[name] for name, use in template.secrets.items() if use.file and name in values}
 
 

@@ -1,4 +1,4 @@
-"""An assignment as the agent keeps it, what drivers observe about it, and what they are asked to do."""
+"""Defines the agent's record of an assignment, the drivers' observations, and the actions that drivers are given."""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -11,27 +11,40 @@ from packhorse.model.order import AssignmentInfo, Template
 
 
 class LocalAssignment(Struct, kw_only=True):
-    """Saved on every change. Times are on the monotonic clock, which outlives the agent but not a reboot."""
+    """The agent's record of one assignment: what to run, and the state of its current attempt.
+
+    Only the supervisor changes it, apart from recovery and `--stop-tasks`. The agent saves it after every change, and
+    before it acts on the change, so a restarted agent can resume from the saved record.
+
+    - `progress` is the part that the master is told. It only moves forward, and the phase ENDED is final.
+    - `launched` is true from the START action until the attempt's `Exited`, so at most one attempt runs at a time.
+    - An attempt can be stopped for three reasons. With `stop_requested`, the assignment ends. With `failure_reason`,
+      the attempt counts as a failure, and may be restarted. With `eviction_reason`, the task must be placed again.
+    - Times are on the monotonic clock, which survives a restart of the agent but not a reboot.
+
+    The encoded field names are part of agent state format 1, and must not change.
+    """
 
     template: Template
     info: AssignmentInfo = field(name="slot")
     progress: Progress
-    launched: bool = False  # the driver has the current attempt
+    launched: bool = False  # the current attempt has been handed to a driver
     ready: bool = True
-    stop_requested: bool = field(default=False, name="dismissed")  # the master wants no more of it
-    failure_reason: str = field(default="", name="condemned")  # why the attempt is being stopped as a failure
-    eviction_reason: str = field(default="", name="ousted")  # why the agent is evicting it
+    stop_requested: bool = field(default=False, name="dismissed")  # the master has stopped the assignment
+    failure_reason: str = field(default="", name="condemned")  # why the attempt is stopped as a failure
+    eviction_reason: str = field(default="", name="ousted")  # why the agent evicts it, in a shortage
     evicted_for_excess: bool = field(default=False, name="ousted_for_excess")
+    # Its memory charge before that began to rise, and the time of the last rise.
     memory_growth: tuple[int, float] | None = field(default=None, name="grown")
-    cpu_ceiling_milli: int | None = None  # below its own limit, while higher bands need the CPU
+    cpu_ceiling_milli: int | None = None  # a cap below its own limit, while higher bands need the CPU
     start_at_s: float = 0.0
     retry_at_s: float | None = None  # an earlier start, if the master says that the retry is to be here
-    checks_changed_s: float | None = None  # when its checks were changed under this attempt
+    checks_changed_s: float | None = None  # when its checks were changed during this attempt
     launched_s: float = 0.0
     started_s: float | None = None
-    terminate_at_s: float | None = None  # while its clients are given time to leave
+    terminate_at_s: float | None = None  # when to send SIGTERM; its clients get until then to leave
     kill_at_s: float | None = None
-    notice_began_s: float | None = field(default=None, name="evicted_s")  # when its notice began
+    notice_began_s: float | None = field(default=None, name="evicted_s")  # when its eviction notice began
 
     @property
     def id(self) -> int:
@@ -39,11 +52,11 @@ class LocalAssignment(Struct, kw_only=True):
 
     @property
     def port_pairs(self) -> list[tuple[int, int]]:
-        """A container's ports: each on the machine, and inside."""
+        """A container's ports, each as the port on the machine and the port inside the container."""
         return [(outer, to or outer) for outer, to in zip(self.info.ports, self.template.inner_ports, strict=True)]
 
     def settled_memory_bytes(self, now_s: float) -> int:
-        """A charge follows a leak, so a rise counts only once it has stood for an hour."""
+        """Return the memory charge without any rise of the last hour, because a leaking task's charge keeps rising."""
         charged = self.template.charged.memory_bytes
         return (
             min(self.memory_growth[0], charged)
@@ -56,7 +69,7 @@ class LocalAssignment(Struct, kw_only=True):
 
 
 class Preparing(Struct, frozen=True):
-    """The attempt is busy with something that comes before its main part."""
+    """The attempt is at a step that comes before its main part, such as pulling an image."""
 
     id: int
     attempt: int
@@ -65,15 +78,17 @@ class Preparing(Struct, frozen=True):
 
 
 class Started(Struct, frozen=True):
+    """The attempt's main part is running."""
+
     id: int
     attempt: int
     pid: int | None
-    ready: bool = True  # if not, a Ready follows
+    ready: bool = True  # if false, a `Ready` follows
     pull_s: float = 0.0
 
 
 class Ready(Struct, frozen=True):
-    """Whether the attempt can serve, in the driver's view. A health check overrules it, unless it names a fault."""
+    """Whether the attempt can serve, in the driver's view. A check overrides this, unless `health_fault` is set."""
 
     id: int
     attempt: int
@@ -82,7 +97,7 @@ class Ready(Struct, frozen=True):
 
 
 class Broken(Struct, frozen=True):
-    """The attempt cannot go on, though some of it still runs."""
+    """The attempt cannot go on, although some of its parts are still running."""
 
     id: int
     attempt: int
@@ -97,11 +112,13 @@ class Exited(Struct, frozen=True):
     code: int | None
     out_of_memory: bool = False
     detail: str = ""
-    displaced: bool = False  # its machine could not set it up, so it should go elsewhere
-    unobserved: bool = False  # it ended by itself with nobody watching, so it may have done its work
+    displaced: bool = False  # its machine could not set it up, so the task should be placed again
+    unobserved: bool = False  # it ended while nobody was watching, so it may have done its work
 
 
 class Checked(Struct, frozen=True):
+    """The result of one health or liveness check. `fault` is empty if the check passed."""
+
     id: int
     attempt: int
     verb: "Verb"
@@ -112,9 +129,11 @@ Observation = Preparing | Started | Ready | Broken | Exited | Checked
 
 
 class Verb(Enum):
-    START = auto()  # or find again: a driver never starts one attempt twice
-    PROCEED = auto()  # more of its images are pinned
-    CHECK_HEALTH = auto()  # each is answered by one Checked
+    """What the supervisor can ask a driver to do with an assignment."""
+
+    START = auto()  # or find the attempt if it has started; a driver never starts an attempt twice
+    PROCEED = auto()  # more of its images have been pinned, so a waiting attempt can go on
+    CHECK_HEALTH = auto()  # each check is answered by exactly one `Checked`
     CHECK_LIVENESS = auto()
     APPLY_PRIORITY = auto()  # its priority, its charge or its ceiling has changed
     TERMINATE = auto()
@@ -124,12 +143,18 @@ class Verb(Enum):
 
 
 class Action(NamedTuple):
+    """One instruction for a driver."""
+
     verb: Verb
     assignment: LocalAssignment
 
 
 class SupervisorStep(Struct, frozen=True):
-    """The caller makes a clean place for the `new`, saves the `changed`, carries out `actions`, then reports."""
+    """What the supervisor has decided since its last step.
+
+    The caller must work in this order: clear the directories of the `new` assignments, save the `changed` ones, carry
+    out the `actions`, and only then report to the master.
+    """
 
     new: list[LocalAssignment]
     changed: list[LocalAssignment]

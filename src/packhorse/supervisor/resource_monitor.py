@@ -1,4 +1,4 @@
-"""Watches what a machine's attempts use: what to report, what to lend, and who gives way when the bet loses."""
+"""Tracks what a machine's attempts use, and decides what to report, what to lend, and what to throttle or evict."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,25 +14,31 @@ from packhorse.supervisor.shortage import HostShortfall, ResourceUse, ShortageVi
 from packhorse.supervisor.throttle import CpuDemand, ceilings
 
 _CALM_EVERY_S, _TIGHT_EVERY_S = 5.0, 0.5
-_STEPS = 32  # of a charge, in which a reservation is told
-_REPORT_EXCESS_FOR_S = 600.0  # after an eviction
+_STEPS = 32  # a reservation is reported in steps of this fraction of the charge
+_REPORT_EXCESS_FOR_S = 600.0  # after an eviction, use above the charges is reported for at least this long
 _SOONEST_REPORT_S = 5.0
 _MOST_UNSENT = 10_000
 
 
 class ResourceMonitor:
+    """The meters of one machine's attempts, and the uses and loans that are waiting to be reported."""
+
     def __init__(self, machine: MachineSpec, assignments: Mapping[int, LocalAssignment]) -> None:
         self.metering = Metering()
-        self._machine, self._assignments = machine, assignments
+        self._machine = machine
+        self._assignments = assignments
         self._meters: dict[int, Meter] = {}
         self._uses: list[Use] = []
-        self._loans, self._loans_reported = Loans(machine.name), True
-        self._reported_peaks: dict[int, int] = {}  # of memory
-        self._now_s, self._reported_s, self._report_excess_until_s = 0.0, -math.inf, -math.inf
+        self._loans = Loans(machine.name)
+        self._loans_reported = True
+        self._reported_peaks: dict[int, int] = {}  # each attempt's peak memory in the last report
+        self._now_s = 0.0
+        self._reported_s = -math.inf
+        self._report_excess_until_s = -math.inf
 
     @property
     def read_every_s(self) -> float:
-        """Often, when memory could soon run out or the CPU is being rationed."""
+        """The interval between readings. It is short when memory could soon run out or CPU ceilings are in force."""
         tight = 2 * sum(each.last.memory_bytes for each in self._meters.values()) > self._machine.memory_bytes
         tight |= any(self._assignments[each].cpu_ceiling_milli for each in self._meters)
         return min(_TIGHT_EVERY_S if tight else _CALM_EVERY_S, self.metering.report_every_s / 2)
@@ -50,18 +56,21 @@ class ResourceMonitor:
         return bool(self._uses) or not self._loans_reported
 
     def take_news(self, *, everything: bool = False) -> tuple[list[Use], Loans | None]:
-        """Uses that find no link are dropped at the next report, and loans are told again on connecting."""
+        """Return the unreported uses, and the loans if they have changed or `everything` is set.
+
+        Uses that are not taken before the next report are dropped, except for an attempt's final use.
+        """
         uses, loans = self._uses, self._loans if everything or not self._loans_reported else None
         self._uses, self._loans_reported = [], True
         return uses, loans
 
     def kept(self, assignment: LocalAssignment) -> CpuMemory:
-        """As the master has been told."""
+        """Return the assignment's reservation, as it is reported to the master."""
         charged = assignment.template.charged
         return CpuMemory(*map(min, self._loans.reservations.get(assignment.id, charged), charged))
 
     def forget(self, assignment: LocalAssignment) -> None:
-        """Its attempt is over. The next one starts with its whole charge."""
+        """Drop the meter of an attempt that has ended. The next attempt starts with its whole charge reserved."""
         self._reported_peaks.pop(assignment.id, None)
         if (meter := self._meters.pop(assignment.id, None)) and (use := meter.report()):
             self._uses = [*self._uses[-_MOST_UNSENT:], structs.replace(use, final=True)]
@@ -84,11 +93,13 @@ class ResourceMonitor:
                 )
         if due := now_s >= self.report_due_s or (outgrown and now_s >= self._reported_s + _SOONEST_REPORT_S):
             regular = [*filter(None, (each.report() for each in self._meters.values()))]
-            self._reported_s, self._uses = now_s, [each for each in self._uses if each.final] + regular
+            self._reported_s = now_s
+            self._uses = [each for each in self._uses if each.final] + regular
             self._reported_peaks = {each.assignment: each.memory_bytes for each in regular}
         self._revise_loans(may_lend_more=due)
 
     def new_ceilings(self) -> list[tuple[LocalAssignment, int | None]]:
+        """Return the assignments whose CPU ceiling should change, each with its new ceiling."""
         attempts = [CpuDemand(assignment, meter.cpu_milli, meter.wanted_milli) for assignment, meter in self._metered()]
         found = ceilings(attempts, self._machine.cpu_milli)
         return [
@@ -98,7 +109,7 @@ class ResourceMonitor:
         ]
 
     def victims(self, shortfall: HostShortfall) -> Iterator[ShortageVictim]:
-        """The caller marks each as ousted before it takes the next."""
+        """Yield the attempts to evict. The caller must set each one's `eviction_reason` before it takes the next."""
         memory = [
             ResourceUse(assignment, meter.last.memory_bytes, _own_memory(assignment, self._now_s))
             for assignment, meter in self._metered()
@@ -118,8 +129,13 @@ class ResourceMonitor:
         return ((self._assignments[each], meter) for each, meter in self._meters.items())
 
     def _revise_loans(self, *, may_lend_more: bool) -> None:
-        """Each change costs the master a write, so only use beyond a reservation is told between reports."""
-        reported, reservations, excess_bytes = self._loans.reservations, dict[int, tuple[int, int]](), 0
+        """Update the reservations to report.
+
+        Each change costs the master a write, so between regular reports a reservation changes only if use exceeds it.
+        """
+        reported = self._loans.reservations
+        reservations = dict[int, tuple[int, int]]()
+        excess_bytes = 0
         for assignment, meter in self._metered():
             charged, before = assignment.template.charged, self.kept(assignment)
             excess_bytes += 0 if assignment.eviction_reason else max(meter.last.memory_bytes - charged.memory_bytes, 0)
@@ -128,13 +144,14 @@ class ResourceMonitor:
             if before != charged:
                 reservations[assignment.id] = before.cpu_milli, before.memory_bytes
         step_bytes = self._machine.memory_bytes // (8 * _STEPS) + 1
-        # It stays wary for as long as the excess lasts.
+        # Once excess use has been reported, it is reported until it ends.
         reports_excess = self._now_s < self._report_excess_until_s or self._loans.excess_bytes
         excess_bytes = -(-excess_bytes // step_bytes) * step_bytes if reports_excess else 0
         if not may_lend_more and excess_bytes:
             excess_bytes = max(excess_bytes, self._loans.excess_bytes)
         if (reservations, excess_bytes) != (reported, self._loans.excess_bytes):
-            self._loans, self._loans_reported = Loans(self._machine.name, reservations, excess_bytes), False
+            self._loans = Loans(self._machine.name, reservations, excess_bytes)
+            self._loans_reported = False
 
 
 def _own_memory(assignment: LocalAssignment, now_s: float) -> int:
@@ -142,7 +159,10 @@ def _own_memory(assignment: LocalAssignment, now_s: float) -> int:
 
 
 def _own_disk(assignment: LocalAssignment, offered_bytes: int) -> int:
-    """Most jobs state none, and a few files must not put production ahead of batch work."""
+    """Return the disk that an attempt may use without counting as over its share.
+
+    Most jobs request no disk. The default share keeps a few files from getting production evicted before batch work.
+    """
     return assignment.template.resources.disk_bytes or offered_bytes // 20
 
 
@@ -151,7 +171,7 @@ def _exceeds(used: int, kept: int, charged: int) -> bool:
 
 
 def _in_steps(kept: int, reported: int, charged: int) -> int:
-    """Rounded up. A fall of less than a step and a half is not worth telling."""
+    """Round a reservation up to a step. A fall of less than one and a half steps is not worth reporting."""
     step = charged / _STEPS
     return (
         reported

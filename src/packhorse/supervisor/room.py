@@ -1,4 +1,4 @@
-"""Whether an attempt can start while others are still on their way out."""
+"""Decides whether an attempt can start while other attempts are still stopping."""
 
 from collections.abc import Callable, Collection
 
@@ -17,7 +17,10 @@ def fits_beside(
     machine: MachineSpec,
     kept: Callable[[LocalAssignment], CpuMemory],
 ) -> bool:
-    """The master has promised that the wanted tasks fit together, so only those that are leaving can clash."""
+    """Return whether the assignment fits beside the launched ones.
+
+    The master guarantees that the wanted tasks fit together, so only attempts that are stopping can be in the way.
+    """
     leaving = [each.info for each in launched if each.progress.phase is Phase.STOPPING]
     if not leaving:
         return True

@@ -1,4 +1,4 @@
-"""Whom to evict when a machine runs short of memory or disk."""
+"""Chooses the attempts to evict when a machine runs short of memory or disk."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +12,7 @@ _NOT_WORTH_IT_BYTES = 16 * MIB
 
 
 class HostShortfall(NamedTuple):
-    """How far the host is below what it must keep spare, whoever is using it."""
+    """How far the host's free memory and disk are below their minimums, whether tasks or other programs use them."""
 
     memory_bytes: int = 0
     disk_bytes: int = 0
@@ -22,15 +22,19 @@ NO_SHORTFALL = HostShortfall()
 
 
 class ShortageVictim(NamedTuple):
+    """An attempt to evict. `for_excess` is set if it uses more than its share."""
+
     assignment: LocalAssignment
     reason: str
     for_excess: bool
 
 
 class ResourceUse(NamedTuple):
+    """How much of one resource an attempt uses, and how much it is entitled to."""
+
     assignment: LocalAssignment
     used_bytes: int
-    own_bytes: int  # its request, or its charge if that is more
+    own_bytes: int  # its share: its request, or its charge if that is more
 
     @property
     def over_bytes(self) -> int:
@@ -45,11 +49,13 @@ class ResourceUse(NamedTuple):
 def evictions(
     resource: str, uses: list[ResourceUse], offered_bytes: int, shortfall_bytes: int
 ) -> Iterator[ShortageVictim]:
-    """Tasks that are over their own go first, then those that can move, and then the lowest priorities. Of equals
-    the newest goes, which is the borrower, and has the least work to lose.
+    """Yield the attempts to evict, until use is within what the machine offers and the host's shortfall is covered.
 
-    The host's own lack may be another program's doing. So a task that keeps within its own is spared that if it is
-    production or cannot move, and so is any task whose going would make little difference.
+    Tasks that are over their share go first, then tasks that can move, and then the lowest priorities. Among equals the
+    newest goes, because it is the one that borrowed the room, and it has the least work to lose.
+
+    Another program may have caused the host's shortfall. So that shortfall never evicts a task that is within its share
+    and is production or cannot move. Nor does it evict a task whose eviction would make little difference.
     """
     evicted_bytes = sum(each.used_bytes for each in uses if each.assignment.eviction_reason)
     over_offer = sum(each.used_bytes for each in uses) - evicted_bytes - offered_bytes
@@ -58,12 +64,13 @@ def evictions(
         return
     staying = [each for each in uses if each.used_bytes and not each.assignment.eviction_reason]
     curable = sum(each.used_bytes for each in staying if each.evictable_for_host) >= shortfall_bytes
-    for each in sorted(staying, key=partial(_eviction_order, resource)):
-        helps_host = each.evictable_for_host and (curable or 10 * each.used_bytes >= shortfall_bytes)
+    for use in sorted(staying, key=partial(_eviction_order, resource)):
+        helps_host = use.evictable_for_host and (curable or 10 * use.used_bytes >= shortfall_bytes)
         short_bytes = max(over_offer, shortfall_bytes if helps_host else 0)
-        if short_bytes > 0 and each.used_bytes >= min(short_bytes, _NOT_WORTH_IT_BYTES, offered_bytes // 100):
-            over_offer, shortfall_bytes = over_offer - each.used_bytes, shortfall_bytes - each.used_bytes
-            yield ShortageVictim(each.assignment, _reason(resource, each), bool(each.over_bytes))
+        if short_bytes > 0 and use.used_bytes >= min(short_bytes, _NOT_WORTH_IT_BYTES, offered_bytes // 100):
+            over_offer = over_offer - use.used_bytes
+            shortfall_bytes = shortfall_bytes - use.used_bytes
+            yield ShortageVictim(use.assignment, _reason(resource, use), bool(use.over_bytes))
 
 
 def _eviction_order(resource: str, use: ResourceUse) -> tuple[bool, bool, int, int, bool, int]:

@@ -1,4 +1,4 @@
-"""Keeps one machine's attempts in line with its assignments, with or without a master."""
+"""Keeps one machine's attempts in line with its assignments, whether or not a master can be reached."""
 
 from collections.abc import Iterable, Iterator
 from itertools import filterfalse
@@ -30,20 +30,34 @@ from packhorse.supervisor.restarts import RESTART_BACKOFF, after_exit
 from packhorse.supervisor.room import fits_beside
 from packhorse.supervisor.shortage import NO_SHORTFALL, HostShortfall
 
-# A service counts as healthy once it has stayed up this long, so one that dies at once never does.
+# A service counts as healthy only after it has stayed up this long, so a service that crashes at once is never healthy.
 SETTLING_S = 1.0
 
-# The master may have a better place for a batch task's retry. If it has said nothing by then, the retry is here.
+# The master may have a better machine for a batch task's retry. If it says nothing for this long, the retry runs here.
 _RETRY_HERE_AFTER_S = 10.0
 
 _NEVER_ARRIVED = Progress(attempt=0).ended(End.STOPPED)
 
 
 class StaleOrderError(Exception):
-    """The order comes from a deposed master, or from before one that was already obeyed."""
+    """The order comes from a deposed master, or is older than an order that has already been applied."""
 
 
 class Supervisor:
+    """The state machine that decides when one machine's attempts start, restart, are checked and stop.
+
+    It does no I/O and reads no clock, so the real agent and the simulator run the same code. Its inputs are the
+    master's orders (`apply_order`), the drivers' observations (`observe`) and usage readings (`measure`). After any
+    input, and at the time that `next_step_s` returns, the caller calls `step` and carries out the result.
+    `take_reports` returns what to tell the master.
+
+    - An assignment has at most one attempt at a time. Observations about any other attempt are ignored.
+    - Orders are idempotent, and an order that is older than `fence` is refused.
+    - Restarts, checks and deadlines need no master. The exception is a reboot, after which nothing starts until the
+      master has sent the whole set of assignments.
+    - An ended assignment is kept until the master says to forget it, so its result can always be reported again.
+    """
+
     def __init__(
         self,
         machine: MachineSpec,
@@ -56,15 +70,18 @@ class Supervisor:
         self.assignments = {
             assignment.id: assignment for assignment in sorted(saved, key=lambda assignment: assignment.id)
         }
-        self.fence = fence  # the highest (epoch, revision) obeyed
-        self._machine, self._checks, self.monitor = machine, Checks(), ResourceMonitor(machine, self.assignments)
+        self.fence = fence  # the highest (epoch, revision) of any order that has been applied
+        self._machine = machine
+        self._checks = Checks()
+        self.monitor = ResourceMonitor(machine, self.assignments)
         self._changed: dict[int, LocalAssignment] = {}
         self._new: list[LocalAssignment] = []
         self._unreported: dict[int, Progress] = {}
         self._actions: list[Action] = []
-        # An attempt may have ended in good time while the agent was away, so no deadline applies until that is known.
+        # An attempt may have ended in time while the agent was down, so no deadline applies until its driver has
+        # reported on it.
         self._unconfirmed: set[int] = set()
-        # After a reboot its tasks may long since have been replaced, so none starts until the master has spoken.
+        # After a reboot the tasks may have been replaced elsewhere, so none starts until the master has sent an order.
         self.awaits_master = rebooted
         for assignment in self.assignments.values():
             if assignment.launched and rebooted:
@@ -78,6 +95,7 @@ class Supervisor:
             assignment.start_at_s = min(assignment.start_at_s, now_s + (0 if rebooted else RESTART_BACKOFF.longest_s))
 
     def apply_order(self, desired: Desired, now_s: float) -> None:
+        """Add, update, stop and forget assignments as the master says. A whole order stops every one that it omits."""
         if (desired.epoch, desired.revision) < self.fence:
             raise StaleOrderError(
                 f"it was deposed, or has an older database: its epoch and revision are "
@@ -104,20 +122,23 @@ class Supervisor:
             self.awaits_master = False
             wanted = {info.id for order in desired.run for info in order.assignments}
             unwanted += [each for each in self.assignments if each not in wanted]
-        for each in unwanted:
-            if each in self.assignments:
+        for assignment_id in unwanted:
+            if assignment_id in self.assignments:
                 self.request_stop(
-                    self.assignments[each], now_s, evicted=each in desired.evicted, withdrawn=each in desired.withdrawn
+                    self.assignments[assignment_id],
+                    now_s,
+                    evicted=assignment_id in desired.evicted,
+                    withdrawn=assignment_id in desired.withdrawn,
                 )
             else:
-                self._unreported[each] = _NEVER_ARRIVED
-        for each in desired.forget:
-            if each in self.assignments and self.assignments[each].progress.phase is Phase.ENDED:
-                self._changed.pop(each, None)
-                self._actions.append(Action(Verb.FORGET, self.assignments.pop(each)))
+                self._unreported[assignment_id] = _NEVER_ARRIVED
+        for assignment_id in desired.forget:
+            if assignment_id in self.assignments and self.assignments[assignment_id].progress.phase is Phase.ENDED:
+                self._changed.pop(assignment_id, None)
+                self._actions.append(Action(Verb.FORGET, self.assignments.pop(assignment_id)))
 
     def _revise(self, assignment: LocalAssignment, template: Template, info: AssignmentInfo, now_s: float) -> None:
-        """Take what may change while an assignment lasts."""
+        """Update the fields that may change during an assignment."""
         if assignment.progress.phase is Phase.ENDED:
             return
         self._take_pins(assignment, template)
@@ -129,7 +150,7 @@ class Supervisor:
             assignment.start_at_s, assignment.retry_at_s = assignment.retry_at_s, None
 
     def _take_secrets(self, assignment: LocalAssignment, template: Template) -> None:
-        """The attempt that runs keeps the values that it started with."""
+        """Keep new secret values for the next attempt. A running attempt keeps the values that it started with."""
         if template.secrets_revision != assignment.template.secrets_revision:
             fields = {name: getattr(template, name) for name in ("secret_values", "secrets_revision", "assets")}
             assignment.template = structs.replace(assignment.template, **fields)
@@ -175,7 +196,7 @@ class Supervisor:
         self._actions.append(Action(Verb.APPLY_PRIORITY, assignment))
 
     def measure(self, readings: Iterable[Reading], now_s: float, shortfall: HostShortfall = NO_SHORTFALL) -> None:
-        """Of all the attempts that can be read. When there is too little to go round, this is what acts."""
+        """Take the readings of all attempts that can be read. If resources are short, throttle or evict attempts."""
         self.monitor.take(readings, now_s)
         for assignment, ceiling_milli in self.monitor.new_ceilings():
             assignment.cpu_ceiling_milli = ceiling_milli
@@ -184,11 +205,18 @@ class Supervisor:
             assignment.evicted_for_excess = for_excess
             if assignment.progress.phase is not Phase.STOPPING:
                 self._begin_stopping(assignment, now_s)
-            assignment.eviction_reason, assignment.terminate_at_s, assignment.kill_at_s = reason, None, now_s
+            assignment.eviction_reason = reason
+            assignment.terminate_at_s = None
+            assignment.kill_at_s = now_s
 
     def request_stop(
         self, assignment: LocalAssignment, now_s: float, *, evicted: bool = False, withdrawn: bool = False
     ) -> None:
+        """Stop the assignment for good.
+
+        An `evicted` task gets its eviction notice in place of its grace period. If its endpoint was `withdrawn`, the
+        signal waits for the job's `stop_delay`.
+        """
         if assignment.stop_requested or assignment.progress.phase is Phase.ENDED:
             return
         assignment.stop_requested = True
@@ -218,7 +246,7 @@ class Supervisor:
             case Started() | Preparing() | Broken() if (
                 assignment.progress.phase is Phase.STOPPING and assignment.terminate_at_s is None
             ):
-                # It was dismissed while it started, or while the agent was away.
+                # The stop was requested while the attempt was starting, or while the agent was down.
                 self._actions.append(
                     Action(Verb.TERMINATE if assignment.kill_at_s is not None else Verb.KILL, assignment)
                 )
@@ -232,26 +260,30 @@ class Supervisor:
             case Exited():
                 progress = after_exit(assignment, seen, now_s)
                 self._checks.forget(assignment)
-                assignment.launched, assignment.failure_reason, assignment.checks_changed_s = False, "", None
-                assignment.started_s = assignment.terminate_at_s = assignment.kill_at_s = (
-                    assignment.cpu_ceiling_milli
-                ) = None
+                assignment.launched = False
+                assignment.failure_reason = ""
+                assignment.checks_changed_s = None
+                assignment.started_s = assignment.terminate_at_s = assignment.kill_at_s = None
+                assignment.cpu_ceiling_milli = None
                 self.monitor.forget(assignment)
-                assignment.start_at_s, assignment.retry_at_s = now_s + RESTART_BACKOFF.pause_s(progress.streak), None
+                assignment.start_at_s = now_s + RESTART_BACKOFF.pause_s(progress.streak)
+                assignment.retry_at_s = None
                 if assignment.template.kind.runs_to_completion and progress.failures > assignment.progress.failures:
                     assignment.retry_at_s = assignment.start_at_s
                     assignment.start_at_s = max(assignment.start_at_s, now_s + _RETRY_HERE_AFTER_S)
                 self._advance(assignment, progress)
 
     def step(self, now_s: float) -> SupervisorStep:
-        """Do what is due, and hand over everything decided since the last step."""
+        """Do what is due, and return everything that has been decided since the last step."""
         launched = [assignment for assignment in self.assignments.values() if assignment.launched]
         for assignment in launched:
             if not _has_no_timers(assignment) and assignment.id not in self._unconfirmed:
                 self._run_timers(assignment, now_s)
         for assignment in self._waiting():
             if assignment.start_at_s <= now_s and fits_beside(assignment, launched, self._machine, self.monitor.kept):
-                assignment.launched, assignment.launched_s, assignment.retry_at_s = True, now_s, None
+                assignment.launched = True
+                assignment.launched_s = now_s
+                assignment.retry_at_s = None
                 assignment.progress = structs.replace(
                     assignment.progress, secrets_revision=assignment.template.secrets_revision
                 )
@@ -259,11 +291,13 @@ class Supervisor:
                 self._changed[assignment.id] = assignment
                 self._actions.append(Action(Verb.START, assignment))
         step = SupervisorStep(self._new, list(self._changed.values()), self._actions)
-        self._new, self._changed, self._actions = [], {}, []
+        self._new = []
+        self._changed = {}
+        self._actions = []
         return step
 
     def next_step_s(self, now_s: float) -> float | None:
-        """When `step` will next have something to do, if nothing else happens first."""
+        """Return when `step` will next have something to do, unless an input comes first."""
         times = [assignment.start_at_s for assignment in self._waiting()] + self._checks.times_s()
         for assignment in filterfalse(_has_no_timers, self.assignments.values()):
             times += [
@@ -279,6 +313,7 @@ class Supervisor:
         return min((each for each in times if each > now_s), default=None)
 
     def take_reports(self, *, everything: bool = False) -> list[Report]:
+        """Return the progress that has not been reported yet, or with `everything`, that of every assignment."""
         if everything:
             self._unreported |= {each: assignment.progress for each, assignment in self.assignments.items()}
         reports = [Report(each, progress) for each, progress in self._unreported.items()]
@@ -294,7 +329,8 @@ class Supervisor:
         return (each for each in assignments if not each.launched and each.progress.phase is Phase.STARTING)
 
     def _take_start(self, assignment: LocalAssignment, seen: Started, now_s: float) -> None:
-        assignment.started_s, assignment.ready = now_s, seen.ready and not assignment.template.health
+        assignment.started_s = now_s
+        assignment.ready = seen.ready and not assignment.template.health
         healthy = assignment.ready and assignment.template.kind.runs_to_completion
         startup = Startup(seen.pull_s, _since(assignment.launched_s + seen.pull_s, now_s), 0.0 if healthy else None)
         running = {"phase": Phase.RUNNING, "pid": seen.pid, "preparation": None}
@@ -373,7 +409,7 @@ def _due(at_s: float | None, now_s: float) -> bool:
 
 
 def _has_no_timers(assignment: LocalAssignment) -> bool:
-    """Nothing about it goes by the clock. Most are so, most of the time."""
+    """Return whether the assignment has no check or deadline to wait for. That is the usual case."""
     template = assignment.template
     return assignment.progress.healthy and template.max_runtime_s is None and not (template.health or template.liveness)
 

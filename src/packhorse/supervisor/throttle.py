@@ -1,4 +1,4 @@
-"""How a busy CPU is shared: by weight within a band, and between bands by ceilings on the lower."""
+"""Shares a busy CPU: by weight within a priority band, and between bands by ceilings on the lower bands."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -10,13 +10,15 @@ from packhorse.supervisor.local_assignment import LocalAssignment
 
 _DIVISORS = {Band.BEST_EFFORT: 500, Band.BATCH: 50}
 _ROOM_TO_GROW = 1.2
-_BUSY = 0.8  # below 1 / _ROOM_TO_GROW, so that ceilings do not end the very crowding that calls for them
-_STARVED = 0.9  # it gets less than this of what it is owed
-_IDLE_ABOVE = 0.98  # with this much left, the bands above are as good as idle
+_BUSY = 0.8  # below 1 / _ROOM_TO_GROW, or the ceilings would make the machine look idle and be lifted
+_STARVED = 0.9  # an attempt is starved if it gets less than this fraction of what it is owed
+_IDLE_ABOVE = 0.98  # if this fraction of the CPU is left, the higher bands count as idle
 _LEAST_MILLI = 20
 
 
 class CpuDemand(NamedTuple):
+    """The CPU that an attempt got between its last two readings, and the CPU that it wanted."""
+
     assignment: LocalAssignment
     got_milli: float
     wanted_milli: float
@@ -31,12 +33,12 @@ class CpuDemand(NamedTuple):
 
 
 def weight_milli(template: Template) -> float:
-    """For the kernel's scheduler, in the terms of a production task's charge."""
+    """Return a task's weight for the kernel's scheduler: its CPU charge, scaled down for the lower bands."""
     return template.charged.cpu_milli / _DIVISORS.get(Band.of(template.priority), 1)
 
 
 def share_out(total: float, demands: Sequence[float], weights: Sequence[float]) -> list[float]:
-    """In proportion to the weights. What one does not want goes to the others."""
+    """Divide `total` in proportion to the weights. What one party does not demand goes to the others."""
     shares, weight_left = [0.0] * len(demands), sum(weights)
     for at in sorted(range(len(demands)), key=lambda at: demands[at] / weights[at]):
         shares[at] = min(demands[at], total * weights[at] / max(weight_left, weights[at]))
@@ -45,9 +47,10 @@ def share_out(total: float, demands: Sequence[float], weights: Sequence[float]) 
 
 
 def ceilings(attempts: list[CpuDemand], offered_milli: int) -> dict[int, int]:
-    """By assignment. Weights alone are not enough: containers and processes are weighed in different cgroups.
+    """Return the CPU ceilings, by assignment id.
 
-    They begin when a higher band is starved on a busy machine, and end when it is no longer busy.
+    Weights alone are not enough, because containers and processes are weighted under different parent cgroups. Ceilings
+    begin when a higher band is starved on a busy machine, and end when the machine stops being busy.
     """
     lowest = min((each.band for each in attempts), default=0)
     starved = any(
@@ -71,6 +74,6 @@ def ceilings(attempts: list[CpuDemand], offered_milli: int) -> dict[int, int]:
 
 
 def _coarse(milli: float) -> int:
-    """So that noise does not change it at every reading."""
+    """Round a ceiling down to a step, so that noise does not change it at every reading."""
     step = 10 if milli < 200 else 50 if milli < 2000 else 250
     return max(int(milli // step) * step, _LEAST_MILLI)

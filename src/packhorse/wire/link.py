@@ -1,4 +1,4 @@
-"""The agent link: MessagePack over one WebSocket, which the agent opens."""
+"""Defines the messages between an agent and a master. They are MessagePack, on one WebSocket that the agent opens."""
 
 import msgspec
 from msgspec import Struct, field
@@ -27,18 +27,18 @@ JOIN_PATH = "/v1/agent/join"
 LINK_PATH = "/v1/agent/link"
 MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_LOG_CHUNK_BYTES = 2**20
-EXEC_WAIT_S = 5.0  # the longest that an agent holds a request about a command
+EXEC_WAIT_S = 5.0  # the longest that an agent waits before it answers an exec request
 
 
 class JoinRequest(Struct, frozen=True):
-    """The agent makes its own credential, and the master only ever learns the hash."""
+    """An agent's request to join the cell. The agent makes its own credential, and sends only the hash."""
 
     machine: str
     credential_sha256: str
 
 
 class Hello(Struct, tag="hello"):
-    """The first message on every connection, and sent again if what the machine offers changes."""
+    """The agent's first message on every connection. It is sent again when the machine's spec changes."""
 
     machine: MachineSpec
     reports: list[Report]
@@ -56,7 +56,7 @@ class _VersionOnly(Struct):
 
 
 class Status(Struct, tag="status", omit_defaults=True):
-    """Sent when there is news, and in answer to a poll."""
+    """What has changed on a machine. The agent sends it when it has news, and in answer to a poll."""
 
     reports: list[Report] = []
     inventory: Inventory | None = field(default=None, name="holdings")
@@ -65,6 +65,8 @@ class Status(Struct, tag="status", omit_defaults=True):
 
 
 class LogChunk(Struct, tag="log"):
+    """The agent's answer to `ReadLog`."""
+
     request: int
     offset: int = 0
     data: bytes = b""
@@ -72,6 +74,8 @@ class LogChunk(Struct, tag="log"):
 
 
 class ExecReply(Struct, tag="exec_reply", omit_defaults=True):
+    """The agent's answer to any `ExecRequest`."""
+
     request: int
     session: str = ""
     output: bytes = b""
@@ -82,11 +86,15 @@ class ExecReply(Struct, tag="exec_reply", omit_defaults=True):
 
 
 class Poll(Struct, tag="poll"):
-    interval_s: float  # when to expect the next
-    spread_s: float = 0.0  # if the link breaks, the time over which the cell's agents are to come back
+    """The master's heartbeat, which the agent answers with a `Status`."""
+
+    interval_s: float  # when to expect the next poll
+    spread_s: float = 0.0  # if the link breaks, agents spread their reconnections over this time
 
 
 class ReadLog(Struct, tag="read_log"):
+    """A request for a range of one part's log. A negative offset counts from the end."""
+
     request: int
     assignment: int
     offset: int
@@ -95,6 +103,8 @@ class ReadLog(Struct, tag="read_log"):
 
 
 class ExecOpen(Struct, tag="exec_open"):
+    """A request to run a command inside a task. The reply names the new session."""
+
     request: int
     assignment: int
     part: str
@@ -104,12 +114,16 @@ class ExecOpen(Struct, tag="exec_open"):
 
 
 class ExecRead(Struct, tag="exec_read"):
+    """A request for a command's new output, and for its exit code once it has ended."""
+
     request: int
     assignment: int
     session: str
 
 
 class ExecWrite(Struct, tag="exec_write"):
+    """Input for a command, the end of its input, or a new size for its terminal."""
+
     request: int
     assignment: int
     session: str
@@ -119,13 +133,18 @@ class ExecWrite(Struct, tag="exec_write"):
 
 
 class ExecClose(Struct, tag="exec_close"):
+    """A request to kill a command and end its session."""
+
     request: int
     assignment: int
     session: str
 
 
 class Directory(Struct, tag="directory"):
-    """For an agent that asked: every job that has ports, and then the changes."""
+    """The jobs that have ports, for an agent that asked for them.
+
+    The first message is whole, and the rest are changes.
+    """
 
     whole: bool
     services: list[Service]
@@ -133,7 +152,7 @@ class Directory(Struct, tag="directory"):
 
 
 class Goodbye(Struct, tag="goodbye"):
-    """The master will not deal with this agent. Trying again would not help."""
+    """The master refuses this agent, and trying again would not help. The agent exits."""
 
     reason: str
 

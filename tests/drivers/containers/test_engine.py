@@ -61,7 +61,7 @@ async def ask_a_shaky_engine(method, statuses):
         ("POST", [500, 200], (500, 1)),
     ],
 )
-def test_only_a_read_that_the_engine_fumbles_is_tried_again(method, statuses, outcome):
+def test_only_a_read_that_gets_a_server_error_is_tried_again(method, statuses, outcome):
     assert asyncio.run(ask_a_shaky_engine(method, statuses)) == outcome
 
 

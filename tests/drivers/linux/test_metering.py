@@ -1,4 +1,4 @@
-"""Readings, standing and evictions of real processes, with cgroups and without."""
+"""Readings, priorities and evictions of real processes, with cgroups and without."""
 
 import asyncio
 import subprocess
@@ -149,7 +149,7 @@ async def test_within_a_band_the_kernel_kills_a_task_that_cannot_move_last(tmp_p
 
 
 @story
-async def test_an_eviction_kills_every_part_without_a_word_and_says_why_in_the_log(tmp_path, either):
+async def test_an_eviction_kills_every_part_without_a_sigterm_and_says_why_in_the_log(tmp_path, either):
     async with StandaloneAgent(tmp_path, cgroups=either, memory_bytes=64 * MIB) as agent:
         polite = "trap 'echo asked' TERM; while :; do sleep 0.1; done"
         await agent.start(1, hold(80), priority=100, before_main=sidecar(polite))

@@ -1,1 +1,1 @@
-"""Lets tasks find jobs by name: DNS, and service addresses. Only an agent that serves either imports it."""
+"""Lets tasks find jobs by name, through DNS and service addresses. An agent imports it only if it serves either."""

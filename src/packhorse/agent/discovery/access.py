@@ -1,4 +1,4 @@
-"""Who is told what over DNS."""
+"""Decides which DNS answers each client may get."""
 
 from ipaddress import ip_address
 
@@ -11,10 +11,17 @@ from packhorse.agent.discovery.catalogue import ServiceCatalogue
 
 
 class DnsAccess:
-    """A container sees one namespace. Only this machine gets service addresses, and has other names passed on."""
+    """Answers a DNS query according to where it comes from.
+
+    A container sees only its own namespace. Only clients on this machine get service addresses, and have queries for
+    other domains forwarded.
+    """
 
     def __init__(self, catalogue: ServiceCatalogue, bridge: Bridge, own_address: str, upstreams: list[str]) -> None:
-        self._catalogue, self._bridge, self._own_address, self._upstreams = catalogue, bridge, own_address, upstreams
+        self._catalogue = catalogue
+        self._bridge = bridge
+        self._own_address = own_address
+        self._upstreams = upstreams
 
     async def respond(self, query: dns.message.Message, asker: str) -> dns.message.Message:
         from_container = self._bridge.has_container_at(asker)

@@ -1,4 +1,4 @@
-"""Where this machine's containers are on its network."""
+"""Tracks the addresses of this machine's containers on the engine's bridge network."""
 
 import asyncio
 import contextlib
@@ -16,14 +16,16 @@ _TIMEOUT_S = 2.0
 
 
 class Bridge:
-    """Nothing is known of it until the engine has answered."""
+    """The container engine's bridge network. Its subnet is unknown until the engine has answered."""
 
     def __init__(
         self, containers: "ContainerDriver | None", assignments: Mapping[int, LocalAssignment], own_address: str
     ) -> None:
-        self._containers, self._assignments, self._own_address = containers, assignments, own_address
+        self._containers = containers
+        self._assignments = assignments
+        self._own_address = own_address
         self._published: dict[int, tuple[str, int]] = {}
-        self.has_neighbours = False  # tasks of other agents on this computer, as under `packhorse dev`
+        self.has_neighbours = False  # whether other agents run tasks on this host, as under `packhorse dev`
         self._addresses = containers.addresses if containers else {}
 
     @property
@@ -39,7 +41,10 @@ class Bridge:
         return (subnet := self._subnet) is not None and ip_address(address) in subnet and address != self.gateway
 
     async def namespace_at(self, address: str) -> str | None:
-        """A container can ask before the agent has learnt its address."""
+        """Return the namespace of the container at this address.
+
+        A container can send a query before the agent has learnt its address, so this waits for up to a second.
+        """
         for _ in range(20):
             for assignment, known in self._addresses.items():
                 if known == address and (local := self._assignments.get(assignment)):
@@ -48,7 +53,7 @@ class Bridge:
         return None
 
     async def find_neighbours(self, services: Iterable[Service]) -> None:
-        """If the engine does not answer, what it last said stands."""
+        """Look up the containers of other agents on this host. If the engine does not answer, keep its last answer."""
         self.has_neighbours = any(self._is_neighbour(each) for service in services for each in service.instances)
         if self.has_neighbours and self._containers and self._subnet:
             with contextlib.suppress(OSError):
@@ -56,7 +61,11 @@ class Bridge:
                     self._published = await self._containers.published()
 
     def way_to(self, instance: ServiceEndpoint, published: int) -> tuple[str, int] | None:
-        """A connection is translated only once on a machine, so a container here is reached past its published port."""
+        """Return the address and port to send an endpoint's traffic to, or None if they are not known yet.
+
+        The kernel translates a connection only once on a machine, so a local container must be addressed directly and
+        not through its published port.
+        """
         assignment = self._assignments.get(instance.assignment)
         if assignment and assignment.template.image and self._containers:
             if (address := self._addresses.get(assignment.id)) is None:
@@ -65,7 +74,7 @@ class Bridge:
                 return address, dict(assignment.port_pairs)[published]
         if self._is_neighbour(instance) and (way := self._published.get(published)):
             return way
-        # To a container, the machine's loopback is out of reach.
+        # A container cannot reach the machine's loopback address, so it uses the bridge's gateway.
         return (instance.address.startswith("127.") and self.gateway) or instance.address, published
 
     def _is_neighbour(self, instance: ServiceEndpoint) -> bool:

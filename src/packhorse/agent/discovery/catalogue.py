@@ -1,4 +1,4 @@
-"""The agent's copy of the directory of services, with the address that each has on this machine."""
+"""Keeps the agent's copy of the master's directory of services."""
 
 import asyncio
 import contextlib
@@ -15,11 +15,13 @@ from packhorse.wire import link as wire
 
 
 class ServiceCatalogue:
+    """The cell's services, each with its endpoints and its virtual address on this machine."""
+
     def __init__(self, state: AgentState, network: IPv4Network | None) -> None:
         self._state = state
         self.book = AddressBook(network, state.service_addresses() or {}) if network else None
-        self.services: dict[JobKey, Service] | None = None  # until the master has spoken
-        self.aliases: dict[JobKey, JobKey] = {}  # with the job that each stands for
+        self.services: dict[JobKey, Service] | None = None  # None until the master has sent the directory
+        self.aliases: dict[JobKey, JobKey] = {}  # from each alias to its job
 
     def take(self, news: wire.Directory) -> None:
         services = {} if news.whole or self.services is None else self.services
@@ -32,7 +34,7 @@ class ServiceCatalogue:
         self.aliases = {JobKey(job.namespace, name): job for job, each in services.items() for name in each.aliases}
 
     def find(self, name: JobKey) -> Service | None:
-        """By its job's name, or by an alias."""
+        """Return the service with this job name or alias."""
         return (self.services or {}).get(self.aliases.get(name, name))
 
     def address_of(self, name: JobKey) -> str | None:
@@ -40,7 +42,7 @@ class ServiceCatalogue:
         return self.book.of(service.job) if self.book and service and service.wants_address else None
 
     async def resolve_host_names(self) -> None:
-        """A machine's address may be given as a name."""
+        """Replace host names in the endpoints with IP addresses, since a machine's address may be a name."""
         services = self.services or {}
         names = {each.address for service in services.values() for each in service.instances}
         for name in [each for each in names if not _is_numeric(each)]:

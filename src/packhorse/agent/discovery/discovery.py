@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from packhorse.drivers.containers.driver import ContainerDriver
 
 _FINDING_S = 5.0  # how long a new agent may take to find its containers again
-_CHECK_S = 3.0  # a firewall's reload deletes the table, and tells nobody
+_CHECK_S = 3.0  # how often to check the table, because a firewall's reload deletes it silently
 
 log = logging.getLogger(__name__)
 
 
 class Discovery:
+    """Runs the agent's DNS server, and rewrites its nftables table whenever an endpoint changes."""
+
     def __init__(
         self,
         host: Host,
@@ -41,13 +43,19 @@ class Discovery:
         listen: tuple[str, int] | None,
         network: IPv4Network | None,
     ) -> None:
-        self._host, self._state, self._listen = host, state, listen
-        self._catalogue, self._bridge = ServiceCatalogue(state, network), Bridge(containers, assignments, host.address)
-        self._stale, self._upstreams = asyncio.Event(), server.upstreams()
+        self._host = host
+        self._state = state
+        self._listen = listen
+        self._catalogue = ServiceCatalogue(state, network)
+        self._bridge = Bridge(containers, assignments, host.address)
+        self._stale = asyncio.Event()
+        self._upstreams = server.upstreams()
         self._access = DnsAccess(self._catalogue, self._bridge, host.address, self._upstreams)
-        self._server, self._table = self._new_server(), nat.NatTable(host.table)
+        self._server = self._new_server()
+        self._table = nat.NatTable(host.table)
         if containers:
-            containers.on_move, containers.naming = self._stale.set, self._naming
+            containers.on_move = self._stale.set
+            containers.naming = self._naming
             containers.needs_hairpin = network is not None
 
     async def serve(self) -> None:
@@ -72,7 +80,7 @@ class Discovery:
                 async with asyncio.timeout(check_s - time.monotonic()):
                     await self._stale.wait()
             try:
-                # A neighbour's container can get another address without news.
+                # A container of another agent on this host can change its address without this agent being told.
                 if self._stale.is_set() or failed or self._bridge.has_neighbours:
                     self._stale.clear()
                     await self._update()
@@ -105,7 +113,7 @@ class Discovery:
         return server.DnsServer(host, port, self._access.respond)
 
     def _dns_host(self) -> str | None:
-        """As containers reach it."""
+        """Return the address at which containers reach the DNS server."""
         host = self._server.address[0]
         return self._bridge.gateway if host == "0.0.0.0" else host
 

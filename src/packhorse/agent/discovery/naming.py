@@ -1,4 +1,4 @@
-"""What a new container is told about names."""
+"""Builds the DNS settings of a new container."""
 
 from ipaddress import ip_address
 from itertools import chain, islice
@@ -11,7 +11,10 @@ _MOST_HOSTS = 500
 
 
 def naming(namespace: str, catalogue: ServiceCatalogue, resolver: str, upstreams: list[str]) -> DnsConfig:
-    """The hosts file and the further servers keep names working while the agent is away."""
+    """Return the settings for a namespace.
+
+    The hosts file and upstream servers keep names working if the agent is down.
+    """
     names = (each for each in chain(catalogue.services or (), catalogue.aliases) if each.namespace == namespace)
     hosts = ((each.name, address) for each in names if (address := catalogue.address_of(each)))
     others = [each for each in upstreams if not ip_address(each).is_loopback]

@@ -1,7 +1,7 @@
-"""The agent's nftables table, which maps service addresses to endpoints in the kernel.
+"""Maintains the agent's nftables table, which maps service addresses to endpoints in the kernel.
 
-Each write replaces the whole table in one transaction. Connections that are open belong to conntrack, and keep
-their endpoint.
+Each write replaces the whole table in one transaction. Open connections are tracked by conntrack, so they keep their
+endpoint.
 """
 
 import asyncio
@@ -16,13 +16,14 @@ Target = tuple[IPv4Address, int]  # typed, so that nothing but numbers reaches t
 
 
 class NatTable:
-    """Its methods raise SetupError."""
+    """One agent's nftables table. Its methods raise SetupError."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._written = name, ""
+        self._name = name
+        self._written = ""
 
     async def claim(self) -> None:
-        """This fails at once if nft cannot be used, and leaves an earlier agent's rules at work."""
+        """Create the table if it is missing, and fail at once if nft cannot be used. Existing rules stay in force."""
         await _run_nft(f"table ip {self._name}")
 
     async def write(
@@ -33,7 +34,7 @@ class NatTable:
             self._written = text
 
     async def restore(self) -> bool:
-        """Return whether it had been deleted or flushed."""
+        """Write the table again if it has been deleted or flushed, and return whether it had been."""
         if not self._written:
             return False
         with contextlib.suppress(SetupError):
@@ -44,13 +45,13 @@ class NatTable:
 
 
 def trial_script(network: IPv4Network) -> str:
-    """One with every kind of rule, for `nft --check`."""
+    """Return a script that has every kind of rule, for `nft --check`."""
     target = network[1], 1
     return _script("packhorse_trial", network, {target: [target]}, target)
 
 
 async def try_out(network: IPv4Network) -> None:
-    """Raises SetupError if the kernel would refuse the rules. It changes nothing."""
+    """Raise SetupError if the kernel would refuse the rules. This changes nothing."""
     await _run_nft(trial_script(network), "--check")
 
 
@@ -70,7 +71,8 @@ def _script(
         else ""
     )
     lookup = f"{to_dns} ip daddr {network} ip daddr . tcp dport vmap @services;"
-    # What is still bound for the range has no endpoint. It is refused at once, and never leaves the machine.
+    # A packet that is still addressed to the range has no endpoint. It is rejected at once, and never leaves the
+    # machine.
     refuse = f"ip daddr {network} meta l4proto tcp reject with tcp reset; ip daddr {network} reject;"
     return "\n".join(
         (
@@ -81,7 +83,7 @@ def _script(
             f"map services {{ type ipv4_addr . inet_service : verdict; {elements} }}",
             f"chain arriving {{ type nat hook prerouting priority -110; {lookup} }}",
             f"chain local {{ type nat hook output priority -110; {lookup} }}",
-            # Replies must come back this way, even from a container on the same bridge.
+            # Replies must pass back through this table, even from a container on the same bridge.
             f"chain leaving {{ type nat hook postrouting priority 90; ct original ip daddr {network} masquerade; }}",
             f"chain refused {{ type filter hook forward priority -10; {refuse} }}",
             f"chain refused_locally {{ type filter hook output priority -10; {refuse} }}",

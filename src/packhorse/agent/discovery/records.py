@@ -1,4 +1,4 @@
-"""The DNS zone: what each name under `packhorse.` means."""
+"""Answers DNS queries for the names under `packhorse.`."""
 
 import contextlib
 import ipaddress
@@ -29,12 +29,13 @@ def answer(
     sees: Callable[[str], bool],
     virtual: Callable[[JobKey], str | None],
 ) -> dns.message.Message:
-    """`[TASK.]JOB.NAMESPACE.packhorse` has addresses, and `_PORT._tcp.JOB.NAMESPACE.packhorse` has SRV records."""
-    reply, question, labels = (
-        dns.message.make_response(query, recursion_available=True),
-        query.question[0],
-        _labels(query),
-    )
+    """Return the reply to a query.
+
+    `[TASK.]JOB.NAMESPACE.packhorse` has address records, and `_PORT._tcp.JOB.NAMESPACE.packhorse` has SRV records.
+    """
+    reply = dns.message.make_response(query, recursion_available=True)
+    question = query.question[0]
+    labels = _labels(query)
     reply.flags |= dns.flags.AA
     if len(labels) < 3:
         return reply
@@ -69,7 +70,7 @@ def _records(service: Service, front: list[str], virtual: str | None) -> list[tu
                 for name, number in each.ports.items()
                 if name.lower() == port[1:]
             )
-            # During an update a task may be in two places, each with its own port, so the names are assignments'.
+            # During an update a task may run in two places with different ports, so each target names an assignment.
             return [(RdataType.SRV, f"0 1 {number} a{each.assignment}.{suffix}") for each, number in found]
         case [label]:
             named = tuple(each for each in service.instances if label in (str(each.task), f"a{each.assignment}"))

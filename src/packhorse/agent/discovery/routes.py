@@ -1,4 +1,4 @@
-"""Which endpoints stand behind each port of each service address."""
+"""Maps each port of each service address to the endpoints behind it."""
 
 import contextlib
 from ipaddress import IPv4Address
@@ -21,7 +21,7 @@ def routes(catalogue: ServiceCatalogue, bridge: Bridge) -> dict[Target, list[Tar
 
 
 def as_target(place: tuple[str, int] | None) -> Target | None:
-    """If it is on IPv4."""
+    """Convert an address and port to a NAT target, or return None if the address is not IPv4."""
     with contextlib.suppress(ValueError):
         return (IPv4Address(place[0]), place[1]) if place else None
     return None

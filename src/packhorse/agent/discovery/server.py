@@ -1,4 +1,4 @@
-"""Serves DNS over UDP and TCP, and passes containers' other questions on to the machine's own resolvers."""
+"""Serves DNS over UDP and TCP, and forwards queries for other domains to the machine's own resolvers."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,8 @@ _MOST_AT_ONCE = 512
 _TIMEOUT_S = 2.0
 _IDLE_S = 10.0
 
-Responder = Callable[[dns.message.Message, str], Awaitable[dns.message.Message]]  # given the asker's address
+# It is also given the client's address.
+Responder = Callable[[dns.message.Message, str], Awaitable[dns.message.Message]]
 
 
 def upstreams() -> list[str]:
@@ -46,9 +47,12 @@ async def forward(query: dns.message.Message, servers: list[str]) -> dns.message
 
 
 class DnsServer:
+    """Listens on one port for both UDP and TCP, and passes each query to a responder."""
+
     def __init__(self, host: str, port: int, respond: Responder) -> None:
-        """Port 0 takes any that is free."""
-        self._respond, self._busy = respond, set[asyncio.Future[None]]()
+        """Bind the sockets. Port 0 takes any free port."""
+        self._respond = respond
+        self._busy = set[asyncio.Future[None]]()
         try:
             self._stream = _bound(host, port, socket.SOCK_STREAM)
             self.address: tuple[str, int] = self._stream.getsockname()[:2]

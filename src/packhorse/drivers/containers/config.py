@@ -1,4 +1,4 @@
-"""What the engine is asked to make for one part of a task."""
+"""Builds the request with which the engine creates the container for one part of a task."""
 
 import math
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ class AttemptConfig(NamedTuple):
     writable: Mapping[str, Path]  # by the path inside
     read_only: Mapping[str, Path]
     naming: DnsConfig | None
-    secrets: Mapping[str, str]  # its variables, as they were when it began
+    secrets: Mapping[str, str]  # its secret variables, as they were when the attempt began
 
 
 def environment(assignment: LocalAssignment, part: Part, machine: str, address: str) -> dict[str, str]:
@@ -44,12 +44,10 @@ def environment(assignment: LocalAssignment, part: Part, machine: str, address: 
 
 
 def container_config(attempt: AttemptConfig, part: Part, image: Json, network_of: str | None) -> Json:
-    """`network_of` is the container whose network it joins, if it has none of its own."""
+    """Return the body of the create request. `network_of` is the container whose network this one joins, if any."""
     template, own = attempt.assignment.template, image.get("Config") or {}
-    options, env = (
-        template.container or Container(),
-        environment(attempt.assignment, part, attempt.machine, attempt.address),
-    )
+    options = template.container or Container()
+    env = environment(attempt.assignment, part, attempt.machine, attempt.address)
     program, like_entrypoint = _program(part, env), options.image_defaults or not part.command
     user, identity = _user(attempt, part.user or own.get("User"), like_entrypoint=like_entrypoint)
     ports, network = _network(attempt, part, network_of)
@@ -80,7 +78,7 @@ def container_config(attempt: AttemptConfig, part: Part, image: Json, network_of
 
 
 def _user(attempt: AttemptConfig, named: str | None, *, like_entrypoint: bool) -> tuple[str, dict[str, str]]:
-    """With the variables that the image cannot supply for one that it does not know."""
+    """Return the user to run as, with the variables HOME and USER if the image does not know that user."""
     if named:
         return named, {}
     if like_entrypoint:  # the image's own program may need root to start
@@ -124,7 +122,7 @@ def _privileges(options: Container, *, is_root: bool) -> Json:
 
 
 def cpu_settings(priority: KernelPriority, facts: EngineFacts) -> dict[str, int]:
-    """Not `NanoCpus`, which no update can lift again."""
+    """Return the engine's CPU shares and quota. `NanoCpus` is not used, because no update can remove it again."""
     found = {"CpuShares": cpu_shares(priority.weight_milli)}
     if priority.quota_milli:
         found |= {"CpuPeriod": PERIOD_US, "CpuQuota": quota_us(min(priority.quota_milli, facts.cores * 1000))}
@@ -133,7 +131,7 @@ def cpu_settings(priority: KernelPriority, facts: EngineFacts) -> dict[str, int]
 
 def _limits(attempt: AttemptConfig) -> Json:
     limits, priority = attempt.assignment.template.limits, KernelPriority.of(attempt.assignment)
-    # A ceiling is set once it runs, so that the engine's record of it holds only what lasts.
+    # A CPU ceiling is temporary, so it is applied after the start and kept out of the container's configuration.
     found = cpu_settings(priority._replace(quota_milli=limits.cpu_milli), attempt.facts)
     found["PidsLimit"] = limits.processes
     if priority.rank.oom_score_adj:
@@ -156,7 +154,11 @@ def _devices(attempt: AttemptConfig) -> Json:
 
 
 def _mounts(attempt: AttemptConfig, options: Container) -> Json:
-    """`Mounts` fails if the engine cannot see a path, where `Binds` makes an empty one. Only `Binds` can relabel."""
+    """Return the mounts.
+
+    `Mounts` is preferred, because it fails if the engine cannot see a path, whereas `Binds` creates an empty directory.
+    `Binds` is used under SELinux, because only it can relabel.
+    """
     ours = {str(Path(SCRATCH, inside)): Mount(str(path), writable=True) for inside, path in attempt.writable.items()}
     ours |= {str(Path(SCRATCH, inside)): Mount(str(path)) for inside, path in attempt.read_only.items()}
     relabelled, plain = (ours, options.mounts) if attempt.facts.has_selinux else ({}, ours | options.mounts)

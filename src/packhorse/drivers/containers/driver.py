@@ -1,4 +1,4 @@
-"""What a machine's containers have in common: the engine, whether it can be used, and their addresses."""
+"""Holds what all containers on a machine share: the engine, its health, and the containers' addresses."""
 
 import asyncio
 import contextlib
@@ -26,22 +26,28 @@ log = logging.getLogger(__name__)
 
 
 class ListedContainer(NamedTuple):
+    """One entry in the engine's list of this agent's containers."""
+
     name: str
-    attempt: str  # its name
+    attempt: str  # the name of its attempt
     runs: bool
 
 
 class ContainerDriver:
+    """The agent's view of one container engine. `trouble` says why the engine cannot be used, and is "" if it can."""
+
     def __init__(self, host: Host, socket: Path, runtime: str | None = None) -> None:
-        """With `runtime`, every container here runs under that one."""
-        self.host, self.engine, self.runtime = host, EngineClient(socket), runtime
+        """If `runtime` is given, every container on this machine runs under it."""
+        self.host = host
+        self.engine = EngineClient(socket)
+        self.runtime = runtime
         self.images = Images(self.engine, host.cache)
         self.trouble = f"the container engine at {socket} has not been tried yet"
-        self.addresses: dict[int, str] = {}  # of running assignments; empty if only its published ports can be reached
+        self.addresses: dict[int, str] = {}  # by running assignment; "" if only its published ports can be reached
         self.on_move: Callable[[], None] = lambda: None
         self.naming: Callable[[str], DnsConfig | None] = lambda namespace: None
         self.needs_hairpin = False
-        self.spared: Collection[int] = ()  # assignments that may yet be adopted, and so are not swept up
+        self.spared: Collection[int] = ()  # assignments that may still be adopted, so `sweep` skips them
         self.stats_lock = asyncio.Lock()
         self._usable = asyncio.Event()
 
@@ -50,7 +56,7 @@ class ContainerDriver:
         return () if self.trouble else (self.runtime,) if self.runtime else self.engine.facts.runtimes
 
     async def look(self) -> bool:
-        """Return whether the engine has come or gone."""
+        """Check the engine, and return whether its state has changed."""
         before = self.trouble
         try:
             await (self.engine.greet() if self.trouble else self.engine.ping())
@@ -85,7 +91,10 @@ class ContainerDriver:
 
     @contextlib.asynccontextmanager
     async def needing_engine(self) -> AsyncIterator[None]:
-        """For an attempt that has yet to start anything, and so can as well go to another machine."""
+        """Wait for the engine, and displace the attempt if the engine fails.
+
+        Use this only before a part has started.
+        """
         try:
             async with asyncio.timeout(_ENGINE_WAIT_S):
                 await self._usable.wait()
@@ -102,7 +111,7 @@ class ContainerDriver:
         self.on_move()
 
     async def remove(self, container: str) -> bool:
-        """Returns whether it has gone."""
+        """Remove a container by force, and return whether it has gone."""
         try:
             await self.engine.call("DELETE", f"/containers/{container}", force=1, v=1)
         except (EngineDownError, EngineError) as error:
@@ -110,7 +119,7 @@ class ContainerDriver:
         return True
 
     async def published(self) -> dict[int, tuple[str, int]]:
-        """The address and port behind each port that the container of any agent has on this computer."""
+        """Return the container address and port behind each port that any agent's container publishes on this host."""
         labelled = msgspec.json.encode({"label": [AGENT_LABEL]}).decode()
         return {
             port["PublicPort"]: (network["IPAddress"], port["PrivatePort"])
@@ -121,14 +130,14 @@ class ContainerDriver:
         }
 
     async def sweep(self, attempts: Callable[[], Collection[str]]) -> None:
-        """Remove this agent's containers of other attempts. `attempts` is asked after the engine has answered."""
+        """Remove this agent's containers that belong to none of the `attempts`, which is called after the listing."""
         spared = tuple(f"{self.host.mark}-{each}-" for each in self.spared)
-        for each in await self.listed():
-            if each.attempt not in attempts() and not each.attempt.startswith(spared):
-                await self.remove(each.name)
+        for container in await self.listed():
+            if container.attempt not in attempts() and not container.attempt.startswith(spared):
+                await self.remove(container.name)
 
     async def listed(self) -> list[ListedContainer]:
-        """This agent's containers, running or not."""
+        """Return this agent's containers, whether or not they are running."""
         ours = msgspec.json.encode({"label": [f"{AGENT_LABEL}={self.host.mark}"]}).decode()
         return [
             ListedContainer(each["Names"][0].lstrip("/"), labels.get(ATTEMPT_LABEL, ""), each["State"] == "running")

@@ -16,24 +16,28 @@ from packhorse.model.backoff import Backoff
 
 OLDEST_API, NEWEST_API = (1, 40), (1, 47)
 
-_ANSWER_S, _GREETING_S, _PING_S = 120.0, 30.0, 10.0
+_ANSWER_S = 120.0
+_GREETING_S = 30.0
+_PING_S = 10.0
 _REREADS = 2
 _REREAD_BACKOFF = Backoff(first_s=0.02, longest_s=0.2, growth=10.0)
-_HEADER = struct.Struct(">BxxxL")  # of a frame: the stream, and the length
+_HEADER = struct.Struct(">BxxxL")  # a frame's header: the stream, and the length
 _STDERR = 2
 
 Json = dict[str, Any]
 
 
 class EngineDownError(OSError):
-    """It gave no answer, or half of one. Its containers may well be running."""
+    """The engine gave no answer, or an incomplete one. Its containers may still be running."""
 
 
 class EngineHungError(EngineDownError):
-    """It is there, but has not answered in time. So it has not stopped its containers."""
+    """The engine is running but has not answered in time, so it has not stopped its containers."""
 
 
 class EngineError(OSError):
+    """The engine answered with an error."""
+
     def __init__(self, status: int, body: bytes) -> None:
         try:
             message = str(msgspec.json.decode(body)["message"])
@@ -44,13 +48,15 @@ class EngineError(OSError):
 
 
 class EngineFacts(NamedTuple):
+    """What an engine is and what it supports, as it said when the agent last connected."""
+
     is_podman: bool
     runtimes: tuple[str, ...]
     cores: int
     data_root: Path
-    keeps_containers: bool  # they go on running when the daemon stops
+    keeps_containers: bool  # containers keep running when the daemon stops
     reports_oom: bool
-    digests_local_images: bool  # so having a digest does not show that an image came from a registry
+    digests_local_images: bool  # if so, a digest does not show that an image came from a registry
     is_rootless: bool  # its containers' addresses cannot be reached from the machine
     has_selinux: bool
     passes_gpus: bool
@@ -58,7 +64,7 @@ class EngineFacts(NamedTuple):
 
 
 def negotiate(newest: str, oldest: str) -> str:
-    """The newest version that both speak. An engine that has left ours behind is spoken to in its oldest."""
+    """Return the newest API version that both sides speak, or the engine's oldest if it has dropped all of ours."""
     theirs, their_oldest = (tuple(map(int, each.split("."))) for each in (newest, oldest))
     if theirs < OLDEST_API:
         raise EngineDownError(f"it speaks API {newest}; upgrade it to Docker 19.03, Podman 4 or later")
@@ -66,10 +72,14 @@ def negotiate(newest: str, oldest: str) -> str:
 
 
 class EngineClient:
+    """Makes requests to Docker or Podman. A ping that times out fails every request that is waiting for the engine."""
+
     def __init__(self, socket: Path) -> None:
-        self.socket, self._version = socket, ""
+        self.socket = socket
+        self._version = ""
         self.known_facts: EngineFacts | None = None
-        self._is_hung, self._deadlines = False, set[asyncio.Timeout]()  # of the requests under way
+        self._is_hung = False
+        self._deadlines = set[asyncio.Timeout]()  # of the requests under way
         # Docker goes on answering over open connections while it shuts down and stops its containers.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self._http = httpx.AsyncClient(transport=httpx.AsyncHTTPTransport(uds=str(socket), limits=limits, verify=False))
@@ -81,7 +91,10 @@ class EngineClient:
         return self.known_facts
 
     async def greet(self) -> None:
-        """Raises EngineDownError. It may have been upgraded or set up anew since the last time."""
+        """Negotiate the API version and read the engine's facts, which an upgrade may change.
+
+        Raises EngineDownError.
+        """
         try:
             await self.ping()
             self._version = ""
@@ -97,9 +110,10 @@ class EngineClient:
             raise EngineDownError(f"it does not answer like Docker or Podman: {error}") from error
 
     async def incarnation(self) -> str:
-        """It changes whenever the engine stops its containers, and is empty for one that never does.
+        """Return an id that changes whenever the engine stops its containers, or "" for an engine that never does.
 
-        Docker makes its bridge network anew at each start. Its socket may be systemd's, and so stay the same.
+        Docker recreates its bridge network at each start. Its socket is only a fallback, because it may belong to
+        systemd and so stay the same.
         """
         if self.facts.keeps_containers:
             return ""
@@ -109,14 +123,14 @@ class EngineClient:
             return str(self.socket.stat().st_ctime_ns)
 
     async def ping(self) -> None:
-        """If this gets no answer, every request under way is given up, and new ones fail until a ping is answered."""
+        """Ping the engine. On a time-out, all pending requests fail, and so do new ones until a ping is answered."""
         try:
             async with asyncio.timeout(_PING_S):
                 await self._request("GET", "/_ping")
         except TimeoutError:
             self._is_hung = True
-            for each in (each for each in self._deadlines if not each.expired()):
-                each.reschedule(0)
+            for deadline in (deadline for deadline in self._deadlines if not deadline.expired()):
+                deadline.reschedule(0)
             raise EngineHungError("it does not answer") from None
         except OSError:
             self._is_hung = False
@@ -125,7 +139,7 @@ class EngineClient:
 
     @contextlib.asynccontextmanager
     async def answering(self, within_s: float | None) -> AsyncIterator[None]:
-        """Bounds a wait on the engine. One that may rightly take any time lasts only while pings are answered."""
+        """Limit a wait for the engine. With `within_s` of None, the wait lasts as long as pings are answered."""
         if self._is_hung:
             raise EngineHungError("it does not answer")
         try:
@@ -168,7 +182,7 @@ class EngineClient:
                     yield reply
 
     async def hijack(self, path: str, body: Json) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """After its headers, the connection carries a container's streams and is no longer HTTP."""
+        """Make an upgrade request, and return the raw connection, which then carries a container's streams."""
         content = msgspec.json.encode(body) if body else b""
         head = f"POST {self._path(path)} HTTP/1.1\r\nHost: engine\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
         head += f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
@@ -192,7 +206,10 @@ class EngineClient:
         return self._version + path
 
     async def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """A read that fails is tried again: Podman 4.3 fails one during which a container's process ends."""
+        """Make a request, and retry a GET after a server error.
+
+        Podman 4.3 fails a GET if a container exits during it.
+        """
         failures = 0
         while True:
             with self._reaching():
@@ -235,13 +252,15 @@ def _facts(version: Json, info: Json, subnets: list[Json]) -> EngineFacts:
 
 
 class Frames:
-    """Takes apart the stream in which a container without a terminal has its output and its errors."""
+    """Splits the multiplexed stream of a container that has no terminal into standard output and standard error."""
 
     def __init__(self) -> None:
         self._rest = b""
 
     def feed(self, data: bytes) -> list[Output]:
-        data, at, found = self._rest + data, 0, []
+        data = self._rest + data
+        at = 0
+        found = []
         while len(data) - at >= _HEADER.size:
             stream, length = _HEADER.unpack_from(data, at)
             if (end := at + _HEADER.size + length) > len(data):

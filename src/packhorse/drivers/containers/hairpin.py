@@ -14,7 +14,7 @@ class _Link(msgspec.Struct):
 
 
 def allow_hairpin(pid: int) -> None:
-    """For the container that has this process. It blocks, and raises OSError."""
+    """Turn on hairpin mode for the container that has this process. The call blocks, and raises OSError."""
     listed = _run("nsenter", f"--net=/proc/{pid}/ns/net", "ip", "-json", "link", "show", "eth0")
     for link in msgspec.json.decode(listed, type=list[_Link]):
         _run("ip", "link", "set", socket.if_indextoname(link.link_index), "type", "bridge_slave", "hairpin", "on")

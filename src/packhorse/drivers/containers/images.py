@@ -1,4 +1,4 @@
-"""Pulls images, keeps their ledger, and deletes those that this agent pulled."""
+"""Pulls images, records them in the asset cache, and deletes the images that this agent pulled."""
 
 import asyncio
 import contextlib
@@ -26,18 +26,20 @@ _BACKOFF = Backoff(first_s=1.0, longest_s=4.0, growth=4.0)
 
 
 class _RefusedError(CannotStartError):
-    """The registry has answered that the image is not there, or not for this caller."""
+    """The registry has answered that the image does not exist, or that this caller may not have it."""
 
 
 class Images:
+    """The images in one engine. An image that needed a login is available only to namespaces that have provided one."""
+
     def __init__(self, engine: EngineClient, cache: AssetCache) -> None:
-        self._engine, self._cache = engine, cache
-        self.found: dict[
-            str, CachedAsset
-        ] = {}  # by id: those that somebody else put on the machine, and no task has used
+        self._engine = engine
+        self._cache = cache
+        # By id: the images that something else put on the machine, and that no task has used.
+        self.found: dict[str, CachedAsset] = {}
 
     async def resolve(self, assets: Assets, image: str, tell: StatusCallback) -> str:
-        """The pin for what a tag means now."""
+        """Return the pin for the image that a tag currently means: a digest, or the id of a locally built image."""
         reference = Image.parse(image)
         local = await self._usable(assets, str(reference))
         made_here = local is not None and not _digests(local, reference)
@@ -57,7 +59,7 @@ class Images:
         return pin
 
     async def fetch(self, assets: Assets, image: str, tell: StatusCallback) -> None:
-        """By its pin, if it has one."""
+        """Make sure that the engine has the image, by its pin if it has one."""
         if (pin := assets.pin_of(image)) is None:
             await self.resolve(assets, image, tell)
             return
@@ -70,22 +72,25 @@ class Images:
         await self._pull(assets, Image.parse(pin), tell, patient=True)
 
     async def survey(self) -> set[str]:
-        """The ids of all that the engine has. It brings `found` up to date."""
+        """Return the ids of all the engine's images, and update `found`."""
         listed, found = await self._engine.call("GET", "/images/json") or (), {}
-        for each in (each for each in listed[:MAX_CACHED] if each["Id"] not in self._cache.items):
+        for image in (image for image in listed[:MAX_CACHED] if image["Id"] not in self._cache.items):
             with contextlib.suppress(EngineError, CannotStartError):  # it has just been deleted
-                known = self.found.get(each["Id"])
-                layers = known.layers if known else await self._layers_of(await self._inspect(each["Id"]))
-                found[each["Id"]] = CachedAsset(_names(each)[:MAX_CACHED], layers[:MAX_CACHED])
+                known = self.found.get(image["Id"])
+                layers = known.layers if known else await self._layers_of(await self._inspect(image["Id"]))
+                found[image["Id"]] = CachedAsset(_names(image)[:MAX_CACHED], layers[:MAX_CACHED])
         self.found = found
         return {each["Id"] for each in listed}
 
     async def remove(self, item: AssetEntry) -> bool:
-        """Whether it is no longer ours to keep. Nothing is forced, so an image that any container uses stays."""
+        """Delete an image that this agent pulled, and return whether its cache entry can be dropped.
+
+        Deletion is never forced, so an image that any container uses stays.
+        """
         if not item.ours or (found := await self._engine.find(f"/images/{item.key}/json")) is None:
             return True
         tags = found.get("RepoTags") or []
-        if any(str(Image.parse(tag)) not in item.names for tag in tags):  # somebody has since made it their own
+        if any(str(Image.parse(tag)) not in item.names for tag in tags):  # somebody else has tagged it
             return True
         try:
             for name in (*tags, item.key):
@@ -96,7 +101,10 @@ class Images:
         return True
 
     async def _usable(self, assets: Assets, name: str) -> Json | None:
-        """An image that took a login is not there for a namespace that has shown none."""
+        """Inspect a local image.
+
+        Return None if it is absent, or needed a login that this namespace has not provided.
+        """
         found = await self._engine.find(f"/images/{name}/json")
         item = self._cache.items.get(found["Id"]) if found else None
         return None if item and not item.open_to(assets.namespace) else found
@@ -140,9 +148,8 @@ class Images:
         async with self._engine.stream("POST", "/images/create", quiet_s=_QUIET_S, headers=headers, **query) as reply:
             async for line in reply.aiter_lines():
                 with contextlib.suppress(msgspec.DecodeError):  # the status was 200 before anything could go wrong
-                    if failure := (news := msgspec.json.decode(line, type=Json)).get("errorDetail") or news.get(
-                        "error"
-                    ):
+                    news = msgspec.json.decode(line, type=Json)
+                    if failure := news.get("errorDetail") or news.get("error"):
                         raise EngineError(reply.status_code, msgspec.json.encode(failure))
         found = await self._inspect(str(image))
         is_new = found["Id"] not in before and found["Id"] not in self._cache.items
@@ -167,7 +174,7 @@ class Images:
 
 
 def _digests(image: Json, reference: Image) -> list[Image]:
-    """Those that it has in the reference's repository."""
+    """Return the image's digests in the reference's repository."""
     return [each for each in map(Image.parse, image.get("RepoDigests") or ()) if each[:2] == reference[:2]]
 
 
@@ -180,9 +187,10 @@ def _names(listed: Json) -> tuple[str, ...]:
 
 
 def _layers(image: Json, history: list[Json]) -> tuple[Layer, ...]:
-    """The history has the sizes, newest first, but does not say which of its empty steps made a layer.
+    """Return the image's layers, with their sizes from its history.
 
-    So where a layer is empty, those above it are each given the size of the next.
+    The history lists sizes newest first, but does not say which of its empty steps made a layer. So above an empty
+    layer, each layer is given the size of the next one.
     """
     chain = accumulate(image["RootFS"].get("Layers") or [image["Id"]], lambda below, layer: f"{below} {layer}")
     ids = [hashlib.sha256(each.encode()).hexdigest()[:20] for each in chain]

@@ -21,7 +21,10 @@ class _DockerConfig(msgspec.Struct):
 
 
 def login_header(assets: Assets, registry: str) -> str | None:
-    """A login goes only to its own registry. A bare USER:PASSWORD is for that of the main image."""
+    """Return the X-Registry-Auth header for this registry, or None if the job has no login for it.
+
+    A login is sent only to its own registry. A bare USER:PASSWORD is for the registry of the main image.
+    """
     if (secret := assets.secret_values.get(assets.login or "")) is None:
         return None
     try:
@@ -36,4 +39,5 @@ def login_header(assets: Assets, registry: str) -> str | None:
     except (msgspec.DecodeError, ValueError):
         raise CannotStartError(f"the secret {assets.login} must hold USER:PASSWORD, or Docker's config.json") from None
     login = {"username": user, "password": password, "identitytoken": entry.identitytoken, "serveraddress": registry}
-    return base64.urlsafe_b64encode(msgspec.json.encode(login)).decode()  # any other base 64 counts as no login
+    # Engines ignore a login in any other variant of base 64.
+    return base64.urlsafe_b64encode(msgspec.json.encode(login)).decode()

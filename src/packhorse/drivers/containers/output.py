@@ -1,7 +1,7 @@
-"""Copies a container's output into its part's log, which outlives it.
+"""Copies a container's output into its part's log, which outlives the container.
 
-Following an engine's log drops lines on both engines, and attaching does not. So the agent attaches before the
-start, and reads the engine's log only to fill the time for which it, or the engine, was away.
+Both engines drop lines when their log is followed, but not when a client is attached. So the agent attaches before the
+container starts, and reads the engine's log only to fill a gap for which the agent or the engine was down.
 """
 
 import asyncio
@@ -22,9 +22,13 @@ _COPYING = "copying a container's output"
 
 
 class OutputCopy:
+    """Copies the output of one container."""
+
     def __init__(self, engine: EngineClient, container: str, directory: Path) -> None:
-        self._engine, self._container = engine, container
-        self._directory, self._mark = directory, directory / "copied"  # whose time says up to when
+        self._engine = engine
+        self._container = container
+        self._directory = directory
+        self._mark = directory / "copied"  # the modification time of this file says how far the output has been copied
         self._log: Log | None = None
         self._copying: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -35,6 +39,7 @@ class OutputCopy:
         self._copying = background.start(_COPYING, self._copy(*await self._attach()))
 
     async def resume(self, *, running: bool) -> None:
+        """Attach again after an interruption, and copy the output that was missed."""
         if self._copying and not self._copying.done():
             return
         with contextlib.ExitStack() as on_failure, contextlib.suppress(EngineError):
@@ -49,15 +54,15 @@ class OutputCopy:
                 on_failure.pop_all()
 
     async def finish(self) -> None:
-        """Once the container has ended."""
+        """Wait briefly for the last output of a container that has ended, and close the log."""
         if self._copying:
             await asyncio.wait([self._copying], timeout=_FINAL_OUTPUT_S)
         self.close()
 
     def close(self) -> None:
-        for each in (self._copying, self._timer):
-            if each:
-                each.cancel()
+        for pending in (self._copying, self._timer):
+            if pending:
+                pending.cancel()
         if self._log:
             self._log.close()
             self._log = None

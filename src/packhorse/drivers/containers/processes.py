@@ -1,4 +1,4 @@
-"""Finds a container's processes and its cgroup among the machine's own, which takes no engine."""
+"""Finds a container's processes and cgroup through /proc, without asking the engine."""
 
 import contextlib
 from pathlib import Path
@@ -10,8 +10,10 @@ from packhorse.drivers.linux.cgroups import Cgroup, NoCgroupsError, group_of
 
 
 class ContainerProcess(NamedTuple):
+    """A process in a container, identified in a way that survives the reuse of process ids."""
+
     pid: int  # as the agent sees it
-    born_ticks: int  # since boot; it tells the process from a later one with its id
+    born_ticks: int  # its start time, in clock ticks since boot
 
     @property
     def has_ended(self) -> bool:
@@ -23,7 +25,10 @@ class ContainerProcess(NamedTuple):
 
 
 def locate(engines_pid: int, container_id: str) -> ContainerProcess | None:
-    """The engine may number processes in a namespace of its own. None if the agent cannot see the process."""
+    """Find a process from the engine's id for it, which may be in another pid namespace.
+
+    Return None if it is not visible.
+    """
     if engines_pid <= 0:
         return None
     found = _matching_process(engines_pid, engines_pid, container_id)
@@ -33,7 +38,10 @@ def locate(engines_pid: int, container_id: str) -> ContainerProcess | None:
 
 
 def cgroup_of(process: ContainerProcess, container_id: str) -> Cgroup | None:
-    """The process may be in a group within the container's. Where it is in none, the group is somebody else's."""
+    """Return the container's cgroup, which is the process's own group or an ancestor of it.
+
+    Return None if no such group is named after the container, because the group then belongs to something else.
+    """
     try:
         found = group_of(process.pid, with_unified=True)
     except NoCgroupsError:
@@ -51,7 +59,7 @@ def _matching_process(pid: int, engines_pid: int, container_id: str) -> Containe
         if container_id in Path(f"/proc/{pid}/cgroup").read_text():
             status = Path(f"/proc/{pid}/status").read_bytes()
             ids = status.rpartition(b"\nNSpid:")[2].partition(b"\n")[0].split()
-            if ids[-2:][:1] == [b"%d" % engines_pid]:  # the last is the container's own number for it
+            if ids[-2:][:1] == [b"%d" % engines_pid]:  # the last id is the one inside the container
                 return ContainerProcess(pid, _stat(pid)[1])
     return None
 

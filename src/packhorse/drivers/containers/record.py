@@ -1,4 +1,4 @@
-"""What is written down about a started container, to judge it by once its engine or its agent has been away."""
+"""Saves facts about a started container, so that its fate can be judged after the engine or the agent has been down."""
 
 from pathlib import Path
 
@@ -9,14 +9,16 @@ from packhorse.files import write_private
 
 
 class ContainerRecord(msgspec.Struct, frozen=True):
+    """The saved facts about one part's container. It is stored in the file `trace` in the part's directory."""
+
     attempt: int
-    incarnation: str  # of the engine that started it; empty if the container would outlive that
+    incarnation: str  # of the engine that started it; "" if containers outlive their engine
     process: ContainerProcess | None = None
-    shares_memory_limit: bool = False  # one that the first release started keeps the whole limit to itself
+    shares_memory_limit: bool = False  # false if the first release started it, with the whole limit to itself
 
     @property
     def has_ended(self) -> bool:
-        """For certain."""
+        """Whether the container is known to have ended."""
         return self.process is not None and self.process.has_ended
 
     def save(self, directory: Path) -> None:

@@ -1,4 +1,7 @@
-"""Reads an engine's errors to tell whose fault they are. Podman answers 500 to most, so the words must decide."""
+"""Decides whether an engine's error is the machine's fault or the job's.
+
+Podman answers most errors with status 500, so the decision has to rest on the error's text.
+"""
 
 import re
 
@@ -28,7 +31,10 @@ def is_shortage(error: EngineError) -> bool:
 
 
 def is_machines_at_start(error: EngineError) -> bool:
-    """Of making or starting a container. With 404 or 409, its image has been deleted or its name is still held."""
+    """Return whether an error in creating or starting a container is the machine's fault.
+
+    Status 404 means that the image has been deleted, and 409 means that the container's name is still taken.
+    """
     if is_shortage(error):
         return True
     return not _BAD_CONTAINER.search(str(error)) and (error.status >= 500 or error.status in (404, 409))
@@ -39,7 +45,7 @@ def is_denied(error: EngineError) -> bool:
 
 
 def is_registrys_refusal(error: EngineError) -> bool:
-    """The registry has answered that the image is not there, or not for this caller."""
+    """Return whether the registry has answered that the image does not exist, or that this caller may not have it."""
     return not is_shortage(error) and (is_denied(error) or bool(_ABSENT.search(str(error))))
 
 

@@ -1,4 +1,4 @@
-"""Measures and weighs one running container: through its cgroup where the agent can, or else through the engine."""
+"""Measures one running container and sets its priority."""
 
 import asyncio
 import contextlib
@@ -26,11 +26,17 @@ log = logging.getLogger(__name__)
 
 
 class RunningContainer:
+    """A started container. The agent uses its cgroup directly where it can, and goes through the engine otherwise."""
+
     def __init__(self, driver: ContainerDriver, found: Json, process: ContainerProcess | None) -> None:
-        self._driver, self._engine, self._id, self._process = driver, driver.engine, found["Id"], process
+        self._driver = driver
+        self._engine = driver.engine
+        self._id = found["Id"]
+        self._process = process
         self._group = cgroup_of(process, self._id) if process else None
         self._layer: str = ((found.get("GraphDriver") or {}).get("Data") or {}).get("UpperDir", "")
-        self.runs, self._layer_bytes = True, 0
+        self.runs = True
+        self._layer_bytes = 0
         self._wanted: KernelPriority | None = None  # what the engine has yet to be told
         self._refused = False
         self._ranked: ProcessPriority | None = None
@@ -56,7 +62,10 @@ class RunningContainer:
             self._updating = background.start("changing a container's CPU share", self._update())
 
     def send(self, name: str) -> bool:
-        """Signal it without the engine, and return whether that could be done. The name is as an image may have it."""
+        """Signal the container without the engine, and return whether that worked.
+
+        `name` is in any form that an image's stop signal may have, such as SIGTERM, TERM or 15.
+        """
         if self._process and not self._process.has_ended:
             with contextlib.suppress(OSError, KeyError):
                 number = int(name) if name.isdecimal() else signal.Signals["SIG" + name.upper().removeprefix("SIG")]
@@ -65,7 +74,7 @@ class RunningContainer:
         return False
 
     def unreclaimable_bytes(self) -> int:
-        """The memory that the kernel could free only by killing. It is 0 where the agent cannot see the cgroup."""
+        """Return the memory that the kernel could free only by killing, or 0 if the agent cannot see the cgroup."""
         if self._group:
             with contextlib.suppress(OSError):  # it has just ended
                 stat = contents(f"{self._group.paths['memory']}/memory.stat")
@@ -74,7 +83,7 @@ class RunningContainer:
         return 0
 
     async def layer_bytes(self) -> int:
-        """What it has written over its image. The last figure stands while the engine gives none."""
+        """Return the size of the container's writable layer, or the last known size if the engine does not answer."""
         if self._layer and os.access(self._layer, os.R_OK | os.X_OK):
             self._layer_bytes = await asyncio.to_thread(tree_bytes, Path(self._layer))
         elif not self._driver.trouble:
@@ -90,7 +99,7 @@ class RunningContainer:
             each.cancel()
 
     async def _update(self) -> None:
-        """One request at a time, so that the last standing is the one that stays."""
+        """Send priority changes to the engine one at a time, so that the latest change is applied last."""
         while priority := self._wanted:
             self._wanted = None
             try:
@@ -110,7 +119,7 @@ class RunningContainer:
 
     async def _ask_engine(self, priority: KernelPriority) -> None:
         cpu = {"CpuQuota": -1} | cpu_settings(priority, self._engine.facts)  # 0 would leave a quota as it is
-        if self._engine.facts.is_podman:  # before version 5 it has only a call of its own for this
+        if self._engine.facts.is_podman:  # before version 5, only Podman's own API can do this
             body = {"cpu": {name.removeprefix("Cpu").lower(): value for name, value in cpu.items()}}
             await self._engine.call("POST", f"/libpod/containers/{self._id}/update", body)
         else:

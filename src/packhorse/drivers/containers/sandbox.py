@@ -1,4 +1,4 @@
-"""One attempt's containers. The first part that stays holds the network, and the others join it."""
+"""Runs an attempt as containers, one for each part."""
 
 import asyncio
 import contextlib
@@ -34,8 +34,8 @@ from packhorse.supervisor.local_assignment import LocalAssignment
 
 _T = TypeVar("_T")
 _RETRY_S = 0.5
-_RETURN_S = 5.0  # for an engine that was only out of reach to say how a container ended
-_RECHECK_S = 60.0  # an engine can lose a wait, and still answer everything else
+_RETURN_S = 5.0  # how long an unreachable engine gets to come back and say how a container ended
+_RECHECK_S = 60.0  # an engine can lose a wait request while it answers all others
 _TRIES_TO_FIND = 20
 _MEMORY_WATCH_S = 1.0
 _SIGKILL, _SIGTERM = 137, 143
@@ -44,23 +44,34 @@ log = logging.getLogger(__name__)
 
 
 class ContainerSandbox:
+    """The `Sandbox` for an attempt that runs as containers.
+
+    The first part that is not an init step owns the network, and later parts join it. An engine that hangs or is killed
+    leaves its containers running, so a failed request never means by itself that a part has ended.
+    """
+
     def __init__(self, driver: ContainerDriver, assignment: LocalAssignment) -> None:
-        self._driver, self._engine, self._host, self._assignment = driver, driver.engine, driver.host, assignment
-        self._attempt, self._name = assignment.progress.attempt, driver.host.attempt_name(assignment)
+        self._driver = driver
+        self._engine = driver.engine
+        self._host = driver.host
+        self._assignment = assignment
+        self._attempt = assignment.progress.attempt
+        self._name = driver.host.attempt_name(assignment)
         self._network_owner = next(each for each in assignment.template.parts if each.role is not PartRole.INIT)
         self._copies: dict[str, OutputCopy] = {}
-        self._containers: dict[str, RunningContainer] = {}  # by part; one that has ended still holds its layer
+        self._containers: dict[str, RunningContainer] = {}  # by part; an ended container still holds its layer
         self._counter_sum = CounterSum()
         self._stop_signals: dict[str, str] = {}
         self._signalling: set[asyncio.Future[None]] = set()
-        self._unstarted: set[str] = set()  # parts that were made just now, and that the engine was not asked to start
+        self._unstarted: set[str] = set()  # parts that have just been created, and not yet asked to start
         self._asked_to_start: set[str] = set()
         self._signalled: set[str] = set()
-        self._last_codes: dict[str, int] = {}  # by part, as the engine's answer to a wait had them
+        self._last_codes: dict[str, int] = {}  # by part: the exit code from the engine's answer to a wait
         self._away_since_s: dict[str, float] = {}  # by part, while the engine does not answer
-        self._killed, self._inner_address = False, ""
+        self._killed = False
+        self._inner_address = ""
         self._memory_watch: asyncio.Future[None] | None = None
-        self._ran_out_of_memory = False  # its containers together
+        self._ran_out_of_memory = False  # its containers together exceeded the limit
         self.on_health_fault: StatusCallback = lambda health_fault: None
 
     def has_begun(self, part: Part) -> bool:
@@ -80,7 +91,7 @@ class ContainerSandbox:
 
     async def start(self, part: Part, *, begun: bool) -> int | None:
         directory = self._host.directory(self._assignment, part.name)
-        with contextlib.suppress(OSError):  # a full disk is no reason to end what runs
+        with contextlib.suppress(OSError):  # a full disk must not end a running task
             directory.mkdir(0o700, parents=True, exist_ok=True)
         if not begun:
             async with self._driver.needing_engine():
@@ -112,7 +123,7 @@ class ContainerSandbox:
         return ended or self._stopped_with_engine(part, None)
 
     def signal(self, part: Part, *, kill: bool) -> None:
-        """The supervisor keeps the time, so the engine's own stop, with its time-out, is never used."""
+        """Signal a part. The supervisor times the grace period, so the engine's own stop request is never used."""
         name = "SIGKILL" if kill else self._stop_signals.get(part.name, "SIGTERM")
 
         def send_directly() -> bool:
@@ -133,9 +144,7 @@ class ContainerSandbox:
 
         self._killed |= kill
         self._signalled.add(part.name)
-        if (
-            kill and self._assignment.eviction_reason
-        ):  # a machine that is short of memory may have slowed the engine to a crawl
+        if kill and self._assignment.eviction_reason:  # a memory shortage may have made the engine very slow
             send_directly()
         self._signalling.add(background.start("signalling a container", send()))
 
@@ -147,12 +156,12 @@ class ContainerSandbox:
         return sum([await each.layer_bytes() for each in list(self._containers.values())])
 
     def apply_priority(self) -> None:
-        for each in self._containers.values():
-            if each.runs:
-                each.apply_priority(KernelPriority.of(self._assignment))
+        for container in self._containers.values():
+            if container.runs:
+                container.apply_priority(KernelPriority.of(self._assignment))
 
     def addresses(self, port: str) -> list[tuple[str, int]]:
-        """Docker's proxy accepts a connection to a published port whether or not anything is behind it."""
+        """Prefer the container's own address, as Docker's proxy accepts connections even if nothing is behind it."""
         outer, inner = self._assignment.port_pairs[self._assignment.template.port_names.index(port)]
         if self._inner_address:
             return [(self._inner_address, inner)]
@@ -166,7 +175,7 @@ class ContainerSandbox:
         return await self._driver.answers_promptly()
 
     async def close(self) -> None:
-        """What the engine is not there to remove now is swept up later."""
+        """Kill and remove the containers. If the engine is down, a later sweep removes them."""
         for each in filter(None, (*self._signalling, self._memory_watch)):
             each.cancel()
         for container in self._containers.values():
@@ -205,7 +214,7 @@ class ContainerSandbox:
             raise _refusal("make its container", error) from None
 
     async def _start_or_find(self, part: Part) -> Json | None:
-        """An error is the end of it only while it cannot have started."""
+        """Start or find a part's container, and return its state. An error is final only if it cannot have started."""
         for _ in range(_TRIES_TO_FIND):
             try:
                 return await self._while_it_may_run(part, partial(self._bring_up, part))
@@ -213,7 +222,7 @@ class ContainerSandbox:
                 if part.name in self._unstarted:
                     raise _refusal("start it", error) from None
             await asyncio.sleep(_RETRY_S)
-        return None  # `wait` goes on asking
+        return None  # `wait` keeps asking the engine
 
     async def _bring_up(self, part: Part) -> Json | None:
         path, copy = f"/containers/{self._container(part)}", self._copies[part.name]
@@ -236,7 +245,7 @@ class ContainerSandbox:
 
     async def _locate(self, part: Part, found: Json) -> ContainerProcess | None:
         process = await asyncio.to_thread(locate, found["State"]["Pid"], found["Id"])
-        with contextlib.suppress(OSError):  # a full disk is no reason to end what runs
+        with contextlib.suppress(OSError):  # a full disk must not end a running task
             record = self._record(part) or ContainerRecord(self._attempt, await self._engine.incarnation())
             structs.replace(record, process=process).save(self._host.directory(self._assignment, part.name))
         return process
@@ -262,7 +271,7 @@ class ContainerSandbox:
                     )
 
     async def _watch_memory(self) -> None:
-        """An engine gives each container the whole limit, so it is the agent that holds their sum to it."""
+        """Enforce the memory limit on the sum of the containers, because the engine gives each one the whole limit."""
         while (limit_bytes := self._assignment.template.limits.memory_bytes) and not self._ran_out_of_memory:
             await asyncio.sleep(_MEMORY_WATCH_S)
             running = {name: each for name, each in self._containers.items() if each.runs}
@@ -273,7 +282,10 @@ class ContainerSandbox:
                     self.signal(part, kill=True)
 
     async def _await_exit(self, part: Part) -> PartExit:
-        """The state is the truth. A wait can answer 0 for a container that was removed, or never started."""
+        """Wait until the container's state shows an exit.
+
+        A wait request can answer 0 for a removed or unstarted one.
+        """
         path = f"/containers/{self._container(part)}"
         while True:
             found = await self._engine.find(f"{path}/json")
@@ -303,7 +315,7 @@ class ContainerSandbox:
             await asyncio.gather(waiting, return_exceptions=True)
 
     async def _while_it_may_run(self, part: Part, request: Callable[[], Awaitable[_T]]) -> _T | None:
-        """None if it has gone and no result is to be had. An engine that hangs or is killed leaves it running."""
+        """Repeat a request while the engine is down. Return None once the container has gone and left no result."""
         while True:
             try:
                 return await request()
@@ -331,9 +343,12 @@ class ContainerSandbox:
 
     @cached_property
     def _config(self) -> AttemptConfig:
-        assignment, host, template = self._assignment, self._host, self._assignment.template
+        assignment = self._assignment
+        host = self._host
+        template = self._assignment.template
         is_new = not self._copies  # no part has been started or found yet
-        volumes, own = host.volumes_of(assignment), host.workspace.for_containers(assignment, new_attempt=is_new)
+        volumes = host.volumes_of(assignment)
+        own = host.workspace.for_containers(assignment, new_attempt=is_new)
         shared = host.workspace.shared(assignment.id, (template.container or Container()).shared)
         labels = {AGENT_LABEL: host.mark, ATTEMPT_LABEL: self._name}
         labels["packhorse.task"] = f"{template.job.namespace}/{template.job.name}/{assignment.info.task}"
@@ -359,7 +374,7 @@ class ContainerSandbox:
         state: dict[str, Any] = found["State"]
         if record and record.incarnation != await self._engine.incarnation():
             return self._stopped_with_engine(part, state["ExitCode"])
-        # Without a trace, nothing shows whether the engine has been restarted since.
+        # Without a record, nothing shows whether the engine has been restarted since the container started.
         in_doubt = not (record or facts.keeps_containers or part.name in self._containers)
         if state["ExitCode"] < 0 or state["Status"] == "created" or in_doubt:
             unobserved = self._may_have_finished(part, state["ExitCode"])
@@ -370,7 +385,7 @@ class ContainerSandbox:
         return PartExit(state["ExitCode"], bool(state["OOMKilled"] or (unexplained and not facts.reports_oom)))
 
     def _stopped_with_engine(self, part: Part, code: int | None) -> PartExit:
-        """Even a code of 0 may say only that it obeyed SIGTERM."""
+        """Return the exit of a container that the engine stopped. Even code 0 may only mean that it obeyed SIGTERM."""
         unobserved = self._may_have_finished(part, code)
         detail = "it was stopped with its container engine"
         return PartExit(None, detail=detail, with_the_rest=True, unobserved=unobserved)
@@ -384,7 +399,7 @@ def _refusal(action: str, error: EngineError) -> CannotStartError:
 
 
 def _check_mounts(options: Container) -> None:
-    """Podman would make what is missing."""
+    """Refuse a mount whose host path is missing, because Podman would create the path."""
     for mount in options.mounts.values():
         try:
             Path(mount.host).stat()

@@ -1,4 +1,4 @@
-"""A command inside a running container."""
+"""Runs a command inside a running container."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,14 @@ from packhorse.drivers.containers.engine import EngineClient, EngineError, Frame
 from packhorse.drivers.containers.processes import locate
 from packhorse.drivers.sandbox import CANNOT_START, Output
 
-_DOCKER_EXEC_ERROR = b"OCI runtime exec failed: "  # which it sends as the command's output
+_DOCKER_EXEC_ERROR = b"OCI runtime exec failed: "  # Docker sends this as the command's output
 _POLL_S = 0.05
 _LONGEST_START_S = 30.0
 
 
 class ContainerSession:
+    """The `CommandSession` of the container driver."""
+
     def __init__(
         self,
         engine: EngineClient,
@@ -26,8 +28,11 @@ class ContainerSession:
         *,
         with_terminal: bool,
     ) -> None:
-        self._engine, self._path, (self._reader, self._writer) = engine, path, streams
-        self._frames, self._unread = None if with_terminal else Frames(), deque[Output]()
+        self._engine = engine
+        self._path = path
+        (self._reader, self._writer) = streams
+        self._frames = None if with_terminal else Frames()
+        self._unread = deque[Output]()
         self._ended = self._has_spoken = False
 
     @classmethod
@@ -45,18 +50,20 @@ class ContainerSession:
         starting = asyncio.create_task(start())
         try:
             return await asyncio.shield(starting)
-        except asyncio.CancelledError:  # the engine starts it all the same
+        except asyncio.CancelledError:  # the engine starts the command anyway
             with contextlib.suppress(OSError):
                 await (await starting).close()
             raise
 
     async def read(self) -> Output | None:
-        with contextlib.suppress(ConnectionResetError):  # it left some input unread
+        with contextlib.suppress(ConnectionResetError):  # the command left some input unread
             while not self._unread and (data := await self._receive()):
                 self._unread += self._frames.feed(data) if self._frames else [Output(data)]
         if not self._unread:
             return None
-        output, is_first, self._has_spoken = self._unread.popleft(), not self._has_spoken, True
+        output = self._unread.popleft()
+        is_first = not self._has_spoken
+        self._has_spoken = True
         if is_first and self._frames and output.data.startswith(_DOCKER_EXEC_ERROR):
             return Output(output.data, is_error=True)
         return output
@@ -86,7 +93,7 @@ class ContainerSession:
         return CANNOT_START if state["ExitCode"] is None else int(state["ExitCode"])
 
     async def close(self) -> None:
-        """No engine ends a command whose caller has left, so that is done from outside, where its id is ours to see."""
+        """Kill the command if the agent can see its process. No engine ends a command whose caller has disconnected."""
         with contextlib.closing(self._writer), contextlib.suppress(OSError, psutil.Error):
             if not self._ended and (state := await self._state_once_started())["Running"]:
                 await asyncio.to_thread(_kill_if_inside, state["Pid"], state["ContainerID"])
@@ -96,7 +103,10 @@ class ContainerSession:
             return await self._reader.read(65_536)
 
     async def _state_once_started(self) -> Json:
-        """Docker hands over a command's streams, and even its first output, before it has learnt its process id."""
+        """Wait until the command has a process id.
+
+        Docker hands over its streams, and even output, before it knows the id.
+        """
         async with asyncio.timeout(_LONGEST_START_S):
             while True:
                 state: Json = await self._engine.call("GET", f"{self._path}/json")
@@ -107,6 +117,6 @@ class ContainerSession:
 
 def _kill_if_inside(engines_pid: int, container: str) -> None:
     if found := locate(engines_pid, container):
-        for each in (found.pid, *(child.pid for child in psutil.Process(found.pid).children(recursive=True))):
+        for pid in (found.pid, *(child.pid for child in psutil.Process(found.pid).children(recursive=True))):
             with contextlib.suppress(ProcessLookupError):
-                os.kill(each, signal.SIGKILL)
+                os.kill(pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Asks the engine what a container uses, where the agent cannot see its cgroup."""
+"""Asks the engine what a container uses, for a container whose cgroup the agent cannot see."""
 
 import asyncio
 import contextlib
@@ -11,11 +11,16 @@ _EVERY_S, _STALE_S = 2.0, 60.0
 
 
 class EngineGauge:
-    """Answers come at the engine's pace, so the totals run on at the last known rates and not in steps."""
+    """Polls the engine for one container's usage.
+
+    Answers come at the engine's pace, so between answers the totals advance at the last known rates.
+    """
 
     def __init__(self, engine: EngineClient, container: str, lock: asyncio.Lock) -> None:
-        """All of an engine's gauges share `lock`."""
-        self._engine, self._container, self._lock = engine, container, lock
+        """All gauges of one engine share `lock`, so that only one of them asks at a time."""
+        self._engine = engine
+        self._container = container
+        self._lock = lock
         self._answer: UsageCounters | None = None
         self._rates: tuple[float, float] | None = None  # of CPU time and of throttling
         self._answered_s = self._read_s = time.monotonic()
@@ -38,7 +43,7 @@ class EngineGauge:
                 with contextlib.suppress(OSError, KeyError, TypeError):  # a container that has ended has no figures
                     path = f"/containers/{self._container}/stats"
                     self._take(_counters(await self._engine.call("GET", path, None, slow=False, **query)))
-                # However many containers there are, the engine is left alone for most of the time.
+                # Resting with the lock held leaves the engine idle most of the time, however many containers there are.
                 await asyncio.sleep(min(3 * (time.monotonic() - began_s), _EVERY_S))
             await asyncio.sleep(_EVERY_S)
 
@@ -46,7 +51,8 @@ class EngineGauge:
         now_s = time.monotonic()
         if before := self._answer:
             seconds = now_s - self._answered_s
-            cpu_s, throttled_s = answer.cpu_s - before.cpu_s, answer.throttled_s - before.throttled_s
+            cpu_s = answer.cpu_s - before.cpu_s
+            throttled_s = answer.throttled_s - before.throttled_s
             self._rates = max(cpu_s, 0) / seconds, max(throttled_s, 0) / seconds
         self._answer, self._answered_s = answer, now_s
 

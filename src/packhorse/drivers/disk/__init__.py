@@ -1,1 +1,1 @@
-"""What attempts keep on disk: work directories, volumes, artifacts, secrets' files and logs."""
+"""Manages what attempts keep on disk: work directories, volumes, artifacts, secret files and logs."""

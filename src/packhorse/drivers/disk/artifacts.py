@@ -1,4 +1,4 @@
-"""Downloads artifacts, checks them and keeps them. The tasks of a namespace share one read-only copy."""
+"""Downloads, verifies and caches artifacts. The tasks of a namespace share one read-only copy."""
 
 import asyncio
 import hashlib
@@ -26,15 +26,17 @@ _DRAFT = "draft-"
 
 
 class Artifacts:
-    """Each is `ROOT/NAMESPACE/IDENTITY/content`, which is a directory if it was unpacked."""
+    """The cached artifacts. Each is at `ROOT/NAMESPACE/IDENTITY/content`, which is a directory if it was unpacked."""
 
     def __init__(self, root: Path, cache: AssetCache, users: TaskUsers) -> None:
-        self._root, self._cache, self._users = root, cache, users
+        self._root = root
+        self._cache = cache
+        self._users = users
         for draft in root.glob(f"*/{_DRAFT}*"):
             delete_tree(draft)
 
     def places(self, template: Template) -> dict[str, Path]:
-        """By the path that the task knows."""
+        """Return where each of the task's artifacts is cached, by the path that the task uses."""
         namespace = template.job.namespace
         return {path: self._root / each.cache_name(namespace) / "content" for path, each in template.artifacts.items()}
 
@@ -42,7 +44,7 @@ class Artifacts:
         return (self._root / item.key).exists()
 
     async def remove(self, item: AssetEntry) -> bool:
-        if self.has(item):  # it is renamed first, so that no crash leaves half of it under its own name
+        if self.has(item):  # rename it first, so that a crash cannot leave half of it under its real name
             path = self._root / item.key
             await asyncio.to_thread(delete_tree, path.rename(path.with_name(_DRAFT + path.name)))
         return True
@@ -85,7 +87,7 @@ class Artifacts:
 
 
 def _shown(url: str) -> str:
-    """The query of a signed URL is a credential."""
+    """Return the URL without its query, because the query of a signed URL is a credential."""
     return urlsplit(url)._replace(query="", fragment="").geturl()[:200]
 
 
@@ -97,7 +99,7 @@ async def _download(artifact: Artifact, path: Path, most_bytes: int) -> None:
     import httpx
 
     checksum, failure = hashlib.sha256(), f"could not download {_shown(artifact.url)}"
-    trust = ssl.create_default_context()  # the system's, which may have a team's own authority
+    trust = ssl.create_default_context()  # the system's trust store, which may include a private authority
     try:
         async with (
             httpx.AsyncClient(follow_redirects=True, timeout=_QUIET_S, verify=trust) as client,
@@ -121,6 +123,7 @@ async def _download(artifact: Artifact, path: Path, most_bytes: int) -> None:
 
 
 def _settle(artifact: Artifact, draft: Path) -> int:
+    """Unpack or move the download into place, flush it to disk, and return its size."""
     from packhorse.drivers.disk.unpack import is_archive, unpack
 
     download, content = draft / "download", draft / "content"
@@ -131,5 +134,5 @@ def _settle(artifact: Artifact, draft: Path) -> int:
     else:
         download.rename(content).chmod(0o755)
     draft.chmod(0o755)
-    os.sync()  # or a power cut could leave empty files under a good checksum
+    os.sync()  # otherwise a power cut could leave empty files that count as verified
     return tree_bytes(draft)

@@ -1,4 +1,4 @@
-"""The ledger of the images and artifacts on this machine, and the sharing of fetches."""
+"""Records which images and artifacts are on this machine, and lets concurrent fetches of one asset share the work."""
 
 import asyncio
 import contextlib
@@ -27,20 +27,25 @@ class _Fetch:
 
 
 class AssetCache:
+    """The index of cached assets, which is saved in one file. `changed` wakes the agent's housekeeping."""
+
     def __init__(self, path: Path) -> None:
-        self._path, self._fetches = path, dict[Hashable, _Fetch]()
+        self._path = path
+        self._fetches = dict[Hashable, _Fetch]()
         self._fetch_limit = asyncio.Semaphore(_FETCHES_AT_ONCE)
         self.items: dict[str, AssetEntry] = {}
         self.changed = asyncio.Event()
-        self.evicting = asyncio.Lock()  # held while one is deleted, so that nothing finds it half gone
+        self.evicting = asyncio.Lock()  # held while an asset is deleted, so that nothing finds it half gone
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             self.items = {each.key: each for each in msgspec.json.decode(path.read_bytes(), type=list[AssetEntry])}
 
     def put(self, item: AssetEntry, *names: str) -> AssetEntry:
-        """It has been used just now. A name means one item at a time."""
+        """Record that the asset has just been used, and give it these names. Any other asset loses them."""
         for other in self.items.values():
             other.names = [each for each in other.names if each not in names]
-        item.names, item.used_at, self.items[item.key] = [*item.names, *names], time.time(), item
+        item.names = [*item.names, *names]
+        item.used_at = time.time()
+        self.items[item.key] = item
         self.save()
         self.changed.set()
         return item
@@ -52,7 +57,7 @@ class AssetCache:
             log.error("cannot save %s: %s", self._path, error.strerror, extra=event("file.failed", path=self._path))
 
     async def shared(self, key: Hashable, fetch: Callable[[], Coroutine[Any, Any, AssetEntry]]) -> AssetEntry:
-        """Those who ask at the same time share one fetch, which is given up when the last of them leaves."""
+        """Run the fetch, or join a running fetch with the same key. It is cancelled when its last caller leaves."""
 
         async def limited() -> AssetEntry:
             async with self._fetch_limit:

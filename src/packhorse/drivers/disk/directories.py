@@ -1,4 +1,4 @@
-"""Directories that tasks use and the agent owns."""
+"""Creates, measures and deletes the directories that the agent owns and tasks use."""
 
 import contextlib
 import os
@@ -9,8 +9,11 @@ from pathlib import Path
 
 
 def reachable_directory(path: Path, elsewhere: str | None) -> Path:
-    """`path`, or if other users could not reach that, a new directory in `elsewhere` with `path` as a link to it."""
-    if path.is_symlink() and not _is_ours(path):  # a reboot may have cleared it, and anyone could remake it
+    """Create a directory that other users can reach, and return its real path.
+
+    If they cannot reach `path`, the directory is made in `elsewhere`, and `path` becomes a link to it.
+    """
+    if path.is_symlink() and not _is_ours(path):  # a reboot may have deleted the target, and anyone could recreate it
         path.unlink()
     if not path.exists():
         if elsewhere and not all(each.stat().st_mode & stat.S_IXOTH for each in path.parents):
@@ -22,7 +25,7 @@ def reachable_directory(path: Path, elsewhere: str | None) -> Path:
 
 
 def delete_elsewhere(home: Path) -> None:
-    """Before deleting an agent's directory: what `reachable_directory` made outside it."""
+    """Delete what `reachable_directory` made outside an agent's directory. Call this before deleting that directory."""
     for link in (each for each in home.iterdir() if each.is_symlink()):
         if link.readlink().name.startswith(f"packhorse-{link.name}-") and _is_ours(link):
             delete_tree(link.readlink())
@@ -31,16 +34,21 @@ def delete_elsewhere(home: Path) -> None:
 def delete_tree(path: Path) -> None:
     if os.geteuid():  # only root can empty a directory that a task has made read-only
         for parent, directories, _ in os.walk(path):
-            for each in (Path(parent, name) for name in directories):
+            for directory in (Path(parent, name) for name in directories):
                 with contextlib.suppress(OSError):
-                    if not each.is_symlink():
-                        each.chmod(0o700)
+                    if not directory.is_symlink():
+                        directory.chmod(0o700)
     shutil.rmtree(path, ignore_errors=True)
 
 
 def tree_bytes(path: Path) -> int:
-    """Of its files, each once however many names it has. A task may nest them deeper than `os.walk` can recurse."""
-    total, directories, linked = 0, [str(path)], set[int]()
+    """Return the disk that a tree's files use, counting hard links once.
+
+    It does not use `os.walk`, because a task may nest directories deeper than that can recurse.
+    """
+    total = 0
+    directories = [str(path)]
+    linked = set[int]()
     while directories:
         with contextlib.suppress(OSError), os.scandir(directories.pop()) as entries:
             for entry in entries:

@@ -1,4 +1,4 @@
-"""Where each part's output is kept, and reading it."""
+"""Locates and reads the log of each part of a task."""
 
 import contextlib
 from pathlib import Path
@@ -12,15 +12,15 @@ def part_directory(assignment: Path, part: str) -> Path:
 
 
 def remark(directory: Path, text: str) -> None:
-    """Add a line of the agent's own to a log that nothing is writing."""
+    """Append a line from the agent to a log that no process is writing to."""
     with contextlib.suppress(OSError), contextlib.closing(Log(str(directory))) as log:
         log.write(f"packhorse: {text}\n".encode())
 
 
 def read_log(directory: Path, offset: int, limit: int) -> tuple[int, bytes]:
-    """Up to `limit` bytes, and where they start. A negative offset counts from the end.
+    """Return the offset at which the data starts, and up to `limit` bytes. A negative `offset` counts from the end.
 
-    They start later than asked if rotation has deleted what was there.
+    The data starts later than requested if rotation has deleted the requested range.
     """
     while True:
         try:

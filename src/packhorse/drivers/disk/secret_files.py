@@ -1,4 +1,4 @@
-"""Replaces a file in a directory that a task can write to, without following any link that it has left there."""
+"""Replaces a file in a directory that a task can write to, without following any link that the task has left there."""
 
 import contextlib
 import os
@@ -12,16 +12,19 @@ _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class FileAccess(NamedTuple):
-    """Of the file, and of each directory that has to be made for it."""
+    """The mode and owner of a file, and of each directory that has to be created for it."""
 
     file_mode: int
     directory_mode: int
-    uid: int = -1  # which leaves it the agent's
+    uid: int = -1  # -1 leaves the agent as the owner
     gid: int = -1
 
 
 def replace_file(root: Path, name: str, content: bytes, access: FileAccess) -> None:
-    """Whatever is in the way below `root` is deleted. Each step goes by descriptor, since a task may be running."""
+    """Write the file, and delete anything below `root` that is in its way.
+
+    Every step uses a directory descriptor and not a path, because a running task could swap a directory for a link.
+    """
     *parents, leaf = PurePosixPath(name).parts
     with contextlib.ExitStack() as stack:
         stack.callback(os.close, directory := os.open(root, _DIRECTORY))

@@ -1,7 +1,7 @@
-"""Unpacks tar and zip archives from strangers, as root.
+"""Unpacks untrusted tar and zip archives safely, even as root.
 
-Only directories, files and links are made, with plain permissions. Symbolic links are made last and only inside
-real directories, so nothing is ever written through one.
+Only directories, files and links are created, with plain permissions. Symbolic links are created last, and only inside
+real directories, so nothing is ever written through a link.
 """
 
 import bz2
@@ -23,7 +23,7 @@ from packhorse.model.quantities import format_size
 
 MAX_ENTRIES = 1_000_000
 
-_PROOF_BYTES = 2**20  # enough of a compressed file to show that damage is not what hides a tar header
+_PROOF_BYTES = 2**20  # how much of a compressed file must decompress to show that it is intact and no tar file
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 _READABLE: dict[bytes, Callable[[Path], BufferedIOBase]] = {
     b"\x1f\x8b": gzip.GzipFile,
@@ -34,11 +34,11 @@ _UNREADABLE = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"7z\xbc
 
 
 class BadArchiveError(Exception):
-    pass
+    """The archive is damaged, unsafe or in an unsupported format."""
 
 
 class NoRoomError(BadArchiveError):
-    """Another machine may have the room."""
+    """The archive unpacks to more than this machine has room for. Another machine may have the room."""
 
 
 class _Entry(NamedTuple):
@@ -51,9 +51,10 @@ class _Entry(NamedTuple):
 
 
 def is_archive(path: Path) -> bool:
-    """By its first bytes, since a program may have a zip file at its end, and a tar file may begin with anything.
+    """Return whether the file is a zip or tar archive. Raises BadArchiveError if it may be one but cannot be read.
 
-    Raises BadArchiveError for one that may be an archive and cannot be read.
+    A zip file is recognised only by its first bytes, because a program may have a zip file appended to it. A tar file
+    is recognised by reading its first entry, because it may begin with any bytes.
     """
     if _is_zip(path) or _is_tar(path):
         return True
@@ -98,7 +99,7 @@ def unpack(archive: Path, into: Path, most_bytes: int) -> None:
     except (FileExistsError, NotADirectoryError, IsADirectoryError, FileNotFoundError) as error:
         raise BadArchiveError("two of its entries clash, or one lies beyond a link") from error
     except OSError as error:
-        if error.errno not in (None, errno.EINVAL):  # the disk's fault, and not a decompressor's or a bad offset's
+        if error.errno not in (None, errno.EINVAL):  # the disk has failed, and not the archive
             raise
         raise BadArchiveError(f"it is damaged: {error}") from error
 
@@ -137,19 +138,23 @@ def _is_tar(path: Path) -> bool:
 
 def _tar_entries(path: Path) -> Iterator[_Entry]:
     with tarfile.open(path) as archive:
-        for each in archive:
-            rest = each.size, each.mode, each.linkname, partial(archive.extractfile, each)
-            if each.isdir() or each.isfile():
-                yield _Entry(each.name, "directory" if each.isdir() else "file", *rest)
+        for member in archive:
+            rest = member.size, member.mode, member.linkname, partial(archive.extractfile, member)
+            if member.isdir() or member.isfile():
+                yield _Entry(member.name, "directory" if member.isdir() else "file", *rest)
             else:
-                yield _Entry(each.name, "symlink" if each.issym() else "hardlink" if each.islnk() else "special", *rest)
+                yield _Entry(
+                    member.name, "symlink" if member.issym() else "hardlink" if member.islnk() else "special", *rest
+                )
 
 
 def _zip_entries(path: Path) -> Iterator[_Entry]:
     with zipfile.ZipFile(path) as archive:
-        for each in archive.infolist():
-            mode, opener = each.external_attr >> 16, partial(archive.open, each)
-            if stat.S_ISLNK(mode) and each.file_size < 4096:
-                yield _Entry(each.filename, "symlink", 0, mode, archive.read(each).decode(), opener)
+        for member in archive.infolist():
+            mode, opener = member.external_attr >> 16, partial(archive.open, member)
+            if stat.S_ISLNK(mode) and member.file_size < 4096:
+                yield _Entry(member.filename, "symlink", 0, mode, archive.read(member).decode(), opener)
             else:
-                yield _Entry(each.filename, "directory" if each.is_dir() else "file", each.file_size, mode, "", opener)
+                yield _Entry(
+                    member.filename, "directory" if member.is_dir() else "file", member.file_size, mode, "", opener
+                )

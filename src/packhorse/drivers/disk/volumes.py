@@ -1,4 +1,4 @@
-"""Named volumes: `volumes/ID/NAME` in the agent's directory. Only the master's word deletes one."""
+"""Keeps named volumes at `volumes/ID/NAME` in the agent's directory. A volume is deleted only on the master's order."""
 
 import contextlib
 import os
@@ -17,14 +17,17 @@ _OWNER, _MADE = "owner.txt", "made.txt"  # no volume's name has a dot
 
 
 class Volumes:
+    """The volumes on this machine. Each has files that record its owner and the directories that were made in it."""
+
     def __init__(self, home: Path, *, other_users: bool) -> None:
-        self._root, self._other_users = home / "volumes", other_users
+        self._root = home / "volumes"
+        self._other_users = other_users
 
     def ids(self) -> tuple[int, ...]:
         return tuple(sorted(int(each.name) for each in self._root.glob("*") if each.name.isdecimal()))
 
     def labels(self) -> tuple[VolumeLabel, ...]:
-        """Of those that can be read. They let a master that has no record of a volume tell whose it is."""
+        """Return the readable labels. They tell a master that has no record of a volume which task owns it."""
         found = []
         for volume in self.ids():
             path = self._root / str(volume)
@@ -37,7 +40,7 @@ class Volumes:
         return tree_bytes(self._root / str(volume))
 
     def open(self, assignment: LocalAssignment, user: User, *, must_exist: bool) -> dict[str, Path]:
-        """Each directory, by the path that the task knows."""
+        """Create or check the assignment's volume, and return its directories by the paths that the task uses."""
         template, path = assignment.template, self._root / str(assignment.info.volume)
         owner = f"{assignment.info.volume_owner or owner_text(template.job, assignment.info.task)}\n"
         if not (path / _OWNER).exists():
@@ -48,7 +51,7 @@ class Volumes:
             os.chown(path, -1, user.gid)
             path.chmod(0o710)
             write_private(path / _OWNER, owner.encode())
-        elif (path / _OWNER).read_text() != owner:  # a master that has gone back to an older database reuses ids
+        elif (path / _OWNER).read_text() != owner:  # a master that is restored from a backup reuses ids
             raise CannotStartError(f"{path} holds another task's data; move it away")
         made = set((path / _MADE).read_text().split()) if (path / _MADE).exists() else set()
         for directory in (path / name for name in template.volumes if not (path / name).exists()):

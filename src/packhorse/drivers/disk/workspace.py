@@ -1,4 +1,4 @@
-"""The private work directories of tasks. An assignment's attempts share one, so a retry can pick up from the last."""
+"""Manages the private work directories of tasks."""
 
 import contextlib
 import fcntl
@@ -19,8 +19,14 @@ NOTICES = "/.packhorse"  # inside a container
 
 
 class Workspace:
+    """The directory that holds a work directory for each assignment.
+
+    All attempts of an assignment share its work directory, so a retry can resume from what the last attempt left.
+    """
+
     def __init__(self, home: Path, *, other_users: bool) -> None:
-        self.root, self._lock = home / "work", contextlib.ExitStack()
+        self.root = home / "work"
+        self._lock = contextlib.ExitStack()
         with contextlib.suppress(OSError):  # the agent starts on a full disk too, and says that it is full
             self.root = reachable_directory(self.root, "/var/tmp" if other_users else None)
             if (home / "work").is_symlink():  # systemd deletes old files in /var/tmp, but none in a locked directory
@@ -28,7 +34,7 @@ class Workspace:
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
     def for_processes(self, assignment: LocalAssignment, user: User, links: Mapping[str, Path]) -> None:
-        """Before each attempt. A later one finds what the last has left, but for the files of secrets."""
+        """Prepare the work directory for an attempt. If it exists already, only its secret files are rewritten."""
         path, contents = self.directory(assignment), files(assignment.template)
         if path.exists():
             for name in _secret_paths(assignment) & contents.keys():
@@ -46,7 +52,10 @@ class Workspace:
                 os.chown(each, user.uid, user.gid)
 
     def for_containers(self, assignment: LocalAssignment, *, new_attempt: bool) -> dict[str, Path]:
-        """What to mount where. Parts may run as any user, so all is open to all, inside a directory that is not."""
+        """Prepare the work directory, and return the paths to mount, by their paths inside the container.
+
+        Parts may run as any user, so the mounted paths are open to all users. Their parent directory is private.
+        """
         path, contents = self.directory(assignment), files(assignment.template)
         names = {SCRATCH: "scratch", NOTICES: "notices"}
         names |= {name: f"file-{at}" for at, name in enumerate(sorted(contents)) if name.startswith("/")}
@@ -66,14 +75,17 @@ class Workspace:
         return {inside: path / name for inside, name in names.items()}
 
     def assignments(self) -> set[int]:
-        """Those that have a directory."""
+        """Return the ids of the assignments that have a work directory."""
         return {int(each.name) for each in self.root.glob("*") if each.name.isdecimal()}
 
     def is_for_containers(self, assignment_id: int) -> bool:
         return all((self.root / f"{assignment_id}/{name}").exists() for name in ("scratch", "notices"))
 
     def shared(self, assignment_id: int, names: Mapping[str, str]) -> dict[str, Path]:
-        """After `for_containers`. They lie beside the scratch directory, where no task can swap one for a link."""
+        """Create the directories that the parts share, and return them by mount point. Call `for_containers` first.
+
+        They are beside the scratch directory and not inside it, so a task cannot swap one for a link.
+        """
         places = {inside: self.root / f"{assignment_id}/shared-{name}" for inside, name in names.items()}
         for path in places.values():
             if not path.exists():
@@ -85,7 +97,7 @@ class Workspace:
         return self.root / str(assignment.id)
 
     def notice_file(self, assignment: LocalAssignment) -> Path:
-        """Where the task cannot write, since it could turn the name into a link to anywhere."""
+        """Return the path of the eviction notice. The task cannot write there, or it could plant a link to any file."""
         return self.root / (
             f"{assignment.id}/notices/notice" if assignment.template.image else f"{assignment.id}.notice"
         )
@@ -107,7 +119,7 @@ class Workspace:
             delete_tree(self.root / name)
 
     def close(self) -> None:
-        """Leave nothing behind if no task needs it."""
+        """Release the lock, and remove the root directory if it is empty."""
         self._lock.close()
         with contextlib.suppress(OSError):
             self.root.rmdir()
@@ -119,7 +131,7 @@ def _secret_paths(assignment: LocalAssignment) -> set[str]:
 
 @contextlib.contextmanager
 def _drafting(path: Path) -> Iterator[Path]:
-    """It is filled under another name and given away last, so no task can plant a link in it meanwhile."""
+    """Build a directory under a temporary name and rename it last, so that no task can plant a link in it meanwhile."""
     shutil.rmtree(draft := path.with_suffix(".new"), ignore_errors=True)
     draft.mkdir(0o700)
     yield draft

@@ -1,1 +1,1 @@
-"""What the drivers use of the kernel: cgroups, counters, priorities, users and process trees."""
+"""Wraps the kernel features that the drivers use: cgroups, counters, priorities, users and process trees."""

@@ -1,4 +1,4 @@
-"""Limits and weights, through cgroups v1 or v2. Groups are made below the agent's own."""
+"""Applies limits and weights through cgroups v1 or v2. Each attempt's group is made below the agent's own group."""
 
 import contextlib
 import errno
@@ -15,9 +15,9 @@ _CONTROLLERS = {"memory": "memory", "cpu": "CPU", "pids": "process count"}  # ea
 _V1_EXTRAS = ("cpuacct", "blkio")  # an agent can do without these
 _AGENT_LEAF = "packhorse-agent"
 PERIOD_US = 100_000
-SOME_LIMITS = "limits on"  # how `unenforced` begins
+SOME_LIMITS = "limits on"  # the first words of the message from `unenforced`
 _OPTIONAL = ("memory.memsw.limit_in_bytes", "memory.swap.max", "memory.oom.group")  # not in every kernel
-# Which of these there are depends on the kernel's I/O schedulers. Each comes with its usual weight and its least.
+# The kernel's I/O schedulers decide which of these files exist. Each has a default weight and a minimum weight.
 _IO_WEIGHTS = {
     1: {"blkio.weight": (500, 10), "blkio.bfq.weight": (100, 1)},
     2: {"io.weight": (100, 1), "io.bfq.weight": (100, 1)},
@@ -31,11 +31,11 @@ class NoCgroupsError(Exception):
 
 
 class SharedCgroupError(NoCgroupsError):
-    """They could be, from a cgroup that held no other process."""
+    """Limits could be enforced if the agent had a cgroup to itself."""
 
 
 class Cgroup(Struct, frozen=True):
-    """A cgroup's directory for each controller that it has. Under v2 they are all the same."""
+    """A cgroup, as its directory for each controller that it has. Under v2 all the directories are the same."""
 
     version: Version
     paths: dict[str, str]
@@ -48,7 +48,7 @@ class Cgroup(Struct, frozen=True):
 
     @property
     def directory(self) -> Path:
-        """One that lists its processes, as each of them does."""
+        """A directory that lists the group's processes. The directory of any controller would do."""
         return Path(self._path("pids"))
 
     def _path(self, controller: str) -> str:
@@ -59,7 +59,7 @@ class Cgroup(Struct, frozen=True):
         return Path(self._path(controller if controller in self.paths else "pids"), name)
 
     def create(self, weight_milli: float, limits: Limits) -> None:
-        """With each of the limits that it has a controller for."""
+        """Create the group, and set each limit that it has a controller for."""
         for directory in self._directories():
             directory.mkdir(exist_ok=True)
         for name, value in settings(self.version, weight_milli, limits).items():
@@ -74,7 +74,7 @@ class Cgroup(Struct, frozen=True):
             self._file(name).write_text(str(value))
 
     def set_cpu_quota(self, quota_milli: int | None, limit_milli: int | None) -> None:
-        """v1 refuses a quota above that of a group around this one, which then holds in its place."""
+        """Set the CPU quota. v1 refuses a quota above an ancestor's, so fall back to the limit, and then to none."""
         if "cpu" not in self.paths:
             return
         for milli in (quota_milli, limit_milli, None):
@@ -89,7 +89,7 @@ class Cgroup(Struct, frozen=True):
                     raise
 
     def set_io_weight(self, percent: int) -> bool:
-        """Returns whether the kernel has any."""
+        """Set the I/O weight as a percentage of the default, and return whether the kernel has I/O weights."""
         taken = False
         for name, (usual, least) in _IO_WEIGHTS[self.version].items():
             with contextlib.suppress(OSError), self._file(name).open("r+b", buffering=0) as file:
@@ -101,13 +101,13 @@ class Cgroup(Struct, frozen=True):
         return Cgroup(self.version, {name: path for name, path in self.paths.items() if name not in controllers})
 
     def part(self, name: str) -> "Cgroup":
-        """A group within this one, which shares its limits."""
+        """Create a child group for one part, which shares this group's limits."""
         for directory in (group := self.child(f"part-{name}"))._directories():
             directory.mkdir(exist_ok=True)
         return group
 
     def join_files(self) -> list[str]:
-        """The files that a new process writes itself into. Under v1, `tasks` avoids a slow, global lock."""
+        """Return the files that a new process writes itself into. Under v1, `tasks` avoids a slow, global lock."""
         return [str(each / ("tasks" if self.version == 1 else "cgroup.procs")) for each in self._directories()]
 
     def members(self) -> list[int]:
@@ -117,7 +117,7 @@ class Cgroup(Struct, frozen=True):
             return []
 
     def all_members(self) -> list[int]:
-        """With those of the groups within it."""
+        """Return the processes of this group and of all groups below it."""
         return self._listed_within("cgroup.procs")
 
     def threads(self) -> list[int]:
@@ -130,7 +130,7 @@ class Cgroup(Struct, frozen=True):
             with contextlib.suppress(OSError), os.scandir(directory) as entries:
                 directories += [each.path for each in entries if each.is_dir()]
                 found += map(int, contents(f"{directory}/{name}").split())
-        return [each for each in found if each]  # 0 stands for one in another pid namespace
+        return [each for each in found if each]  # a process in another pid namespace is listed as 0
 
     def forbid_forks(self) -> None:
         with contextlib.suppress(OSError):
@@ -164,7 +164,11 @@ def _cpu_weight(version: Version, weight_milli: float) -> tuple[str, int]:
 
 
 def settings(version: Version, weight_milli: float, limits: Limits) -> dict[str, str]:
-    """The weight sets the task's share of a busy CPU; only a limit sets a ceiling. Swap is no way round one."""
+    """Return the values for a group's control files.
+
+    The weight sets the task's share of a busy CPU, and only a limit caps it. Swap cannot be used to exceed a memory
+    limit.
+    """
     values: dict[str, object] = dict([("pids.max", limits.processes), _cpu_weight(version, weight_milli)])
     if version == 1:
         if limits.cpu_milli:
@@ -181,9 +185,9 @@ def settings(version: Version, weight_milli: float, limits: Limits) -> dict[str,
 
 
 def own_group(cgroup_text: str, mountinfo_text: str, *, with_unified: bool = False) -> Cgroup:
-    """Where a process is, from its `cgroup` and `mountinfo` files. On a hybrid host, v1 has the controllers.
+    """Return a process's cgroup, from its `cgroup` and `mountinfo` files. On a hybrid host, v1 has the controllers.
 
-    Such a host's v2 group, `unified`, is only for reading pressure. Joining it would take the slow, global lock.
+    A hybrid host's v2 group, `unified`, is used only to read pressure. Joining it would take a slow, global lock.
     """
     memberships = {
         controller: path
@@ -215,7 +219,7 @@ def group_of(process: int | Literal["self"], *, with_unified: bool = False) -> C
 
 
 def claim_parent() -> Cgroup:
-    """The group under which this agent makes one for each attempt, with each controller that passes a trial."""
+    """Return the group under which this agent creates its attempts' groups, with each controller that works."""
     parent = check_parent(group_of("self"))
     try:
         if parent.version == 2:
@@ -230,17 +234,18 @@ def claim_parent() -> Cgroup:
 
 
 def unenforced(parent: Cgroup) -> str:
-    """Says which limits groups below this one cannot enforce. It is empty if they can enforce all."""
+    """Return a message that names the limits which cannot be enforced below this group, or "" if all can be."""
     if not (missing := [each for each in _CONTROLLERS if each not in parent.paths]):
         return ""
-    limits, controllers = " and ".join(_CONTROLLERS[each] for each in missing), " and ".join(missing)
+    limits = " and ".join(_CONTROLLERS[each] for each in missing)
+    controllers = " and ".join(missing)
     return f"{SOME_LIMITS} {limits} are not enforced: the agent's cgroup lacks {controllers}"
 
 
 def check_parent(parent: Cgroup) -> Cgroup:
-    """Returns or raises what `claim_parent` would, as far as can be told without writing anything."""
+    """Return or raise what `claim_parent` would, as far as that can be known without writing anything."""
     if parent.version == 2:
-        with contextlib.suppress(OSError):  # the test for writing names it
+        with contextlib.suppress(OSError):  # the check for write access below reports this
             offered = (parent.directory / "cgroup.controllers").read_text().split()
             if not (missing := set(_CONTROLLERS).difference(offered)) < set(_CONTROLLERS):
                 raise NoCgroupsError(f"the agent's cgroup lacks the controllers: {', '.join(sorted(missing))}")
@@ -255,18 +260,21 @@ def check_parent(parent: Cgroup) -> Cgroup:
 
 
 def _hand_down_controllers(parent: Cgroup) -> None:
-    """Under v2, a group that gives controllers to its children holds no process, so the agent steps into a leaf."""
+    """Enable the controllers for child groups.
+
+    v2 then allows no process in the parent, so the agent moves to a leaf.
+    """
     directory = parent.directory
     if (directory / "cgroup.type").exists():  # the machine's root group has no such file, and no such rule
         (directory / _AGENT_LEAF).mkdir(exist_ok=True)
         (directory / _AGENT_LEAF / "cgroup.procs").write_text("0")
     for controller in (*parent.paths, "io"):
-        with contextlib.suppress(OSError):  # its trial then fails, and the others are still of use
+        with contextlib.suppress(OSError):  # `_try_out` then drops this controller, and the others are still used
             (directory / "cgroup.subtree_control").write_text(f"+{controller}")
 
 
 def _try_out(parent: Cgroup, controller: str) -> str:
-    """Why no group can be made with this controller, or nothing if one can."""
+    """Create a test group with this controller. Return why that failed, or "" if it worked."""
     trial = Cgroup(parent.version, {controller: parent.paths[controller]}).child(f"packhorse-trial-{os.getpid()}")
     try:
         trial.create(1000, Limits(cpu_milli=100, memory_bytes=2**26))

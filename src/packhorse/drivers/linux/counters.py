@@ -1,4 +1,4 @@
-"""What the kernel or an engine has counted for some processes, and how such counts add up."""
+"""Defines the usage counters that the kernel or an engine keeps for processes, and adds them up."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,13 +6,18 @@ from typing import NamedTuple
 
 
 class RunDelay:
-    """The kernel counts for each thread and forgets one that ends, so only each one's growth is added up."""
+    """Measures how long threads have waited for a CPU.
+
+    The kernel counts for each thread and forgets a thread that ends, so only each thread's increase is added up.
+    """
 
     def __init__(self) -> None:
         self._last_ns: dict[int, int] = {}
 
     def since_last_s(self, threads: Iterable[int]) -> float:
-        before, self._last_ns, grown_ns = self._last_ns, {}, 0
+        before = self._last_ns
+        self._last_ns = {}
+        grown_ns = 0
         for thread in threads:
             try:
                 now_ns = self._last_ns[thread] = int(contents(f"/proc/{thread}/schedstat").split()[1])
@@ -27,7 +32,7 @@ _CHUNK_BYTES = 16_384
 
 
 class UsageCounters(NamedTuple):
-    """After the working set, all are totals, of which only the growth means anything."""
+    """What some processes use. `memory_bytes` is the working set. The rest are totals, useful only as differences."""
 
     memory_bytes: int = 0
     cpu_s: float = 0.0
@@ -38,7 +43,10 @@ class UsageCounters(NamedTuple):
 
 
 class CounterSum:
-    """Sums parts that come and go. Each counts from when it is first seen, so one found again brings no jump."""
+    """Sums the counters of parts that come and go.
+
+    Each part counts from when it is first seen, so the totals do not jump when a restarted agent finds a part again.
+    """
 
     def __init__(self) -> None:
         self._last: dict[str, UsageCounters] = {}
@@ -53,7 +61,7 @@ class CounterSum:
 
 
 def contents(path: str) -> bytes:
-    """Of a kernel file. Thousands are read each second, and `open` would take several times as long."""
+    """Read a kernel file. Thousands are read each second, and `open` would take several times as long."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         data = os.read(descriptor, _CHUNK_BYTES)
@@ -65,6 +73,6 @@ def contents(path: str) -> bytes:
 
 
 def field(text: bytes, name: bytes) -> int:
-    """From lines of a name and a number. Kernels leave out what they do not count."""
+    """Return the value from the line `NAME VALUE`, or 0 if there is none. Kernels omit what they do not count."""
     rest = (b"\n" + text).partition(b"\n" + name + b" ")[2]
     return int(rest.partition(b"\n")[0] or 0)

@@ -1,4 +1,4 @@
-"""An attempt's standing among the others on its machine, in the kernel's terms."""
+"""Translates an attempt's priority into the kernel's CPU weight, CPU quota, I/O priority and OOM score."""
 
 import contextlib
 import sys
@@ -19,9 +19,9 @@ _PASSES = 4
 
 
 class ProcessPriority(NamedTuple):
-    """What follows from its band, and from whether it can move."""
+    """The I/O priority and OOM score of a task, which follow from its band and from whether it can move."""
 
-    io_weight: int  # of the usual 100
+    io_weight: int  # as a percentage of the default
     io_priority: tuple[int, int]  # a class, and a level in it
     oom_score_adj: int
 
@@ -37,6 +37,8 @@ _SCORES_IF_UNMOVABLE = {Band.BEST_EFFORT: 900, Band.BATCH: 650}
 
 
 class KernelPriority(NamedTuple):
+    """All the kernel settings that decide how an attempt competes with the others on its machine."""
+
     weight_milli: float
     quota_milli: int | None  # the lower of its limit and its ceiling
     limit_milli: int | None
@@ -52,16 +54,17 @@ class KernelPriority(NamedTuple):
         return cls(weight_milli(template), quota_milli, limit_milli, rank)
 
     def write_to(self, group: Cgroup) -> None:
-        """Raises OSError."""
+        """Set the group's CPU weight, CPU quota and I/O weight. Raises OSError."""
         group.set_cpu_weight(self.weight_milli)
         group.set_cpu_quota(self.quota_milli, self.limit_milli)
         group.set_io_weight(self.rank.io_weight)
 
 
 def rank_processes(members: Callable[[], Iterable[int]], rank: ProcessPriority) -> None:
-    """Children inherit this, so only those that were born meanwhile call for another pass.
+    """Set the OOM score and I/O priority of the processes.
 
-    I/O priority is set even beside a weight, since a disk's scheduler may heed either, or neither.
+    Children inherit both, so another pass is needed only for processes that were forked during a pass. The I/O priority
+    is set as well as the cgroup's I/O weight, because a disk's scheduler may use either one, or neither.
     """
     if sys.platform != "linux":
         return

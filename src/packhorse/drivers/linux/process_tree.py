@@ -1,4 +1,4 @@
-"""Finds and signals every process that an attempt has spawned, including those that tried to slip away."""
+"""Finds and signals every process that an attempt has spawned, including processes that have daemonised."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ _INDEX_KEPT_S = 0.2
 
 
 class MarkCache:
-    """Reading a process's environment is slow, so what was seen is shared between trees for a moment."""
+    """Caches each process's mark, the environment variable that names its attempt. Reading an environment is slow."""
 
     def __init__(self) -> None:
         self._known: dict[int, str | None] = {}
@@ -27,7 +27,7 @@ class MarkCache:
         self._indexed_s = 0.0
 
     def index(self) -> dict[int | str | None, set[int]]:
-        """Every process, by its session and by its mark. One pass serves a whole round of readings."""
+        """Return all process ids, by session and by mark. One scan serves a whole round of readings."""
         if time.monotonic() - self._indexed_s > _INDEX_KEPT_S:
             self._index = defaultdict(set)
             for pid in psutil.pids():
@@ -47,14 +47,19 @@ class MarkCache:
 
 
 class ProcessTree:
-    """With a cgroup, its members. Without, the attempt's session and whatever carries its mark."""
+    """The processes of one part: its cgroup's members, or without a cgroup, those that have its session or its mark."""
 
     def __init__(self, group: Cgroup | None, mark: str, marks: MarkCache) -> None:
-        self.group, self._mark, self._marks = group, mark, marks
+        self.group = group
+        self._mark = mark
+        self._marks = marks
         self._session: int | None = None
 
     def adopt(self, pid: int, born: float | None = None) -> None:
-        """Take `pid` as the leader of the session. With `born`, only if the id has not been reused since."""
+        """Take `pid` as the session's leader.
+
+        If `born` is given, do so only if the id has not been reused since then.
+        """
         with contextlib.suppress(psutil.Error):
             if born is None or abs(psutil.Process(pid).create_time() - born) < _CLOCK_SLACK_S:
                 self._session = pid
@@ -72,7 +77,7 @@ class ProcessTree:
         return min(births)[1] if births else None
 
     def recent_members(self) -> set[int]:
-        """Cheaper than `members`, and good enough to measure by."""
+        """Return the members from a cached scan. That is cheaper than `members`, and accurate enough for measuring."""
         if self.group:
             return set(self.group.members())
         index = self._marks.index()

@@ -1,4 +1,4 @@
-"""Which user a process task runs as."""
+"""Chooses the user that a process task runs as."""
 
 import hashlib
 import os
@@ -13,13 +13,18 @@ _NAMESPACE_IDS = range(0x7000_0000, 0x7FFE_0000)
 
 
 class User(NamedTuple):
+    """A Unix user for tasks, which need not have an account."""
+
     uid: int
     gid: int
     name: str
 
 
 class TaskUsers:
-    """Under root, each namespace gets a user id of its own, the same on every machine, with no account needed."""
+    """Maps namespaces to users.
+
+    Under a root agent, each namespace gets its own user id, which is the same on every machine and needs no account.
+    """
 
     def __init__(self, shared_account: str | None = None) -> None:
         self.can_switch = os.geteuid() == 0

@@ -1,4 +1,4 @@
-"""The process driver: runs an attempt as plain processes, in a cgroup, a directory and a user of its own."""
+"""Runs an attempt as plain processes, with its own cgroup and directory, and its namespace's user."""
 
 import asyncio
 import contextlib
@@ -29,12 +29,15 @@ from packhorse.supervisor.local_assignment import LocalAssignment
 from packhorse.supervisor.throttle import weight_milli
 
 _POLL_S = 1.0
-_UNTIL_EMPTY = Backoff(first_s=0.002, longest_s=0.2)  # between looks at the processes that a part has left
+_UNTIL_EMPTY = Backoff(first_s=0.002, longest_s=0.2)  # for polling until a part's processes have gone
 
 
 class ProcessDriver:
+    """What all process tasks on a machine share: the link to the keeper, and the loop that polls their state."""
+
     def __init__(self, host: Host) -> None:
-        self.host, self.marks = host, MarkCache()
+        self.host = host
+        self.marks = MarkCache()
         self.runs: dict[int, PartRun] = {}  # by the keeper's id
         self.keeper = KeeperLink(host.records, lambda: map(PartRun.for_keeper, self._unfinished()), self._learn)
         self.keeper.on_hang_up = self._hold_pipes
@@ -61,7 +64,7 @@ class ProcessDriver:
 
     def _learn(self, record: RunRecord) -> None:
         if (run := self.runs.get(record.id)) and run.request.attempt == record.attempt and not run.exit:
-            with background.contained("taking the keeper's word on a task"):
+            with background.contained("handling the keeper's report on a task"):
                 run.learn(record)
 
     def _poll(self) -> None:
@@ -70,18 +73,23 @@ class ProcessDriver:
         for run in self._unfinished():
             with background.contained("watching a task's processes"):
                 run.poll(keeper_is_silent=self.watch.is_silent)
-                # Under cgroups v1 the kernel kills one process, and what is left of the task might limp on.
+                # Under cgroups v1 the OOM killer ends only one process, so the rest of the task is killed here.
                 if run.tree.group and run.tree.group.out_of_memory():
                     run.tree.send(signal.SIGKILL)
 
 
 class ProcessSandbox:
+    """The `Sandbox` for an attempt that runs as plain processes."""
+
     def __init__(self, driver: ProcessDriver, assignment: LocalAssignment) -> None:
         self.on_health_fault: StatusCallback = lambda health_fault: None
-        self._driver, self._host, self._assignment = driver, driver.host, assignment
-        self._attempt, self._name = assignment.progress.attempt, driver.host.attempt_name(assignment)
+        self._driver = driver
+        self._host = driver.host
+        self._assignment = assignment
+        self._attempt = assignment.progress.attempt
+        self._name = driver.host.attempt_name(assignment)
         self._runs: dict[str, PartRun] = {}
-        self._secrets: dict[str, str] = {}  # its variables, as they were when it began
+        self._secrets: dict[str, str] = {}  # its secret variables, as they were when the attempt began
         self._group: Cgroup | None = None
         self._gauge: CgroupGauge | None = None
         self._counter_sum = CounterSum()
@@ -172,7 +180,10 @@ class ProcessSandbox:
             self._group.remove()
 
     def _set_up(self, first: Part, *, begun: bool) -> None:
-        """An attempt that is found again is left as it is, even if its volume has gone meanwhile."""
+        """Prepare the work directory and the cgroup.
+
+        An attempt that has begun is left alone, even if its volume is gone.
+        """
         assignment, host = self._assignment, self._host
         if not begun:
             if not (host.directory(assignment, first.name) / "output").exists():
@@ -184,14 +195,14 @@ class ProcessSandbox:
         self._gauge = CgroupGauge.of(self._group)
 
     def _new_run(self, part: Part, *, begun: bool) -> PartRun:
-        assignment, host, permit = self._assignment, self._host, self._permit(part)
-        directory, user, rank = (
-            host.directory(assignment, part.name),
-            host.user(assignment),
-            KernelPriority.of(assignment).rank,
-        )
+        assignment = self._assignment
+        host = self._host
+        permit = self._permit(part)
+        directory = host.directory(assignment, part.name)
+        user = host.user(assignment)
+        rank = KernelPriority.of(assignment).rank
         if begun:
-            with contextlib.suppress(OSError):  # a full disk is no reason to end what runs
+            with contextlib.suppress(OSError):  # a full disk must not end a running task
                 directory.mkdir(0o700, parents=True, exist_ok=True)
         else:
             directory.mkdir(0o700, exist_ok=True)
@@ -245,12 +256,12 @@ class ProcessSandbox:
             **dict.fromkeys(("USER", "LOGNAME"), host.user(assignment).name),
             "PATH": host.path,
             "LANG": "C.UTF-8",
-            "PYTHONUNBUFFERED": "1",  # without a terminal Python holds its output back, which looks like a fault
+            "PYTHONUNBUFFERED": "1",  # without a terminal, Python buffers its output, which looks like a hang
             "PACKHORSE_NOTICE_FILE": str(host.workspace.notice_file(assignment)),
         }
 
     def _find_group(self, *, begun: bool) -> Cgroup | None:
-        """An attempt stays in the group it started in, even if the agent has since moved to another."""
+        """Return the attempt's existing cgroup. It stays there even if the agent has since moved to another cgroup."""
         with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
             group = msgspec.json.decode(self._group_record.read_bytes(), type=Cgroup)
             if group.paths and group.directory.name == self._name and group.directory.exists():
@@ -277,5 +288,5 @@ class ProcessSandbox:
 
 
 def _side_id(assignment_id: int, position: int) -> int:
-    """What the keeper knows an init step or a sidecar by."""
+    """Return the id by which the keeper knows an init step or a sidecar."""
     return -(assignment_id * 2 * MAX_SIDE_PARTS + position)

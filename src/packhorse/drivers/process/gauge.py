@@ -1,4 +1,4 @@
-"""Reads what processes use one by one, for those that have no cgroup to count for them."""
+"""Measures processes one by one, for attempts that have no cgroup to account for them."""
 
 import contextlib
 from collections.abc import Collection
@@ -10,12 +10,20 @@ from packhorse.drivers.linux.process_tree import threads_of
 
 
 class ProcessGauge:
+    """Adds up the CPU time and memory of one part's processes."""
+
     def __init__(self) -> None:
-        self._delay, self._waited_s = RunDelay(), 0.0
+        self._delay = RunDelay()
+        self._waited_s = 0.0
 
     def read(self, pids: Collection[int]) -> UsageCounters | None:
-        """A child's time passes to the parent that reaps it, so even the shortest is counted."""
-        cpu_s, private, shared = 0.0, 0, list[int]()
+        """Return the total usage.
+
+        A child's CPU time passes to the parent that reaps it, so short-lived children count.
+        """
+        cpu_s = 0.0
+        private = 0
+        shared = list[int]()
         for pid in pids:
             with contextlib.suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)

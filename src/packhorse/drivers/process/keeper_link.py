@@ -1,4 +1,4 @@
-"""The agent's end of the line to its keeper. Starts a keeper when there is none."""
+"""Connects the agent to its keeper, and starts a keeper when there is none."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class RunRequest(msgspec.Struct, tag="run", tag_field="op", kw_only=True):
+    """Asks the keeper to start a part, or to report on it if it has already been started."""
+
     id: int
     attempt: int
     dir: str
@@ -32,8 +34,8 @@ class RunRequest(msgspec.Struct, tag="run", tag_field="op", kw_only=True):
     cwd: str
     user: tuple[int, int] | None
     join: list[str]  # cgroup files to write the new process into
-    oom_score_adj: int = 0  # set before it can have children; one that is being born is in no list yet
-    begun: bool = False  # it is only to be found again, and never started
+    oom_score_adj: int = 0  # set by the new process itself, because the agent could miss a child that is being forked
+    begun: bool = False  # the keeper must only find it, and never start it
 
 
 class _Release(msgspec.Struct, tag="release", tag_field="op"):
@@ -41,6 +43,8 @@ class _Release(msgspec.Struct, tag="release", tag_field="op"):
 
 
 class RunRecord(msgspec.Struct):
+    """What the keeper knows about one part's process."""
+
     id: int
     attempt: int
     state: str  # running, exited or orphaned; on disk, a run that has not exited may be starting
@@ -51,7 +55,7 @@ class RunRecord(msgspec.Struct):
 
 
 def saved_record(directory: Path) -> RunRecord | None:
-    """Of the last attempt that any keeper has started with this directory."""
+    """Return the record of the last attempt that any keeper has started in this directory."""
     try:
         return msgspec.json.decode((directory / "run.json").read_bytes(), type=RunRecord)
     except (OSError, ValueError, msgspec.DecodeError):
@@ -59,16 +63,20 @@ def saved_record(directory: Path) -> RunRecord | None:
 
 
 class KeeperLink:
+    """The agent's connection to the keeper, over a Unix socket. It reconnects whenever the keeper goes away."""
+
     def __init__(
         self, directory: Path, requests: Callable[[], Iterable[RunRequest]], on_record: Callable[[RunRecord], None]
     ) -> None:
-        """The `requests` are repeated on each new connection."""
-        self._directory, self._requests, self._on_record = directory, requests, on_record
+        """The `requests` are sent again on each new connection."""
+        self._directory = directory
+        self._requests = requests
+        self._on_record = on_record
         self._writer: asyncio.StreamWriter | None = None
         self._child: subprocess.Popen[bytes] | None = None
         self._last_error = ""
         self.on_hang_up: Callable[[], None] = lambda: None
-        self.ping_unanswered = True  # it has said nothing since it was last pinged
+        self.ping_unanswered = True  # the keeper has sent nothing since the last ping
 
     def run(self, request: RunRequest) -> None:
         self._send(request)
@@ -77,12 +85,15 @@ class KeeperLink:
         self._send(_Release(run_id))
 
     def ping(self) -> None:
-        """An older keeper would ignore a new operation, but every keeper answers a request that it cannot start."""
+        """Send a request that cannot be started.
+
+        Every keeper answers that, but an older one ignores a new operation.
+        """
         self.ping_unanswered = True
         self._send(RunRequest(id=_PING, attempt=0, dir=NOWHERE, argv=[], env={}, cwd=NOWHERE, user=None, join=[]))
 
     def start_afresh(self) -> None:
-        """Leave a keeper that has been killed. It may be slow to die, and keep its socket open until then."""
+        """Abandon a keeper that has been killed. It may be slow to die, and keeps its socket open until it does."""
         with contextlib.suppress(OSError):
             (self._directory / _SOCKET).unlink()
         if self._writer:
@@ -111,7 +122,7 @@ class KeeperLink:
                 if self._last_error != str(error):
                     log.warning("cannot reach or start a keeper: %s", error, extra=event("keeper.unreachable"))
                 self._last_error = str(error)
-            # It was killed, or its last task ended just as this agent connected. The next one takes over.
+            # The keeper was killed, or its last task ended just as this agent connected. A new keeper takes over.
             self.on_hang_up()
             await asyncio.sleep(_RETRY_S)
             if self._child and self._child.poll():
@@ -124,7 +135,7 @@ class KeeperLink:
                 self._child = None
 
     def _connect(self) -> socket.socket:
-        # A socket's path is limited to about 100 bytes, so it is named from inside its directory.
+        # A socket's path is limited to about 100 bytes, so a relative path is used.
         self._directory.mkdir(0o700, exist_ok=True)
         with contextlib.chdir(self._directory):
             with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
@@ -143,7 +154,7 @@ class KeeperLink:
 
 
 def _dialling(listener: socket.socket) -> socket.socket:
-    """A new keeper expects a connection that is waiting already."""
+    """Bind the listener and connect to it, because a new keeper expects a connection to be waiting."""
     listener.bind(_SOCKET)
     listener.listen()
     return _dial()

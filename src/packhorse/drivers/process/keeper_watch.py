@@ -1,4 +1,4 @@
-"""Notices a keeper that does not answer, reports that as the machine's fault, and tries to bring it back."""
+"""Detects a keeper that does not answer, reports that as a machine fault, and tries to revive or replace the keeper."""
 
 import contextlib
 import logging
@@ -14,17 +14,27 @@ from packhorse.logbook import event
 
 SILENCE = "its keeper, which starts processes, does not answer"
 
-# Time is counted in patrols, about one a second, so that a stall of the agent itself is not held against the keeper.
-_ASK_EVERY, _LATE_AFTER, _SILENT_AFTER, _WAKE_EVERY, _REPLACE_AFTER, _TRUSTED_AFTER = 2, 2, 5, 15, 300, 5
+# Time is counted in polls, about one a second, so that a stall of the agent itself is not blamed on the keeper.
+_ASK_EVERY = 2
+_LATE_AFTER = 2
+_SILENT_AFTER = 5
+_WAKE_EVERY = 15
+_REPLACE_AFTER = 300
+_TRUSTED_AFTER = 5
 _FAULT = "keeper"
 
 log = logging.getLogger(__name__)
 
 
 class KeeperWatch:
+    """Pings the keeper. A silent keeper is sent SIGCONT in case it is stopped, and is eventually killed."""
+
     def __init__(self, link: KeeperLink, directory: Path, faults: Faults, on_late: Callable[[], None]) -> None:
-        self._link, self._directory, self._faults, self._on_late = link, directory, faults, on_late
-        self._unanswered = self._answered = 0  # patrols in a row
+        self._link = link
+        self._directory = directory
+        self._faults = faults
+        self._on_late = on_late
+        self._unanswered = self._answered = 0  # polls in a row
 
     @property
     def is_silent(self) -> bool:
@@ -45,7 +55,7 @@ class KeeperWatch:
             self._answered = 0
             self._faults.add(_FAULT, SILENCE)
         if self._unanswered % _REPLACE_AFTER == 0:
-            self._signal(signal.SIGKILL)  # its tasks' exit codes are lost, but they would wait for ever to write
+            self._signal(signal.SIGKILL)  # this loses its tasks' exit codes, but they would otherwise block on output
             self._link.start_afresh()
         elif self._unanswered % _WAKE_EVERY == 0:
             self._signal(signal.SIGCONT)
@@ -64,7 +74,7 @@ class KeeperWatch:
 
 
 def is_keeper(process: psutil.Process) -> bool:
-    """Of any agent and any release. Its last argument is the descriptor that it listens on."""
+    """Return whether the process is a keeper of any agent or release. A keeper's last argument is a descriptor."""
     try:
         words = process.cmdline()
     except psutil.Error:
@@ -75,6 +85,6 @@ def is_keeper(process: psutil.Process) -> bool:
 def _keepers_in(directory: Path) -> Iterator[psutil.Process]:
     for process in filter(is_keeper, psutil.process_iter()):
         with contextlib.suppress(psutil.Error, OSError):
-            through_proc = Path(f"/proc/{process.pid}/cwd")  # which is right in another mount namespace too
+            through_proc = Path(f"/proc/{process.pid}/cwd")  # this also works across mount namespaces
             if directory.samefile(through_proc if through_proc.exists() else process.cwd()):
                 yield process

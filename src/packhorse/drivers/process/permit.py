@@ -1,4 +1,4 @@
-"""Lets the agent take back a request to start a process, even from a keeper that is frozen."""
+"""Lets the agent cancel a request to start a process, even if the keeper that has the request is frozen."""
 
 import contextlib
 import os
@@ -6,10 +6,10 @@ from pathlib import Path
 
 
 class Permit:
-    """An empty file, listed last among the cgroup files that a new process must write itself into.
+    """An empty file that is listed last among the cgroup files which a new process must write itself into.
 
-    So under a keeper of any release, a process that has started has written to the file, and none can start
-    once the file has gone.
+    Under a keeper of any release, a process that has started has therefore written to the file, and no process can
+    start once the file has been deleted.
     """
 
     def __init__(self, directory: Path, attempt: int) -> None:
@@ -19,14 +19,17 @@ class Permit:
         os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600))
 
     def was_used(self) -> bool | None:
-        """None if there is no such permit."""
+        """Return whether a process has written to the permit, or None if the permit does not exist."""
         try:
             return self.path.stat().st_size > 0
         except OSError:
             return None
 
     def withdraw(self) -> bool:
-        """Returns whether that was in time. A file that cannot be opened or deleted cannot be written either."""
+        """Delete the permit, and return whether that was in time to prevent the start.
+
+        A file that cannot be opened or deleted cannot be written either, so that counts as in time.
+        """
         if self.was_used():
             return False
         with contextlib.suppress(OSError), self.path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""One part of one attempt under the process driver: what its keeper says of it, and what to do if it says nothing."""
+"""Tracks one part of a process attempt, from the keeper's reports, or from the machine if the keeper is silent."""
 
 import asyncio
 import contextlib
@@ -25,26 +25,32 @@ _WIDE_PIPE_BYTES = 2**20
 
 @dataclass
 class PartRun:
+    """The agent's view of one part's processes. `exit` is set once the first process has ended, or could not start."""
+
     request: RunRequest
     variables: dict[str, str]  # without its secrets
     tree: ProcessTree
     permit: Permit
     begun: bool  # it may have started, so it must never be started again
-    graceful: bool  # stopping, and within its grace: processes that outlive the first may finish
-    awaits_code: bool  # its exit code is a result, and worth waiting for a silent keeper
+    graceful: bool  # it is stopping within its grace period, so processes that outlive the first may finish
+    awaits_code: bool  # its exit code is a result, so it is worth waiting for a silent keeper
     killed: bool = False
     pid: int | None = None
     orphaned: bool = False  # the keeper that could have seen it exit is gone
     exit: PartExit | None = None
-    rank: ProcessPriority | None = None  # that its processes are known to have
+    rank: ProcessPriority | None = None  # the priority that its processes are known to have
     gauge: ProcessGauge = field(default_factory=ProcessGauge)
-    found: asyncio.Event = field(default_factory=asyncio.Event)  # it runs, or has ended
+    found: asyncio.Event = field(default_factory=asyncio.Event)  # set once it runs or has ended
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     _polls_unfound: int = 0
-    _pipe: int | None = None  # held while no keeper reads it
+    _pipe: int | None = None  # its output pipe, which is held open while no keeper reads it
 
     def for_keeper(self) -> RunRequest:
-        """A keeper that is too old to know `begun` still cannot start a process that has nowhere to join."""
+        """Return the request to send.
+
+        A part that has begun gets a cgroup path that cannot exist, so that even a keeper which is too old to know
+        `begun` cannot start it again.
+        """
         self.begun = self.begun or bool(self.permit.was_used())
         if self.begun:
             return structs.replace(self.request, begun=True, join=[NOWHERE])
@@ -83,7 +89,10 @@ class PartRun:
             self._end(PartExit(None, detail="it ended while its keeper did not answer", unobserved=not self.killed))
 
     def hold_pipe(self) -> None:
-        """While no keeper reads its output, let it write on for longer, and keep its last words if it ends."""
+        """Hold and enlarge the output pipe while no keeper reads it.
+
+        The task then blocks later, and its output survives.
+        """
         with contextlib.suppress(OSError):
             self._pipe = self._pipe or os.open(f"{self.request.dir}/output", os.O_RDWR | os.O_NONBLOCK)
             if sys.platform == "linux":
@@ -102,7 +111,7 @@ class PartRun:
             self._find()
 
     def _find(self) -> None:
-        """Its first process, without the keeper's word."""
+        """Find the part's first process without the keeper's help."""
         if (record := self._saved()) and record.pid:
             self.pid = record.pid
             self.tree.adopt(record.pid, record.born)
@@ -118,7 +127,7 @@ class PartRun:
         return None if self._is_refusal_to_repeat(record) else record
 
     def _is_refusal_to_repeat(self, record: RunRecord) -> bool:
-        """From a keeper that does not know of this run, or cannot take it over."""
+        """Return whether the record only means that the keeper does not know this run, or cannot take it over."""
         return self.begun and came_before_the_program(record.error)
 
     def _take_exit(self, record: RunRecord) -> None:

@@ -1,4 +1,4 @@
-"""A command beside a process task, on pipes or a terminal."""
+"""Runs a command in the environment of a process task, on pipes or on a terminal."""
 
 import asyncio
 import contextlib
@@ -15,12 +15,16 @@ from packhorse.drivers.process.keeper_link import SCRIPT, RunRequest
 from packhorse.drivers.sandbox import Output
 
 _CHUNK_BYTES = 65_536
-_FINAL_OUTPUT_S = 0.2  # after it has exited, for output that its children may be holding open
+_FINAL_OUTPUT_S = 0.2  # how long to wait for output after the exit, since children may hold the pipes open
 
 
 class ProcessSession:
+    """The `CommandSession` of the process driver."""
+
     def __init__(self, process: asyncio.subprocess.Process, stdin: int, outputs: dict[int, bool]) -> None:
-        self._process, self._stdin, self._outputs = process, stdin, outputs  # descriptor: whether it is for errors
+        self._process = process
+        self._stdin = stdin
+        self._outputs = outputs  # by descriptor: whether it is standard error
         self._exited = asyncio.ensure_future(process.wait())
         self._open = {stdin, *outputs}
         for each in self._open:
@@ -28,12 +32,16 @@ class ProcessSession:
 
     @classmethod
     async def open(cls, request: RunRequest, rank: ProcessPriority, *, with_terminal: bool) -> "ProcessSession":
-        """The request holds secrets, so it goes by a socket and not by arguments."""
+        """Start the command. The request holds secrets, so it is passed through a socket and not as arguments."""
         if with_terminal:
             ours, theirs = os.openpty()
-            stdin, outputs, streams = ours, {ours: False}, [theirs] * 3
+            stdin = ours
+            outputs = {ours: False}
+            streams = [theirs] * 3
         else:
-            (its_in, stdin), (out, its_out), (errors, its_errors) = os.pipe(), os.pipe(), os.pipe()
+            (its_in, stdin) = os.pipe()
+            (out, its_out) = os.pipe()
+            (errors, its_errors) = os.pipe()
             outputs, streams = {out: False, errors: True}, [its_in, its_out, its_errors]
         sender, receiver = socket.socketpair()
         with sender, contextlib.ExitStack() as on_failure:
@@ -67,7 +75,7 @@ class ProcessSession:
                         return Output(data, is_error)
                 except BlockingIOError:
                     continue
-                except OSError:  # how a terminal says that its other end has closed
+                except OSError:  # a terminal raises this when its other end has closed
                     pass
                 del self._outputs[descriptor]
             if self._outputs and not await self._ready(list(self._outputs), writing=False):
@@ -107,7 +115,7 @@ class ProcessSession:
             os.close(descriptor)
 
     async def _ready(self, descriptors: list[int], *, writing: bool) -> bool:
-        """False if the command has ended, and they have stayed quiet."""
+        """Wait until a descriptor is ready. Return False if the command has ended and none became ready."""
         loop, ready = asyncio.get_running_loop(), asyncio.Future[int]()
         add, remove = (loop.add_writer, loop.remove_writer) if writing else (loop.add_reader, loop.remove_reader)
         for each in descriptors:
