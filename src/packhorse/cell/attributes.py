@@ -1,4 +1,4 @@
-"""Machine attributes as columns of small integers, so that a rule is evaluated once per distinct value."""
+"""Encodes machine attributes as small integers, so that a rule is evaluated once for each distinct value."""
 
 from collections.abc import Callable, Iterable
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 class Attribute(Struct, frozen=True):
-    """One attribute over all machines: `values[codes[row]]`. Code 0 is None, for a machine without it."""
+    """One attribute of all machines. A machine's value is `values[codes[row]]`, and code 0 means that it has none."""
 
     codes: NDArray[np.intp]
     values: list[str | None]
@@ -20,4 +20,5 @@ class Attribute(Struct, frozen=True):
         return cls(codes, list(known))
 
     def where(self, test: Callable[[str | None], bool]) -> NDArray[np.bool_]:
+        """Return a mask of the machines whose value passes the test."""
         return np.array([test(value) for value in self.values])[self.codes]

@@ -62,7 +62,7 @@ class Cell:
 
     def __init__(self, snapshot: Snapshot, settings: Settings, wall_s: float) -> None:
         self.counters, self.settings = structs.replace(snapshot.counters), settings
-        # Cell time is the wall clock with its steps taken out. Unlike the monotonic one, it outlives a master.
+        # The present cell time, which is wall time without the jumps of the system clock.
         self.now_s = max(wall_s + self.counters.clock_skew_s, self.counters.time_s)
         self.keyring: Keyring | None = None
         self.idempotency = IdempotencyCache()
@@ -70,25 +70,25 @@ class Cell:
         self.columns = Columns()
         self.occupants = Occupants(self.columns)
         self.locality = ImageLocality(self.columns)
-        self.volumes: dict[str, dict[int, Volume]] = {}  # by machine, with those that it has yet to delete
-        self.kept_volumes: dict[int, Volume] = {}  # those of them that no task has
+        self.volumes: dict[str, dict[int, Volume]] = {}  # by machine and id, including those not yet deleted
+        self.kept_volumes: dict[int, Volume] = {}  # the released volumes, by id
         self.machines: dict[str, Machine] = {}
-        self.tenants: dict[str, Tenant] = {}
-        self.reserving: dict[str, Tenant] = {}  # those that have reserved room
+        self.tenants: dict[str, Tenant] = {}  # by namespace
+        self.reserving: dict[str, Tenant] = {}  # the tenants that have reserved room
         self.jobs: dict[JobKey, JobState] = {}
-        self.booked: dict[JobKey, JobState] = {}
-        self.residents: dict[str, dict[int, Assignment]] = {}  # each machine's live assignments
-        self.orphans: dict[str, set[int]] = {}  # by machine
+        self.booked: dict[JobKey, JobState] = {}  # the jobs that have a booking
+        self.residents: dict[str, dict[int, Assignment]] = {}  # the live assignments, by machine and id
+        self.orphans: dict[str, set[int]] = {}  # their assignment ids, by machine
         self.webhooks: dict[str, Webhook] = {}
         self.slots, self.margins = SlotCounts(), IdleCpuMargins(self.columns, settings.cpu_goal_percent)
         self._ledger = Ledger(self.columns, self.occupants, self.margins)
-        self.loans = self._ledger.loans
-        self.history: dict[JobKey, dict[int, UsageDay]] = {}  # a job may be given history before it exists
+        self.loans = self._ledger.loans  # by machine
+        self.history: dict[JobKey, dict[int, UsageDay]] = {}  # by job and day; it can be seeded before the job exists
         self.compliance, self.round, self.mix = Compliance(), Round(), Mix()
         self.labelled, self.external = LabelIndex(), ExternalSchedulers()
         self.healthy_tasks = self.machines_revision = 0
         self.credentials: dict[str, Credential] = {}  # by subject
-        self.holders: dict[str, Credential] = {}  # by digest
+        self.holders: dict[str, Credential] = {}  # the same credentials, by digest
         self._load(snapshot)
 
     def _load(self, snapshot: Snapshot) -> None:
@@ -106,12 +106,13 @@ class Cell:
             self.jobs[key].scheduling.causes.update(causes)
 
     def follow(self, batch: Batch) -> None:
-        """For a standby: apply what the leader has committed."""
+        """Apply a batch that the leader has committed, as a standby does."""
         self.counters, self.now_s = batch.counters, batch.counters.time_s
         for change in batch.changes:
             self.apply(change)
 
     def job(self, key: JobKey) -> JobState:
+        """Return a job, or raise NotFoundError with advice for the user. `tenant` and `machine` do the same."""
         if key not in self.jobs:
             neighbours = (other.name for other in self.tenant(key.namespace).jobs)
             advice = did_you_mean(key.name, neighbours) or "`packhorse status` lists the jobs."
@@ -135,21 +136,22 @@ class Cell:
         return sorted(name for name, machine in self.machines.items() if not machine.removed)
 
     def row(self, assignment: Assignment) -> int:
+        """Return the row of the assignment's machine in the columns."""
         return self.machines[assignment.machine].number
 
     def held_by(self, assignment: Assignment) -> Need:
-        """Of a live one: its need, with its reservation in place of its charge."""
+        """Return what a live assignment holds, which is its need with its reservation in place of its charge."""
         return self._ledger.held_by(self.jobs[assignment.job], assignment)
 
     def own_row(self, job: JobState, task: int | None) -> int | None:
-        """The one machine that the task may use, if it has no choice."""
+        """Return the row of the only machine that the task may use, or None if it has a choice."""
         if job.spec.kind.one_per_machine:  # task N belongs on machine N
             return task
         volume = job.volume(task)
         return self.machines[volume.machine].number if volume else None
 
     def given_up(self, assignment: Assignment) -> bool:
-        """Whether its machine has been silent for so long that its job takes it for dead."""
+        """Whether the assignment's machine has been silent for so long that its job treats the task as dead."""
         machine = self.machines[assignment.machine]
         if machine.state is MachineState.READY or machine.removed:
             return machine.removed
@@ -159,12 +161,12 @@ class Cell:
         return machine.silent_for_s >= spec.lost_after_s
 
     def out_of_reach(self, assignment: Assignment) -> bool:
-        """Whether it counts as serving nobody, though its job may still be waiting for it."""
+        """Whether the assignment counts as not serving, even if its job is still waiting for the machine to return."""
         state = self.machines[assignment.machine].state
         return state is not MachineState.READY and (state is MachineState.LOST or self.given_up(assignment))
 
     def written_off(self, assignment: Assignment) -> bool:
-        """Whether it counts as ended once it is told to stop, since nobody will answer."""
+        """Whether the assignment counts as ended as soon as it is told to stop, since its agent will not answer."""
         return (
             self.given_up(assignment) if self.jobs[assignment.job].spec.at_most_once else self.out_of_reach(assignment)
         )
@@ -176,6 +178,7 @@ class Cell:
         return LastAssignments(self.columns.last_assignment[: len(self.columns)].tolist())
 
     def apply(self, change: Change) -> None:
+        """Apply one change to the records, and to everything that is derived from them."""
         match change:
             case Assignment():
                 self._put_assignment(change)
@@ -267,7 +270,10 @@ class Cell:
                 del self.history[key]
 
     def _count(self, assignments: list[Assignment], sign: int) -> None:
-        """Take live assignments out of every sum, or put them back, around a change to what they count for."""
+        """Remove live assignments from every sum with a `sign` of -1, or add them back with +1.
+
+        Callers do both around a change to what the assignments count for.
+        """
         for each in assignments:
             job, machine = self.jobs[each.job], self.machines[each.machine]
             if sign < 0:
@@ -364,7 +370,7 @@ class Cell:
 
 
 def _occupants_differ(old: JobSpec, new: JobSpec) -> bool:
-    """Whether the job's running tasks now rank differently, count for another scheduler, or end at another time."""
+    """Whether a new spec changes its running tasks' tier, scheduler or end time."""
     names = "priority", "preemption", "stateful", "scheduler", "max_runtime_s", "retries", "stop_grace_s"
     return old is not new and any(getattr(old, name) != getattr(new, name) for name in names)
 

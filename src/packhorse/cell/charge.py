@@ -1,4 +1,7 @@
-"""What a task counts for on its machine: its request, or its job's measured use."""
+"""Computes a task's charge, which is the CPU and memory that it counts for on its machine.
+
+The charge is the task's request until its job has an `Estimate`. After that it follows the measured use.
+"""
 
 import math
 
@@ -8,23 +11,26 @@ from packhorse.model.job import Job, JobSpec
 from packhorse.model.quantities import MIB
 from packhorse.model.sizing import CpuMemory, Estimate, Profile
 
-LEAST = CpuMemory(10, 16 * MIB)  # or its request, if that is less
-_ON_PROBATION = 1.5
+LEAST = CpuMemory(10, 16 * MIB)  # the smallest charge, unless the request is smaller still
+_ON_PROBATION = 1.5  # a version on probation is charged this many times its estimate, up to its request
 
 
 def measured(estimate: Estimate, margin_percent: float) -> CpuMemory:
-    """Before limits, growth and caution."""
+    """Return the estimate's CPU, and its peak of memory plus the margin. Limits, growth and probation are ignored."""
     with_margin = estimate.memory_peak_bytes * (100 + margin_percent) / 100
     return CpuMemory(estimate.cpu_milli, math.ceil(round(with_margin / MIB, 6)) * MIB)
 
 
 def can_move(job: Job, spec: JobSpec) -> bool:
-    """For a task of one version. Volumes belong to the version, and the rest changes in place."""
+    """Whether a task of the version `spec` can move to another machine.
+
+    Volumes belong to that version. The other conditions change in place, so the job's newest spec decides them.
+    """
     return job.spec.can_move and not spec.volumes
 
 
 def charge_of(job: Job, spec: JobSpec, version: int) -> CpuMemory:
-    """For a task of one version."""
+    """Return the charge for a task of one version of the job."""
     charge, floor = _by_sizing(job, spec, version), job.floor
     if floor and floor.first_version <= version <= floor.last_version:
         return CpuMemory(max(charge.cpu_milli, floor.cpu_milli), max(charge.memory_bytes, floor.memory_bytes))
@@ -32,7 +38,7 @@ def charge_of(job: Job, spec: JobSpec, version: int) -> CpuMemory:
 
 
 def _by_sizing(job: Job, spec: JobSpec, version: int) -> CpuMemory:
-    """How a job is sized needs no restart, so the present version says that."""
+    """Return the charge before any floor. Sizing changes in place, so the job's newest spec decides it."""
     asked, estimate = spec.resources.sized, job.estimate
     if estimate is None or not (job.spec.is_observed and spec.purchase is job.spec.purchase):
         return asked
@@ -46,16 +52,19 @@ def _by_sizing(job: Job, spec: JobSpec, version: int) -> CpuMemory:
     uses, limits = (max(cpu_milli, estimate.grown_milli), memory_bytes), _limits(spec)
     for at, (use, request) in enumerate(zip(uses, asked, strict=True)):
         cautious = (request if probation.asks_more else min(request, round(use * _ON_PROBATION))) if probation else 0
-        # Memory cannot be taken back without a kill, and a task that cannot move has nowhere to go after one.
+        # Memory can be taken back only by a kill, so a task that cannot move is charged at least its request.
         least = request if at == 1 and not can_move(job, spec) else min(LEAST[at], request)
-        # A task that takes all it can get must still fit somewhere after a restart.
+        # A task that uses all that it can get must still fit on some machine after a restart.
         ceiling = min(limits[at], max(request, estimate.largest[at]) if estimate.largest else math.inf)
         charges.append(int(min(max(use, cautious, least), ceiling)))
     return CpuMemory(*charges)
 
 
 def profiles_of(job: Job, spec: JobSpec, charge: CpuMemory) -> tuple[Profile, Profile] | None:
-    """Raised by as much as the charge is above the measure, and cut down to the limits."""
+    """Return a task's profiles of CPU and memory, or None if it is not sized by its use.
+
+    Each profile is raised by as much as the charge exceeds the measured use, and scaled down to stay within the limit.
+    """
     if job.estimate is None or not job.spec.is_observed:
         return None
     bases = measured(job.estimate, job.spec.observe.margin_percent)

@@ -1,4 +1,4 @@
-"""The machines as NumPy columns, one row each, kept in step with the records."""
+"""Holds the machines as NumPy arrays, so that the scheduler can filter and score all of them at once."""
 
 from copy import copy
 
@@ -16,55 +16,60 @@ Ints = NDArray[np.int64]
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-_MOST_CUSTOM_COLUMNS = 32
+_MOST_CUSTOM_COLUMNS = 32  # bounds the memory that `custom_column` uses for its cache
 
 
 class Columns:
-    """Arrays are longer than `len(machines)`, to grow cheaply; the rows beyond are zero.
+    """The capacity, free room and state of every machine, as arrays that are indexed by `Machine.number`.
 
-    What is free is negative while a preemptor and its victims are both counted, and when use has grown.
+    That index is called the machine's *row*. Rows are never deleted or reused. The arrays are derived from the records,
+    and `Cell.apply` keeps them in step. They are longer than `len(self)` so that they grow cheaply, and the spare rows
+    are zero.
+
+    Free room can be negative. That happens while a preempting task and its victims are both counted, and when charges
+    have grown.
     """
 
     def __init__(self) -> None:
         self.machines: list[Machine] = []
-        self.capacity: Ints = np.zeros((0, len(Dimension)), np.int64)
+        self.capacity: Ints = np.zeros((0, len(Dimension)), np.int64)  # by row and `Dimension`, as is `free`
         self.free: Ints = np.zeros((0, len(Dimension)), np.int64)
-        self.disk_held: Ints = np.zeros(0, np.int64)  # by images and logs; it is not free
-        self.memory_held: Ints = np.zeros(0, np.int64)  # by tasks beyond their charges, after an eviction
-        self.lent: Ints = np.zeros((0, 2), np.int64)  # the CPU and memory of their charges that tasks do not keep
-        self.above_requests: Ints = np.zeros((0, 2), np.int64)  # of the charges
+        self.disk_held: Ints = np.zeros(0, np.int64)  # taken by images, logs and idle volumes, and so not free
+        self.memory_held: Ints = np.zeros(0, np.int64)  # a machine's `Loans.excess_bytes`, which is not free
+        self.lent: Ints = np.zeros((0, 2), np.int64)  # CPU and memory: the tasks' charges minus their reservations
+        self.above_requests: Ints = np.zeros((0, 2), np.int64)  # CPU and memory: how far charges exceed requests
         self.lending = False  # whether any task keeps less than its charge
-        # Of production that is meant to stay: the profiles of those that have one, and the charges of the rest.
-        self.profiles: Ints = np.zeros((0, 2, WIDTH), np.int64)
-        self.profiled: Ints = np.zeros(0, np.int64)
-        self.unprofiled: Ints = np.zeros((0, 2), np.int64)
-        self.profiled_tasks = 0
-        self.gpus: Ints = np.zeros(0, np.int64)
-        self.gpu_free: Ints = np.zeros((0, 0), np.int64)  # by device; one that is not there has nothing free
-        self.custom_free: dict[str, dict[int, int]] = {}  # name: row: amount; few machines have any
-        self._custom_columns: dict[str, Ints] = {}  # the same, as columns, for the first few that are asked for
-        self.tasks_by_band = [0, 0]  # below production, and the rest
+        # The expected load of the active production tasks. See `loads.py`.
+        self.profiles: Ints = np.zeros((0, 2, WIDTH), np.int64)  # the sum of the profiles of the tasks that have one
+        self.profiled: Ints = np.zeros(0, np.int64)  # how many tasks have a profile
+        self.unprofiled: Ints = np.zeros((0, 2), np.int64)  # the sum of the other tasks' charges
+        self.profiled_tasks = 0  # in the whole cell
+        self.gpus: Ints = np.zeros(0, np.int64)  # how many devices
+        self.gpu_free: Ints = np.zeros((0, 0), np.int64)  # millionths, by row and device; 0 if there is no such device
+        self.custom_free: dict[str, dict[int, int]] = {}  # by resource name and row; few machines have any
+        self._custom_columns: dict[str, Ints] = {}  # the same as arrays, for the first few names that are asked for
+        self.tasks_by_band = [0, 0]  # how many live tasks are below production, and how many are not
         self.ready: Mask = np.zeros(0, np.bool_)
         self.draining: Mask = np.zeros(0, np.bool_)
         self.cordoned: Mask = np.zeros(0, np.bool_)
         self.faulty: Mask = np.zeros(0, np.bool_)
         self.removed: Mask = np.zeros(0, np.bool_)
         self.lost: Mask = np.zeros(0, np.bool_)
-        self.stamp: Ints = np.zeros(0, np.int64)  # rises whenever anything about the row changes
-        self.last_assignment: Ints = np.zeros(0, np.int64)
-        # Holders are counted, since a preemptor may be given a port that its victim still has.
-        self.ports_taken: list[dict[int, int]] = []  # by row; port: holders
-        self.port_users: dict[int, dict[int, int]] = {}  # port: row: holders
+        self.stamp: Ints = np.zeros(0, np.int64)  # the value of `changes` when the row last changed
+        self.last_assignment: Ints = np.zeros(0, np.int64)  # the id of the latest assignment
+        # A port's holders are counted, since a preempting task may be given a port that its victim still has.
+        self.ports_taken: list[dict[int, int]] = []  # the number of holders, by row and port
+        self.port_users: dict[int, dict[int, int]] = {}  # the same numbers, by port and row
         self._attributes: list[dict[str, str]] = []
-        self.changes = 0
-        self.derived = Memo()  # of what depends on machines' specs and taints alone
-        self.derived_from_state = Memo()  # of what also depends on which are ready or draining
+        self.changes = 0  # rises whenever any row changes
+        self.derived = Memo()  # caches what depends only on the machines' specs and taints, and on reserved room
+        self.derived_from_state = Memo()  # caches what also depends on their state, such as which are ready or draining
 
     def __len__(self) -> int:
         return len(self.machines)
 
     def copy(self) -> "Columns":
-        """For trying changes to what machines hold. It shares what is derived from the machines themselves."""
+        """Return a copy on which tasks can be added and removed. It shares the machines and both caches."""
         twin = copy(self)
         for name, column in vars(self).items():
             if isinstance(column, np.ndarray):
@@ -77,7 +82,10 @@ class Columns:
         return twin
 
     def put(self, machine: Machine) -> None:
-        """Add or replace a machine. If its spec changes, release what it holds first and take it again after."""
+        """Add or replace a machine.
+
+        If its spec changes, the caller must `release` its assignments first, and `take` them again afterwards.
+        """
         row, spec = machine.number, machine.spec
         if row == len(self.machines):
             self.machines.append(machine)
@@ -127,12 +135,12 @@ class Columns:
         self._touch(row)
 
     def hold(self, row: int, dimension: Dimension, more: int) -> None:
-        """Room that is no task's."""
+        """Take more room, or give some back, on behalf of no particular task."""
         self.free.data[row, dimension] -= more
         self._touch(row)
 
     def count_load(self, row: int, need: Need, sign: int) -> None:
-        """A task has become active, or ceased to be."""
+        """Add a task to its machine's expected load with a `sign` of +1, or remove it with -1."""
         if need.profiles:
             self.profiles[row] += sign * profile_of(need)
             self.profiled.data[row] += sign
@@ -144,7 +152,7 @@ class Columns:
             unprofiled[row, 1] += sign * need.amounts[Dimension.FIRM_MEMORY]
 
     def lend(self, row: int, held: Need, kept: Need) -> None:
-        """A task that is counted for `held` now counts for `kept`, which may be more."""
+        """Change the CPU and memory that a task counts for from `held` to `kept`, which may be more or less."""
         free, lent = self.free.data, self.lent.data
         for at in (0, 1):
             free[row, at] += (more := held.amounts[at] - kept.amounts[at])
@@ -155,10 +163,12 @@ class Columns:
         self.stamp[row] = self.changes = self.changes + 1
 
     def take(self, row: int, assignment: Assignment, need: Need) -> None:
+        """Subtract an assignment's resources, ports and devices from its machine's free room."""
         self._count(row, assignment, need, -1)
         self.last_assignment[row] = max(assignment.id, self.last_assignment.item(row))
 
     def release(self, row: int, assignment: Assignment, need: Need) -> None:
+        """Give back what `take` subtracted."""
         self._count(row, assignment, need, +1)
 
     def _count(self, row: int, assignment: Assignment, need: Need, sign: int) -> None:
@@ -178,7 +188,7 @@ class Columns:
             if name in self._custom_columns:
                 self._custom_columns[name].data[row] = left
         for port in assignment.ports:
-            if spec.first_port <= port <= spec.last_port:  # a fixed port inside the dynamic range uses that up too
+            if spec.first_port <= port <= spec.last_port:  # a fixed port can also use up one of the dynamic range
                 free[row, Dimension.PORTS] += sign
             taken, users = self.ports_taken[row], self.port_users.setdefault(port, {})
             taken[port] = users[row] = taken.get(port, 0) - sign
@@ -189,7 +199,7 @@ class Columns:
                 self.gpu_free[row, device] += sign * need.share_of(spec.gpu_memory_bytes)
 
     def custom_column(self, name: str) -> Ints:
-        """What every machine has free of a custom resource. Callers must not modify it."""
+        """Return how much of a custom resource each machine has free. Callers must not modify the array."""
         if (column := self._custom_columns.get(name)) is None:
             column, by_row = np.zeros(len(self), np.int64), self.custom_free.get(name, {})
             column[list(by_row)] = list(by_row.values())
@@ -198,6 +208,7 @@ class Columns:
         return column
 
     def custom_declared(self, name: str) -> Ints:
+        """Return each machine's capacity of a custom resource."""
         return self.derived(
             ("declared", name), lambda: np.array([each.spec.custom.get(name, 0) for each in self.machines], np.int64)
         )
@@ -206,7 +217,7 @@ class Columns:
         return self.derived(("attribute", key), lambda: Attribute.of(row.get(key) for row in self._attributes))
 
     def domains(self, key: str) -> Attribute:
-        """As `attribute`, but racks in different zones are different racks, even if they share a name."""
+        """Return `attribute(key)`, except that racks in different zones differ even if they share a name."""
         if key != "rack":
             return self.attribute(key)
         specs = (machine.spec for machine in self.machines)

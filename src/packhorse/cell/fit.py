@@ -1,4 +1,4 @@
-"""The one definition of "fits", shared by the filters and the verifier."""
+"""Decides whether a task fits in a machine's free room. The filters and the verifier share this one definition."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,20 +10,23 @@ from packhorse.cell.columns import Columns, Ints, Mask, Rows
 from packhorse.cell.compiled import compiled
 from packhorse.cell.need import DIMENSION_NAMES, FIRM, WHOLE_DEVICE, Dimension, Need
 
-UNBOUNDED = 2**31
+UNBOUNDED = 2**31  # a number of tasks that stands for no limit
 
 
 class Machines(Struct):
-    """A copy of some rows of the columns, as one kind of task sees them. Safe to try placements on."""
+    """Some rows of the columns, as they look to tasks with one `Need`. Every array has one entry for each machine.
 
-    rows: Rows
+    The arrays from `of` are copies, so placements can be tried on them without changing the cell.
+    """
+
+    rows: Rows  # each machine's row in the columns
     capacity: Ints  # (machines, Dimension)
-    free: Ints
-    gpus: Ints
+    free: Ints  # (machines, Dimension)
+    gpus: Ints  # how many devices each has
     gpu_free: Ints  # (machines, devices), in millionths of a device
-    extras: Ints  # (machines, Need.extras)
-    share: Ints  # what the task would take of each of its devices
-    last_assignment: Ints
+    extras: Ints  # (machines, Need.extras): what is free of the task's custom resources and fixed ports
+    share: Ints  # the millionths that the task would take of each of its devices
+    last_assignment: Ints  # the id of each machine's latest assignment
 
     @classmethod
     def of(cls, columns: Columns, rows: Rows, need: Need) -> "Machines":
@@ -40,7 +43,10 @@ class Machines(Struct):
 
     @classmethod
     def all(cls, columns: Columns, need: Need) -> "Machines":
-        """Every machine, as views of the columns: for reading only, until rows are taken from it."""
+        """Return every machine, as views of the columns.
+
+        They must not be modified, but indexing by rows copies them.
+        """
         rows = columns.derived("rows", lambda: np.arange(len(columns)))
         whole = cls(
             rows,
@@ -63,34 +69,38 @@ class Machines(Struct):
         return Machines(*[column.take(part, 0) for column in structs.astuple(self)])
 
     def room(self) -> Ints:
-        """All that is free, side by side: the dimensions, the devices, the extras."""
+        """Return all that is free as one array, with columns for the dimensions, then the devices, then the extras."""
         return np.concatenate((self.free, self.gpu_free, self.extras), axis=1)
 
     def with_room(self, room: Ints) -> "Machines":
+        """Return these machines with other free room, which is laid out as `room` returns it."""
         devices, extras = len(Dimension), len(Dimension) + self.gpu_free.shape[1]
         free, gpu_free = room[:, :devices].copy(), room[:, devices:extras].copy()
         return structs.replace(self, free=free, gpu_free=gpu_free, extras=room[:, extras:].copy())
 
     def firm_up(self) -> None:
-        """For scoring production, to which room that is lent is not free."""
+        """Stop counting lent CPU and memory as free. Production is scored that way, since it cannot use lent room."""
         np.minimum(self.free[:, : Dimension.DISK], self.free[:, FIRM], out=self.free[:, : Dimension.DISK])
 
     def emptied(self, columns: Columns, need: Need) -> "Machines":
-        """As they would be with nothing on them."""
+        """Return these machines as they would be with no tasks on them."""
         present = np.arange(self.gpu_free.shape[1]) < self.gpus[:, None]
         extras = _extras(columns, self.rows, need, empty=True)
         return structs.replace(self, free=self.capacity, gpu_free=present * np.int64(WHOLE_DEVICE), extras=extras)
 
 
 def filled(length: int, value: int) -> Ints:
-    """`np.full`, at a third of its cost."""
+    """Return the same as `np.full`, at a third of the cost."""
     array = np.empty(length, np.int64)
     array.fill(value)
     return array
 
 
 def _free(columns: Columns, need: Need) -> Ints:
-    """Reserved room is a promise, so what its neighbours have grown into is not held against it."""
+    """Return the free room as this task sees it.
+
+    Reserved room is guaranteed, so for reserved work, what other tasks are charged above their requests counts as free.
+    """
     if not need.reserved:
         return columns.free
     free = columns.free.copy()
@@ -112,19 +122,19 @@ def _shares(columns: Columns, rows: Rows, need: Need) -> Ints:
 class FitLimit(NamedTuple):
     """How many more such tasks one resource or rule lets each machine take."""
 
-    name: str
-    room: Ints | Mask  # a mask admits any number of tasks, or none
-    detail: str = ""
-    needs: int | None = None
-    offered: Ints | None = None
+    name: str  # the filter's name, as a decision records it
+    room: Ints | Mask  # a mask allows either any number of tasks or none
+    detail: str = ""  # which rule or custom resource it is
+    needs: int | None = None  # for a resource, how much one task needs
+    offered: Ints | None = None  # for a resource, how much each machine has free
 
 
 def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[FitLimit]:
-    """One bound for each resource that the task needs. It fits where all have room."""
+    """Yield one limit for each resource that the task needs. The task fits on a machine where all of them have room."""
     for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
         if amount:
             free = machines.free[:, dimension]
-            # Unless something is lent, the firm amount is never the less.
+            # The firm amount can be the smaller only while something is lent.
             if columns.lending and dimension < Dimension.DISK and need.amounts[Dimension.FIRM_CPU + dimension]:
                 free = np.minimum(free, machines.free[:, Dimension.FIRM_CPU + dimension])
             yield FitLimit(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
@@ -140,7 +150,7 @@ def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[FitLimi
 
 
 def room_for(columns: Columns, machines: Machines, need: Need) -> Ints:
-    """How many such tasks each machine's resources would hold."""
+    """Return how many such tasks each machine's free resources would hold."""
     room = filled(len(machines), UNBOUNDED)
     for bound in bounds(columns, machines, need):
         np.minimum(room, bound.room, out=room)
@@ -149,7 +159,10 @@ def room_for(columns: Columns, machines: Machines, need: Need) -> Ints:
 
 @compiled
 def _count_shares(gpu_free: Ints, share: Ints, shares: Ints, largest: Ints) -> None:
-    """For each machine: how many shares its devices hold, none split over two, and its largest gap."""
+    """For each machine, write how many shares its devices hold, and the most that is free on one device.
+
+    A share cannot be split over two devices.
+    """
     for m in range(len(gpu_free)):
         shares[m] = largest[m] = 0
         for gap in gpu_free[m]:
@@ -168,7 +181,7 @@ def _devices(columns: Columns, machines: Machines, need: Need) -> FitLimit:
             "device sizes", lambda: np.array([each.spec.gpu_memory_bytes for each in columns.machines])
         )
         offered = (largest / WHOLE_DEVICE * sizes.take(machines.rows)).astype(np.int64)
-        if (offered[shares == 0] < need.device_memory_bytes).all():  # otherwise the share is what is short
+        if (offered[shares == 0] < need.device_memory_bytes).all():  # otherwise it is the share that does not fit
             return FitLimit("gpu_memory", shares, needs=need.device_memory_bytes, offered=offered)
     return FitLimit("gpu", shares, needs=need.device_share, offered=largest)
 
@@ -195,7 +208,10 @@ def _extras(columns: Columns, rows: Rows, need: Need, *, empty: bool = False) ->
 
 
 def fits_when_empty(columns: Columns, need: Need) -> Mask:
-    """For every machine. It is worked out once for each kind of hardware."""
+    """Return a mask of the machines that would hold the task if they were empty.
+
+    The answer is worked out once for each kind of hardware.
+    """
 
     def kinds() -> tuple[Rows, Rows]:
         specs = [machine.spec for machine in columns.machines]

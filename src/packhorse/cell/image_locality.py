@@ -1,4 +1,4 @@
-"""Which machines hold which layers, and so how much each would have to fetch for a task."""
+"""Tracks which machines have which image layers, and so how much each would have to fetch for a task."""
 
 import numpy as np
 
@@ -9,14 +9,17 @@ from packhorse.model.job import JobSpec
 
 
 class ImageLocality:
+    """The machines' inventories, indexed by asset name and by layer."""
+
     def __init__(self, columns: Columns) -> None:
         self._columns, self._memo = columns, Memo()
-        self._inventory: dict[int, Inventory] = {}
-        self._meanings: dict[str, dict[int, tuple[Layer, ...]]] = {}  # name: row: layers, the latest news last
-        self._holders: dict[str, set[int]] = {}  # layer: rows
+        self._inventory: dict[int, Inventory] = {}  # by row
+        self._meanings: dict[str, dict[int, tuple[Layer, ...]]] = {}  # by name and row; the latest report comes last
+        self._holders: dict[str, set[int]] = {}  # the rows that have each layer
 
     @property
     def generation(self) -> int:
+        """A number that rises whenever any machine's cached assets change."""
         return self._memo.generation
 
     def of(self, row: int) -> Inventory:
@@ -46,17 +49,22 @@ class ImageLocality:
             self._holders.setdefault(layer, set()).add(row)
 
     def layers(self, spec: JobSpec) -> tuple[Layer, ...]:
-        """What its tasks need. A tag that is not pinned yet is taken to mean what it last did anywhere."""
+        """Return the layers that the job's tasks need."""
         if not (spec.image or spec.artifacts):
             return ()
         return tuple(dict.fromkeys(layer for name in spec.assets.names() for layer in self.meaning(name)))
 
     def meaning(self, name: str) -> tuple[Layer, ...]:
+        """Return the layers of the asset with this name.
+
+        A tag that is not pinned can differ between machines, and the latest report wins. An asset that no machine has
+        gets one layer of a nominal size.
+        """
         known = self._meanings.get(name)
         return known[next(reversed(known))] if known else CachedAsset.nominal(name).layers
 
     def bytes_to_fetch(self, layers: tuple[Layer, ...]) -> Ints:
-        """By machine."""
+        """Return how many bytes of these layers each machine lacks."""
 
         def compute() -> Ints:
             missing = np.full(len(self._columns), sum(each.size_bytes for each in layers), np.int64)

@@ -1,4 +1,4 @@
-"""One job and its assignments, indexed for the questions that control and scheduling ask."""
+"""Holds one job with its assignments, indexed for the questions that the controller and the scheduler ask."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -19,19 +19,29 @@ from packhorse.model.namespace import Usage
 
 
 class JobState:
+    """A job's record, the versions that are still in use, its assignments, and the counts that follow from them.
+
+    Only `Cell.apply` changes it, apart from `scheduling` and `revision`. Several versions of a job can have tasks at
+    once. A version is *current* if its tasks serve for the newest version without a restart, and a task of any other
+    version is *outdated*.
+
+    Some methods return a *view*, which is a shallow copy that shows the job to the filters as if something were
+    different. A view shares its data with the original, so it is only for reading.
+    """
+
     def __init__(self, job: Job, earlier_specs: dict[int, JobSpec] | None = None) -> None:
         self.key: JobKey = job.key
-        self.specs: dict[int, JobSpec] = dict(earlier_specs or {})
-        self.needs: dict[int, Need] = {}
-        self.assignments: dict[int, Assignment] = {}  # all that are live, and each task's last
-        self.by_task: dict[int, list[int]] = {}  # their ids, oldest first
-        self._rows: dict[int, dict[int, int]] = {}  # version: id of an active assignment: its machine's row
-        self.results: dict[int, End] = {}  # of the tasks that have run to their own end, and are not to start again
-        self.succeeded = self.live_count = 0
-        self.changes = 0  # to its assignments, for those who watch
-        self.revision = 0  # of the last commit, made or to come, that changes it
-        self._healthy: Counter[int] = Counter()  # active assignments, by version
-        self.moving: set[int] = set()  # active assignments that rebalancing is replacing
+        self.specs: dict[int, JobSpec] = dict(earlier_specs or {})  # by version: the newest, and those still in use
+        self.needs: dict[int, Need] = {}  # what one task takes, by version
+        self.assignments: dict[int, Assignment] = {}  # by id: all that are live, and each task's last
+        self.by_task: dict[int, list[int]] = {}  # the ids of each task's assignments, oldest first
+        self._rows: dict[int, dict[int, int]] = {}  # the machine's row of each active assignment, by version and id
+        self.results: dict[int, End] = {}  # by task, for those that have finished and will not start again
+        self.succeeded = self.live_count = 0  # how many results are successes, and how many assignments are live
+        self.changes = 0  # rises with each change to an assignment, so that watchers can notice it
+        self.revision = 0  # the revision of the last commit that changes the job, which may not be made yet
+        self._healthy: Counter[int] = Counter()  # how many active assignments are healthy, by version
+        self.moving: set[int] = set()  # the ids of the active assignments that rebalancing is replacing
         self.volumes: dict[int, Volume] = {}  # by task
         self.scheduling = SchedulingState()  # the only part that is not replicated
         self.home: str | None = None  # set only in a view from `at_home`: the machine that has the task's volume
@@ -41,7 +51,7 @@ class JobState:
         self.job = job
         self.specs[job.version] = job.spec
         self._find_needs()
-        # The versions whose tasks need no restart.
+        # The current versions, whose tasks need no restart.
         self.current: set[int] = {job.version}
         for version, spec in self.specs.items():
             if job.run_since <= version < job.version and spec.runs_like(job.spec):
@@ -50,7 +60,7 @@ class JobState:
         self._find_results()
 
     def _find_approved(self) -> None:
-        """The versions that run like the last good one, while a version that needs a restart is on trial."""
+        """Find the versions that run like the last good one. There are none unless a trial restarts tasks."""
         self.approved: set[int] = set()
         if (rollout := self.job.rollout) and rollout.fallback in self.specs.keys() - self.current:
             good, since = self.specs[rollout.fallback], rollout.run_since or self.job.run_since
@@ -61,7 +71,7 @@ class JobState:
         self.needs = {version: Need.of_version(self.job, spec, version) for version, spec in self.specs.items()}
 
     def is_recharged_by(self, job: Job) -> bool:
-        """Whether, with this as its record, any of its tasks would count for something else."""
+        """Whether this new record of the job could change the `Need` of any live task."""
         before = self.job
         if not self.live_count or (job.estimate is before.estimate and job.spec is before.spec and not before.floor):
             return False
@@ -69,13 +79,16 @@ class JobState:
 
     @property
     def spec(self) -> JobSpec:
+        """The spec of the newest version."""
         return self.job.spec
 
     @property
     def need(self) -> Need:
+        """What one task of the newest version takes."""
         return self.needs[self.job.version]
 
     def put_job(self, job: Job) -> None:
+        """Replace the job's record. A new version also drops the specs that nothing refers to any more."""
         if (job.version, job.stopped) == (self.job.version, self.job.stopped):
             before, self.job = self.job, job
             if (before.estimate, before.floor) != (job.estimate, job.floor):
@@ -93,6 +106,7 @@ class JobState:
         self._adopt(job)
 
     def pin(self, specs: dict[int, JobSpec]) -> None:
+        """Replace the specs of these versions with copies that have image digests."""
         self.specs |= specs
         self.job = structs.replace(self.job, spec=self.specs[self.job.version])
 
@@ -100,7 +114,7 @@ class JobState:
         return self.volumes.get(task) if self.job.spec.volumes and task is not None else None
 
     def settings(self, version: int) -> JobSpec:
-        """The spec whose time limits, retries, grace periods and checks hold for tasks of this version."""
+        """Return the spec whose time limits, retries, grace periods and checks apply to tasks of this version."""
         if rollout := self.job.rollout:
             new_checks_failed = rollout.halted and rollout.fallback in self.current
             if version in (self.current if new_checks_failed else self.approved):
@@ -108,15 +122,21 @@ class JobState:
         return self.job.spec if version in self.current else self.specs[version]
 
     def grace_s(self, version: int, cause: StopCause) -> float:
-        """From SIGTERM to SIGKILL. A notice was promised when the task started, so it does not change in place."""
+        """Return the time from SIGTERM to SIGKILL for a task of this version that is stopped for this cause.
+
+        A task is told its notice when it starts, so the notice does not change in place as the grace period does.
+        """
         return self.specs[version].notice_s if cause.gets_notice else self.settings(version).stop_grace_s
 
     def as_seen_by(self, task: int | None) -> "JobState":
-        """For the filters: the job in the version that this waiting task is to get, and tied to its volume."""
+        """Return a view for placing a waiting task: in the version that it is to get, and tied to its volume."""
         return (self.fallback() if task in self.scheduling.on_fallback else self).at_home(task)
 
     def at_home(self, task: int | None) -> "JobState":
-        """For the filters. A task that has a volume goes back to it, whatever that does to its job's spread."""
+        """Return a view whose `home` is the machine with the task's volume, if the task has one.
+
+        Such a task goes back to that machine, even if that harms the job's spread.
+        """
         if (volume := self.volume(task)) is None or self.spec.kind.one_per_machine:
             return self
         view = copy(self)
@@ -124,7 +144,10 @@ class JobState:
         return view
 
     def fallback(self) -> "JobState":
-        """For the filters: the job in its last good version, if another is on trial. A gang cannot run in part."""
+        """Return a view of the job in its last good version, if another version is on trial.
+
+        A gang has no such view, because all its tasks must run the same version.
+        """
         if not (self.approved and self.job.rollout) or self.specs[self.job.rollout.fallback].gang:
             return self
         version, view = self.job.rollout.fallback, copy(self)
@@ -134,7 +157,7 @@ class JobState:
         return view
 
     def waiting_by_version(self) -> list[Collection[int]]:
-        """The waiting tasks that are to get the last good version, and then the rest. Usually they are one group."""
+        """Group the waiting tasks: first those that are to get the last good version, and then the rest."""
         if not self.scheduling.on_fallback:
             return [self.scheduling.waiting]
         groups = (
@@ -144,14 +167,17 @@ class JobState:
         return [group for group in groups if group]
 
     def giving_way(self, tasks: Iterable[int], now_s: float) -> list[Assignment]:
-        """What these tasks are leaving for their own sake. Their next assignments may count on its room."""
+        """Return the assignments that these tasks are leaving in order to start again.
+
+        The tasks' next assignments may count on that room.
+        """
         if self.live_count == self.active:
             return []
         own = self.live() if self.spec.gang else (each for task in tasks for each in self.of_task(task))
         return [each for each in own if each.is_giving_way(now_s)]
 
     def put(self, assignment: Assignment, row: int) -> Assignment | None:
-        """Add or replace an assignment, and return the one replaced."""
+        """Add or replace an assignment, and return the one that it replaces."""
         before = self.assignments.get(assignment.id)
         self.assignments[assignment.id] = assignment
         self.changes += 1
@@ -180,7 +206,7 @@ class JobState:
     def drop(self, assignment_id: int) -> None:
         dropped = self.assignments.pop(assignment_id)
         self.by_task[dropped.task].remove(assignment_id)
-        if dropped.lease:  # each has a number of its own
+        if dropped.lease:  # no other slot has this task index
             del self.by_task[dropped.task]
 
     def of_task(self, task: int) -> list[Assignment]:
@@ -190,38 +216,42 @@ class JobState:
         return (assignment for assignment in self.assignments.values() if assignment.live)
 
     def current_rows(self) -> Rows:
-        """The machine of each active task that is up to date, and is not being moved."""
+        """Return the machine's row of each active assignment that is current and is not being moved."""
         if self.moving:
             return np.fromiter(self.places().values(), np.intp)
         by_version = (rows.values() for version, rows in self._rows.items() if version in self.current)
         return np.fromiter(chain.from_iterable(by_version), np.intp)
 
     def places(self) -> dict[int, int]:
-        """The same, by assignment."""
+        """Return the same rows as `current_rows`, by assignment id."""
         current = (rows.items() for version, rows in self._rows.items() if version in self.current)
         return {each: row for each, row in chain.from_iterable(current) if each not in self.moving}
 
     def with_places(self, places: dict[int, int]) -> "JobState":
-        """For the filters: as it would be if its tasks were there."""
+        """Return a view in which the job's active assignments are on these rows."""
         view = copy(self)
         view._rows, view.moving = {self.job.version: places}, set()
         return view
 
     def leaving(self, assignment: Assignment) -> "JobState":
-        """For the filters and the verifier: as it would be if this task waited for another place."""
+        """Return a view in which this assignment is being replaced, and its task is the only one that waits."""
         view = copy(self)
         view.moving = self.moving | {assignment.id}
         view.scheduling = structs.replace(self.scheduling, waiting={assignment.task: 0.0}, on_fallback=set())
         return view
 
     def awaits_retry(self, assignment: Assignment) -> bool:
-        """Whether it is a batch task that has failed, and has yet to start again."""
+        """Whether the assignment is of a batch task that has failed, and has not started again yet."""
         progress, is_wanted = assignment.progress, assignment.active and assignment.version in self.current
         between_attempts = progress.phase is Phase.STARTING and progress.failures > 0 and not progress.preparation
         return self.spec.kind.runs_to_completion and is_wanted and between_attempts and not assignment.withheld
 
     def may_swap(self, old: Assignment) -> bool:
-        """Whether the present version could take this outdated task's very room. Caution does not count against it."""
+        """Whether a task of the newest version could take the exact room of this outdated assignment.
+
+        Its charge may be as high as the old task's request, so that the extra charge of a probation does not prevent
+        it.
+        """
         theirs, ours, asked = self.needs[old.version], self.need, self.specs[old.version].resources.sized
         alike = theirs.unsized() == ours.unsized() and self.specs[old.version].ports == self.spec.ports
         no_larger = all(
@@ -230,23 +260,24 @@ class JobState:
         return old.active and old.version not in self.current and not self.spec.gang and alike and no_larger
 
     def in_place_of(self, old: Assignment) -> "JobState":
-        """As `leaving`, for a task that brings no need of CPU or memory beyond the old one's."""
+        """Return the same view as `leaving`, except that the new task needs no CPU or memory beyond the old one's."""
         view = self.leaving(old)
         view.needs = self.needs | {self.job.version: self.need.unsized()}
         return view
 
     @property
     def healthy(self) -> int:
-        """Of the active tasks that are up to date."""
+        """How many active assignments are current and healthy."""
         return sum(self._healthy[version] for version in self.current)
 
     @property
     def active(self) -> int:
+        """How many assignments are active, in any version."""
         return sum(map(len, self._rows.values()))
 
     @property
     def behind(self) -> int:
-        """Of the active tasks, those that are not up to date."""
+        """How many active assignments are outdated."""
         return sum(len(rows) for version, rows in self._rows.items() if version not in self.current)
 
     @property
@@ -255,7 +286,7 @@ class JobState:
 
     @property
     def complete(self) -> bool:
-        """Whether it is a batch job whose every task has a result, or a function that has no slots."""
+        """Whether it is a batch job in which every task has a result, or a function that has no slots."""
         if self.spec.slots:
             return not self.live_count
         return self.spec.kind.runs_to_completion and len(self.results) == self.spec.replicas and not self.job.awaiting
@@ -276,7 +307,7 @@ class JobState:
         )
 
     def members(self) -> list[Assignment]:
-        """Each task's last assignment, if that is up to date. A gang's are those that were placed together."""
+        """Return each task's last assignment, if that is current. For a gang, these were placed together."""
         last = (self.assignments[ids[-1]] for _, ids in sorted(self.by_task.items()) if ids)
         return [each for each in last if each.version in self.current and each.task < self.spec.replicas]
 
@@ -292,12 +323,12 @@ class JobState:
         members = self.members() if self.spec.kind.runs_to_completion else []
         self.results = {each.task: each.result for each in members if each.result}
         self.succeeded = sum(result is End.SUCCEEDED for result in self.results.values())
-        if self.spec.gang and self.succeeded < self.spec.replicas:  # it ends as one
+        if self.spec.gang and self.succeeded < self.spec.replicas:  # all its tasks succeed, or all fail
             given_up = self.job.given_up or (not self.live_count and gang_failures(members) > (self.spec.retries or 0))
             self.results, self.succeeded = {each.task: End.FAILED for each in members if given_up}, 0
 
     def usage(self, system_tasks: int = 0) -> Usage:
-        """What it counts against quota."""
+        """Return what the job counts against quota. For a system job, the caller gives the number of tasks."""
         job, spec = self.job, self.spec
         if job.stopped or (job.awaiting and (spec.queues_for_quota or job.awaiting is not Awaiting.DEPENDENCY)):
             return Usage()
@@ -305,10 +336,10 @@ class JobState:
         return self.usage_as(job, tasks, self.current)
 
     def usage_as(self, job: Job, tasks: int, current: Collection[int]) -> Usage:
-        """For this version or a next one, with this many tasks to run, and these versions serving for it.
+        """Return what the job would count against quota with this record, number of tasks and current versions.
 
-        Lowering its parallelism stops no task, and nor does a smaller version that never starts, so neither frees
-        the quota of those that go on running.
+        Tasks that go on running keep their quota. So lowering `parallelism`, which stops no task, frees none of theirs.
+        Nor does a smaller version that never starts.
         """
         if job.spec.slots:
             each_version = (Usage.of_task(self.specs[v].resources).times(len(rows)) for v, rows in self._rows.items())
@@ -317,7 +348,7 @@ class JobState:
         for version, rows in self._rows.items():
             if version in current:
                 running += len(rows)
-            elif not job.spec.kind.runs_to_completion:  # whose outdated tasks stop at once
+            elif not job.spec.kind.runs_to_completion:  # a batch job's outdated tasks stop at once
                 outdated = outdated.plus(
                     Usage.of_task(self.specs[version].resources), min(len(rows), tasks - outdated.tasks)
                 )
@@ -329,7 +360,7 @@ class JobState:
         return asked.at_least(outdated) if outdated.tasks else asked
 
     def indexes(self) -> list[int]:
-        """The tasks that a service or batch job consists of."""
+        """Return the task indexes of a service or batch job."""
         skipped = set(self.job.skipped)
         return [index for index in range(self.spec.replicas + len(skipped)) if index not in skipped]
 

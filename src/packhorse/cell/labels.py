@@ -1,15 +1,20 @@
-"""Finds jobs by label, so that affinity costs nothing for the jobs that it does not concern."""
+"""Finds jobs by label, so that affinity rules cost nothing for the jobs that they do not concern."""
 
 from collections.abc import Iterator
 
 from packhorse.cell.job_state import JobState
 from packhorse.model.job import JobKey
 
-_Label = tuple[bool, str, str, str]  # whether it is repelled rather than borne; the namespace, key and value
+# Whether the job has a hard anti-affinity to the label instead of having it, then the namespace, the key and the value.
+_Label = tuple[bool, str, str, str]
 
 
 class LabelIndex:
-    """It covers every version of a job that may still have tasks, so callers check each version themselves."""
+    """An index of jobs by their labels, and by the labels that their hard anti-affinity rules select.
+
+    A lookup returns candidates, which may not match. The index covers every version of a job that may still have tasks,
+    so callers must check each version themselves.
+    """
 
     def __init__(self) -> None:
         self._jobs: dict[_Label, dict[JobKey, JobState]] = {}
@@ -36,10 +41,12 @@ class LabelIndex:
                 del self._jobs[entry]
 
     def may_match(self, namespace: str, labels: dict[str, str]) -> Iterator[JobState]:
+        """Return the jobs that may have all of these labels."""
         return iter(min((self._jobs.get((False, namespace, *label), {}) for label in labels.items()), key=len).values())
 
     def may_repel(self, namespace: str, labels: dict[str, str]) -> Iterator[JobState]:
+        """Return the jobs that may have a hard anti-affinity to a job with these labels."""
         found: dict[JobKey, JobState] = {}
         for label in labels.items():
             found |= self._jobs.get((True, namespace, *label), {})
-        return (found[key] for key in sorted(found))  # the order in which they were loaded must not show in reasons
+        return (found[key] for key in sorted(found))  # sorted, so that reasons do not depend on the order of loading

@@ -1,4 +1,4 @@
-"""Counts live assignments in the columns and the occupants' table, each at its reservation."""
+"""Counts each live assignment against its machine's free room, at the amount that it really holds."""
 
 from collections.abc import Iterable
 
@@ -12,17 +12,25 @@ from packhorse.model.usage import Loans
 
 
 class Ledger:
+    """Keeps `Columns` and `Occupants` in agreement on what each live assignment holds.
+
+    An assignment holds its version's `Need`, with two exceptions. A task that lends holds only its reservation of CPU
+    and memory, and an idle slot holds only a part of its CPU.
+    """
+
     def __init__(self, columns: Columns, occupants: Occupants, margins: IdleCpuMargins) -> None:
         self._columns, self._occupants, self._margins = columns, occupants, margins
         self.loans: dict[str, Loans] = {}  # by machine
-        self._lenders: dict[int, Need] = {}  # by assignment: what it takes, if that is less than its charge
+        self._lenders: dict[int, Need] = {}  # what each lending assignment holds, by id
 
     def held_by(self, job: JobState, assignment: Assignment) -> Need:
+        """Return what a live assignment holds."""
         if assignment.lease and (slot := _idling(job, assignment)):
             return slot.need
         return self._lenders.get(assignment.id) or job.needs[assignment.version]
 
     def take(self, job: JobState, assignment: Assignment, row: int) -> None:
+        """Count an assignment against its machine, and list it among the occupants."""
         if assignment.lease and (slot := _idling(job, assignment)):
             self._columns.take(row, assignment, slot.need)
             self._margins.count(row, slot, +1)
@@ -35,7 +43,10 @@ class Ledger:
         self._occupants.put(job, assignment, need, row)
 
     def release(self, job: JobState, assignment: Assignment, row: int) -> None:
-        """It keeps its place among the occupants, so it can be taken again on other terms."""
+        """Give an assignment's room back.
+
+        It stays among the occupants, so that it can be taken again on other terms.
+        """
         if assignment.lease and (slot := _idling(job, assignment)):
             self._columns.release(row, assignment, slot.need)
             self._margins.count(row, slot, -1)
@@ -46,6 +57,7 @@ class Ledger:
         self._columns.release(row, assignment, job.needs[assignment.version])
 
     def put_loans(self, loans: Loans, row: int, residents: Iterable[tuple[JobState, Assignment]]) -> None:
+        """Replace a machine's loans, and recount the assignments whose reservation has changed."""
         earlier = self.loans.get(loans.machine, Loans(loans.machine)).reservations
         self.loans[loans.machine] = loans
         self._columns.set_memory_held(row, loans.excess_bytes)
@@ -56,6 +68,7 @@ class Ledger:
                 self._occupants.set_reservation(each.id, new)
 
     def _reserve(self, job: JobState, assignment: Assignment) -> Need:
+        """Note the assignment's reservation from its machine's loans, and return what it then holds."""
         need, loans = job.needs[assignment.version], self.loans.get(assignment.machine)
         if loans and (kept := loans.reservations.get(assignment.id)):
             need = self._lenders[assignment.id] = need.keeping(*kept)

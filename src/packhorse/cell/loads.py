@@ -1,4 +1,17 @@
-"""How production's use of each machine is expected to move: the sum of its tasks' profiles."""
+"""Computes the expected peak of production's use on a machine, from the sum of its tasks' profiles.
+
+Here a `Profile` is one array of 24 hourly means followed by the 32 terms of its swing. `model/sizing.py` explains how
+those are measured. The profile of a machine is the element-wise sum of its tasks' profiles, and
+
+    expected peak = the highest hourly mean + the Euclidean length of the swing
+
+Summing before taking the peak is what saves room. Tasks that are busy in different hours do not add their busiest hours
+together, and swings at right angles add up only as the root of the sum of their squares.
+
+For example, take tasks that each use 1 core on average and have a swing of length 0.5. Four unrelated ones are expected
+to peak at 4 + sqrt(4 * 0.5²) = 5 cores. Four replicas of one job have the same swing, and so peak at 4 + 4 * 0.5 = 6
+cores.
+"""
 
 from functools import lru_cache
 
@@ -20,7 +33,10 @@ def _as_array(profiles: tuple[Profile, Profile]) -> Ints:
 
 
 def profile_of(need: Need) -> Ints:
-    """(2, WIDTH), for reading only. A task that is not sized by its use is taken to use its charge all day."""
+    """Return a task's profiles of CPU and memory as an array of shape (2, WIDTH). Callers must not modify it.
+
+    A task that has no profile is assumed to use its whole charge all day.
+    """
     if need.profiles:
         return _as_array(need.profiles)
     flat = np.zeros((2, WIDTH), np.int64)
@@ -29,24 +45,29 @@ def profile_of(need: Need) -> Ints:
 
 
 def peaks(profiles: Ints) -> NDArray[np.float64]:
-    """Of any array whose last axis is a profile."""
+    """Return the expected peak of each profile in an array whose last axis is a profile."""
     found: NDArray[np.float64] = profiles[..., :HOURS].max(axis=-1) + np.linalg.norm(profiles[..., HOURS:], axis=-1)
     return found
 
 
 @compiled
 def count_within(profiles: Ints, rows: NDArray[np.intp], left: Ints, added: Ints, room: Ints) -> None:
-    """Lower `room[m]` to the most n for which the peak of `profiles[rows[m]] + n * added` is within `left[m]`."""
+    """Limit how many more tasks each machine may take, so that its expected peaks stay within bounds.
+
+    `added` is the profile of one task. `room[m]` is lowered to the largest n for which the peak of `profiles[rows[m]] +
+    n * added` is at most `left[m]`, in both CPU and memory.
+    """
     for r in range(2):
         one, square = added[r], 0.0
         for k in range(HOURS, WIDTH):
             square += float(one[k]) * one[k]
         peak_of_one = max(one[:HOURS].max() + square**0.5, 1.0)
         for m in range(len(rows)):
-            there, own, cross = profiles[rows[m], r], 0.0, 0.0  # the swing's squared length is a parabola in n
+            # With n more tasks, the squared length of the swing is own + 2 * n * cross + n * n * square.
+            there, own, cross = profiles[rows[m], r], 0.0, 0.0
             for k in range(HOURS, WIDTH):
                 own, cross = own + float(there[k]) * there[k], cross + float(there[k]) * one[k]
-            # `low` fit even if every peak came at once, which mostly settles it. Above that, bisect.
+            # `low` tasks fit even if all peaks coincide, which is usually enough. Above that, search by bisection.
             spare = left[m, r] - there[:HOURS].max() - own**0.5
             low = min(int(spare // peak_of_one), room[m]) if spare >= 0 else 0
             n = low + 1

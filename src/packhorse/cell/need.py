@@ -1,4 +1,4 @@
-"""What a task takes, in the terms that the columns count in."""
+"""Converts a task's request and charge into the amounts that the columns count."""
 
 from enum import IntEnum
 from operator import sub
@@ -11,20 +11,22 @@ from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.model.sizing import CpuMemory, Profile
 
-# Devices are counted in millionths, so that a share given as an amount of memory loses next to nothing.
+# GPUs are counted in millionths, so that a share which is given as an amount of memory loses almost nothing to
+# rounding.
 WHOLE_DEVICE = 1_000_000
 
 
 class Dimension(IntEnum):
-    """The amounts that every machine has."""
+    """The resources that every machine has. They index `Need.amounts`, and the columns of capacity and free room."""
 
     CPU = 0
     MEMORY = 1
     DISK = 2
     NETWORK = 3
-    PORTS = 4  # of the dynamic range
-    # Everybody takes their reservation of CPU and memory. Production also takes its full charge of these two, so
-    # it never counts on room that is lent. So does any task that cannot move, for memory.
+    PORTS = 4  # how many ports of the dynamic range
+    # CPU and memory are counted twice, so that lent room can be told from free room. Every task takes its reservation
+    # from CPU and MEMORY. A production task also takes its full charge from the two firm dimensions, so it never relies
+    # on lent room. Any other task that cannot move does the same for memory.
     FIRM_CPU = 5
     FIRM_MEMORY = 6
 
@@ -34,25 +36,34 @@ DIMENSION_NAMES = [dimension.name.lower() for dimension in Dimension][PLAIN]
 
 
 class Need(Struct, frozen=True, cache_hash=True):
+    """What one task takes from a machine, in the units that `Columns` counts.
+
+    Its CPU and memory are the task's charge, and the other amounts are its request. All tasks of one job version have
+    the same need. It is hashable, so it can serve as the key of a cache.
+    """
+
     amounts: tuple[int, ...]  # by Dimension
-    devices: int
-    device_share: int  # of each device, before its memory is considered
-    device_memory_bytes: int
-    host_ports: tuple[int, ...]
-    custom: tuple[tuple[str, int], ...]
-    production: bool
-    profiles: tuple[Profile, Profile] | None = None  # of production that is sized by its use
-    above_request: CpuMemory | None = None  # of its charge
-    reserved: bool = False
+    devices: int  # how many GPUs it uses, wholly or in part
+    device_share: int  # the millionths that it requests of each device; see `share_of` for what it takes
+    device_memory_bytes: int  # the GPU memory that it requests on each device
+    host_ports: tuple[int, ...]  # the fixed ports that it needs on the machine
+    custom: tuple[tuple[str, int], ...]  # the name and amount of each custom resource
+    production: bool  # its priority is in the production band or above
+    profiles: tuple[Profile, Profile] | None = None  # of CPU and memory, if it is production and is sized by its use
+    above_request: CpuMemory | None = None  # how far its charge exceeds its request, if it does
+    reserved: bool = False  # it runs in its namespace's reserved room
 
     @classmethod
     def of(cls, spec: JobSpec) -> "Need":
-        """By its request."""
+        """Return the need of a task that is charged its request."""
         return cls._of(spec, spec.resources.sized, spec.priority >= PRODUCTION_PRIORITY, movable=spec.can_move)
 
     @classmethod
     def of_version(cls, job: Job, spec: JobSpec, version: int) -> "Need":
-        """By its charge. As for quota, outdated tasks have the job's present priority."""
+        """Return the need of a task of one version, at its charge.
+
+        An outdated task counts at the job's present priority, as it does for quota.
+        """
         charge, production = charge_of(job, spec, version), job.spec.priority >= PRODUCTION_PRIORITY
         profiles = profiles_of(job, spec, charge) if production else None
         return cls._of(spec, charge, production, profiles, movable=can_move(job, spec))
@@ -93,27 +104,30 @@ class Need(Struct, frozen=True, cache_hash=True):
         return CpuMemory(*self.amounts[: Dimension.DISK])
 
     def unsized(self) -> "Need":
-        """All but its CPU and memory."""
+        """Return this need without its CPU and memory."""
         amounts = 0, 0, *self.amounts[Dimension.DISK : Dimension.FIRM_CPU], 0, 0
         return structs.replace(self, amounts=amounts, production=False, profiles=None, above_request=None)
 
     def keeping(self, cpu_milli: int, memory_bytes: int) -> "Need":
-        """With a reservation in place of its charge."""
+        """Return this need with its charge lowered to a reservation. The firm amounts stay as they are."""
         cpu, memory, *rest = self.amounts
         return structs.replace(self, amounts=(min(cpu, cpu_milli), min(memory, memory_bytes), *rest))
 
     def extras_of(self, other: "Need") -> list[int]:
-        """How much the other takes of each of this one's extras."""
+        """Return how much the other need takes of each of this need's extras."""
         custom = dict(other.custom)
         return [*(custom.get(name, 0) for name, _ in self.custom), *(p in other.host_ports for p in self.host_ports)]
 
     @property
     def extras(self) -> int:
-        """How many counted things it needs that not every machine has: its custom resources, then its fixed ports."""
+        """How many *extras* it has. Those are its custom resources, followed by its fixed ports."""
         return len(self.custom) + len(self.host_ports)
 
     def share_of(self, device_memory_bytes: int) -> int:
-        """What the task takes of each of its devices. More than a whole one means it cannot fit."""
+        """Return the millionths that the task takes of a device with this much memory.
+
+        More than a whole device means that the task cannot fit.
+        """
         if not self.device_memory_bytes:
             return self.device_share
         if self.device_memory_bytes > device_memory_bytes:

@@ -1,4 +1,4 @@
-"""The live assignments as NumPy columns, to ask what the machines would have free if some of them left."""
+"""Holds the live assignments as NumPy arrays, to work out what machines would have free if some of them left."""
 
 import math
 from collections import Counter
@@ -16,59 +16,76 @@ from packhorse.cell.need import FIRM, Dimension, Need
 from packhorse.model.attempt import OVERDUE_S, Assignment, StopCause
 from packhorse.model.job import Job, Preemption, Purchase
 
-# When an occupant ends, if no time is known: batch work ends some day, and a service never.
+# The end time of an occupant whose end is not known. Batch work ends some day, and a service never does.
 SOME_DAY, NEVER = 2**60, 2**61
-# Nobody is made to wait for a task that has longer than this to stop, unless it was preempted.
+# No task is made to wait for an occupant that has longer than this to stop, unless that occupant was preempted.
 _PATIENCE_S = 300
 
-# The rows of the table. The amounts come first, so a Dimension indexes it too. CPU and memory are reservations.
-# _CUSTOM is a hash of the custom resources, which serves only to tell the occupants that hold the same.
+# The rows of the table. The amounts come first, so a Dimension also indexes it. Its CPU and memory are reservations.
+#   _SHARE    the millionths that the occupant takes of each of its GPUs
+#   _DEVICES  a bit mask of those GPUs
+#   _CUSTOM   a hash of its custom resources, which serves only to group occupants that hold the same
+#   ROW, ID   its machine's row in the columns, and its assignment's id
+#   TIER      the number of its tier, or 0 if the place is not in use
+#   ENDS_S    the cell time by which it will have ended
+#   _LEAVING  1 if it will soon be gone, -1 if it is stopping slowly, and 0 if it has not been told to stop
 _SHARE, _DEVICES, _CUSTOM, ROW, ID, TIER, ENDS_S, _LEAVING = range(len(Dimension), len(Dimension) + 8)
-_AMOUNTS = len(Dimension)  # _LEAVING is 1 for one that will soon be gone, and -1 for one that is stopping slowly
-_GATHERED_UP_TO_ROWS = 64
+_AMOUNTS = len(Dimension)
+_GATHERED_UP_TO_ROWS = 64  # for more machines than this, `on` scans the whole table
 
 
 class Tier(NamedTuple):
-    """All that decides whether a task may be evicted, and at what cost. A cell has few, so rules are put to these."""
+    """All that decides whether a task may be evicted, and at what cost.
+
+    A cell has far fewer tiers than tasks, so the rules of preemption are evaluated once for each tier.
+    """
 
     namespace: str
     priority: int
     purchase: Purchase
     preemption: Preemption
     stateful: bool
-    evicts: int  # how many tasks go when one does
+    evicts: int  # how many tasks are evicted when one is, which is more than 1 only for a gang
 
     @classmethod
     def of(cls, job: JobState, version: int) -> "Tier":
-        """Quota counts a job by its present priority, so its outdated tasks have that too."""
+        """Return the tier of a task of one version. An outdated task has the job's present priority, as for quota."""
         spec, theirs = job.spec, job.specs[version]
         evicts = theirs.replicas if theirs.gang else 1
         return cls(spec.namespace, spec.priority, theirs.purchase, spec.preemption, spec.stateful, evicts)
 
 
 class Occupants:
-    """An occupant has a *place*, a column of the table, until it ends. A set of them is a mask over all places."""
+    """A table of all live assignments, which preemption and backfill use to try removing some of them.
+
+    An *occupant* is a live assignment. It has one column of `table`, which is called its *place*, until it ends. The
+    place is then reused. A set of occupants is either an array of places or a mask over all places.
+
+    `Columns` has the sum of what each machine's tasks hold, and this table has the parts of that sum. `Ledger` keeps
+    the two in agreement.
+    """
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
         self._space: Ints = np.zeros((_LEAVING + 1, 0), np.int64)
-        self.table = self._space  # as much of it as has been used
+        self.table = self._space  # a view of the part of `_space` that has been used
         self.place_of: dict[int, int] = {}  # by assignment id
-        self._jobs: list[JobState | None] = []
-        self._on_row: dict[int, dict[int, None]] = {}
+        self._jobs: list[JobState | None] = []  # by place
+        self._on_row: dict[int, dict[int, None]] = {}  # the places on each machine, as an ordered set
         self._spare_places: list[int] = []
-        self.tiers: dict[Tier, int] = {}  # each one that has an occupant, with its number
-        self._numbered: list[Tier | None] = [None]  # 0 marks a place that is not in use
-        self._members: Counter[int] = Counter()
-        self._last_joined: tuple[Job | None, int, int] = None, 0, 0  # tasks come a job at a time
+        self.tiers: dict[Tier, int] = {}  # the number of each tier that has an occupant
+        self._numbered: list[Tier | None] = [None]  # the tiers by number; 0 marks a place that is not in use
+        self._members: Counter[int] = Counter()  # how many occupants each tier has, by number
+        # The job, version and tier number of the last lookup, since a job's tasks tend to come together.
+        self._last_joined: tuple[Job | None, int, int] = None, 0, 0
 
     def leaving(self, now_s: float) -> Mask:
-        """Those whose room can be counted on: they have been told to stop, and are not overdue."""
+        """Return a mask of the occupants whose room can be counted on. They will soon stop, and are not overdue."""
         soon_gone: Mask = (self.table[_LEAVING] > 0) & (self.table[ENDS_S] > now_s - OVERDUE_S)
         return soon_gone
 
     def stopping(self) -> Mask:
-        """All that have been told to stop, however long they may take."""
+        """Return a mask of all occupants that have been told to stop, however long they may take."""
         return np.asarray(self.table[_LEAVING], np.bool_)
 
     def put(self, job: JobState, assignment: Assignment, need: Need, row: int) -> None:
@@ -127,7 +144,7 @@ class Occupants:
         return tier
 
     def on(self, rows: Rows) -> tuple[Rows, Rows]:
-        """The places of these machines' occupants, and for each the position of its machine in `rows`."""
+        """Return the places of these machines' occupants, and for each place the position of its machine in `rows`."""
         if len(rows) <= _GATHERED_UP_TO_ROWS:
             each_row = [self._on_row.get(row, ()) for row in rows.tolist()]
             return np.fromiter(chain(*each_row), np.intp), np.arange(len(rows)).repeat(list(map(len, each_row)))
@@ -138,11 +155,14 @@ class Occupants:
         return places, positions.take(places)
 
     def by_tier(self, value: Callable[[Tier], int]) -> Ints:
-        """A value for each tier's number, and 0 for none."""
+        """Return `value` of each tier, indexed by the tier's number. A number that is not in use gets 0."""
         return np.array([0 if tier is None else value(tier) for tier in self._numbered], np.int64)
 
     def among(self, places: Rows, test: Callable[[Tier], bool]) -> Mask:
-        """For each of these occupants. Only their own tiers are tested, which with many namespaces is far fewer."""
+        """Return whether each of these occupants has a tier that passes the test.
+
+        Unlike `where`, it tests only their tiers. With many namespaces, those are a small part of all tiers.
+        """
         numbers, passing = self.table[TIER].take(places), np.zeros(len(self._numbered), np.bool_)
         for number in np.bincount(numbers).nonzero()[0].tolist():
             passing[number] = (tier := self._numbered[number]) is not None and test(tier)
@@ -150,22 +170,27 @@ class Occupants:
         return chosen
 
     def where(self, test: Callable[[Tier], bool]) -> Mask:
+        """Return a mask of the occupants whose tier passes the test."""
         chosen: Mask = self.by_tier(test).astype(np.bool_).take(self.table[TIER])
         return chosen
 
     def these(self, assignment_ids: Iterable[int]) -> Mask:
+        """Return a mask of the occupants with these assignment ids."""
         chosen = np.zeros(self.table.shape[1], np.bool_)
         chosen[[self.place_of[each] for each in assignment_ids]] = True
         return chosen
 
     def held(self, places: Rows, groups: Rows, count: int, need: Need) -> Ints:
-        """What these occupants hold, summed into `count` groups, and laid out like `Machines.room` for `need`."""
+        """Sum what these occupants hold into `count` groups. `groups` gives each occupant's group.
+
+        The result has a row for each group, laid out like `Machines.room` for `need`.
+        """
         first_extra = _AMOUNTS + self._columns.gpu_free.shape[1]
         totals = np.zeros((count, first_extra + need.extras), np.int64)
         _add_held(self._space, places, groups, totals)
         for place, group in zip(places.tolist(), groups.tolist(), strict=True) if need.reserved else ():
             job, occupant = self.at(place)
-            if above := job.needs[occupant.version].above_request:  # which already counts as free for reserved work
+            if above := job.needs[occupant.version].above_request:  # reserved work already counts this as free
                 totals[group, : Dimension.DISK] -= above
                 totals[group, FIRM] -= above
         first_port = first_extra + len(need.custom)
@@ -180,33 +205,35 @@ class Occupants:
         return totals
 
     def held_by_tier(self) -> dict[Tier, list[int]]:
+        """Return what each tier holds: the amounts by `Dimension`, and then the GPUs by device index."""
         totals = np.zeros((len(self._numbered), _AMOUNTS + self._columns.gpu_free.shape[1]), np.int64)
         _add_held(self._space, np.arange(self.table.shape[1]), self.table[TIER], totals)
         return {tier: totals[number].tolist() for tier, number in self.tiers.items()}
 
     def devices(self, places: Rows) -> Ints:
-        """How many each of these occupants is on."""
+        """Return how many GPUs each of these occupants uses."""
         return np.asarray(np.bitwise_count(self.table[_DEVICES].take(places).view(np.uint64)), np.int64)
 
     def ports_kept(self, row: int, leaving: Iterable[int]) -> set[int]:
-        """The ports of a machine that stay taken when the occupants in these places have left."""
+        """Return the ports of a machine that stay taken when the occupants in these places have left."""
         given_up = Counter(port for place in leaving for port in self.at(place)[1].ports)
         return {port for port, holders in self._columns.ports_taken[row].items() if holders > given_up[port]}
 
     def held_on(self, rows: Rows, chosen: Mask, need: Need) -> Ints:
+        """Return what the chosen occupants hold on each of these machines, laid out as `held` does."""
         places, positions = self.on(rows)
         kept = chosen.take(places)
         return self.held(places[kept], positions[kept], len(rows), need)
 
     def vacated(self, machines: Machines, gone: Mask, need: Need) -> Machines:
-        """The machines as they would be without these occupants."""
+        """Return the machines as they would be without the occupants in `gone`."""
         return machines.with_room(machines.room() + self.held_on(machines.rows, gone, need))
 
     def _new_place(self) -> int:
         if not self._spare_places:
             used, more = len(self._jobs), min(len(self._jobs) // 2 + 64, 4096)
             if used + more > self._space.shape[1]:
-                # Copying a large table stalls the master, while zeros that are never touched take no memory.
+                # Grow in large steps: copying a large table stalls the master, and untouched zeros take no memory.
                 self._space = np.zeros((len(self.table), 2**14 if used < 2**13 else max(2**21, 2 * used)), np.int64)
                 self._space[:, :used] = self.table
             self.table = self._space[:, : used + more]

@@ -1,4 +1,4 @@
-"""What each machine last reported. It is never stored, and steers no placement."""
+"""Holds the latest usage report of each machine. It is never stored, and steers no placement."""
 
 from collections.abc import Iterable
 from operator import add, sub
@@ -11,15 +11,19 @@ from packhorse.model.usage import Use
 
 
 class Totals(NamedTuple):
+    """Measured use, summed over some attempts."""
+
     cpu_milli: int = 0
     wanted_milli: int = 0
     memory_bytes: int = 0
 
 
 class RecentUse:
+    """What each attempt used according to its machine's last report, with totals for machines and the cell."""
+
     def __init__(self) -> None:
-        self.by_job: dict[JobKey, CpuMemory] = {}  # what a task of it wants, on average
-        self._uses: dict[str, dict[int, Use]] = {}
+        self.by_job: dict[JobKey, CpuMemory] = {}  # what one task of each job wants, on average
+        self._uses: dict[str, dict[int, Use]] = {}  # by machine and assignment id
         self._totals: dict[str, Totals] = {}
         self._sum = Totals()
 
@@ -33,10 +37,14 @@ class RecentUse:
         return self._uses.get(assignment.machine, {}).get(assignment.id)
 
     def on(self, machine: str) -> Totals:
-        """It counts tasks that have ended since, until a machine that still has others reports again."""
+        """Return a machine's totals.
+
+        They include tasks that have ended since the report, until a machine that still has other tasks reports again.
+        """
         return self._totals.get(machine) or Totals()
 
     def on_all_but(self, machines: Iterable[str]) -> Totals:
+        """Return the totals of the whole cell without these machines."""
         left = self._sum
         for each in filter(None, map(self._totals.get, machines)):
             left = Totals(*map(sub, left, each))

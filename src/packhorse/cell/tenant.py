@@ -1,4 +1,4 @@
-"""One namespace at work: what it counts against quota, what it holds, and how its tasks are faring."""
+"""Holds the running totals of one namespace: its use of quota, what it holds, its errors and its preemptions."""
 
 from bisect import bisect_left, insort
 from heapq import heappop, heappush
@@ -11,25 +11,26 @@ from packhorse.model.namespace import Eviction, Namespace, NamespaceSpec, Usage
 from packhorse.model.priority import Band
 from packhorse.model.secret import Secret
 
-RESERVED = "reserved"
-ERROR_WINDOW_S = 300.0
-START_UP_S = 15.0  # for a task without a health check to become healthy
+RESERVED = "reserved"  # the name of the pool of reserved room
+ERROR_WINDOW_S = 300.0  # how long a failure counts towards the error rate
+START_UP_S = 15.0  # how long a task without a health check may take to become healthy
 
 _UNWANTED = StopCause.JOB_STOPPED, StopCause.SCALED_DOWN
-_Queued = tuple[int, int, JobKey]
+_Queued = tuple[int, int, JobKey]  # the negated priority, the arrival and the job
 
 
 def pools(priority: int, purchase: Purchase) -> tuple[str, ...]:
-    """What a job is counted against: its band's quota, and perhaps the namespace's reserved room."""
+    """Return the *pools* that a job counts against: its band's quota and, if it is reserved, the reserved room."""
     return (Band.of(priority), RESERVED) if purchase is Purchase.RESERVED else (Band.of(priority),)
 
 
 def pledged(pool: str) -> str:
-    """The part of a pool's usage that is of jobs still waiting for others."""
+    """Return the key in `Tenant.usage` for the part of a pool's usage that is from jobs which still wait for others."""
     return f"{pool}, pledged"
 
 
 def hold(held: list[int], need: Need, device_memory_bytes: int, sign: int) -> None:
+    """Add a task's need to totals that are laid out like `Tenant.held`, or subtract it if `sign` is -1."""
     cpu, memory, disk = need.amounts[:3]
     held[0] += sign * cpu
     held[1] += sign * memory
@@ -39,6 +40,7 @@ def hold(held: list[int], need: Need, device_memory_bytes: int, sign: int) -> No
 
 
 def unhealthy(assignment: Assignment, spec: JobSpec, now_s: float) -> bool:
+    """Whether a running task has stopped being healthy, or is overdue in becoming healthy."""
     progress = assignment.progress
     if progress.healthy or progress.phase is not Phase.RUNNING:
         return False
@@ -48,21 +50,28 @@ def unhealthy(assignment: Assignment, spec: JobSpec, now_s: float) -> bool:
 
 
 class Tenant:
+    """A namespace's record, with its jobs, its secrets, and the totals that quota and preemption go by.
+
+    It is to a `Namespace` what `JobState` is to a `Job`. `Cell.apply` keeps the totals up to date, so that no rule has
+    to walk all the namespace's tasks. `usage` counts requests, including those of waiting tasks, and is for quota.
+    `held` counts the charges of active assignments, and is for fair share.
+    """
+
     def __init__(self, record: Namespace) -> None:
         self.record = record
         self.jobs: dict[JobKey, JobState] = {}
         self.secrets: dict[str, Secret] = {}
-        self.system_jobs: dict[JobKey, JobState] = {}  # their usage depends on the machines, so it is not in `usage`
-        self.usage: dict[str, Usage] = {}  # by pool; `pledged` has a part of each
-        self.queued: dict[Band, list[_Queued]] = {}  # jobs that await quota, in order
-        self.held = [0, 0, 0, 0]  # CPU, memory, disk and millionths of a GPU, by active assignments
-        self.running = self._service_tasks = 0
-        self.unfinished = 0  # tasks that run, or are yet to
-        self._counted: dict[JobKey, tuple[tuple[str, ...], Usage, int]] = {}
-        self._entries: dict[JobKey, tuple[Band, _Queued]] = {}
+        self.system_jobs: dict[JobKey, JobState] = {}  # `usage` leaves them out, as their size depends on the machines
+        self.usage: dict[str, Usage] = {}  # by pool, and by `pledged(pool)` for a part of each
+        self.queued: dict[Band, list[_Queued]] = {}  # the jobs that wait for quota, in order
+        self.held = [0, 0, 0, 0]  # CPU, memory, disk and millionths of a GPU
+        self.running = self._service_tasks = 0  # how many assignments are active, and how many of those are services'
+        self.unfinished = 0  # how many tasks are running or have yet to run
+        self._counted: dict[JobKey, tuple[tuple[str, ...], Usage, int]] = {}  # what each job last added to the totals
+        self._entries: dict[JobKey, tuple[Band, _Queued]] = {}  # each job's entry in `queued`
         self._suspects: dict[tuple[JobKey, int], Assignment] = {}  # service tasks that may count towards the error rate
-        self._evictions: dict[int, Eviction] = {}  # that count towards the budget, by assignment
-        self._expiries: list[tuple[float, int]] = []  # a heap of when each stops counting, with outdated entries
+        self._evictions: dict[int, Eviction] = {}  # those that count against the budget, by assignment id
+        self._expiries: list[tuple[float, int]] = []  # a heap of when each eviction expires; it may have stale entries
 
     @property
     def spec(self) -> NamespaceSpec:
@@ -90,6 +99,7 @@ class Tenant:
             del self.queued[band][bisect_left(self.queued[band], entry)]
 
     def recount(self, job: JobState) -> None:
+        """Replace the job's part of `usage` and `unfinished` with its present figures."""
         self._discount(job.key)
         counted_in = pools(job.spec.priority, job.spec.purchase)
         counted_in += tuple(map(pledged, counted_in)) if job.job.awaiting else ()
@@ -106,13 +116,16 @@ class Tenant:
             self.usage[pool] = self.usage[pool].plus(usage, -1)
 
     def count_task(self, job: JobState, assignment: Assignment, device_memory_bytes: int, sign: int) -> None:
-        """It has become active, or ceased to be."""
+        """Count an assignment that has become active with a `sign` of +1, or one that has ceased to be with -1."""
         hold(self.held, job.needs[assignment.version], device_memory_bytes, sign)
         self.running += sign
         self._service_tasks += sign * (job.specs[assignment.version].kind is Kind.SERVICE)
 
     def note_health(self, assignment: Assignment) -> None:
-        """Of a service's task. A failure still counts while the task is between machines."""
+        """Note whether a service's task may count towards the error rate.
+
+        A failure still counts while the task is between machines.
+        """
         task, progress = (assignment.job, assignment.task), assignment.progress
         if task in self._suspects and self._suspects[task].id > assignment.id:
             return
@@ -123,7 +136,10 @@ class Tenant:
             self._suspects.pop(task, None)
 
     def error_rate_percent(self, now_s: float) -> float:
-        """The higher of its own and the one that was pushed."""
+        """Return the share of its service tasks that have failed or been unhealthy lately.
+
+        If outside monitoring has lately pushed a higher rate, return that instead.
+        """
         since_s, pushed = now_s - ERROR_WINDOW_S, self.record.pushed_rate
         troubled = unplaced = 0
         for task, each in list(self._suspects.items()):
@@ -139,7 +155,10 @@ class Tenant:
         return max(own, pushed.percent if pushed and pushed.at_s > since_s else 0.0)
 
     def may_be_shielded(self, now_s: float) -> bool:
-        """If not, any one preemptor may take any of its tasks, and only an eviction or an error can change that."""
+        """Whether its budget or its error rate might protect its tasks from preemption.
+
+        If not, one preempting task may take any of them, and only an eviction or an error can change that.
+        """
         pushed = self.record.pushed_rate
         lately = pushed is not None and pushed.at_s > now_s - ERROR_WINDOW_S
         return bool(lately or self._suspects or self.spec.strict_budget or (self._evictions and self.preempted(now_s)))
@@ -156,11 +175,11 @@ class Tenant:
 
     @property
     def window_empty_s(self) -> float:
-        """When no preemption so far will count any more."""
+        """The cell time at which all the preemptions so far will have stopped counting."""
         return max((each.expires_s for each in self._evictions.values()), default=0.0)
 
     def preempted(self, now_s: float) -> int:
-        """How many of its tasks are in the budget's window."""
+        """Return how many preemptions still count against its budget, and drop those that have expired."""
         while self._expiries and self._expiries[0][0] < now_s:
             expires_s, key = heappop(self._expiries)
             if key in self._evictions and self._evictions[key].expires_s == expires_s:

@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""Defines roles and credentials, which say what the holder of a token may do."""
 
 from enum import StrEnum
 
@@ -8,7 +8,10 @@ ADMIN, JOIN = "admin", "join"  # the subjects of the two tokens that a master ma
 
 
 class Role(StrEnum):
-    """Of the first three, each includes those before it. An administrator can also do as a scheduler does."""
+    """What a user's token may do.
+
+    A submitter can do all that a viewer can. An administrator can do all that any other role can.
+    """
 
     VIEWER = "viewer"
     SUBMITTER = "submitter"
@@ -20,24 +23,29 @@ class Role(StrEnum):
 
 
 class Credential(Struct, frozen=True, kw_only=True):
-    """The hash of a token, and what it is good for. A machine's and the join token have no use for the role."""
+    """The hash of a token, with the token's rights. A machine's token and the join token do not use the role."""
 
-    subject: str  # ADMIN, JOIN, "machine:NAME" or a user's token's name; each has one token at a time
-    digest: str
+    subject: str  # ADMIN, JOIN, "machine:NAME" or the name of a user's token; each subject has one token at a time
+    digest: str  # the hash of the token
     role: Role = Role.ADMINISTRATOR
-    namespaces: tuple[str, ...] | None = None  # None is the whole cell
-    expires_at: float | None = None
+    namespaces: tuple[str, ...] | None = None  # the namespaces that it may see; None means the whole cell
+    expires_at: float | None = None  # in wall time
 
     @property
     def is_users(self) -> bool:
+        """Whether the token is for the API, and not for an agent."""
         return self.subject != JOIN and not self.subject.startswith(machine_subject(""))
 
     @property
     def is_operators(self) -> bool:
+        """Whether the token administers the whole cell."""
         return self.role is Role.ADMINISTRATOR and self.namespaces is None
 
     def acts_as(self, role: Role) -> bool:
-        """A scheduler for certain namespaces is a framework, which brings its own jobs."""
+        """Whether the token has the rights of this role.
+
+        A scheduler's token that is limited to certain namespaces belongs to a framework, which may also submit jobs.
+        """
         is_framework = self.role is Role.SCHEDULER and self.namespaces is not None
         return self.role.includes(role) or (is_framework and Role.SUBMITTER.includes(role))
 
@@ -45,7 +53,7 @@ class Credential(Struct, frozen=True, kw_only=True):
         return self.namespaces is None or namespace in self.namespaces
 
     def covers(self, other: "Credential") -> bool:
-        """Whether the other reaches no namespace that this one does not."""
+        """Whether this credential sees every namespace that the other one sees."""
         return self.namespaces is None or (other.namespaces is not None and all(map(self.sees, other.namespaces)))
 
     def expired(self, wall_s: float) -> bool:

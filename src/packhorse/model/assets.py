@@ -1,4 +1,4 @@
-"""What a machine must fetch before it can start a task."""
+"""Defines assets: the images and artifacts that a machine must fetch before it can start a task."""
 
 from msgspec import Struct
 
@@ -7,14 +7,17 @@ from packhorse.model.parts import Artifact
 
 
 class Assets(Struct, frozen=True, omit_defaults=True):
+    """The images and artifacts of one job version, and the login that is needed to pull the images."""
+
     namespace: str
-    images: tuple[str, ...] = ()  # as written; the main part's is the first
-    pins: dict[str, str] = {}
+    images: tuple[str, ...] = ()  # as the job file writes them; the main part's image comes first
+    pins: dict[str, str] = {}  # for each image, the digest that its tag has been resolved to
     artifacts: tuple[Artifact, ...] = ()
-    login: str | None = None  # a secret's name
-    secret_values: dict[str, bytes] = {}  # sealed until they leave the master
+    login: str | None = None  # the name of the secret that holds the registry login
+    secret_values: dict[str, bytes] = {}  # by name; they stay encrypted until they leave the master
 
     def pin_of(self, image: str) -> str | None:
+        """Return the image's reference by digest, or None if its tag has not been resolved yet."""
         reference = Image.parse(image)
         return str(reference) if reference.digest else self.pins.get(image)
 
@@ -23,6 +26,6 @@ class Assets(Struct, frozen=True, omit_defaults=True):
         return [image for image in self.images if not self.pin_of(image)]
 
     def names(self) -> list[str]:
-        """As machines report them."""
+        """Return the names under which machines list these assets in their inventories."""
         images = [self.pin_of(image) or str(Image.parse(image)) for image in self.images]
         return images + [each.cache_name(self.namespace) for each in self.artifacts]

@@ -1,7 +1,7 @@
-"""Assignments and their attempts.
+"""Defines assignments, their attempts, and the progress that agents report of them.
 
-An assignment is a task's stay on one machine, and holds its room there. An attempt is one run within that
-stay. The master makes assignments; the agent starts attempts, so it can restart a task without the master.
+An assignment is a task's stay on one machine, and holds the task's room there. An attempt is one run within that stay.
+The master makes assignments. The agent starts attempts, so it can restart a task without the master.
 """
 
 from enum import StrEnum
@@ -12,10 +12,12 @@ from packhorse.model.hosting import Lease
 from packhorse.model.job import JobKey
 
 FAILING_STREAK = 3  # a task that fails this often in a row counts as one that keeps failing
-OVERDUE_S = 60  # a task that has outlived its SIGKILL by this long may never go
+OVERDUE_S = 60  # a task that outlives its SIGKILL by this long is no longer expected to end
 
 
 class Phase(StrEnum):
+    """The stages of an attempt, in order."""
+
     STARTING = "starting"
     RUNNING = "running"
     STOPPING = "stopping"
@@ -26,65 +28,72 @@ _PHASE_RANK = {phase: rank for rank, phase in enumerate(Phase)}
 
 
 class End(StrEnum):
+    """The ways in which an attempt can end."""
+
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    OOM = "oom"
-    STOPPED = "stopped"
-    LOST = "lost"
-    EVICTED = "evicted"  # by its agent, for want of memory or disk
+    OOM = "oom"  # the kernel killed it for lack of memory
+    STOPPED = "stopped"  # it was told to stop
+    LOST = "lost"  # its machine was lost or rebooted, or could not run it
+    EVICTED = "evicted"  # its agent killed it because the machine was short of memory or disk
 
 
 _NO_RESULT = (End.STOPPED, End.LOST, End.EVICTED)
 
 
 class Exit(Struct, frozen=True, gc=False, omit_defaults=True):
-    """How an attempt ended. Death by signal N is code 128 + N, as in a shell."""
+    """How an attempt ended."""
 
     attempt: int
     end: End
-    code: int | None = None
+    code: int | None = None  # death by signal N gives 128 + N, as in a shell
     detail: str = ""
-    notice_s: float | None = None  # if it was evicted, the time from SIGTERM until it was gone
-    excesses: int = 0  # times in a row that its agent has evicted it for using more than its own
-    started: bool = True  # if not, the next attempt takes its number
+    notice_s: float | None = None  # if it was evicted with a notice, the time from SIGTERM until it was gone
+    excesses: int = 0  # how many attempts in a row the agent has evicted for using more than their share
+    started: bool = True  # if the attempt never started, the next attempt reuses its number
 
 
 class Startup(Struct, frozen=True, gc=False, array_like=True):
-    """How long each phase of an attempt's start took, by its machine's clock."""
+    """How long each stage of an attempt's start took, by its machine's clock."""
 
-    pull_s: float
-    start_s: float  # with its init steps and sidecars
-    healthy_s: float | None = None
+    pull_s: float  # fetching images and artifacts
+    start_s: float  # starting, including init steps and sidecars
+    healthy_s: float | None = None  # becoming healthy; None until it has
 
 
 class Preparation(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What an attempt is busy with before its main part starts."""
+    """What an attempt is doing before its main part starts, such as pulling an image."""
 
-    step: int
-    doing: str
-    resolved: dict[str, str] = {}  # what its tags mean, for the master to pin
+    step: int  # rises with each report, so that reports can be ordered
+    doing: str  # in words, for the user
+    resolved: dict[str, str] = {}  # for each image, the digest that the agent found, for the master to pin
 
 
 class Progress(Struct, frozen=True, gc=False, omit_defaults=True):
-    """Where an assignment's latest attempt stands. ENDED means that no further attempt will follow."""
+    """The state of an assignment's latest attempt, as its agent reports it.
 
-    attempt: int = 1
+    Each report holds the whole state, and `follows` puts reports in order. A report that is lost, late or repeated
+    therefore does no harm. Between two attempts the phase is STARTING. ENDED means that no further attempt will follow
+    in this assignment.
+    """
+
+    attempt: int = 1  # the attempt's number, which rises over the task's whole life
     phase: Phase = Phase.STARTING
-    healthy: bool = False
+    healthy: bool = False  # whether it is ready for traffic
     pid: int | None = None
-    failures: int = 0  # of the task, over all its assignments in this version
-    streak: int = 0  # failures in a row, with no long run between
-    last_exit: Exit | None = None
-    relapses: int = 0  # times that this attempt has stopped being healthy
-    health_fault: str = field(default="", name="ailment")  # why its health check fails
+    failures: int = 0  # the task's failures over all its assignments in this version; they count against `retries`
+    streak: int = 0  # failures in a row, with no long run between them; they set the restart back-off
+    last_exit: Exit | None = None  # how the last attempt that has ended did so
+    relapses: int = 0  # how many times this attempt has stopped being healthy
+    health_fault: str = field(default="", name="ailment")  # why it is not healthy, if that is known
     preparation: Preparation | None = None
     startup: Startup | None = None
-    secrets_revision: int = 0  # of the newest secret that the attempt started with
-    new_check_fault: str = ""  # why a check that was changed while it ran has yet to pass
-    new_check_reports: int = 0  # times that `new_check_fault` has changed
+    secrets_revision: int = 0  # the revision of the newest secret that the attempt started with
+    new_check_fault: str = ""  # why a check that was changed while the attempt ran has not passed yet
+    new_check_reports: int = 0  # how many times `new_check_fault` has changed, so that reports can be ordered
 
     def follows(self, other: "Progress") -> bool:
-        """Progress only advances, so a late or repeated report changes nothing."""
+        """Whether this progress is later than the other. Progress only advances, and nothing follows ENDED."""
         if other.phase is Phase.ENDED or self.phase is Phase.ENDED:
             return other.phase is not Phase.ENDED
         return self._rank() > other._rank()
@@ -95,13 +104,13 @@ class Progress(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.attempt, _PHASE_RANK[self.phase], step, *health
 
     def ended(self, end: End, *, started: bool = True) -> "Progress":
-        """This progress, cut short without word from the process."""
+        """Return this progress as ended, for an attempt whose real exit was not observed."""
         last_exit = Exit(self.attempt, end, started=started)
         return structs.replace(self, phase=Phase.ENDED, healthy=False, pid=None, last_exit=last_exit)
 
 
 class StopCause(StrEnum):
-    """Why the master gave up an assignment."""
+    """Why the master stopped an assignment. `control/decision_text.py` has a sentence for each cause."""
 
     JOB_STOPPED = "job_stopped"
     SCALED_DOWN = "scaled_down"
@@ -126,6 +135,7 @@ class StopCause(StrEnum):
 
     @property
     def gets_notice(self) -> bool:
+        """Whether this is an eviction, in which the task gets its notice instead of its grace period."""
         return self in (StopCause.PREEMPTED, StopCause.TAINTED, StopCause.DRAIN_DEADLINE)
 
     @property
@@ -134,38 +144,49 @@ class StopCause(StrEnum):
 
     @property
     def keeps_its_place(self) -> bool:
-        """Whether the task stops for its own sake, and so gets its next place before any other job is served."""
+        """Whether the task stops only in order to start again, and so is placed again ahead of the queue."""
         return self.follows_a_failure or self in (StopCause.UPDATED, StopCause.DRAINED, StopCause.GANG_BROKEN)
 
 
 class Assignment(Struct, frozen=True, gc=False, omit_defaults=True):
-    """Its times are in cell time."""
+    """A task's stay on one machine. It holds the task's room, GPUs and ports there.
 
-    id: int  # unique in the cell, and higher for a later one
+    An assignment is *live* until its progress is ENDED, and holds its room for all that time. It is *active* while it
+    is live and the master has not told it to stop. Its machine and version never change: a task that moves, or restarts
+    for an update, gets a new assignment. A task can have two live assignments while one replaces the other.
+
+    All its times are in cell time.
+    """
+
+    id: int  # unique in the cell; a later assignment has a higher id
     job: JobKey
-    version: int
-    task: int
+    version: int  # the version of the job that it was placed with
+    task: int  # the task's index in its job
     machine: str
-    gpus: tuple[int, ...]
-    ports: tuple[int, ...]  # in the order of the spec's port names, sorted
+    gpus: tuple[int, ...]  # the indexes of its devices on the machine
+    ports: tuple[int, ...]  # its ports on the machine, in the sorted order of the spec's port names
     placed_at: float
     progress: Progress
-    stop: StopCause | None = None
-    last_failure: Exit | None = None  # the last exit before it was asked to stop
-    gone_by: float | None = None  # once it is asked to stop, when it will have been killed
-    started_at: float | None = None  # of its latest attempt
-    healthy_at: float | None = None  # for the first time
+    stop: StopCause | None = None  # set once the master has told it to stop
+    last_failure: Exit | None = None  # the last exit before it was told to stop
+    gone_by: float | None = None  # once it is told to stop, the time by which it will have been killed
+    started_at: float | None = None  # when its latest attempt began to run
+    healthy_at: float | None = None  # when it first became healthy
+    # When the task last failed or stopped being healthy, here or in an earlier assignment.
     last_error_at: float | None = field(default=None, name="troubled_at")
-    awaits: tuple[int, ...] = ()  # assignments that were still leaving the room that it was given
-    withheld: bool = False  # its machine is not told until its whole gang has room, or the task has left its last
-    queued_s: float = 0.0  # how long the task waited for this place
-    moving_since: float | None = None  # since when rebalancing has had another place for the task
-    lease: Lease | None = None  # of a slot, which no agent is told of
-    failed_on: tuple[str, ...] = ()  # the last machines that the task has left after a failure
-    served_before: bool = False  # the task has been healthy in this version, in an earlier assignment
+    awaits: tuple[int, ...] = ()  # the ids of the assignments that were still leaving the room that it was given
+    # Whether the agent has yet to be told of it. It holds its room, but must wait, for example until its whole gang has
+    # room or the task's previous assignment has ended.
+    withheld: bool = False
+    queued_s: float = 0.0  # how long the task waited for this assignment
+    moving_since: float | None = None  # when rebalancing gave the task another assignment to replace this one
+    lease: Lease | None = None  # set if it is a function's slot, which no agent runs
+    failed_on: tuple[str, ...] = ()  # the last few machines that the task has left after a failure
+    served_before: bool = False  # whether the task has been healthy in this version, in an earlier assignment
 
     @property
     def has_served(self) -> bool:
+        """Whether the task has ever been healthy in this version."""
         return self.served_before or self.healthy_at is not None
 
     @property
@@ -175,16 +196,16 @@ class Assignment(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def active(self) -> bool:
-        """Whether it holds room and is meant to."""
+        """Whether it holds room and has not been told to stop."""
         return self.stop is None and self.progress.phase is not Phase.ENDED
 
     def is_giving_way(self, now_s: float) -> bool:
-        """Whether it is stopping for its task's own sake, and can still be expected to end."""
+        """Whether it is stopping so that its task can start again, and can still be expected to end."""
         return bool(self.stop and self.stop.keeps_its_place) and self.live and now_s < (self.gone_by or 0) + OVERDUE_S
 
     @property
     def result(self) -> End | None:
-        """How the task itself finished, if it did: being stopped, evicted or lost is no result."""
+        """How the task finished by itself, or None. A task that was stopped, evicted or lost has no result."""
         last = self.progress.last_exit
         return None if self.live or last is None or last.end in _NO_RESULT else last.end
 
@@ -194,22 +215,24 @@ class Assignment(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Orphan(Struct, frozen=True):
-    """An assignment that was written off while its machine was silent. Its attempt may yet be running."""
+    """An assignment that the master counted as ended while its machine was silent. It may still be running."""
 
     assignment: int
     machine: str
 
 
 class OrphansGone(Struct, frozen=True):
+    """A change: these orphans are known not to run any more."""
+
     machine: str
     assignments: list[int]
-    at: float  # by the wall clock
+    at: float  # in wall time
 
 
 def gang_failures(members: list[Assignment]) -> int:
-    """How many runs of a gang have failed, given the tasks of its last.
+    """Return how many runs of a gang have failed, given the assignments of its latest run.
 
-    Tasks tend to crash when a peer goes, so that is no failure after an eviction or the loss of a machine.
+    Tasks tend to crash when a peer disappears. So a run in which any task was evicted or lost does not count as failed.
     """
     earlier = min((each.progress.failures - each.failed for each in members), default=0)
     lost = any(each.progress.last_exit and each.progress.last_exit.end in (End.LOST, End.EVICTED) for each in members)

@@ -1,4 +1,4 @@
-"""A cell at one moment, with all that it takes to go on from there exactly as its leader would."""
+"""Defines the copy of a cell that a what-if runs on."""
 
 from msgspec import Struct, field
 
@@ -8,11 +8,14 @@ from packhorse.model.settings import Settings
 
 
 class Capture(Struct, frozen=True, kw_only=True):
-    """It holds no key, token or receipt, and of secrets only the names."""
+    """A cell at one moment, with all that a controller needs to go on from there exactly as the leader would.
+
+    It holds no keys, tokens or idempotency records. Of secrets it holds only the names.
+    """
 
     records: Snapshot
     settings: Settings
     wall_s: float
-    # These steer placement, and the leader has them only in memory.
+    # These two steer placement, and the leader has them only in memory.
     arrivals: ArrivalCounts = field(name="tally")
-    last_assignments: list[int]  # by machine's row; the assignment itself may be long gone
+    last_assignments: list[int]  # the id of each machine's latest assignment, by row; see `LastAssignments`

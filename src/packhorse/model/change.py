@@ -29,60 +29,70 @@ from packhorse.model.webhook import Webhook, WebhookRemoved
 
 
 class Counters(Struct, kw_only=True):
-    """Where the cell's sequences stand. Saved with every commit."""
+    """The cell's sequence numbers and its clock. They are saved with every commit."""
 
     salt: int  # random, chosen once, so that cells differ in their ids and ports
     epoch: int = 0  # rises each time a master takes the cell
     revision: int = 0  # rises with each commit
-    arrival: int = 0
+    arrival: int = 0  # this and the next three are the last numbers that were given out
     assignment: int = 0
     decision: int = 0
     audit_entry: int = field(default=0, name="deed")
     time_s: float = 0.0  # cell time
-    clock_skew_s: float = 0.0  # cell time less wall time
+    clock_skew_s: float = 0.0  # cell time minus wall time
 
 
 class Keyring(Struct, frozen=True):
-    """What every master needs: the cell's authority and its own two tokens, under the cell's key."""
+    """The cell's certificate authority, admin token and join token, encrypted with the cell's key."""
 
     sealed: bytes
 
 
 class ClockStepped(Struct, frozen=True):
-    """Nothing has changed but the counters' clock, which has a new skew or a new time to commit."""
+    """A change that only forces a commit, so that a new time or clock skew in the counters is saved."""
 
 
 class CredentialRevoked(Struct, frozen=True):
+    """A change that deletes a subject's credential."""
+
     subject: str
 
 
 class NamespaceRemoved(Struct, frozen=True):
+    """A change that deletes a namespace, with its evictions and its usage history."""
+
     name: str
 
 
 class SecretRemoved(Struct, frozen=True):
+    """A change that deletes a secret."""
+
     namespace: str
     name: str
 
 
 class VolumeRemoved(Struct, frozen=True):
+    """A change that deletes the record of a volume."""
+
     machine: str
     id: int
 
 
 class Pinned(Struct, frozen=True):
-    """The only change ever made to a version that is on record."""
+    """A change that adds image digests to versions of a job. Nothing else ever alters a recorded version."""
 
     job: JobKey
-    specs: dict[int, JobSpec]
+    specs: dict[int, JobSpec]  # the altered specs, by version
 
 
 class JobRemoved(Struct, frozen=True):
+    """A change that deletes a job, with its versions and its usage history."""
+
     job: JobKey
 
 
 class AssignmentDropped(Struct, frozen=True, gc=False):
-    """An ended assignment that a later one has made irrelevant. Its decisions remain."""
+    """A change that deletes an ended assignment which is no longer needed. Its decisions remain."""
 
     job: JobKey
     id: int
@@ -188,14 +198,14 @@ KINDS: Mapping[type, ChangeKind] = _Kinds({kind.type: kind for kind in (*_RECORD
 
 
 class Batch(Struct, frozen=True):
-    """What one transaction commits."""
+    """The changes that one transaction commits, and the counters after them."""
 
     counters: Counters
     changes: list[Change]
 
 
 class Snapshot(Struct, kw_only=True):
-    """All that a master needs to take over a cell."""
+    """All the records that a master needs to take over a cell."""
 
     counters: Counters
     mix: Mix = Mix()
@@ -218,7 +228,7 @@ class Snapshot(Struct, kw_only=True):
     assignments: list[Assignment] = []
     orphans: list[Orphan] = field(default_factory=list, name="strays")
     offers: list[Offer] = []
-    pending_causes: dict[JobKey, dict[int, str]] = {}  # of tasks whose last decision is PENDING
+    pending_causes: dict[JobKey, dict[int, str]] = {}  # by job and task, for the tasks whose last decision is PENDING
 
     def records(self) -> Iterator[Change]:
         """Yield every record, in an order in which a cell can apply them."""
@@ -236,7 +246,7 @@ class Snapshot(Struct, kw_only=True):
 
 
 class Checkpoint(Struct, frozen=True):
-    """Where a replay can begin: as much of a cell as steers placement, just after a commit."""
+    """The starting point of a replay: the part of a cell that steers placement, just after a commit."""
 
     records: Snapshot
     settings: Settings = Settings()

@@ -5,9 +5,11 @@ from typing import Literal, NamedTuple
 
 
 class Column(NamedTuple):
+    """A column of a table, and the attribute of the change that fills it."""
+
     name: str
     type: Literal["text", "integer", "bigint", "double"]
-    attribute: str = ""  # of the change, which may be dotted; the default is the column's own name
+    attribute: str = ""  # it may be dotted; the default is the column's own name
 
 
 class Table(NamedTuple):
@@ -27,6 +29,8 @@ class Delete(NamedTuple):
 
 
 class Storage(Enum):
+    """How a change is stored, if it is neither a row of a `Table` nor a `Delete`."""
+
     NONE = auto()  # no table of state holds it
     CUSTOM = auto()  # `store/writing.py` has code of its own for it
 

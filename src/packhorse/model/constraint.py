@@ -1,4 +1,4 @@
-"""Constraints on machine attributes: how they are written, and what they mean."""
+"""Parses and evaluates constraints on machine attributes, such as `zone in (a, b)`."""
 
 import operator
 import re
@@ -37,7 +37,7 @@ _VERSION = re.compile(r"[vV]?([0-9]{1,18}(?:\.[0-9]{1,18})*)")
 
 
 def _version(text: str) -> tuple[int, ...] | None:
-    """`v5.10.0-rc1` is (5, 10): what follows the numbers is ignored, and so are zeros at the end."""
+    """Parse a version, ignoring any suffix and trailing zeros. For example, `v5.10.0-rc1` gives (5, 10)."""
     match = _VERSION.match(text)
     return tuple(map(int, re.sub(r"(\.0+)+$", "", match[1]).split("."))) if match else None
 
@@ -47,9 +47,9 @@ def _quoted(value: str) -> str:
 
 
 class Test(Struct, frozen=True):
-    """One comparison. A machine that lacks the attribute passes only the negative ones."""
+    """One comparison of an attribute. A machine that lacks the attribute passes only `!=` and the `not` forms."""
 
-    key: str
+    key: str  # the attribute's name
     op: str
     values: tuple[str, ...] = ()
 
@@ -76,7 +76,7 @@ class Test(Struct, frozen=True):
 
 
 class Constraint(Struct, frozen=True, cache_hash=True):
-    """Holds if any of its tests does."""
+    """A rule about a machine's attributes. It holds if any of its tests passes."""
 
     any_of: tuple[Test, ...]
 

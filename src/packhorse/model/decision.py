@@ -1,4 +1,7 @@
-"""Decisions: the immutable record of why a task is where it is. Reasons are data; words come later."""
+"""Defines decisions, the immutable records of why a task is where it is.
+
+A decision holds its reasons as data. They are put into words only when somebody reads it.
+"""
 
 from enum import StrEnum
 from functools import lru_cache
@@ -11,6 +14,8 @@ from packhorse.model.job import JobKey
 
 
 class Outcome(StrEnum):
+    """What a decision did with a task or a job."""
+
     PLACED = "placed"
     PENDING = "pending"
     MIGRATED = "migrated"
@@ -24,36 +29,36 @@ class Outcome(StrEnum):
         return self in (Outcome.REJECTED_QUOTA, Outcome.REJECTED_INFEASIBLE)
 
 
-# Causes of a wait that no filter accounts for.
+# Two causes of a wait that come from no filter: the scheduler raised an error, or declined to place the task.
 ERROR, DECLINED = "error", "declined"
 
 
 class Obstacle(StrEnum):
-    """Why a task that would fit in the room of lower priorities does not get it."""
+    """Why a task does not preempt, though it would fit in the room of lower priorities."""
 
-    BUDGET = "preemption_budget"
-    ERROR_RATE = "error_rate"
-    DECLINES = "declines_to_preempt"
+    BUDGET = "preemption_budget"  # the victims' namespace has used up its preemption budget
+    ERROR_RATE = "error_rate"  # too many service tasks in the victims' namespace are failing
+    DECLINES = "declines_to_preempt"  # the job has `evict_others: false`
 
 
 class Shortfall(Struct, frozen=True):
-    """One amount of a quota that a request would exceed."""
+    """One limit of a quota that a request would exceed."""
 
-    amount: str  # a field of Usage
+    amount: str  # the name of a field of `Usage`
     asked: int
     used: int  # by other jobs
     limit: int
 
 
 class Refusal(Struct, frozen=True, gc=False, omit_defaults=True):
-    """One filter's part in a funnel. A machine counts under the first filter that removed it."""
+    """The machines that one filter removed. A machine counts only under the first filter that removed it."""
 
     filter: str
-    removed: int
-    detail: str = ""  # the rule, as the job file has it
-    needs: int | None = None  # for an amount: what the task needs, the most on offer, and where that is
-    most: int | None = None
-    on: str | None = None
+    removed: int  # how many machines
+    detail: str = ""  # the rule, as the job file writes it
+    needs: int | None = None  # for a resource, how much the task needs
+    most: int | None = None  # the most of that resource that one of these machines offers
+    on: str | None = None  # the name of that machine
 
     @property
     def cause(self) -> str:
@@ -61,20 +66,23 @@ class Refusal(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Funnel(Struct, frozen=True, gc=False, omit_defaults=True):
-    """How the cell's machines were narrowed down to those that fit."""
+    """How the filters narrowed the cell's machines down to those that fit."""
 
-    machines: int
-    examined: int
-    refusals: tuple[Refusal, ...] = ()
+    machines: int  # how many the cell has
+    examined: int  # how many were filtered, which is fewer if they were sampled
+    refusals: tuple[Refusal, ...] = ()  # in the order in which the filters ran
     hopeless: bool = False  # the cell would not hold the task, or the gang, even if it were empty
-    error: str = ""  # the scheduler raised this instead of answering
-    declined: str = ""  # an outside scheduler gave this reason instead
+    error: str = ""  # the error that the scheduler raised instead of answering
+    declined: str = ""  # the reason that an outside scheduler gave instead of a placement
     obstacle: Obstacle | None = None
-    gang: tuple[int, int] | None = None  # how many of its tasks have room, and how many there are
+    gang: tuple[int, int] | None = None  # how many of a gang's tasks have room, and how many tasks it has
 
     @property
     def cause(self) -> str:
-        """The filter that removed the last machines. Counts drift all the time; this seldom does."""
+        """A short name for why the task waits, which is usually the filter that removed the last machines.
+
+        The counts change all the time, but the cause seldom does.
+        """
         if self.error or self.declined:
             return ERROR if self.error else DECLINED
         if self.obstacle:
@@ -85,34 +93,34 @@ class Funnel(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Ranked(Struct, frozen=True, gc=False, array_like=True):
-    """A machine's score, by part. Lower is better."""
+    """One machine's cost for a task, split into the policy's parts. The lowest sum wins."""
 
     machine: str
     parts: list[float]
 
 
 class Grounds(Struct, frozen=True, gc=False, omit_defaults=True):
-    """The facts behind a decision. Which are set depends on its outcome."""
+    """The facts behind a decision. Its outcome determines which of them are set."""
 
     funnel: Funnel | None = None
-    part_names: tuple[str, ...] = ()
-    ranking: tuple[Ranked, ...] = ()
-    ranked_by: tuple[str, ...] = ()
-    narrowed_to: tuple[int, ...] = ()
-    left: str | None = None  # the machine that a released or migrated task left
+    part_names: tuple[str, ...] = ()  # the names of the parts of each cost in `ranking`
+    ranking: tuple[Ranked, ...] = ()  # the chosen machine, then the runners-up
+    ranked_by: tuple[str, ...] = ()  # the soft rules that narrowed the machines down before they were scored
+    narrowed_to: tuple[int, ...] = ()  # how many machines were left after each of those rules
+    left: str | None = None  # the machine that a released, preempted or migrated task left
     stop: StopCause | None = None
     exit: Exit | None = None
     victims: int = 0  # how many tasks a placement preempted
-    by: JobKey | None = None  # for whom a task was preempted or moved
+    by: JobKey | None = None  # the job for which a task was preempted or moved
     notice_s: float | None = None  # the notice that an evicted task was promised
     pool: str = ""  # the band whose quota fell short, or `reserved`
     shortfalls: tuple[Shortfall, ...] = ()
-    tasks: int = 1  # how many a refused job had
-    note: str = ""  # what else the reason needs, in words
+    tasks: int = 1  # how many tasks a refused job had
+    note: str = ""  # anything else that the reason needs, in words
 
 
 class Site(NamedTuple):
-    """Where its machine is. For a task that has none, where its constraints ask to be."""
+    """Where a decision's machine is. For a task without a machine, it is where the task's constraints ask to be."""
 
     region: str | None = None
     zone: str | None = None
@@ -120,7 +128,7 @@ class Site(NamedTuple):
 
 
 class Demand(NamedTuple):
-    """What the task requests, and what it is charged. All is None in a decision from before format 0008."""
+    """What a task requests, and what it is charged. Every field is None in a decision that predates them."""
 
     cpu_milli: int | None = None
     memory_bytes: int | None = None
@@ -133,7 +141,7 @@ class Demand(NamedTuple):
 
 
 class UnmetKind(NamedTuple):
-    """One kind of unmet demand."""
+    """The key by which unmet demand is grouped: where it was wanted, the task's size, and why it was not met."""
 
     region: str | None
     zone: str | None
@@ -141,35 +149,41 @@ class UnmetKind(NamedTuple):
     memory_bytes: int | None
     gpu_milli: int | None
     cause: str
-    refused: bool
+    refused: bool  # the job was refused at admission; otherwise its tasks had to wait
 
 
 class Decision(Struct, frozen=True, gc=False):
-    seq: int
-    id: str
-    at: float
-    revision: int
+    """The record of one placement, move, release, preemption, refusal or reason for waiting.
+
+    A decision never changes, and it outlives its job. It copies all that it needs from the job and the machine, so that
+    it can be read without them. A waiting task gets a new decision only when the cause of its wait changes.
+    """
+
+    seq: int  # its position among all the cell's decisions
+    id: str  # a UUID; see `decision_id`
+    at: float  # in wall time
+    revision: int  # the revision of the commit that holds it
     job: JobKey
     version: int
     task: int
     outcome: Outcome
-    cause: str
+    cause: str  # a short name for the reason, by which decisions can be grouped
     grounds: Grounds
-    assignment: int | None = None
+    assignment: int | None = None  # the id of the assignment that it made or ended
     machine: str | None = None  # for PLACED and MIGRATED only
     scheduler: str | None = None
     policy: str | None = None
-    feasible_count: int | None = None
-    score: float | None = None
+    feasible_count: int | None = None  # how many machines passed the filters
+    score: float | None = None  # the chosen machine's cost
     priority: int | None = None
     purchase: str | None = None
-    preempted_by: str | None = None  # the id of the placement
+    preempted_by: str | None = None  # the id of the decision that placed the preempting task
     site: Site = Site()
     demand: Demand = Demand()
 
 
 def decision_id(at: float, salt: int, seq: int) -> str:
-    """A UUIDv7: the millisecond, then 26 bits of the cell's random salt, then the sequence number."""
+    """Return a UUIDv7 made of the millisecond, 26 bits of the cell's random salt, and the sequence number."""
     return _id_head(int(at * 1000), salt) + seq.to_bytes(6).hex()
 
 

@@ -1,4 +1,4 @@
-"""Where jobs can be reached, as agents need it for DNS and service addresses."""
+"""Defines the service directory, from which agents answer DNS queries and route service addresses."""
 
 from msgspec import Struct
 
@@ -6,17 +6,19 @@ from packhorse.model.job import JobKey
 
 
 class ServiceEndpoint(Struct, frozen=True, array_like=True):
-    """A healthy task."""
+    """Where one healthy task can be reached."""
 
     assignment: int
     task: int
     address: str
-    ports: dict[str, int]  # on its machine
-    service_ports: dict[str, int]  # on the service address, for those to which its own version gives a number
+    ports: dict[str, int]  # its ports on its machine, by name
+    service_ports: dict[str, int]  # by name, the ports on the service address that its version declares
 
 
 class Service(Struct, frozen=True, array_like=True):
+    """One job's entry in the directory."""
+
     job: JobKey
-    wants_address: bool  # whether a service address would lead anywhere
+    wants_address: bool  # whether it has any port that a service address would lead to
     instances: tuple[ServiceEndpoint, ...]
-    aliases: tuple[str, ...] = ()  # those of its own that no other job has a better right to
+    aliases: tuple[str, ...] = ()  # its aliases, without those to which another job has a better claim

@@ -1,4 +1,4 @@
-"""Events: everything that can happen to a cell, and the ways a request can be refused."""
+"""Defines events, which are all that can happen to a cell, and the errors with which a request can be refused."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -22,7 +22,10 @@ Answer_co = TypeVar("Answer_co", covariant=True)
 
 
 class Now(NamedTuple):
-    """The wall clock labels records, and rules what people set by date. Every timeout runs on the monotonic one."""
+    """One reading of both clocks.
+
+    The wall clock dates records, and drives what people set by date. Every timeout runs on the monotonic clock.
+    """
 
     wall_s: float
     monotonic_s: float
@@ -36,41 +39,55 @@ class Event(Struct, Generic[Answer_co], frozen=True):
 
 
 class Submit(Event[None], frozen=True):
+    """Create these jobs, or update those that exist."""
+
     specs: list[JobSpec]
-    again: bool = False  # run them afresh even if nothing changed
+    again: bool = False  # start a new run even if nothing has changed
     with_canaries: bool = True
-    is_rollback: bool = False  # for the record
-    secrets: tuple[Secret, ...] = ()  # set if the jobs are admitted; each is named once
+    is_rollback: bool = False  # only for the audit log
+    secrets: tuple[Secret, ...] = ()  # they are set only if the jobs are admitted; each name occurs once
 
 
 class Scale(Event[None], frozen=True):
+    """Change how many tasks a job has."""
+
     job: JobKey
     replicas: int
 
 
 class Stop(Event[None], frozen=True):
+    """Stop a job's tasks, and keep its record."""
+
     job: JobKey
 
 
 class Restart(Event[None], frozen=True):
+    """Restart a job's tasks."""
+
     job: JobKey
 
 
 class Promote(Event[None], frozen=True):
+    """Approve a rollout's canaries, so that the other tasks are updated."""
+
     job: JobKey
 
 
 class Remove(Event[None], frozen=True):
+    """Delete a job's record."""
+
     job: JobKey
 
 
 class ReleaseVolumes(Event[None], frozen=True):
+    """Take volumes away from their tasks, so that the tasks can run on other machines."""
+
     job: JobKey
-    task: int | None  # None is every task
+    task: int | None  # None means every task
 
 
 class AttachVolume(Event[None], frozen=True):
-    """Give a volume that is only being kept to a task, which releases any that it has."""
+    """Give a released volume to a task. Any volume that the task already has is released."""
 
     id: int
     job: JobKey
@@ -78,108 +95,128 @@ class AttachVolume(Event[None], frozen=True):
 
 
 class DeleteVolume(Event[None], frozen=True):
-    """Of one that is only being kept."""
+    """Delete a released volume."""
 
     id: int
     namespace: str
 
 
 class IssueToken(Event[None], frozen=True):
+    """Accept a new token."""
+
     credential: Credential
 
 
 class RotateKeyring(Event[None], frozen=True):
-    """New tokens of the masters' own, with the keyring that holds them."""
+    """Replace the masters' own tokens, and the keyring that holds them."""
 
     keyring: Keyring
     credentials: list[Credential]
 
 
 class RequestCompleted(Event[None], frozen=True):
-    """A request that may be sent again has been carried out."""
+    """A request with an idempotency key has been carried out, and its answer is to be kept."""
 
     record: IdempotencyRecord
 
 
 class RevokeToken(Event[None], frozen=True):
+    """Stop accepting a subject's token."""
+
     subject: str
-    namespaces: tuple[str, ...] | None = None  # the token's, for the record
+    namespaces: tuple[str, ...] | None = None  # the token's namespaces, only for the audit log
 
 
 class PutNamespace(Event[None], frozen=True):
+    """Create a namespace, or replace its settings."""
+
     spec: NamespaceSpec
-    summary: str = ""  # of what it changes, for the record
+    summary: str = ""  # what it changes, only for the audit log
 
 
 class RemoveNamespace(Event[None], frozen=True):
+    """Delete a namespace."""
+
     name: str
 
 
 class PutSecret(Event[None], frozen=True):
+    """Create a secret, or replace its value."""
+
     secret: Secret
 
 
 class RemoveSecret(Event[None], frozen=True):
+    """Delete a secret."""
+
     namespace: str
     name: str
 
 
 class PushErrorRate(Event[None], frozen=True):
-    """What outside monitoring says of a namespace's services."""
+    """Outside monitoring reports the error rate of a namespace's services."""
 
     namespace: str
     percent: float
 
 
 class PutWebhook(Event[None], frozen=True):
+    """Create or replace a webhook."""
+
     webhook: Webhook
-    after: int | None = None  # the `seq` to go on from
+    after: int | None = None  # delivery starts after the event with this `seq`
 
 
 class RemoveWebhook(Event[None], frozen=True):
+    """Delete a webhook."""
+
     name: str
 
 
 class WebhookDelivered(Event[None], frozen=True):
+    """A webhook's receiver has accepted every event up to `seq`."""
+
     webhook: Webhook
     seq: int
 
 
 class TookOver(Event[None], frozen=True):
-    """The first that a new leader hears."""
+    """This master has become the leader. It is the first event that a leader handles."""
 
-    release: str
-    policies: dict[str, int]  # their versions
+    release: str  # the Packhorse release that it runs
+    policies: dict[str, int]  # the version of each policy, by name
 
 
 class Enrol(Event[None], frozen=True):
-    """An agent that holds the join token asks for its credential to be accepted."""
+    """An agent that holds the join token asks the cell to accept the agent's own token."""
 
     machine: str
-    digest: str
+    digest: str  # the hash of the agent's token
 
 
 class Connected(Event[None], frozen=True):
+    """An agent has connected. It describes its machine, and reports the assignments that it has."""
+
     spec: MachineSpec
     reports: list[Report] = []
     agent: AgentVersion = AgentVersion()
 
 
 class StatusReported(Event[None], frozen=True):
-    """Any word from a machine, with or without news."""
+    """A machine has sent a message. Even without reports, that shows that the machine is alive."""
 
     machine: str
     reports: list[Report] = []
 
 
 class InventoryReported(Event[None], frozen=True):
-    """What a machine holds has changed."""
+    """The images, artifacts or volumes on a machine have changed."""
 
     inventory: Inventory
 
 
 class UsageReported(Event[None], frozen=True):
-    """What a machine's attempts use, and what they keep."""
+    """A machine reports what its attempts use, and their reservations."""
 
     machine: str
     uses: list[Use] = []
@@ -187,43 +224,53 @@ class UsageReported(Event[None], frozen=True):
 
 
 class Seed(Event[None], frozen=True):
-    """History from elsewhere. Intervals that have been measured already are left as they are."""
+    """Add usage history from another system. Intervals that have already been measured are left as they are."""
 
     job: JobKey
     samples: list[Sample]
 
 
 class Rebalance(Event[None], frozen=True):
-    """These moves replace any that have yet to begin."""
+    """Start a round of moves. They replace any moves that have not begun yet."""
 
     moves: list[Move]
 
 
 class Disconnected(Event[None], frozen=True):
+    """An agent's connection has closed."""
+
     machine: str
 
 
 class Drain(Event[None], frozen=True):
+    """Start moving every task off these machines, or stop doing so."""
+
     machines: list[str]
     draining: bool = True
-    deadline_s: float | None = None
+    deadline_s: float | None = None  # tasks that are still there after this long are evicted
 
 
 class Cordon(Event[None], frozen=True):
+    """Stop placing new tasks on these machines, or allow it again."""
+
     machines: list[str]
     cordoned: bool = True
 
 
 class Abandon(Event[None], frozen=True):
+    """Declare these silent machines lost at once."""
+
     machines: list[str]
 
 
 class RemoveMachine(Event[None], frozen=True):
+    """Take a machine out of the cell."""
+
     machine: str
 
 
 class Retaint(Event[None], frozen=True):
-    """A taint replaces any of the operator's that has the same key."""
+    """Change the taints that the operator has set on a machine. A new taint replaces one with the same key."""
 
     machine: str
     add: list[Taint] = []
@@ -231,21 +278,21 @@ class Retaint(Event[None], frozen=True):
 
 
 class Tick(Event[None], frozen=True):
-    """Time has passed. Expected about once a second."""
+    """Time has passed. The controller expects this about once a second."""
 
-    crowded: bool = False  # more agents are calling than the master can let in
+    crowded: bool = False  # more agents are connecting than the master can accept
 
 
 class RefusedError(Exception):
-    """A request that was not carried out, not even in part. The message says what to do."""
+    """A request was not carried out, not even in part. The message says what to do."""
 
 
 class NotFoundError(RefusedError):
-    pass
+    """A request names something that does not exist."""
 
 
 class BusyError(RefusedError):
-    """A bound was met. The same request may succeed later."""
+    """A request would pass a limit on load. The same request may succeed later."""
 
     def __init__(self, message: str, retry_after_s: int = 1) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""References to container images."""
+"""Parses references to container images."""
 
 import re
 from typing import NamedTuple
@@ -13,12 +13,12 @@ _LONGEST = 450
 
 
 class Image(NamedTuple):
-    """With everything filled in, so that two spellings of one image are equal."""
+    """A reference to an image, with every default filled in, so that two spellings of one image are equal."""
 
     registry: str
     path: str
     tag: str
-    digest: str  # if it has one, it has no tag
+    digest: str  # a reference has either a tag or a digest, and the other is empty
 
     @classmethod
     def parse(cls, text: str) -> "Image":
@@ -40,11 +40,14 @@ class Image(NamedTuple):
 
 
 def registry_name(address: str) -> str:
-    """Of a host, or of a URL as Docker's config.json may have it."""
+    """Return a registry's canonical name, given its host or a URL as in Docker's config.json."""
     host = address.rpartition("://")[2].partition("/")[0].lower()
     return DEFAULT_REGISTRY if host in ("", "index.docker.io", "registry-1.docker.io") else host
 
 
 def is_pin(text: str, image: str) -> bool:
-    """A pin is the image's repository with a digest, or the bare id of an image that is in no registry."""
+    """Whether `text` can pin the image.
+
+    A pin is the image's repository with a digest, or the bare id of an image that is in no registry.
+    """
     return re.fullmatch(rf"({re.escape(Image.parse(image).repository)}@)?{DIGEST}", text) is not None

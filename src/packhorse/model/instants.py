@@ -1,4 +1,4 @@
-"""Points in time, as people write them."""
+"""Parses and formats points in time."""
 
 import re
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ _LATEST_S = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def parse_instant(text: str) -> float:
-    """Seconds since 1970. A time without an offset is in UTC."""
+    """Parse an ISO date or time into seconds since 1970. A time without an offset is in UTC."""
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:
@@ -22,7 +22,7 @@ def parse_instant(text: str) -> float:
 
 
 def parse_moment(text: str, now_s: float) -> float:
-    """An instant, seconds since 1970, or how long ago."""
+    """Parse an ISO time, a number of seconds since 1970, `now`, or a duration such as `2h ago`."""
     text = text.strip().removesuffix(" ago")
     if re.fullmatch(r"[0-9]{9,10}(\.[0-9]*)?|0(\.0)?", text):
         return float(text)
@@ -41,5 +41,8 @@ def as_datetime(wall_s: float) -> datetime: ...
 @overload
 def as_datetime(wall_s: float | None) -> datetime | None: ...
 def as_datetime(wall_s: float | None) -> datetime | None:
-    """Durations add up, as in a long queue, so a time can lie beyond any date. It is then shown as the year 9999."""
+    """Convert seconds since 1970 to a datetime in UTC.
+
+    A forecast for a long queue can lie beyond any date. Such a time becomes the start of the year 9999.
+    """
     return None if wall_s is None else datetime.fromtimestamp(min(wall_s, _LATEST_S), UTC)

@@ -1,4 +1,4 @@
-"""Jobs: what a user asks for, and the cell's record of it."""
+"""Defines jobs. A `JobSpec` is what a user asks for, and a `Job` is the cell's record of it."""
 
 from enum import StrEnum
 from typing import Annotated, NamedTuple, Self
@@ -22,10 +22,12 @@ from packhorse.model.sizing import CpuMemory, Estimate, Observe, Sizing
 DEFAULT_NAMESPACE = "default"
 BUILT_IN_SCHEDULER = "default"
 MAX_REPLICAS = 100_000
-MAX_GANG = 2048
+MAX_GANG = 2048  # the most tasks in a gang
 
 
 class JobKey(NamedTuple):
+    """Identifies a job in the cell."""
+
     namespace: str
     name: str
 
@@ -52,19 +54,20 @@ class Kind(StrEnum):
 
 
 class Resources(Struct, frozen=True, cache_hash=True):
-    """One task's request. `gpu_milli` is part of one device, or a whole number of devices."""
+    """What one task requests."""
 
     cpu_milli: int = 100
     memory_bytes: int = 128 * MIB
     disk_bytes: int = 0
     network_bps: int = 0
-    gpu_milli: int = 0
-    gpu_memory_bytes: int = 0
-    gpu_models: tuple[str, ...] = ()
-    custom: tuple[tuple[str, int], ...] = ()  # counted resources that machines declare, by name
+    gpu_milli: int = 0  # a part of one device, or a whole number of devices
+    gpu_memory_bytes: int = 0  # on each device
+    gpu_models: tuple[str, ...] = ()  # the models that it accepts; empty accepts any
+    custom: tuple[tuple[str, int], ...] = ()  # the name and amount of each custom resource, which machines declare
 
     @property
     def sized(self) -> CpuMemory:
+        """The CPU and memory, which are the two amounts that measured use can replace."""
         return CpuMemory(self.cpu_milli, self.memory_bytes)
 
     def resized(self, amounts: CpuMemory) -> "Resources":
@@ -72,14 +75,14 @@ class Resources(Struct, frozen=True, cache_hash=True):
 
     @property
     def gpu_devices(self) -> int:
-        """How many devices the task touches."""
+        """How many devices the task uses, wholly or in part."""
         if self.gpu_milli or self.gpu_memory_bytes:
             return max(1, self.gpu_milli // WHOLE_GPU_MILLI)
         return 0
 
 
 class Limits(Struct, frozen=True):
-    """Ceilings that the kernel enforces. None is no ceiling."""
+    """The ceilings that the kernel enforces on a task. None means no ceiling."""
 
     cpu_milli: int | None = None
     memory_bytes: int | None = None
@@ -87,7 +90,9 @@ class Limits(Struct, frozen=True):
 
 
 class Port(Struct, frozen=True):
-    host: int | None = None  # None takes any free port
+    """One named port of a task."""
+
+    host: int | None = None  # the port on the machine; None takes any free port
     to: int | None = None  # the port inside a container
     service: int | None = None  # the port on the job's service address
 
@@ -97,45 +102,58 @@ class Port(Struct, frozen=True):
 
 
 def port_variable(name: str) -> str:
+    """Return the name of the environment variable that tells a task the number of this port."""
     return "PORT_" + name.upper().replace("-", "_")
 
 
 class Purchase(StrEnum):
+    """How a job's room is bought."""
+
     ON_DEMAND = "on_demand"
-    SPOT = "spot"
-    RESERVED = "reserved"
-    INTERNAL = "internal"
+    SPOT = "spot"  # it runs below the production band, and may borrow idle reserved room
+    RESERVED = "reserved"  # it runs only in its namespace's reserved room, and is never preempted
+    INTERNAL = "internal"  # it behaves as ON_DEMAND, and is only reported separately
 
 
 class Preemption(Struct, frozen=True, cache_hash=True):
-    """None follows the namespace, apart from the notice, which admission fills in."""
+    """A job's own terms for preemption.
+
+    A field that is None follows the namespace. The exception is the notice, which admission fills in.
+    """
 
     budget_percent: float | None = None
     window_s: float | None = None
     error_rate_percent: float | None = None
     notice_s: float | None = None
-    evict_others: bool = True
+    evict_others: bool = True  # whether this job may preempt others
 
 
 class OverQuota(StrEnum):
+    """What happens to a job that does not fit in its namespace's quota."""
+
     REFUSE = "refuse"
     QUEUE = "queue"
 
 
 class Until(StrEnum):
+    """The state that a job must reach before the jobs that depend on it start."""
+
     SUCCEEDED = "succeeded"
     HEALTHY = "healthy"
 
 
 class Dependency(Struct, frozen=True):
+    """Another job that this job waits for."""
+
     job: str  # in the same namespace
-    until: Until | None = None  # None: a batch job must have succeeded, and any other be healthy
+    until: Until | None = None  # None means SUCCEEDED for a batch job, and HEALTHY for any other
 
 
 class JobSpec(Struct, frozen=True, kw_only=True):
-    """A job as admitted, with every default filled in.
+    """One version of a job as it was admitted, with every default filled in.
 
-    A change to a field restarts the job's tasks, unless the field's `Mark` says otherwise.
+    A change to a field restarts the job's tasks, unless the field's `Mark` says otherwise. `docs/reference/job-file.md`
+    describes the fields that users write.
     """
 
     name: str
@@ -145,14 +163,14 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     priority: Annotated[int, Mark.WHOLE_JOB] = Band.BATCH.lowest
     labels: dict[str, str] = field(default_factory=dict)
     image: str | None = None
-    pins: dict[str, str] = field(default_factory=dict)  # image: what its tag means in this version, once known
+    pins: dict[str, str] = field(default_factory=dict)  # for each image, the digest that its tag means in this version
     command: Annotated[Command, Mark.SECRET] = ()
     args: Annotated[tuple[str, ...], Mark.SECRET] = ()
     container: Container | None = None
     init: tuple[Part, ...] = ()
     sidecars: tuple[Part, ...] = ()
     artifacts: dict[str, Artifact] = field(default_factory=dict)  # by path
-    volumes: dict[str, str] = field(default_factory=dict)  # name: path
+    volumes: dict[str, str] = field(default_factory=dict)  # the path of each volume, by name
     env: Annotated[dict[str, str], Mark.SECRET] = field(default_factory=dict)
     files: Annotated[dict[str, str], Mark.SECRET] = field(default_factory=dict)
     secrets: dict[str, SecretUse] = field(default_factory=dict)
@@ -160,9 +178,10 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     sizing: Annotated[Sizing, Mark.WHOLE_JOB] = Sizing.OBSERVED
     observe: Annotated[Observe, Mark.WHOLE_JOB] = Observe()
-    movable: Annotated[bool | None, Mark.IN_PLACE] = None  # by rebalancing; None is true for a service
+    # Whether rebalancing may move it; None means only if it is a service.
+    movable: Annotated[bool | None, Mark.IN_PLACE] = None
     ports: dict[str, Port] = field(default_factory=dict)
-    aliases: Annotated[tuple[str, ...], Mark.IN_PLACE] = ()  # further names by which it is found in its namespace
+    aliases: Annotated[tuple[str, ...], Mark.IN_PLACE] = ()  # further names for it in its namespace's DNS
     constraints: tuple[Constraint, ...] = ()
     preferences: Annotated[tuple[Preference, ...], Mark.IN_PLACE] = ()
     tolerations: Annotated[tuple[str, ...], Mark.IN_PLACE] = ()
@@ -171,33 +190,32 @@ class JobSpec(Struct, frozen=True, kw_only=True):
     max_per_machine: int | None = None
     spread: Annotated[Spread, Mark.IN_PLACE] = Spread()
     together: Annotated[Together, Mark.IN_PLACE] = Together()
-    policy: Annotated[str | tuple[Strategy, ...] | None, Mark.IN_PLACE] = None  # None follows the cell's
+    policy: Annotated[str | tuple[Strategy, ...] | None, Mark.IN_PLACE] = None  # None uses the cell's policy
     scheduler: Annotated[str, Mark.WHOLE_JOB] = BUILT_IN_SCHEDULER
-    retries: Annotated[int | None, Mark.TASK_SETTING] = None  # for each task; None restarts it for ever
+    retries: Annotated[int | None, Mark.TASK_SETTING] = None  # for each task; None means no limit
     max_runtime_s: Annotated[float | None, Mark.TASK_SETTING] = None
     update: Annotated[Update, Mark.WHOLE_JOB] = Update()
-    health: Annotated[Check | None, Mark.TASK_SETTING] = None
-    liveness: Annotated[Check | None, Mark.TASK_SETTING] = None
-    stop_delay_s: Annotated[float, Mark.TASK_SETTING] = 2.0
-    stop_grace_s: Annotated[float, Mark.TASK_SETTING] = 30.0
+    health: Annotated[Check | None, Mark.TASK_SETTING] = None  # decides whether a task gets traffic
+    liveness: Annotated[Check | None, Mark.TASK_SETTING] = None  # decides whether a task is restarted
+    stop_delay_s: Annotated[float, Mark.TASK_SETTING] = 2.0  # for clients to go elsewhere before SIGTERM
+    stop_grace_s: Annotated[float, Mark.TASK_SETTING] = 30.0  # between SIGTERM and SIGKILL
     purchase: Purchase = Purchase.ON_DEMAND
     stateful: Annotated[bool, Mark.WHOLE_JOB] = False
-    lost_after_s: Annotated[float | None, Mark.WHOLE_JOB] = (
-        None  # how long its machine may be silent; None follows the cell
-    )
-    at_most_once: Annotated[bool, Mark.WHOLE_JOB] = False
+    # How long a task's machine may be silent before the task is replaced. None uses the cell's setting.
+    lost_after_s: Annotated[float | None, Mark.WHOLE_JOB] = None
+    at_most_once: Annotated[bool, Mark.WHOLE_JOB] = False  # two copies of a task must never run at the same time
     preemption: Annotated[Preemption, Mark.WHOLE_JOB] = Preemption()
     over_quota: Annotated[OverQuota, Mark.IN_PLACE] = OverQuota.REFUSE
-    gang: bool = False
-    parallelism: Annotated[int | None, Mark.IN_PLACE] = None
+    gang: bool = False  # all its tasks are placed, started and stopped together
+    parallelism: Annotated[int | None, Mark.IN_PLACE] = None  # the most tasks that may run at once
     after: Annotated[tuple[Dependency, ...], Mark.IN_PLACE] = ()
     schedule: Annotated[Schedule | None, Mark.IN_PLACE] = None
-    vm: bool = False  # its tasks go on hosts that have no agent
-    slots: SlotTerms | None = None
+    vm: bool = False  # its tasks are virtual machines, which go on hosts that have no agent
+    slots: SlotTerms | None = None  # set if the job is a function
 
     @property
     def placed_only(self) -> bool:
-        """Whether somebody other than our agents runs its tasks."""
+        """Whether the cell only places its tasks, and something other than an agent runs them."""
         return self.vm or self.slots is not None
 
     @property
@@ -221,16 +239,17 @@ class JobSpec(Struct, frozen=True, kw_only=True):
 
     @property
     def is_observed(self) -> bool:
+        """Whether its tasks are charged by their measured use, once there is enough history."""
         return self.sizing is Sizing.OBSERVED and self.purchase is not Purchase.RESERVED
 
     @property
     def can_move(self) -> bool:
-        """Whether a task that is evicted can start again on another machine, with nothing lost but its progress."""
+        """Whether an evicted task can start again on another machine, and lose nothing but its progress."""
         return not (self.stateful or self.volumes or self.at_most_once or self.kind.one_per_machine)
 
     @property
     def may_move(self) -> bool:
-        """Whether rebalancing may take a task of it to another machine."""
+        """Whether rebalancing may move its tasks to other machines."""
         tied = self.kind.one_per_machine or self.volumes or self.gang or self.at_most_once
         tied = tied or (self.stateful and not self.vm)  # a virtual machine takes its state along
         ours = self.scheduler == BUILT_IN_SCHEDULER
@@ -238,22 +257,28 @@ class JobSpec(Struct, frozen=True, kw_only=True):
 
     @property
     def queues_for_quota(self) -> bool:
-        """Nobody would be there to see a scheduled run refused."""
+        """Whether it waits for quota instead of being refused.
+
+        A scheduled job always waits, since nobody would be there to see its run refused.
+        """
         return self.over_quota is OverQuota.QUEUE or self.schedule is not None
 
     def longest_stay_s(self, failures: int = 0) -> float | None:
-        """How long a task can hold its room, over the attempts that are left to it."""
+        """Return how long a task can hold its room over its remaining attempts, or None if there is no limit."""
         if not self.kind.runs_to_completion or self.max_runtime_s is None:
             return None
         attempts = max((self.retries or 0) - failures, 0) + 1
         return attempts * (self.max_runtime_s + self.stop_grace_s)
 
     def at_size(self, replicas: int) -> "JobSpec":
-        """For going back to this version. A gang's size is part of what it runs, so it keeps its own."""
+        """Return this spec with the job's present number of replicas, for a rollback to it.
+
+        A gang's size is part of what it runs, so a gang keeps the size of this version.
+        """
         return self if self.gang else structs.replace(self, replicas=replicas)
 
     def runs_like(self, other: "JobSpec") -> bool:
-        """Whether a task started from one spec serves for the other, with no restart."""
+        """Whether a task that was started from one of the two specs can serve for the other without a restart."""
         if self.gang and self.replicas != other.replicas:
             return False
         return structs.replace(self, **{name: getattr(other, name) for name in IN_PLACE_FIELDS}) == other
@@ -269,7 +294,7 @@ IN_PLACE_FIELDS = marked(JobSpec, Mark.IN_PLACE, Mark.WHOLE_JOB, Mark.TASK_SETTI
 
 
 class Awaiting(StrEnum):
-    """What keeps a job from the queue. A run passes them in this order."""
+    """What a job waits for before it joins the queue. A run passes these in order."""
 
     SCHEDULE = "schedule"
     DEPENDENCY = "dependency"
@@ -277,53 +302,60 @@ class Awaiting(StrEnum):
 
 
 class BookedRoom(Struct, frozen=True, array_like=True):
-    """Room for one task."""
+    """Room for one task on one machine, in a booking or in a namespace's reserved room."""
 
     machine: str
-    gpus: tuple[int, ...] = ()
+    gpus: tuple[int, ...] = ()  # the indexes of the devices
 
 
 class Booking(Struct, frozen=True):
-    """Room that is kept for a blocked job as it comes free."""
+    """Room that is kept for a blocked job as it comes free, so that smaller jobs cannot starve that job."""
 
     spots: tuple[BookedRoom, ...]
-    start_s: int | None  # in cell time; None if a task in the way has no max_runtime
-    since: int  # the count of assignments when it was first made, which orders bookings
-    behind: tuple[str, ...]  # namespaces that have been behind the job's by fair share since then
+    start_s: int | None  # when the room will be free, in cell time; None if a task in the way has no max_runtime
+    since: int  # the cell's assignment counter when the booking was first made, which orders bookings
+    behind: tuple[str, ...]  # the namespaces that have ranked behind this job's by fair share, and so must respect it
 
 
 class CronState(Struct, frozen=True):
-    """Where a scheduled job stands."""
+    """The state of a job's schedule."""
 
-    next_at: float | None
-    owed: bool = False  # a run is to follow the one that is going
-    last_skipped: str = ""  # when and why, in words
+    next_at: float | None  # when the next run is due, in wall time
+    owed: bool = False  # a run fell due during the present run, and will follow it
+    last_skipped: str = ""  # when and why a run was last skipped, in words
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    """The cell's record of a job. Every change to `spec` makes a new version."""
+    """The cell's record of a job: its newest spec, and the state that cannot be worked out from its assignments.
+
+    Every change to `spec` makes a new version, except that image digests are pinned in place. A *run* is a series of
+    versions that share their tasks' results. Submitting a job `again` starts a new run. `JobState` joins this record to
+    the job's assignments and earlier versions.
+    """
 
     spec: JobSpec
     version: int
-    created_revision: int  # decisions from before it are about an earlier job of the same name
-    submitted_at: float
-    arrival: int  # its place in the order of submissions
-    run_since: int = 1  # the first version of this run; tasks of earlier runs count for nothing
+    created_revision: int  # decisions from before this revision are about an earlier job of the same name
+    submitted_at: float  # in wall time
+    arrival: int  # its position in the order of submissions, which orders the queue
+    run_since: int = 1  # the first version of this run; the tasks of earlier runs do not count
     stopped: bool = False
-    given_up: bool = False  # this run had failed before this version was made, so more retries do not revive it
-    skipped: tuple[int, ...] = ()  # task indexes that scaling down left out
-    avoided: tuple[str, ...] = field(default=(), name="troubled")  # machines that it uses last
-    excluded: tuple[str, ...] = field(default=(), name="barred")  # machines that it does not use
-    awaiting: Awaiting | None = None
-    quota_gpu_milli: int | None = None  # what a task counts for, if its GPU is given as memory
+    given_up: bool = False  # this run had failed before this version was made, so raising `retries` does not revive it
+    skipped: tuple[int, ...] = ()  # the gaps that scaling down has left in the task indexes
+    # Machines on which its tasks have failed. It uses them only when no other machine has room.
+    avoided: tuple[str, ...] = field(default=(), name="troubled")
+    # The avoided machines that it does not use at all, since its tasks do well elsewhere.
+    excluded: tuple[str, ...] = field(default=(), name="barred")
+    awaiting: Awaiting | None = None  # set while it may not join the queue
+    quota_gpu_milli: int | None = None  # a task's GPU as quota counts it, if the request gives only GPU memory
     booking: Booking | None = None
     cron: CronState | None = field(default=None, name="timetable")
-    rollout: Rollout | None = None
+    rollout: Rollout | None = None  # set while a new version is on trial
     floor: Floor | None = None
     next_run: JobSpec | None = None  # an edit to a scheduled job that came while a run was under way
-    failed_versions: tuple[int, ...] = ()  # the latest that failed their trial
-    reversion: Reversion | None = None  # if this version takes back one that failed
-    estimate: Estimate | None = None  # once it has enough history, if it is sized by that
+    failed_versions: tuple[int, ...] = ()  # the latest few versions that failed their trial
+    reversion: Reversion | None = None  # set if this version reverts one that failed
+    estimate: Estimate | None = None  # set if it is sized by its use, and has enough history
 
     @property
     def key(self) -> JobKey:

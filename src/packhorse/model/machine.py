@@ -1,4 +1,4 @@
-"""Machines: what an agent offers, and the cell's record of it."""
+"""Defines machines. A `MachineSpec` is what an agent offers, and a `Machine` is the cell's record of it."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -13,25 +13,29 @@ MAX_LABELS = 100
 _FLAPPING = (Taint("flapping", Effect.AVOID),)
 _SUSPECT = (Taint("suspect", Effect.AVOID),)
 
-# Checked when a spec is decoded, so no agent can put a number in the columns that they cannot hold.
+# These bounds are checked when a spec is decoded, so no agent can send a number that overflows the NumPy columns.
 _Amount = Annotated[int, Meta(ge=0, le=2**56)]
 _Port = Annotated[int, Meta(ge=1, le=65_535)]
 _Text = Annotated[str, Meta(max_length=253)]
 
 
 class Driver(StrEnum):
+    """A way in which an agent can run tasks."""
+
     PROCESS = "process"
     CONTAINER = "container"
 
 
 class MachineState(StrEnum):
+    """Whether the master hears from a machine."""
+
     READY = "ready"
-    UNREACHABLE = "unreachable"  # takes no new tasks; those it has are presumed to run
+    UNREACHABLE = "unreachable"  # it gets no new tasks, and those that it has are presumed to be running
     LOST = "lost"  # its tasks are placed elsewhere
 
 
 class MachineSpec(Struct, frozen=True, kw_only=True):
-    """A machine as its agent describes it. Amounts are what tasks may use."""
+    """A machine as its agent describes it. The amounts are what tasks may use, not what the host has."""
 
     name: _Text
     cpu_milli: _Amount
@@ -46,27 +50,27 @@ class MachineSpec(Struct, frozen=True, kw_only=True):
     region: _Text = ""
     zone: _Text = ""
     rack: _Text = ""
-    physical_host: _Text = ""  # if it is a virtual machine
+    physical_host: _Text = ""  # the host that it runs on, if it is a virtual machine
     arch: _Text = ""
     os: _Text = ""
     labels: Annotated[dict[_Text, _Text], Meta(max_length=MAX_LABELS)] = field(default_factory=dict)
     custom: Annotated[dict[_Text, _Amount], Meta(max_length=MAX_LABELS)] = field(default_factory=dict)
     taints: Annotated[tuple[Taint, ...], Meta(max_length=MAX_LABELS)] = ()
-    dedicated_to: _Text = ""  # a namespace
-    address: _Text = ""
+    dedicated_to: _Text = ""  # the only namespace that may use it, if there is one
+    address: _Text = ""  # where its tasks can be reached
     drivers: tuple[Driver, ...] = (Driver.PROCESS,)
-    runtimes: Annotated[tuple[_Text, ...], Meta(max_length=MAX_LABELS)] = ()  # that containers may ask for
-    limits_enforced: bool = True
+    runtimes: Annotated[tuple[_Text, ...], Meta(max_length=MAX_LABELS)] = ()  # the container runtimes that it has
+    limits_enforced: bool = True  # false if the agent runs without cgroups
     warnings: tuple[str, ...] = ()
-    faults: tuple[str, ...] = ()  # why it cannot start tasks just now, such as a full disk, each as a clause
-    installation: _Text = ""  # stands for the host and the agent's directory, and differs for a copy of either
+    faults: tuple[str, ...] = ()  # why it cannot start tasks at present, such as a full disk; each is a clause
+    installation: _Text = ""  # identifies the host and the agent's directory, and differs for a copy of either
 
     @property
     def port_range(self) -> range:
         return range(self.first_port, self.last_port + 1)
 
     def attributes(self) -> dict[str, str]:
-        """Everything a rule can ask about. What is empty is absent."""
+        """Return the labels and built-in attributes that a rule can test. An empty built-in one is left out."""
         built_in = {key: getattr(self, name) for key, name in BUILT_IN_ATTRIBUTES.items()}
         return self.labels | {key: value for key, value in built_in.items() if value}
 
@@ -85,28 +89,34 @@ class AgentVersion(Struct, frozen=True):
 
 
 class Quarantine(Struct, frozen=True):
-    """A time out of service, for a machine that fails tasks which do well elsewhere."""
+    """A period in which a machine takes no work, because it fails tasks that do well elsewhere."""
 
-    failures: int  # how many attempts it failed
+    failures: int  # how many attempts failed there
     for_s: float
     until_s: float  # in cell time
 
 
 class Machine(Struct, frozen=True, kw_only=True):
+    """The cell's record of a machine: what its agent offers, and what the master and the operator have decided.
+
+    The record is never deleted, so a machine keeps its `number` even after it is removed. A machine gets new tasks only
+    if it is ready, and is not draining, cordoned or faulty.
+    """
+
     spec: MachineSpec
-    number: int  # in order of joining: its row in the columns, and the index of its system tasks
+    number: int  # in order of joining; it is the machine's row in `Columns`, and the index of its system tasks
     agent: AgentVersion = AgentVersion()  # as of its last connection; not in the spec, as no placement depends on it
     state: MachineState = MachineState.READY
-    silent_for_s: float = 0.0  # brought up to date only when it is lost, or outlasts the patience of a job on it
-    flapping: bool = False
+    silent_for_s: float = 0.0  # updated only when it is lost, or passes the `lost_after` of a job that runs on it
+    flapping: bool = False  # it has gone silent and returned several times lately
     suspect: bool = False  # it has failed several jobs in a row, and it is not yet known how they do elsewhere
     quarantine: Quarantine | None = None
-    draining: bool = False
-    drain_by: float | None = None  # in cell time
-    cordoned: bool = False
-    removed: bool = False  # it is lost, too
-    agentless: bool = False  # a host that an operator registered; it is ready until they say otherwise
-    taints: tuple[Taint, ...] = ()  # the operator's, besides those that the agent declares
+    draining: bool = False  # its tasks are being moved to other machines
+    drain_by: float | None = None  # when the drain evicts the remaining tasks, in cell time
+    cordoned: bool = False  # it keeps its tasks, and gets no new ones
+    removed: bool = False  # the operator has taken it out of the cell; its state is then LOST
+    agentless: bool = False  # a host for VMs that an operator registered; it is ready until the operator says otherwise
+    taints: tuple[Taint, ...] = ()  # the operator's taints, in addition to those in the spec
 
     @property
     def name(self) -> str:
@@ -114,7 +124,7 @@ class Machine(Struct, frozen=True, kw_only=True):
 
     @property
     def is_faulty(self) -> bool:
-        """If so, it keeps the tasks that run there, and takes no others."""
+        """Whether it has a fault or is in quarantine. Such a machine keeps its tasks, and gets no new ones."""
         return bool(self.spec.faults or self.quarantine)
 
     @property
@@ -123,7 +133,7 @@ class Machine(Struct, frozen=True, kw_only=True):
 
 
 class MassSilence(Struct, frozen=True):
-    """So many machines are silent that they are called lost only slowly, or if `stopped`, not at all."""
+    """So many machines are silent that the master declares them lost only slowly, or not at all if `stopped`."""
 
     silent: int
     machines: int

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 
 class Mark(Enum):
-    """The first three all mean that a change to the field restarts no task."""
+    """How a field must be treated. The first three all mean that a change to the field restarts no task."""
 
     IN_PLACE = auto()
     WHOLE_JOB = auto()  # the newest value holds even for a task that is started from an earlier version

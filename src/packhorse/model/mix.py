@@ -1,4 +1,4 @@
-"""The cell's workload in brief, as learned from what has arrived."""
+"""Defines the mix: a summary of the cell's usual tasks, which `scheduler/workload.py` learns from what arrives."""
 
 from msgspec import Struct
 
@@ -6,31 +6,37 @@ from packhorse.model.job import Resources
 
 
 class TaskShape(Struct, frozen=True):
-    """A common kind of task."""
+    """A common size of task."""
 
     resources: Resources
-    tasks: float  # how many have arrived, with the older counting for less
-    weight: float  # how much room for it is worth: its share of the demand, against the room that is left for it
+    tasks: float  # how many have arrived; older arrivals count for less
+    weight: float  # the worth of room for it, which rises with its demand and with the scarcity of room that suits it
 
 
 class Mix(Struct, frozen=True):
-    """It steers placement, so it reaches the cell as a recorded change like any other."""
+    """The cell's usual tasks, and the prices by which the hybrid policy values free room.
 
-    revision: int = 0
+    The mix steers placement, so it reaches the cell as a recorded change.
+    """
+
+    revision: int = 0  # rises with each new mix
     shapes: tuple[TaskShape, ...] = ()
-    prices: tuple[float, ...] = ()  # of one unit of CPU, memory, disk, network and GPU; the scarce ones are dear
-    gap_values: tuple[float, ...] = ()  # what each thousandth of a GPU left free is worth; empty if no task takes parts
+    # Of one unit each of CPU, memory, disk, network and GPU; a scarce resource costs more.
+    prices: tuple[float, ...] = ()
+    # The worth of a GPU that has N thousandths free, indexed by N. It is empty if no task takes a part of a GPU.
+    gap_values: tuple[float, ...] = ()
 
 
-# Sizes within a quarter of an octave, by amount; then the GPU share, the devices and their models.
+# A group of similar requests. The first four numbers are CPU, memory, disk and network, each as round(4 * log2(amount +
+# 1)). Then come the share of a GPU, the number of devices, and the accepted models.
 Bucket = tuple[int, int, int, int, int, int, tuple[str, ...]]
 
 
 class ArrivalCounts(Struct, frozen=True):
-    """The arrivals that the next mix will be learned from, and what makes that due."""
+    """The arrivals that the next mix will be learned from, and the counts that say when that mix is due."""
 
-    buckets: dict[Bucket, list[float]]
-    tasks: float
-    arrived: int  # since the last mix
-    assignment: int  # the counter at the last mix
-    machines: int  # at the last mix
+    buckets: dict[Bucket, list[float]]  # the number of tasks, then the sum of each of their amounts
+    tasks: float  # the total over all buckets
+    arrived: int  # how many tasks have arrived since the last mix
+    assignment: int  # the cell's assignment counter at the last mix
+    machines: int  # how many machines there were at the last mix

@@ -1,4 +1,4 @@
-"""Rebalancing: moves, and the round that they are made in."""
+"""Defines the moves that rebalancing makes."""
 
 from enum import StrEnum
 
@@ -10,27 +10,29 @@ REQUESTED = "requested"  # the cause of a move that has no goal
 
 
 class Goal(StrEnum):
-    """What a move is for, the most pressing first."""
+    """What a move is for. The most urgent goal comes first."""
 
-    BLOCKED = "blocked"
-    HOT = "hot"
-    SPREAD = "spread"
-    EMPTY = "empty"
+    BLOCKED = "blocked"  # make room for a waiting job
+    HOT = "hot"  # relieve an overloaded machine
+    SPREAD = "spread"  # restore a job's spread
+    EMPTY = "empty"  # empty a machine that is not needed
 
 
 class Move(Struct, frozen=True):
+    """A planned move of one task from the machine `source` to the machine `target`."""
+
     job: JobKey
     task: int
-    assignment: int
+    assignment: int  # the id of the task's assignment on the source
     source: str
     target: str
-    gpus: tuple[int, ...]
-    goal: Goal | None  # None if an operator asked for this very move
-    for_job: JobKey | None = None  # the one that is blocked
+    gpus: tuple[int, ...]  # the devices that it gets on the target
+    goal: Goal | None  # None if an operator asked for this particular move
+    for_job: JobKey | None = None  # the blocked job that it makes room for
     preempts: bool = False  # it needs the room of lower priorities
 
 
 class Round(Struct, frozen=True):
-    """The moves that have yet to begin, in order. Each is checked again when its turn comes."""
+    """The moves that have not begun yet, in order. Each move is checked again when its turn comes."""
 
     moves: tuple[Move, ...] = ()

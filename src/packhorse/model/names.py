@@ -1,4 +1,4 @@
-"""What may serve as a name. Names end up in paths, URLs and DNS, so they are kept plain."""
+"""Checks names, and suggests corrections. Names end up in paths, URLs and DNS, so the rules are strict."""
 
 import difflib
 import re
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class NameRule(NamedTuple):
+    """The pattern that one kind of name must match, and its description for an error message."""
+
     pattern: str
     wording: str
 
@@ -14,7 +16,7 @@ class NameRule(NamedTuple):
         return re.fullmatch(self.pattern, text) is not None
 
     def check(self, text: str) -> str:
-        """Return `text`, or raise ValueError with the rule and the nearest name that keeps it."""
+        """Return `text` if it is valid. Otherwise raise ValueError with the rule and the nearest valid name."""
         if self.allows(text):
             return text
         mended = (re.sub(r"[^a-z0-9]+", joint, text.lower()).strip(joint) for joint in "-_")
@@ -37,7 +39,7 @@ VARIABLE_NAME = NameRule(r"[A-Za-z_][A-Za-z0-9_.-]{0,254}", "letters, digits and
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A question that offers the closest choice, or nothing if none is close."""
+    """Return a question that offers the closest choice, or an empty string if no choice is close."""
     spelled = {choice.lower(): choice for choice in choices}
     word = word[:100].lower()
     # Two swapped letters are most of a short word, so difflib does not find it close.
@@ -47,5 +49,5 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def some(names: list[str], most: int = 3) -> str:
-    """The first few, and how many more there are."""
+    """List the first few names, and say how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

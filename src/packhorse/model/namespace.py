@@ -1,4 +1,4 @@
-"""Namespaces: what the operator allows a team, and the cell's record of it."""
+"""Defines namespaces. A `NamespaceSpec` is what the operator allows a team, and a `Namespace` is the cell's record."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -13,6 +13,8 @@ HIDDEN_MACHINE = "hidden"  # what every machine is called, in a namespace that h
 
 
 class Grant(StrEnum):
+    """A capability that jobs may use only if their namespace has been granted it."""
+
     PROCESS = "process"
     CONTAINER = "container"
     HOST_PORTS = "host-ports"
@@ -23,7 +25,7 @@ class Grant(StrEnum):
 
 
 class Usage(NamedTuple):
-    """What quota counts."""
+    """The amounts that count against quota. They are requests, not measured use."""
 
     cpu_milli: int = 0
     memory_bytes: int = 0
@@ -43,23 +45,24 @@ class Usage(NamedTuple):
         return Usage._make([amount * count for amount in self])
 
     def at_least(self, other: "Usage") -> "Usage":
+        """Return the larger of each amount."""
         return Usage(*map(max, self, other))
 
 
 class Quota(Struct, frozen=True):
-    """For one band. None is unlimited."""
+    """A namespace's limits in one priority band. None means no limit."""
 
     cpu_milli: int | None = None
     memory_bytes: int | None = None
     disk_bytes: int | None = None
     gpu_milli: int | None = None
     tasks: int | None = None
-    valid_from: float | None = None
+    valid_from: float | None = None  # in wall time
     valid_until: float | None = None
 
     @property
     def limits(self) -> tuple[int | None, ...]:
-        """In the order of Usage."""
+        """The limits, in the order of the fields of `Usage`."""
         return self.cpu_milli, self.memory_bytes, self.disk_bytes, self.gpu_milli, self.tasks
 
     def valid_at(self, wall_s: float) -> bool:
@@ -67,7 +70,7 @@ class Quota(Struct, frozen=True):
 
 
 class Reservation(Struct, frozen=True):
-    """Room for `count` tasks of one size, held while it is idle."""
+    """Room that a namespace reserves for `count` tasks of one size. The room is kept even while it is idle."""
 
     count: int
     resources: Resources
@@ -75,7 +78,7 @@ class Reservation(Struct, frozen=True):
 
 
 class JobBounds(Struct, frozen=True):
-    """How much more protection a job file may ask for. None allows no more than the namespace has."""
+    """How much more protection from preemption a job may ask for. None allows no more than the namespace has."""
 
     min_budget_percent: float | None = None
     max_window_s: float | None = None
@@ -86,43 +89,49 @@ class JobBounds(Struct, frozen=True):
 class Protection(NamedTuple):
     """The terms on which one job's tasks may be preempted."""
 
-    budget_percent: float
+    budget_percent: float  # the most of its namespace's tasks that may be preempted within the window
     window_s: float
-    error_rate_percent: float
+    error_rate_percent: float  # nothing is preempted while the namespace's error rate is above this
 
 
 class InstanceShape(Struct, frozen=True):
+    """One of the fixed task sizes that a namespace can be limited to."""
+
     cpu_milli: int
     memory_bytes: int
     gpu_milli: int = 0
 
 
 class NamespaceSpec(Struct, frozen=True, kw_only=True):
+    """The settings of a namespace. `docs/reference/namespaces.md` describes them."""
+
     name: str
     max_priority: int = Band.PRODUCTION.highest
     grants: tuple[Grant, ...] = (Grant.CONTAINER,)
     default_memory_limit_bytes: int | None = None
     quota: dict[Band, Quota] = field(default_factory=dict)
     reserved: tuple[Reservation, ...] = ()
-    budget_percent: float = 15.0
-    strict_budget: bool = False
+    budget_percent: float = 15.0  # the most of its tasks that may be preempted within `window_s`
+    strict_budget: bool = False  # the budget applies even to the first preemption in a window
     window_s: float = 300.0
     stateful_window_s: float = 600.0
-    error_rate_percent: float = 20.0  # 100 turns the guard off, since no rate is above that
+    error_rate_percent: float = 20.0  # preemption stops above this rate, so 100 turns the rule off
     spot_notice_s: float = 120.0
     bounds: JobBounds = JobBounds()
-    refuse_infeasible: bool = False
-    hide_machines: bool = False
-    own_machines: bool = False
-    runtime: str | None = None  # the sandbox that all its tasks run in
-    shapes: tuple[InstanceShape, ...] = ()  # the only sizes that it may ask for, if there are any
+    refuse_infeasible: bool = False  # refuse a job that no machine could ever hold, instead of queueing it
+    hide_machines: bool = False  # its users and tasks are not told the machines' names
+    own_machines: bool = False  # its tasks run only on machines that are dedicated to it
+    runtime: str | None = None  # the container runtime that all its tasks must use
+    shapes: tuple[InstanceShape, ...] = ()  # if there are any, its jobs may request only these sizes
 
     def usual_protection(self, *, stateful: bool) -> Protection:
+        """Return the protection of a job that sets no terms of its own."""
         return Protection(
             self.budget_percent, self.stateful_window_s if stateful else self.window_s, self.error_rate_percent
         )
 
     def most_protection(self, *, stateful: bool) -> Protection:
+        """Return the strongest protection that a job may ask for."""
         usual, bounds = self.usual_protection(stateful=stateful), self.bounds
         return Protection(
             min(usual.budget_percent, _or(bounds.min_budget_percent, 100)),
@@ -131,7 +140,10 @@ class NamespaceSpec(Struct, frozen=True, kw_only=True):
         )
 
     def protection(self, asked: Preemption, *, stateful: bool) -> Protection:
-        """The bounds may have narrowed since the job was admitted, so they are applied again."""
+        """Return the protection of a job that asks for these terms.
+
+        The bounds may have narrowed since the job was admitted, so they are applied again.
+        """
         usual, most = self.usual_protection(stateful=stateful), self.most_protection(stateful=stateful)
         return Protection(
             max(_or(asked.budget_percent, usual.budget_percent), most.budget_percent),
@@ -152,18 +164,23 @@ def _or(value: float | None, otherwise: float) -> float:
 
 
 def unrestricted(name: str = DEFAULT_NAMESPACE) -> NamespaceSpec:
-    """As `default` starts."""
+    """Return settings that allow everything. The namespace `default` starts with them."""
     return NamespaceSpec(name=name, max_priority=MAX_PRIORITY, grants=tuple(Grant))
 
 
 class PushedRate(Struct, frozen=True):
+    """The error rate that outside monitoring last reported for a namespace."""
+
     percent: float
     at_s: float  # in cell time
 
 
 class Namespace(Struct, frozen=True, kw_only=True):
+    """The cell's record of a namespace."""
+
     spec: NamespaceSpec
-    created_revision: int = 0  # decisions from before it are about an earlier namespace of the same name
+    created_revision: int = 0  # decisions from before this revision are about an earlier namespace of the same name
+    # For each entry of `spec.reserved`, the room that has been found for it so far.
     reserved_room: tuple[tuple[BookedRoom, ...], ...] = field(default=(), name="slots")
     pushed_rate: PushedRate | None = None
 
@@ -173,9 +190,9 @@ class Namespace(Struct, frozen=True, kw_only=True):
 
 
 class Eviction(Struct, frozen=True, gc=False):
-    """A preemption, for as long as it counts against a namespace's budget. Times are in cell time."""
+    """The record of one preemption, kept while it counts against a namespace's budget. Times are in cell time."""
 
-    assignment: int
+    assignment: int  # the victim's id
     namespace: str
     at_s: float
     expires_s: float

@@ -1,4 +1,4 @@
-"""What the master tells a machine to run, and what the machine reports back."""
+"""Defines what the master tells a machine to run, and what the machine reports back."""
 
 from msgspec import Struct, field, structs
 
@@ -14,14 +14,14 @@ from packhorse.model.usage import Metering
 
 
 class Peer(Struct, frozen=True, array_like=True):
-    """A task of a gang."""
+    """Where one task of a gang can be reached."""
 
     address: str
     ports: tuple[int, ...]
 
 
 class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The part of a job version that an agent needs."""
+    """The part of a job version that an agent needs. Most fields are copied from the `JobSpec`."""
 
     job: JobKey
     version: int
@@ -32,33 +32,33 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
     env: dict[str, str]
     resources: Resources
     limits: Limits
-    port_names: tuple[str, ...]
+    port_names: tuple[str, ...]  # sorted, which is also the order of an assignment's ports
     retries: int | None
     max_runtime_s: float | None
     stop_grace_s: float
     files: dict[str, str] = {}
     secrets: dict[str, SecretUse] = {}
-    secret_values: dict[str, bytes] = {}  # sealed until they leave the master
+    secret_values: dict[str, bytes] = {}  # by name; they stay encrypted until they leave the master
     notice_s: float = 30.0
     health: Check | None = None
     liveness: Check | None = None
     stop_delay_s: float = 0.0
-    peers: tuple[Peer, ...] = ()  # by rank, if it is a gang
+    peers: tuple[Peer, ...] = ()  # if the job is a gang, all its tasks in order of rank
     args: tuple[str, ...] = ()
     container: Container | None = None
-    inner_ports: tuple[int | None, ...] = ()  # a container's, in the order of `port_names`
-    before_main: tuple[Part, ...] = ()  # in the order that they start
+    inner_ports: tuple[int | None, ...] = ()  # the ports inside a container, in the order of `port_names`
+    before_main: tuple[Part, ...] = ()  # the init steps and sidecars, in the order in which they start
     artifacts: dict[str, Artifact] = {}
     volumes: dict[str, str] = {}
     assets: Assets | None = field(default=None, name="supplies")
-    hides_machine: bool = False
-    # These change while it runs.
+    hides_machine: bool = False  # the task must not be told its machine's name
+    # The remaining fields can change while a task runs.
     priority: int = PRODUCTION_PRIORITY
-    charge: CpuMemory | None = None  # if it is not the request
+    charge: CpuMemory | None = None  # None if the charge equals the request
     can_move: bool = True
     at_most_once: bool = False
-    secrets_revision: int = 0  # of the newest of `secret_values`
-    sets_settings: bool = False  # its time limits, retries and checks replace those that a running task has
+    secrets_revision: int = 0  # the revision of the newest secret in `secret_values`
+    sets_settings: bool = False  # these time limits, retries and checks replace those of a task that already runs
 
     @property
     def charged(self) -> CpuMemory:
@@ -66,9 +66,10 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def parts(self) -> list[Part]:
+        """All the task's parts in the order in which they start, each with its image and user filled in."""
         user = self.container.user if self.container else None
         main = Part(MAIN, PartRole.MAIN, self.image, self.command, self.args, user=user)
-        # Another image may well not have the job's user.
+        # A part with its own image does not inherit the job's user, who may not exist in that image.
         others = (
             each if each.image else structs.replace(each, image=self.image, user=each.user or user)
             for each in self.before_main
@@ -79,6 +80,7 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def of(
         cls, spec: JobSpec, version: int, peers: tuple[Peer, ...] = (), sealed: dict[str, bytes] | None = None
     ) -> "Template":
+        """Build the template for one version. `sealed` holds the encrypted values of secrets, by name."""
         early, late = ([each for each in spec.sidecars if each.early is early] for early in (True, False))
         return cls(
             job=spec.key,
@@ -116,6 +118,7 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def assets_of(spec: JobSpec, sealed: dict[str, bytes]) -> Assets | None:
+    """Return the spec's assets with their encrypted registry login, or None if there is nothing to fetch."""
     if not (spec.image or spec.artifacts):
         return None
     assets = spec.assets
@@ -123,15 +126,16 @@ def assets_of(spec: JobSpec, sealed: dict[str, bytes]) -> Assets | None:
 
 
 class Prefetch(Assets, frozen=True, omit_defaults=True):
-    """Supplies to fetch ahead of a rollout."""
+    """Assets that a machine should fetch ahead of a rollout."""
 
-    receipt: str = ""  # a name for the machine to list among its holdings once it has them all
+    receipt: str = ""  # a name that the machine lists in its inventory once it has all of them
 
     def names(self) -> list[str]:
         return super().names() + [self.receipt] * bool(self.receipt)
 
 
 def receipt_for(job: Job) -> str:
+    """Return the receipt that shows that a machine has prefetched the assets of the job's newest version."""
     return f"receipt {job.key.namespace}/{job.key.name} {job.created_revision}.{job.version}"
 
 
@@ -142,36 +146,40 @@ class AssignmentInfo(Struct, frozen=True, gc=False, omit_defaults=True):
     task: int
     gpus: tuple[int, ...]
     ports: tuple[int, ...]
-    attempt: int  # the number to start from
-    failures: int  # retries already spent
+    attempt: int  # the number of its first attempt
+    failures: int  # how many retries the task has already spent
     streak: int = 0  # failures in a row so far, so that moving a task does not reset its back-off
     last_exit: Exit | None = None
-    volume: int | None = None
-    volume_made: bool = False
-    volume_owner: str = ""  # whom the volume was made for, if that was another task
+    volume: int | None = None  # the id of the task's volume
+    volume_made: bool = False  # the volume should already exist on the machine
+    volume_owner: str = ""  # the task that the volume was made for, if that was another task
 
 
 class Order(Struct, frozen=True):
+    """Tells a machine to run some assignments of one job version."""
+
     template: Template
     assignments: list[AssignmentInfo] = field(name="slots")
 
 
 class Desired(Struct, tag="desired", omit_defaults=True):
-    """A machine's assignments. When `whole`, whatever is not named here is to be stopped."""
+    """The master's message to an agent about what its machine should run. Assignments are given by id."""
 
-    whole: bool
-    epoch: int
+    whole: bool  # the message lists every assignment, and the agent must stop any other; otherwise it lists changes
+    epoch: int  # with `revision`, it lets the agent refuse a message from a deposed master
     revision: int
     run: list[Order] = []
     stop: list[int] = []
-    forget: list[int] = []  # their end is on record, so the agent need not report it again
-    evicted: list[int] = []  # those of `stop` that get their notice in place of their grace
-    withdrawn: list[int] = []  # those of `stop` whose clients are given time to go elsewhere first
+    forget: list[int] = []  # assignments whose end is on record, which the agent need not report again
+    evicted: list[int] = []  # those in `stop` that get their notice instead of their grace period
+    withdrawn: list[int] = []  # those in `stop` whose clients are first given time to go elsewhere
     fetch: list[Prefetch] = []
-    discard: list[int] = []  # volumes
+    discard: list[int] = []  # the ids of volumes to delete
     metering: Metering | None = None
 
 
 class Report(Struct, frozen=True, gc=False):
+    """An agent's report of one assignment."""
+
     id: int
     progress: Progress

@@ -1,23 +1,26 @@
-"""Plans: what a scheduler proposes. Only the verifier turns one into assignments."""
+"""Defines plans, which are what a scheduler proposes. Only the verifier turns a plan into assignments."""
 
 from msgspec import Struct
 
 from packhorse.model.decision import Funnel, Ranked
 from packhorse.model.job import MAX_GANG, JobKey
 
-MOST_PLACEMENTS = MAX_GANG  # in a plan from outside
+MOST_PLACEMENTS = MAX_GANG  # in a plan from an outside scheduler
 
 
 class Placement(Struct, frozen=True, gc=False):
+    """A proposed machine for one task, with the devices and ports that it gets and the reasons for the choice."""
+
     task: int
     machine: str
     gpus: tuple[int, ...] = ()
     ports: tuple[int, ...] = ()
-    feasible_count: int = 0
-    ranking: tuple[Ranked, ...] = ()  # the winner, then the runners-up
-    narrowed_to: tuple[int, ...] = ()  # how many machines each of the plan's `ranked_by` left to be scored
-    victims: tuple[int, ...] = ()  # assignments to preempt for it, with the rest of their gangs
-    awaits: tuple[int, ...] = ()  # all that must leave its machine first: victims, and those already on their way
+    feasible_count: int = 0  # how many machines passed the filters
+    ranking: tuple[Ranked, ...] = ()  # the chosen machine, then the runners-up
+    narrowed_to: tuple[int, ...] = ()  # how many machines were left after each rule in the plan's `ranked_by`
+    victims: tuple[int, ...] = ()  # the ids of the assignments to preempt, including the rest of their gangs
+    # The ids of all that must leave the machine first: victims, and those already stopping.
+    awaits: tuple[int, ...] = ()
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -28,12 +31,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     scheduler: str
     policy: str
     placements: list[Placement]
-    part_names: tuple[str, ...] = ()  # of the scores in each placement's ranking
-    ranked_by: tuple[str, ...] = ()  # the wishes that came before the scores
-    funnel: Funnel | None = None  # how the machines were narrowed down, before the first placement
-    replaces: int | None = (
-        None  # the assignment that its one placement takes over from, in a move or an update in place
-    )
+    part_names: tuple[str, ...] = ()  # the names of the parts of each cost in a placement's ranking
+    ranked_by: tuple[str, ...] = ()  # the soft rules that narrowed the machines down before they were scored
+    funnel: Funnel | None = None  # what the filters found before the first placement
+    # In a move or an update in place, the id of the assignment that the plan's only placement replaces.
+    replaces: int | None = None
 
 
 class Conflict(Struct, frozen=True):
@@ -44,7 +46,7 @@ class Conflict(Struct, frozen=True):
 
 
 class PlanVerdict(Struct, frozen=True):
-    """What the verifier says of a plan."""
+    """The verifier's answer to a plan."""
 
     accepted: list[Placement]
     conflicts: list[Conflict]

@@ -1,14 +1,16 @@
-"""Priorities and their bands."""
+"""Defines priorities and their bands."""
 
 from enum import StrEnum
 
 MAX_PRIORITY = 399
-NAMESPACES_HIGHEST = -1  # stands in a job's priority until admission fills it in
+NAMESPACES_HIGHEST = -1  # a placeholder priority, which admission replaces with the highest that the namespace allows
 
 _BAND_WIDTH = 100
 
 
 class Band(StrEnum):
+    """A range of 100 priorities. The lowest band comes first."""
+
     BEST_EFFORT = "best-effort"
     BATCH = "batch"
     PRODUCTION = "production"

@@ -1,4 +1,4 @@
-"""Amounts as people write them, to and from the integers that everything else counts in."""
+"""Parses and formats amounts such as `500m`, `2Gi` and `1h30m`. Everything else counts in plain numbers."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from decimal import Decimal
 
 KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
 WHOLE_GPU_MILLI = 1000
-LONGEST_DURATION_S = 3650 * 86_400  # of any that a user gives
+LONGEST_DURATION_S = 3650 * 86_400  # the longest that a user may give
 
 _AMOUNT = re.compile(r"\+?((?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(?:[eE][+-]?[0-9]{1,2})?)\s*([A-Za-z/]*)")
 _DECIMAL = {"k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "p": 10**15}
@@ -26,7 +26,7 @@ _DURATION_PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,12})?)\s*([a-z]+)\s*")
 
 
 class QuantityError(ValueError):
-    """Text that is not the amount it should be. The message offers a fix."""
+    """The text is not a valid amount. The message offers a fix."""
 
 
 def _split(text: str, example: str) -> tuple[Decimal, str]:
@@ -49,7 +49,7 @@ def _thousandths(text: str, amount: Decimal, what: str) -> int:
 
 
 def parse_cpu(text: str) -> int:
-    """Thousandths of a core, from `0.5` or `500m`."""
+    """Parse `0.5` or `500m` into thousandths of a core."""
     number, unit = _split(text, "0.5 or 500m")
     if unit.lower() not in _CORES:
         raise QuantityError(f"{unit!r} is not a unit of CPU; write cores, such as 0.5 or 500m")
@@ -57,7 +57,7 @@ def parse_cpu(text: str) -> int:
 
 
 def parse_gpu(text: str) -> int:
-    """Thousandths of a device, from `0.5` or `2`."""
+    """Parse one task's request, such as `0.5` or `2`, into thousandths of a device."""
     number, unit = _split(text, "0.5 or 2")
     if unit not in ("", "m"):
         raise QuantityError(f"{text} is not a number of devices; for device memory, use gpu_memory")
@@ -69,7 +69,7 @@ def parse_gpu(text: str) -> int:
 
 
 def parse_gpu_total(text: str) -> int:
-    """Thousandths of a device, over any number of tasks and machines."""
+    """Parse a total over many tasks into thousandths of a device. Unlike a request, it may be `2.5`."""
     number, unit = _split(text, "8 or 2.5")
     if unit:
         raise QuantityError(f"{text[:40]!r} is not a number of devices; write one such as 8 or 2.5")
@@ -77,7 +77,7 @@ def parse_gpu_total(text: str) -> int:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `256Mi` or `1.5 GB`. A unit is needed, since no guess is safe."""
+    """Parse `256Mi` or `1.5 GB` into bytes. A unit is required, since no guess is safe."""
     number, unit = _split(text, "256Mi or 2Gi")
     if number == 0:
         return 0
@@ -95,7 +95,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_bandwidth(text: str) -> int:
-    """Bits a second, from `100Mbit`, `1Gbps` or `12MB/s`."""
+    """Parse `100Mbit`, `1Gbps` or `12MB/s` into bits a second."""
     number, unit = _split(text, "100Mbit")
     if number == 0:
         return 0
@@ -113,7 +113,7 @@ def parse_bandwidth(text: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from `30s` or `1h30m`."""
+    """Parse `30s` or `1h30m` into seconds."""
     text = text.strip().lower()
     if text == "0":
         return 0.0
@@ -130,7 +130,7 @@ def parse_duration(text: str) -> float:
 
 
 def _exact(amount: int, units: Mapping[str, int]) -> str:
-    """The shortest spelling that reads back as exactly `amount`, with two decimals at most."""
+    """Return the shortest spelling that parses back to exactly `amount`, with two decimals at most if possible."""
     spellings = [
         f"{Decimal(amount) / size:f}{unit}"
         for unit, size in units.items()
@@ -144,6 +144,7 @@ def _exact(amount: int, units: Mapping[str, int]) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun, such as `1 task` or `1,200 tasks`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -195,6 +196,6 @@ def format_percent(percent: float) -> str:
 
 
 def round_size_down(size: int) -> int:
-    """The nearest size at or below that is short to write."""
+    """Round a size down to one that is short to write."""
     step = GIB if size >= 100 * GIB else GIB // 4 if size >= 4 * GIB else MIB if size >= MIB else 1
     return size - size % step

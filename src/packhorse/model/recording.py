@@ -1,4 +1,4 @@
-"""What is recorded beside a cell's changes, so that its decisions can be made again."""
+"""Defines what is recorded beside a cell's changes, so that a replay can make the same decisions again."""
 
 from enum import StrEnum
 
@@ -10,39 +10,44 @@ from packhorse.model.settings import Settings
 
 
 class Term(Struct, frozen=True, kw_only=True):
-    """A master has begun to lead. Its settings and code stay as they are until the next term."""
+    """One master's time as leader. The settings and the code stay the same until the next term."""
 
     epoch: int
-    at: float
+    at: float  # when it began, in wall time
     release: str
     settings: Settings
-    policies: dict[str, str]  # their versions
+    policies: dict[str, str]  # the version of each policy, by name
 
 
 class LastAssignments(Struct, frozen=True):
-    """By machine's row, its latest assignment. That may be long gone, so the records do not say."""
+    """The id of each machine's latest assignment, which the round-robin policy goes by.
+
+    That assignment may have been dropped long ago, so the ids cannot be worked out from the cell's records.
+    """
 
     by_row: list[int] = field(name="last_assignments")
 
 
 class CallPurpose(StrEnum):
-    PLACE = "place"  # or say why they must wait
-    SWAP = "swap"
-    MOVE = "move"
-    RETRY = "retry"
-    STAY = "stay"  # place them only where they are leaving
+    """What the built-in scheduler was asked to do."""
+
+    PLACE = "place"  # place waiting tasks, or say why they must wait
+    SWAP = "swap"  # put a task's new version in the exact room of its old one
+    MOVE = "move"  # plan one move of rebalancing
+    RETRY = "retry"  # find another machine for a task that has failed
+    STAY = "stay"  # place tasks only on the machines that they are leaving
 
 
 class SchedulerCall(Struct, gc=False, array_like=True):
-    """One question to the built-in scheduler. It stands among the changes, after all that the answer could see."""
+    """One call to the built-in scheduler. In the recording, it follows every change that the scheduler could see."""
 
     purpose: CallPurpose
     job: JobKey
     tasks: list[int]
-    waiting: int  # how many of the job's tasks were
-    now_s: float
-    assignment: int  # the counter, which seeds its choices
-    decisions: tuple[int, int] = (0, 0)  # the first and the last that came of it
-    replaces: int | None = None
+    waiting: int  # how many of the job's tasks were waiting
+    now_s: float  # in cell time
+    assignment: int  # the cell's assignment counter, which seeds the scheduler's random choices
+    decisions: tuple[int, int] = (0, 0)  # the `seq` of the first and the last decision that resulted
+    replaces: int | None = None  # for SWAP and RETRY, the id of the old assignment
     move: Move | None = None
     on_fallback: bool = False  # the tasks were to get the last good version

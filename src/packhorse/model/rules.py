@@ -1,4 +1,4 @@
-"""A job's wishes about where its tasks go, apart from the room they need."""
+"""Defines a job's placement rules: preferences, affinity, spread and ordered policies."""
 
 from enum import StrEnum
 
@@ -6,19 +6,21 @@ from msgspec import Struct, field
 
 from packhorse.model.constraint import Constraint
 
-HOST = "machine"  # the attribute whose domains are single machines
+HOST = "machine"  # the attribute in which every machine is a domain of its own
 
 
 class Preference(Struct, frozen=True):
+    """A soft constraint, which ranks machines and rules none out."""
+
     rule: Constraint
-    weight: int = 50  # negative to avoid
+    weight: int = 50  # a negative weight avoids the machines that match
 
 
 class Affinity(Struct, frozen=True):
-    """Near to, or away from, the tasks of the jobs in its namespace that have all of `labels`."""
+    """A rule to run near to, or away from, the jobs in the same namespace that have all of `labels`."""
 
     labels: dict[str, str]
-    within: str = HOST
+    within: str = HOST  # tasks are near each other if their machines have the same value of this attribute
     weight: int | None = None  # None makes it a hard rule
 
     def selects(self, labels: dict[str, str]) -> bool:
@@ -29,31 +31,38 @@ class Affinity(Struct, frozen=True):
 
 
 class Mode(StrEnum):
+    """How strictly a spread or together rule applies."""
+
     REQUIRE = "require"
     PREFER = "prefer"
     OFF = "off"
 
 
 class Spread(Struct, frozen=True):
+    """How a job's tasks are kept in different failure domains."""
+
     host: Mode = Mode.OFF
     zone: Mode = Mode.OFF
     rack: Mode = Mode.OFF
     power: Mode = Mode.OFF
-    max_skew: dict[str, int] = field(default_factory=dict)  # by attribute
+    # By attribute, the most tasks that a domain may have above the emptiest domain.
+    max_skew: dict[str, int] = field(default_factory=dict)
 
     def domains(self) -> dict[str, Mode]:
-        """The attributes above the host that it spreads over, the most important first."""
+        """Return the attributes, other than the host, that it spreads over. The most important comes first."""
         modes = {"zone": self.zone, "rack": self.rack, "power": self.power}
         return {key: mode for key, mode in modes.items() if mode is not Mode.OFF}
 
 
 class Together(Struct, frozen=True):
+    """A rule that keeps a job's tasks in as few domains of one attribute as possible."""
+
     within: str = "rack"
     mode: Mode = Mode.OFF
 
 
 class Strategy(Struct, frozen=True):
-    """One step of an ordered policy; exactly one field is set. The next step only breaks its ties."""
+    """One step of an ordered policy. Exactly one field is set. A later step only breaks this step's ties."""
 
     spread: str | None = None  # an attribute
     binpack: str | None = None  # a resource
@@ -64,5 +73,9 @@ class Strategy(Struct, frozen=True):
 
 
 def scorer_for(policy: str | tuple[Strategy, ...]) -> str:
-    """Ties that an ordered policy leaves are broken by lot, or by best fit."""
+    """Return the name of the policy that scores machines.
+
+    For an ordered policy, that only breaks the last ties. It is `random` if that is the last step, and otherwise
+    `best-fit`.
+    """
     return policy if isinstance(policy, str) else "random" if policy[-1].random else "best-fit"

@@ -1,4 +1,4 @@
-"""Cron schedules."""
+"""Parses cron schedules, and works out when they are next due."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -19,30 +19,35 @@ _NICKNAMES = {
 
 
 class Overlap(StrEnum):
-    """What becomes of a run that falls due while the last is still going."""
+    """What happens to a run that falls due while the previous run is still going."""
 
     SKIP = "skip"
-    QUEUE = "queue"  # it follows; several that fall due count as one
+    QUEUE = "queue"  # it follows the previous run; several that fall due count as one
     REPLACE = "replace"
 
 
 class Missed(StrEnum):
-    """What becomes of runs that fell due while there was no master."""
+    """What happens to runs that fell due while there was no master."""
 
     RUN_ONCE = "run_once"
     SKIP = "skip"
 
 
 class Schedule(Struct, frozen=True):
+    """When a scheduled job runs."""
+
     cron: str
     time_zone: str = "UTC"
     overlap: Overlap = Overlap.SKIP
     missed: Missed = Missed.RUN_ONCE
 
     def next_after(self, wall_s: float) -> float | None:
-        """As in Debian's cron, a fixed time that the clocks skip or repeat comes exactly once."""
+        """Return the next time that a run is due, or None if there is none.
+
+        As in Debian's cron, a fixed time that a change of the clocks skips or repeats is due exactly once.
+        """
         start = datetime.fromtimestamp(wall_s, ZoneInfo(self.time_zone))
-        # Within a repeated hour the library offers its first occurrence, which may be over.
+        # Within a repeated hour the library returns the first occurrence of a time, which may be in the past.
         times = (each.timestamp() for each in CronSim(_NICKNAMES.get(self.cron, self.cron), start))
         return next((each for each in times if each > wall_s), None)
 

@@ -1,4 +1,4 @@
-"""Secrets, and how a job asks for them. The core only ever sees them sealed."""
+"""Defines secrets, and how a job asks for them. The pure packages see their values only in encrypted form."""
 
 from msgspec import Struct
 
@@ -6,16 +6,18 @@ MAX_SECRET_BYTES = 65_536
 
 
 class Secret(Struct, frozen=True):
+    """A named value in a namespace."""
+
     namespace: str
     name: str
-    sealed: bytes
-    is_text: bool  # it could be a variable's value
-    set_at: float
-    revision: int = 0  # of the cell, when it got this value
+    sealed: bytes  # the encrypted value
+    is_text: bool  # whether the value can go in an environment variable
+    set_at: float  # in wall time
+    revision: int = 0  # the cell's revision when the secret got this value
 
 
 class SecretUse(Struct, frozen=True):
-    """At least one of the two is set."""
+    """Where a task finds a secret. At least one of the two fields is set."""
 
-    env: str | None = None
-    file: str | None = None  # under the work directory
+    env: str | None = None  # the name of an environment variable
+    file: str | None = None  # a path under the work directory

@@ -1,27 +1,30 @@
-"""The knobs of a cell."""
+"""Defines the settings of a cell."""
 
 from msgspec import Struct
 
 from packhorse.model.rules import Strategy, scorer_for
 from packhorse.model.usage import Metering
 
-_HELLOS_A_SECOND = 250
+_HELLOS_A_SECOND = 250  # the rate at which agents should reconnect
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """The settings that a master runs its cell with. Most come from the options of `packhorse master`."""
+
     policy: str | tuple[Strategy, ...] = "hybrid"
-    lost_after_s: float = 60.0
+    lost_after_s: float = 60.0  # how long a machine may be silent before its tasks are replaced
     preemption_gap: int = 10  # a victim's priority is at least this much lower
     production_factor: float = 1.0  # production quota may total this many times the cell's capacity
-    ended_tasks_kept: int = 250_000  # beyond these, the jobs that ended first are forgotten
-    cpu_goal_percent: float = 99.9  # of machine intervals, in which production's asking can be met
+    ended_tasks_kept: int = 250_000  # beyond this many, the oldest ended jobs are deleted
+    # The share of five-minute intervals in which a machine should be able to give production what it wants.
+    cpu_goal_percent: float = 99.9
     memory_goal_percent: float = 99.99
-    usage_every_s: float = 60.0
-    lend_after_s: float | None = 300.0
-    rebalance_every_s: float | None = None
-    keep_volumes_s: float = 7 * 86_400.0  # that no task has any more
-    slot_life_s: float = 12 * 3600.0  # however often its lease is renewed
-    # What makes the engine fast. Each can be switched off, to measure what it buys.
+    usage_every_s: float = 60.0  # how often agents report usage
+    lend_after_s: float | None = 300.0  # how long an attempt runs before its unused charge is lent; None lends nothing
+    rebalance_every_s: float | None = None  # None rebalances only on request
+    keep_volumes_s: float = 7 * 86_400.0  # how long a released volume is kept
+    slot_life_s: float = 12 * 3600.0  # the longest that a slot lives, however often its lease is renewed
+    # These make the scheduler fast. Each can be switched off, to measure its effect.
     equivalence_classes: bool = True
     score_cache: bool = True
     sampling: bool = True
@@ -48,10 +51,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @staticmethod
     def redial_within_s(machines: int) -> float:
-        """Agents that have lost their master spread their calls over this time."""
+        """Return the time over which agents spread their attempts to reconnect after they lose their master."""
         return machines // 100 * 100 / _HELLOS_A_SECOND
 
     @property
     def poll_interval_s(self) -> float:
-        """A machine gets three chances to answer before it is called unreachable."""
+        """How often a machine is polled. It gets three chances to answer before it is unreachable."""
         return self.unreachable_after_s / 3

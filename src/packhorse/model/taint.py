@@ -1,4 +1,4 @@
-"""Taints keep tasks off a machine unless their job tolerates them."""
+"""Defines taints, which keep tasks off a machine unless their job tolerates them."""
 
 from collections.abc import Collection
 from enum import StrEnum
@@ -9,12 +9,16 @@ from packhorse.model.names import LABEL_NAME
 
 
 class Effect(StrEnum):
-    AVOID = "avoid"  # used only when nothing else fits
-    BLOCK = "block"  # gets no new task
-    EVICT = "evict"  # and loses those it has
+    """What a taint does to a job that does not tolerate it."""
+
+    AVOID = "avoid"  # the machine is used only when no other fits
+    BLOCK = "block"  # the machine gets no new tasks
+    EVICT = "evict"  # as BLOCK, and the tasks that are there are stopped
 
 
 class Taint(Struct, frozen=True):
+    """A mark on a machine, written KEY[=VALUE][:EFFECT]."""
+
     name: str  # KEY or KEY=VALUE
     effect: Effect
 

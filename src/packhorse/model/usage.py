@@ -1,4 +1,4 @@
-"""What tasks really use: as machines report it, and as the cell keeps it."""
+"""Defines measured use, both as machines report it and as the cell stores it."""
 
 from typing import Annotated
 
@@ -7,83 +7,86 @@ from msgspec import Meta, Struct
 from packhorse.model.job import JobKey
 from packhorse.model.sizing import DAY_S
 
-INTERVAL_S = 300  # the grain of history, and what a compliance goal counts
+INTERVAL_S = 300  # history is kept by intervals of this length, and compliance goals count them
 INTERVALS_A_DAY = DAY_S // INTERVAL_S
 MAX_SAMPLES = 20_000  # in one request
 
-# Checked when a report is decoded, so no agent can send a number that the sums cannot hold.
+# These bounds are checked when a report is decoded, so no agent can send a number that overflows the sums.
 _Milli = Annotated[int, Meta(ge=0, le=10**9)]
 _Bytes = Annotated[int, Meta(ge=0, le=2**50)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Metering(Struct, frozen=True):
-    """How agents are to measure and lend. The master says so when they connect."""
+    """The settings by which agents measure and lend. The master sends them when an agent connects."""
 
     report_every_s: float = 60.0
     lend_after_s: float | None = 300.0  # None lends nothing
 
 
 class Use(Struct, frozen=True, gc=False, array_like=True):
-    """One attempt since the last report. CPU is a mean, and memory the highest working set."""
+    """What one attempt has used since the last report. CPU is a mean, and memory is the highest working set."""
 
     assignment: int
-    seconds: Annotated[float, Meta(gt=0, le=DAY_S)]
+    seconds: Annotated[float, Meta(gt=0, le=DAY_S)]  # the time that the report covers
     cpu_milli: _Milli
-    wanted_milli: _Milli  # with the time that it was ready to run and had to wait, up to its limit
+    wanted_milli: _Milli  # `cpu_milli` plus the time that it was ready to run and had to wait, up to its limit
     memory_bytes: _Bytes
     disk_bytes: _Bytes = 0
-    throttled: _Share = 0.0  # of the time, by its limit or its band's ceiling
-    memory_pressure: _Share = 0.0  # of the time, it was stalled for memory
+    throttled: _Share = 0.0  # the share of the time that its limit or its band's ceiling held it back
+    memory_pressure: _Share = 0.0  # the share of the time that it was stalled for memory
     io_pressure: _Share = 0.0
-    final: bool = False  # it has ended, and this comes apart from its machine's regular report
+    final: bool = False  # the attempt has ended, and this is sent apart from its machine's regular report
 
 
 class Loans(Struct, frozen=True, omit_defaults=True):
-    """The attempts on one machine that keep less than their charge. The rest of it is lent to the lower bands."""
+    """The attempts on one machine that keep less than their charge. The difference is lent to the lower bands."""
 
     machine: str
     reservations: dict[int, tuple[_Milli, _Bytes]] = {}  # by assignment: the CPU and memory that it keeps
-    # After an eviction, the memory in use beyond the tasks' charges. It is not free, or the victim would come back.
+    # After an eviction, the memory that tasks use beyond their charges. It must not count as free, or the evicted task
+    # would be placed there again.
     excess_bytes: _Bytes = 0
 
 
 class UsageDay(Struct, frozen=True, gc=False, array_like=True):
-    """One job's use in one day, by UTC. `control/usage_days.py` packs and unpacks the bytes."""
+    """One job's use in one UTC day. `control/usage/usage_days.py` packs and unpacks the bytes."""
 
     job: JobKey
-    day: int
+    day: int  # counted from 1970
     measured_s: float  # for how much of the day any of its tasks was measured
     memory_peak_bytes: int
-    cpu_histogram: bytes  # the task-seconds spent at each level
-    series: bytes  # a task's mean CPU, then memory, in each interval, as parts of `scales`
+    cpu_histogram: bytes  # the task-seconds spent at each level of CPU use
+    series: bytes  # a task's mean CPU in each interval, then its mean memory, as fractions of `scales`
     scales: tuple[int, int]
 
 
 class UsageExpired(Struct, frozen=True):
+    """A change that deletes the usage history from before this day."""
+
     before_day: int
 
 
 class Sample(Struct, frozen=True, gc=False, array_like=True):
-    """One task at one time, from another system's records."""
+    """What one task used over a short period, from another system's records."""
 
-    at: Annotated[float, Meta(ge=0, le=2**35)]  # when it ended, in seconds since 1970
+    at: Annotated[float, Meta(ge=0, le=2**35)]  # when the period ended, in seconds since 1970
     seconds: Annotated[float, Meta(gt=0, le=3600)]
     cpu_milli: _Milli
     memory_bytes: _Bytes
 
     @property
     def intervals(self) -> range:
-        """Those that it counts for, numbered from 1970."""
+        """The intervals that the sample counts for, numbered from 1970."""
         last = int((self.at - min(self.seconds, INTERVAL_S) / 2) // INTERVAL_S)
         return range(last + 1 - max(round(self.seconds / INTERVAL_S), 1), last + 1)
 
 
 class Intervals(Struct, frozen=True, array_like=True):
-    """Of machines that ran production: all of them, and those in which it asked for more than the machine has."""
+    """Counts of five-minute intervals, summed over the machines that ran production tasks."""
 
     measured: int = 0
-    cpu_short: int = 0
+    cpu_short: int = 0  # those in which production wanted more CPU than the machine has
     memory_short: int = 0
 
     def plus(self, other: "Intervals") -> "Intervals":
@@ -93,4 +96,6 @@ class Intervals(Struct, frozen=True, array_like=True):
 
 
 class Compliance(Struct, frozen=True):
+    """How well the cell has met its compliance goals, by day."""
+
     days: dict[int, Intervals] = {}

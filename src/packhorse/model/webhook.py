@@ -1,4 +1,4 @@
-"""Webhooks: receivers of placement events, each with its place in the record."""
+"""Defines webhooks, which receive the cell's placement events."""
 
 from msgspec import Struct
 
@@ -6,14 +6,17 @@ MAX_WEBHOOKS, MAX_BATCH = 16, 200
 
 
 class Webhook(Struct, frozen=True, kw_only=True):
+    """One receiver of events, the events that it wants, and how far delivery to it has got."""
+
     name: str
-    sealed_url: bytes  # which may hold a password
-    sealed_key: bytes
-    types: tuple[str, ...] = ()  # none is all, and so for namespaces
-    namespaces: tuple[str, ...] = ()
-    batch: int | None = None  # the most events in a request; without it, each is sent alone
-    delivered: int = 0  # the `seq` up to which it has had every event
-    # A namespace's first and last revision, since another of the same name is somebody else's.
+    sealed_url: bytes  # encrypted, since it may hold a password
+    sealed_key: bytes  # the encrypted key that requests are signed with
+    types: tuple[str, ...] = ()  # empty means all types
+    namespaces: tuple[str, ...] = ()  # empty means all namespaces
+    batch: int | None = None  # the most events in one request; None sends each event alone
+    delivered: int = 0  # it has received every event up to this `seq`
+    # The first and last revision of each namespace. Another namespace of the same name may belong to another team,
+    # whose events the receiver must not get.
     since: dict[str, int] = {}
     until: dict[str, int] = {}
 
@@ -23,4 +26,6 @@ class Webhook(Struct, frozen=True, kw_only=True):
 
 
 class WebhookRemoved(Struct, frozen=True):
+    """A change that deletes a webhook."""
+
     name: str
