@@ -72,7 +72,7 @@ def test_every_link_leads_somewhere():
         return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
 
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, Path("CONTRIBUTING.md"), Path("CHANGELOG.md")]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
@@ -96,3 +96,9 @@ def test_every_option_that_is_shown_with_a_command_exists():
             shown = re.findall(r"(?<![\w-])--[a-z-]+", rest.partition(" -- ")[0]) if name in known else []
             unknown += [f"{page}: {name} {each}" for each in shown if each not in known[name] | {"--help"}]
     assert unknown == []
+
+
+def test_every_path_on_the_architecture_page_exists():
+    named = re.findall(r"`([a-z]+/[\w/.]+|\w+\.py)`", Path("docs/concepts/architecture.md").read_text())
+    assert len(named) > 40
+    assert [path for path in named if not Path("src/packhorse", path).exists()] == []

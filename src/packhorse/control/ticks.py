@@ -1,4 +1,4 @@
-"""What the controller does about once a second: all that depends on the passing of time."""
+"""What the controller does at least once a second: all that depends on the passing of time."""
 
 from functools import partial
 
