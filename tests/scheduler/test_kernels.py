@@ -12,7 +12,7 @@ from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.scheduler import kernels
 from packhorse.scheduler.domains import _allowed, cheapest, without
 from packhorse.scheduler.pick import _lowest_three
-from packhorse.scheduler.policies.hybrid import Hybrid, _add_company, _gpus_are_cheap
+from packhorse.scheduler.policies.hybrid import Hybrid, _add_neighbour_costs, _gpus_are_cheap
 from packhorse.scheduler.policy import Task
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.spread import _within_skew
@@ -124,7 +124,7 @@ def test_the_costs_of_company_and_the_domains_that_a_rule_allows(side):
     free, gpu_free, production = rng.integers(0, 9, (50, 7)), rng.integers(0, 2, (50, 2)), rng.integers(0, 9, 50)
     free[:, 5] = 16 - production
     parts = np.zeros((50, 4))
-    _add_company(free * 0 + 16, free, gpu_free, True, side, parts)
+    _add_neighbour_costs(free * 0 + 16, free, gpu_free, True, side, parts)
     lower = 16 - free[:, 0] - production
     evens_out = {1: production < lower, -1: production > lower, 0: np.zeros(50, bool)}[side]
     assert (parts[:, 0].tolist(), (parts[:, 2] < 0).tolist()) == (

@@ -45,7 +45,7 @@ def protection(cell: Cell, tier: Tier) -> Protection:
     return cell.tenants[tier.namespace].spec.protection(tier.preemption, stateful=tier.stateful)
 
 
-def headroom(cell: Cell, tier: Tier, error_rate_percent: float) -> BudgetLeft:
+def budget_left(cell: Cell, tier: Tier, error_rate_percent: float) -> BudgetLeft:
     tenant, terms = cell.tenants[tier.namespace], protection(cell, tier)
     unshielded = tier.purchase is Purchase.SPOT or Band.of(tier.priority) is Band.BEST_EFFORT
     if error_rate_percent > terms.error_rate_percent and not unshielded:
@@ -88,7 +88,7 @@ class Allowance:
             return BudgetLeft(UNBOUNDED, window_is_open=True)
         if namespace not in self._error_rates:
             self._error_rates[namespace] = cell.tenants[namespace].error_rate_percent(cell.now_s)
-        return headroom(cell, tier, self._error_rates[namespace])
+        return budget_left(cell, tier, self._error_rates[namespace])
 
     def covers_all(self, tier: Tier) -> bool:
         """Whether no number of victims in this tier would be refused."""

@@ -24,7 +24,7 @@ from packhorse.scheduler.allowance import Allowance, takes_back
 BOOKED, RESERVED, OWN_RESERVED = "booked", "reserved", "own_reserved"
 
 
-class Limit(NamedTuple):
+class ClaimCeiling(NamedTuple):
     """One claim, as it bears on some machines."""
 
     name: str
@@ -62,7 +62,7 @@ def is_behind(job: JobState, holder: JobState, booking: Booking) -> bool:
     return job.key.namespace in booking.behind
 
 
-def limits(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[Limit]:
+def claim_ceilings(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[ClaimCeiling]:
     """The claims that bind the job on these machines, once the occupants in `gone` have left."""
     limit = partial(_limit, cell, job.need, machines, gone)
     if job.spec.purchase is Purchase.RESERVED:
@@ -91,7 +91,7 @@ def limits(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> 
 
 def under_claims(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[tuple[str, Machines]]:
     """The machines with only the room that the job may use, under one more claim each time."""
-    for limit in limits(cell, job, machines, gone):
+    for limit in claim_ceilings(cell, job, machines, gone):
         room = machines.room()
         room[limit.positions] = np.minimum(room[limit.positions], limit.room)
         yield limit.name, (machines := machines.with_room(room))
@@ -103,7 +103,7 @@ def usable(cell: Cell, job: JobState, machines: Machines, gone: Mask | None = No
     return [("", machines), *under_claims(cell, job, machines, gone)][-1][1]
 
 
-def has_slots(cell: Cell, namespace: str) -> Mask:
+def has_reserved_room(cell: Cell, namespace: str) -> Mask:
     """For every machine."""
     return np.isin(np.arange(len(cell.columns)), _slots(cell, namespace).rows)
 
@@ -120,7 +120,7 @@ def _limit(
     *,
     inside: bool = False,
     newcomer: JobState | None = None,
-) -> Iterator[Limit]:
+) -> Iterator[ClaimCeiling]:
     """Those that count must stay `inside` the room that is kept, or else outside it.
 
     For a booking whose start is unknown, `newcomer` is the job that asks.
@@ -147,7 +147,7 @@ def _limit(
     room = ceiling - cell.occupants.held(places, groups, len(at), need)
     if newcomer:
         room[:, : len(Dimension)] += _sure_to_be_freed(cell, newcomer, places, groups, ceiling)
-    yield Limit(name, positions, room, counts)
+    yield ClaimCeiling(name, positions, room, counts)
 
 
 def _claim_emptiest_devices(claimed: Ints, free: Ints) -> None:

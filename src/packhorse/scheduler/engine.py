@@ -23,7 +23,7 @@ from packhorse.scheduler.ranking import rankers
 from packhorse.scheduler.sampling import Filtered, filter_rows, filter_sample
 from packhorse.scheduler.score_cache import ScoreCache
 from packhorse.scheduler.spread import per_machine
-from packhorse.scheduler.static_filters import admitted, eligible, standing_bounds
+from packhorse.scheduler.static_filters import admitted, eligible, static_bounds
 
 
 class Engine:
@@ -149,7 +149,7 @@ def explain(cell: Cell, job: JobState, task: int | None) -> Funnel:
     if hopeless:  # what no machine could ever offer is the reason, whatever else happens to be short just now
         allowed = admitted(cell, job.spec).take(machines.rows)
         when_empty = bounds(cell.columns, machines.emptied(cell.columns, job.need), job.need)
-        lasting = [each.name for each in standing_bounds(cell, job.spec)]
+        lasting = [each.name for each in static_bounds(cell, job.spec)]
         lasting += [each.name for each in when_empty if not (each.room[allowed] > 0).any()]
     room, refusals = narrow(cell, job, machines, whole=True, first=lasting)
     wanted, gang = job.spec.replicas if job.spec.gang else 1, None

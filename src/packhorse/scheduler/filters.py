@@ -20,7 +20,7 @@ from packhorse.scheduler.claims import own_rows, under_claims
 from packhorse.scheduler.domains import DomainRule, counted_rows
 from packhorse.scheduler.headroom import headroom_bounds
 from packhorse.scheduler.spread import has_hard_spread, per_machine, spread_rules
-from packhorse.scheduler.static_filters import REMOVED, rules_key, standing_bounds
+from packhorse.scheduler.static_filters import REMOVED, rules_key, static_bounds
 from packhorse.scheduler.together import could_hold_all, one_domain
 
 # The mask, if there is one, is of occupants that count as gone.
@@ -28,7 +28,7 @@ Filter = Callable[[Cell, JobState, Machines, Mask | None], Iterable[FitLimit]]
 
 
 def _standing(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[FitLimit]:
-    return [FitLimit(each.name, each.room.take(machines.rows), each.detail) for each in standing_bounds(cell, job.spec)]
+    return [FitLimit(each.name, each.room.take(machines.rows), each.detail) for each in static_bounds(cell, job.spec)]
 
 
 def _home(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> list[FitLimit]:

@@ -53,7 +53,7 @@ def _active_production(cell: Cell, rows: Rows, gone: Mask) -> list[tuple[int, Ne
     return [(position, job.needs[each.version]) for position, (job, each) in found]
 
 
-def coincidence(columns: Columns, rows: Rows, need: Need) -> Floats:
+def peak_overlap(columns: Columns, rows: Rows, need: Need) -> Floats:
     """How much the task, beyond its mean CPU, would add to each machine's peak, against its own peak."""
     there, one = columns.profiles[:, 0].take(rows, 0), profile_of(need)[0]
     shares: Floats = (peaks(there + one) - peaks(there) - one[:HOURS].mean()) / max(float(peaks(one)), 1)

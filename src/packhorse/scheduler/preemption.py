@@ -25,7 +25,7 @@ from packhorse.scheduler.domains import cheapest
 from packhorse.scheduler.filters import domain_rules
 from packhorse.scheduler.ranking import Ranker, rankers
 from packhorse.scheduler.sampling import Filtered, filter_rows
-from packhorse.scheduler.victims import Choice, Victim, VictimSearch, candidates, tiers
+from packhorse.scheduler.victims import Victim, VictimSearch, VictimSet, candidates, tiers
 
 POLICY, PARTS = "preemption@1", ("victims",)
 
@@ -97,7 +97,7 @@ class _Search:
         self._everyone = np.arange(len(feasible))
         self._taken: dict[int, Ints] = {}
         self._ports: dict[int, set[int]] = {}
-        self._choices: dict[int, tuple[Choice, bool]] = {}  # with whether it must wait for anybody
+        self._choices: dict[int, tuple[VictimSet, bool]] = {}  # with whether it must wait for anybody
         self._costs, self._ties = _least_costs(cell, job, self._machines, reach & ~self._gone, self._gone, lowest)
         # One placement may open a domain that has free room, and free room comes first.
         rule_names = {rule.name for rule in domain_rules(cell, job)}
@@ -158,7 +158,7 @@ class _Search:
         gone[[place for victim in forced for place in victim.everywhere]] = True
         leaving = gone.take(places)
 
-        def cheapest_with(gone: Mask | None, victims: list[Victim]) -> Choice | None:
+        def cheapest_with(gone: Mask | None, victims: list[Victim]) -> VictimSet | None:
             trial = VictimSearch(cell, self._job, machine, gone, self._taken.get(position, 0), victims)
             return trial.cheapest(self._allowance)
 

@@ -24,16 +24,16 @@ from packhorse.scheduler import affinity, claims
 from packhorse.scheduler.fair_share import level, share, shares, tasks_until
 from packhorse.scheduler.filters import equivalence_class
 from packhorse.scheduler.preemption import may_preempt
-from packhorse.scheduler.prospects import Prospects
+from packhorse.scheduler.requeue import RequeueCheck
 
-RETOLD = 16  # how many waiting jobs of a lane, and tasks of a job, get a decision when their reason changes
+MAX_REEXPLAINED = 16  # how many waiting jobs of a lane, and tasks of a job, get a decision when their reason changes
 _MOST_PROSPECTS = 8
 
 _Level = tuple[bool, int]
 _Entry = tuple[_Level, int, JobKey]  # with the job's arrival
 
 
-class Turn(NamedTuple):
+class NextJob(NamedTuple):
     job: JobState
     tasks: int  # the most that it may place before another namespace is due
 
@@ -46,7 +46,7 @@ class _Lane:
         self.entries: list[_Entry] = []  # sorted; all are of one level and one namespace
         self.funnel: Funnel | None = None  # why it was last parked
         self.untold: dict[JobKey, None] = {}  # jobs that have come or changed since
-        self.prospects: list[Prospects] = []  # while it is roused
+        self.prospects: list[RequeueCheck] = []  # while it is roused
 
     @property
     def refusals(self) -> tuple[Refusal, ...]:
@@ -111,17 +111,17 @@ class JobQueue:
         else:
             (self._park if was_parked else self._wake)(lane)
 
-    def turn(self) -> Turn | None:
+    def next_job(self) -> NextJob | None:
         """By priority, then by fair share, then by arrival."""
         while self._heads:
             if not (foremost := self._foremost(self._heads[top := min(self._heads)])):
                 del self._heads[top]
             elif len(foremost) == 1:
-                return Turn(self._cell.jobs[foremost[0][1][2]], UNBOUNDED)
+                return NextJob(self._cell.jobs[foremost[0][1][2]], UNBOUNDED)
             else:
                 first, rival = nsmallest(2, foremost)
                 job = self._cell.jobs[first[1][2]]
-                return Turn(job, tasks_until(self._cell, job, first[0], rival[0]))
+                return NextJob(job, tasks_until(self._cell, job, first[0], rival[0]))
         return None
 
     def _foremost(self, heaps: dict[str, list[_Entry]]) -> list[tuple[float, _Entry]]:
@@ -173,7 +173,7 @@ class JobQueue:
         lane = self._jobs[key][1]
         before, told = lane.funnel, lane.entries
         if funnel and before and funnel.hopeless == before.hopeless:
-            told = told[: 1 if funnel.cause == before.cause else RETOLD]
+            told = told[: 1 if funnel.cause == before.cause else MAX_REEXPLAINED]
         news = {each: None for *_, each in told} | lane.untold
         self._unpark(lane)
         lane.funnel, lane.untold = funnel, {}
@@ -213,7 +213,7 @@ class JobQueue:
         """Give lanes a turn on condition. By then the room may be taken, and they are parked again at little cost."""
         if not len(rows):
             return
-        prospects = Prospects(self._cell, rows)
+        prospects = RequeueCheck(self._cell, rows)
         for lane in self._roused.values():
             lane.prospects = [*lane.prospects[-_MOST_PROSPECTS:], prospects]
         for lane in list(self._parked.values()):

@@ -25,7 +25,7 @@ class QueueEstimate(NamedTuple):
     start_s: float | None  # in cell time, if every task in the way takes its whole max_runtime
 
 
-def forecast(cell: Cell, job: JobState) -> QueueEstimate | None:
+def estimate_start(cell: Cell, job: JobState) -> QueueEstimate | None:
     """None for a job that is not in the queue, or that the cell could never hold."""
     if not job.placeable or job.scheduling.hopeless or job.spec.kind.one_per_machine or job.volumes:
         return None

@@ -16,7 +16,7 @@ from packhorse.scheduler.affinity import near
 from packhorse.scheduler.domains import cheapest, count_by, counted_rows
 from packhorse.scheduler.spread import may_share
 from packhorse.scheduler.static_filters import satisfying, tainted
-from packhorse.scheduler.together import Gathering, wants_together
+from packhorse.scheduler.together import TogetherRanker, wants_together
 
 
 class Ranker(Protocol):
@@ -67,7 +67,7 @@ class _Binpack:
         pass
 
 
-def shunned(cell: Cell, job: JobState) -> Ints | None:
+def avoidance_counts(cell: Cell, job: JobState) -> Ints | None:
     """For every machine, how many reasons there are to use it only if no other fits."""
     reasons = [mask for taint, mask in tainted(cell.columns, job.spec) if taint.effect is Effect.AVOID]
     if job.job.avoided:
@@ -75,7 +75,7 @@ def shunned(cell: Cell, job: JobState) -> Ints | None:
     return np.sum(reasons, axis=0) if reasons else None
 
 
-def preferred(cell: Cell, job: JobState) -> Ints | None:
+def preference_weights(cell: Cell, job: JobState) -> Ints | None:
     """For every machine, the sum of the weights of the preferences that it meets."""
     spec = job.spec
     weights = [each.weight * satisfying(cell.columns, each.rule) for each in spec.preferences]
@@ -91,11 +91,11 @@ def rankers(
     several = spec.replicas > 1
     if several and spec.spread.host is Mode.REQUIRE and may_share(cell, job):
         yield "host spread", _Even(cell, job, HOST, rows)
-    if (reasons := shunned(cell, job)) is not None:
+    if (reasons := avoidance_counts(cell, job)) is not None:
         yield "avoided machines", _Fixed(reasons, rows)
     if several and spec.spread.host is Mode.PREFER:
         yield "host spread", _Even(cell, job, HOST, rows)
-    if (weights := preferred(cell, job)) is not None:
+    if (weights := preference_weights(cell, job)) is not None:
         yield "preferences", _Fixed(-weights, rows)
     if spec.slots:
         held = cell.slots.to_avoid(spec).get
@@ -105,7 +105,7 @@ def rankers(
         if rule.weight and rule.selects(spec.labels):
             yield f"{rule.within} anti-affinity", _Even(cell, job, rule.within, rows)
     if wants_together(cell, job):
-        yield f"one {spec.together.within}", Gathering(cell, job, rows, room)
+        yield f"one {spec.together.within}", TogetherRanker(cell, job, rows, room)
     for step in strategies:
         if step.spread:
             yield str(step), _Even(cell, job, step.spread, rows)

@@ -18,8 +18,8 @@ from packhorse.model.decision import Funnel
 from packhorse.model.rules import HOST, Strategy
 from packhorse.scheduler.filters import funnel_of, narrow
 from packhorse.scheduler.randomness import scramble
-from packhorse.scheduler.ranking import preferred, shunned
-from packhorse.scheduler.static_filters import admitted, standing_key
+from packhorse.scheduler.ranking import avoidance_counts, preference_weights
+from packhorse.scheduler.static_filters import admitted, static_key
 from packhorse.scheduler.together import could_hold_all, wants_together
 
 SAMPLED_ABOVE_MACHINES = 2048
@@ -105,7 +105,11 @@ def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], togethe
         rows = np.flatnonzero(admitted(cell, spec))
         # Tasks that stay together need whole domains, so those are shuffled as one.
         rows = rows[scramble(columns.domains(within).codes.take(rows), cell.counters.salt).argsort(kind="stable")]
-        likings = [shunned(cell, job), preferred(cell, job), cell.locality.bytes_to_fetch(layers) if layers else None]
+        likings = [
+            avoidance_counts(cell, job),
+            preference_weights(cell, job),
+            cell.locality.bytes_to_fetch(layers) if layers else None,
+        ]
         level = _combined(rows, [each for each in likings if each is not None], np.zeros(len(rows), np.intp))
         group = _combined(rows, [columns.domains(key).codes for key in keys], level)
         order = group.argsort(kind="stable")
@@ -114,7 +118,7 @@ def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], togethe
         return _Groups(rows.take(order), starts, lengths, np.bincount(levels).take(levels))
 
     locality = layers and (layers, cell.locality.generation)
-    key = "groups", standing_key(cell, spec), spec.preferences, job.job.avoided, locality, within, *keys
+    key = "groups", static_key(cell, spec), spec.preferences, job.job.avoided, locality, within, *keys
     return columns.derived_from_state(key, compute)
 
 

@@ -13,7 +13,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.job import JobSpec
 from packhorse.model.rules import HOST, Mode
 from packhorse.scheduler.domains import DomainRule, count_by, counted_rows
-from packhorse.scheduler.static_filters import eligible, standing_key
+from packhorse.scheduler.static_filters import eligible, static_key
 
 
 def has_hard_spread(spec: JobSpec) -> bool:
@@ -56,7 +56,7 @@ def eligible_domains(cell: Cell, job: JobState, key: str) -> Mask:
         present[0] = False
         return present
 
-    return cell.columns.derived_from_state(("domains", key, standing_key(cell, job.spec), job.need), compute)
+    return cell.columns.derived_from_state(("domains", key, static_key(cell, job.spec), job.need), compute)
 
 
 def spread_rules(cell: Cell, job: JobState) -> Iterator[DomainRule]:

@@ -12,7 +12,7 @@ from packhorse.model.constraint import Constraint
 from packhorse.model.job import JobSpec, Purchase
 from packhorse.model.machine import Driver, Machine
 from packhorse.model.taint import Effect, Taint
-from packhorse.scheduler.claims import has_slots
+from packhorse.scheduler.claims import has_reserved_room
 
 REMOVED = "removed"
 
@@ -69,7 +69,7 @@ def _rules(cell: Cell, spec: JobSpec) -> Iterator[FitLimit]:
     if (tenant := cell.tenants.get(spec.namespace)) and tenant.spec.own_machines:
         yield FitLimit("own_machines", owners == spec.namespace)
     if spec.purchase is Purchase.RESERVED:
-        yield FitLimit("unreserved", has_slots(cell, spec.namespace))
+        yield FitLimit("unreserved", has_reserved_room(cell, spec.namespace))
     for constraint in spec.constraints:
         yield FitLimit("constraint", satisfying(columns, constraint), str(constraint))
     if models := spec.resources.gpu_models:
@@ -93,7 +93,7 @@ def rules_key(spec: JobSpec) -> Hashable:
     return spec.namespace, _own_rules_key(spec)
 
 
-def standing_key(cell: Cell, spec: JobSpec) -> Hashable:
+def static_key(cell: Cell, spec: JobSpec) -> Hashable:
     """Likewise, while the machines stay as they are. Namespaces share a key unless machines are kept for one."""
     columns, tenant = cell.columns, cell.tenants.get(spec.namespace)
     any_dedicated = columns.derived("any dedicated", lambda: any(each.spec.dedicated_to for each in columns.machines))
@@ -107,9 +107,9 @@ def _own_rules_key(spec: JobSpec) -> Hashable:
     return reserved, driver, spec.constraints, spec.tolerations, spec.resources.gpu_models
 
 
-def standing_bounds(cell: Cell, spec: JobSpec) -> list[FitLimit]:
+def static_bounds(cell: Cell, spec: JobSpec) -> list[FitLimit]:
     """Over all machines. Those that every machine passes are left out, so most jobs have none."""
-    columns, key = cell.columns, standing_key(cell, spec)
+    columns, key = cell.columns, static_key(cell, spec)
 
     def compute() -> list[FitLimit]:
         states = {
@@ -131,16 +131,16 @@ def admitted(cell: Cell, spec: JobSpec) -> Mask:
 
     def compute() -> Mask:
         passing = np.ones(len(cell.columns), np.bool_)
-        for bound in standing_bounds(cell, spec):
+        for bound in static_bounds(cell, spec):
             passing &= bound.room > 0
         return passing
 
-    return cell.columns.derived_from_state(("admitted", standing_key(cell, spec)), compute)
+    return cell.columns.derived_from_state(("admitted", static_key(cell, spec)), compute)
 
 
 def eligible(cell: Cell, job: JobState) -> Mask:
     """The machines that are admitted, and would hold the job's task when empty."""
-    key = "eligible", standing_key(cell, job.spec), job.need
+    key = "eligible", static_key(cell, job.spec), job.need
     return cell.columns.derived_from_state(
         key, lambda: admitted(cell, job.spec) & fits_when_empty(cell.columns, job.need)
     )
@@ -149,7 +149,7 @@ def eligible(cell: Cell, job: JobState) -> Mask:
 def may_come_back(cell: Cell, job: JobState) -> bool:
     """Whether a machine that is only silent, draining, cordoned or faulty would otherwise be eligible."""
     suited = fits_when_empty(cell.columns, job.need)
-    for bound in standing_bounds(cell, job.spec):
+    for bound in static_bounds(cell, job.spec):
         suited = suited if bound.name in ("ready", "draining", "cordoned", "faulty") else suited & (bound.room > 0)
     return bool((suited & ~admitted(cell, job.spec)).any())
 

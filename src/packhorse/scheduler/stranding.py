@@ -24,7 +24,7 @@ def amounts_of(resources: Resources) -> tuple[float, ...]:
     return resources.cpu_milli, resources.memory_bytes, resources.disk_bytes, resources.network_bps, gpus
 
 
-class Tables(NamedTuple):
+class MixArrays(NamedTuple):
     """A mix as the kernels take it."""
 
     models: Ints  # each machine's GPU model, as a code
@@ -34,7 +34,7 @@ class Tables(NamedTuple):
     gap_values: Floats
 
     @classmethod
-    def of(cls, columns: Columns, mix: Mix) -> "Tables":
+    def of(cls, columns: Columns, mix: Mix) -> "MixArrays":
         prices = np.array(mix.prices or (0.0,) * (kernels.AMOUNTS + 1))
         gap_values = np.array(mix.gap_values) if mix.gap_values else np.linspace(0, 1, WHOLE_GPU_MILLI + 1)
         model = columns.attribute("gpu_model")
@@ -51,8 +51,8 @@ class Tables(NamedTuple):
         return cls(model.codes.astype(np.int64), weights, shapes, prices, gap_values)
 
 
-def tables(cell: Cell) -> Tables:
-    return cell.columns.derived(("mix", cell.mix.revision), lambda: Tables.of(cell.columns, cell.mix))
+def mix_arrays(cell: Cell) -> MixArrays:
+    return cell.columns.derived(("mix", cell.mix.revision), lambda: MixArrays.of(cell.columns, cell.mix))
 
 
 def gpu_cost(gpu_milli: int, gap_values: Floats) -> float:

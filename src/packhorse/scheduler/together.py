@@ -71,7 +71,7 @@ def could_hold_all(cell: Cell, job: JobState, rows: Rows, room: Ints) -> Mask:
     return roomy.take(cell.columns.domains(job.spec.together.within).codes.take(rows))
 
 
-class Gathering:
+class TogetherRanker:
     """Stays in a domain while it has room. The next is one that holds all the rest, or else the roomiest."""
 
     def __init__(self, cell: Cell, job: JobState, rows: Rows, room: Ints) -> None:

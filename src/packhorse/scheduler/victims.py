@@ -14,7 +14,7 @@ from packhorse.cell.need import Dimension
 from packhorse.cell.occupants import ID, Tier
 from packhorse.model.job import JobSpec
 from packhorse.scheduler.allowance import Allowance, rank
-from packhorse.scheduler.claims import limits
+from packhorse.scheduler.claims import claim_ceilings
 
 _ALL_SUBSETS_UP_TO = 8
 _SUBSETS = np.arange(2**_ALL_SUBSETS_UP_TO)[:, None] >> np.arange(_ALL_SUBSETS_UP_TO) & 1
@@ -30,7 +30,7 @@ class Victim(NamedTuple):
     newest: int  # the highest assignment id; of equals the newest goes, which has the least work to lose
 
 
-class Choice(NamedTuple):
+class VictimSet(NamedTuple):
     victims: list[Victim]
     machine: Machines  # with the room that the task may then use
 
@@ -71,9 +71,11 @@ class VictimSearch:
         room = machine.room() + (0 if gone is None else cell.occupants.held_on(machine.rows, gone, job.need))
         # The task must fit in the real room, and under each claim; a victim may add to only some of these.
         self._layers = [(room - taken, freed(slice(None)))]
-        self._layers += [(each.room - taken, freed(each.counts(places))) for each in limits(cell, job, machine, gone)]
+        self._layers += [
+            (each.room - taken, freed(each.counts(places))) for each in claim_ceilings(cell, job, machine, gone)
+        ]
 
-    def cheapest(self, allowance: Allowance) -> Choice | None:
+    def cheapest(self, allowance: Allowance) -> VictimSet | None:
         everyone = list(range(len(self._victims)))
         if len(everyone) <= _ALL_SUBSETS_UP_TO:
             return self._best_subset(everyone, allowance)
@@ -95,13 +97,13 @@ class VictimSearch:
     def _fit(self, machines: Machines) -> Mask:
         return room_for(self._cell.columns, machines, self._need) > 0
 
-    def _choice(self, chosen: list[int]) -> Choice:
-        return Choice([self._victims[at] for at in chosen], self._after(np.ones((1, len(chosen)), np.int64), chosen))
+    def _choice(self, chosen: list[int]) -> VictimSet:
+        return VictimSet([self._victims[at] for at in chosen], self._after(np.ones((1, len(chosen)), np.int64), chosen))
 
     def _enough(self, chosen: list[int]) -> bool:
         return bool(self._fit(self._choice(chosen).machine)[0])
 
-    def _best_subset(self, among: list[int], allowance: Allowance) -> Choice | None:
+    def _best_subset(self, among: list[int], allowance: Allowance) -> VictimSet | None:
         """By the highest priority in it, then its tasks, then their priorities, then their ages."""
         sets, victims = _SUBSETS[: 2 ** len(among), : len(among)], [self._victims[at] for at in among]
         after = self._after(sets, among)
@@ -111,7 +113,7 @@ class VictimSearch:
         for at in order[self._fit(after).take(order)].tolist():
             chosen = [victim for victim, goes in zip(victims, sets[at].tolist(), strict=True) if goes]
             if allowance.admits(tiers(chosen)):
-                return Choice(chosen, after[at : at + 1])
+                return VictimSet(chosen, after[at : at + 1])
         return None
 
     def _by_use(self, pool: list[int], allowance: Allowance) -> list[int]:

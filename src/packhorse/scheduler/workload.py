@@ -14,7 +14,7 @@ from packhorse.model.mix import ArrivalCounts, Bucket, Mix, TaskShape
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler import kernels
 from packhorse.scheduler.policy import Floats
-from packhorse.scheduler.stranding import Tables, amounts_of
+from packhorse.scheduler.stranding import MixArrays, amounts_of
 
 MOST_SHAPES = 48
 _MEMORY_TASKS = 200_000  # beyond this many, the earlier count for less and less
@@ -145,7 +145,7 @@ def _priced(cell: Cell, shapes: list[TaskShape], fractions: dict[int, float]) ->
     mix = Mix(cell.mix.revision + 1, tuple(shapes), tuple(prices.tolist()), gap_values)
 
     rows = in_use[:: len(in_use) // _MOST_MACHINES_PRICED + 1]
-    table = Tables.of(columns, mix)  # its weights are 1 where a shape can use a model
+    table = MixArrays.of(columns, mix)  # its weights are 1 where a shape can use a model
     offers = np.zeros_like(table.weights)
     room = kernels.offers_by_model(
         columns.free[rows],

@@ -138,7 +138,7 @@ class Offers:
 
     def make(self) -> None:
         """Make offers one machine at a time, by priority and then to the framework with the lowest dominant share."""
-        turn = self._queue.turn()
+        turn = self._queue.next_job()
         self.due = turn is not None
         candidates = [
             name for name, each in self._frameworks.items() if self._may_get_offer(name, each.task, turn and turn.job)

@@ -16,7 +16,7 @@ from packhorse.control.placement.placing import Placer
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
-from packhorse.scheduler.ranking import shunned
+from packhorse.scheduler.ranking import avoidance_counts
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.static_filters import eligible
 
@@ -166,7 +166,7 @@ class Retries:
         return any(job.results.get(task) is End.SUCCEEDED for task in history.failed[machine])
 
     def _has_room_elsewhere(self, job: JobState) -> bool:
-        return bool(np.any((filter_rows(self._cell, job).room > 0) & (shunned(self._cell, job) == 0)))
+        return bool(np.any((filter_rows(self._cell, job).room > 0) & (avoidance_counts(self._cell, job) == 0)))
 
     def _avoid(self, job: JobState, machine: str, *, excluding: bool = False) -> None:
         avoided, excluded = job.job.avoided, job.job.excluded

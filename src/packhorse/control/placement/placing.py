@@ -67,7 +67,7 @@ class Placer:
     def place_slice(self) -> None:
         """Give jobs their turns in the queue's order, until the queue is empty or one slice of work is done."""
         budget, last_priority = _SLICE_TASKS, 0
-        while budget > 0 and (turn := self._queue.turn()):
+        while budget > 0 and (turn := self._queue.next_job()):
             job, fair = turn
             if self._txn.wakeups.openings.freed_rows and job.spec.priority < last_priority:
                 return  # victims rejoin the queue before lower work has its turn

@@ -11,7 +11,7 @@ from packhorse.cell.occupants import Tier
 from packhorse.control.transaction.clock import CLOCK_STEP_S
 from packhorse.control.transaction.transaction import Transaction
 from packhorse.model.change import ClockStepped
-from packhorse.scheduler.allowance import BudgetLeft, headroom
+from packhorse.scheduler.allowance import BudgetLeft, budget_left
 
 
 class BudgetWakeup:
@@ -29,7 +29,9 @@ class BudgetWakeup:
         # Waiting work is watched too, since it could borrow booked room if only it could be evicted from there.
         borrowers = (Tier.of(job, job.job.version) for job in (parked if cell.booked else ()))
         tiers = dict.fromkeys(chain(cell.occupants.tiers, borrowers) if rates else ())
-        self._known = {each: headroom(cell, each, rates[each.namespace]) for each in tiers if each.namespace in rates}
+        self._known = {
+            each: budget_left(cell, each, rates[each.namespace]) for each in tiers if each.namespace in rates
+        }
         return any(
             (now.window_is_open or now.tasks > then.tasks)
             if (now := self._known.get(tier))

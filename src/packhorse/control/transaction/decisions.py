@@ -19,7 +19,7 @@ from packhorse.model.job import Awaiting, Job, JobKey
 from packhorse.model.move import REQUESTED, Move
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import CallPurpose, SchedulerCall
-from packhorse.scheduler.queue import RETOLD
+from packhorse.scheduler.queue import MAX_REEXPLAINED
 
 _PLACING = (Outcome.PLACED, Outcome.MIGRATED)
 _UNTRIED = (None, ERROR, DECLINED, *Awaiting)  # the causes that do not come from a search for room
@@ -85,7 +85,7 @@ class DecisionRecorder:
         """
         for place, task in enumerate(tasks):
             known = job.scheduling.causes.get(task)
-            if known != cause and (place < RETOLD or known in _UNTRIED or cause in _UNTRIED):
+            if known != cause and (place < MAX_REEXPLAINED or known in _UNTRIED or cause in _UNTRIED):
                 self._record(job.job, task, Outcome.PENDING, cause, grounds, None, scheduler, (None, 0, None))
                 is_surge = not job.spec.kind.runs_to_completion and any(each.active for each in job.of_task(task))
                 if is_surge or task in job.scheduling.on_fallback:  # the rollout must now go on in another way

@@ -8,7 +8,7 @@ from packhorse.master.views.job_status import JobView
 from packhorse.master.views.waiting import schedule_text
 from packhorse.model.decision import Decision, Funnel
 from packhorse.model.instants import as_datetime, format_instant
-from packhorse.scheduler.queue_estimate import forecast
+from packhorse.scheduler.queue_estimate import estimate_start
 from packhorse.scheduler.reasons import curable, headline, refusal_text
 from packhorse.wire import api
 
@@ -28,7 +28,7 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
     tally = summary.tally
     if note := schedule_text(view.job) if summary.note.startswith("task ") else summary.note:
         tally += f"; {note}"
-    position, start_s = forecast(view.cell, view.job) or (None, None)
+    position, start_s = estimate_start(view.cell, view.job) or (None, None)
     return api.Explanation(
         name=summary.name,
         namespace=summary.namespace,

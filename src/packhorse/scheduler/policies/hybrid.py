@@ -16,9 +16,9 @@ from packhorse.cell.fit import Machines
 from packhorse.cell.need import FIRM, WHOLE_DEVICE, Dimension
 from packhorse.model.inventory import NOMINAL_BYTES, Layer
 from packhorse.scheduler import kernels
-from packhorse.scheduler.headroom import coincidence
+from packhorse.scheduler.headroom import peak_overlap
 from packhorse.scheduler.policy import Floats, Scores, Task
-from packhorse.scheduler.stranding import Tables, tables
+from packhorse.scheduler.stranding import MixArrays, mix_arrays
 
 _RISKS_IDLE_GPUS = 0.5
 _MIXES_PRIORITIES = -0.02
@@ -31,7 +31,7 @@ _FIRM_CPU = int(Dimension.FIRM_CPU)
 
 class _Prepared(NamedTuple):
     task: Task
-    mix: Tables
+    mix: MixArrays
     need: Floats
     risks_gpus: bool
     side: int  # 1 for production and -1 for lower work, or 0 if the cell has none of the other
@@ -55,9 +55,9 @@ class Hybrid:
             machines.free, machines.gpu_free, machines.share, machines.rows, need, *mix, parts, device
         )
         if risks_gpus or side:
-            _add_company(machines.capacity, machines.free, machines.gpu_free, risks_gpus, side, parts)
+            _add_neighbour_costs(machines.capacity, machines.free, machines.gpu_free, risks_gpus, side, parts)
         if task.need.profiles:
-            parts[:, 4] = _PEAKS_TOGETHER * coincidence(task.cell.columns, machines.rows, task.need)
+            parts[:, 4] = _PEAKS_TOGETHER * peak_overlap(task.cell.columns, machines.rows, task.need)
             if not task.need.devices:
                 left = machines.free[:, FIRM] / machines.capacity[:, FIRM].clip(1)
                 parts[:, 1] += _MEASURED_FIT * left.mean(axis=1)
@@ -70,7 +70,9 @@ class Hybrid:
 
 
 @compiled
-def _add_company(capacity: Ints, free: Ints, gpu_free: Ints, risks_gpus: bool, side: int, parts: Floats) -> None:
+def _add_neighbour_costs(
+    capacity: Ints, free: Ints, gpu_free: Ints, risks_gpus: bool, side: int, parts: Floats
+) -> None:
     for m in range(len(parts)):
         # GPUs that nobody wants yet are still the dearest thing in the cell, so they are put at risk last.
         for gap in gpu_free[m]:
@@ -90,7 +92,7 @@ def _gpus_are_cheap(cell: Cell) -> bool:
 
 
 def _prepare(task: Task) -> _Prepared:
-    mix, need = tables(task.cell), task.need
+    mix, need = mix_arrays(task.cell), task.need
     *prices, per_device = task.cell.mix.prices or (0.0,)
     devices = need.devices * (need.device_share / WHOLE_DEVICE or 0.5)  # a share given as memory varies by machine
     value = sum(map(operator.mul, prices, need.amounts)) + per_device * devices

@@ -15,7 +15,7 @@ from packhorse.scheduler.allowance import Allowance
 from packhorse.scheduler.domains import count_by, counted_rows
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.preemption import may_preempt
-from packhorse.scheduler.ranking import preferred, shunned
+from packhorse.scheduler.ranking import avoidance_counts, preference_weights
 from packhorse.scheduler.rebalance.tentative_cell import Target, TentativeCell
 from packhorse.scheduler.together import wants_together
 
@@ -75,9 +75,9 @@ def _costs(draft: TentativeCell, job: JobState, source: int) -> Iterator[tuple[b
 
     if HOST in keys:
         yield True, crowding(HOST)
-    if (reasons := shunned(cell, job)) is not None:
+    if (reasons := avoidance_counts(cell, job)) is not None:
         yield False, reasons
-    if (weights := preferred(cell, job)) is not None:
+    if (weights := preference_weights(cell, job)) is not None:
         yield False, -weights
     if wants_together(cell, job):
         yield False, -crowding(job.spec.together.within)

@@ -13,7 +13,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.job import JobKey, JobSpec
 from packhorse.model.rules import HOST, Mode
 from packhorse.scheduler.policy import Floats
-from packhorse.scheduler.static_filters import admitted, standing_key
+from packhorse.scheduler.static_filters import admitted, static_key
 from packhorse.sim.experiments.consolidation.amounts import GPUS, ResourceVectors
 
 
@@ -55,7 +55,7 @@ def _by_machines(cell: Cell, work: list[JobState]) -> list[tuple[list[JobState],
     suited: dict[Hashable, list[JobState]] = {}
     by_mask: dict[bytes, list[JobState]] = {}
     for job in work:
-        if (key := (standing_key(cell, job.spec), job.need)) not in suited:
+        if (key := (static_key(cell, job.spec), job.need)) not in suited:
             has_room = room_for(cell.columns, Machines.all(cell.columns, job.need), job.need) > 0
             suited[key] = by_mask.setdefault((admitted(cell, job.spec) & has_room).tobytes(), [])
         suited[key].append(job)

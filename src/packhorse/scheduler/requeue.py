@@ -14,7 +14,7 @@ from packhorse.scheduler.preemption import may_preempt, within_reach
 from packhorse.scheduler.sampling import filter_rows
 
 
-class Prospects:
+class RequeueCheck:
     """Of some machines. Thousands of lanes may ask, so what they have in common is kept until the cell changes."""
 
     def __init__(self, cell: Cell, rows: Rows) -> None:
