@@ -1,4 +1,4 @@
-"""The smallest changes that would let a waiting task fit."""
+"""Suggests the smallest changes that would let a waiting task fit."""
 
 import numpy as np
 
@@ -42,14 +42,17 @@ _RULE_CHANGES = {
 
 
 def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
-    """Up to three ways, each with the same number of changes, which is the fewest that any machine needs."""
+    """Return up to three alternatives, each a list of changes in words.
+
+    Every bound that fails on a machine needs one change. The alternatives come from the machines that need the fewest.
+    """
     job = job.as_seen_by(task)
     machines, row = Machines.all(cell.columns, job.need), cell.own_row(job, task)
     machines = machines if row is None else machines[row : row + 1]
     rows, bounds = machines.rows, all_bounds(cell, job, machines)
     if not bounds or not len(rows):
         return []
-    # A claim fails wherever the room itself does, and is worth a mention only where that is all that fails.
+    # A claim fails wherever the resources themselves are short, so mention it only on machines that have the room.
     lacks_room = np.any([bound.room <= 0 for bound in bounds if bound.offered is not None], axis=0)
     bounds = [bound._replace(room=bound.room + lacks_room) if bound.name in _CLAIMS else bound for bound in bounds]
     failing = np.array([bound.room <= 0 for bound in bounds])  # (bounds, machines)
@@ -62,7 +65,7 @@ def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
             else []
         )
     nearest = np.flatnonzero((changes == changes.min()) & ~beyond_help)
-    # Among the machines that need the same changes, the one that is short of least.
+    # Among the machines that need the same changes, use the one whose shortfall is smallest.
     short_by = sum(
         np.clip(1 - each.offered / each.needs, 0, 1) for each in bounds if each.offered is not None and each.needs
     )
@@ -82,7 +85,7 @@ def smallest_changes(cell: Cell, job: JobState, task: int) -> list[list[str]]:
 
 
 def _beyond_help(bound: FitLimit) -> np.typing.NDArray[np.bool_]:
-    """Where no change to the job is worth suggesting: asking for none of something is not a smaller task."""
+    """Return the machines for which this bound has no remedy. Asking for none of a resource does not count as one."""
     if bound.offered is not None:
         return bound.offered < {"memory": MIB, "disk": MIB, "gpu_memory": MIB, "gpu": WHOLE_DEVICE // 1000}.get(
             bound.name, 1
@@ -91,6 +94,7 @@ def _beyond_help(bound: FitLimit) -> np.typing.NDArray[np.bool_]:
 
 
 def _change(cell: Cell, bound: FitLimit, at: int, machine: str) -> str:
+    """Describe the change that would satisfy this bound on the machine at position `at`."""
     bookings = (job.job.booking for job in cell.booked.values()) if bound.name == claims.BOOKED else ()
     if any(each and each.start_s is None and machine in [spot.machine for spot in each.spots] for each in bookings):
         return "once the job ahead has started (a task in its way has no max_runtime, so nothing can backfill)"

@@ -1,4 +1,4 @@
-"""Affinity and anti-affinity: placing a job by where other jobs of its namespace are."""
+"""Affinity and anti-affinity: rules that place a job by where other jobs of its namespace run."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -28,13 +28,14 @@ def _present(cell: Cell, other: JobState, version: int) -> list[Assignment]:
 
 
 def _selected(cell: Cell, job: JobState, rule: Affinity) -> list[Assignment]:
+    """Return the live assignments of other jobs that the rule's labels select, except those on lost machines."""
     others = _versions(cell.labelled.may_match(job.key.namespace, rule.labels), job)
     selected = ((other, version) for other, version, spec in others if rule.selects(spec.labels))
     return [each for other, version in selected for each in _present(cell, other, version)]
 
 
 def _sharing(cell: Cell, within: str, rows: list[int]) -> Mask:
-    """The machines in the same domain as one of these. Lacking the attribute is no domain."""
+    """Return the machines that share a domain with one of `rows`. A machine without the attribute is in no domain."""
     attribute = cell.columns.domains(within)
     occupied = np.zeros(len(attribute.values), np.bool_)
     occupied[attribute.codes[rows]] = True
@@ -43,11 +44,12 @@ def _sharing(cell: Cell, within: str, rows: list[int]) -> Mask:
 
 
 def near(cell: Cell, job: JobState, rule: Affinity) -> Mask:
+    """Return a mask of the machines whose domain holds a task that the rule selects."""
     return _sharing(cell, rule.within, list(map(cell.row, _selected(cell, job, rule))))
 
 
 class _Conflict(NamedTuple):
-    """Tasks that a hard anti-affinity keeps out of one domain with the job's."""
+    """Tasks that a hard anti-affinity forbids in the same domain as the job's tasks."""
 
     filter: str
     detail: str
@@ -60,7 +62,7 @@ def _conflicts(cell: Cell, job: JobState) -> Iterator[_Conflict]:
     for rule in spec.anti_affinity:
         if rule.weight is None:
             yield _Conflict("anti_affinity", str(rule), rule.within, _selected(cell, job, rule))
-    # Another job's hard rule would be broken just as well by placing this one second.
+    # A hard rule works in both directions: placing this job second would break the other job's rule.
     for other, version, theirs in (
         _versions(cell.labelled.may_repel(spec.namespace, spec.labels), job) if spec.labels else ()
     ):
@@ -70,7 +72,7 @@ def _conflicts(cell: Cell, job: JobState) -> Iterator[_Conflict]:
 
 
 def in_conflict(cell: Cell, job: JobState, row: int) -> list[int]:
-    """The assignments that must end before a task of the job may run on this machine. They may be on others."""
+    """Return the assignments, on any machine, that must end before a task of the job may run on this machine."""
     found: set[int] = set()
     for conflict in _conflicts(cell, job):
         codes = cell.columns.domains(conflict.within).codes
@@ -89,7 +91,7 @@ def affinity_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | 
 
 
 def own_anti_affinity(cell: Cell, job: JobState) -> Iterator[DomainRule]:
-    """A hard rule that selects the job's own labels keeps its tasks apart too."""
+    """Yield a rule of one task per domain for each hard anti-affinity that selects the job's own labels."""
     for rule in job.spec.anti_affinity:
         if rule.weight is None and rule.selects(job.spec.labels):
             attribute = cell.columns.domains(rule.within)

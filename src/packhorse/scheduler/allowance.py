@@ -1,4 +1,4 @@
-"""Who may preempt whom: priorities first, then each namespace's error rate and budget."""
+"""Decides who may preempt whom, and how many: by priority, then by each namespace's error rate and budget."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -14,26 +14,27 @@ from packhorse.model.priority import MAX_PRIORITY, Band
 
 
 class BudgetLeft(NamedTuple):
-    """What a namespace's terms allow of one tier, whoever asks."""
+    """How many tasks of one tier the namespace's budget and error rate allow to be preempted, by any job."""
 
-    tasks: int  # left under the budget
-    window_is_open: bool  # it is empty, and admits one preemptor's victims even above that
-    shielded: bool = False  # by the error rate
+    tasks: int  # how many more the budget allows
+    window_is_open: bool  # nothing was preempted in the window, so one preemptor may exceed `tasks`
+    shielded: bool = False  # the namespace's error rate is too high for any preemption
 
 
 def takes_back(spec: JobSpec, tier: Tier) -> bool:
-    """Reserved work takes its room back from spot work at any priority, and spends no budget on that."""
+    """Return whether this is reserved work evicting spot work, which ignores priorities and spends no budget."""
     return spec.purchase is Purchase.RESERVED and tier.purchase is Purchase.SPOT
 
 
 def outranks(cell: Cell, spec: JobSpec, tier: Tier) -> bool:
+    """Return whether priorities and purchase options let the job preempt tasks of this tier."""
     if tier.purchase is Purchase.RESERVED or tier.priority > spec.priority - cell.settings.preemption_gap:
         return takes_back(spec, tier)
     return not Band.of(tier.priority) is Band.of(spec.priority) is Band.PRODUCTION
 
 
 def rank(spec: JobSpec, tier: Tier) -> int:
-    """The order in which the job takes victims: by priority, but those that borrowed its room first."""
+    """Return a tier's place in the order of victims. This is its priority, but reserved work evicts spot work first."""
     return tier.priority + (MAX_PRIORITY + 1) * (spec.purchase is Purchase.RESERVED and not takes_back(spec, tier))
 
 
@@ -42,6 +43,7 @@ def outranks_any(cell: Cell, spec: JobSpec) -> bool:
 
 
 def protection(cell: Cell, tier: Tier) -> Protection:
+    """Return the budget and error rate limit that protect this tier: its job's own, or else its namespace's."""
     return cell.tenants[tier.namespace].spec.protection(tier.preemption, stateful=tier.stateful)
 
 
@@ -58,27 +60,28 @@ def budget_left(cell: Cell, tier: Tier, error_rate_percent: float) -> BudgetLeft
 
 
 class Allowance:
-    """How many tasks one job may still preempt. It keeps count over a plan, while the cell stays as it is."""
+    """How many tasks one job may still preempt. It counts the victims of a plan, during which the cell is unchanged."""
 
     def __init__(self, cell: Cell, spec: JobSpec) -> None:
-        self._cell, self._spec = cell, spec
+        self._cell = cell
+        self._spec = spec
         self._spent: Counter[str] = Counter()
         self._error_rates: dict[str, float] = {}
-        self._at_first: dict[Tier, BudgetLeft] = {}
+        self._budgets: dict[Tier, BudgetLeft] = {}
 
     def left(self, tier: Tier) -> int:
-        """How many of this tier's namespace the job's next task may preempt, if they are of this tier."""
-        room, spent = self._headroom(tier), self._spent[tier.namespace]
+        """Return how many tasks of this tier the job's next task may preempt."""
+        room, spent = self._budget(tier), self._spent[tier.namespace]
         # A gang is one preemptor, however many of its tasks need victims.
         return UNBOUNDED if room.window_is_open and (self._spec.gang or not spent) else max(room.tasks - spent, 0)
 
     def shielded(self, tier: Tier) -> bool:
-        return self._headroom(tier).shielded
+        return self._budget(tier).shielded
 
-    def _headroom(self, tier: Tier) -> BudgetLeft:
-        if tier not in self._at_first:
-            self._at_first[tier] = self._before_plan(tier)
-        return self._at_first[tier]
+    def _budget(self, tier: Tier) -> BudgetLeft:
+        if tier not in self._budgets:
+            self._budgets[tier] = self._before_plan(tier)
+        return self._budgets[tier]
 
     def _before_plan(self, tier: Tier) -> BudgetLeft:
         cell, spec, namespace = self._cell, self._spec, tier.namespace
@@ -91,15 +94,18 @@ class Allowance:
         return budget_left(cell, tier, self._error_rates[namespace])
 
     def covers_all(self, tier: Tier) -> bool:
-        """Whether no number of victims in this tier would be refused."""
+        """Return whether the job may preempt any number of this tier's tasks."""
         return self.left(tier) >= max(self._cell.tenants[tier.namespace].running, 1)
 
     def sure_victims(self) -> Mask:
-        """The occupants that the job could preempt, however many of them it needed to."""
+        """Return the occupants that the job could preempt, however many of them it needed."""
         return self._cell.occupants.where(self.covers_all) & ~self._cell.occupants.stopping()
 
     def admits(self, victims: Iterable[Tier]) -> bool:
-        """There is one tier for each task. Where jobs' own budgets differ, the tightest are counted first."""
+        """Return whether the budgets allow all these victims, given as one tier for each task.
+
+        Jobs in one namespace can have different budgets. The tightest budgets are counted first.
+        """
         counted: Counter[str] = Counter()
         paid_for = Counter(tier for tier in victims if not (takes_back(self._spec, tier) and self.left(tier)))
         for left, namespace, tasks in sorted((self.left(t), t.namespace, n) for t, n in paid_for.items()):

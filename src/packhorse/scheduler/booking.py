@@ -1,4 +1,8 @@
-"""Finds where a blocked job will have room soonest, so that later work can be kept from taking it."""
+"""Finds where and when a blocked job will first have room, so that the room can be booked for it.
+
+Tasks with a `max_runtime` have known end times. The search bisects over those times, and at each one runs the filters
+as if every task that ends by then had left. `claims` enforces the resulting booking.
+"""
 
 from bisect import bisect_left
 from functools import cache
@@ -27,7 +31,7 @@ _MOST_MOMENTS = 64
 
 
 class _ByRow:
-    """A policy whose costs are given."""
+    """A policy that looks up a fixed cost for each machine."""
 
     version, cacheable = 1, False
     parts: tuple[str, ...] = ("given",)
@@ -40,7 +44,7 @@ class _ByRow:
 
 
 def spots_without(cell: Cell, job: JobState, gone: Mask, tasks: list[int], costs: Floats) -> tuple[BookedRoom, ...]:
-    """Where as many as possible of the tasks would go if these occupants left. `costs` are by machine."""
+    """Return where as many tasks as possible would go if the occupants in `gone` left. `costs` is indexed by row."""
     own_machines = np.array(tasks, np.intp) if job.spec.kind.one_per_machine else None
     machines, room, _ = filter_rows(cell, job, own_machines, gone)
     room = room if own_machines is None else room.clip(max=1)
@@ -49,23 +53,25 @@ def spots_without(cell: Cell, job: JobState, gone: Mask, tasks: list[int], costs
     machines, room = usable(cell, job, machines[feasible], gone), room.take(feasible)
     task, policy = Task(job.spec, job.need, cell), _ByRow(costs)
     picker = Picker(task, policy, machines, room, policy.score(machines, task), with_ports=False)
-    wishes = [ranker for _, ranker in rankers(cell, job, (), machines, room)]
-    return tuple(BookedRoom(each.machine, each.gpus) for each in picker.pick(tasks, domain_rules(cell, job), wishes))
+    soft_rules = [ranker for _, ranker in rankers(cell, job, (), machines, room)]
+    return tuple(
+        BookedRoom(each.machine, each.gpus) for each in picker.pick(tasks, domain_rules(cell, job), soft_rules)
+    )
 
 
 def soonest_room(cell: Cell, job: JobState) -> tuple[tuple[BookedRoom, ...], int | None] | None:
-    """The spots for its next task, or for all of a gang or a system job, and when they will be free, if known.
+    """Return the spots for the job's next task, or for all of a gang or system job, and when they will be free.
 
-    There are none if what is in the way never ends, so a job never blocks others to no purpose.
+    The time is None if a task in the way has no known end. The whole result is None if the work in the way never ends,
+    so that a job never holds room that it cannot get.
     """
     table = cell.occupants.table
     tasks = list(islice(job.scheduling.waiting, None if job.spec.gang or job.spec.kind.one_per_machine else 1))
     job = job.as_seen_by(next(iter(tasks), None))
     certain = Allowance(cell, job.spec).sure_victims()
     in_use = table[TIER] > 0
-    ends_s = np.where(
-        in_use & (table[ENDS_S] + OVERDUE_S > cell.now_s), table[ENDS_S], NEVER
-    )  # the overdue may never go
+    # When each occupant ends. One that is already overdue may never end.
+    ends_s = np.where(in_use & (table[ENDS_S] + OVERDUE_S > cell.now_s), table[ENDS_S], NEVER)
     costs = missing_share(cell, job)
 
     @cache
@@ -81,7 +87,7 @@ def soonest_room(cell: Cell, job: JobState) -> tuple[tuple[BookedRoom, ...], int
 
 
 def _moments(ends_s: Ints) -> list[int]:
-    """When room comes free. If that is often, only some of the times are kept, and more of the early ones."""
+    """Return the times at which room comes free. If there are many, keep a sample that is denser at the start."""
     known = np.unique(ends_s[ends_s < SOME_DAY])
     if len(known) > _MOST_MOMENTS:
         known = np.unique(known.take(np.geomspace(1, len(known), _MOST_MOMENTS).round().astype(np.intp) - 1))
@@ -90,7 +96,10 @@ def _moments(ends_s: Ints) -> list[int]:
 
 
 def missing_share(cell: Cell, job: JobState) -> Floats:
-    """By machine, the share of a task that does not fit now. What is already booked for the job wins ties."""
+    """Return, for each machine, the largest fraction of any resource that the task lacks there.
+
+    Machines that are already booked for the job get a slightly lower value, so that they win ties.
+    """
     machines, need = Machines.all(cell.columns, job.need), job.need
     wanted = np.array(need.amounts[: Dimension.PORTS])
     shares: Floats = ((wanted - machines.free[:, : Dimension.PORTS]).clip(0) / wanted.clip(1)).max(axis=1)

@@ -1,4 +1,4 @@
-"""Counts a job's tasks by domain: by zone, rack, machine or any other attribute."""
+"""Counts a job's tasks by domain (zone, rack, machine or any other attribute), and applies rules to the counts."""
 
 from collections.abc import Callable
 
@@ -11,18 +11,19 @@ from packhorse.cell.job_state import JobState
 
 
 def counted_rows(cell: Cell, job: JobState) -> Rows:
-    """Where the job's tasks are, one version at a time, and leaving out those that must move anyway."""
+    """Return the row of each up-to-date task of the job, except on lost or draining machines, which it must leave."""
     rows, columns = job.current_rows(), cell.columns
     return rows[~(columns.lost.take(rows) | columns.draining.take(rows))] if len(rows) else rows
 
 
 def count_by(codes: Rows, domains: int, rows: Rows) -> Ints:
+    """Count how many of `rows` are in each domain. `codes` gives every machine's domain."""
     return np.bincount(codes.take(rows), minlength=domains)
 
 
 @compiled
 def cheapest(contenders: Rows, codes: Rows, costs: Ints) -> Rows:
-    """The contenders with the lowest `costs[codes[contender]]`."""
+    """Return the contenders with the lowest `costs[codes[contender]]`."""
     kept, count, least = np.empty_like(contenders), 0, 2**62
     for each in contenders:
         least = min(least, costs[codes[each]])
@@ -34,7 +35,7 @@ def cheapest(contenders: Rows, codes: Rows, costs: Ints) -> Rows:
 
 @compiled
 def _allowed(contenders: Rows, rows: Rows, codes: Rows, allowed: Mask) -> Rows:
-    """`contenders[allowed[codes[rows[contenders]]]]`."""
+    """Compute `contenders[allowed[codes[rows[contenders]]]]` without temporary arrays."""
     kept, count = np.empty_like(contenders), 0
     for each in contenders:
         kept[count] = each
@@ -44,6 +45,7 @@ def _allowed(contenders: Rows, rows: Rows, codes: Rows, allowed: Mask) -> Rows:
 
 @compiled
 def without(contenders: Rows, spent: int) -> Rows:
+    """Compute `contenders[contenders != spent]` without temporary arrays."""
     kept, count = np.empty_like(contenders), 0
     for each in contenders:
         kept[count] = each
@@ -52,15 +54,19 @@ def without(contenders: Rows, spent: int) -> Rows:
 
 
 class DomainRule:
-    """A hard rule over the counts, so each placement can change which domains it allows.
+    """A hard rule on a job's task counts by domain. Each placement can change which domains it allows.
 
-    `allows` takes the counts and gives a mask over the domains, or None while the rule holds nothing back.
+    The `allows` argument maps the counts to a mask over the domains, or to None if every domain is allowed.
     """
 
     def __init__(
         self, name: str, detail: str, codes: Rows, counts: Ints, allows: Callable[[Ints], Mask | None]
     ) -> None:
-        self.name, self.detail, self._codes, self._counts, self._allows = name, detail, codes, counts, allows
+        self.name = name
+        self.detail = detail
+        self._codes = codes
+        self._counts = counts
+        self._allows = allows
 
     def allows(self, rows: Rows) -> Mask:
         allowed = self._allows(self._counts)
@@ -70,7 +76,7 @@ class DomainRule:
         return self._codes.take(rows) > 0
 
     def among(self, contenders: Rows, rows: Rows) -> Rows:
-        """Those that it allows, where a contender is an index into `rows`."""
+        """Return the contenders that the rule allows. A contender is an index into `rows`."""
         allowed = self._allows(self._counts)
         return contenders if allowed is None else _allowed(contenders, rows, self._codes, allowed)
 
@@ -79,4 +85,5 @@ class DomainRule:
         return allowed is None or bool(allowed.item(self._codes.item(row)))
 
     def add(self, row: int) -> None:
+        """Count a task that was placed on this machine."""
         self._counts.data[self._codes.item(row)] += 1

@@ -1,4 +1,16 @@
-"""The built-in scheduler: filter, score and pick for one job at a time."""
+"""The built-in scheduler, which plans one job at a time.
+
+A job's tasks are identical, so the engine filters and scores the machines once for all of them:
+
+1. The filters say how many of the tasks each machine could take (`filters`). In a large cell, they see only a sample of
+   the machines (`sampling`).
+2. The policy gives each feasible machine a cost (`policy`, `score_cache`).
+3. For each task in turn, the soft rules narrow the machines (`ranking`), and the lowest cost among the rest wins. Only
+   the winner is scored again before the next task (`pick`).
+4. If no task fits in free room, or only part of a gang does, the engine looks for victims (`preemption`).
+
+The result is only a proposal. The controller's verifier checks each plan before it changes the cell.
+"""
 
 from collections.abc import Mapping
 
@@ -27,30 +39,35 @@ from packhorse.scheduler.static_filters import admitted, eligible, static_bounds
 
 
 class Engine:
+    """Makes plans. Its only state is a score cache, so the same cell and job always give the same plan."""
+
     def __init__(self, settings: Settings, policies: Mapping[str, Policy]) -> None:
-        self._settings, self._policies, self._cache = settings, policies, ScoreCache()
+        self._settings = settings
+        self._policies = policies
+        self._cache = ScoreCache()
 
     def plan(self, cell: Cell, job: JobState, tasks: list[int], rows: Rows | None = None) -> Plan:
         """Propose machines for some of `tasks`: for at least one if any fits, and for all or none of a gang.
 
-        Free room comes before the room of lower priorities. The cell is left as it is. A task that has a volume
-        is planned alone. Room that the tasks are themselves leaving counts as free. With `rows`, only the free room of
-        those machines is used.
+        Preemption is tried only if free room is not enough. Room that the tasks themselves are vacating counts as free.
+        The caller must plan a task that has a volume by itself. If `rows` is given, the plan uses only free room on
+        those machines.
         """
         job = job.as_seen_by(tasks[0])
         policy, strategies, label = self._policy_of(job)
-        own = job.giving_way(tasks, cell.now_s)
-        gone = cell.occupants.these(each.id for each in own) if own else None
+        vacating = job.giving_way(tasks, cell.now_s)
+        gone = cell.occupants.these(each.id for each in vacating) if vacating else None
         if job.spec.kind.one_per_machine:  # task N belongs on machine N
             found = filter_rows(cell, job, np.array(tasks, np.intp), gone)
         elif job.home:
             found = filter_rows(cell, job, np.array([cell.machines[job.home].number], np.intp), gone)
-        elif rows is None and self._settings.sampling and not (job.spec.gang or own):
+        elif rows is None and self._settings.sampling and not (job.spec.gang or vacating):
             found = filter_sample(cell, job, strategies, len(tasks) if self._settings.equivalence_classes else 1)
         else:
             found = filter_rows(cell, job, rows, gone)
         placements, ranked_by = self._place(cell, job, tasks, found, policy, strategies, gone)
-        placements, part_names = _after(own, placements) if own else placements, policy.parts
+        placements = _awaiting(vacating, placements) if vacating else placements
+        part_names = policy.parts
         if len(placements) < (len(tasks) if job.spec.gang else 1):
             may_preempt = rows is None and preemption.may_preempt(cell, job)
             placements = preemption.preempt(cell, job, tasks, strategies) if may_preempt else []
@@ -67,8 +84,9 @@ class Engine:
         )
 
     def plan_retry(self, cell: Cell, job: JobState, failed: Assignment) -> Plan:
-        """Propose free room for a task that has failed where it is: on another machine, or else on other devices."""
-        job, gone = job.leaving(failed), cell.occupants.these([failed.id])
+        """Propose free room for a failed task, on a machine where it has not failed or else on other local GPUs."""
+        job = job.leaving(failed)
+        gone = cell.occupants.these([failed.id])
         policy, strategies, label = self._policy_of(job)
         machines, room, funnel = filter_rows(cell, job, gone=gone)
         here = cell.row(failed)
@@ -84,7 +102,7 @@ class Engine:
             version=job.job.version,
             scheduler=job.spec.scheduler,
             policy=label,
-            placements=_after([failed], placements),
+            placements=_awaiting([failed], placements),
             part_names=policy.parts,
             ranked_by=ranked_by,
             funnel=funnel,
@@ -92,7 +110,7 @@ class Engine:
         )
 
     def _policy_of(self, job: JobState) -> tuple[Policy, tuple[Strategy, ...], str]:
-        """With the steps that come before it, and its name for the record."""
+        """Return the job's scoring policy, the ordered steps that precede it, and the label to record."""
         chosen = job.spec.policy or self._settings.policy
         strategies = () if isinstance(chosen, str) else chosen
         policy = self._policies[name := scorer_for(chosen)]
@@ -108,8 +126,10 @@ class Engine:
         strategies: tuple[Strategy, ...],
         gone: Mask | None,
     ) -> tuple[list[Placement], tuple[str, ...]]:
+        """Score the feasible machines and pick among them. Return the placements and the names of the rankers used."""
         machines, room, funnel = found
-        is_a_view = machines.free.base is not None  # of the cell, and the picker needs a copy
+        # Keep only the feasible machines. That also copies the arrays, which the picker is going to change.
+        is_a_view = machines.free.base is not None
         if funnel.refusals or funnel.examined < len(machines) or is_a_view or gone is not None:
             feasible = room.nonzero()[0]
             machines, room = machines[feasible], room.take(feasible)
@@ -119,39 +139,45 @@ class Engine:
             machines.firm_up()
         task = Task(job.spec, job.need, cell)
         unclaimed = usable(cell, job, machines, gone)
-        # A slot's rows are never fresh, and the cache knows machines only as they are.
+        # The cache holds scores for machines as they really are, so it cannot serve a view with claims subtracted or
+        # occupants removed. Function slots skip it, because their machines change too often for it to help.
         cached = self._settings.score_cache and unclaimed is machines and gone is None and not job.spec.slots
         scores = self._cache.scores(policy, machines, task) if cached else policy.score(machines := unclaimed, task)
         picker = Picker(task, policy, machines, room, scores)
         if job.spec.kind.one_per_machine:
             return [picker.place(row, position, []) for position, row in enumerate(machines.rows.tolist())], ()
-        wishes = list(rankers(cell, job, strategies, machines, room))
-        together = tasks if self._settings.equivalence_classes or job.spec.gang else tasks[:1]
-        placements = picker.pick(together, domain_rules(cell, job), [ranker for _, ranker in wishes])
-        return placements, tuple([name for name, _ in wishes])
+        named_rankers = list(rankers(cell, job, strategies, machines, room))
+        batch = tasks if self._settings.equivalence_classes or job.spec.gang else tasks[:1]
+        placements = picker.pick(batch, domain_rules(cell, job), [ranker for _, ranker in named_rankers])
+        return placements, tuple([name for name, _ in named_rankers])
 
 
-def _after(leaving: list[Assignment], placements: list[Placement]) -> list[Placement]:
-    """Have each placement wait for those of the job's own assignments that are leaving its machine."""
+def _awaiting(leaving: list[Assignment], placements: list[Placement]) -> list[Placement]:
+    """Make each placement wait for the job's own assignments that are leaving the same machine."""
     by_machine: dict[str, list[int]] = {}
-    for each in leaving:
-        by_machine.setdefault(each.machine, []).append(each.id)
+    for assignment in leaving:
+        by_machine.setdefault(assignment.machine, []).append(assignment.id)
     return [structs.replace(each, awaits=tuple(sorted(by_machine.get(each.machine, ())))) for each in placements]
 
 
 def explain(cell: Cell, job: JobState, task: int | None) -> Funnel:
-    """What stands between a waiting task, or the job as a whole, and each machine that it might use."""
+    """Work out why a waiting task (or the job, if `task` is None) does not fit, without sampling.
+
+    The funnel counts the machines that each filter removed. It also says whether the job is *hopeless*, which means
+    that it would not fit even in the empty cell, and what prevents it from preempting.
+    """
     job = job.as_seen_by(task)
     machines, rows = Machines.all(cell.columns, job.need), None
     if (row := cell.own_row(job, task)) is not None:
         machines, rows = machines[row : row + 1], np.array([row], np.intp)
-    hopeless, lasting = not eligible(cell, job).any(), []
-    if hopeless:  # what no machine could ever offer is the reason, whatever else happens to be short just now
+    hopeless, permanent = not eligible(cell, job).any(), []
+    if hopeless:
+        # Apply the filters that can never pass first, so that a temporary shortage is not given as the reason.
         allowed = admitted(cell, job.spec).take(machines.rows)
         when_empty = bounds(cell.columns, machines.emptied(cell.columns, job.need), job.need)
-        lasting = [each.name for each in static_bounds(cell, job.spec)]
-        lasting += [each.name for each in when_empty if not (each.room[allowed] > 0).any()]
-    room, refusals = narrow(cell, job, machines, whole=True, first=lasting)
+        permanent = [each.name for each in static_bounds(cell, job.spec)]
+        permanent += [each.name for each in when_empty if not (each.room[allowed] > 0).any()]
+    room, refusals = narrow(cell, job, machines, whole=True, first=permanent)
     wanted, gang = job.spec.replicas if job.spec.gang else 1, None
     if wanted > 1 and not hopeless:
         if_empty = _room_if_empty(cell, job, machines)
@@ -163,13 +189,14 @@ def explain(cell: Cell, job: JobState, task: int | None) -> Funnel:
 
 
 def could_ever_fit(cell: Cell, job: JobState) -> bool:
-    """Whether the empty cell would hold one of its tasks, or its whole gang."""
+    """Return whether the empty cell would hold one of the job's tasks, or its whole gang."""
     if job.spec.gang:
         return _room_if_empty(cell, job, Machines.all(cell.columns, job.need)) >= job.spec.replicas
     return bool(eligible(cell, job).any())
 
 
 def _room_if_empty(cell: Cell, job: JobState, machines: Machines) -> int:
+    """Return how many of the job's tasks the empty cell would hold, within the job's limits per machine."""
     room = room_for(cell.columns, machines.emptied(cell.columns, job.need), job.need) * eligible(cell, job)
     for bound in per_machine(cell, JobState(job.job), machines):
         room = np.minimum(room, bound.room)

@@ -1,4 +1,8 @@
-"""Dominant-resource fairness: of equal priorities, the namespace with the least of what it uses most goes first."""
+"""Dominant resource fairness, which orders jobs of equal priority.
+
+A namespace's *dominant share* is the largest fraction of the cell's CPU, memory, disk or GPUs that it holds. The
+namespace with the lowest dominant share goes first.
+"""
 
 from collections.abc import Iterable
 from operator import mul
@@ -7,12 +11,12 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
 
-# A namespace may run this far ahead in one turn, so that a large cell need not plan one task at a time.
+# A namespace may get this far ahead in one plan, so that a large cell need not plan one task at a time.
 _QUANTUM = 0.001
 
 
 def _per_unit(cell: Cell) -> list[float]:
-    """What one unit of each amount in `Tenant.held` is, as a share of the cell."""
+    """Return the share of the cell that one unit of each amount in `Tenant.held` represents."""
 
     def compute() -> list[float]:
         columns = cell.columns
@@ -24,6 +28,7 @@ def _per_unit(cell: Cell) -> list[float]:
 
 
 def dominant(cell: Cell, held: Iterable[int]) -> float:
+    """Return the dominant share of some amounts, which are laid out like `Tenant.held`."""
     return float(max(map(mul, held, _per_unit(cell))))
 
 
@@ -37,15 +42,15 @@ def shares(cell: Cell, namespaces: Iterable[str]) -> list[float]:
 
 
 def tasks_until(cell: Cell, job: JobState, own_share: float, rival_share: float) -> int:
-    """How many of the job's tasks may be placed before the rival has its turn."""
+    """Return how many of the job's tasks may be placed before its namespace's share passes the rival's."""
     need = job.need
     amounts = *need.amounts[: Dimension.NETWORK], need.devices * (need.device_share or WHOLE_DEVICE)
-    each = max(*map(mul, amounts, _per_unit(cell)), 1e-12)
-    return max(int((rival_share + _QUANTUM - own_share) / each), 1)
+    per_task = max(*map(mul, amounts, _per_unit(cell)), 1e-12)
+    return max(int((rival_share + _QUANTUM - own_share) / per_task), 1)
 
 
 def level(job: JobState) -> tuple[bool, int]:
-    """System jobs go first, or other work would fill a new machine before they land."""
+    """Return the first key of the queue's order. System jobs lead, or other work would fill a new machine first."""
     return not job.spec.kind.one_per_machine, -job.spec.priority
 
 

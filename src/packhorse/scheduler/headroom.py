@@ -1,7 +1,12 @@
-"""The room that production needs beyond its charges, for its machines to meet the compliance goals.
+"""Headroom: the room that production needs beyond its charges, for its machines to meet the compliance goals.
 
-A charge is a percentile, and tasks pass theirs together. So a machine takes production only while the peak of its
-tasks' summed profiles fits. What that leaves free is still there for the lower bands.
+A charge is a percentile of a task's use, and several tasks can exceed theirs at the same time. So each production task
+also has a *profile*: its mean use in each hour of the day, and a vector that describes its swings around the mean.
+Profiles add up. The expected peak of a sum is its highest hour plus the length of its swing vector, so tasks that peak
+together need more room than tasks that peak at different times.
+
+A machine takes another production task only while that peak fits its capacity, in both CPU and memory. The headroom is
+not subtracted from free room, so the lower bands can still use it.
 """
 
 from collections.abc import Iterator
@@ -23,13 +28,17 @@ NAME = "headroom"
 
 
 def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[FitLimit]:
-    """Monitoring, system jobs, gangs and reserved work are not held to it, since it could keep them out for good."""
+    """Yield how many of the job's tasks each machine could take before its expected peak exceeded its capacity.
+
+    Monitoring, system jobs, gangs and reserved work are exempt, because the rule could keep them out for good.
+    """
     spec, columns, rows = job.spec, cell.columns, machines.rows
     if not job.need.production or spec.priority >= Band.MONITORING.lowest:
         return
     if spec.kind.one_per_machine or spec.gang or spec.purchase is Purchase.RESERVED:
         return
     profiles, positions, profiled = columns.profiles, rows, columns.profiled.take(rows)
+    # (machines, 2): the CPU and memory that remain after the charges of production that has no profile.
     left = machines.capacity[:, : Dimension.DISK] - columns.unprofiled.take(rows, 0)
     if gone is not None and (leaving := _active_production(cell, rows, gone)):
         profiles, positions = profiles.take(rows, 0), np.arange(len(rows))
@@ -38,11 +47,12 @@ def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | 
             profiled[position] -= need.profiles is not None
     room = filled(len(rows), max(spec.replicas, 1))
     count_within(profiles, positions, left, profile_of(job.need), room)
-    # A task whose peaks no machine could meet still gets one that has no other such task.
+    # A machine with no profiled task always admits one. Otherwise a task with very high peaks could never run.
     yield FitLimit(NAME, np.maximum(room, profiled == 0))
 
 
 def _active_production(cell: Cell, rows: Rows, gone: Mask) -> list[tuple[int, Need]]:
+    """Return the machine's position and the need of each production task in `gone` that has not been told to stop."""
     occupants = cell.occupants
     counted = gone & (occupants.table[Dimension.FIRM_CPU] > 0) & ~occupants.stopping()
     if not counted.any():
@@ -54,14 +64,14 @@ def _active_production(cell: Cell, rows: Rows, gone: Mask) -> list[tuple[int, Ne
 
 
 def peak_overlap(columns: Columns, rows: Rows, need: Need) -> Floats:
-    """How much the task, beyond its mean CPU, would add to each machine's peak, against its own peak."""
+    """Return how much the task adds to each machine's CPU peak beyond its own mean, as a share of its own peak."""
     there, one = columns.profiles[:, 0].take(rows, 0), profile_of(need)[0]
     shares: Floats = (peaks(there + one) - peaks(there) - one[:HOURS].mean()) / max(float(peaks(one)), 1)
     return shares
 
 
 def expected_peaks(columns: Columns) -> Floats:
-    """(machines, 2): the CPU and memory that production will ask of each, bar what the goals forgive."""
+    """Return (machines, 2): production's peak CPU and memory, leaving out the rare excess that the goals allow."""
     found: Floats = columns.unprofiled[: len(columns)].astype(np.float64)
     rows = columns.profiled.nonzero()[0]
     found[rows] += peaks(columns.profiles.take(rows, 0))

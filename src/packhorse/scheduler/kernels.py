@@ -1,4 +1,8 @@
-"""The loops that NumPy cannot do quickly. Each has a slow, obvious twin in the tests."""
+"""The compiled loops behind the hybrid policy, which NumPy cannot do quickly.
+
+`policies.hybrid` explains the method, and the tests compare these loops with slow, obvious versions. A *gap* is the
+free part of one GPU.
+"""
 
 import math
 
@@ -10,26 +14,29 @@ from packhorse.cell.need import WHOLE_DEVICE
 from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler.policy import Floats
 
-# The rows of a table of shapes, which has a column for each. The first four hold 1 / the amount, by Dimension.
+# The rows of the table of shapes, which has a column for each shape. The first `AMOUNTS` rows hold 1 / the amount that
+# the shape needs, by Dimension. The rest hold its share of a device, its device count, its value, and its value per
+# GPU.
 AMOUNTS, SHARE, DEVICES, VALUE, VALUE_PER_GPU = 4, 4, 5, 6, 7
 SHAPE_ROWS = 8
 
-# What a machine offers a shape is a blend: "could one more fit?" and "how far could it be filled with them?"
+# The weight of "could one more task fit?" in a machine's value to a shape. The rest of the weight goes to "how much of
+# the room could such tasks fill?"
 ONE_MORE = 0.7
 
-# Between devices whose gaps lose about the same, the fuller is taken, which keeps idle ones whole.
+# A tie-break between devices whose gaps would lose about the same value. The fuller wins, so idle ones stay whole.
 FULLER = 0.001 / WHOLE_DEVICE
 
-ROOM_LEFT = 0.002
+ROOM_LEFT = 0.002  # the weight of the `fit` cost
 
-_REMEMBERED = 61
+_REMEMBERED = 61  # the size of the hash table that finds identical machines
 _PER_MILLI = WHOLE_DEVICE // WHOLE_GPU_MILLI
 
 
 @compiled
 def _offer(free: Floats, devices: Ints, shapes: Floats, prices: Floats, gap_values: Floats, offers: Floats) -> float:
-    """Fill `offers` with the value of this machine's room to each shape, and return the value of all that room."""
-    gaps, idle, largest = 0.0, 0, 0
+    """Fill `offers` with the value of one machine's free room to each shape, and return the room's full value."""
+    gaps, idle, largest = 0.0, 0, 0  # the total value of the gaps, the number of idle devices, and the largest gap
     for gap in devices:
         gaps += gap_values[max(gap, 0) // _PER_MILLI]
         idle += gap >= WHOLE_DEVICE
@@ -37,14 +44,16 @@ def _offer(free: Floats, devices: Ints, shapes: Floats, prices: Floats, gap_valu
     cpu, memory, disk, network = free[0], free[1], free[2], free[3]
     rest = prices[0] * cpu + prices[1] * memory + prices[2] * disk + prices[3] * network
     for s in range(len(offers)):
-        # A half is added to what is free so that "none of none" comes out as plenty, not as nothing.
+        # How many tasks of this shape fit, ignoring GPUs. Adding a half makes a resource that is neither free nor
+        # needed allow plenty of tasks instead of none.
         tasks = min(
             min((cpu + 0.5) * shapes[0, s], (memory + 0.5) * shapes[1, s]),
             min((disk + 0.5) * shapes[2, s], (network + 0.5) * shapes[3, s]),
         )
         wants = shapes[DEVICES, s]
         has_devices = idle >= wants if wants > 1 else largest >= shapes[SHARE, s]
-        # Any gap on one device is worth what the workload as a whole can put in it; several devices must be idle.
+        # The GPU room that this shape can use. A shape with one device gets the value of every gap. A shape with
+        # several can use only idle devices.
         gpu = gaps if wants == 1 else (idle * 1.0 if wants > 1 and has_devices else 0.0)
         one_more = (rest if has_devices else 0.0) + prices[AMOUNTS] * gpu
         filled = min(tasks * shapes[VALUE, s], gpu * shapes[VALUE_PER_GPU, s] if wants else math.inf)
@@ -56,7 +65,7 @@ def _offer(free: Floats, devices: Ints, shapes: Floats, prices: Floats, gap_valu
 def offers_by_model(
     free: Ints, gpu_free: Ints, models: Ints, shapes: Floats, prices: Floats, gap_values: Floats, totals: Floats
 ) -> float:
-    """Add to `totals[model]` what each machine offers each shape, and return the value of all their room."""
+    """Add each machine's value to each shape to `totals[its GPU model]`, and return the full value of all the room."""
     amounts, offers, value = np.empty(AMOUNTS), np.empty(shapes.shape[1]), 0.0
     for m in range(len(free)):
         for r in range(AMOUNTS):
@@ -82,17 +91,19 @@ def stranding_costs(
     costs: Floats,
     device: Ints,
 ) -> None:
-    """For one more task on each machine: the growth in stranded value, a tie-break for tight fit, and the device.
+    """Fill in the `stranded` and `fit` costs (columns 0 and 1) and the best device, for one more task on each machine.
 
-    `need` is the task's four amounts, its number of devices, and its own value, which is the unit of `costs`.
-    `weights[model, shape]` sum to 1 at most.
+    `need` holds the task's four amounts, its number of devices, and its own value, which is the unit of `costs`. For
+    each GPU model, `weights[model]` sums to at most 1.
     """
     amounts, before, after = np.empty(AMOUNTS), np.empty(shapes.shape[1]), np.empty(shapes.shape[1])
     devices = np.empty(gpu_free.shape[1], np.int64)
-    seen = np.full(_REMEMBERED, -1)  # many machines are exactly alike, above all the empty ones
+    # Many machines are identical, above all the empty ones. Remember the last machine with each hash, and copy its
+    # result when the next one matches.
+    seen = np.full(_REMEMBERED, -1)
     for m in range(len(free)):
-        slot = (free[m, 0] * 31 + (free[m, 1] >> 20) + models[rows[m]]) % _REMEMBERED
-        twin, seen[slot] = seen[slot], m
+        bucket = (free[m, 0] * 31 + (free[m, 1] >> 20) + models[rows[m]]) % _REMEMBERED
+        twin, seen[bucket] = seen[bucket], m
         alike = twin >= 0 and shares[twin] == shares[m] and models[rows[twin]] == models[rows[m]]
         for r in range(AMOUNTS):
             alike = alike and free[twin, r] == free[m, r]
@@ -117,13 +128,14 @@ def stranding_costs(
                         least, device[m] = loss + FULLER * devices[d], d
             devices[device[m]] -= shares[m]
         _offer(amounts, devices, shapes, prices, gap_values, after)
+        # The cost is the weighted loss of value over all shapes, in units of the task's value, less the task itself.
         total, weight = 0.0, weights[models[rows[m]]]
         for s in range(len(before)):
             total += weight[s] * (before[s] - after[s])
         costs[m, 0] = total / need[-1] - 1
 
 
-SOFTNESS = 0.02  # of a device
+SOFTNESS = 0.02  # the temperature of the soft maximum in `value_gaps`, in devices
 ROUNDS = 200
 STEP = 0.35
 LEAST_PRICE = -0.1
@@ -131,16 +143,17 @@ LEAST_PRICE = -0.1
 
 @compiled
 def value_gaps(sizes: Ints, demand: Floats, gaps: Floats, values: Floats) -> None:
-    """Fill `values[g]` with what a gap of g thousandths is worth, in idle devices, to the fractions to come.
+    """Fill `values[g]` with what a gap of g thousandths is worth to future fractional tasks, in idle devices.
 
-    These are the dual prices of the cutting-stock problem: cut `demand[i]` pieces of `sizes[i]` from the `gaps[g]`
-    gaps that exist, which are free, and from as few idle devices as possible. Each way of filling a gap is taken
-    with odds of exp(its pieces' prices / SOFTNESS), and a piece's price rises while too few of it get cut.
+    The values are the dual prices of a cutting-stock problem: cut `demand[i]` pieces of `sizes[i]` from the `gaps[g]`
+    existing gaps, which cost nothing, and from as few idle devices as possible. The problem is smoothed and solved by
+    iteration. Each way of filling a gap is taken with odds of exp(the sum of its pieces' prices / SOFTNESS), and a
+    piece's price rises while too few such pieces are cut. A gap's value is the soft maximum over the ways to fill it.
     """
     pieces = len(sizes)
     price, odds, cut = np.empty(pieces), np.empty(pieces), np.empty(pieces)
     ways, flow = np.empty(WHOLE_GPU_MILLI + 1), np.empty(WHOLE_GPU_MILLI + 1)
-    opened = 0.0
+    opened = 0.0  # the flow that starts from idle devices, each of which has a price of 1
     for i in range(pieces):
         price[i] = sizes[i] / WHOLE_GPU_MILLI
         opened += demand[i] / 10 * math.exp(-1 / SOFTNESS)

@@ -1,4 +1,4 @@
-"""Picking: hands out the tasks of one class among machines that were filtered and scored once."""
+"""Picking: assigns a job's tasks, one by one, to machines that were filtered and scored once."""
 
 import math
 
@@ -17,7 +17,7 @@ from packhorse.scheduler.ranking import Ranker
 
 @compiled
 def _lowest_three(contenders: Rows, costs: Floats) -> tuple[int, int, int]:
-    """The winner and two runners-up. Of equals, the earlier wins."""
+    """Return the three contenders with the lowest costs, or -1 where there are fewer. The earlier wins a tie."""
     first = second = third = -1
     for each in contenders:
         if third < 0 or costs[each] < costs[third]:
@@ -31,15 +31,23 @@ def _lowest_three(contenders: Rows, costs: Floats) -> tuple[int, int, int]:
 
 
 class Picker:
-    """Works on its own copy of the machines. A position is an index into that copy, not a row of the cell."""
+    """Picks machines for the tasks of one plan.
+
+    It subtracts each placement from `machines`, `room` and `scores`, so the caller must pass copies. A position is an
+    index into those arrays, not a row of the cell.
+    """
 
     def __init__(
         self, task: Task, policy: Policy, machines: Machines, room: Ints, scores: Scores, *, with_ports: bool = True
     ) -> None:
         self._with_ports = with_ports and bool(task.spec.ports)
-        self._task, self._policy, self._machines, self._room = task, policy, machines, room
+        self._task = task
+        self._policy = policy
+        self._machines = machines
+        self._room = room
         self._parts, self._device = scores
-        self._total: Floats = np.add.reduce(self._parts.T.copy())  # NumPy sums long rows far faster than short ones
+        # Each machine's total cost. The transpose is for speed: NumPy sums long rows far faster than short ones.
+        self._total: Floats = np.add.reduce(self._parts.T.copy())
         if not math.isfinite(np.add.reduce(self._total)):
             raise ValueError("the policy gave a score that is not finite")
         self._amounts = np.array(task.need.amounts)
@@ -47,11 +55,11 @@ class Picker:
         self._ranked: dict[int, Ranked] = {}
         self._views: dict[int, Machines] = {}
         self._ports: dict[int, set[int]] = {}
-        self._turn = task.cell.counters.assignment
-        self._stale: int | None = None  # rescored only if another task follows
+        self._sequence = task.cell.counters.assignment  # continues the cell's count of assignments
+        self._stale: int | None = None  # the last position used, which is rescored only if another task follows
 
     def pick(self, tasks: list[int], rules: list[DomainRule], rankers: list[Ranker]) -> list[Placement]:
-        """Place each task in turn on the best machine, until none is left that may take one."""
+        """Place each task in turn on the best machine, and stop when no machine may take another."""
         placements, rows = [], self._machines.rows
         for index in tasks:
             contenders = self._open
@@ -75,27 +83,29 @@ class Picker:
     def place(
         self, index: int, position: int, runners_up: list[int], feasible: int = 1, narrowed_to: tuple[int, ...] = ()
     ) -> Placement:
-        self._turn += 1
+        """Put task `index` on the machine at `position`, choose its GPUs and ports, and subtract what it takes."""
+        self._sequence += 1
         ranking = tuple([self._ranked.get(at) or self._rank(at) for at in (position, *runners_up)])
         gpus, ports = self._take_devices(position), self._take_ports(position)
         placement = Placement(index, ranking[0].machine, gpus, ports, feasible, ranking, narrowed_to)
         self._room[position] = room = self._room.item(position) - 1
-        if not room:  # nothing more is asked about this machine
+        if not room:  # the machine is full, so its free amounts and its score will not be read again
             self._open = without(self._open, position)
             return placement
         free = self._machines.free[position]
         free -= self._amounts
-        self._machines.last_assignment[position] = self._turn
+        self._machines.last_assignment[position] = self._sequence
         self._stale = position
         return placement
 
     def _rank(self, position: int) -> Ranked:
-        """The same few machines are runners-up again and again."""
+        """Build and cache a machine's entry for the decision record. The same few machines are often runners-up."""
         name = self._task.cell.columns.machines[self._machines.rows.item(position)].name
         self._ranked[position] = ranked = Ranked(name, self._parts[position].tolist())
         return ranked
 
     def _rescore(self) -> None:
+        """Ask the policy again about the machine that took the last task. No other machine has changed."""
         if (position := self._stale) is not None:
             if position not in self._views:
                 self._views[position] = self._machines[position : position + 1]
@@ -128,6 +138,6 @@ class Picker:
         if position not in self._ports:
             self._ports[position] = set(cell.columns.ports_taken[row])
         taken, port_range = self._ports[position], cell.columns.machines[row].spec.port_range
-        chosen = choose_ports(spec, port_range, taken, cell.counters.salt + self._turn)
+        chosen = choose_ports(spec, port_range, taken, cell.counters.salt + self._sequence)
         taken.update(chosen)
         return chosen

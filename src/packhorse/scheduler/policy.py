@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 
 
 class Task(NamedTuple):
-    """The task to be placed. `cell` is for reading only, and does not show the plan being made."""
+    """The task to be placed. `cell` is read-only, and does not include the placements of the plan being made."""
 
     spec: JobSpec
     need: Need
@@ -23,18 +23,22 @@ class Task(NamedTuple):
 
 
 class Scores(NamedTuple):
+    """A policy's answer, with one row for each machine that it was asked about."""
+
     parts: Floats  # (machines, parts): finite costs. The machine with the lowest sum wins.
-    device: Ints | None = None  # for part of a GPU, the device to use; None takes the fullest that fits
+    device: Ints | None = None  # for part of a GPU, the device to use. None takes the fullest that fits
 
 
 class Policy(Protocol):
+    """Scores the machines that passed the filters."""
+
     version: int  # recorded with each decision; raise it when the scores change
     parts: tuple[str, ...]  # names for the columns of `Scores.parts`, which `why` shows
-    cacheable: bool  # the scores depend only on the machine, the need, the image, the mix and machines' specs
+    cacheable: bool  # true if scores depend only on the machine, the need, the image, the mix and machines' specs
 
     def score(self, machines: Machines, task: Task) -> Scores:
-        """The cost of putting one such task on each machine. It fits on all of them.
+        """Return the cost of putting one such task on each machine. The task fits on all of them.
 
-        A machine's score must not depend on which others are passed with it: after a placement, the engine
-        asks again about that one machine alone.
+        A machine's score must not depend on which other machines are passed with it, because after a placement the
+        engine asks again about that one machine alone.
         """

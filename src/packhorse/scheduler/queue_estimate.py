@@ -1,4 +1,4 @@
-"""A waiting job's place in the queue, and an estimate of when its next task will start."""
+"""Estimates a waiting job's position in the queue, and when its next task will start."""
 
 import math
 from heapq import heappop, heappush
@@ -21,12 +21,14 @@ _MOST_TASKS_AHEAD = 50_000
 
 
 class QueueEstimate(NamedTuple):
-    position: int  # from 1, in jobs
+    """A job's position in the queue, and its expected start if that can be known."""
+
+    position: int  # counted in jobs, from 1
     start_s: float | None  # in cell time, if every task in the way takes its whole max_runtime
 
 
 def estimate_start(cell: Cell, job: JobState) -> QueueEstimate | None:
-    """None for a job that is not in the queue, or that the cell could never hold."""
+    """Return the job's estimate, or None if it is not in the queue or the cell could never hold it."""
     if not job.placeable or job.scheduling.hopeless or job.spec.kind.one_per_machine or job.volumes:
         return None
     if not cell.external.has_a_scheduler(job.spec, cell.now_s):
@@ -48,7 +50,7 @@ def estimate_start(cell: Cell, job: JobState) -> QueueEstimate | None:
         return QueueEstimate(len(ahead) + 1, booking.start_s)
     _, soonest_s = soonest_room(cell, job) or ((), None)
     turn_s = _turn_s(cell, job, ahead) if ahead else cell.now_s
-    # Room that is booked for a job ahead is not on offer yet, so its turn alone may be known.
+    # Room that is booked for a job ahead is hidden from `soonest_room`, so the job's turn may be all that is known.
     start_s = max(soonest_s or (cell.now_s if ahead else math.inf), turn_s)
     return QueueEstimate(len(ahead) + 1, start_s if cell.now_s < start_s < math.inf else None)
 
@@ -58,11 +60,11 @@ def _amounts(need: Need) -> tuple[int, int, int]:
 
 
 def _turn_s(cell: Cell, job: JobState, ahead: list[JobState]) -> float:
-    """Plays the queue through, with the job's machines as one pool of CPU, memory and GPU."""
-    mine, occupants = eligible(cell, job), cell.occupants
-    if sum(each.placeable for each in ahead) > _MOST_TASKS_AHEAD:
+    """Simulate the queue to find when the job's turn comes. Its machines count as one pool of CPU, memory and GPU."""
+    usable, occupants = eligible(cell, job), cell.occupants
+    if sum(queued.placeable for queued in ahead) > _MOST_TASKS_AHEAD:
         return math.inf
-    machines = Machines.of(cell.columns, mine.nonzero()[0], job.need)
+    machines = Machines.of(cell.columns, usable.nonzero()[0], job.need)
     free = np.array([*machines.free[:, :2].sum(axis=0), machines.gpu_free.sum()], float)
     places, _ = occupants.on(machines.rows)
     places = places[occupants.table[ENDS_S].take(places) < SOME_DAY]
@@ -72,16 +74,16 @@ def _turn_s(cell: Cell, job: JobState, ahead: list[JobState]) -> float:
         for owner, assignment in [occupants.at(place)]
     )
     now_s = cell.now_s
-    for each in (*(other for other in ahead if (eligible(cell, other) & mine).any()), job):
-        at_once = each.placeable if each.spec.gang else 1
-        amounts = tuple(at_once * amount for amount in _amounts(each.need))
-        for _ in range(1 if each is job else each.placeable // at_once):
+    for queued in (*(other for other in ahead if (eligible(cell, other) & usable).any()), job):
+        at_once = queued.placeable if queued.spec.gang else 1
+        amounts = tuple(at_once * amount for amount in _amounts(queued.need))
+        for _ in range(1 if queued is job else queued.placeable // at_once):
             while (free < amounts).any():
                 if not ending:
                     return math.inf
                 ends_s, freed = heappop(ending)
                 now_s, free = max(now_s, ends_s), free + freed
             free -= amounts
-            if (stay_s := each.spec.longest_stay_s()) is not None:
+            if (stay_s := queued.spec.longest_stay_s()) is not None:
                 heappush(ending, (now_s + stay_s, (amounts[0], amounts[1], amounts[2])))
     return now_s

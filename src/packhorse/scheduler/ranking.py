@@ -1,4 +1,7 @@
-"""Wishes that outrank the policy's score. They nest: each only breaks the ties of those before it."""
+"""Soft rules, such as spread and preferences, which narrow the feasible machines before costs are compared.
+
+The rules are applied in order, and each one only breaks the ties of the rules before it. `rankers` defines the order.
+"""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -20,15 +23,18 @@ from packhorse.scheduler.together import TogetherRanker, wants_together
 
 
 class Ranker(Protocol):
-    """Positions index the machines that passed the filters."""
+    """One soft rule, for the duration of one plan. Contenders are positions among the feasible machines."""
 
     def best(self, contenders: Rows) -> Rows:
-        """Those that it likes best, which are never none."""
+        """Return the contenders that satisfy the rule best. There is always at least one."""
 
-    def placed(self, position: int) -> None: ...
+    def placed(self, position: int) -> None:
+        """Take note that a task was placed on this machine."""
 
 
 class _Fixed:
+    """Prefers the lowest of some costs that do not change during the plan."""
+
     def __init__(self, costs: Ints, rows: Rows) -> None:
         self._costs, self._rows = costs, rows
 
@@ -40,7 +46,7 @@ class _Fixed:
 
 
 class _Even:
-    """The domain that has the fewest of the job's tasks."""
+    """Prefers the domain that has the fewest of the job's tasks."""
 
     def __init__(self, cell: Cell, job: JobState, key: str, rows: Rows) -> None:
         attribute = cell.columns.domains(key)
@@ -55,7 +61,7 @@ class _Even:
 
 
 class _Binpack:
-    """The machine with the least of a resource free. The picker keeps `machines` up to date."""
+    """Prefers the machine with the least of a resource free. It reads arrays that the picker keeps up to date."""
 
     def __init__(self, machines: Machines, resource: str) -> None:
         self._free = machines.gpu_free if resource == "gpu" else machines.free[:, DIMENSION_NAMES.index(resource), None]
@@ -68,7 +74,7 @@ class _Binpack:
 
 
 def avoidance_counts(cell: Cell, job: JobState) -> Ints | None:
-    """For every machine, how many reasons there are to use it only if no other fits."""
+    """Count each machine's reasons to be used last: `avoid` taints and the job's failures. Return None for none."""
     reasons = [mask for taint, mask in tainted(cell.columns, job.spec) if taint.effect is Effect.AVOID]
     if job.job.avoided:
         reasons.append(cell.columns.attribute(HOST).where(set(job.job.avoided).__contains__))
@@ -76,7 +82,7 @@ def avoidance_counts(cell: Cell, job: JobState) -> Ints | None:
 
 
 def preference_weights(cell: Cell, job: JobState) -> Ints | None:
-    """For every machine, the sum of the weights of the preferences that it meets."""
+    """Sum the weights of the preferences and soft affinities that each machine meets. Return None if there are none."""
     spec = job.spec
     weights = [each.weight * satisfying(cell.columns, each.rule) for each in spec.preferences]
     weights += [each.weight * near(cell, job, each) for each in spec.affinity if each.weight]
@@ -87,6 +93,7 @@ def preference_weights(cell: Cell, job: JobState) -> Ints | None:
 def rankers(
     cell: Cell, job: JobState, strategies: tuple[Strategy, ...], machines: Machines, room: Ints
 ) -> Iterator[tuple[str, Ranker]]:
+    """Yield the soft rules that apply to the job, most important first, each with its name for the decision record."""
     spec, rows = job.spec, machines.rows
     several = spec.replicas > 1
     if several and spec.spread.host is Mode.REQUIRE and may_share(cell, job):

@@ -1,4 +1,4 @@
-"""Puts funnels into words. Nothing here runs until somebody asks."""
+"""Turns funnels into sentences. Scheduling stores only the numbers, and this code runs when somebody asks why."""
 
 from collections.abc import Callable
 
@@ -69,7 +69,7 @@ _OBSTACLES = {
 
 
 def curable(refusal: Refusal) -> bool:
-    """Whether other tasks' leaving could cure it."""
+    """Return whether the refusal could end when other tasks leave."""
     return refusal.needs is not None or refusal.filter in _CURABLE_RULES
 
 
@@ -87,6 +87,7 @@ def refusal_text(refusal: Refusal) -> str:
 
 
 def headline(funnel: Funnel) -> str:
+    """Summarise in one clause why a task is waiting."""
     if funnel.error:
         return f"the scheduler failed on this job: {funnel.error}"
     if funnel.declined:
@@ -108,7 +109,7 @@ def headline(funnel: Funnel) -> str:
 
 
 def funnel_text(funnel: Funnel) -> str:
-    """The whole funnel on one line."""
+    """Describe the whole funnel on one line."""
     counted = [f"{each.removed:,} " * (funnel.examined > 1) + refusal_text(each) for each in funnel.refusals]
     refusals = "; ".join(counted)
     return f"{headline(funnel)}: {refusals}" if refusals else headline(funnel)

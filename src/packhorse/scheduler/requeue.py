@@ -1,4 +1,4 @@
-"""Whether a parked job is worth another try, judged cheaply from the machines that have changed."""
+"""Decides cheaply whether a parked job is worth planning again, by looking only at the machines that changed."""
 
 from math import inf
 
@@ -15,21 +15,26 @@ from packhorse.scheduler.sampling import filter_rows
 
 
 class RequeueCheck:
-    """Of some machines. Thousands of lanes may ask, so what they have in common is kept until the cell changes."""
+    """Tests parked jobs against a set of machines on which room has come free.
+
+    Thousands of equivalence classes may be tested, so the work that they share is cached until the cell changes.
+    """
 
     def __init__(self, cell: Cell, rows: Rows) -> None:
-        self._cell, self.rows = cell, rows
-        self._memo, self._as_of = Memo(), -1
+        self._cell = cell
+        self.rows = rows
+        self._memo = Memo()
+        self._as_of = -1
 
     def still_lacking(self, job: JobState, known: tuple[Refusal, ...]) -> bool:
-        """What it lacked, it lacks even with all that it could preempt."""
-        return bool(known) and self._most(job)[1].get(known[-1].filter, inf) < (known[-1].needs or 0)
+        """Return whether the resource that last blocked the job is still short, even with all that it may preempt."""
+        return bool(known) and self._best_case(job)[1].get(known[-1].filter, inf) < (known[-1].needs or 0)
 
     def worth_trying(self, job: JobState, known: tuple[Refusal, ...]) -> bool:
-        """It fits on one of them, or fails there for a new reason."""
+        """Return whether the job fits on one of these machines, or fails on them for a reason that is not `known`."""
         if self.still_lacking(job, known):
             return False
-        reach = self._most(job)[0]
+        reach = self._best_case(job)[0]
         if (
             job.scheduling.on_fallback
             and filter_rows(self._cell, job.fallback(), self.rows, reach, whole=False).room.any()
@@ -38,7 +43,8 @@ class RequeueCheck:
         _, room, funnel = filter_rows(self._cell, job, self.rows, reach, whole=False)
         return bool(room.any()) or any(new.cause not in [each.cause for each in known] for new in funnel.refusals[-1:])
 
-    def _most(self, job: JobState) -> tuple[Mask | None, dict[str, int]]:
+    def _best_case(self, job: JobState) -> tuple[Mask | None, dict[str, int]]:
+        """Return the occupants that the job could displace, and the most of each resource that one machine then has."""
         cell, spec = self._cell, job.spec
         if self._as_of != cell.columns.changes:
             self._as_of = cell.columns.changes

@@ -1,8 +1,9 @@
-"""Relaxed randomisation: in a very large cell, filter only as many machines as a good choice needs.
+"""Runs the filters on all machines, or in a very large cell on a sample (Borg's "relaxed randomisation").
 
-Machines are looked at in a seeded random order, and separately within each group that the job tells apart:
-each domain it spreads over, each level of preference, those that hold its image. So a small zone, or the one
-preferred machine, is not missed. A group's sample that is short of room is widened, up to the whole group.
+The sample is stratified. Machines are grouped by everything that the job's soft rules distinguish: the domains that it
+spreads over, its levels of preference, and how much of its image they hold. Each group is sampled in a seeded random
+order, so a small zone or a single preferred machine is not missed. If too few of a group's sampled machines fit, its
+sample is widened, up to the whole group.
 """
 
 from typing import Any, NamedTuple
@@ -23,28 +24,32 @@ from packhorse.scheduler.static_filters import admitted, static_key
 from packhorse.scheduler.together import could_hold_all, wants_together
 
 SAMPLED_ABOVE_MACHINES = 2048
-_FEASIBLE_WANTED = 128  # and two more for each task
-_FEASIBLE_FOR_A_SLOT = 32  # levelling load needs few choices, unlike packing
-_DOMAINS_PER_REPLICA = 4  # with more domains than this, any sample has enough different ones
+_FEASIBLE_WANTED = 128  # the sample should hold this many feasible machines, plus two for each task
+_FEASIBLE_FOR_A_SLOT = 32  # function slots only even out load, which needs fewer choices than packing
+_DOMAINS_PER_REPLICA = 4  # with more domains than this, any sample covers enough of them without grouping
 
 
 class Filtered(NamedTuple):
+    """The machines that were examined, how many tasks each can take, and why the others were refused."""
+
     machines: Machines
     room: Ints
     funnel: Funnel
 
 
 class _Groups(NamedTuple):
+    """The strata of a sample. Group g is `rows[starts[g] : starts[g] + lengths[g]]`."""
+
     rows: Rows  # the admitted machines, group after group, each in random order
     starts: Rows
     lengths: Rows
-    rivals: Rows  # for each group, how many are liked as well as it is, and so share the tasks with it
+    peers: Rows  # for each group, how many groups are equally preferred, and so share the tasks
 
 
 def filter_rows(
     cell: Cell, job: JobState, rows: Rows | None = None, gone: Mask | None = None, *, whole: bool = True
 ) -> Filtered:
-    """These rows, or all: as they are, or as they would be without the occupants in `gone`."""
+    """Filter these rows, or all machines, as they would be without the occupants in `gone`."""
     machines = Machines.all(cell.columns, job.need) if rows is None else Machines.of(cell.columns, rows, job.need)
     if gone is not None:
         machines = cell.occupants.vacated(machines, gone, job.need)
@@ -53,23 +58,25 @@ def filter_rows(
 
 
 def filter_sample(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], tasks: int) -> Filtered:
+    """Filter enough machines to give `tasks` tasks a good choice. A small cell is filtered whole."""
     together = wants_together(cell, job)
     if len(cell.columns) <= SAMPLED_ABOVE_MACHINES or _needs_whole_cell(job, strategies, together):
         return filter_rows(cell, job)
     groups, enough = _groups(cell, job, strategies, together), _FEASIBLE_WANTED + 2 * tasks
     if job.spec.slots:
         enough = _FEASIBLE_FOR_A_SLOT
-    turn = (cell.counters.salt + cell.counters.assignment) * 2_654_435_761 % 2**32
-    wanted = (enough - 1) // groups.rivals + 1
+    offset = (cell.counters.salt + cell.counters.assignment) * 2_654_435_761 % 2**32
+    wanted = (enough - 1) // groups.peers + 1
     sizes = np.minimum(wanted * 5 // 4, groups.lengths)
     while len(sizes):
-        rows, firsts = _windows(groups, sizes, turn)
+        rows, firsts = _windows(groups, sizes, offset)
         if len(rows) == len(groups.rows):
             break
         found = filter_rows(cell, job, rows)
         scattered = together and not could_hold_all(cell, job, rows, found.room).any()
         if not (found.funnel.refusals or scattered):
             return found
+        # The groups with too few feasible machines. All are short if no sampled domain holds a job that stays together.
         short = (np.add.reduceat(np.minimum(found.room, 1), firsts) < wanted) | scattered
         if not (short := short & (sizes < groups.lengths)).any():
             return found
@@ -78,18 +85,18 @@ def filter_sample(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], t
 
 
 def _needs_whole_cell(job: JobState, strategies: tuple[Strategy, ...], together: bool) -> bool:
-    """Where other tasks are matters to it, or it is promised the very fullest machine."""
+    """Return whether a sample could miss what the job asks for: particular neighbours, or the very fullest machine."""
     by_neighbours = any(each.weight for each in job.spec.affinity + job.spec.anti_affinity)
     return by_neighbours or (together and bool(job.assignments)) or any(step.binpack for step in strategies)
 
 
-def _windows(groups: _Groups, sizes: Rows, turn: int) -> tuple[Rows, Rows]:
-    """`sizes[g]` machines of each group g, from a point that `turn` chooses, and where each group's begin."""
+def _windows(groups: _Groups, sizes: Rows, offset: int) -> tuple[Rows, Rows]:
+    """Take `sizes[g]` rows of each group g, circularly from `offset`. Also return where each group starts in them."""
     if len(sizes) == 1:
-        start = turn % len(groups.rows)
+        start = offset % len(groups.rows)
         return groups.rows.take(np.arange(start, start + sizes.item()), mode="wrap"), groups.starts
     firsts = sizes.cumsum() - sizes
-    within = (np.arange(sizes.sum()) + (turn - firsts).repeat(sizes)) % groups.lengths.repeat(sizes)
+    within = (np.arange(sizes.sum()) + (offset - firsts).repeat(sizes)) % groups.lengths.repeat(sizes)
     return groups.rows.take(groups.starts.repeat(sizes) + within), firsts
 
 
@@ -105,12 +112,12 @@ def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], togethe
         rows = np.flatnonzero(admitted(cell, spec))
         # Tasks that stay together need whole domains, so those are shuffled as one.
         rows = rows[scramble(columns.domains(within).codes.take(rows), cell.counters.salt).argsort(kind="stable")]
-        likings = [
+        preferences = [
             avoidance_counts(cell, job),
             preference_weights(cell, job),
             cell.locality.bytes_to_fetch(layers) if layers else None,
         ]
-        level = _combined(rows, [each for each in likings if each is not None], np.zeros(len(rows), np.intp))
+        level = _combined(rows, [each for each in preferences if each is not None], np.zeros(len(rows), np.intp))
         group = _combined(rows, [columns.domains(key).codes for key in keys], level)
         order = group.argsort(kind="stable")
         _, starts, lengths = np.unique(group.take(order), return_index=True, return_counts=True)
@@ -123,7 +130,7 @@ def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], togethe
 
 
 def _combined(rows: Rows, columns: list[NDArray[Any]], codes: Rows) -> Rows:
-    """Split the groups that `codes` number further, by each column's values."""
+    """Split the groups numbered by `codes` by each column's values, and return the new group numbers."""
     for column in columns:
         values, inner = np.unique(column.take(rows), return_inverse=True)
         codes = np.unique(codes * len(values) + inner, return_inverse=True)[1]

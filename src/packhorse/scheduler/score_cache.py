@@ -1,4 +1,4 @@
-"""Remembers each machine's score for each class of task until the machine changes."""
+"""Caches each machine's score for each class of task, until the machine changes."""
 
 from collections.abc import Hashable
 
@@ -12,18 +12,26 @@ _MOST_CLASSES = 4096
 
 
 class _Entry:
+    """The scores of one class of task, indexed by row."""
+
     def __init__(self, machines: int, parts: int) -> None:
-        self.stamp = np.zeros(machines, np.int64)  # the row's, when it was scored
+        self.stamp = np.zeros(machines, np.int64)  # each row's change stamp when it was scored
         self.parts = np.zeros((machines, parts))
         self.device: np.typing.NDArray[np.int64] | None = None
 
 
 class ScoreCache:
+    """An LRU cache of scores. A new mix, or a change to the set of machines or their specs, discards them all.
+
+    A class of task gets an entry only when it is seen for the second time, so one-off jobs cost no memory.
+    """
+
     def __init__(self) -> None:
         self._entries: dict[Hashable, _Entry | None] = {}  # the least recently used first; None if seen just once
         self._valid_for = (0, 0)
 
     def scores(self, policy: Policy, machines: Machines, task: Task) -> Scores:
+        """Return the policy's scores, and recompute only those of the machines that have changed."""
         entry = self._entry(policy, task)
         if entry is None:
             return policy.score(machines, task)

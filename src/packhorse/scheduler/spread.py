@@ -1,4 +1,4 @@
-"""Spread: the hard rules that keep a job's tasks apart."""
+"""Spread: the hard rules that keep a job's tasks on different machines and in different domains."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -27,11 +27,12 @@ def _hosts(cell: Cell, job: JobState) -> int:
 
 
 def may_share(cell: Cell, job: JobState) -> bool:
+    """Return whether the job has more replicas than eligible machines, so that some must share a machine."""
     return _hosts(cell, job) < job.spec.replicas
 
 
 def per_machine(cell: Cell, job: JobState, machines: Machines) -> Iterator[FitLimit]:
-    """Replicas share a machine only when there are too few, and then no machine takes more than its part."""
+    """Yield the job's limits on tasks per machine. Host spread allows replicas ÷ eligible machines, rounded up."""
     spec, caps = job.spec, []
     if spec.replicas < 2 or job.home:
         return
@@ -47,7 +48,7 @@ def per_machine(cell: Cell, job: JobState, machines: Machines) -> Iterator[FitLi
 
 
 def eligible_domains(cell: Cell, job: JobState, key: str) -> Mask:
-    """By code. Lacking the attribute is no domain."""
+    """Return a mask, by code, of the domains with an eligible machine. A machine without the attribute is in none."""
 
     def compute() -> Mask:
         attribute = cell.columns.domains(key)
@@ -74,10 +75,11 @@ def _counts(cell: Cell, job: JobState, key: str) -> Ints:
 
 
 def _at_least_two(cell: Cell, job: JobState, key: str) -> DomainRule:
+    """Build the rule that the job must use at least two domains."""
     owed = 2
 
     def allows(counts: Ints) -> Mask | None:
-        """The last tasks are saved for domains that have none, until two have some. Counts only grow."""
+        """Save the last tasks for empty domains until two domains are used. Counts only grow, so that is final."""
         nonlocal owed
         owed = 2 - int(np.count_nonzero(counts[1:])) if owed > 0 else owed
         if owed <= 0 or job.spec.replicas - counts.sum() > owed:
@@ -91,7 +93,7 @@ def _at_least_two(cell: Cell, job: JobState, key: str) -> DomainRule:
 
 @compiled
 def _within_skew(domains: Rows, skew: int, allowed: Mask, counts: Ints) -> Mask:
-    """Fill in `allowed`: the domains that are less than `skew` above the emptiest of `domains`."""
+    """Fill in and return `allowed`: the domains that are less than `skew` above the emptiest of `domains`."""
     fewest = counts[domains[0]] if len(domains) else 0
     for each in domains:
         fewest = min(fewest, counts[each])

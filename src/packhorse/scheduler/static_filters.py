@@ -1,4 +1,8 @@
-"""Filters that look only at what a machine is, so their verdict stands whatever runs there."""
+"""Static filters, which depend on a machine's spec and state but not on the tasks that it runs.
+
+Their results cover all machines, and are cached until a machine's spec or state changes. A machine that passes them all
+is *admitted*. An admitted machine that would hold the task when empty is *eligible*.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 
@@ -18,10 +22,12 @@ REMOVED = "removed"
 
 
 def where(columns: Columns, key: Hashable, test: Callable[[Machine], bool]) -> Mask:
+    """Return a mask of the machines that pass `test`, cached under `key`."""
     return columns.derived(key, lambda: np.fromiter(map(test, columns.machines), np.bool_, len(columns)))
 
 
 def hosts(columns: Columns) -> Mask:
+    """Return a mask of the hypervisor hosts, which have no agent."""
     return where(columns, "hosts", lambda machine: machine.agentless)
 
 
@@ -34,7 +40,7 @@ def satisfying(columns: Columns, constraint: Constraint) -> Mask:
 
 
 def tainted(columns: Columns, spec: JobSpec) -> Iterator[tuple[Taint, Mask]]:
-    """Each taint in the cell that the job does not tolerate, with the machines that have it."""
+    """Yield each taint in the cell that the job does not tolerate, with a mask of the machines that have it."""
 
     def compute() -> dict[Taint, Mask]:
         masks: dict[Taint, Mask] = {}
@@ -89,12 +95,15 @@ def with_gpu_model(columns: Columns, models: tuple[str, ...]) -> Mask:
 
 
 def rules_key(spec: JobSpec) -> Hashable:
-    """Jobs with equal keys pass and fail these filters alike."""
+    """Return a key that is equal for jobs that always pass and fail the same static filters."""
     return spec.namespace, _own_rules_key(spec)
 
 
 def static_key(cell: Cell, spec: JobSpec) -> Hashable:
-    """Likewise, while the machines stay as they are. Namespaces share a key unless machines are kept for one."""
+    """Return a cache key for the static filters, valid while the machines' specs are unchanged.
+
+    Unlike `rules_key`, it includes the namespace only if dedicated machines or reserved room make that matter.
+    """
     columns, tenant = cell.columns, cell.tenants.get(spec.namespace)
     any_dedicated = columns.derived("any dedicated", lambda: any(each.spec.dedicated_to for each in columns.machines))
     matters = any_dedicated or spec.purchase is Purchase.RESERVED or (tenant and tenant.spec.own_machines)
@@ -108,7 +117,7 @@ def _own_rules_key(spec: JobSpec) -> Hashable:
 
 
 def static_bounds(cell: Cell, spec: JobSpec) -> list[FitLimit]:
-    """Over all machines. Those that every machine passes are left out, so most jobs have none."""
+    """Return the static bounds over all machines, leaving out those that every machine passes. Most jobs have none."""
     columns, key = cell.columns, static_key(cell, spec)
 
     def compute() -> list[FitLimit]:
@@ -127,7 +136,7 @@ def static_bounds(cell: Cell, spec: JobSpec) -> list[FitLimit]:
 
 
 def admitted(cell: Cell, spec: JobSpec) -> Mask:
-    """The machines that pass all of these filters."""
+    """Return a mask of the machines that pass all the static filters."""
 
     def compute() -> Mask:
         passing = np.ones(len(cell.columns), np.bool_)
@@ -139,7 +148,7 @@ def admitted(cell: Cell, spec: JobSpec) -> Mask:
 
 
 def eligible(cell: Cell, job: JobState) -> Mask:
-    """The machines that are admitted, and would hold the job's task when empty."""
+    """Return a mask of the machines that are admitted, and would hold the job's task when empty."""
     key = "eligible", static_key(cell, job.spec), job.need
     return cell.columns.derived_from_state(
         key, lambda: admitted(cell, job.spec) & fits_when_empty(cell.columns, job.need)
@@ -147,7 +156,7 @@ def eligible(cell: Cell, job: JobState) -> Mask:
 
 
 def may_come_back(cell: Cell, job: JobState) -> bool:
-    """Whether a machine that is only silent, draining, cordoned or faulty would otherwise be eligible."""
+    """Return whether some machine would be eligible if it were not silent, draining, cordoned or faulty."""
     suited = fits_when_empty(cell.columns, job.need)
     for bound in static_bounds(cell, job.spec):
         suited = suited if bound.name in ("ready", "draining", "cordoned", "faulty") else suited & (bound.room > 0)
@@ -155,5 +164,5 @@ def may_come_back(cell: Cell, job: JobState) -> bool:
 
 
 def may_stay(cell: Cell, spec: JobSpec, row: int) -> bool:
-    """Whether a system task still belongs on its machine. Only what bars new tasks is overlooked."""
+    """Return whether a system task still belongs on its machine. Rules that only keep out new tasks are ignored."""
     return all(bound.room[row] for bound in _rules(cell, spec) if bound.name not in ("taint", "driver", "runtime"))

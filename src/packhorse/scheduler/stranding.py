@@ -1,4 +1,10 @@
-"""Stranded capacity: room that the workload could not use, since another resource or the rest of a device is gone."""
+"""Stranded capacity: free room that the workload cannot use, because another resource or the rest of a GPU is taken.
+
+Stranding is measured against the mix of task shapes that `workload` learns. `MixArrays` lays the mix out for the
+kernels that score placements. `stranded` computes the figure that users see. For each shape, everything free on a
+machine is unusable if one more such task would not fit there, and so is any GPU gap that is too small for the shape.
+The result for each resource is the average over the shapes, weighted by their demand for that resource.
+"""
 
 from typing import NamedTuple
 
@@ -15,23 +21,23 @@ from packhorse.scheduler import kernels
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.static_filters import model_will_do, with_gpu_model
 
-_PLENTY = 1e30
+_PLENTY = 1e30  # stands for 1 / 0: a resource that a shape does not need never limits it
 
 
 def amounts_of(resources: Resources) -> tuple[float, ...]:
-    """CPU, memory, disk, network and devices: the five things that have a price."""
+    """Return the five amounts that have a price: CPU, memory, disk, network and GPU devices."""
     gpus = resources.gpu_milli / WHOLE_GPU_MILLI
     return resources.cpu_milli, resources.memory_bytes, resources.disk_bytes, resources.network_bps, gpus
 
 
 class MixArrays(NamedTuple):
-    """A mix as the kernels take it."""
+    """A mix as NumPy arrays, in the order in which `kernels.stranding_costs` takes them."""
 
     models: Ints  # each machine's GPU model, as a code
     weights: Floats  # (models, shapes); 0 where the shape cannot use the model
-    shapes: Floats
-    prices: Floats
-    gap_values: Floats
+    shapes: Floats  # (kernels.SHAPE_ROWS, shapes)
+    prices: Floats  # of one unit of each of the five amounts
+    gap_values: Floats  # the value of a gap of each size in thousandths, where an idle device is worth 1
 
     @classmethod
     def of(cls, columns: Columns, mix: Mix) -> "MixArrays":
@@ -56,13 +62,16 @@ def mix_arrays(cell: Cell) -> MixArrays:
 
 
 def gpu_cost(gpu_milli: int, gap_values: Floats) -> float:
-    """In devices. A fraction costs what it takes from an idle one, which is more if it leaves a useless gap."""
+    """Return a request's cost in devices. A fraction costs the value that it takes from an idle device.
+
+    That is more than its size if it leaves a useless gap, and it is never less than half its size.
+    """
     devices = gpu_milli / WHOLE_GPU_MILLI
     return max(1 - float(gap_values[WHOLE_GPU_MILLI - gpu_milli]), devices / 2) if 0 < devices < 1 else devices
 
 
 def stranded(cell: Cell, rows: Rows) -> Floats:
-    """(rows, 5): of what is free, how much the next unit of demand for it could not use. GPU is in millionths."""
+    """Return (rows, 5): the free CPU, memory, disk, network and GPU that is stranded. GPU is in millionths."""
     columns = cell.columns
     unusable, demand = np.zeros((len(rows), 5)), np.zeros(5)
     for shape in columns.derived(("holdable", cell.mix.revision), lambda: _holdable(columns, cell.mix)):
@@ -71,14 +80,14 @@ def stranded(cell: Cell, rows: Rows) -> Floats:
         fits: Mask = with_gpu_model(columns, shape.resources.gpu_models)[rows] & (room_for(columns, machines, need) > 0)
         lost = np.maximum(machines.free[:, PLAIN], 0) * ~fits[:, None]
         too_small = ~fits[:, None] | (machines.gpu_free < need.device_share)
-        lost[:, Dimension.PORTS] = (np.maximum(machines.gpu_free, 0) * too_small).sum(axis=1)  # GPU takes its column
+        lost[:, Dimension.PORTS] = (np.maximum(machines.gpu_free, 0) * too_small).sum(axis=1)  # GPUs replace ports
         unusable += lost * wanted
         demand += wanted
     return unusable / np.maximum(demand, 1e-9)
 
 
 def _holdable(columns: Columns, mix: Mix) -> list[TaskShape]:
-    """A shape that even an empty machine would not hold is no measure of what is left on one."""
+    """Return the shapes that some empty machine could hold. The others say nothing about how well room is used."""
 
     def holders(resources: Resources) -> Mask:
         need, size = Need.of_resources(resources), len(columns)

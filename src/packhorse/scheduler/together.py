@@ -1,4 +1,4 @@
-"""Keeping a job's tasks in one domain, or in as few as can hold them."""
+"""The `together` rule, which keeps a job's tasks in one domain, or in as few domains as can hold them."""
 
 from collections.abc import Iterator
 
@@ -22,7 +22,7 @@ def wants_together(cell: Cell, job: JobState) -> bool:
 
 
 def _still_to_come(cell: Cell, job: JobState) -> int:
-    """In an update a service's tasks wait a few at a time, but the rest will follow them."""
+    """Count the tasks that will need room. In an update, a service has only a few waiting, but the rest will follow."""
     return (
         job.spec.replicas - len(counted_rows(cell, job))
         if job.spec.kind is Kind.SERVICE
@@ -31,6 +31,7 @@ def _still_to_come(cell: Cell, job: JobState) -> int:
 
 
 def _covers(old: Need, new: Need) -> bool:
+    """Return whether the room of a task with the old need would hold a task with the new need."""
     gpus = (
         (old.devices, old.device_share, old.device_memory_bytes),
         (new.devices, new.device_share, new.device_memory_bytes),
@@ -39,7 +40,10 @@ def _covers(old: Need, new: Need) -> bool:
 
 
 def _room_by_domain(cell: Cell, job: JobState, rows: Rows, room: Ints) -> Ints:
-    """It counts the room that outdated tasks will leave. Machines that lack the attribute offer nothing."""
+    """Count the tasks that each domain could take, including the room that outdated tasks will leave.
+
+    Machines that lack the attribute contribute nothing.
+    """
     attribute = cell.columns.domains(job.spec.together.within)
     outdated = (each for each in job.live() if each.version not in job.current)
     if leaving := [cell.row(each) for each in outdated if _covers(job.needs[each.version], job.need)]:
@@ -52,7 +56,7 @@ def _room_by_domain(cell: Cell, job: JobState, rows: Rows, room: Ints) -> Ints:
 
 
 def one_domain(cell: Cell, job: JobState) -> Iterator[DomainRule]:
-    """The hard rule: wherever the first task is, the rest go."""
+    """Yield the hard rule, if the job has one: every task goes to the domain of the first."""
     if job.spec.together.mode is Mode.REQUIRE and job.spec.replicas > 1:
         attribute = cell.columns.domains(job.spec.together.within)
 
@@ -66,13 +70,13 @@ def one_domain(cell: Cell, job: JobState) -> Iterator[DomainRule]:
 
 
 def could_hold_all(cell: Cell, job: JobState, rows: Rows, room: Ints) -> Mask:
-    """Of these machines, those in a domain where there is room for all the tasks still to come."""
+    """Return which of these machines are in a domain that has room for all the tasks still to come."""
     roomy = _room_by_domain(cell, job, rows, room) >= _still_to_come(cell, job)
     return roomy.take(cell.columns.domains(job.spec.together.within).codes.take(rows))
 
 
 class TogetherRanker:
-    """Stays in a domain while it has room. The next is one that holds all the rest, or else the roomiest."""
+    """Prefers a domain that the job already uses, then one that holds all the remaining tasks, then the roomiest."""
 
     def __init__(self, cell: Cell, job: JobState, rows: Rows, room: Ints) -> None:
         attribute = cell.columns.domains(job.spec.together.within)

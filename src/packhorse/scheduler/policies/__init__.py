@@ -1,1 +1,1 @@
-"""The built-in placement policies, one to a module. `packhorse.plugins` names them."""
+"""The built-in placement policies, one in each module. `packhorse.plugins` registers them by name."""

@@ -1,4 +1,4 @@
-"""Best fit: the machine with the least left over, each resource measured against the largest machine's."""
+"""The best-fit policy. It measures what is left of each resource against the largest machine's capacity."""
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from packhorse.scheduler.policy import Floats, Scores, Task
 
 
 class BestFit:
+    """Prefers the machine with the least left over after the placement."""
+
     version = 1
     parts = ("cpu", "memory", "disk", "network", "gpu")
     cacheable = True
@@ -28,7 +30,8 @@ def _weights(task: Task) -> Floats:
         largest = columns.capacity[:, PLAIN].max(axis=0)
         largest[Dimension.PORTS] = columns.gpus.max() * WHOLE_DEVICE
         weights: Floats = np.array(counted) / np.maximum(largest, 1)
-        if columns.gpus.any():  # as published for GPU cells, it fits CPU and GPU; memory only breaks near ties
+        # The published baseline for GPU cells fits only CPU and GPU, so memory just breaks near ties.
+        if columns.gpus.any():
             weights[Dimension.MEMORY] /= 100
         return weights
 

@@ -1,7 +1,7 @@
-"""E-PVM (Amir et al., 2000): the least marginal cost, where a resource's price is exponential in its load.
+"""The E-PVM policy (Amir et al., 2000), in which a resource's price is exponential in its load.
 
-The base of the price is the number of machines, as in the paper. It levels load, and leaves every machine
-headroom at the cost of fragments.
+The base of the exponent is the number of machines, as in the paper. The policy evens out load. That leaves spare room
+on every machine, but fragments the cell's free room.
 """
 
 import numpy as np
@@ -12,6 +12,8 @@ from packhorse.scheduler.policy import Scores, Task
 
 
 class EPvm:
+    """Prefers the machine on which the task raises the sum of the resources' prices least."""
+
     version = 1
     parts = ("cpu", "memory", "disk", "network", "gpu")
     cacheable = True

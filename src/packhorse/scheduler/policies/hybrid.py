@@ -1,7 +1,16 @@
-"""Hybrid: the least growth in stranded resources, then a warm image, peaks apart, mixed priorities and a tight fit.
+"""The hybrid policy, which is the default. It places a task where it strands the least capacity.
 
-Costs are in units of the task's own value, so a `stranded` of 0.5 means that placing it there makes room worth
-half as much again useless to the workload. A negative one means that it uses room that was stranded.
+Free room is valued by what the usual tasks could do with it. `workload` learns their shapes, and a price for each
+resource. To one shape, a machine's room is worth a blend of two measures: all of the room if one more such task fits
+(weight 0.7), and the part that such tasks could fill before some resource ran out (weight 0.3). The machine's worth is
+the weighted average over the shapes.
+
+A placement lowers that worth. The `stranded` cost is the loss beyond the task's own value, in units of that value. So 0
+strands nothing, 0.5 makes further room worth half the task useless, and -1 uses only room that was already stranded.
+
+Four more costs are added. `fit` prefers the fuller machine. `priorities` prefers to mix production with lower
+priorities. `image` prefers a machine that already has the task's images and artifacts. `peaks` keeps apart measured
+production tasks whose CPU peaks coincide.
 """
 
 import operator
@@ -23,28 +32,32 @@ from packhorse.scheduler.stranding import MixArrays, mix_arrays
 _RISKS_IDLE_GPUS = 0.5
 _MIXES_PRIORITIES = -0.02
 _PEAKS_TOGETHER = 0.25
-# A request is a guess, so little is lost by leaving room beside it. Measured work brings its own headroom,
-# and is packed tightly, which leaves whole machines for large tasks, or to be switched off.
+# A declared request is a guess, so little is lost by leaving room beside it. Measured work already has headroom, so it
+# is packed tightly. That leaves whole machines free for large tasks, or to be switched off.
 _MEASURED_FIT = 1.0
 _FIRM_CPU = int(Dimension.FIRM_CPU)
 
 
 class _Prepared(NamedTuple):
+    """Everything about one task that does not depend on the machine."""
+
     task: Task
     mix: MixArrays
-    need: Floats
-    risks_gpus: bool
-    side: int  # 1 for production and -1 for lower work, or 0 if the cell has none of the other
+    need: Floats  # as `kernels.stranding_costs` takes it
+    risks_gpus: bool  # the task needs no GPU, and GPUs are priced too low for stranding to protect them
+    side: int  # 1 for production, -1 for lower priorities, or 0 if the cell runs nothing of the other kind
     layers: tuple[Layer, ...]
 
 
 class Hybrid:
+    """Prefers the machine on which the task strands the least, adjusted by the four lesser costs."""
+
     version = 3
     parts = ("stranded", "fit", "priorities", "image", "peaks")
     cacheable = True
 
     def __init__(self) -> None:
-        self._prepared: _Prepared | None = None  # the engine asks often about one task
+        self._prepared: _Prepared | None = None  # kept because the engine asks about one task many times
 
     def score(self, machines: Machines, task: Task) -> Scores:
         if self._prepared is None or self._prepared.task is not task:
@@ -62,7 +75,8 @@ class Hybrid:
                 left = machines.free[:, FIRM] / machines.capacity[:, FIRM].clip(1)
                 parts[:, 1] += _MEASURED_FIT * left.mean(axis=1)
         if layers:
-            # The share counts, so that a small image matters too, and so do the bytes, less and less.
+            # The first term is the share that is missing, so that a small image matters too. The second grows with the
+            # missing bytes, and levels off at 1.
             missing = task.cell.locality.bytes_to_fetch(layers).take(machines.rows)
             parts[:, 3] = 0.5 * missing / max(sum(each.size_bytes for each in layers), 1)
             parts[:, 3] += missing / (missing + NOMINAL_BYTES)
@@ -73,20 +87,22 @@ class Hybrid:
 def _add_neighbour_costs(
     capacity: Ints, free: Ints, gpu_free: Ints, risks_gpus: bool, side: int, parts: Floats
 ) -> None:
+    """Add the penalty for using a machine with free GPUs to `stranded`, and fill in `priorities`."""
     for m in range(len(parts)):
-        # GPUs that nobody wants yet are still the dearest thing in the cell, so they are put at risk last.
+        # Idle GPUs are the cell's most expensive resource even before there is demand, so risk stranding them last.
         for gap in gpu_free[m]:
             if risks_gpus and gap > 0:
                 parts[m, 0] += _RISKS_IDLE_GPUS
                 break
-        # Lower-priority work beside production is what gives way when production's load spikes.
+        # Lower priorities give way when production's load spikes, so each machine should run some of both. The lead is
+        # the CPU that production holds, less the CPU that lower priorities hold.
         production_lead = 2 * (capacity[m, 0] - free[m, _FIRM_CPU]) - (capacity[m, 0] - free[m, 0])
         if side * production_lead < 0:
             parts[m, 2] = _MIXES_PRIORITIES
 
 
 def _gpus_are_cheap(cell: Cell) -> bool:
-    """There are some, and an average machine's are priced at under a twentieth of its scarcest resource."""
+    """Return whether the cell has GPUs, and an average machine's GPUs are worth under 5% of its scarcest resource."""
     per_machine = cell.columns.derived("gpus per machine", lambda: int(cell.columns.gpus.sum()) / len(cell.columns))
     return per_machine > 0 and per_machine * sum(cell.mix.prices[-1:]) < 0.05
 
@@ -96,7 +112,7 @@ def _prepare(task: Task) -> _Prepared:
     *prices, per_device = task.cell.mix.prices or (0.0,)
     devices = need.devices * (need.device_share / WHOLE_DEVICE or 0.5)  # a share given as memory varies by machine
     value = sum(map(operator.mul, prices, need.amounts)) + per_device * devices
-    # A task that is worth next to nothing at today's prices must not turn rounding errors into large costs.
+    # Costs are divided by the task's value. The floor keeps a nearly worthless task from magnifying rounding errors.
     amounts = np.array((*need.amounts[: kernels.AMOUNTS], need.devices, max(value, 1e-3)), np.float64)
     side = (1 if need.production else -1) * bool(task.cell.columns.tasks_by_band[not need.production])
     return _Prepared(

@@ -1,4 +1,4 @@
-"""Random: any machine that fits. Within one plan, none gets a second task before the others have one."""
+"""The random policy. Its draws are a hash of the cell's counters, so a replay makes the same choices."""
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from packhorse.scheduler.randomness import scramble
 
 
 class Random:
+    """Picks any machine that fits. Within one plan, no machine gets a second task before the others have one."""
+
     version = 1
     parts = ("lot",)
     cacheable = False

@@ -1,4 +1,4 @@
-"""Round-robin: the machine that has gone longest without a new task."""
+"""The round-robin policy."""
 
 import numpy as np
 
@@ -7,9 +7,11 @@ from packhorse.scheduler.policy import Scores, Task
 
 
 class RoundRobin:
+    """Prefers the machine that has gone longest without a new task."""
+
     version = 1
     parts = ("last_turn",)
-    cacheable = False  # looking it up would cost more than it does
+    cacheable = False  # a cache lookup would cost more than computing the score
 
     def score(self, machines: Machines, task: Task) -> Scores:
         return Scores(machines.last_assignment.astype(np.float64)[:, None])

@@ -1,1 +1,1 @@
-"""Plans moves that repair placements. Like the engine it only proposes, and leaves the cell as it is."""
+"""Plans moves that improve the placement of running tasks. Like the engine, it proposes and changes nothing."""

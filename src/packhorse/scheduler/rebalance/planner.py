@@ -1,7 +1,10 @@
-"""What to move, and why.
+"""The rebalancing planner, which decides which tasks to move, and for which goal.
 
-Goals are pursued in order, and no move sets back an earlier one: each needs room by the same rules as any placement,
-and emptying a machine never costs a job its spread. So the moves come to an end, and a second plan finds none.
+It pursues four goals in order: make room for blocked jobs, relieve overloaded ("hot") machines, repair spread, and
+empty machines. Each move needs room under the same rules as any placement, and emptying a machine never harms a job's
+spread. So no move undoes an earlier goal, the moves come to an end, and a second plan finds none.
+
+Work is counted in units of *effort* instead of time, so that a plan is both bounded and reproducible.
 """
 
 from collections.abc import Collection, Sequence
@@ -25,16 +28,19 @@ from packhorse.scheduler.spread import eligible_domains
 
 _T = TypeVar("_T")
 
-FULL_EFFORT = 20_000  # about a second, in which a master does nothing else
-HOT = 1.05  # of a machine's capacity. Moves fill one only to 1, so a little drift does not set off more.
+FULL_EFFORT = 20_000  # about a second, during which the master does nothing else
+# A machine is hot above this share of its capacity. Moves fill one only to 1, so a little drift causes no more moves.
+HOT = 1.05
 _SOURCES_TRIED = 8
 
 
 class Proposal(NamedTuple):
+    """The moves that the planner found, and what they would achieve."""
+
     moves: list[Move]
     emptied: list[str]  # machines that would be left with system tasks at most
     unblocked: list[JobKey]
-    complete: bool  # if not, it ran out of effort or of moves, and another plan may find more
+    complete: bool  # false if the planner ran out of effort or moves, so another plan may find more
 
 
 def propose(
@@ -44,36 +50,39 @@ def propose(
     turn: int = 0,
     spared: Collection[JobKey] = (),
 ) -> Proposal:
-    """With too little effort for the whole cell, `turn` chooses where it begins."""
+    """Plan moves for these goals, without moving the jobs in `spared`.
+
+    The effort may not cover the whole cell, so `turn` varies where the search begins.
+    """
     if not cell.machines:
         return Proposal([], [], [], complete=True)
-    draft = TentativeCell(cell, effort, spared)
-    had_work, mark = draft.work > 0, -1
+    tentative = TentativeCell(cell, effort, spared)
+    had_work, mark = tentative.work > 0, -1
     uneven = _rotated([job for job in cell.jobs.values() if job.live_count > 1], turn) if Goal.SPREAD in goals else []
-    while draft.mark() != mark and not draft.spent:
-        mark = draft.mark()
-        with draft.half_the_effort():
+    while tentative.mark() != mark and not tentative.spent:
+        mark = tentative.mark()
+        with tentative.half_the_effort():
             if Goal.BLOCKED in goals:
-                unblock(draft)
-        with draft.half_the_effort():
-            for row in _rotated(_maybe_hot(draft), turn) if Goal.HOT in goals else ():
-                _cool(draft, row)
-        with draft.half_the_effort():
-            uneven = [job for job in uneven if _spread(draft, job)]
-        if Goal.EMPTY in goals and draft.mark() == mark:
-            for row in _emptiest_first(draft, turn):
-                _empty(draft, row)
+                unblock(tentative)
+        with tentative.half_the_effort():
+            for row in _rotated(_maybe_hot(tentative), turn) if Goal.HOT in goals else ():
+                _relieve(tentative, row)
+        with tentative.half_the_effort():
+            uneven = [job for job in uneven if _spread(tentative, job)]
+        if Goal.EMPTY in goals and tentative.mark() == mark:
+            for row in _emptiest_first(tentative, turn):
+                _empty(tentative, row)
         if Goal.SPREAD in goals:  # a move for another goal may have cost a job some of its spread
             uneven = [
-                cell.jobs[key] for key in dict.fromkeys((*(job.key for job in uneven), *sorted(draft.jobs_moved)))
+                cell.jobs[key] for key in dict.fromkeys((*(job.key for job in uneven), *sorted(tentative.jobs_moved)))
             ]
-    moves, emptied = draft.moves, np.flatnonzero(had_work & (draft.work == 0)).tolist()
+    moves, emptied = tentative.moves, np.flatnonzero(had_work & (tentative.work == 0)).tolist()
     unblocked = dict.fromkeys(each.for_job for each in moves if each.for_job)
     return Proposal(
         moves,
         [cell.columns.machines[row].name for row in emptied],
         list(unblocked),
-        not (draft.spent or draft.cut_short),
+        not (tentative.spent or tentative.cut_short),
     )
 
 
@@ -82,8 +91,9 @@ def _rotated(things: Sequence[_T], turn: int) -> list[_T]:
     return [*things[first:], *things[:first]]
 
 
-def _maybe_hot(draft: TentativeCell) -> list[int]:
-    columns, recent = draft.columns, draft.cell.observed.recent_use
+def _maybe_hot(tentative: TentativeCell) -> list[int]:
+    """Return the machines that may be hot, by a quick test over the whole cell. `_load` gives the exact answer."""
+    columns, recent = tentative.columns, tentative.cell.observed.recent_use
     capacity, charged = columns.capacity[: len(columns), FIRM], (columns.capacity - columns.free)[: len(columns), FIRM]
     loads = np.maximum(expected_peaks(columns), charged)
     loads[:, 0] = np.maximum(loads[:, 0], [recent.on(each.name).wanted_milli for each in columns.machines])
@@ -91,58 +101,67 @@ def _maybe_hot(draft: TentativeCell) -> list[int]:
     return rows
 
 
-def _heat(draft: TentativeCell, row: int) -> float:
-    """The most that is asked of it, as a share of what it has: by production's charges, by its profiles, or now."""
-    columns, capacity = draft.columns, draft.columns.capacity[row, FIRM].clip(1)
+def _load(tentative: TentativeCell, row: int) -> float:
+    """Return a machine's load as a share of its capacity: the highest of charges, expected peak and current CPU use."""
+    columns, capacity = tentative.columns, tentative.columns.capacity[row, FIRM].clip(1)
     expected = np.maximum(peaks(columns.profiles[row]) + columns.unprofiled[row], capacity - columns.free[row, FIRM])
-    now = sum(_asks_milli(draft, each) for each in draft.on(row)) / capacity[Dimension.CPU]
+    now = sum(_cpu_demand_milli(tentative, each) for each in tentative.on(row)) / capacity[Dimension.CPU]
     return float(max((expected / capacity).max(), now))
 
 
-def _asks_milli(draft: TentativeCell, each: Assignment) -> int:
-    """What a declared task or a lower band uses beyond its charge, it was never promised. Lower work that
-    cannot move is throttled instead, and is no reason to move anything else."""
-    job, wanted = draft.cell.jobs[each.job], draft.use(each).cpu_milli
-    if not ((need := job.needs[each.version]).production or job.spec.may_move):
+def _cpu_demand_milli(tentative: TentativeCell, assignment: Assignment) -> int:
+    """Return the CPU demand that counts towards a machine's load.
+
+    Only measured production counts beyond its charge, because nothing else was promised more. Lower-priority work that
+    cannot move is throttled instead, so it counts for nothing.
+    """
+    job, wanted = tentative.cell.jobs[assignment.job], tentative.use(assignment).cpu_milli
+    if not ((need := job.needs[assignment.version]).production or job.spec.may_move):
         return 0
     return wanted if need.production and job.spec.is_observed else min(wanted, need.charge.cpu_milli)
 
 
-def _cool(draft: TentativeCell, row: int) -> None:
-    """Each time, the smallest task that is enough, or else the one that helps most."""
+def _relieve(tentative: TentativeCell, row: int) -> None:
+    """Move tasks off a hot machine until its load fits.
+
+    Each move takes the smallest task that is enough, or else the task that helps most.
+    """
     limit = HOT
-    while not draft.spent and (heat := _heat(draft, row)) > limit:
+    while not tentative.spent and (load := _load(tentative, row)) > limit:
         limit, left = 1.0, dict[int, float]()
-        for each in (movable := [each for each in draft.on(row) if draft.may_move(each)]):
-            draft.effort -= 2
-            with draft.lifted(each):
-                left[each.id] = _heat(draft, row)
-        helping = (each for each in movable if left[each.id] < heat - 1e-9)
-        for each in sorted(helping, key=lambda each: (left[each.id] > 1, abs(left[each.id] - 1)))[:_SOURCES_TRIED]:
-            if (target := best_target(draft, each, Goal.HOT)) is not None:
-                draft.move(each, target, Goal.HOT)
+        for task in (movable := [each for each in tentative.on(row) if tentative.may_move(each)]):
+            tentative.effort -= 2
+            with tentative.lifted(task):
+                left[task.id] = _load(tentative, row)
+        helping = (each for each in movable if left[each.id] < load - 1e-9)
+        for task in sorted(helping, key=lambda each: (left[each.id] > 1, abs(left[each.id] - 1)))[:_SOURCES_TRIED]:
+            if (target := best_target(tentative, task, Goal.HOT)) is not None:
+                tentative.move(task, target, Goal.HOT)
                 break
         else:
             return
 
 
-def _spread(draft: TentativeCell, job: JobState) -> bool:
-    """Returns whether it is still uneven, for want of room that later moves may make."""
-    while not draft.spent and job.spec.may_move and (crowded := _crowded(draft, job)):
-        for each in crowded:
-            if (target := best_target(draft, each, Goal.SPREAD)) is not None:
-                draft.move(each, target, Goal.SPREAD)
+def _spread(tentative: TentativeCell, job: JobState) -> bool:
+    """Even out one job's spread. Return whether it is still uneven for lack of room, which later moves may create."""
+    while not tentative.spent and job.spec.may_move and (crowded := _crowded(tentative, job)):
+        for assignment in crowded:
+            if (target := best_target(tentative, assignment, Goal.SPREAD)) is not None:
+                tentative.move(assignment, target, Goal.SPREAD)
                 break
         else:
             return True
     return False
 
 
-def _crowded(draft: TentativeCell, job: JobState) -> list[Assignment]:
-    """Tasks in a domain that has two more than another: the most crowded first, then by the emptiest machine."""
-    cell, view = draft.cell, draft.view(job)
-    draft.effort -= 2 + job.live_count // 50
-    rows, surpluses = np.fromiter(draft.places(job).values(), np.intp), []
+def _crowded(tentative: TentativeCell, job: JobState) -> list[Assignment]:
+    """Return a few movable tasks from domains that have at least two more than another, at most one per machine.
+
+    The most crowded domains come first, and then the machines with the fewest tasks.
+    """
+    cell, view = tentative.cell, tentative.view(job)
+    tentative.effort -= 2 + job.live_count // 50
+    rows, surpluses = np.fromiter(tentative.places(job).values(), np.intp), []
     for key in spread_keys(job):
         domains, present = cell.columns.domains(key), eligible_domains(cell, job, key)
         if present.any():
@@ -150,41 +169,44 @@ def _crowded(draft: TentativeCell, job: JobState) -> list[Assignment]:
             surpluses.append((counts.take(domains.codes.take(rows)) - counts[present].min() - 1).clip(0))
     if not np.any(surpluses):
         return []
-    ids, found = list(draft.places(job)), dict[int, Assignment]()
-    for at in np.lexsort((draft.work.take(rows), *(-each for each in reversed(surpluses)))).tolist():
+    ids, found = list(tentative.places(job)), dict[int, Assignment]()
+    for at in np.lexsort((tentative.work.take(rows), *(-each for each in reversed(surpluses)))).tolist():
         if len(found) == _SOURCES_TRIED or not any(each[at] for each in surpluses):
             break
-        if draft.may_move(each := draft.at(job, ids[at])):
+        if tentative.may_move(each := tentative.at(job, ids[at])):
             found.setdefault(rows.item(at), each)
     return list(found.values())
 
 
-def _emptiest_first(draft: TentativeCell, turn: int) -> list[int]:
-    """By the moves that it would take."""
-    columns, rows = draft.columns, np.flatnonzero(draft.work > 0)
+def _emptiest_first(tentative: TentativeCell, turn: int) -> list[int]:
+    """Order the machines in use by how many moves it would take to empty them, and then by most free room."""
+    columns, rows = tentative.columns, np.flatnonzero(tentative.work > 0)
     free = columns.free[rows, : Dimension.DISK] / columns.capacity[rows, : Dimension.DISK].clip(1)
-    ordered: list[int] = rows[np.lexsort((-free.min(axis=1), draft.work.take(rows)))].tolist()
-    # Every other plan begins elsewhere, or machines that cannot be emptied would use up the effort each time.
-    return _rotated(ordered, turn) if turn % 2 and len(ordered) > draft.effort // 100 else ordered
+    ordered: list[int] = rows[np.lexsort((-free.min(axis=1), tentative.work.take(rows)))].tolist()
+    # Every second plan starts elsewhere. Otherwise machines that cannot be emptied would use up the effort each time.
+    return _rotated(ordered, turn) if turn % 2 and len(ordered) > tentative.effort // 100 else ordered
 
 
-def _empty(draft: TentativeCell, row: int) -> None:
-    """All of it or none, and only onto machines that are in use anyway."""
-    if draft.spent:
+def _empty(tentative: TentativeCell, row: int) -> None:
+    """Move all of a machine's tasks or none, largest first, and only to machines that are already in use."""
+    if tentative.spent:
         return
-    draft.effort -= 1
-    mark, work = draft.mark(), [each for each in draft.on(row) if draft.is_work(each)]
-    if not all(map(draft.may_move, work)):
+    tentative.effort -= 1
+    mark, work = tentative.mark(), [task for task in tentative.on(row) if tentative.is_work(task)]
+    if not all(map(tentative.may_move, work)):
         return
-    for each in sorted(work, key=lambda each: _bulk(draft, each), reverse=True):
-        if draft.spent or (target := best_target(draft, each, Goal.EMPTY)) is None:
-            draft.undo(mark)
+    for task in sorted(work, key=lambda task: _size(tentative, task), reverse=True):
+        if tentative.spent or (target := best_target(tentative, task, Goal.EMPTY)) is None:
+            tentative.undo(mark)
             return
-        draft.move(each, target, Goal.EMPTY)
+        tentative.move(task, target, Goal.EMPTY)
 
 
-def _bulk(draft: TentativeCell, each: Assignment) -> tuple[int, float]:
-    need, capacity = draft.cell.jobs[each.job].need, draft.columns.capacity[draft.cell.row(each)].tolist()
+def _size(tentative: TentativeCell, assignment: Assignment) -> tuple[int, float]:
+    need, capacity = (
+        tentative.cell.jobs[assignment.job].need,
+        tentative.columns.capacity[tentative.cell.row(assignment)].tolist(),
+    )
     return need.devices * need.device_share, max(
         amount / max(whole, 1) for amount, whole in zip(need.charge, capacity, strict=False)
     )

@@ -1,4 +1,4 @@
-"""Where a task could move to, and what each place would do to its job's wishes."""
+"""Chooses the machine to which a task should move, by the effect on its job's soft rules."""
 
 from collections.abc import Iterator
 
@@ -23,49 +23,58 @@ _TRIED = 16
 
 
 def spread_keys(job: JobState) -> list[str]:
-    """The most important first."""
+    """Return the attributes over which the job spreads, most important first."""
     spec, policy = job.spec, job.spec.policy
     named = [step.spread for step in policy if step.spread] if isinstance(policy, tuple) else []
     keys = [HOST] * (spec.spread.host is not Mode.OFF) + [*spec.spread.max_skew, *named, *spec.spread.domains()]
     return list(dict.fromkeys(keys)) if spec.replicas > 1 else []
 
 
-def best_target(draft: TentativeCell, each: Assignment, goal: Goal) -> Target | None:
-    """Free room comes first. To keep production spread and unthrottled, the room of lower priorities will do."""
-    job = draft.view(draft.cell.jobs[each.job], without=each)
-    if (row := _best_row(draft, job, each, goal, None)) is not None:
+def best_target(tentative: TentativeCell, assignment: Assignment, goal: Goal) -> Target | None:
+    """Return the best machine to move a task to, or None.
+
+    Free room comes first. To repair spread or relieve a hot machine, production may also preempt lower bands.
+    """
+    job = tentative.view(tentative.cell.jobs[assignment.job], without=assignment)
+    if (row := _best_row(tentative, job, assignment, goal, None)) is not None:
         return Target(row, preempts=False)
     plain = job.need.production and not (job.need.devices or job.need.extras)
-    if goal in (Goal.HOT, Goal.SPREAD) and plain and may_preempt(draft.cell, job):
-        occupants, allowance = draft.cell.occupants, Allowance(draft.cell, job.spec)
+    if goal in (Goal.HOT, Goal.SPREAD) and plain and may_preempt(tentative.cell, job):
+        occupants, allowance = tentative.cell.occupants, Allowance(tentative.cell, job.spec)
         lower = occupants.where(lambda tier: tier.priority < PRODUCTION_PRIORITY and allowance.left(tier) > 0)
-        if (row := _best_row(draft, job, each, goal, lower & ~occupants.stopping())) is not None:
+        if (row := _best_row(tentative, job, assignment, goal, lower & ~occupants.stopping())) is not None:
             return Target(row, preempts=True)
     return None
 
 
-def _best_row(draft: TentativeCell, job: JobState, each: Assignment, goal: Goal, gone: Mask | None) -> int | None:
-    """Of equals, the fullest, so that later moves need not undo this one."""
-    source, columns = draft.cell.row(each), draft.columns
-    allowed = (draft.room(job, gone=gone) > 0) & (draft.work > 0 if goal is Goal.EMPTY else True)
+def _best_row(
+    tentative: TentativeCell, job: JobState, assignment: Assignment, goal: Goal, gone: Mask | None
+) -> int | None:
+    """Return the machine that suits the soft rules best. Ties go to the fullest, so that the move is likely to last."""
+    source, columns = tentative.cell.row(assignment), tentative.columns
+    allowed = (tentative.room(job, gone=gone) > 0) & (tentative.work > 0 if goal is Goal.EMPTY else True)
     allowed &= columns.free[: len(columns), Dimension.PORTS] >= len(job.spec.ports) if gone is not None else True
     allowed[source] = False
     rows = allowed.nonzero()[0]
+    # `harms` holds the change in each soft rule's cost, for each candidate. A candidate's `verdict` is its first change
+    # that is not zero, and `by_spread` says whether that change is in a spread rule.
     verdict, by_spread, harms = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.bool_), []
-    for is_spread, costs in _costs(draft, job, source):
+    for is_spread, costs in _costs(tentative, job, source):
         harms.append(harm := costs.take(rows) - costs[source])
         by_spread |= (verdict == 0) & (harm != 0) & is_spread
         verdict = np.where(verdict == 0, harm, verdict)
-    order = np.lexsort((_left_over(draft, rows), *reversed(harms)))
-    if goal in (Goal.SPREAD, Goal.EMPTY):  # the other two are worth some harm to the job's wishes
+    order = np.lexsort((_left_over(tentative, rows), *reversed(harms)))
+    # A move for spread must improve spread, and a move to empty a machine must do no harm. The other two goals are
+    # worth some harm to the soft rules.
+    if goal in (Goal.SPREAD, Goal.EMPTY):
         order = order[((verdict < 0) & by_spread if goal is Goal.SPREAD else verdict <= 0).take(order)]
     tried: list[int] = rows.take(order[:_TRIED]).tolist()
-    return next((row for row in tried if _can_bear(draft, row, each, goal)), None)
+    return next((row for row in tried if _can_bear(tentative, row, assignment, goal)), None)
 
 
-def _costs(draft: TentativeCell, job: JobState, source: int) -> Iterator[tuple[bool, Ints]]:
-    """By machine, in the order that placement ranks them. Each says whether it is about spread."""
-    cell, keys, others = draft.cell, spread_keys(job), counted_rows(draft.cell, job)
+def _costs(tentative: TentativeCell, job: JobState, source: int) -> Iterator[tuple[bool, Ints]]:
+    """Yield each soft rule's cost for every machine, in the engine's order, with whether it is a spread rule."""
+    cell, keys, others = tentative.cell, spread_keys(job), counted_rows(tentative.cell, job)
 
     def crowding(key: str) -> Ints:
         domains = cell.columns.domains(key)
@@ -84,22 +93,23 @@ def _costs(draft: TentativeCell, job: JobState, source: int) -> Iterator[tuple[b
     yield from ((True, crowding(key)) for key in keys if key != HOST)
 
 
-def _left_over(draft: TentativeCell, rows: Rows) -> Floats:
-    columns = draft.columns
+def _left_over(tentative: TentativeCell, rows: Rows) -> Floats:
+    columns = tentative.columns
     sized = columns.free[rows, : Dimension.DISK] / columns.capacity[rows, : Dimension.DISK].clip(1)
     left: Floats = sized.mean(axis=1) + columns.gpu_free[rows].sum(axis=1) / WHOLE_DEVICE
-    left[draft.work.take(rows) == 0] += 1000  # a machine that is not in use comes last
+    left[tentative.work.take(rows) == 0] += 1000  # a machine that is not in use comes last
     return left
 
 
-def _can_bear(draft: TentativeCell, row: int, each: Assignment, goal: Goal) -> bool:
-    """Whatever the charges say, no move may overload a machine with what its tasks are seen to use.
+def _can_bear(tentative: TentativeCell, row: int, assignment: Assignment, goal: Goal) -> bool:
+    """Return whether the machine can carry the observed use of its tasks plus this one, whatever the charges say.
 
-    A move that could as well be left must not need undoing at the next peak. One that cannot may cost the lower bands.
+    An optional move is checked against peak use, so that the next peak does not undo it. A production task may squeeze
+    the lower bands, unless it moves only to empty a machine.
     """
-    draft.effort -= 2
-    jobs, use = draft.cell.jobs, draft.peak_use if goal in (Goal.SPREAD, Goal.EMPTY) else draft.use
-    outranks = goal is not Goal.EMPTY and jobs[each.job].need.production
-    rivals = (other for other in draft.on(row) if jobs[other.job].need.production or not outranks)
-    totals = map(sum, zip(*map(use, (each, *rivals)), strict=True))
-    return all(map(int.__le__, totals, draft.columns.capacity[row].tolist()))
+    tentative.effort -= 2
+    jobs, use = tentative.cell.jobs, tentative.peak_use if goal in (Goal.SPREAD, Goal.EMPTY) else tentative.use
+    outranks = goal is not Goal.EMPTY and jobs[assignment.job].need.production
+    neighbours = (other for other in tentative.on(row) if jobs[other.job].need.production or not outranks)
+    totals = map(sum, zip(*map(use, (assignment, *neighbours)), strict=True))
+    return all(map(int.__le__, totals, tentative.columns.capacity[row].tolist()))

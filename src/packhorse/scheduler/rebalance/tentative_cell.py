@@ -1,4 +1,4 @@
-"""The cell as it would be after some moves, cheap to make and to take back."""
+"""A scratch copy of the cell on which the planner can make moves and undo them cheaply."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -24,27 +24,32 @@ _MACHINES_PER_EFFORT = 150
 
 
 class Target(NamedTuple):
+    """The machine that a task would move to, and whether it would have to preempt there."""
+
     row: int
     preempts: bool
 
 
 class TentativeCell:
-    """Only its columns and its jobs' places follow the moves. Rules about anything else are left to the verifier.
+    """The cell as it would be after some moves.
 
-    Every task counts for its whole charge, since a move restarts it, and those on their way out count as gone.
+    Only the columns and the machines of each job's tasks follow the moves. The verifier checks any rule that depends on
+    other state. Every task counts for its whole charge, because a move restarts it. Tasks that are stopping or already
+    moving count as gone.
     """
 
     def __init__(self, cell: Cell, effort: int, spared: Collection[JobKey]) -> None:
-        self.effort = effort  # what is left; a unit is about 50 µs
+        self.effort = effort  # the work budget that is left. A unit is about 50 µs.
         self.cut_short = False
-        self._real, self.cell = cell, copy(cell)
+        self._real = cell
+        self.cell = copy(cell)
         self.cell.columns = self.columns = cell.columns.copy()
         self._residents: dict[int, dict[int, Assignment]] = {}
         self._places: dict[JobKey, dict[int, int]] = {}
         self._steps: list[tuple[Assignment | None, Assignment, Move | None]] = []
         self._anchors = _anchors(cell) | set(spared)
         self._stop_lending()
-        self.work: Ints = self._count_work()  # by machine: its tasks, bar those of system jobs
+        self.work: Ints = self._count_work()  # each machine's task count, without system jobs
 
     @property
     def spent(self) -> bool:
@@ -52,7 +57,7 @@ class TentativeCell:
 
     @property
     def moves(self) -> list[Move]:
-        """A task that was moved twice goes straight to its last place."""
+        """The moves so far. A task that was moved twice goes straight to its last machine."""
         found: dict[int, Move] = {}
         for move in filter(None, (move for *_, move in self._steps)):
             first = found.pop(move.assignment, move)
@@ -68,7 +73,7 @@ class TentativeCell:
 
     @contextmanager
     def half_the_effort(self) -> Iterator[None]:
-        """So that one goal leaves some for the next."""
+        """Limit a block to half of the remaining effort, so that one goal leaves some for the next."""
         self.effort -= (kept := self.effort // 2)
         yield
         self.cut_short |= self.spent
@@ -78,12 +83,13 @@ class TentativeCell:
         return [each for _, each in sorted(self._on(row).items())]
 
     def places(self, job: JobState) -> dict[int, int]:
-        """For reading only."""
+        """Map each of the job's up-to-date assignments to its tentative row. The caller must not change the result."""
         if job.key not in self._places:
             self._places[job.key] = job.places()
         return self._places[job.key]
 
     def view(self, job: JobState, without: Assignment | None = None) -> JobState:
+        """Return the job as the filters should see it after the moves, optionally without one task."""
         return job.with_places(
             {each: row for each, row in self.places(job).items() if not without or each != without.id}
         )
@@ -91,25 +97,29 @@ class TentativeCell:
     def at(self, job: JobState, assignment_id: int) -> Assignment:
         return self._on(self.places(job)[assignment_id])[assignment_id]
 
-    def may_move(self, each: Assignment) -> bool:
-        job = self._real.jobs[each.job]
-        return each.id > 0 and each.job not in self._anchors and is_movable(self._real, job, job.assignments[each.id])
+    def may_move(self, assignment: Assignment) -> bool:
+        job = self._real.jobs[assignment.job]
+        return (
+            assignment.id > 0
+            and assignment.job not in self._anchors
+            and is_movable(self._real, job, job.assignments[assignment.id])
+        )
 
-    def is_work(self, each: Assignment) -> bool:
-        return not self._real.jobs[each.job].spec.kind.one_per_machine
+    def is_work(self, assignment: Assignment) -> bool:
+        return not self._real.jobs[assignment.job].spec.kind.one_per_machine
 
-    def use(self, each: Assignment) -> CpuMemory:
-        """What it was last seen to want, or failing that the other tasks of its job, or its charge."""
-        job, recent = self._real.jobs[each.job], self._real.observed.recent_use
-        if each.id > 0 and (use := recent.of(job.assignments[each.id])):
+    def use(self, assignment: Assignment) -> CpuMemory:
+        """Return the task's last observed demand, or else that of its job's other tasks, or else its charge."""
+        job, recent = self._real.jobs[assignment.job], self._real.observed.recent_use
+        if assignment.id > 0 and (use := recent.of(job.assignments[assignment.id])):
             return CpuMemory(use.wanted_milli, use.memory_bytes)
-        return recent.by_job.get(job.key) or job.needs[each.version].charge
+        return recent.by_job.get(job.key) or job.needs[assignment.version].charge
 
-    def peak_use(self, each: Assignment) -> CpuMemory:
-        """For a job that has no profile to say when it is busy, its busiest lately."""
-        job, today = self._real.jobs[each.job], self._real.now_s // DAY_S
+    def peak_use(self, assignment: Assignment) -> CpuMemory:
+        """Return `use`, raised to the job's peak of today and yesterday if no profile says when the job is busy."""
+        job, today = self._real.jobs[assignment.job], self._real.now_s // DAY_S
         days = () if job.need.profiles else self._real.history.get(job.key, {}).values()
-        return CpuMemory(*map(max, self.use(each), (0, 0), *(day.scales for day in days if day.day >= today - 1)))
+        return CpuMemory(*map(max, self.use(assignment), (0, 0), *(day.scales for day in days if day.day >= today - 1)))
 
     def room(self, job: JobState, rows: Rows | None = None, gone: Mask | None = None) -> Ints:
         self.effort -= 4 + len(self.columns if rows is None else rows) // _MACHINES_PER_EFFORT * (
@@ -117,29 +127,39 @@ class TentativeCell:
         )
         return filter_rows(self.cell, job, rows, gone, whole=False).room
 
-    def move(self, each: Assignment, target: Target, goal: Goal, for_job: JobKey | None = None) -> None:
-        """Its victims stay in the draft, so their room can be counted on again as far as it goes."""
-        moved = self._put_on(each, target.row)
+    def move(self, assignment: Assignment, target: Target, goal: Goal, for_job: JobKey | None = None) -> None:
+        """Move a task. Any victims stay in place, so a later move can count on whatever is left of their room."""
+        moved = self._put_on(assignment, target.row)
         move = Move(
-            each.job, each.task, each.id, each.machine, moved.machine, moved.gpus, goal, for_job, target.preempts
+            assignment.job,
+            assignment.task,
+            assignment.id,
+            assignment.machine,
+            moved.machine,
+            moved.gpus,
+            goal,
+            for_job,
+            target.preempts,
         )
-        self._steps.append((each, moved, move))
-        self._count(each, -1)
+        self._steps.append((assignment, moved, move))
+        self._count(assignment, -1)
         self._count(moved, +1)
 
     def place(self, job: JobState, task: int, row: int) -> None:
-        """A waiting task, so that no later move takes the room that was made for it."""
+        """Hold room for a waiting task under a negative id, so that no later move takes that room."""
         stand_in = Assignment(-1 - len(self._steps), job.key, job.job.version, task, "", (), (), 0, Progress())
         self._steps.append((None, placed := self._put_on(stand_in, row), None))
         self._count(placed, +1)
 
     @contextmanager
-    def lifted(self, each: Assignment) -> Iterator[None]:
-        self._count(each, -1)
+    def lifted(self, assignment: Assignment) -> Iterator[None]:
+        """Take a task off its machine for the duration of a block."""
+        self._count(assignment, -1)
         yield
-        self._count(each, +1)
+        self._count(assignment, +1)
 
     def mark(self) -> int:
+        """Return a point to which `undo` can go back."""
         return len(self._steps)
 
     def undo(self, mark: int) -> None:
@@ -149,13 +169,13 @@ class TentativeCell:
             if before:
                 self._count(before, +1)
 
-    def _put_on(self, each: Assignment, row: int) -> Assignment:
-        job, machine = self._real.jobs[each.job], self.columns.machines[row].spec
+    def _put_on(self, assignment: Assignment, row: int) -> Assignment:
+        job, machine = self._real.jobs[assignment.job], self.columns.machines[row].spec
         gpus = choose_devices(
             self.columns.gpu_free[row].tolist(), job.need, job.need.share_of(machine.gpu_memory_bytes)
         )
         ports = choose_ports(job.spec, machine.port_range, set(self.columns.ports_taken[row]), 0)
-        return structs.replace(each, machine=machine.name, gpus=gpus, ports=ports)
+        return structs.replace(assignment, machine=machine.name, gpus=gpus, ports=ports)
 
     def _on(self, row: int) -> dict[int, Assignment]:
         if row not in self._residents:
@@ -163,18 +183,19 @@ class TentativeCell:
             self._residents[row] = {key: each for key, each in residents.items() if _stays(each)}
         return self._residents[row]
 
-    def _count(self, each: Assignment, sign: int) -> None:
-        job, row = self._real.jobs[each.job], self._real.row(each)
-        need, places = job.needs[each.version], self.places(job)
-        (self.columns.take if sign > 0 else self.columns.release)(row, each, need)
+    def _count(self, assignment: Assignment, sign: int) -> None:
+        job, row = self._real.jobs[assignment.job], self._real.row(assignment)
+        need, places = job.needs[assignment.version], self.places(job)
+        (self.columns.take if sign > 0 else self.columns.release)(row, assignment, need)
         self.columns.count_load(row, need, sign)
-        self.work[row] += sign * self.is_work(each)
+        self.work[row] += sign * self.is_work(assignment)
         if sign > 0:
-            self._on(row)[each.id], places[each.id] = each, row
+            self._on(row)[assignment.id], places[assignment.id] = assignment, row
         else:
-            del self._on(row)[each.id], places[each.id]
+            del self._on(row)[assignment.id], places[assignment.id]
 
     def _stop_lending(self) -> None:
+        """Count every task at its whole charge, and release the room of the tasks that are stopping or moving."""
         cell, columns = self._real, self.columns
         columns.free[:, :2] -= columns.lent
         columns.lending = False
@@ -197,19 +218,21 @@ class TentativeCell:
         return work
 
 
-def is_movable(cell: Cell, job: JobState, each: Assignment) -> bool:
-    """Only what is sound and settled. The rest is for rollouts, drains and replacement to deal with."""
-    row = cell.row(each)
-    settled = each.version in job.current and not job.job.rollout and each.progress.healthy and _stays(each)
+def is_movable(cell: Cell, job: JobState, assignment: Assignment) -> bool:
+    """Return whether a task is healthy, up to date and free to move. Rollouts and drains deal with the others."""
+    row = cell.row(assignment)
+    settled = (
+        assignment.version in job.current and not job.job.rollout and assignment.progress.healthy and _stays(assignment)
+    )
     return job.spec.may_move and settled and bool(cell.columns.ready[row] and not cell.columns.draining[row])
 
 
-def _stays(each: Assignment) -> bool:
-    return each.active and each.moving_since is None
+def _stays(assignment: Assignment) -> bool:
+    return assignment.active and assignment.moving_since is None
 
 
 def _anchors(cell: Cell) -> set[JobKey]:
-    """Jobs that others must be near."""
+    """Return the jobs that another job's hard affinity selects. Moving one could break that rule."""
     rules = [
         (job.key.namespace, rule)
         for job in cell.jobs.values()

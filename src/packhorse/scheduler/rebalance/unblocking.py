@@ -1,4 +1,4 @@
-"""Makes room for blocked jobs, by the fewest moves that can be found."""
+"""Makes room for blocked jobs with the fewest moves that a bounded search can find."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -18,42 +18,43 @@ from packhorse.scheduler.rebalance.targets import best_target
 from packhorse.scheduler.rebalance.tentative_cell import TentativeCell
 from packhorse.scheduler.static_filters import eligible
 
-_MACHINES_TRIED, _WAYS_ON_EACH, _WAYS_TRIED = 24, 8, 64
+_MACHINES_TRIED, _SETS_PER_MACHINE, _SETS_TRIED = 24, 8, 64
 _ALL_SETS_UP_TO = 8
 _SETS = np.arange(1, 2**_ALL_SETS_UP_TO)[:, None] >> np.arange(_ALL_SETS_UP_TO) & 1
 
 
-def unblock(draft: TentativeCell) -> None:
+def unblock(tentative: TentativeCell) -> None:
     blocked = (
         job
-        for job in draft.cell.jobs.values()
+        for job in tentative.cell.jobs.values()
         if job.scheduling.causes and job.placeable and not job.scheduling.hopeless
     )
-    in_vain = set()
+    failed_classes = set()
     for job in sorted(blocked, key=lambda job: (level(job), job.job.arrival)):
-        if draft.spent:
+        if tentative.spent:
             return
-        if equivalence_class(job) not in in_vain and not _house(draft, job):
-            in_vain.add(equivalence_class(job))
+        if equivalence_class(job) not in failed_classes and not _place_waiting(tentative, job):
+            failed_classes.add(equivalence_class(job))
 
 
-def _house(draft: TentativeCell, job: JobState) -> bool:
-    """Returns whether all its waiting tasks have room."""
-    mark, housed = draft.mark(), sum(each < 0 for each in draft.places(job))
-    for task in islice(job.scheduling.waiting, housed, job.placeable):
-        if draft.spent or (row := _make_room(draft, job, task)) is None:
+def _place_waiting(tentative: TentativeCell, job: JobState) -> bool:
+    """Make room for the job's waiting tasks, and return whether all of them got some. A gang gets all or nothing."""
+    mark, placed = tentative.mark(), sum(each < 0 for each in tentative.places(job))
+    for task in islice(job.scheduling.waiting, placed, job.placeable):
+        if tentative.spent or (row := _make_room(tentative, job, task)) is None:
             if job.spec.gang:
-                draft.undo(mark)
+                tentative.undo(mark)
             return False
-        draft.place(job, task, row)
+        tentative.place(job, task, row)
     return True
 
 
-def _make_room(draft: TentativeCell, job: JobState, task: int) -> int | None:
-    cell, own_row = draft.cell, draft.cell.own_row(job, task)
+def _make_room(tentative: TentativeCell, job: JobState, task: int) -> int | None:
+    """Return a machine that fits the task, after moving other tasks off it if necessary, or None."""
+    cell, own_row = tentative.cell, tentative.cell.own_row(job, task)
 
     def fits(rows: list[int]) -> list[int]:
-        room = draft.room(draft.view(job).at_home(task), np.array(rows, np.intp))
+        room = tentative.room(tentative.view(job).at_home(task), np.array(rows, np.intp))
         return [row for row, tasks in zip(rows, room.tolist(), strict=True) if tasks]
 
     rows = eligible(cell, job).nonzero()[0] if own_row is None else np.array([own_row])
@@ -61,47 +62,53 @@ def _make_room(draft: TentativeCell, job: JobState, task: int) -> int | None:
     if found := fits(rows.tolist()):
         return found[0]
     nearest: list[int] = rows[:_MACHINES_TRIED].tolist()
-    ways = [(way, row) for row in nearest for way in _ways(draft, job, row)]
-    for way, row in sorted(ways, key=lambda each: len(each[0]))[:_WAYS_TRIED]:
-        mark = draft.mark()
-        for each in way:
-            if draft.spent or (target := best_target(draft, each, Goal.BLOCKED)) is None:
+    options = [(moved, row) for row in nearest for moved in _move_sets(tentative, job, row)]
+    for moved, row in sorted(options, key=lambda each: len(each[0]))[:_SETS_TRIED]:
+        mark = tentative.mark()
+        for assignment in moved:
+            if tentative.spent or (target := best_target(tentative, assignment, Goal.BLOCKED)) is None:
                 break
-            draft.move(each, target, Goal.BLOCKED, job.key)
+            tentative.move(assignment, target, Goal.BLOCKED, job.key)
         else:
             if fits([row]):
                 return row
-        draft.undo(mark)
+        tentative.undo(mark)
     return None
 
 
-def _ways(draft: TentativeCell, job: JobState, row: int) -> Iterator[list[Assignment]]:
-    """Sets of tasks whose leaving would free enough: the fewest first, then the smallest. Each is by size."""
-    columns, need = draft.columns, job.need
-    draft.effort -= 8
-    if not (movable := [each for each in draft.on(row) if each.job != job.key and draft.may_move(each)]):
+def _move_sets(tentative: TentativeCell, job: JobState, row: int) -> Iterator[list[Assignment]]:
+    """Yield sets of tasks whose removal would free enough room: the fewest tasks first, then the smallest.
+
+    Within a set, the largest task comes first.
+    """
+    columns, need = tentative.columns, job.need
+    tentative.effort -= 8
+    if not (movable := [each for each in tentative.on(row) if each.job != job.key and tentative.may_move(each)]):
         return
     machine = Machines.of(columns, np.array([row]), need)
-    freed = np.array([_held(draft, job, each) for each in movable])
+    freed = np.array([_held(tentative, job, each) for each in movable])
     whole = machine.emptied(columns, need).room()[0].clip(1)
     wanted = np.concatenate((need.amounts, np.full(machine.gpu_free.shape[1], need.devices), need.extras_of(need))) > 0
     sizes = (freed / whole * wanted).sum(axis=1)
     order = np.argsort(-sizes, kind="stable")
-    # Every set of the largest few, and then more and more of the rest.
+    # Try every subset of the largest few tasks, and then ever longer prefixes of all the tasks.
     few = min(len(order), _ALL_SETS_UP_TO)
     sets = np.pad(_SETS[: 2**few - 1, :few], ((0, 0), (0, len(order) - few)))
     sets = np.concatenate((sets, np.tri(len(order), dtype=np.int64)[few:]))
     after = machine[np.zeros(len(sets), np.intp)].with_room(machine.room() + sets @ freed[order])
     sets = sets[room_for(columns, after, need) > 0]
-    for chosen in sets[np.lexsort((sets @ sizes[order], sets.sum(axis=1)))[:_WAYS_ON_EACH]]:
+    for chosen in sets[np.lexsort((sets @ sizes[order], sets.sum(axis=1)))[:_SETS_PER_MACHINE]]:
         yield [movable[at] for at in order[chosen > 0].tolist()]
 
 
-def _held(draft: TentativeCell, job: JobState, each: Assignment) -> Ints:
-    """Laid out like `Machines.room` for the blocked job."""
-    theirs, machine = draft.cell.jobs[each.job].needs[each.version], draft.cell.machines[each.machine].spec
+def _held(tentative: TentativeCell, job: JobState, assignment: Assignment) -> Ints:
+    """Return what a task holds, laid out like `Machines.room` for the blocked job."""
+    theirs, machine = (
+        tentative.cell.jobs[assignment.job].needs[assignment.version],
+        tentative.cell.machines[assignment.machine].spec,
+    )
     share = theirs.share_of(machine.gpu_memory_bytes)
-    devices = [share * (device in each.gpus) for device in range(draft.columns.gpu_free.shape[1])]
+    devices = [share * (device in assignment.gpus) for device in range(tentative.columns.gpu_free.shape[1])]
     held = np.array([*theirs.amounts, *devices, *job.need.extras_of(theirs)], np.int64)
-    held[Dimension.PORTS] = sum(port in machine.port_range for port in each.ports)
+    held[Dimension.PORTS] = sum(port in machine.port_range for port in assignment.ports)
     return held
