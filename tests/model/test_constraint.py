@@ -34,7 +34,7 @@ MACHINE = {"zone": "a", "cores": "16", "kernel": "5.10.0-rc1", "machine": "web-0
         ('note == "this or that"', True),
     ],
 )
-def test_what_a_constraint_means(text, holds):
+def test_a_constraint_holds_as_written_and_reads_back_the_same(text, holds):
     constraint = Constraint.parse(text)
     assert any(test.passes(MACHINE.get(test.key)) for test in constraint.any_of) == holds
     assert Constraint.parse(str(constraint)) == constraint
@@ -57,7 +57,7 @@ def test_a_wrong_constraint_gets_advice(text, advice):
         Constraint.parse(text)
 
 
-def test_a_pattern_that_would_stall_a_regular_expression_is_answered():
+def test_a_glob_that_would_stall_a_regular_expression_is_evaluated_quickly():
     [test] = Constraint.parse("machine matches " + "*a" * 100 + "b").any_of
     assert not test.passes("a" * 253)
 
@@ -65,7 +65,7 @@ def test_a_pattern_that_would_stall_a_regular_expression_is_answered():
 @given(
     st.lists(st.sampled_from(["a", "or", "in", "not", "(", ")", ",", "==", "<", "1.2", "'", "exists", "version", " "]))
 )
-def test_whatever_is_accepted_reads_back_the_same(words):
+def test_any_constraint_that_parses_reads_back_the_same(words):
     try:
         constraint = Constraint.parse(" ".join(words))
     except ValueError:

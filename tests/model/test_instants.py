@@ -11,7 +11,7 @@ def test_a_time_beyond_any_date_is_shown_as_the_year_9999_in_any_time_zone(wall_
     assert as_datetime(wall_s).astimezone(timezone(timedelta(hours=14))).year == 9999
 
 
-def test_how_long_ago_has_the_limit_of_any_duration():
+def test_a_time_ago_is_limited_to_the_longest_duration():
     assert parse_moment("3650d ago", 2e9) == 2e9 - 3650 * 86_400
     with pytest.raises(ValueError, match="the longest duration"):
         parse_moment("9999999d ago", 2e9)

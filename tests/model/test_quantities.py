@@ -29,7 +29,7 @@ from packhorse.model import quantities as q
         (q.parse_duration, "3650d", q.LONGEST_DURATION_S),
     ],
 )
-def test_amounts_as_people_write_them(parse, text, value):
+def test_amounts_are_parsed_in_their_usual_spellings(parse, text, value):
     assert parse(text) == value
 
 
@@ -60,7 +60,7 @@ def test_a_wrong_amount_gets_advice(parse, text, advice):
 
 
 @given(st.integers(0, 2**50))
-def test_what_is_written_reads_back_exactly(amount):
+def test_a_formatted_amount_parses_back_exactly(amount):
     assert q.parse_size(q.format_size(amount)) == amount
     assert q.parse_bandwidth(q.format_bandwidth(amount)) == amount
     seconds = amount % (1000 * q.LONGEST_DURATION_S) / 1000

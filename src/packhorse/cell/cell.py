@@ -61,7 +61,8 @@ class Cell:
     """
 
     def __init__(self, snapshot: Snapshot, settings: Settings, wall_s: float) -> None:
-        self.counters, self.settings = structs.replace(snapshot.counters), settings
+        self.counters = structs.replace(snapshot.counters)
+        self.settings = settings
         # The present cell time, which is wall time without the jumps of the system clock.
         self.now_s = max(wall_s + self.counters.clock_skew_s, self.counters.time_s)
         self.keyring: Keyring | None = None
@@ -80,13 +81,18 @@ class Cell:
         self.residents: dict[str, dict[int, Assignment]] = {}  # the live assignments, by machine and id
         self.orphans: dict[str, set[int]] = {}  # their assignment ids, by machine
         self.webhooks: dict[str, Webhook] = {}
-        self.slots, self.margins = SlotCounts(), IdleCpuMargins(self.columns, settings.cpu_goal_percent)
+        self.slots = SlotCounts()
+        self.margins = IdleCpuMargins(self.columns, settings.cpu_goal_percent)
         self._ledger = Ledger(self.columns, self.occupants, self.margins)
         self.loans = self._ledger.loans  # by machine
         self.history: dict[JobKey, dict[int, UsageDay]] = {}  # by job and day; it can be seeded before the job exists
-        self.compliance, self.round, self.mix = Compliance(), Round(), Mix()
-        self.labelled, self.external = LabelIndex(), ExternalSchedulers()
-        self.healthy_tasks = self.machines_revision = 0
+        self.compliance = Compliance()
+        self.round = Round()
+        self.mix = Mix()
+        self.labelled = LabelIndex()
+        self.external = ExternalSchedulers()
+        self.healthy_tasks = 0
+        self.machines_revision = 0  # the revision of the last commit that changes a machine, which may not be made yet
         self.credentials: dict[str, Credential] = {}  # by subject
         self.holders: dict[str, Credential] = {}  # the same credentials, by digest
         self._load(snapshot)
@@ -274,14 +280,14 @@ class Cell:
 
         Callers do both around a change to what the assignments count for.
         """
-        for each in assignments:
-            job, machine = self.jobs[each.job], self.machines[each.machine]
+        for assignment in assignments:
+            job, machine = self.jobs[assignment.job], self.machines[assignment.machine]
             if sign < 0:
-                self._ledger.release(job, each, machine.number)
+                self._ledger.release(job, assignment, machine.number)
             else:
-                self._ledger.take(job, each, machine.number)
-            if each.active:
-                self._count_active(job, each, machine, sign)
+                self._ledger.take(job, assignment, machine.number)
+            if assignment.active:
+                self._count_active(job, assignment, machine, sign)
 
     def _count_active(self, job: JobState, assignment: Assignment, machine: Machine, sign: int) -> None:
         self.tenants[job.key.namespace].count_task(job, assignment, machine.spec.gpu_memory_bytes, sign)
@@ -305,11 +311,8 @@ class Cell:
     def _put_namespace(self, namespace: Namespace) -> None:
         tenant = self.tenants.setdefault(namespace.name, Tenant(namespace))
         old, new = tenant.spec, namespace.spec
-        if (tenant.record.reserved_room, old.reserved, old.own_machines) != (
-            namespace.reserved_room,
-            new.reserved,
-            new.own_machines,
-        ):
+        room_changed = tenant.record.reserved_room != namespace.reserved_room or old.reserved != new.reserved
+        if room_changed or old.own_machines != new.own_machines:
             self.columns.derived.clear()
             self.columns.derived_from_state.clear()
         tenant.record = namespace

@@ -42,14 +42,13 @@ def _by_sizing(job: Job, spec: JobSpec, version: int) -> CpuMemory:
     asked, estimate = spec.resources.sized, job.estimate
     if estimate is None or not (job.spec.is_observed and spec.purchase is job.spec.purchase):
         return asked
-    probation, charges = (
-        estimate.probation if estimate.probation and version >= estimate.probation.version else None,
-        [],
-    )
+    probation = estimate.probation if estimate.probation and version >= estimate.probation.version else None
     if probation and probation.memory_peak_bytes > estimate.memory_peak_bytes:
         estimate = structs.replace(estimate, memory_peak_bytes=probation.memory_peak_bytes)
     cpu_milli, memory_bytes = measured(estimate, job.spec.observe.margin_percent)
-    uses, limits = (max(cpu_milli, estimate.grown_milli), memory_bytes), _limits(spec)
+    uses = max(cpu_milli, estimate.grown_milli), memory_bytes
+    limits = _limits(spec)
+    charges = []
     for at, (use, request) in enumerate(zip(uses, asked, strict=True)):
         cautious = (request if probation.asks_more else min(request, round(use * _ON_PROBATION))) if probation else 0
         # Memory can be taken back only by a kill, so a task that cannot move is charged at least its request.

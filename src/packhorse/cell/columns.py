@@ -22,9 +22,9 @@ _MOST_CUSTOM_COLUMNS = 32  # bounds the memory that `custom_column` uses for its
 class Columns:
     """The capacity, free room and state of every machine, as arrays that are indexed by `Machine.number`.
 
-    That index is called the machine's *row*. Rows are never deleted or reused. The arrays are derived from the records,
-    and `Cell.apply` keeps them in step. They are longer than `len(self)` so that they grow cheaply, and the spare rows
-    are zero.
+    That index is called the machine's *row*. A row is never deleted or given to another machine. The arrays are derived
+    from the records, and `Cell.apply` keeps them in step. They are longer than `len(self)` so that they grow cheaply,
+    and the spare rows are zero.
 
     Free room can be negative. That happens while a preempting task and its victims are both counted, and when charges
     have grown.

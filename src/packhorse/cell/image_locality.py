@@ -12,7 +12,8 @@ class ImageLocality:
     """The machines' inventories, indexed by asset name and by layer."""
 
     def __init__(self, columns: Columns) -> None:
-        self._columns, self._memo = columns, Memo()
+        self._columns = columns
+        self._memo = Memo()
         self._inventory: dict[int, Inventory] = {}  # by row
         self._meanings: dict[str, dict[int, tuple[Layer, ...]]] = {}  # by name and row; the latest report comes last
         self._holders: dict[str, set[int]] = {}  # the rows that have each layer
@@ -29,7 +30,8 @@ class ImageLocality:
         return list(self._inventory.values())
 
     def put(self, row: int, inventory: Inventory) -> None:
-        before, self._inventory[row] = self.of(row), inventory
+        before = self.of(row)
+        self._inventory[row] = inventory
         self._columns.set_disk_held(row, inventory.disk_bytes)
         if before.cached == inventory.cached:
             return
@@ -67,9 +69,9 @@ class ImageLocality:
         """Return how many bytes of these layers each machine lacks."""
 
         def compute() -> Ints:
-            missing = np.full(len(self._columns), sum(each.size_bytes for each in layers), np.int64)
-            for each in layers:
-                missing[list(self._holders.get(each.id, ()))] -= each.size_bytes
+            missing = np.full(len(self._columns), sum(layer.size_bytes for layer in layers), np.int64)
+            for layer in layers:
+                missing[list(self._holders.get(layer.id, ()))] -= layer.size_bytes
             return missing
 
         return self._memo((layers, len(self._columns)), compute)

@@ -37,7 +37,8 @@ class JobState:
         self.by_task: dict[int, list[int]] = {}  # the ids of each task's assignments, oldest first
         self._rows: dict[int, dict[int, int]] = {}  # the machine's row of each active assignment, by version and id
         self.results: dict[int, End] = {}  # by task, for those that have finished and will not start again
-        self.succeeded = self.live_count = 0  # how many results are successes, and how many assignments are live
+        self.succeeded = 0  # how many of the results are successes
+        self.live_count = 0  # how many assignments are live
         self.changes = 0  # rises with each change to an assignment, so that watchers can notice it
         self.revision = 0  # the revision of the last commit that changes the job, which may not be made yet
         self._healthy: Counter[int] = Counter()  # how many active assignments are healthy, by version
@@ -298,13 +299,8 @@ class JobState:
             return 0
         if self.spec.parallelism is None:
             return len(self.scheduling.waiting)
-        return max(
-            min(
-                len(self.scheduling.waiting),
-                self.spec.parallelism - self.live_count + len(self.scheduling.still_assigned),
-            ),
-            0,
-        )
+        allowed = self.spec.parallelism - self.live_count + len(self.scheduling.still_assigned)
+        return max(min(len(self.scheduling.waiting), allowed), 0)
 
     def members(self) -> list[Assignment]:
         """Return each task's last assignment, if that is current. For a gang, these were placed together."""
@@ -325,7 +321,8 @@ class JobState:
         self.succeeded = sum(result is End.SUCCEEDED for result in self.results.values())
         if self.spec.gang and self.succeeded < self.spec.replicas:  # all its tasks succeed, or all fail
             given_up = self.job.given_up or (not self.live_count and gang_failures(members) > (self.spec.retries or 0))
-            self.results, self.succeeded = {each.task: End.FAILED for each in members if given_up}, 0
+            self.results = {each.task: End.FAILED for each in members if given_up}
+            self.succeeded = 0
 
     def usage(self, system_tasks: int = 0) -> Usage:
         """Return what the job counts against quota. For a system job, the caller gives the number of tasks."""

@@ -19,7 +19,9 @@ class Ledger:
     """
 
     def __init__(self, columns: Columns, occupants: Occupants, margins: IdleCpuMargins) -> None:
-        self._columns, self._occupants, self._margins = columns, occupants, margins
+        self._columns = columns
+        self._occupants = occupants
+        self._margins = margins
         self.loans: dict[str, Loans] = {}  # by machine
         self._lenders: dict[int, Need] = {}  # what each lending assignment holds, by id
 
@@ -61,11 +63,12 @@ class Ledger:
         earlier = self.loans.get(loans.machine, Loans(loans.machine)).reservations
         self.loans[loans.machine] = loans
         self._columns.set_memory_held(row, loans.excess_bytes)
-        for job, each in residents:
-            if loans.reservations.get(each.id) != earlier.get(each.id):
-                old, new = self.held_by(job, each), self._reserve(job, each)
+        for job, assignment in residents:
+            if loans.reservations.get(assignment.id) != earlier.get(assignment.id):
+                old = self.held_by(job, assignment)
+                new = self._reserve(job, assignment)
                 self._columns.lend(row, old, new)
-                self._occupants.set_reservation(each.id, new)
+                self._occupants.set_reservation(assignment.id, new)
 
     def _reserve(self, job: JobState, assignment: Assignment) -> Need:
         """Note the assignment's reservation from its machine's loans, and return what it then holds."""

@@ -54,8 +54,8 @@ def peaks(profiles: Ints) -> NDArray[np.float64]:
 def count_within(profiles: Ints, rows: NDArray[np.intp], left: Ints, added: Ints, room: Ints) -> None:
     """Limit how many more tasks each machine may take, so that its expected peaks stay within bounds.
 
-    `added` is the profile of one task. `room[m]` is lowered to the largest n for which the peak of `profiles[rows[m]] +
-    n * added` is at most `left[m]`, in both CPU and memory.
+    `added` is the profile of one task. `room[m]` is lowered to the largest n for which the peak of
+    `profiles[rows[m]] + n * added` is at most `left[m]`, in both CPU and memory.
     """
     for r in range(2):
         one, square = added[r], 0.0

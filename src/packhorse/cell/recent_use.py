@@ -31,7 +31,8 @@ class RecentUse:
         self._uses[machine] = {each.assignment: each for each in uses}
         amounts = ((each.cpu_milli, each.wanted_milli, each.memory_bytes) for each in uses)
         before, now = self.on(machine), Totals(*map(sum, zip(*amounts, strict=True)))
-        self._totals[machine], self._sum = now, Totals(*map(add, self._sum, map(sub, now, before)))
+        self._totals[machine] = now
+        self._sum = Totals(*map(add, self._sum, map(sub, now, before)))
 
     def of(self, assignment: Assignment) -> Use | None:
         return self._uses.get(assignment.machine, {}).get(assignment.id)
@@ -46,6 +47,6 @@ class RecentUse:
     def on_all_but(self, machines: Iterable[str]) -> Totals:
         """Return the totals of the whole cell without these machines."""
         left = self._sum
-        for each in filter(None, map(self._totals.get, machines)):
-            left = Totals(*map(sub, left, each))
+        for totals in filter(None, map(self._totals.get, machines)):
+            left = Totals(*map(sub, left, totals))
         return left

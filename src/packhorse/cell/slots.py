@@ -32,10 +32,12 @@ class IdleSlot(NamedTuple):
 @lru_cache(4096)
 def idling(need: Need, busy_percent: float) -> IdleSlot:
     """Return what a slot with this need holds while it is idle."""
-    amounts, busy = list(need.amounts), busy_percent / 100
+    amounts = list(need.amounts)
+    busy = busy_percent / 100
     cpu = amounts[Dimension.CPU]
     amounts[Dimension.CPU] = kept = math.ceil(cpu * busy)
     amounts[Dimension.FIRM_CPU] = kept * need.production
+    # This is v in the formula above. At p = 0.5 the formula gives 0 / 0, whose limit is 0.25.
     proxy = (
         0.0 if busy >= 1 else 0.25 if math.isclose(busy, 0.5) else (1 - 2 * busy) / (2 * math.log((1 - busy) / busy))
     )
@@ -46,7 +48,8 @@ class IdleCpuMargins:
     """The CPU that each machine keeps free in case many of its idle slots are busy at once."""
 
     def __init__(self, columns: Columns, cpu_goal_percent: float) -> None:
-        self._columns, allowed = columns, 1 - cpu_goal_percent / 100
+        self._columns = columns
+        allowed = 1 - cpu_goal_percent / 100
         self._caution = -2 * math.log(allowed) if allowed > 0 else math.inf
         self._sums: dict[tuple[int, Dimension], tuple[int, int]] = {}  # the sums of `spared_milli` and `variance`
 

@@ -65,7 +65,8 @@ class Tenant:
         self.usage: dict[str, Usage] = {}  # by pool, and by `pledged(pool)` for a part of each
         self.queued: dict[Band, list[_Queued]] = {}  # the jobs that wait for quota, in order
         self.held = [0, 0, 0, 0]  # CPU, memory, disk and millionths of a GPU
-        self.running = self._service_tasks = 0  # how many assignments are active, and how many of those are services'
+        self.running = 0  # how many assignments are active
+        self._service_tasks = 0  # how many of those belong to services
         self.unfinished = 0  # how many tasks are running or have yet to run
         self._counted: dict[JobKey, tuple[tuple[str, ...], Usage, int]] = {}  # what each job last added to the totals
         self._entries: dict[JobKey, tuple[Band, _Queued]] = {}  # each job's entry in `queued`
@@ -141,17 +142,18 @@ class Tenant:
         If outside monitoring has lately pushed a higher rate, return that instead.
         """
         since_s, pushed = now_s - ERROR_WINDOW_S, self.record.pushed_rate
-        troubled = unplaced = 0
-        for task, each in list(self._suspects.items()):
-            wanted = each.job in self.jobs and not self.jobs[each.job].job.stopped
+        failing = unplaced = 0
+        for task, suspect in list(self._suspects.items()):
+            wanted = suspect.job in self.jobs and not self.jobs[suspect.job].job.stopped
             if wanted and (
-                (each.last_error_at or since_s) > since_s
-                or (each.active and unhealthy(each, self.jobs[each.job].settings(each.version), now_s))
+                (suspect.last_error_at or since_s) > since_s
+                or (suspect.active and unhealthy(suspect, self.jobs[suspect.job].settings(suspect.version), now_s))
             ):
-                troubled, unplaced = troubled + 1, unplaced + (not each.active)
-            elif each.progress.healthy or not each.active:
+                failing += 1
+                unplaced += not suspect.active
+            elif suspect.progress.healthy or not suspect.active:
                 del self._suspects[task]
-        own = 100 * troubled / (self._service_tasks + unplaced) if troubled else 0.0
+        own = 100 * failing / (self._service_tasks + unplaced) if failing else 0.0
         return max(own, pushed.percent if pushed and pushed.at_s > since_s else 0.0)
 
     def may_be_shielded(self, now_s: float) -> bool:

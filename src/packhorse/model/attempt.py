@@ -83,7 +83,7 @@ class Progress(Struct, frozen=True, gc=False, omit_defaults=True):
     pid: int | None = None
     failures: int = 0  # the task's failures over all its assignments in this version; they count against `retries`
     streak: int = 0  # failures in a row, with no long run between them; they set the restart back-off
-    last_exit: Exit | None = None  # how the last attempt that has ended did so
+    last_exit: Exit | None = None  # how the previous attempt ended, or this one once it has
     relapses: int = 0  # how many times this attempt has stopped being healthy
     health_fault: str = field(default="", name="ailment")  # why it is not healthy, if that is known
     preparation: Preparation | None = None
@@ -175,8 +175,8 @@ class Assignment(Struct, frozen=True, gc=False, omit_defaults=True):
     # When the task last failed or stopped being healthy, here or in an earlier assignment.
     last_error_at: float | None = field(default=None, name="troubled_at")
     awaits: tuple[int, ...] = ()  # the ids of the assignments that were still leaving the room that it was given
-    # Whether the agent has yet to be told of it. It holds its room, but must wait, for example until its whole gang has
-    # room or the task's previous assignment has ended.
+    # Whether it is kept from the agent for the moment. It holds its room while it waits, for example until its whole
+    # gang has room or the task's previous assignment has ended.
     withheld: bool = False
     queued_s: float = 0.0  # how long the task waited for this assignment
     moving_since: float | None = None  # when rebalancing gave the task another assignment to replace this one
@@ -222,7 +222,7 @@ class Orphan(Struct, frozen=True):
 
 
 class OrphansGone(Struct, frozen=True):
-    """A change: these orphans are known not to run any more."""
+    """A change that says that these orphans have stopped running."""
 
     machine: str
     assignments: list[int]

@@ -328,9 +328,9 @@ class CronState(Struct, frozen=True):
 class Job(Struct, frozen=True, kw_only=True):
     """The cell's record of a job: its newest spec, and the state that cannot be worked out from its assignments.
 
-    Every change to `spec` makes a new version, except that image digests are pinned in place. A *run* is a series of
-    versions that share their tasks' results. Submitting a job `again` starts a new run. `JobState` joins this record to
-    the job's assignments and earlier versions.
+    Every change to `spec` makes a new version, except that image digests are pinned in place. A *run* is the series of
+    versions since the job last started afresh, as it does with `run --again`. A task or a result from an earlier run
+    never counts for the present one. `JobState` joins this record to the job's assignments and earlier versions.
     """
 
     spec: JobSpec
@@ -338,7 +338,7 @@ class Job(Struct, frozen=True, kw_only=True):
     created_revision: int  # decisions from before this revision are about an earlier job of the same name
     submitted_at: float  # in wall time
     arrival: int  # its position in the order of submissions, which orders the queue
-    run_since: int = 1  # the first version of this run; the tasks of earlier runs do not count
+    run_since: int = 1  # the first version of this run
     stopped: bool = False
     given_up: bool = False  # this run had failed before this version was made, so raising `retries` does not revive it
     skipped: tuple[int, ...] = ()  # the gaps that scaling down has left in the task indexes
@@ -351,7 +351,7 @@ class Job(Struct, frozen=True, kw_only=True):
     booking: Booking | None = None
     cron: CronState | None = field(default=None, name="timetable")
     rollout: Rollout | None = None  # set while a new version is on trial
-    floor: Floor | None = None
+    floor: Floor | None = None  # set while some versions must be charged enough to allow a revert
     next_run: JobSpec | None = None  # an edit to a scheduled job that came while a run was under way
     failed_versions: tuple[int, ...] = ()  # the latest few versions that failed their trial
     reversion: Reversion | None = None  # set if this version reverts one that failed

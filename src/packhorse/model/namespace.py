@@ -154,8 +154,8 @@ class NamespaceSpec(Struct, frozen=True, kw_only=True):
     @property
     def reserved_total(self) -> Usage:
         total = Usage()
-        for each in self.reserved:
-            total = total.plus(Usage.of_task(each.resources), each.count)
+        for reservation in self.reserved:
+            total = total.plus(Usage.of_task(reservation.resources), reservation.count)
         return total
 
 

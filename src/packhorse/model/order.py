@@ -71,8 +71,8 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
         main = Part(MAIN, PartRole.MAIN, self.image, self.command, self.args, user=user)
         # A part with its own image does not inherit the job's user, who may not exist in that image.
         others = (
-            each if each.image else structs.replace(each, image=self.image, user=each.user or user)
-            for each in self.before_main
+            part if part.image else structs.replace(part, image=self.image, user=part.user or user)
+            for part in self.before_main
         )
         return [*others, main]
 

@@ -56,9 +56,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
     @property
     def title(self) -> str:
         """How a message about the task refers to this part."""
-        return {PartRole.INIT: "its init step ", PartRole.SIDECAR: "its sidecar "}.get(
-            self.role, "the part "
-        ) + self.name
+        prefixes = {PartRole.INIT: "its init step ", PartRole.SIDECAR: "its sidecar "}
+        return prefixes.get(self.role, "the part ") + self.name
 
 
 class Mount(Struct, frozen=True):
