@@ -1,3 +1,3 @@
 """Packhorse, a cluster manager. Only the modules that docs/reference/api.md lists are public."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,3 +1,5 @@
+"""The commands work end to end, when they are run as a user would run them."""
+
 import json
 import os
 import signal
@@ -104,6 +106,3 @@ def test_dev_is_found_without_settings_and_ctrl_c_leaves_nothing_running(tmp_pat
             os.killpg(dev.pid, signal.SIGINT)
         assert dev.wait() == 0
     until(lambda: not any(alive(each.pid) for each in family), 5)
-
-
-"""The commands work end to end, when they are run as a user would run them."""

@@ -13,12 +13,13 @@ from tests.rigs.exits import Exits, order
 from tests.rigs.real import alive, until
 from tests.rigs.standalone_agent import StandaloneAgent, soon, story
 
+pytestmark = pytest.mark.real
+
 # An agent whose first report after the hello raises.
 SHAKY_AGENT = """
 import runpy
 from packhorse.agent.link import Link
 
-pytestmark = pytest.mark.real
 news, calls = Link._news, []
 Link._news = lambda link: calls.append(link) or (1 / 0 if len(calls) == 2 else news(link))
 runpy.run_module("packhorse", run_name="__main__")
