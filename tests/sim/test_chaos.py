@@ -21,7 +21,7 @@ from packhorse.formats.scenario.reading import read_scenario
 from packhorse.plugins import Policies
 from packhorse.sim.chaos import reproduction, try_seed
 from packhorse.sim.invariants.placement import BrokenInvariantError
-from packhorse.sim.scenario_generator import story
+from packhorse.sim.scenario_generator import generate_scenario
 from packhorse.sim.world import World
 from packhorse.store import feed, store, writing
 from packhorse.supervisor import shortage
@@ -75,7 +75,7 @@ PLANTED = {
         "idempotency records differ|carried out again",
     ),
 }
-STORIES = Path(__file__).with_name("stories")
+REGRESSIONS = Path(__file__).with_name("regressions")
 FIRST_SEEDS = {"no at_most_once": 4}  # to save a long search
 
 
@@ -96,7 +96,7 @@ def test_the_quick_seeds_pass():
     assert (done.returncode, done.stdout[:15]) == (0, "16 seeds passed"), done.stderr + done.stdout
 
 
-@pytest.mark.parametrize("path", sorted(STORIES.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(REGRESSIONS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_a_story_that_once_broke_an_invariant_keeps_them_all(path):
     world = World(read_scenario(path, Policies()), Policies(), replays=True)
     world.run()
@@ -114,7 +114,7 @@ def test_a_wrong_order_of_eviction_is_caught(monkeypatch):
     """Few seeds lose a bet on memory with every task within its request, so this takes a story."""
     plant(monkeypatch, shortage, "_turn", "stays, ", "False, ")
     with pytest.raises(BrokenInvariantError, match="was evicted before a task that can"):
-        World(read_scenario(STORIES / "lost-bet-on-memory.yaml", Policies()), Policies()).run()
+        World(read_scenario(REGRESSIONS / "lost-bet-on-memory.yaml", Policies()), Policies()).run()
 
 
 def test_a_failing_seed_gives_a_shorter_scenario_that_fails_likewise(monkeypatch, tmp_path):
@@ -123,5 +123,5 @@ def test_a_failing_seed_gives_a_shorter_scenario_that_fails_likewise(monkeypatch
         scenario = reproduction(trial := first_failure(), within_s=60)
         (path := tmp_path / "failing.yaml").write_text(_as_yaml(scenario))
         assert f"at {trial.at}: {trial.fault}" in str(CliRunner().invoke(sim, ["run", str(path)]).exception)
-    assert len(scenario["events"]) < len(story(trial.seed)["events"]) / 2
+    assert len(scenario["events"]) < len(generate_scenario(trial.seed)["events"]) / 2
     assert CliRunner().invoke(sim, ["run", str(path)]).exit_code == 0

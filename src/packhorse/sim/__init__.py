@@ -1,1 +1,1 @@
-"""Runs the production control code without real machines, on a virtual clock."""
+"""The simulator, which runs the production control code on a virtual clock, without real machines."""

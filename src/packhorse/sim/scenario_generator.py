@@ -1,4 +1,10 @@
-"""Makes up a scenario from a seed: work of every kind, faults of every kind, and then calm."""
+"""Generates a random scenario from a seed, for `sim chaos`.
+
+For the first five minutes, jobs of every kind arrive and change while machines, masters and the network fail. Then
+every fault is repaired, and the cell must converge. Last, all jobs are stopped, and the cell must converge again.
+
+All draws come from one generator, so adding or reordering a draw changes the scenario of every seed.
+"""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -6,33 +12,39 @@ from typing import Any
 
 Document = dict[str, Any]
 
-_STORM_S, _SETTLED_S, _END_S = 300, 1020, 1160
+_FAULTS_END_S, _SETTLED_S, _END_S = 300, 1020, 1160
 _EXTERNAL = ({"scheduler": "s1"}, {"scheduler": "s1"}, {"scheduler": "s2"}, {"framework": "offers"})
 _NAMESPACES = ("a", "b", "default")
 
 
-def story(seed: int) -> Document:
-    return _Teller(seed).story()
+def generate_scenario(seed: int) -> Document:
+    return _Generator(seed).generate()
 
 
-def is_cure(event: Document) -> bool:
-    """Whether it is part of the calm that ends a story."""
-    return float(event["at"].removesuffix("s")) > _STORM_S
+def is_recovery(event: Document) -> bool:
+    """Return whether the event belongs to the final phase, which repairs all faults and checks convergence."""
+    return float(event["at"].removesuffix("s")) > _FAULTS_END_S
 
 
-class _Teller:
+class _Generator:
     def __init__(self, seed: int) -> None:
         self._seed, self._random = seed, random.Random(seed)
         self._names = [f"m{number}" for number in range(self._random.randint(3, 7))]
         self._jobs: dict[str, Document] = {}
         self._bad_machines = self._random.sample(self._names, self._random.choice([0, 0, 1]))  # they fail every task
 
-    def story(self) -> Document:
+    def generate(self) -> Document:
         pick, gap = self._pick, self._random.choice([8, 15, 30])
-        events = [*self._work(), *self._mishaps(gap), *self._maintenance(), *self._masters_faults(), *self._faults()]
+        events = [
+            *self._work(),
+            *self._machine_faults(gap),
+            *self._maintenance(),
+            *self._masters_faults(),
+            *self._network_faults(),
+        ]
         if with_external := self._seed % 3 == 0:
             events += self._external(events)
-        events = sorted(events, key=lambda each: each["at"]) + self._calm(with_external=with_external)
+        events = sorted(events, key=lambda each: each["at"]) + self._recovery(with_external=with_external)
         machine = {"cpu": 8, "memory": "32Gi", "gpus": 2}
         reserved = {"count": 1, "resources": {"cpu": 4, "memory": "4Gi"}}
         return {
@@ -55,11 +67,13 @@ class _Teller:
         return self._random.choice(choices)
 
     def _times(self, mean_gap_s: float) -> Iterator[float]:
+        """Yield the times of a Poisson process, until the faults end."""
         at_s = 0.0
-        while (at_s := at_s + self._random.expovariate(1 / mean_gap_s)) < _STORM_S:
+        while (at_s := at_s + self._random.expovariate(1 / mean_gap_s)) < _FAULTS_END_S:
             yield at_s
 
     def _some(self, **chances: tuple[float, Any]) -> Document:
+        """Keep each field with its own probability. Each argument is a pair of the probability and the value."""
         return {name: value for name, (chance, value) in chances.items() if self._random.random() < chance}
 
     def _work(self) -> Iterator[Document]:
@@ -84,7 +98,7 @@ class _Teller:
                 yield {"at": at_s, verb: known["name"], "namespace": known["namespace"]} | more.get(verb, {})
 
     def _edit(self, job: Document) -> Document:
-        """A change that restarts nothing."""
+        """Return a change to the job that restarts no task."""
         pick = self._pick
         check = {"command": pick(["x", "y"]), "interval": "10s", "startup": "30s"}
         of_batch = [{"max_runtime": pick(["30s", "5m"])}, {"retries": pick([0, 2])}]
@@ -116,25 +130,25 @@ class _Teller:
         if kind == "system":
             job |= {"resources": {"cpu": 0.5}}
         else:
-            job |= {"replicas": pick([1, 1, 2, 3, 4])} | self._about_placing(job)
+            job |= {"replicas": pick([1, 1, 2, 3, 4])} | self._placement_fields(job)
         tied = {"stateful", "gang", "volumes", "at_most_once"} & job.keys()
         job |= self._some(movable=(0.5 * (kind == "batch" and not tied), True))
-        job |= self._about_batch(namespace) if kind == "batch" else self._about_service(kind)
+        job |= self._batch_fields(namespace) if kind == "batch" else self._service_fields(kind)
         if job.get("gang"):
             job = {key: value for key, value in job.items() if key not in ("parallelism", "update")}
         self._jobs[name] = job
         return job
 
-    def _about_placing(self, job: Document) -> Document:
+    def _placement_fields(self, job: Document) -> Document:
         pick = self._pick
-        patience: Document = pick([{}, {"at_most_once": True}, {"lost_after": pick(["10s", "3m"])}])
+        on_silence: Document = pick([{}, {"at_most_once": True}, {"lost_after": pick(["10s", "3m"])}])
         shape: Document = pick(
             [{}] * 4 + [{"gang": True}, {"volumes": {"data": "data"}}, {"spread": {"host": "require"}}]
         )
         purchases = ["spot"] * (job["priority"] < 200) + ["reserved"] * (job["namespace"] == "a") + ["internal"]
-        return patience | shape | self._some(purchase=(0.25, pick(purchases)), max_per_machine=(0.1, 1))
+        return on_silence | shape | self._some(purchase=(0.25, pick(purchases)), max_per_machine=(0.1, 1))
 
-    def _about_batch(self, namespace: str) -> Document:
+    def _batch_fields(self, namespace: str) -> Document:
         earlier = [name for name, job in self._jobs.items() if job["namespace"] == namespace]
         return self._some(
             retries=(0.6, self._pick([1, 2])),
@@ -145,7 +159,7 @@ class _Teller:
             after=(0.2 * bool(earlier), earlier[-1:]),
         )
 
-    def _about_service(self, kind: str) -> Document:
+    def _service_fields(self, kind: str) -> Document:
         update = {"deadline": "90s", "soak": "10s", "trial": "1m"}
         update |= self._some(canary=(0.3, 1), max_unavailable=(0.3, 1), auto_revert=(0.15, False))
         update |= self._some(max_surge=(0.4 * ("max_unavailable" in update and "canary" not in update), 0))
@@ -167,13 +181,13 @@ class _Teller:
         flaw: Document = pick([{}] * 6 + [{"healthy": False}, {"runtime": pick(["20s", "45s"]), "exit_code": 1}])
         return usual | flaw
 
-    def _mishaps(self, gap_s: float) -> Iterator[Document]:
+    def _machine_faults(self, gap_s: float) -> Iterator[Document]:
         pick = self._pick
         for at_s in self._times(2 * gap_s):
-            harm, cure = pick([("fail", "recover"), ("partition", "heal"), ("kill_agent", "start_agent")])
+            failure, repair = pick([("fail", "recover"), ("partition", "heal"), ("kill_agent", "start_agent")])
             victims = self._random.sample(self._names, pick([1, 1, 1, 2, len(self._names) - 1]))
-            yield {"at": at_s, harm: victims}
-            yield {"at": min(at_s + pick([1, 10, 45, 100, 200]), _STORM_S), cure: victims}
+            yield {"at": at_s, failure: victims}
+            yield {"at": min(at_s + pick([1, 10, 45, 100, 200]), _FAULTS_END_S), repair: victims}
 
     def _maintenance(self) -> Iterator[Document]:
         pick = self._pick
@@ -191,7 +205,10 @@ class _Teller:
         yield from ({"at": at_s, "rebalance": True} for at_s in self._times(50))
 
     def _masters_faults(self) -> Iterator[Document]:
-        """A master that starts takes the time from its wall clock, so that steps only while one is there to see it."""
+        """Yield faults of the masters, the database and the wall clock.
+
+        A master that starts takes its time from the wall clock, so the clock steps only while a leader can observe it.
+        """
         pick, quiet_from_s = self._pick, 0.0
         for at_s in self._times(25):
             for_s = pick([1, 2, 5, 15, 40])
@@ -211,23 +228,23 @@ class _Teller:
             if "step_clock" not in fault or at_s > quiet_from_s:
                 yield {"at": at_s} | fault
 
-    def _faults(self) -> Iterator[Document]:
+    def _network_faults(self) -> Iterator[Document]:
         pick = self._pick
         for at_s in self._times(70):
             faults = self._some(drop=(0.5, pick(["1%", "10%"])), repeat=(0.6, "20%"), delay=(0.6, pick(["1s", "8s"])))
             yield {"at": at_s, "network": faults | {"commit": pick(["0s", "200ms", "2s"])}}
 
     def _external(self, events: list[Document]) -> list[Document]:
-        """Half of the jobs are handed to them."""
+        """Assign about half of the jobs to external schedulers, and return the scheduler and lease events."""
         pick = self._pick
         placed_by = {name: pick(["default"] * 3 + ["s1", "s1", "s2", "offers"]) for name in self._jobs}
         for event in (each for each in events if "run" in each and each["run"]["kind"] != "system"):
             event["run"] = event["run"] | {"scheduler": placed_by[event["run"]["name"]]}
-        lives = [
+        schedulers = [
             {"at": at_s, "for": pick(["5s", "40s", "2m"])} | pick(_EXTERNAL) | {"lag": pick(["0s", "1s", "3s", "12s"])}
             for at_s in self._times(10)
         ]
-        return lives + [
+        return schedulers + [
             {"at": at_s, "lease": self._function(), "for": pick(["0s", "1m", "4m"])} for at_s in self._times(12)
         ]
 
@@ -237,15 +254,15 @@ class _Teller:
         function |= {"resources": {"cpu": pick([1, 1, 2]), "memory": "1Gi", "gpu": pick([0, 0, 0.5])}}
         return function | {"ttl": pick(["10s", "40s"])} | self._some(idle=(0.5, True), apart=(0.3, "tenant"))
 
-    def _calm(self, *, with_external: bool) -> list[Document]:
-        """Every fault is mended. What the cell then settles on must be true, and must end when it is told to."""
-        cures: list[Document] = [{verb: self._names} for verb in ("recover", "heal", "undrain", "uncordon")]
-        cures.insert(0, {"network": {"drop": "0%"}})
-        cures += _EXTERNAL if with_external else ()
+    def _recovery(self, *, with_external: bool) -> list[Document]:
+        """Repair every fault and expect the cell to converge. Then stop every job, and expect it to converge again."""
+        repairs: list[Document] = [{verb: self._names} for verb in ("recover", "heal", "undrain", "uncordon")]
+        repairs.insert(0, {"network": {"drop": "0%"}})
+        repairs += _EXTERNAL if with_external else ()
         ends = [{"stop": name, "namespace": job["namespace"]} for name, job in self._jobs.items()]
         timed = [end for end in ends if "schedule" in self._jobs[end["stop"]]]
         return [
-            *({"at": _STORM_S + 1} | each for each in (*cures, *timed)),
+            *({"at": _FAULTS_END_S + 1} | each for each in (*repairs, *timed)),
             {"at": _SETTLED_S + 0.37, "expect": "settled"},
             *({"at": _SETTLED_S + 1} | each for each in ends),
             {"at": _END_S + 0.37, "expect": "settled"},

@@ -1,4 +1,4 @@
-"""The account of a finished run: as data, and as a timeline."""
+"""Summarises a finished run, as data or as a timeline in text."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -32,7 +32,8 @@ def _everyone(namespace: str) -> bool:
     return True
 
 
-def _runs(world: World) -> list[FakeAttempt]:
+def _attempts(world: World) -> list[FakeAttempt]:
+    """Return every attempt in order of starting. One that was stopped shows whether it was evicted or preempted."""
     ends = {each.assignment: _ENDS[each.grounds.stop] for each in world.decisions if each.grounds.stop in _ENDS}
     ends |= {each.assignment: "preempted" for each in world.decisions if each.outcome is Outcome.PREEMPTED}
     runs = sorted(
@@ -62,7 +63,7 @@ def as_data(world: World) -> dict[str, Any]:
         return record | {"at": each.at}
 
     return {
-        "attempts": _runs(world),
+        "attempts": _attempts(world),
         "pending": _pending(world),
         "rejected": world.rejected,
         "decisions": [decision(each) for each in world.decisions],
@@ -70,10 +71,10 @@ def as_data(world: World) -> dict[str, Any]:
 
 
 def _entries(world: World) -> Iterator[tuple[float, int, str, str]]:
-    """When, in what order among equals, what happened, and to whom."""
+    """Yield the timeline's entries: the time, the order among simultaneous entries, what happened, and to what."""
     for event in world.scenario.events:
         if event.at_s <= world.scenario.until_s:
-            about = event.lease.function.key if event.lease else event.job or event.outsider
+            about = event.lease.function.key if event.lease else event.job or event.scheduler_name
             subject = str(about) or some([*event.machines, *(each.name for each in event.added)], _NAMED)
             yield event.at_s, 0, f"> {'behave' if event.verb == 'job' else event.verb} {subject}".rstrip(), ""
     for at_s, machine in world.machine_changes:
@@ -105,7 +106,7 @@ def _entries(world: World) -> Iterator[tuple[float, int, str, str]]:
             yield decision.at, 1, f"{decision.job} {decision_text(decision, _everyone)}", f"task {decision.task}"
         elif decision.outcome is Outcome.PREEMPTED:
             yield decision.at, 1, f"{decision.job} gives way to {decision.grounds.by}", f"task {decision.task}"
-    for run in _runs(world):
+    for run in _attempts(world):
         job, who = f"{JobKey(run.namespace, run.job)} v{run.version}", f"{run.task} on {run.machine}"
         yield run.started, 3, f"{job} started", who
         if run.healthy is not None and run.healthy > run.started:
@@ -133,7 +134,7 @@ def as_text(world: World) -> Iterator[str]:
         yield f"  {key} v{summary.version}: {summary.tally}{where if hosts else ''}" + f" ({mixed})" * bool(job.behind)
     for (job_name, reason), tasks in Counter((each["job"], each["reason"]) for each in _pending(world)).items():
         yield f"  {job_name}, {count(tasks, 'task')} pending: {reason}"
-    runs = _runs(world)
+    runs = _attempts(world)
     if throttled := sum(each.cpu_throttled for each in runs):
         yield f"  {throttled / (throttled + sum(each.cpu_used for each in runs)):.1%} of the CPU wanted was throttled"
     yield f"  {sum(map(bool, cell.residents.values())):,} of {count(len(cell.machines), 'machine')} in use"

@@ -1,4 +1,4 @@
-"""Plays a scenario: real controllers and supervisors, joined by a network that the scenario can cut."""
+"""Runs a scenario on real controllers and supervisors, joined by a fake network that the scenario can disrupt."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from packhorse import __version__
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
-from packhorse.formats.scenario.events import MASTER_VERBS, OUTSIDE_VERBS, ScenarioEvent
+from packhorse.formats.scenario.events import EXTERNAL_VERBS, MASTER_VERBS, ScenarioEvent
 from packhorse.formats.scenario.machines import ScenarioMachine
 from packhorse.formats.scenario.reading import Scenario
 from packhorse.model import event as events
@@ -25,7 +25,7 @@ from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.rebalance.planner import propose
 from packhorse.sim.fakes.behaviours import Behaviours
-from packhorse.sim.fakes.clock import Clock
+from packhorse.sim.fakes.clock import VirtualClock
 from packhorse.sim.fakes.machine import FakeAttempt, FakeMachine
 from packhorse.sim.fakes.master import FakeMaster
 from packhorse.sim.fakes.network import FakeNetwork
@@ -39,10 +39,12 @@ from packhorse.sim.invariants.sharing import SharingCheck
 if TYPE_CHECKING:
     from packhorse.sim.fakes.masters import FakeMasters
 
-_MISHAPS = ("fail", "recover", "partition", "heal", "kill_agent", "start_agent")
+_MACHINE_VERBS = ("fail", "recover", "partition", "heal", "kill_agent", "start_agent")
 
 
 class Rejection(Struct, frozen=True):
+    """A request in the scenario that the master refused."""
+
     at: float
     namespace: str
     job: str
@@ -50,31 +52,43 @@ class Rejection(Struct, frozen=True):
 
 
 class World:
-    cell: Cell  # the latest leader's
+    """One run of a scenario: the masters, machines, users and network, and the invariant checks that watch them.
+
+    Everything happens on one thread, in the order of a virtual clock, and all randomness comes from the scenario's
+    seed. So a scenario always gives the same result. The world is also the `MasterEnvironment` of its masters, which is
+    how it sees and checks every commit.
+    """
+
+    cell: Cell  # the cell of the latest leader
 
     def __init__(self, scenario: Scenario, policies: Mapping[str, Policy], *, replays: bool = False) -> None:
-        """With `replays`, each decision is made a second time from the record, and must come out the same."""
-        self.scenario, self.clock, self._policies = scenario, Clock(), policies
+        """With `replays`, every decision is made a second time from the record, and must come out the same."""
+        self.scenario = scenario
+        self.clock = VirtualClock()
+        self._policies = policies
         self.machines: dict[str, FakeMachine] = {}
         self.decisions: list[Decision] = []  # with `at` in seconds from the start
         self.rejected: list[Rejection] = []
         self.machine_changes: list[tuple[float, Machine]] = []
         self.reversions: list[tuple[float, Job]] = []
         self.takeovers: list[tuple[float, str]] = []
-        self._wall_at_start_s, self._audit, self._starts = scenario.start_at, SharingCheck(), convergence.Starts()
-        self._behaviours, self._requests = Behaviours(), FakeUsers(self._carry_out)
+        self._wall_at_start_s = scenario.start_at
+        self._sharing = SharingCheck()
+        self._starts = convergence.StartCheck()
+        self._behaviours = Behaviours()
+        self._users = FakeUsers(self._execute)
         self._masters = [FakeMaster(f"master-{n}", self.clock, self._now, self) for n in range(scenario.masters)]
-        self._latest = self._masters[0]  # to have taken over
+        self._latest = self._masters[0]  # the master that took over most recently
         self._network = FakeNetwork(self.clock, scenario.settings, scenario.seed, self._leader)
         self._external = FakeSchedulers(self.clock, self._leader, policies)
         self._safety = SafetyCheck(self.machines)
-        self._records: dict[str, Machine] = {}  # as far as the commits have been inspected
-        self._master_set: FakeMasters | None = None
+        self._machine_records: dict[str, Machine] = {}  # as of the last change that was inspected
+        self._fake_masters: FakeMasters | None = None
         self._record = RecordCheck(policies, self.machines) if replays else None
 
     def run(self, on_progress: Callable[[float], None] = lambda now_s: None) -> None:
-        """Raises BrokenInvariantError, with the clock at the moment it broke."""
-        self._found()
+        """Run to the scenario's end. On BrokenInvariantError, the clock shows when the invariant broke."""
+        self._create_cell()
         self._add(self.scenario.machines)
         for event in self.scenario.events:
             self.clock.at(event.at_s, partial(self._play, event))
@@ -87,9 +101,9 @@ class World:
             self._settle()
 
     def commit(self, master: FakeMaster, batch: Batch) -> bool:
-        took, known = self._master_set.commit(batch) if self._master_set and batch.changes else (True, True)
-        if took and batch.changes:
-            self._requests.committed(self.cell, batch, known=known)
+        committed, known = self._fake_masters.commit(batch) if self._fake_masters and batch.changes else (True, True)
+        if committed and batch.changes:
+            self._users.committed(self.cell, batch, known=known)
             self._inspect(batch)
             self._external.follow(self.cell, batch)
             if self._record:
@@ -101,7 +115,7 @@ class World:
 
     def at_rest(self, master: FakeMaster) -> None:
         if master is self._latest:
-            placement.check_nothing_waits_in_vain(self.cell)
+            placement.check_no_waiting_job_fits(self.cell)
 
     def hang_up(self, master: FakeMaster) -> None:
         self._network.hang_up(master)
@@ -113,30 +127,31 @@ class World:
     def _leader(self) -> FakeMaster | None:
         return self._latest if self._latest.controller and self._latest.running else None
 
-    def _found(self) -> None:
-        """Namespaces are taken as given, like those of a cell that has since lost machines."""
+    def _create_cell(self) -> None:
+        """Create the cell and its first leader. Namespaces skip admission, so they may exceed the cell's capacity."""
         scenario = self.scenario
         namespaces = [Namespace(spec=each, reserved_room=((),) * len(each.reserved)) for each in scenario.namespaces]
-        if any(event.verb in MASTER_VERBS for event in scenario.events):  # only then is a database of any use
+        if any(event.verb in MASTER_VERBS for event in scenario.events):
+            # Only faults of the masters need a database, so other scenarios do without one.
             from packhorse.sim.fakes.masters import FakeMasters
 
-            self._master_set = FakeMasters(
+            self._fake_masters = FakeMasters(
                 scenario, self._policies, self._masters, self.clock, self._now, self._took_over
             )
-            self._master_set.found([*namespaces])
+            self._fake_masters.initialise([*namespaces])
         else:
             snapshot = Snapshot(counters=Counters(salt=scenario.seed), namespaces=namespaces)
             self._latest.controller = Controller(snapshot, scenario.settings, self._policies, self._now())
             self._took_over(self._latest)
 
     def _took_over(self, master: FakeMaster) -> None:
-        assert master.controller, "it leads"
+        assert master.controller, "a master that has taken over has a controller"
         self._latest, self.cell = master, master.controller.cell
         self.takeovers.append((self.clock.now_s, master.name))
         if self._record:
             self._record.begin(self.cell)
         master.tell(events.TookOver(__version__, {}))
-        self._requests.check_nothing_is_lost(self.cell)
+        self._users.check_nothing_is_lost(self.cell)
         self._network.dial(self.machines.values())
 
     def _tick(self) -> None:
@@ -145,19 +160,20 @@ class World:
                 master.tell(events.Tick())
 
     def _settle(self) -> None:
-        if self._requests.open and (leader := self._leader()):
-            self._requests.send(leader)
+        if self._users.open and (leader := self._leader()):
+            self._users.send(leader)
         for master in self._masters:
             master.settle()
 
     def _check_plans(self) -> None:
-        """Time alone can free a budget, which the master notices at a tick."""
+        """Check that no waiting job has a plan. Time alone can free a budget, so let the master tick first."""
         self._tick()
         self._settle()
         if (leader := self._leader()) and leader.controller and not leader.controller.busy:
             placement.check_no_plan_is_left(self.cell, Engine(self.scenario.settings, self._policies))
 
     def _inspect(self, batch: Batch) -> None:
+        """Record a committed batch for the summary, and check the invariants that it could have broken."""
         cell, touched = self.cell, dict[str, None]()
         for change in batch.changes:
             if isinstance(change, Assignment):
@@ -168,44 +184,47 @@ class World:
                     self.reversions.append((self.clock.now_s, change))
             elif isinstance(change, Machine):
                 self.machine_changes.append((self.clock.now_s, change))
-                self._records[change.name] = change
+                self._machine_records[change.name] = change
             elif isinstance(change, Decision):
                 self.decisions.append(structs.replace(change, at=self.clock.now_s))
                 made = cell.jobs[change.job].assignments.get(change.assignment or 0) if change.machine else None
-                if made and not placement.is_outside(cell, made):
-                    placement.check_new(cell, made, self._records[made.machine])
+                if made and not placement.is_external(cell, made):
+                    placement.check_new(cell, made, self._machine_records[made.machine])
                     if change.outcome is Outcome.MIGRATED:
                         placement.check_move(cell, made)
-        self._audit.check(cell, batch, self.clock.now_s, self._now().wall_s)
+        self._sharing.check(cell, batch, self.clock.now_s, self._now().wall_s)
         self._safety.check(cell, batch)
         for name in touched:
             placement.check_machine(cell, name)
 
-    def _hear(self, machine: FakeMachine) -> None:
+    def _on_machine_report(self, machine: FakeMachine) -> None:
         sized = () if machine.overcommits else ("cpu_milli", "memory_bytes")
         placement.check_fit(machine.spec, machine.requests(), (*sized, "disk_bytes"))
         check_evictions(machine)
         self._network.report(machine)
 
-    def _started(self, run: FakeAttempt) -> None:
+    def _on_attempt_start(self, run: FakeAttempt) -> None:
         job = self.cell.jobs.get(JobKey(run.namespace, run.job))
         self._starts.check(run, at_most_once=bool(job and job.spec.at_most_once))
 
     def _add(self, specs: Iterable[ScenarioMachine]) -> None:
-        added = [FakeMachine(spec, self.clock, self._behaviours.of, self._hear, self._started) for spec in specs]
+        added = [
+            FakeMachine(spec, self.clock, self._behaviours.of, self._on_machine_report, self._on_attempt_start)
+            for spec in specs
+        ]
         self.machines |= {each.spec.name: each for each in added}
         self._network.dial(added)
 
     def _play(self, event: ScenarioEvent) -> None:
-        if event.verb in MASTER_VERBS and self._master_set:
-            self._master_set.play(event, self._leader())
-        elif event.verb in _MISHAPS:
+        if event.verb in MASTER_VERBS and self._fake_masters:
+            self._fake_masters.play(event, self._leader())
+        elif event.verb in _MACHINE_VERBS:
             for name in event.machines:
-                self._befall(event.verb, self.machines[name])
-        elif event.verb == "job" and event.job and self._is_known(event.job):  # then it needs no master
+                self._apply_to_machine(event.verb, self.machines[name])
+        elif event.verb == "job" and event.job and self._is_known(event.job):  # this needs no master
             self._behaviours.change(event.job, event.behave)
             self._note_behaviour(event.job)
-        elif event.verb in OUTSIDE_VERBS:
+        elif event.verb in EXTERNAL_VERBS:
             self._external.play(event)
         elif event.verb == "add":
             self._add(event.added)
@@ -216,15 +235,15 @@ class World:
             for master in self._masters:
                 master.commit_s = event.faults.commit_s
         elif event.verb == "expect":
-            placement.require(self._leader() and not self._requests.open, "no master answers")
+            placement.require(self._leader() and not self._users.open, "no master answers")
             convergence.check_settled(self.cell, self.machines.values())
         else:
-            self._requests.add(event)
+            self._users.add(event)
 
     def _is_known(self, job: JobKey) -> bool:
-        return job in self.cell.jobs and not self._requests.is_about(job)
+        return job in self.cell.jobs and not self._users.is_about(job)
 
-    def _befall(self, verb: str, machine: FakeMachine) -> None:
+    def _apply_to_machine(self, verb: str, machine: FakeMachine) -> None:
         if verb in ("fail", "partition", "kill_agent"):
             self._network.close(machine, tell_master=verb == "kill_agent")
         match verb:
@@ -238,7 +257,8 @@ class World:
                 machine.start_agent()
         self._network.dial([machine])
 
-    def _carry_out(self, leader: FakeMaster, event: ScenarioEvent) -> bool:
+    def _execute(self, leader: FakeMaster, event: ScenarioEvent) -> bool:
+        """Send a user's request to the leader, and return whether it was accepted."""
         try:
             for each in _as_events(self.cell, event):
                 leader.tell(each)
@@ -260,12 +280,13 @@ class World:
 
 
 def _missing_secrets(cell: Cell, spec: JobSpec) -> tuple[Secret, ...]:
-    """Whatever a scenario's job names counts as existing."""
+    """Create the secrets that a job names, so that a scenario need not set them up."""
     names = sorted({*spec.secret_names} - cell.tenant(spec.namespace).secrets.keys())
     return tuple(Secret(spec.namespace, name, b"", is_text=True, set_at=0.0) for name in names)
 
 
 def _as_events(cell: Cell, event: ScenarioEvent) -> list[events.Event[object]]:
+    """Translate a scenario's event to the controller's events."""
     machines = list(event.machines)
     match event.verb:
         case "run" if event.spec:

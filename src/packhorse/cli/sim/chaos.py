@@ -40,10 +40,10 @@ def chaos(seeds: range, showing: bool, as_json: bool) -> None:
     command prints a scenario that fails in the same way under `sim run`, and exits with status 1.
     """
     from packhorse.sim.chaos import reproduction, try_seed
-    from packhorse.sim.scenario_generator import story
+    from packhorse.sim.scenario_generator import generate_scenario
 
     if showing:
-        show_json(story(seeds[0])) if as_json else show(_as_yaml(story(seeds[0])))
+        show_json(generate_scenario(seeds[0])) if as_json else show(_as_yaml(generate_scenario(seeds[0])))
         return
     runs = []
     with progress() as draw, worker_pool(len(seeds)) as pool:

@@ -69,7 +69,7 @@ class ScenarioEvent(Struct, frozen=True, kw_only=True):
     duration_s: float = 0.0
     faults: NetworkFaults = NetworkFaults()
     failure: str = ""  # how the next commit fails
-    outsider: str = ""  # the name of an outside scheduler or a framework
+    scheduler_name: str = ""  # the name of an external scheduler or a framework
     lag_s: float = 0.0
     lease: TakeLease | None = None
 
@@ -130,11 +130,11 @@ _OUTAGES = {
     "database_down": "The database is unavailable for this long.",
 }
 MASTER_VERBS = ("restart_master", "fail_commit", *_OUTAGES)
-OUTSIDE_VERBS = ("scheduler", "framework", "lease")
+EXTERNAL_VERBS = ("scheduler", "framework", "lease")
 # These verbs only copy their value into one field of ScenarioEvent.
 _FILLS = dict.fromkeys(_MACHINE_VERBS, "machines") | dict.fromkeys(_OUTAGES, "duration_s")
 _FILLS |= {"set_namespace": "namespace", "step_clock": "step_s", "network": "faults", "fail_commit": "failure"}
-_FILLS |= {"scheduler": "outsider", "framework": "outsider", "lease": "lease"}
+_FILLS |= {"scheduler": "scheduler_name", "framework": "scheduler_name", "lease": "lease"}
 _VERBS = ("run", *_JOB_VERBS, "add", "restart_master", "rebalance", "error_rate", "expect", *_FILLS)
 
 
@@ -171,7 +171,7 @@ def event_shape(policies: Collection[str], namespace: Record) -> Record:
 def _event(at_s: float, namespace: str = DEFAULT_NAMESPACE, **values: Any) -> ScenarioEvent:
     verb = next(each for each in _VERBS if each in values)
     what = values.pop(verb)
-    if verb in OUTSIDE_VERBS:
+    if verb in EXTERNAL_VERBS:
         values.setdefault("duration_s", math.inf)
     if verb in _FILLS:
         values[_FILLS[verb]] = what
@@ -196,7 +196,7 @@ def _review(values: dict[str, Any], given: Mapping[str, Node]) -> Findings:
             yield name, f"this goes with {' or '.join(goes_with)}"
         elif name not in given and verbs[0] == goes_with[-1]:
             yield verbs[0], f"add `{name}` beside this"
-    for name, verbs_taken in {"for": OUTSIDE_VERBS, "lag": OUTSIDE_VERBS[:2]}.items():
+    for name, verbs_taken in {"for": EXTERNAL_VERBS, "lag": EXTERNAL_VERBS[:2]}.items():
         if name in given and verbs[0] not in verbs_taken:
             yield name, f"this goes with {' or '.join(verbs_taken)}"
     if "deadline" in given and verbs[0] != "drain":

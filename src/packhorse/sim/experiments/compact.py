@@ -1,4 +1,8 @@
-"""Cell compaction, as Borg's authors measured it: the fewest machines that hold a workload."""
+"""Cell compaction, as in Google's Borg paper: finds the fewest machines that hold a list of tasks.
+
+The machine list is cloned until the workload fits, and machines and tasks are put in a seeded random order. A search
+then finds the shortest prefix of the machines that leaves at most 0.2% of the tasks pending.
+"""
 
 import random
 from bisect import bisect_left
@@ -20,10 +24,12 @@ MOST_MACHINES = 200_000
 
 
 class NeverFitsError(Exception):
-    pass
+    """No number of these machines would hold the workload."""
 
 
 class CompactionRun(NamedTuple):
+    """The input of one compaction."""
+
     machines: list[MachineSpec]
     tasks: list[TraceTask]
     settings: Settings
@@ -31,30 +37,30 @@ class CompactionRun(NamedTuple):
 
 
 def check_can_fit(machines: list[MachineSpec], tasks: list[TraceTask]) -> None:
-    """No number of copies helps a task that no empty machine holds."""
+    """Raise NeverFitsError if too many tasks fit on no empty machine, since more machines would not help them."""
     empty = PackingRun(machines, Settings(), Policies(), 0)
     misfits = {each for each in {task.resources for task in tasks} if not empty.would_fit(each)}
     if (hopeless := sum(each.resources in misfits for each in tasks)) > MAY_STAY_PENDING * len(tasks):
         raise NeverFitsError(f"{hopeless:,} of {len(tasks):,} tasks fit on none of these machines, even when empty")
 
 
-def fewest_machines(trial: CompactionRun) -> int:
-    tasks = random.Random(f"tasks {trial.seed}").sample(trial.tasks, len(trial.tasks))
-    tasks.sort(key=lambda task: not task.production)  # as the queue would, so nothing is preempted
+def fewest_machines(run: CompactionRun) -> int:
+    tasks = random.Random(f"tasks {run.seed}").sample(run.tasks, len(run.tasks))
+    tasks.sort(key=lambda task: not task.production)  # production first, so that nothing is preempted
     allowed, policies, copies = int(MAY_STAY_PENDING * len(tasks)), Policies(), 0
 
     def holds(cell: list[MachineSpec]) -> bool:
-        packing, pending = PackingRun(cell, trial.settings, policies, trial.seed), 0
+        packing, pending = PackingRun(cell, run.settings, policies, run.seed), 0
         for task in tasks:
             pending += packing.place(task) is None
             if pending > allowed:
                 return False
         return True
 
-    while (copies := copies + 1 + copies // 8) * len(trial.machines) <= MOST_MACHINES:
-        cell = [structs.replace(each, name=f"{each.name}.{copy}") for copy in range(copies) for each in trial.machines]
-        random.Random(f"machines {trial.seed}").shuffle(cell)
-        # The answer is seldom far above what sheer volume demands, so the search sets out from there.
+    while (copies := copies + 1 + copies // 8) * len(run.machines) <= MOST_MACHINES:
+        cell = [structs.replace(each, name=f"{each.name}.{copy}") for copy in range(copies) for each in run.machines]
+        random.Random(f"machines {run.seed}").shuffle(cell)
+        # The answer is seldom far above the bound by volume, so search upwards from there in growing strides.
         too_few = _by_volume(cell, tasks, allowed) - 1
         stride = max(too_few // 24, 1)
         while too_few < len(cell):
@@ -65,7 +71,7 @@ def fewest_machines(trial: CompactionRun) -> int:
 
 
 def _by_volume(cell: list[MachineSpec], tasks: list[TraceTask], allowed: int) -> int:
-    """No shorter prefix has enough of every resource, even if the largest tasks are those left pending."""
+    """Return a lower bound: the shortest prefix with enough of every resource, if the largest tasks stay pending."""
     offers = [(each.cpu_milli, each.memory_bytes, each.gpus * WHOLE_GPU_MILLI) for each in cell]
     kept = (settled_reservation(each.use or each.resources.sized, each.resources.sized) for each in tasks)
     asks = [(*amounts, each.resources.gpu_milli) for amounts, each in zip(kept, tasks, strict=True)]

@@ -1,4 +1,4 @@
-"""What a captured cell has and holds as it stands, and the work that another cell would have to take over."""
+"""Measures a captured cell as it is, and extracts the work that a repacked cell would have to hold."""
 
 from msgspec import Struct, structs
 
@@ -13,6 +13,8 @@ from packhorse.scheduler.stranding import stranded
 
 
 class Capacity(Struct, frozen=True):
+    """Total amounts of CPU, memory and GPU."""
+
     cpu_milli: int
     memory_bytes: int
     gpu_milli: int
@@ -27,9 +29,11 @@ class Capacity(Struct, frozen=True):
 
 
 class Footprint(Struct, frozen=True, kw_only=True):
+    """How many machines and how much room a cell uses today."""
+
     machines: int
     in_service: int  # ready, and neither cordoned nor draining
-    in_use: int  # by other tasks than system tasks
+    in_use: int  # running more than system tasks
     tasks: int  # running or waiting, apart from system tasks
     waiting: int
     system_tasks: int
@@ -66,18 +70,19 @@ def is_in_service(machine: Machine) -> bool:
 
 
 def work_of(cell: Cell) -> list[Job]:
-    """Each job at the size that it wants now, tied to no volume, booking or reserved room, and preempting nobody."""
-    return [_untied(job.job, tasks) for job in cell.jobs.values() if (tasks := _tasks(job))]
+    """Return each job at its present size, with no volume, booking or reserved room, and with preemption turned off."""
+    return [_detached(job.job, tasks) for job in cell.jobs.values() if (tasks := _tasks(job))]
 
 
 def _tasks(job: JobState) -> int:
+    """Return how many tasks the job wants to have running now."""
     if job.job.stopped or job.job.awaiting or job.spec.placed_only:
         return 0
     left = job.spec.replicas - len(job.results)
     return min(left, job.spec.parallelism or left)
 
 
-def _untied(job: Job, tasks: int) -> Job:
+def _detached(job: Job, tasks: int) -> Job:
     spec = structs.replace(
         job.spec,
         replicas=tasks,

@@ -1,4 +1,4 @@
-"""Packing experiments: tasks arrive one by one, never leave, and are dropped if they fit nowhere."""
+"""The basic packing experiment: tasks arrive one by one, never leave, and are dropped if they fit nowhere."""
 
 from collections.abc import Iterable, Mapping
 
@@ -25,7 +25,9 @@ from packhorse.supervisor.meter import settled_reservation
 _NOW = events.Now(0.0, 0.0)
 
 
-class Summary(Struct, frozen=True, kw_only=True):
+class PackingSummary(Struct, frozen=True, kw_only=True):
+    """How many tasks a packing placed, and how full it left the cell."""
+
     policy: str
     tasks: int
     placed: int
@@ -36,11 +38,11 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 class SchedulerFailedError(Exception):
-    pass
+    """The policy raised an exception or made an invalid plan."""
 
 
 class PackingRun:
-    """Each task is a job of its own, and goes through admission, the queue and the verifier like any other."""
+    """Packs tasks through a real controller. Each task is its own job, and passes admission, queue and verifier."""
 
     def __init__(
         self, machines: Iterable[MachineSpec], settings: Settings, policies: Mapping[str, Policy], seed: int
@@ -52,7 +54,10 @@ class PackingRun:
         self._controller.step(_NOW)
 
     def place(self, task: TraceTask) -> BookedRoom | None:
-        """If its use is known, it at once lends what it would in the end."""
+        """Place a task, or drop it and return None.
+
+        A task whose use is known immediately lends all the room that it would eventually lend.
+        """
         controller = self._controller
         self._arrived += 1
         spec = JobSpec(name=f"task-{self._arrived}", kind=Kind.BATCH, retries=0, resources=task.resources)
@@ -76,11 +81,11 @@ class PackingRun:
         self._controller.handle(events.UsageReported(name, loans=Loans(name, earlier | {assignment.id: kept})), _NOW)
 
     def would_fit(self, resources: Resources) -> bool:
-        spec = JobSpec(name="trial", resources=resources)
+        spec = JobSpec(name="probe", resources=resources)
         job = JobState(Job(spec=spec, version=1, created_revision=0, submitted_at=0, arrival=0))
         return bool(eligible(self._controller.cell, job).any())
 
-    def summary(self) -> Summary:
+    def summary(self) -> PackingSummary:
         cell = self._controller.cell
         capacity, free = (
             cell.columns.capacity.sum(axis=0, dtype=float),
@@ -88,7 +93,7 @@ class PackingRun:
         )
         totals = {each.name.lower(): (capacity[each], free[each]) for each in (Dimension.CPU, Dimension.MEMORY)}
         totals["gpu"] = cell.columns.gpus.sum() * WHOLE_DEVICE, cell.columns.gpu_free.sum()
-        return Summary(
+        return PackingSummary(
             policy=self._controller.settings.policy_name,
             tasks=self._arrived,
             placed=len(cell.jobs),

@@ -1,4 +1,4 @@
-"""Borg's pooling experiments: how many more machines a workload needs when it is shared less."""
+"""The pooling experiments of Google's Borg paper: how many more machines a workload needs if it is shared less."""
 
 import random
 from collections import defaultdict
@@ -17,12 +17,14 @@ class NotApplicableError(Exception):
 
 
 class Arrangement(NamedTuple):
+    """One way to divide a workload among separate cells."""
+
     name: str
     cells: list[list[TraceTask]]
 
 
 def arrangements(experiment: str, tasks: list[TraceTask]) -> list[Arrangement]:
-    """Raises NotApplicableError."""
+    """Return an experiment's arrangements, or raise NotApplicableError if the tasks lack the data for it."""
     return list(_EXPERIMENTS[experiment](tasks))
 
 

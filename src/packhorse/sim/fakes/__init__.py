@@ -1,1 +1,1 @@
-"""Stand-ins for what surrounds the core: the clock, machines, the network, masters and users."""
+"""Fakes for everything around the control core: the clock, machines, the network, masters and users."""

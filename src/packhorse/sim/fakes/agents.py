@@ -1,4 +1,4 @@
-"""Fake machines on real connections to a real master. Each has the real supervisor, and runs nothing."""
+"""Fake agents for `sim agents`, which connect to a real master. Each has the real supervisor but runs no process."""
 
 import asyncio
 import gc
@@ -28,18 +28,24 @@ from packhorse.wire import link as wire
 from packhorse.wire.tokens import JoinToken, agents_context
 
 _ENROLLING_AT_ONCE = 16
-# These machines share one core. Were they as hasty as real ones, they would blame the master for their own delays.
-_DIALLING_AT_ONCE, _PATIENCE_FACTOR = 128, 2
+# All the agents share one core. With a real agent's timeouts, they would mistake their own delays for the master's.
+_DIALLING_AT_ONCE, _TIMEOUT_FACTOR = 128, 2
 _TIMER_GRAIN_S = 0.001
 
 
 class FakeAgents:
+    """A fleet of fake agents in one process. `on_change` gets the number that are connected, whenever one connects."""
+
     def __init__(self, urls: Sequence[str], token: JoinToken, on_change: Callable[[int], None]) -> None:
-        self._urls, self._token, self._on_change = urls, token, on_change
+        self._urls = urls
+        self._token = token
+        self._on_change = on_change
         self._context = agents_context(token.authority_der)
         self._enrolling = asyncio.Semaphore(_ENROLLING_AT_ONCE)
-        self._dialling, self._lines = asyncio.Semaphore(_DIALLING_AT_ONCE), dict[str, list[HTTPSConnection]]()
-        self._connected, self._ever_connected = 0, False
+        self._dialling = asyncio.Semaphore(_DIALLING_AT_ONCE)
+        self._idle_connections: dict[str, list[HTTPSConnection]] = {}
+        self._connected = 0
+        self._ever_connected = False
 
     async def serve(self, machines: Sequence[MachineSpec]) -> None:
         gc.set_threshold(50_000, 20, 100)  # a full collection would stop the whole fleet for seconds
@@ -48,7 +54,7 @@ class FakeAgents:
                 tasks.create_task(self._keep_linked(machine))
 
     async def _keep_linked(self, machine: MachineSpec) -> None:
-        # Derived, not random, so that the same fleet can be started again.
+        # The credential is derived instead of random, so that the same fleet can be started again.
         credential = "phm_" + hmac.new(self._token.secret.encode(), machine.name.encode(), "sha256").hexdigest()
         identity = Identity(machine=machine.name, credential=credential, authority_der=self._token.authority_der)
         agent, enrolled, redial = _FakeAgent(machine), False, Redial(self._urls)
@@ -59,7 +65,7 @@ class FakeAgents:
                     enrolled = True
                 async with self._dialling:
                     connection = await dial(url, credential, self._context, redial.dial_s)
-                await self._converse(agent, redial, connection)
+                await self._serve_link(agent, redial, connection)
             except (OSError, WebSocketException, StaleOrderError) as error:
                 enrolled &= not (isinstance(error, InvalidStatus) and error.response.status_code == 401)
                 if not self._ever_connected and len(self._urls) == 1 and not isinstance(error, InvalidStatus):
@@ -67,18 +73,18 @@ class FakeAgents:
                 await asyncio.sleep(redial.failed(error))
 
     async def _enrol(self, url: str, identity: Identity) -> None:
-        """Over a few connections, which halves the handshakes."""
+        """Enrol over a small pool of reused connections, which halves the fleet's TLS handshakes."""
         async with self._enrolling:
-            idle = self._lines.setdefault(url, [])
-            line = idle.pop() if idle else connection_to(url, self._context)
-            await asyncio.to_thread(enrol, line, self._token, identity)
-            idle.append(line)
+            idle = self._idle_connections.setdefault(url, [])
+            connection = idle.pop() if idle else connection_to(url, self._context)
+            await asyncio.to_thread(enrol, connection, self._token, identity)
+            idle.append(connection)
 
-    async def _converse(self, agent: "_FakeAgent", redial: Redial, connection: ClientConnection) -> None:
+    async def _serve_link(self, agent: "_FakeAgent", redial: Redial, connection: ClientConnection) -> None:
         self._connected, self._ever_connected = self._connected + 1, True
         self._on_change(self._connected)
         try:
-            await agent.converse(redial, connection)
+            await agent.serve_link(redial, connection)
         finally:
             self._connected -= 1
             connection.transport.abort()
@@ -92,7 +98,7 @@ class _FakeAgent:
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_s = self._give_up_s = math.inf
 
-    async def converse(self, redial: Redial, connection: ClientConnection) -> None:
+    async def serve_link(self, redial: Redial, connection: ClientConnection) -> None:
         supervisor = self._supervisor
         reports, (_, loans) = supervisor.take_reports(everything=True), supervisor.monitor.take_news(everything=True)
         hello = wire.Hello(self._machine, reports, incarnation=self._incarnation, loans=loans, agent=wire.THIS_AGENT)
@@ -100,7 +106,7 @@ class _FakeAgent:
         message = None
         try:
             while True:
-                self._give_up_s = time.monotonic() + _PATIENCE_FACTOR * redial.silence_timeout_s
+                self._give_up_s = time.monotonic() + _TIMEOUT_FACTOR * redial.silence_timeout_s
                 self._act(connection, must_answer=isinstance(message, wire.Poll))
                 match message := wire.from_master.decode(await connection.recv(decode=False)):
                     case Desired():
@@ -118,11 +124,11 @@ class _FakeAgent:
     def _act(self, connection: ClientConnection, *, must_answer: bool = False) -> None:
         supervisor = self._supervisor
         if (measured := self._measure()) or self._step_due_s <= time.monotonic():
-            self._pretend()
+            self._perform_actions()
         if supervisor.has_reports or measured or must_answer:
             uses, loans = supervisor.monitor.take_news()
             broadcast([connection], wire.encode(wire.Status(supervisor.take_reports(), uses=uses, loans=loans)))
-        # An alarm that rings early does no harm, and costs less than moving it for every message.
+        # An alarm that fires early does no harm, and that costs less than moving the alarm for every message.
         if (due_s := min(self._step_due_s, self._give_up_s, supervisor.monitor.report_due_s)) < self._alarm_s:
             self._set_alarm(connection, due_s)
 
@@ -132,14 +138,14 @@ class _FakeAgent:
         self._alarm, self._alarm_s = None, at_s
         if at_s < math.inf:
             in_s = at_s - time.monotonic() + _TIMER_GRAIN_S
-            self._alarm = asyncio.get_running_loop().call_later(in_s, self._ring, connection)
+            self._alarm = asyncio.get_running_loop().call_later(in_s, self._on_alarm, connection)
 
-    def _ring(self, connection: ClientConnection) -> None:
+    def _on_alarm(self, connection: ClientConnection) -> None:
         self._alarm_s = math.inf
         connection.transport.abort() if time.monotonic() >= self._give_up_s else self._act(connection)
 
     def _measure(self) -> bool:
-        """Only when a report is due. Each task uses a third to two thirds of its request, at random."""
+        """Take readings if a report is due. Each task uses a random third to two thirds of its request."""
         supervisor, now_s = self._supervisor, time.monotonic()
         if now_s < supervisor.monitor.report_due_s:
             return False
@@ -152,7 +158,8 @@ class _FakeAgent:
         supervisor.measure(readings, now_s)
         return supervisor.monitor.has_news
 
-    def _pretend(self) -> None:
+    def _perform_actions(self) -> None:
+        """Tell the supervisor that each of its actions succeeded at once."""
         supervisor = self._supervisor
         now_s = time.monotonic()
         while actions := supervisor.step(now_s).actions:

@@ -1,4 +1,4 @@
-"""What each version of each job does on its machines, as a scenario has said."""
+"""Tracks how each version of each job behaves on its machines, as the scenario's `behave` fields say."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,20 +12,22 @@ from packhorse.model.order import Template
 
 
 class Behaviours:
+    """Maps versions to behaviours. A version without its own behaviour takes that of the latest version before it."""
+
     def __init__(self) -> None:
         self._versions: dict[JobKey, dict[int, Behaviour]] = {}
         self._specs: dict[JobKey, dict[int, JobSpec]] = {}
         self._next_runs: dict[JobKey, Behaviour] = {}
 
     def of(self, template: Template) -> Behaviour:
-        """Each run of a scheduled job is a version of its own, and behaves as the one before."""
+        """Return a task's behaviour. Each run of a scheduled job is a new version that behaves like the last."""
         return self._latest(template.job, template.version) or Behaviour()
 
     def submitted(self, job: JobState, event: ScenarioEvent) -> None:
-        """A version that needs no restart goes on behaving as the one before did, unless the event says otherwise."""
+        """Note a submission. A version that restarts nothing keeps the old behaviour, unless the event gives one."""
         version, versions = job.job.version, self._versions.setdefault(job.key, {})
         self._specs.setdefault(job.key, {})[version] = job.spec
-        if job.job.next_run and event.spec:  # the run under way goes on as it was
+        if job.job.next_run and event.spec:  # the edit waits, so the current run keeps its behaviour
             self._next_runs[job.key] = structs.replace(Behaviour(), **event.behave)
             return
         inherits = not event.behave and (len(job.current) > 1 or not event.spec)
@@ -33,7 +35,7 @@ class Behaviours:
         versions[version] = structs.replace(versions.get(version) or earlier or Behaviour(), **event.behave)
 
     def recorded(self, job: Job) -> None:
-        """An edit that has waited for a scheduled job's next run takes effect."""
+        """Apply the behaviour of an edit that was waiting for a scheduled job's next run, once that run begins."""
         if not job.next_run and (behaviour := self._next_runs.pop(job.key, None)) and job.run_since == job.version:
             self._versions[job.key].setdefault(job.version, behaviour)
 
@@ -42,7 +44,7 @@ class Behaviours:
         versions |= {version: structs.replace(each, **fields) for version, each in versions.items()}
 
     def reverted(self, job: Job) -> bool:
-        """It behaves as the version that it repeats. Returns whether this is news."""
+        """Give a reverted job the behaviour of the version that it went back to. Return whether the revert is new."""
         versions = self._versions[job.key]
         if is_new := job.version not in versions:
             specs = reversed(self._specs[job.key].items())

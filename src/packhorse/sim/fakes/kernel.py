@@ -1,4 +1,4 @@
-"""What a fake machine's attempts use, and how its CPU is shared between them."""
+"""Models the resources that a fake machine's attempts use, and how they share its CPU."""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from packhorse.supervisor.throttle import share_out, weight_milli
 
 
 @dataclass(slots=True)
-class Account:
-    """Of one attempt. Its CPU is in core-seconds."""
+class AttemptUsage:
+    """The resource use of one attempt. `used_s` and `denied_s` are in core-seconds."""
 
     attempt: int
-    wants_milli: float = 0.0  # up to its limit
-    may_milli: float = 0.0  # up to its ceiling
+    wants_milli: float = 0.0  # its demand, capped by its own limit
+    may_milli: float = 0.0  # its demand, also capped by the agent's throttle
     gets_milli: float = 0.0
     weight: float = 1.0
     memory_bytes: int = 0
@@ -25,17 +25,17 @@ class Account:
 
 
 class FakeKernel:
+    """Shares a machine's CPU among its attempts by weight, and accumulates what each used and was denied."""
+
     def __init__(self, cpu_milli: int) -> None:
         self._cpu_milli, self._as_of_s = cpu_milli, 0.0
-        self._accounts: dict[int, Account] = {}
+        self._accounts: dict[int, AttemptUsage] = {}
 
-    def put(self, assignment: LocalAssignment, behaviour: Behaviour, now_s: float) -> Account:
-        """It has started, or its behaviour or its terms have changed."""
+    def put(self, assignment: LocalAssignment, behaviour: Behaviour, now_s: float) -> AttemptUsage:
+        """Add an attempt that has started, or update one whose behaviour or CPU settings have changed."""
         self.advance(now_s)
-        account, template = (
-            self._accounts.setdefault(assignment.id, Account(assignment.progress.attempt)),
-            assignment.template,
-        )
+        account = self._accounts.setdefault(assignment.id, AttemptUsage(assignment.progress.attempt))
+        template = assignment.template
         cpu_milli = template.resources.cpu_milli if behaviour.cpu_milli is None else behaviour.cpu_milli
         account.wants_milli = min(cpu_milli, template.limits.cpu_milli or math.inf)
         account.may_milli = min(account.wants_milli, assignment.cpu_ceiling_milli or math.inf)

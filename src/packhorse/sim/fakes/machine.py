@@ -1,4 +1,4 @@
-"""A machine with the real supervisor and imaginary processes. It keeps the record of what truly ran."""
+"""A simulated machine, with the real supervisor and imaginary processes."""
 
 import math
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from packhorse.model.image import Image
 from packhorse.model.inventory import CachedAsset, Inventory, VolumeLabel, owner_text
 from packhorse.model.job import JobKey, Resources
 from packhorse.model.order import Desired, Template
-from packhorse.sim.fakes.clock import Clock
-from packhorse.sim.fakes.kernel import Account, FakeKernel
+from packhorse.sim.fakes.clock import VirtualClock
+from packhorse.sim.fakes.kernel import AttemptUsage, FakeKernel
 from packhorse.supervisor.local_assignment import Checked, Exited, LocalAssignment, Observation, Ready, Started, Verb
 from packhorse.supervisor.restarts import after_exit
 from packhorse.supervisor.supervisor import Supervisor
@@ -23,7 +23,7 @@ _READINGS_AFTER_A_CHANGE = 3
 
 
 class FakeAttempt(Struct, kw_only=True):
-    """One attempt, in seconds from the start."""
+    """What really happened to one attempt. Times are in seconds from the start of the scenario."""
 
     namespace: str
     job: str
@@ -41,29 +41,40 @@ class FakeAttempt(Struct, kw_only=True):
     end: str | None = None
     exit_code: int | None = None
     cpu_used: float = 0.0  # in core-seconds
-    cpu_throttled: float = 0.0  # what more it wanted, within its own limit
+    cpu_throttled: float = 0.0  # the core-seconds that it wanted within its own limit, but did not get
 
 
 class FakeMachine:
+    """Carries out its supervisor's actions, and records what really ran so that invariants can check the master.
+
+    `on_report` is called when the agent has something to tell the master, and `on_start` when an attempt starts.
+    """
+
     def __init__(
         self,
         spec: ScenarioMachine,
-        clock: Clock,
+        clock: VirtualClock,
         behaviour: Callable[[Template], Behaviour],
-        on_news: Callable[["FakeMachine"], None],
+        on_report: Callable[["FakeMachine"], None],
         on_start: Callable[[FakeAttempt], None],
     ) -> None:
-        self.spec, self.supervisor = spec, Supervisor(spec)
+        self.spec = spec
+        self.supervisor = Supervisor(spec)
         self.up = self.agent_up = self.reachable = True
-        self._clock, self._behaviour, self._on_news = clock, behaviour, on_news
+        self._clock = clock
+        self._behaviour = behaviour
+        self._on_report = on_report
+        self._on_start = on_start
         self.running: dict[int, FakeAttempt] = {}
-        self._on_start, self._saved = on_start, dict[int, LocalAssignment]()
-        self._exits: dict[int, Exited] = {}  # that the agent has yet to learn of
+        self._saved: dict[int, LocalAssignment] = {}  # what the agent has written to its disk
+        self._exits: dict[int, Exited] = {}  # exits that happened while the agent was down
         self._next_step_s = math.inf
         self._held = dict.fromkeys(str(Image.parse(each)) for each in spec.images)
         self._volumes: dict[int, VolumeLabel] = {}
-        self._kernel, self._accounts = FakeKernel(spec.cpu_milli), list[tuple[FakeAttempt, Account]]()
-        self._next_reading_s, self._eager_readings = math.inf, 0
+        self._kernel = FakeKernel(spec.cpu_milli)
+        self._accounts: list[tuple[FakeAttempt, AttemptUsage]] = []
+        self._next_reading_s = math.inf
+        self._eager_readings = 0
         self._last_read: dict[int, int] = {}
         self.overcommits = False  # it has lent room, or had a task that is not charged its request
 
@@ -72,7 +83,7 @@ class FakeMachine:
         return self.agent_up and self.reachable
 
     def inventory(self) -> Inventory:
-        """Fetching takes no time, and nothing is ever evicted."""
+        """Return the cached assets and the volumes. Here fetching takes no time, and no asset is ever evicted."""
         held, volumes = tuple(map(CachedAsset.nominal, self._held)), tuple(sorted(self._volumes))
         return Inventory(self.spec.name, held, volumes, labels=tuple(map(self._volumes.__getitem__, volumes)))
 
@@ -80,22 +91,23 @@ class FakeMachine:
         return [self.supervisor.assignments[each].template.resources for each in self.running]
 
     def memory_bytes(self, assignment: LocalAssignment) -> int:
-        """As its agent last read it."""
+        """Return a task's memory use at the agent's last reading."""
         return self._last_read.get(assignment.id, 0)
 
     def runs(self) -> list[FakeAttempt]:
+        """Return every attempt that has ever started here, with its CPU use up to now."""
         self._kernel.advance(self._clock.now_s)
         for run, account in self._accounts:
             run.cpu_used, run.cpu_throttled = round(account.used_s, 3), round(account.denied_s, 3)
         return [run for run, _ in self._accounts]
 
-    def obey(self, desired: Desired) -> None:
+    def apply_order(self, desired: Desired) -> None:
         self.supervisor.apply_order(desired, self._clock.now_s)
         self._held |= dict.fromkeys(name for each in desired.fetch for name in each.names())
         self._volumes = {key: label for key, label in self._volumes.items() if key not in desired.discard}
         self._step()
         if desired.fetch or desired.discard:
-            self._on_news(self)
+            self._on_report(self)
 
     def fail(self) -> None:
         self.up = self.agent_up = False
@@ -106,7 +118,7 @@ class FakeMachine:
         self._exits.clear()
 
     def start_agent(self) -> None:
-        """With what the last one saved. If the machine was off, this boots it."""
+        """Start an agent from the state that the last one saved. If the machine was off, this boots it."""
         if not self.agent_up:
             old, saved = self.supervisor, map(structs.replace, self._saved.values())
             self.supervisor = Supervisor(
@@ -120,15 +132,18 @@ class FakeMachine:
     def behaviour_changed(self, job: JobKey) -> None:
         for run in [each for each in self.running.values() if (each.namespace, each.job) == job]:
             self._put_use(self.supervisor.assignments[run.assignment])
-            self._live(run)
+            self._advance(run)
 
-    def _put_use(self, assignment: LocalAssignment) -> Account:
+    def _put_use(self, assignment: LocalAssignment) -> AttemptUsage:
         self.overcommits |= assignment.template.charge is not None
         self._read_soon()
         return self._kernel.put(assignment, self._behaviour(assignment.template), self._clock.now_s)
 
     def _read_soon(self) -> None:
-        """An agent reads every few seconds. Between changes that is no news, so here it waits for a report."""
+        """Take a few readings after a change.
+
+        A real agent reads every few seconds. Simulated use is constant between changes, so those readings are skipped.
+        """
         self._eager_readings = _READINGS_AFTER_A_CHANGE
         self._read_at(self._clock.now_s + self.supervisor.monitor.read_every_s)
 
@@ -176,7 +191,7 @@ class FakeMachine:
             self._next_step_s = next_s
             self._clock.at(next_s, self._step)
         if self.supervisor.has_reports or self.supervisor.monitor.has_news:
-            self._on_news(self)
+            self._on_report(self)
 
     def _observe(self, seen: Observation) -> None:
         if self.agent_up:
@@ -186,7 +201,7 @@ class FakeMachine:
     def _start(self, assignment: LocalAssignment) -> None:
         template, info, attempt = assignment.template, assignment.info, assignment.progress.attempt
         if info.id in self._exits or info.id in self.running:  # an earlier agent started it
-            self._clock.after(0, partial(self._find_again, info.id))
+            self._clock.after(0, partial(self._adopt, info.id))
             return
         run = self.running[info.id] = FakeAttempt(
             namespace=template.job.namespace,
@@ -207,17 +222,17 @@ class FakeMachine:
             self._volumes[info.volume] = VolumeLabel(info.volume, owner, tuple(template.volumes))
         self._on_start(run)
         self._clock.after(0, partial(self._observe, Started(info.id, attempt, None, ready=False)))
-        self._clock.after(0, partial(self._live, run))
+        self._clock.after(0, partial(self._advance, run))
 
-    def _find_again(self, assignment: int) -> None:
+    def _adopt(self, assignment: int) -> None:
         if self.agent_up and assignment in self._exits:
             self._observe(self._exits.pop(assignment))
         elif run := self.running.get(assignment):
             self._observe(Started(assignment, run.attempt, None, ready=False))
-            self._live(run)
+            self._advance(run)
 
-    def _live(self, run: FakeAttempt) -> None:
-        """Do what the behaviour calls for by now, and come back when it next does."""
+    def _advance(self, run: FakeAttempt) -> None:
+        """Exit or report readiness as the attempt's behaviour requires by now, and schedule the next such check."""
         if run.ended is not None:
             return
         assignment, now_s = self.supervisor.assignments[run.assignment], self._clock.now_s
@@ -238,7 +253,7 @@ class FakeMachine:
                 run.healthy = now_s
             self._observe(Ready(run.assignment, run.attempt, ready))
             if (next_s := min(done_s, ready_s if ready_s > now_s else math.inf)) < math.inf:
-                self._clock.at(next_s, partial(self._live, run))
+                self._clock.at(next_s, partial(self._advance, run))
 
     def _signal(self, run: FakeAttempt, assignment: LocalAssignment, verb: Verb) -> None:
         run.stopping = self._clock.now_s if run.stopping is None else run.stopping
@@ -248,10 +263,8 @@ class FakeMachine:
 
     def _exit(self, run: FakeAttempt, code: int, *, out_of_memory: bool = False) -> None:
         if run.ended is None:
-            assignment, now_s = (
-                self.supervisor.assignments[self.running.pop(run.assignment).assignment],
-                self._clock.now_s,
-            )
+            assignment = self.supervisor.assignments[self.running.pop(run.assignment).assignment]
+            now_s = self._clock.now_s
             self._kernel.remove(run.assignment, now_s)
             self._read_soon()
             exited = Exited(run.assignment, run.attempt, code, out_of_memory)

@@ -1,4 +1,4 @@
-"""A master with the real election, store and controller, and a virtual clock in place of its loop."""
+"""A simulated master, with the real election, store and controller, driven by the virtual clock."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
@@ -7,7 +7,7 @@ from packhorse.control.controller import Controller
 from packhorse.model.change import Batch
 from packhorse.model.event import Event, Now
 from packhorse.model.order import Desired
-from packhorse.sim.fakes.clock import Clock
+from packhorse.sim.fakes.clock import VirtualClock
 from packhorse.sim.invariants.placement import BrokenInvariantError
 
 if TYPE_CHECKING:
@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 _MOST_STEPS = 100_000
 
 
-class Surroundings(Protocol):
+class MasterEnvironment(Protocol):
+    """What a simulated master needs from the rest of the simulation."""
+
     def commit(self, master: "FakeMaster", batch: Batch) -> bool:
-        """Returns whether the master learns that it took."""
+        """Commit a batch, and return whether the master learns that the commit succeeded."""
 
     def deliver(self, master: "FakeMaster", messages: dict[str, Desired]) -> None: ...
 
@@ -28,9 +30,14 @@ class Surroundings(Protocol):
 
 
 class FakeMaster:
-    def __init__(self, name: str, clock: Clock, now: Callable[[], Now], around: Surroundings) -> None:
-        self.name, self._clock, self._now, self._around = name, clock, now, around
-        self.candidate: Standby | None = None
+    """One master process, which can be up, down or frozen. It leads while it has a controller."""
+
+    def __init__(self, name: str, clock: VirtualClock, now: Callable[[], Now], environment: MasterEnvironment) -> None:
+        self.name = name
+        self._clock = clock
+        self._now = now
+        self._environment = environment
+        self.standby: Standby | None = None
         self.controller: Controller | None = None
         self.up, self.frozen = True, False
         self.commit_s = self._next_step_s = 0.0
@@ -41,14 +48,14 @@ class FakeMaster:
         return self.up and not self.frozen
 
     def soon(self, action: Callable[[], None]) -> None:
-        """Now, or when it thaws."""
+        """Run an action now, or when the master thaws if it is frozen."""
         self._inbox.append(action) if self.frozen else action()
 
     def tell(self, event: Event[object]) -> Any:
         return self.controller.handle(event, self._now()) if self.controller else None
 
     def thaw(self) -> None:
-        """It carries on where it stood, and has yet to find out what has happened meanwhile."""
+        """Resume exactly where the master froze. It does not yet know what has happened since."""
         self.frozen, inbox, self._inbox = False, self._inbox, []
         for action in inbox:
             action()
@@ -56,24 +63,25 @@ class FakeMaster:
 
     def step_down(self) -> None:
         self.controller, self._inbox = None, []
-        if self.candidate:
-            self.candidate.step_down()
-        self._around.hang_up(self)
+        if self.standby:
+            self.standby.step_down()
+        self._environment.hang_up(self)
 
     def settle(self) -> None:
+        """Step the controller and commit its batches until it is idle, or until it must wait for a slow commit."""
         if not (self.running and self.controller and self.controller.busy) or self._clock.now_s < self._next_step_s:
             return
         for _ in range(_MOST_STEPS):
             step = self.controller.step(self._now())
-            if not self._around.commit(self, step.batch):
+            if not self._environment.commit(self, step.batch):
                 self.step_down()
                 return
-            self._around.deliver(self, step.messages)
+            self._environment.deliver(self, step.messages)
             if self.commit_s and step.batch.changes:
                 self._next_step_s = self._clock.now_s + self.commit_s
                 self._clock.at(self._next_step_s, self.settle)
             if not self.controller.busy:
-                self._around.at_rest(self)
+                self._environment.at_rest(self)
                 return
             if self._clock.now_s < self._next_step_s:
                 return

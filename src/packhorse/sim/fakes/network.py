@@ -1,7 +1,7 @@
-"""The links between agents and masters, and the weather on them.
+"""Simulates the links between agents and masters, with lost, delayed and repeated messages.
 
-Like a TCP connection, a link keeps its messages in order, and is dead once one is lost. Unlike one, it may bring an
-old message again, even when it is closed.
+Like a TCP connection, a link keeps its messages in order, and is dead once one is lost. Unlike TCP, it may deliver an
+old message again, even after it has closed.
 """
 
 import random
@@ -13,7 +13,7 @@ from packhorse.formats.scenario.events import NetworkFaults
 from packhorse.model import event as events
 from packhorse.model.order import Desired
 from packhorse.model.settings import Settings
-from packhorse.sim.fakes.clock import Clock
+from packhorse.sim.fakes.clock import VirtualClock
 from packhorse.sim.fakes.machine import FakeMachine
 from packhorse.sim.fakes.master import FakeMaster
 from packhorse.supervisor.supervisor import StaleOrderError
@@ -26,45 +26,52 @@ _LATEST_REPEAT_S = 60.0
 class _Link:
     machine: FakeMachine
     master: FakeMaster
-    heard_s: float  # by the agent
+    heard_s: float  # when the agent last got a poll
     dead: bool = False
-    arrives_s: float = 0.0  # the last message that is on its way
+    arrives_s: float = 0.0  # when the last message that was sent will arrive
 
 
 class FakeNetwork:
-    def __init__(self, clock: Clock, settings: Settings, seed: int, leader: Callable[[], FakeMaster | None]) -> None:
-        self._clock, self._settings, self._random, self._leader = clock, settings, random.Random(seed), leader
+    """All the links. The two ends are tracked separately, since one end may not know that the other has closed."""
+
+    def __init__(
+        self, clock: VirtualClock, settings: Settings, seed: int, leader: Callable[[], FakeMaster | None]
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._random = random.Random(seed)
+        self._leader = leader
         self.faults = NetworkFaults()
         self._agents_ends: dict[str, _Link] = {}
         self._masters_ends: dict[FakeMaster, dict[str, _Link]] = {}
 
     def dial(self, machines: Iterable[FakeMachine]) -> None:
-        """Those that have no link. One that finds no leader tries again when there is one, or at the next poll."""
+        """Connect the machines that have no link. Without a leader, they try again at a takeover or the next poll."""
         leader = self._leader()
         for machine in machines:
             if leader and machine.can_talk and machine.spec.name not in self._agents_ends:
                 link = self._agents_ends[machine.spec.name] = _Link(machine, leader, self._clock.now_s)
                 hello = events.Connected(machine.spec, machine.supervisor.take_reports(everything=True), THIS_AGENT)
                 _, loans = machine.supervisor.monitor.take_news(everything=True)
-                news = (
+                messages = (
                     hello,
                     events.InventoryReported(machine.inventory()),
                     events.UsageReported(machine.spec.name, loans=loans),
                 )
-                self._send(link, partial(leader.soon, partial(self._greet, link, *news)))
+                self._send(link, partial(leader.soon, partial(self._greet, link, *messages)))
 
     def report(self, machine: FakeMachine) -> None:
         if link := self._agents_ends.get(machine.spec.name):
-            heard = events.StatusReported(machine.spec.name, machine.supervisor.take_reports())
-            measured = events.UsageReported(machine.spec.name, *machine.supervisor.monitor.take_news())
-            news = measured, heard, events.InventoryReported(machine.inventory())
-            self._send(link, partial(link.master.soon, partial(self._hear, link, *news)))
-            self._perhaps_repeat(partial(link.master.soon, partial(self._hear, link, heard)))
+            status = events.StatusReported(machine.spec.name, machine.supervisor.take_reports())
+            usage = events.UsageReported(machine.spec.name, *machine.supervisor.monitor.take_news())
+            messages = usage, status, events.InventoryReported(machine.inventory())
+            self._send(link, partial(link.master.soon, partial(self._receive, link, *messages)))
+            self._maybe_repeat(partial(link.master.soon, partial(self._receive, link, status)))
 
     def deliver(self, master: FakeMaster, messages: dict[str, Desired]) -> None:
         for name, desired in messages.items():
             if link := self._masters_ends.get(master, {}).get(name):
-                self._send(link, partial(self._obey, link, desired), later=True)
+                self._send(link, partial(self._deliver_order, link, desired), later=True)
 
     def poll(self, machines: Iterable[FakeMachine]) -> None:
         for master, links in self._masters_ends.items():
@@ -76,13 +83,14 @@ class FakeNetwork:
         self.dial(machines)
 
     def close(self, machine: FakeMachine, *, tell_master: bool) -> None:
-        """From the agent's side."""
+        """Close a link from the agent's end."""
         if link := self._agents_ends.pop(machine.spec.name, None):
             if tell_master:
                 self._send(link, partial(link.master.soon, partial(self._note_closed, link)))
             link.dead = True
 
     def hang_up(self, master: FakeMaster) -> None:
+        """Close all of a master's links from its end."""
         for name, link in self._masters_ends.pop(master, {}).items():
             if not link.dead and self._agents_ends.get(name) is link:
                 del self._agents_ends[name]
@@ -97,39 +105,39 @@ class FakeNetwork:
         link.arrives_s = max(link.arrives_s, now_s + faults.delay_s * self._random.random() ** 3)
         self._clock.at(link.arrives_s, arrive) if later or link.arrives_s > now_s else arrive()
 
-    def _perhaps_repeat(self, arrive: Callable[[], None]) -> None:
-        """It is late enough not to overtake the first."""
+    def _maybe_repeat(self, arrive: Callable[[], None]) -> None:
+        """Sometimes deliver a message again, late enough that it cannot overtake the original."""
         if self.faults.repeat_percent and self._random.uniform(0, 100) < self.faults.repeat_percent:
             self._clock.after(self.faults.delay_s + self._random.uniform(0.001, _LATEST_REPEAT_S), arrive)
 
-    def _is_masters(self, link: _Link) -> bool:
+    def _is_open_at_master(self, link: _Link) -> bool:
         return self._masters_ends.get(link.master, {}).get(link.machine.spec.name) is link
 
-    def _greet(self, link: _Link, *news: events.Event[object]) -> None:
+    def _greet(self, link: _Link, *messages: events.Event[object]) -> None:
         if link.master.controller and not link.dead:
             self._masters_ends.setdefault(link.master, {})[link.machine.spec.name] = link
-            self._hear(link, *news)
+            self._receive(link, *messages)
 
-    def _hear(self, link: _Link, *news: events.Event[object]) -> None:
-        for each in news if self._is_masters(link) else ():
+    def _receive(self, link: _Link, *messages: events.Event[object]) -> None:
+        for each in messages if self._is_open_at_master(link) else ():
             link.master.tell(each)
 
     def _note_closed(self, link: _Link) -> None:
-        if self._is_masters(link):
+        if self._is_open_at_master(link):
             del self._masters_ends[link.master][link.machine.spec.name]
             link.master.tell(events.Disconnected(link.machine.spec.name))
 
     def _answer_poll(self, link: _Link) -> None:
         if self._agents_ends.get(name := link.machine.spec.name) is link:
             link.heard_s = self._clock.now_s
-            self._send(link, partial(link.master.soon, partial(self._hear, link, events.StatusReported(name))))
+            self._send(link, partial(link.master.soon, partial(self._receive, link, events.StatusReported(name))))
 
-    def _obey(self, link: _Link, desired: Desired, *, repeat: bool = False) -> None:
+    def _deliver_order(self, link: _Link, desired: Desired, *, repeat: bool = False) -> None:
         machine, own = link.machine, self._agents_ends.get(link.machine.spec.name)
         if own is link or (repeat and own):
-            self._perhaps_repeat(partial(self._obey, link, desired, repeat=True))
+            self._maybe_repeat(partial(self._deliver_order, link, desired, repeat=True))
             try:
-                machine.obey(desired)
+                machine.apply_order(desired)
             except StaleOrderError:
                 self.close(machine, tell_master=True)
                 self._clock.after(self._random.uniform(0.1, 3), partial(self.dial, [machine]))

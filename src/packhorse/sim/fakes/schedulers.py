@@ -1,4 +1,4 @@
-"""A scenario's outside schedulers, frameworks and holders of slots. They are slow, and die without a word."""
+"""Simulates a scenario's external schedulers, frameworks and lease holders. They lag, and die without notice."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,25 +17,32 @@ from packhorse.model.job import JobKey, JobSpec
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduling._draft import Draft, proposal_for
-from packhorse.sim.fakes.clock import Clock
+from packhorse.sim.fakes.clock import VirtualClock
 from packhorse.sim.fakes.master import FakeMaster
 from packhorse.sim.invariants import placement
 from packhorse.sim.invariants.placement import require
 
 _TURN_S, _DECLINED_S = 1.0, 5.0
-_PATIENCE_S = 30.0  # beyond its lag, for a scheduler to place what fits
+_PATIENCE_S = 30.0  # how long a scheduler may take to place a task that fits, beyond its lag
 
 
 def _as_sent(change: Change) -> Change:
+    """Pass a change through its JSON encoding, as the sync stream would."""
     return msgspec.convert(msgspec.json.decode(msgspec.json.encode(change)), type(change), str_keys=True)
 
 
 class FakeSchedulers:
-    def __init__(self, clock: Clock, leader: Callable[[], FakeMaster | None], policies: Mapping[str, Policy]) -> None:
-        self._clock, self._leader, self._policies = clock, leader, policies
-        self._copy: tuple[Cell, Mirror, Engine] | None = None  # of that leader's cell, as committed
+    """Runs all external clients. The schedulers share one mirror of the cell, which is checked after every commit."""
+
+    def __init__(
+        self, clock: VirtualClock, leader: Callable[[], FakeMaster | None], policies: Mapping[str, Policy]
+    ) -> None:
+        self._clock = clock
+        self._leader = leader
+        self._policies = policies
+        self._copy: tuple[Cell, Mirror, Engine] | None = None  # a leader's cell, its mirror and an engine
         self._replicas = 0
-        # By scheduler: tasks that wait though they would fit, and since when.
+        # For each scheduler, the tasks that wait although they would fit, and since when.
         self._fitting_s: dict[str, dict[tuple[JobKey, int], float]] = {}
         self._alive_until_s: dict[str, float] = {}  # by scheduler: when the last of its replicas dies
 
@@ -45,10 +52,10 @@ class FakeSchedulers:
         if event.lease:
             self._lease(event.lease, until_s)
         elif event.verb == "scheduler":
-            self._note_replica(event.outsider, until_s)
-            self._repeat(partial(self._schedule, event.outsider, str(self._replicas), event.lag_s), until_s)
+            self._note_replica(event.scheduler_name, until_s)
+            self._repeat(partial(self._schedule, event.scheduler_name, str(self._replicas), event.lag_s), until_s)
         else:
-            self._repeat(partial(self._take_offers, event.outsider, event.lag_s), until_s)
+            self._repeat(partial(self._take_offers, event.scheduler_name, event.lag_s), until_s)
 
     def follow(self, cell: Cell, batch: Batch) -> None:
         if self._copy and self._copy[0] is cell:
@@ -58,19 +65,22 @@ class FakeSchedulers:
             require(same, "an outside scheduler's copy of the cell has gone astray")
 
     def _note_replica(self, name: str, until_s: float) -> None:
-        """A scheduler does not answer for the time when none of its replicas ran."""
+        """Note that a replica starts. A scheduler is not blamed for the time when none of its replicas was running."""
         alive_until_s = self._alive_until_s.get(name, 0)
         if alive_until_s <= self._clock.now_s:
             self._fitting_s.pop(name, None)
         self._alive_until_s[name] = max(alive_until_s, until_s)
 
     def _repeat(self, turn: Callable[[], float], until_s: float) -> None:
-        """`turn` returns how long it takes."""
+        """Call `turn` repeatedly until `until_s`. Each call returns how long to wait before the next."""
         if self._clock.now_s < until_s:
             self._clock.after(max(turn(), _TURN_S), partial(self._repeat, turn, until_s))
 
     def _tell(self, event: Event[object]) -> Any:
-        """None if no master answers, or it refuses. What it places is checked at once, as the cell then is."""
+        """Send an event to the leader, and return its answer, or None if there is no leader or it refuses.
+
+        Any new assignment is checked at once, before later events can change the cell.
+        """
         if not ((leader := self._leader()) and leader.controller):
             return None
         cell, answer = leader.controller.cell, None
@@ -79,7 +89,7 @@ class FakeSchedulers:
             answer = leader.tell(event)
         if cell.counters.assignment > before:
             for made in (
-                each for each in placement.residents(cell) if each.id > before and placement.is_outside(cell, each)
+                each for each in placement.residents(cell) if each.id > before and placement.is_external(cell, each)
             ):
                 placement.check_new(cell, made, cell.machines[made.machine])
         return answer
@@ -90,7 +100,8 @@ class FakeSchedulers:
             return 0
         cell, mirror, engine = copy
         self._check_is_served(cell, name, lag_s)
-        for job in filter(None, map(mirror.waiting, wanted or ())):  # all from one copy, so they clash with each other
+        # All proposals are made from the same copy of the cell, so they can conflict with each other.
+        for job in filter(None, map(mirror.waiting, wanted or ())):
             proposal = proposal_for(mirror.cell, job, engine, Draft.use_built_in)
             self._clock.after(lag_s, partial(self._tell, proposal))
         return lag_s + _TURN_S / 2 if wanted else 0
@@ -130,7 +141,7 @@ class FakeSchedulers:
         self._tell(external.Decline(name, offer, _DECLINED_S))
 
     def _lease(self, request: external.TakeLease, until_s: float) -> None:
-        """Its holder is busy and idle by turns, and gives it back when told that it is ending."""
+        """Take a lease. Its holder alternates between busy and idle, and releases it when told to stop."""
         if not (slot := self._tell(request)):
             return
         idle = request.idle

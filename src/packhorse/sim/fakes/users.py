@@ -1,4 +1,4 @@
-"""A scenario's users. Like the SDK, they send a request again, under the same key, until it is acknowledged."""
+"""Simulates a scenario's users. Like the SDK, they repeat a request under one key until it is acknowledged."""
 
 from collections import deque
 from collections.abc import Callable
@@ -20,16 +20,19 @@ _HOLDER = "scenario"
 class _Request:
     key: str
     event: ScenarioEvent
-    sent_to: object = None  # a controller
+    sent_to: object = None  # the controller that last received it
 
 
 class FakeUsers:
-    def __init__(self, carry_out: Callable[[FakeMaster, ScenarioEvent], bool]) -> None:
-        """`carry_out` returns False for a refusal."""
-        self._carry_out, self._count = carry_out, 0
+    """Sends requests, and checks that none is executed twice and that no acknowledged version is lost."""
+
+    def __init__(self, execute: Callable[[FakeMaster, ScenarioEvent], bool]) -> None:
+        """`execute` sends one request to the leader, and returns False if the leader refuses it."""
+        self._execute = execute
+        self._count = 0
         self.open = deque[_Request]()
-        self._carried_out: set[str] = set()
-        self._acknowledged: dict[JobKey, int] = {}  # versions
+        self._executed: set[str] = set()
+        self._acknowledged: dict[JobKey, int] = {}  # each job's last acknowledged version
 
     def add(self, event: ScenarioEvent) -> None:
         self._count += 1
@@ -43,15 +46,15 @@ class FakeUsers:
             request.sent_to = controller = leader.controller
             if not controller or controller.cell.idempotency.get(_HOLDER, request.key):
                 self.open.remove(request)
-            elif self._carry_out(leader, request.event):
+            elif self._execute(leader, request.event):
                 leader.tell(events.RequestCompleted(IdempotencyRecord(_HOLDER, request.key, "", b"")))
             else:
                 self.open.remove(request)
 
     def committed(self, cell: Cell, batch: Batch, *, known: bool) -> None:
         keys = [each.key for each in batch.changes if isinstance(each, IdempotencyRecord)]
-        require(self._carried_out.isdisjoint(keys), "a request that was sent again was carried out again")
-        self._carried_out.update(keys)
+        require(self._executed.isdisjoint(keys), "a request that was sent again was carried out again")
+        self._executed.update(keys)
         for request in [each for each in self.open if known and each.key in keys]:
             self.open.remove(request)
             if (key := request.event.job) and key in cell.jobs:

@@ -1,1 +1,1 @@
-"""What must hold throughout a simulated run. Each check keeps its own accounts."""
+"""The invariants of a simulated run. Each check keeps its own state, so that it does not trust the code under test."""

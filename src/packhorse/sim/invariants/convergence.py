@@ -1,4 +1,4 @@
-"""What must hold between the cell's records and what truly happens on its machines."""
+"""Checks that the cell's records agree with what really happens on its machines."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -13,8 +13,8 @@ from packhorse.sim.fakes.machine import FakeAttempt, FakeMachine
 from packhorse.sim.invariants.placement import require
 
 
-class Starts:
-    """It is shown every attempt as it starts."""
+class StartCheck:
+    """Sees every attempt start. No attempt may run twice, and no `at_most_once` task may run on two machines."""
 
     def __init__(self) -> None:
         self._seen: set[tuple[int, int]] = set()
@@ -31,9 +31,9 @@ class Starts:
 
 
 def check_same(followed: Cell, loaded: Cell) -> None:
-    """A standby's copy is as good as a fresh load."""
+    """Check that a standby's copy of the cell equals a fresh load from the database."""
 
-    def picture(cell: Cell) -> dict[str, object]:
+    def contents(cell: Cell) -> dict[str, object]:
         return {
             "jobs": {key: (job.job, job.assignments, job.results, job.volumes) for key, job in cell.jobs.items()},
             "machines": (cell.machines, cell.columns.free[: len(cell.machines)].tolist()),
@@ -44,13 +44,13 @@ def check_same(followed: Cell, loaded: Cell) -> None:
             "idempotency records": cell.idempotency.size_bytes,
         }
 
-    theirs = picture(loaded)
-    for name, ours in picture(followed).items():
+    theirs = contents(loaded)
+    for name, ours in contents(followed).items():
         require(ours == theirs[name], f"a standby's {name} differ from the database's")
 
 
 def check_settled(cell: Cell, machines: Collection[FakeMachine]) -> None:
-    """The machines run exactly what the cell says, and every task runs once, has ended, or has a reason to wait."""
+    """Check that the machines run exactly what the cell says, and that every task runs once, has ended, or waits."""
     for machine in machines:
         name, residents = machine.spec.name, cell.residents.get(machine.spec.name, {})
         for slot in (each for each in residents.values() if each.lease):
@@ -61,15 +61,15 @@ def check_settled(cell: Cell, machines: Collection[FakeMachine]) -> None:
         shown = {
             key: each.progress.attempt for key, each in residents.items() if each.progress.phase is not Phase.STARTING
         }
-        truly = {key: run.attempt for key, run in machine.running.items()}
-        require(shown == truly, f"{name} runs the assignments {sorted(truly)}, and the cell has {sorted(shown)}")
+        actual = {key: run.attempt for key, run in machine.running.items()}
+        require(shown == actual, f"{name} runs the assignments {sorted(actual)}, and the cell has {sorted(shown)}")
         sent = {key for key, each in residents.items() if not each.withheld}
         require(sent == machine.supervisor.assignments.keys(), f"the agent of {name} disagrees with the cell")
-        for each in residents.values():
-            # A job that keeps failing never rests, and may go on preempting others.
-            waiting = each.progress.streak or each.withheld or any(other in residents for other in each.awaits)
-            moving = cell.now_s <= (each.gone_by or 0) + 1 if each.stop else each.id in truly or waiting
-            require(moving, f"{each.job}/{each.task} is stuck on {name}")
+        for placed in residents.values():
+            # A job that keeps failing never settles, and may keep preempting others.
+            waiting = placed.progress.streak or placed.withheld or any(other in residents for other in placed.awaits)
+            moving = cell.now_s <= (placed.gone_by or 0) + 1 if placed.stop else placed.id in actual or waiting
+            require(moving, f"{placed.job}/{placed.task} is stuck on {name}")
     for job in cell.jobs.values():
         copies, wanted, rollout = Counter(each.task for each in job.live()), wanted_tasks(cell, job), job.job.rollout
         require(copies.keys() <= set(wanted), f"{job.key} has tasks that it does not want")
@@ -82,7 +82,10 @@ def check_settled(cell: Cell, machines: Collection[FakeMachine]) -> None:
 
 
 def _runs_once(job: JobState, task: int) -> bool:
-    """Or an outdated copy serves until its replacement is healthy. Going back has no deadline, so that may be never."""
+    """Return whether the task has at most one active copy, or an old healthy copy and its unhealthy replacement.
+
+    A revert has no deadline, so such a pair may last for ever.
+    """
     active = [each for each in job.of_task(task) if each.active]
     states = [(each.version in job.current, each.progress.healthy) for each in active]
     return len(active) <= 1 or states == [(False, True), (True, False)]

@@ -1,4 +1,4 @@
-"""What must hold after every event. It is worked out plainly from the records, not from the columns."""
+"""The invariants of placement. Most are computed naively from the records, independently of the cell's columns."""
 
 import math
 from collections import Counter
@@ -25,7 +25,7 @@ _CPU = (Dimension.CPU, Dimension.FIRM_CPU)
 
 
 class BrokenInvariantError(Exception):
-    pass
+    """An invariant does not hold. The message says which."""
 
 
 def require(holds: object, what: str) -> None:
@@ -40,32 +40,32 @@ def check_fit(machine: MachineSpec, requests: list[Resources], amounts: Iterable
 
 
 def _holders(cell: Cell, name: str) -> list[Assignment]:
-    """The room of a task that is leaving may have been given to another, which then waits for it."""
+    """Return the assignments that hold room on a machine. A leaving task whose room was given away does not count."""
     everyone = cell.residents[name].values()
     awaited = {leaving for each in everyone for leaving in each.awaits}
     return [each for each in everyone if each.active or (each.id not in awaited and not each.awaits)]
 
 
 def _left(cell: Cell, name: str, tasks: Iterable[Assignment]) -> list[int]:
-    """The CPU and memory that these leave by their reservations, and then by production's charges."""
+    """Return the CPU and memory that these tasks leave free: first by their reservations, then by firm charges."""
     spec, loans = cell.machines[name].spec, cell.loans.get(name, Loans(name))
-    margin, firm_margin = (cell.margins.of(cell.machines[name].number, each) for each in _CPU)
+    margin, firm_margin = (cell.margins.of(cell.machines[name].number, task) for task in _CPU)
     left = [
         spec.cpu_milli - margin,
         spec.memory_bytes - loans.excess_bytes,
         spec.cpu_milli - firm_margin,
         spec.memory_bytes,
     ]
-    for each in tasks:
-        job = cell.jobs[each.job]
-        charge = charge_of(job.job, job.specs[each.version], each.version)
-        if each.lease and each.lease.idle and (terms := job.specs[each.version].slots):
+    for task in tasks:
+        job = cell.jobs[task.job]
+        charge = charge_of(job.job, job.specs[task.version], task.version)
+        if task.lease and task.lease.idle and (terms := job.specs[task.version].slots):
             charge = charge._replace(cpu_milli=math.ceil(charge.cpu_milli * terms.busy_percent / 100))
-        kept = map(min, charge, loans.reservations.get(each.id, charge))
+        kept = map(min, charge, loans.reservations.get(task.id, charge))
         firm = (
             charge
             if job.spec.priority >= PRODUCTION_PRIORITY
-            else (0, 0 if can_move(job.job, job.specs[each.version]) else charge.memory_bytes)
+            else (0, 0 if can_move(job.job, job.specs[task.version]) else charge.memory_bytes)
         )
         left = [room - taken for room, taken in zip(left, (*kept, *firm), strict=True)]
     return left
@@ -75,24 +75,27 @@ def residents(cell: Cell) -> Iterator[Assignment]:
     return (each for on_machine in cell.residents.values() for each in on_machine.values())
 
 
-def is_outside(cell: Cell, assignment: Assignment) -> bool:
-    """Whether it was placed on somebody's word, and not in a step of the master's own."""
+def is_external(cell: Cell, assignment: Assignment) -> bool:
+    """Return whether an external scheduler or a lease request made the assignment, outside the master's own steps."""
     return bool(assignment.lease) or cell.external.place(cell.jobs[assignment.job].spec)
 
 
 def check_new(cell: Cell, assignment: Assignment, machine: Machine) -> None:
-    """`machine` is its record at the moment of the placement. A later event of the same commit may change that."""
+    """Check an assignment that has just been made.
+
+    `machine` is the machine's record at that moment, because a later event in the same commit may change it.
+    """
     require(
         machine.state is MachineState.READY and not (machine.draining or machine.cordoned or machine.is_faulty),
         f"{assignment.job}/{assignment.task} on {machine.name}: it takes no tasks",
     )
     check_placement(cell, assignment)
-    check_company(cell, assignment)
+    check_neighbours(cell, assignment)
     check_room(cell, assignment)
 
 
 def check_room(cell: Cell, assignment: Assignment) -> None:
-    """For an assignment that has just been made. Use may grow afterwards, so a machine can be overfull later."""
+    """Check that a new assignment has room. This holds only when it is made, since use can grow afterwards."""
     job, holders = cell.jobs[assignment.job], _holders(cell, assignment.machine)
     if any(each.id in assignment.awaits for each in job.of_task(assignment.task)):  # it may be an update in place
         return
@@ -106,7 +109,7 @@ def check_room(cell: Cell, assignment: Assignment) -> None:
 
 
 def check_move(cell: Cell, assignment: Assignment) -> None:
-    """For an assignment that rebalancing has just made."""
+    """Check that a move by rebalancing was allowed, and stays within the job's surge or unavailability limit."""
     job = cell.jobs[assignment.job]
     spec, copies = job.spec, Counter(each.task for each in job.live() if not cell.given_up(each))
     require(not (spec.stateful or spec.volumes or spec.gang), f"{job.key} was moved, though it cannot be")
@@ -116,6 +119,7 @@ def check_move(cell: Cell, assignment: Assignment) -> None:
 
 
 def check_machine(cell: Cell, name: str) -> None:
+    """Check that nothing on a machine is given out twice, and that the columns match the records."""
     machine, everyone, holders = cell.machines[name], cell.residents[name].values(), _holders(cell, name)
     spec, requests = machine.spec, [cell.jobs[each.job].specs[each.version].resources for each in holders]
     check_fit(spec, requests)
@@ -149,11 +153,12 @@ def _in_its_version(cell: Cell, assignment: Assignment) -> JobState:
 
 
 def _is_returning(job: JobState, assignment: Assignment) -> bool:
+    """Return whether the task is going back to a volume that an earlier assignment created."""
     return (volume := job.volume(assignment.task)) is not None and volume.id != assignment.id
 
 
 def check_placement(cell: Cell, assignment: Assignment) -> None:
-    """For an assignment that has just been made."""
+    """Check a new assignment against its job's hard rules about machines."""
     job, machine = _in_its_version(cell, assignment), cell.machines[assignment.machine]
     spec, attributes = job.specs[assignment.version], machine.spec.attributes()
     where = f"{job.key}/{assignment.task} on {machine.name}"
@@ -172,13 +177,14 @@ def check_placement(cell: Cell, assignment: Assignment) -> None:
         require(staying <= spec.max_per_machine, f"{where} is one too many")
     serving = [each for each in job.of_task(assignment.task) if each.active and each.version in job.current]
     movable = [each for each in serving if not cell.machines[each.machine].draining and each.moving_since is None]
-    if is_outside(cell, assignment):  # the one that it replaces on a lost machine is stopped in the step that follows
+    if is_external(cell, assignment):
+        # The copy that it replaces on a lost machine is not stopped until the master's next step.
         movable = [each for each in movable if not cell.given_up(each)]
     require(len(movable) <= 1, f"{where} is placed twice")
 
 
-def check_company(cell: Cell, assignment: Assignment) -> None:
-    """The hard rules about other tasks, for an assignment that has just been made."""
+def check_neighbours(cell: Cell, assignment: Assignment) -> None:
+    """Check a new assignment against its job's hard rules about other tasks: spread, together and anti-affinity."""
     job, where = _in_its_version(cell, assignment), f"{assignment.job}/{assignment.task} on {assignment.machine}"
     spec = job.spec if assignment.version == job.job.version else job.specs[assignment.version]
 
@@ -215,8 +221,8 @@ def check_company(cell: Cell, assignment: Assignment) -> None:
                 require(not (near and rule.selects(other.specs[each.version].labels)), f"{where} is beside {other.key}")
 
 
-def check_nothing_waits_in_vain(cell: Cell) -> None:
-    """At rest. Nothing looks at parked work again unless it is woken, so a missed wake-up would strand it."""
+def check_no_waiting_job_fits(cell: Cell) -> None:
+    """Check, when the master is idle, that no waiting job fits. A missed wake-up would leave it parked for ever."""
     for job in (
         job for job in cell.jobs.values() if job.scheduling.waiting and not (job.placeable or job.job.awaiting)
     ):
@@ -227,7 +233,7 @@ def check_nothing_waits_in_vain(cell: Cell) -> None:
 
 
 def would_fit(cell: Cell, job: JobState) -> bool:
-    """Of a job that waits, if it is no gang."""
+    """Return whether a waiting task of the job fits in free room. The answer for a gang is always False."""
     each_alone = job.spec.kind.one_per_machine or job.volumes
     tasks = job.scheduling.waiting if each_alone else [next(iter(group)) for group in job.waiting_by_version() if group]
     funnels = (explain(cell, job, task) for task in tasks)
@@ -235,14 +241,14 @@ def would_fit(cell: Cell, job: JobState) -> bool:
 
 
 def check_no_plan_is_left(cell: Cell, engine: Engine) -> None:
-    """The same for gangs and preemptors, for which only a whole plan can tell. It is dearer, so it is done seldom."""
+    """Check that no waiting job could be placed, even as a gang or by preempting. This is slow, so it runs seldom."""
     for job in _first_of_each_class(cell):
         placements = engine.plan(cell, job, next(batches_of(job, len(job.scheduling.waiting)))).placements
-        # Room that is being vacated anyway wakes the job when it is free.
-        in_vain = any(each.victims for each in placements) or (
+        # A plan that only waits for leaving tasks is no fault, because the job is woken when their room is free.
+        placeable = any(each.victims for each in placements) or (
             placements and not any(each.awaits for each in placements)
         )
-        require(not in_vain, f"{job.key} waits, but could be placed")
+        require(not placeable, f"{job.key} waits, but could be placed")
 
 
 def _first_of_each_class(cell: Cell) -> list[JobState]:

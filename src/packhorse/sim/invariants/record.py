@@ -1,4 +1,4 @@
-"""What must hold of the record: each decision can be made again, and no range closes on an attempt that still runs."""
+"""Checks the decision record: every decision replays, and no task is recorded as gone while it still runs."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ _CHECKPOINT_EVERY = 37  # commits
 
 
 class RecordCheck:
-    """It is shown every batch of a run."""
+    """Sees every batch of a run, and replays its decisions from a recent checkpoint."""
 
     def __init__(self, policies: Mapping[str, Policy], machines: Mapping[str, FakeMachine]) -> None:
         self._policies, self._machines = policies, machines
@@ -25,7 +25,7 @@ class RecordCheck:
         self._replay = self._replay or Replay(checkpoint_of(cell), self._policies)
 
     def check(self, cell: Cell, batch: Batch) -> None:
-        assert self._replay, "it has begun"
+        assert self._replay, "begin() is called first"
         decisions = [each for each in batch.changes if type(each) is Decision]
         for old, instead, *_ in self._replay.follow(batch, decisions):
             require(not instead, f"decision {old.seq}, {old.outcome} {old.machine or old.cause}, replays as {instead}")

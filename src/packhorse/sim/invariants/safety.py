@@ -1,4 +1,4 @@
-"""What must hold so that no default harms running work. It keeps its own books, from the records and the machines."""
+"""Checks that the master's defaults do not harm running work, during updates, retries, quarantine and eviction."""
 
 from collections.abc import Mapping
 
@@ -13,13 +13,13 @@ from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.model.machine import Machine
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.sim.fakes.machine import FakeMachine
-from packhorse.sim.invariants.placement import is_outside, require
+from packhorse.sim.invariants.placement import is_external, require
 
 _Task = tuple[JobKey, int]
 
 
 class SafetyCheck:
-    """It is shown every batch of a run, across restarts of the master."""
+    """Sees every batch of a run, and keeps its own state across restarts of the master."""
 
     def __init__(self, machines: Mapping[str, FakeMachine]) -> None:
         self._machines = machines
@@ -40,7 +40,7 @@ class SafetyCheck:
     def _follow(self, cell: Cell, job: JobState, assignment: Assignment) -> None:
         task, before = (job.key, assignment.task), self._live.pop(assignment.id, None)
         if before is None and assignment.live:
-            if assignment.id in job.assignments and not is_outside(cell, assignment):
+            if assignment.id in job.assignments and not is_external(cell, assignment):
                 _check_version(job, assignment, self._last.get(task), was_refused=task in self._refused)
                 require(assignment.machine not in job.job.excluded, f"{job.key} is placed where it keeps failing")
                 _check_charge(job, assignment)
@@ -74,7 +74,7 @@ class SafetyCheck:
 
 
 def _check_version(job: JobState, new: Assignment, last: Assignment | None, *, was_refused: bool) -> None:
-    """A version that is not approved spreads only by the update's own steps."""
+    """Check that a version on trial reaches a task only through the steps of the update itself."""
     rollout, where = job.job.rollout, f"{job.key}/{new.task} got a version that is on trial"
     if not (rollout and job.approved and new.version in job.current) or job.spec.gang or job.fallback() is job:
         return
@@ -91,7 +91,7 @@ def _check_version(job: JobState, new: Assignment, last: Assignment | None, *, w
 
 
 def _check_place_is_kept(cell: Cell, job: JobState, old: Assignment) -> None:
-    """A task that is stopped for its own update has its next place in the same commit, if its own room will do."""
+    """Check that a task stopped for an update is placed again in the same commit, if its own room is enough."""
     if old.stop is not StopCause.UPDATED or not (now := job.assignments.get(old.id)) or not now.live:
         return
     present = [each for each in job.of_task(old.task) if each.live]
@@ -108,7 +108,7 @@ def _check_place_is_kept(cell: Cell, job: JobState, old: Assignment) -> None:
 
 
 def _check_retry(cell: Cell, job: JobState, failed: Assignment) -> None:
-    """A batch task is tried again where it failed only if no other machine has room."""
+    """Check that a batch task is retried where it failed only if no other machine has room."""
     now = job.assignments.get(failed.id)
     is_free = job.spec.scheduler == BUILT_IN_SCHEDULER and not (job.spec.volumes or job.spec.gang)
     if is_free and now == failed and job.awaits_retry(failed):
@@ -118,6 +118,7 @@ def _check_retry(cell: Cell, job: JobState, failed: Assignment) -> None:
 
 
 def _check_charge(job: JobState, assignment: Assignment) -> None:
+    """Check that a task that cannot move is charged at least the memory that it requests."""
     spec = job.specs[assignment.version]
     if job.spec.stateful or job.spec.at_most_once or spec.volumes:
         charged = job.needs[assignment.version].charge.memory_bytes
@@ -126,7 +127,7 @@ def _check_charge(job: JobState, assignment: Assignment) -> None:
 
 
 def check_evictions(machine: FakeMachine) -> None:
-    """A task that cannot move, and keeps within its request, is the last that its agent evicts."""
+    """Check that a task that cannot move, and stays within its request, is the last that its agent evicts."""
     assignments = [machine.supervisor.assignments[each] for each in machine.running]
     for assignment in assignments:
         if "memory" in assignment.eviction_reason and not (

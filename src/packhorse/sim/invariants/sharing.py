@@ -1,4 +1,4 @@
-"""What must hold of quota, preemption and gangs. It keeps its own books, from the records and the decisions."""
+"""Checks the rules of quota, preemption and gangs, from the records and the decisions alone."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -22,11 +22,11 @@ class _Preempted(NamedTuple):
 
 
 class SharingCheck:
-    """It is shown every batch of a run, across restarts of the master."""
+    """Sees every batch of a run, and keeps its own counts across restarts of the master."""
 
     def __init__(self) -> None:
         self._window: list[_Preempted] = []
-        self._active: dict[int, str] = {}  # assignment: namespace
+        self._active: dict[int, str] = {}  # the namespace of each active assignment
         self._running: Counter[str] = Counter()
         self._loosest: dict[str, float] = {}
         self._asked: dict[tuple[str, Band], Usage] = {}
@@ -42,7 +42,7 @@ class SharingCheck:
                     touched[change.job] = None
             elif isinstance(change, Job):
                 touched[change.key] = None
-            elif isinstance(change, Namespace):  # a quota that is new starts from what is in use
+            elif isinstance(change, Namespace):  # a new quota starts from what is already in use
                 self._asked |= {
                     (change.name, band): cell.tenants[change.name].usage.get(band, Usage()) for band in Band
                 }
@@ -59,7 +59,7 @@ class SharingCheck:
                 self._check_quota(cell, namespace, wall_s)
 
     def _count(self, assignment: Assignment) -> bool:
-        """Return whether it has come or gone, other than by succeeding."""
+        """Update the running counts. Return whether the assignment became active, or ended without succeeding."""
         was_active = assignment.id in self._active
         if assignment.active and assignment.id not in self._active:
             self._active[assignment.id] = assignment.job.namespace
@@ -80,7 +80,7 @@ class SharingCheck:
         terms = namespace.protection(victim.preemption, stateful=victim.stateful)
         by = (placed.job, placed.revision) if preemptor.gang else placed.id
         earlier = [each for each in self._window if each.namespace == name]
-        # Jobs with budgets of their own may be taken in any order, so the loosest one bounds the count.
+        # Jobs with their own budgets may be preempted in any order, so only the loosest budget bounds the count.
         if name not in self._loosest:
             asked = {job.spec.preemption for job in cell.tenants[name].jobs.values()}
             self._loosest[name] = max(namespace.protection(each, stateful=False).budget_percent for each in asked)
@@ -90,7 +90,10 @@ class SharingCheck:
         self._window.append(_Preempted(name, now_s + terms.window_s - CLOCK_STEP_S, by))
 
     def _check_quota(self, cell: Cell, namespace: str, wall_s: float) -> None:
-        """A quota that was lowered may be exceeded, but then nothing grows. System jobs grow with the cell."""
+        """Check a namespace's usage. It may exceed a quota that was lowered, but then it must not grow.
+
+        System jobs are left out, because they grow with the cell.
+        """
         tenant, totals = cell.tenants[namespace], dict.fromkeys(Band, Usage())
         for job in (job for job in tenant.jobs.values() if not job.spec.kind.one_per_machine and _is_admitted(job)):
             running = len({each.task for each in job.live() if each.active and each.version in job.current})

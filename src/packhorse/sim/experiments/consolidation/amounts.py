@@ -1,4 +1,4 @@
-"""What jobs ask for and machines have free, as vectors with the same columns."""
+"""Expresses jobs' requests and machines' free room as vectors with the same columns."""
 
 import numpy as np
 
@@ -14,6 +14,8 @@ GPUS = Dimension.NETWORK + 1  # the column after the plain amounts, and before t
 
 
 class ResourceVectors:
+    """Builds vectors of CPU, memory, disk, network, GPUs and each custom resource that any job needs."""
+
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
         self._custom = sorted({name for job in cell.jobs.values() for name, _ in job.spec.resources.custom})

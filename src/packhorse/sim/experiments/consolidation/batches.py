@@ -1,4 +1,4 @@
-"""The order in which jobs are packed, and in which each would have its machines opened."""
+"""Orders the jobs for packing, and orders the machines that each batch of jobs should open."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -18,13 +18,17 @@ from packhorse.sim.experiments.consolidation.amounts import GPUS, ResourceVector
 
 
 class JobBatch(NamedTuple):
+    """Jobs that suit the same machines, in packing order."""
+
     jobs: list[JobState]
     rows: Rows  # the machines that suit them, the most useful first
 
 
 class Affinities(NamedTuple):
-    followers: defaultdict[JobKey, list[JobState]]  # for each job, those that must be near it
-    leaders: defaultdict[JobKey, set[JobKey]]  # and those that it must be near
+    """The hard affinities between jobs, in both directions."""
+
+    followers: defaultdict[JobKey, list[JobState]]  # for each job, the jobs that must be near it
+    leaders: defaultdict[JobKey, set[JobKey]]  # for each job, the jobs that it must be near
 
 
 def affinities_of(cell: Cell, work: list[JobState]) -> Affinities:
@@ -40,7 +44,7 @@ def affinities_of(cell: Cell, work: list[JobState]) -> Affinities:
 
 
 def batched(cell: Cell, work: list[JobState], amounts: ResourceVectors, affinities: Affinities) -> list[JobBatch]:
-    """Those with the fewest machines to choose from come first."""
+    """Group the jobs into batches. The batches with the fewest suitable machines come first."""
     leading = {key for keys in affinities.leaders.values() for key in keys}
     offers, batches = amounts.free(np.arange(len(cell.columns))), []
     for jobs, rows in _by_machines(cell, work):
@@ -51,7 +55,7 @@ def batched(cell: Cell, work: list[JobState], amounts: ResourceVectors, affiniti
 
 
 def _by_machines(cell: Cell, work: list[JobState]) -> list[tuple[list[JobState], Rows]]:
-    """The jobs that suit the same machines, with those machines."""
+    """Group the jobs that suit exactly the same machines, and return each group with its machines."""
     suited: dict[Hashable, list[JobState]] = {}
     by_mask: dict[bytes, list[JobState]] = {}
     for job in work:
@@ -63,7 +67,7 @@ def _by_machines(cell: Cell, work: list[JobState]) -> list[tuple[list[JobState],
 
 
 def _by_usefulness(offers: Floats, demand: Floats) -> Rows:
-    """Machines that would leave the fewest GPUs idle come first, then those that hold the most of the demand."""
+    """Order machines by the fewest GPUs that they would leave idle, and then by how much of the demand they hold."""
     asked = demand > 0
     holds = (offers[:, asked] / demand[asked]).min(axis=1, initial=np.inf)
     idle_gpus = offers[:, GPUS] * (not demand[GPUS])
@@ -73,7 +77,7 @@ def _by_usefulness(offers: Floats, demand: Floats) -> Rows:
 def _hardest_first(
     jobs: list[JobState], offers: Floats, amounts: ResourceVectors, leading: set[JobKey]
 ) -> list[JobState]:
-    """Those that others must be near, then those that need many machines, then those with the largest tasks."""
+    """Put first the jobs that others must be near, then jobs that need many machines, then jobs with large tasks."""
     per_unit = 1 / offers.sum(axis=0).clip(1)
     return sorted(
         jobs, key=lambda job: (job.key not in leading, -_hosts(job.spec), -max(amounts.per_task(job) * per_unit))
@@ -81,7 +85,7 @@ def _hardest_first(
 
 
 def _hosts(spec: JobSpec) -> int:
-    """About how many machines its rules call for, however small its tasks."""
-    shuns_itself = any(rule.weight is None and rule.selects(spec.labels) for rule in spec.anti_affinity)
-    is_apart = shuns_itself or spec.ports or spec.max_per_machine or HOST in spec.spread.max_skew
+    """Estimate how many machines the job's rules require, however small its tasks are."""
+    repels_itself = any(rule.weight is None and rule.selects(spec.labels) for rule in spec.anti_affinity)
+    is_apart = repels_itself or spec.ports or spec.max_per_machine or HOST in spec.spread.max_skew
     return spec.replicas if spec.replicas > 1 and (is_apart or spec.spread.host is Mode.REQUIRE or spec.gang) else 0

@@ -1,4 +1,4 @@
-"""Which machines to open for a job, and which to copy when none is left."""
+"""Decides which machines to open for a job, and which to copy when none is left."""
 
 from collections.abc import Iterator
 
@@ -13,13 +13,15 @@ from packhorse.sim.experiments.consolidation.packing_cell import PackingCell
 
 
 class Opener:
-    """`rows` are always the machines that suit the jobs, the most useful first."""
+    """Opens and copies machines. In every method, `rows` lists the machines that suit the jobs, most useful first."""
 
     def __init__(self, packing_cell: PackingCell, amounts: ResourceVectors) -> None:
-        self._packing_cell, self._cell, self._amounts = packing_cell, packing_cell.cell, amounts
+        self._packing_cell = packing_cell
+        self._cell = packing_cell.cell
+        self._amounts = amounts
 
     def open_for_demand(self, jobs: list[JobState], rows: Rows) -> None:
-        """As many as the sum of their requests calls for."""
+        """Open enough machines to hold the sum of the jobs' requests."""
         free, closed = self._amounts.free(rows), self._packing_cell.is_closed(rows)
         lacking = self._amounts.demand(jobs) - free[~closed].sum(axis=0)
         if (lacking > 0).any():
@@ -27,7 +29,7 @@ class Opener:
             self._packing_cell.set_open(rows[closed][: too_few + 1].tolist())
 
     def place(self, job: JobState, rows: Rows) -> None:
-        """Opens more whenever a task finds no room, and closes again those that were of no use."""
+        """Place a job, opening more machines whenever a task finds no room. Close those that end up unused."""
         packing_cell, failures, has_copied = self._packing_cell, 0, False
         packing_cell.set_open(opened := self._one_in_each_domain(job, rows))
         while job.scheduling.waiting:
@@ -44,7 +46,10 @@ class Opener:
         packing_cell.set_open((row for row in opened if row not in packing_cell.used), False)
 
     def _one_in_each_domain(self, job: JobState, rows: Rows) -> list[int]:
-        """Spread is judged by the domains that are open, and must not be met by giving up the others."""
+        """Return a machine to open in each closed domain that the job's hard spread could use.
+
+        Spread is judged by the domains that are open. Without this step, it could be met by keeping the others closed.
+        """
         chosen: list[int] = []
         for key in _spread_keys(job.spec):
             domains = self._cell.columns.domains(key)
@@ -57,7 +62,7 @@ class Opener:
         return chosen
 
     def _next_to_open(self, job: JobState, rows: Rows, least: int) -> list[int]:
-        """Enough for a quarter of the tasks, since the rest may belong in other zones."""
+        """Choose enough closed machines for a quarter of the waiting tasks, since the rest may belong in other zones."""
         rows = np.concatenate((rows, np.fromiter(self._packing_cell.origins, np.intp)))
         if not len(rows := rows[self._packing_cell.is_closed(rows)]):
             return []
@@ -67,7 +72,10 @@ class Opener:
         return chosen
 
     def _to_copy(self, job: JobState, rows: Rows) -> list[int]:
-        """The most useful of each domain that the job tells apart, unless a copy of it is already of no help."""
+        """Choose the most useful machine of each domain that matters to the job, unless it has an unused copy.
+
+        Nothing is copied for a job that is constrained to named machines.
+        """
         spec, packing_cell, columns = job.spec, self._packing_cell, self._cell.columns
         if any(all(test.key == HOST and test.op in ("==", "in") for test in each.any_of) for each in spec.constraints):
             return []
@@ -76,7 +84,7 @@ class Opener:
         firsts = np.unique(np.column_stack(codes), axis=0, return_index=True)[1] if codes else [0]
         spare = {row for copy, row in packing_cell.origins.items() if columns.cordoned[copy]}
         originals = [row for row in rows[np.sort(firsts)].tolist() if row not in spare]
-        # A new machine empties every cache, so they come in growing numbers.
+        # Adding a machine empties every cache, so copies are made in growing numbers.
         at_once = len(job.scheduling.waiting) if spec.gang or spec.together.mode is Mode.REQUIRE else 1
         return originals * max(at_once, len(packing_cell.used & packing_cell.origins.keys()) // 8 // len(firsts))
 

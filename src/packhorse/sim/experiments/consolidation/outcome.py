@@ -1,4 +1,4 @@
-"""What a packed yard shows: the machines that are kept, and the tasks that found none."""
+"""The result of a consolidation: the machines that are kept, and the tasks that found no machine."""
 
 from collections import Counter
 
@@ -15,6 +15,8 @@ _EXPLAINED = 5
 
 
 class Misfit(Struct, frozen=True):
+    """A job with tasks that could not be placed."""
+
     namespace: str
     name: str
     tasks: int
@@ -22,16 +24,18 @@ class Misfit(Struct, frozen=True):
 
 
 class Consolidated(Struct, frozen=True, kw_only=True):
-    kept: list[str]  # the machines; a copy of M is named M+N
+    """The result of one packing."""
+
+    kept: list[str]  # machine names. A copy of M is named M+N.
     copies: int
     capacity: Capacity
     unplaced: int  # tasks that no number of machines would help
-    misfits: list[Misfit]  # the jobs with most of them
-    apart: int  # tasks that are counted, but found no room where their affinity requires
+    misfits: list[Misfit]  # the jobs with the most unplaced tasks
+    apart: int  # tasks that were placed, but not where their affinity requires
 
 
 def outcome_of(packing_cell: PackingCell, apart: int) -> Consolidated:
-    """Opens every machine, so that none is given as a reason merely for being closed."""
+    """Summarise a finished packing. This opens every machine, so that no reason blames a machine for being closed."""
     cell = packing_cell.cell
     kept = [cell.columns.machines[row].spec for row in packing_cell.used]
     packing_cell.set_open(range(len(cell.columns)))

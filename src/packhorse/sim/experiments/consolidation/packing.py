@@ -1,4 +1,4 @@
-"""Packs a cell's work onto its own machines, batch by batch."""
+"""Packs a cell's work onto its own machines, batch by batch. The package's docstring gives the order."""
 
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -27,7 +27,7 @@ def consolidated(
 
 
 def emptied(source: Cell, seed: int) -> Snapshot:
-    """Its machines in service and its jobs, each in a random order, with nothing placed."""
+    """Return the cell's machines in service and its jobs, each in a seeded random order, with nothing placed."""
     rng, jobs = random.Random(f"consolidation {seed}"), work_of(source)
     machines = [each for each in source.machines.values() if is_in_service(each)]
     rng.shuffle(machines)
@@ -63,16 +63,16 @@ def pack(packing_cell: PackingCell, progress: Callable[[int, int], None]) -> Con
 def _in_turn(
     work: list[JobState], batches: list[JobBatch], affinities: Affinities, opener: Opener
 ) -> Iterator[tuple[JobState, Rows]]:
-    """Each job once, with its machines. Those that a batch calls for are opened as it begins."""
+    """Yield each job once, with its suitable machines. Open the machines that a batch needs when the batch begins."""
     followers, leaders = affinities
     left = {job.key: batch.rows for batch in batches for job in batch.jobs}
 
     def with_followers(job: JobState) -> Iterator[tuple[JobState, Rows]]:
-        """A job that must be near others goes straight after them, while there is room beside them."""
+        """Yield a job and then the jobs that must be near it, while there is still room beside it."""
         queue = [job]
-        for each in queue:
-            yield each, left.pop(each.key)
-            for follower in followers[each.key]:
+        for leader in queue:
+            yield leader, left.pop(leader.key)
+            for follower in followers[leader.key]:
                 if follower.key in left and left.keys().isdisjoint(leaders[follower.key]):
                     queue.append(follower)
 
@@ -81,13 +81,13 @@ def _in_turn(
         for job in batch.jobs:
             if job.key in left and not leaders[job.key]:
                 yield from with_followers(job)
-    for job in work:  # those that wait for each other
+    for job in work:  # any jobs that are left have affinities that form a cycle
         if job.key in left:
             yield from with_followers(job)
 
 
 def _place_apart(cell: Cell, job: JobState, rows: Rows, opener: Opener) -> int:
-    """Places without their affinity the tasks that found no room with it, and returns how many."""
+    """Drop the job's affinity to place the tasks that found no room with it, and return how many were placed."""
     if not (job.scheduling.waiting and any(rule.weight is None for rule in job.spec.affinity)):
         return 0
     waiting = len(job.scheduling.waiting)

@@ -1,4 +1,4 @@
-"""A cell whose machines are kept cordoned until they are needed, and that copies them when they run out."""
+"""A cell whose machines stay cordoned until they are needed, and can be copied when they run out."""
 
 from collections.abc import Iterable, Mapping
 
@@ -28,12 +28,12 @@ _PLAN_TASKS = 256
 
 
 class PackingCell:
-    """The engine chooses every place, and the verifier checks it. Only the order of the jobs is the caller's."""
+    """The real engine chooses every placement, and the verifier checks it. The caller chooses the order of jobs."""
 
     def __init__(self, records: Snapshot, settings: Settings, policies: Mapping[str, Policy]) -> None:
         self.cell = cell = Cell(records, settings, 0.0)
-        self.used: set[int] = set()  # the rows with other tasks than system tasks
-        self.origins: dict[int, int] = {}  # by the row of a copy
+        self.used: set[int] = set()  # the machines that run more than system tasks
+        self.origins: dict[int, int] = {}  # the row of each copy, mapped to the row of its original
         self._txn, self._engine = Transaction(cell, Now(0.0, 0.0)), Engine(settings, policies)
         self._workload = Workload(cell)
         self.system_jobs = sorted((job for job in cell.jobs.values() if job.spec.kind.one_per_machine), key=level)
@@ -45,12 +45,13 @@ class PackingCell:
             self.cell.apply(mix)
 
     def want(self, job: JobState) -> None:
+        """Mark the job's unplaced tasks as waiting."""
         is_system = job.spec.kind.one_per_machine
         tasks = eligible(self.cell, job).nonzero()[0].tolist() if is_system else job.indexes()
         job.scheduling.waiting = {task: 0.0 for task in tasks if task not in job.by_task}
 
     def place_some(self, job: JobState) -> bool:
-        """On the machines that are open. Returns whether any task found room."""
+        """Place some of the job's waiting tasks on open machines, and return whether any found room."""
         if not job.scheduling.waiting:
             return False
         try:
@@ -69,7 +70,7 @@ class PackingCell:
         return True
 
     def settle(self, system_job: JobState) -> None:
-        """On every open machine that suits it and has the room."""
+        """Place a system job on every open machine that suits it and has room."""
         self.want(system_job)
         self.place_some(system_job)
 
@@ -88,7 +89,7 @@ class PackingCell:
         return room.clip(0)
 
     def copy(self, rows: list[int]) -> None:
-        """The copies have their system tasks, and are closed."""
+        """Add a closed copy of each machine, with its system tasks already placed."""
         machines = self.cell.columns.machines
         first = len(machines)
         for number, row in enumerate(rows, first):
