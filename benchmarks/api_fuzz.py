@@ -32,7 +32,7 @@ phases.coverage.enabled = false
 
 
 def _isolate() -> None:
-    """Starts this program again inside a new namespace, unless it is there already."""
+    """Start this program again inside a new network namespace, unless it is already in one."""
     if not os.environ.get("PACKHORSE_FUZZ_ISOLATED"):
         unshare = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
         command = [*unshare, sys.executable, "-m", "benchmarks.api_fuzz", *sys.argv[1:]]
@@ -43,7 +43,7 @@ def _isolate() -> None:
 
 
 def _stock(cell: Client) -> None:
-    """Puts back what the fuzzer has stopped, drained or removed, so that later requests still meet something."""
+    """Restore what the fuzzer has stopped, drained or removed, so that later requests still find objects."""
     chores: tuple[Callable[[], object], ...] = (
         lambda: cell.create_namespace("team", {"grants": "process"}),
         lambda: cell.change_namespace("default", {"grants": ["process", "slots"]}, replace=True),

@@ -1,4 +1,7 @@
-"""Steers schemathesis towards things that exist, and away from waiting. It loads this into its own environment."""
+"""Hooks that steer schemathesis towards objects that exist, and away from requests that wait.
+
+Schemathesis loads this module into its own environment.
+"""
 
 import os
 import random
@@ -50,7 +53,7 @@ def _steer(values: Any, dice: random.Random, share: float, real: dict[str, Seque
 
 
 def _thinned(job: Any, dice: random.Random, sound: dict[str, Any]) -> Any:
-    """Dozens of random fields always break some rule that spans them, so most jobs are a sound one with a few."""
+    """Keep only a few random fields on top of a valid job. Dozens of them always break some rule across fields."""
     if not isinstance(job, dict) or dice.random() < 0.2:
         return job
     kept = dice.sample(list(job), min(len(job), dice.randint(1, 3)))
@@ -74,7 +77,7 @@ def _is_a_wait(value: Any) -> bool:
 
 
 def _cut_short(response: Any, **_: Any) -> None:
-    """A stream never ends, so its first piece stands for it."""
+    """Keep only the first piece of a stream, since the stream never ends."""
     if response.headers.get("content-type", "").startswith(_STREAMS):
         response._content, response._content_consumed = next(response.iter_content(None), b""), True
         response.raw.close()

@@ -1,4 +1,4 @@
-"""What a long queue costs a master that has nothing to do."""
+"""Measures what a long queue costs a master that has nothing else to do."""
 
 import argparse
 import time
@@ -11,7 +11,7 @@ _JOBS_AT_ONCE = 2000
 
 
 def backlogs(tasks: int) -> dict[str, tuple[list[Document], Document]]:
-    """Each with the namespace's settings. The cell is full of batch work, so none of them can start."""
+    """Build each backlog, with its namespace's settings. The cell is full of batch work, so no job can start."""
     job: Document = {"kind": "batch", "command": "x"}
     shapes = [{"cpu": f"{cpu}m", "memory": f"{mib}Mi"} for cpu, mib in workloads.own_shapes(tasks)]
     own_shapes = [job | {"name": f"j{at}", "resources": each} for at, each in enumerate(shapes)]

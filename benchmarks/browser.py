@@ -1,4 +1,4 @@
-"""The Chromium on the PATH, driven by Playwright, and kept from calling home."""
+"""Drives the Chromium on the PATH with Playwright, with its background network requests turned off."""
 
 import shutil
 from collections.abc import Iterator

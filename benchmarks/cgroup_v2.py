@@ -65,10 +65,10 @@ async def _until(condition: Callable[[], object]) -> None:
 
 
 class _Agent:
-    """All of an agent but its link to a master."""
+    """A whole agent, except for its link to a master."""
 
     def __init__(self, service: Path, earlier: Path | None = None, cpu_milli: int = 8000) -> None:
-        """With `earlier`, it takes over the directory of the agent that ran in that group."""
+        """With `earlier`, take over the directory of the agent that ran in that cgroup."""
         self.home = home = Path(tempfile.gettempdir(), (earlier or service).name)
         home.mkdir(exist_ok=True)
         state, users, parent = AgentState(home), TaskUsers(), claim_parent()
@@ -121,7 +121,7 @@ class _Agent:
         return self._runner.attempts[number].sandbox.read() or UsageCounters()
 
     async def shares(self, number: int) -> list[float]:
-        """Of a few seconds: running, waiting and throttled."""
+        """Measure the shares of a few seconds that are spent running, waiting and throttled."""
         before, began_s = self.read(number), time.monotonic()
         await asyncio.sleep(4)
         after, seconds = self.read(number), time.monotonic() - began_s
@@ -244,7 +244,7 @@ def _shared(group: Path) -> None:
 
 
 def _service(name: str, owner: int) -> Path:
-    """A group such as systemd makes for a unit with Delegate=yes."""
+    """Create a cgroup like the one that systemd makes for a unit with Delegate=yes."""
     group = _ROOT / name
     group.mkdir()
     for each in ("", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"):
@@ -270,7 +270,7 @@ def _passes(title: str, group: Path, user: int, check: Callable[..., object], *a
 
 
 def guest() -> None:
-    """The checks. They rearrange the machine's cgroups, so only the guest's init calls this."""
+    """Run the checks. They rearrange the machine's cgroups, so only the guest's init may call this."""
     print(f"Linux {platform.release()}, Python {platform.python_version()}")
     user, root, restarted = _service("user", _USER), _service("root", 0), _service("restarted", _USER)
     shared, foreign = _service("shared", _USER), _service("foreign", 0)
@@ -294,7 +294,7 @@ def guest() -> None:
 
 
 def _pack(root: Path, busybox: str) -> bytes:
-    """An initramfs with BusyBox, this Python, the code under test and this file."""
+    """Build an initramfs with BusyBox, this Python, the code under test and this file."""
     standard = Path(sysconfig.get_path("stdlib"))
     library = root / "usr" / sys.platlibdir / standard.name
     unwanted = ("site-packages", "test", "tests", "idlelib", "ensurepip", "config-*", "*.opt-?.pyc")

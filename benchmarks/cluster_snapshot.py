@@ -1,4 +1,4 @@
-"""Times `sim compact --snapshot` and `what-if --snapshot` on a made-up Kubernetes cluster, with their peak memory."""
+"""Measures the time and peak memory of `sim compact --snapshot` and `what-if --snapshot` on a generated cluster."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""How soon the cell page is usable on a large cell, and how much open dashboards slow placement.
+"""Measures how soon the cell page is usable on a large cell, and how much open dashboards slow placement.
 
 The page is usable once its map shows every machine and answers a key. It is opened in a browser with an empty cache.
 Placement is timed in pairs of rounds, with no dashboard and with ten, in alternating order.
@@ -29,7 +29,7 @@ def signed_in(browser: Browser, cell: FakeCell, stack: ExitStack, at: str) -> Pa
 
 
 def seconds_until_usable(browser: Browser, cell: FakeCell, machines: int) -> float:
-    """By the page's own clock, from following the sign-in link."""
+    """Return the time from following the sign-in link until the page is usable, by the page's own clock."""
     with browser.new_context() as context:
         page = context.new_page()
         page.goto(cell.client.sign_in_link(), wait_until="commit")
@@ -40,7 +40,7 @@ def seconds_until_usable(browser: Browser, cell: FakeCell, machines: int) -> flo
 
 
 def placing(cell: FakeCell, prefix: str, tasks: int) -> tuple[float, float]:
-    """The time, and the master's CPU, until they are all healthy."""
+    """Return the time, and the master's CPU time, until all the submitted tasks are healthy."""
     jobs = [each | {"name": prefix + str(each["name"])} for each in workloads.peer_jobs("plain", tasks)]
     cell.wait_for_steady_tasks()
     began_s, cpu_s = time.monotonic(), cell.cpu_s()
@@ -55,7 +55,7 @@ def placing(cell: FakeCell, prefix: str, tasks: int) -> tuple[float, float]:
 
 
 def slowdown(alone: list[float], watched: list[float]) -> str:
-    """The geometric mean over the pairs, with two standard errors to either side."""
+    """Give the geometric mean of the pairs' ratios, with two standard errors to either side."""
     logs = [math.log(ours / theirs) for ours, theirs in zip(watched, alone, strict=True)]
     middle, doubt = mean(logs), 2 * stdev(logs) / math.sqrt(len(logs))
     return f"{math.expm1(middle):+.1%} ({math.expm1(middle - doubt):+.1%} to {math.expm1(middle + doubt):+.1%})"
@@ -64,10 +64,10 @@ def slowdown(alone: list[float], watched: list[float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--machines", type=int, default=10_000)
-    parser.add_argument("--tasks", type=int, default=100_000, help="that run or wait throughout, about")
-    parser.add_argument("--placed", type=int, default=20_000, help="in each round")
-    parser.add_argument("--pairs", type=int, default=16, help="of rounds; two at least")
-    parser.add_argument("--screenshots", type=Path, help="a directory for one of each page")
+    parser.add_argument("--tasks", type=int, default=100_000, help="about how many tasks run or wait throughout")
+    parser.add_argument("--placed", type=int, default=20_000, help="tasks to place in each round")
+    parser.add_argument("--pairs", type=int, default=16, help="pairs of rounds, at least two")
+    parser.add_argument("--screenshots", type=Path, help="a directory in which to save a screenshot of each page")
     asked = parser.parse_args()
     with (
         rig.scratch() as home,

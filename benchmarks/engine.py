@@ -1,4 +1,4 @@
-"""The placement engine without a database or network: at scale, and with each speed-up switched off."""
+"""Measures the placement engine without a database or network: at scale, and with each optimisation turned off."""
 
 import argparse
 import gc
@@ -45,7 +45,7 @@ def place(machines: list[MachineSpec], jobs: list[workloads.Document], settings:
 
     def timed_plan(engine: Engine, cell: Cell, job: JobState, tasks: list[int]) -> Plan:
         nonlocal planning_s
-        started_s = time.perf_counter()  # reading the CPU clock is a system call, too dear for a short plan
+        started_s = time.perf_counter()  # reading the CPU clock is a system call, too slow for a short plan
         try:
             return plan(engine, cell, job, tasks)
         finally:
@@ -79,7 +79,7 @@ def mixed_work(machines: int, tasks: int, switches: dict[str, Any]) -> Cost:
 
 
 def alone(measure: Callable[..., Cost], *arguments: object) -> Cost:
-    """In a new process, so that its peak memory is its own."""
+    """Run one case in a new process, so that the peak memory is that case's alone."""
     rig.wait_for_quiet(5)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(measure, arguments)

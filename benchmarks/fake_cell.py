@@ -1,4 +1,4 @@
-"""A real master with fake agents on real connections."""
+"""Runs a real master with fake agents on real connections, for other benchmarks to measure."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,15 +11,18 @@ class FakeCell:
         self._master, self.client, self.wait_for_tasks = master, master.client, master.wait_for_tasks
 
     def cpu_s(self) -> float:
-        """The master's, in all its threads and its writer process."""
+        """Return the master's CPU time, over all its threads and its writer process."""
         return rig.cpu_s(self._master.processes)
 
     def wait_for_rest(self) -> None:
-        """Until nothing has been committed for two seconds."""
+        """Wait until nothing has been committed for two seconds."""
         _wait_until_steady(lambda: self.client.cell().revision, "the master to come to rest")
 
     def wait_for_steady_tasks(self) -> None:
-        """For a large cell that is over five minutes old. It never rests, since its tasks lend what they leave idle."""
+        """Wait for the task counts to settle, in a large cell that is over five minutes old.
+
+        Such a cell never stops committing, because its tasks lend the room that they leave idle.
+        """
 
         def counts() -> dict[str, float]:
             return {name: count for name, count in self._master.gauges().items() if name.startswith("tasks{")}
@@ -27,7 +30,7 @@ class FakeCell:
         _wait_until_steady(counts, "tasks to stop coming and going")
 
     def clear(self) -> None:
-        """The lowest priorities go first, so that none takes the room of a job that has stopped."""
+        """Stop the jobs, lowest priority first, so that no waiting job takes the room of one that has stopped."""
         jobs = sorted(self.client.jobs(), key=lambda job: job.priority)
         for job in jobs:
             self.client.stop(job.name)
@@ -36,7 +39,7 @@ class FakeCell:
             self.client.remove(job.name)
 
     def fill(self, tasks: int) -> None:
-        """With quarters of machines, all of which may be preempted."""
+        """Fill the cell with preemptible tasks that each take a quarter of a machine."""
         self.client.change_namespace("default", {"preemption_budget": "100%"})
         self.client.submit(*workloads.quarters("filler", tasks, "batch"))
         self.wait_for_tasks(healthy=tasks)

@@ -1,6 +1,6 @@
-"""Feeds the parsers damaged input, and reports whatever is not a plain refusal: a crash, or a wait of seconds.
+"""Feeds the parsers damaged input, and reports any crash, or any parse that takes seconds.
 
-Files are damaged as text, and value by value. The same seed gives the same input.
+Files are damaged both as text and value by value. The same seed gives the same input.
 """
 
 import argparse
@@ -160,7 +160,7 @@ def samples_in(*folders: Path) -> list[Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, default=[Path("examples")], help="of files to start from")
+    parser.add_argument("folders", nargs="*", type=Path, default=[Path("examples")], help="folders of sample files")
     parser.add_argument("--seeds", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=0)
     arguments, found = parser.parse_args(), 0

@@ -1,4 +1,4 @@
-"""Start-up with a large image on a cold and a warm machine, and which of them the scheduler picks. It needs root."""
+"""Measures start-up with and without a large image cached, and which machine the scheduler picks. It needs root."""
 
 import argparse
 import os
@@ -25,7 +25,7 @@ def _start(container_cell: ContainerCell, name: str, image: str, **fields: objec
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mib", type=int, default=500, help="of incompressible data in the image")
+    parser.add_argument("--mib", type=int, default=500, help="MiB of incompressible data in the image")
     parser.add_argument("--rounds", type=int, default=4)
     options = parser.parse_args()
     for kind in ("docker", "podman"):

@@ -1,4 +1,4 @@
-"""CPU for each task placed, against kube-scheduler on the same work in the same run."""
+"""Measures the CPU time for each task placed, beside kube-scheduler on the same work in the same run."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ SCENARIOS = ("plain", "spread", "own shapes", "preempt")
 
 
 def peer(script: Path, programs: Path, scenario: str, machines: int, tasks: int) -> dict[str, Any]:
-    """Runs in a network namespace with nothing but loopback."""
+    """Run kube-scheduler's side, in a network namespace that has only loopback."""
     with rig.scratch() as home:
         work = ["--scenario", scenario, "--pods", str(tasks)]
         if scenario == "own shapes":
@@ -31,10 +31,10 @@ def peer(script: Path, programs: Path, scenario: str, machines: int, tasks: int)
 
 
 def whole_master(cell: FakeCell, scenario: str, machines: int, tasks: int) -> tuple[float, float]:
-    """The master's CPU seconds and the wall seconds, from the first request until every task is reported healthy.
+    """Return the master's CPU seconds and the wall seconds, from the first request until every task is healthy.
 
-    Jobs are submitted one to a request. That, the heartbeats meanwhile and the polling for the end all count.
-    So does taking victims back into the queue, where the peer only deletes them.
+    Each job is submitted in its own request. The submissions, the heartbeats and the polling for the end all count. So
+    does returning victims to the queue, whereas kube-scheduler only deletes them.
     """
     running, victims = (4 * machines, tasks) if scenario == "preempt" else (tasks, 0)
     if victims:
@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--scenario", choices=SCENARIOS, action="append")
     parser.add_argument("--machines", type=int, default=5000)
     parser.add_argument("--tasks", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=3, help="of Packhorse's runs, whose median counts")
+    parser.add_argument("--rounds", type=int, default=3, help="how many runs of Packhorse to take the median of")
     asked = parser.parse_args()
     rows = []
     for scenario in asked.scenario or SCENARIOS:

@@ -1,6 +1,6 @@
-"""How long a durable lease takes, at a steady rate on a large cell.
+"""Measures the latency of taking a durable lease, at a steady rate on a large cell.
 
-Requests go out on a fixed timetable, whatever became of earlier ones, and each is timed from when it was due.
+Requests are sent on a fixed schedule, whether or not earlier ones have finished. Each is timed from when it was due.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def _function(number: int, ttl_s: float) -> bytes:
 
 
 class _Caller:
-    """Plain HTTP/1.1 over TLS. A client library would take most of the core that the fake agents need."""
+    """A minimal HTTP/1.1 client over TLS. A client library would take most of the core that the fake agents need."""
 
     def __init__(self, master: rig.Master) -> None:
         self._settings = master.settings

@@ -1,6 +1,6 @@
-"""Makes up a Kubernetes cluster from a seed, and writes it as kubectl would.
+"""Generates a Kubernetes cluster from a seed, and writes it as kubectl would.
 
-Pods are dealt to the emptier of a few nodes that suit them, much as kube-scheduler's default would place them.
+Each pod goes to the emptiest of a few nodes that suit it, much as kube-scheduler would place it by default.
 """
 
 import hashlib
@@ -77,7 +77,7 @@ class Workload:
 
 
 def write_cluster(path: Path, nodes: int, pods: int, seed: int, tail: float = USUAL_TAIL) -> None:
-    """`tail` is the Pareto index of the workloads' sizes. The higher it is, the more and smaller they are."""
+    """Write the cluster. `tail` is the Pareto index of workload sizes: a higher one gives more, smaller workloads."""
     with path.open("wb") as file:
         file.write(b'{\n    "apiVersion": "v1",\n    "items": [')
         for at, item in enumerate(_items(random.Random(seed), nodes, pods, tail)):

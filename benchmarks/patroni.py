@@ -43,7 +43,7 @@ class Pair:
         return None
 
     def kill_primary(self) -> None:
-        """With its Patroni, as when its host loses power."""
+        """Kill the primary together with its Patroni, as if its host had lost power."""
         api = next(api for api, (process, _) in self.members.items() if process is self.member("primary"))
         self.kill(api)
 

@@ -33,14 +33,14 @@ class System(Protocol):
     server: psutil.Process
 
     def submit(self, name: str, command: Sequence[str], count: int) -> None:
-        """One batch job of `count` independent tasks."""
+        """Submit one batch job of `count` independent tasks."""
 
     def stop(self, name: str) -> None: ...
 
     def ended(self, name: str) -> bool: ...
 
     def supervisors(self) -> list[psutil.Process]:
-        """The agent, and whatever it runs to mind tasks. Not the tasks."""
+        """Return the agent's process and the processes that it runs to supervise tasks, but not the tasks."""
 
 
 @runtime_checkable
@@ -78,7 +78,7 @@ def _listening(port: int) -> bool:
 
 
 class _Api:
-    """JSON over one kept-alive connection, so that the client costs every system the same."""
+    """A JSON client on one kept-alive connection, so that the client costs every system the same."""
 
     def __init__(self, connection: http.client.HTTPConnection, headers: dict[str, str]) -> None:
         self._connection, self._headers = connection, headers | {"Content-Type": "application/json"}
@@ -124,7 +124,7 @@ class Packhorse:
 
 @contextlib.contextmanager
 def packhorse(home: Path) -> Iterator[System]:
-    """As it comes: TLS, tokens, task logs, and cgroups where it may make them."""
+    """Run Packhorse with its defaults: TLS, tokens, task logs, and cgroups where it may create them."""
     with rig.master(home) as master, rig.agent(master, f"--cpu={_CORES}", f"--memory={_MEMORY_MIB}Mi") as agent:
         settings = master.settings
         context = ssl.create_default_context(cafile=settings.ca_file)
@@ -217,7 +217,7 @@ consul {{
 
 @contextlib.contextmanager
 def nomad(home: Path, program: Path) -> Iterator[System]:
-    """At its fastest: `raw_exec`, with no task logs, cgroups, TLS or tokens."""
+    """Run Nomad in its fastest setup: `raw_exec`, with no task logs, cgroups, TLS or tokens."""
     _require_isolation()
     connection = http.client.HTTPConnection("127.0.0.1", _NOMAD_HTTP, timeout=60)
     api = _Api(connection, {})
@@ -261,7 +261,7 @@ class Slurm:
         return [self.agent, *self._steps()]
 
     def _steps(self) -> list[psutil.Process]:
-        """Each slurmstepd detaches itself, and so falls to the first process of the namespace: this one."""
+        """Find the slurmstepd processes. Each detaches, and so becomes a child of this one, the namespace's first."""
         return [each for each in psutil.Process().children() if each.name() == "slurmstepd"]
 
 
@@ -295,7 +295,7 @@ PartitionName=all Nodes=agent Default=YES State=UP
 
 @contextlib.contextmanager
 def slurm(home: Path) -> Iterator[System]:
-    """With no scheduling delays, accounting, task logs or cgroups. Many tasks are a job array."""
+    """Run Slurm with no scheduling delays, accounting, task logs or cgroups. A job of many tasks is a job array."""
     _require_isolation()
     if missing := [each for each in ("munged", "slurmctld", "slurmd", "sbatch") if not shutil.which(each)]:
         raise rig.RigError(f"{missing[0]} is not on PATH; install slurmctld, slurmd, slurm-client and munge")

@@ -1,6 +1,6 @@
 """Takes a snapshot of a real Kubernetes control plane, and checks each node's requests against `kubectl describe`.
 
-The nodes are fake, and this stands in for their kubelets. Run it where there is only loopback:
+The nodes are fake, and this program stands in for their kubelets. Run it where there is only loopback:
 
     unshare -n sh -c 'ip link set lo up; exec python -m benchmarks.real_cluster BIN_DIR'
 """
@@ -24,7 +24,7 @@ from packhorse.formats.snapshot import read_snapshot
 from packhorse.model.capture import Capture
 
 SAMPLE = Path(__file__).parent.parent / "tests" / "formats" / "kubernetes_cluster"
-PODS = 26  # that the sample's objects come to
+PODS = 26  # how many pods the sample's objects create
 _HOST, _GPU = "127.0.0.1", "nvidia.com/gpu"
 
 Kubectl = Callable[..., str]
@@ -111,7 +111,7 @@ def populate(kubectl: Kubectl) -> None:
 
 
 def described(text: str) -> dict[str, list[int]]:
-    """By node: the milli-cores, the bytes of memory and of disk, and the GPUs that are requested."""
+    """Return each node's requested milli-cores, bytes of memory and disk, and GPUs, as kubectl describes them."""
     found = {}
     for name, table in re.findall(r"^Name: +(\S+).*?^Allocated resources:(.*?)^Events:", text, re.M | re.S):
         asked = dict(re.findall(r"^ +(\S+) +(\d\S*)", table, re.M))
@@ -121,7 +121,7 @@ def described(text: str) -> dict[str, list[int]]:
 
 
 def requested(capture: Capture) -> dict[str, list[int]]:
-    """The same, as it was loaded."""
+    """Return the same amounts as `described`, from the snapshot as Packhorse loaded it."""
     asked = {job.key: job.spec.resources for job in capture.records.jobs}
     found = {machine.name: [0] * 4 for machine in capture.records.machines}
     for each in capture.records.assignments:

@@ -1,4 +1,4 @@
-"""Questions to a record of ten million decisions, and what so long a record costs placement."""
+"""Times queries on a record of ten million decisions, and measures how much so long a record slows placement."""
 
 import argparse
 import contextlib
@@ -26,7 +26,7 @@ _HOUR_S, _NAMES, _ROUNDS, _QUESTIONS = 3600, 16, 3, 200
 
 
 def lengthen(engine: Engine, decisions: int) -> int:
-    """Repeat the record so far, once for each of so many past hours as it takes. Returns those."""
+    """Copy the record into as many past hours as it takes to reach the wanted size, and return the hours."""
     with transaction(engine) as connection:
         counters = read_counters(connection)
     assert counters
@@ -56,7 +56,7 @@ def questions(client: Client) -> dict[str, Callable[[], Iterator[object]]]:
     first_used = next(record.occupancy()).machine  # some machines are never given a task
     stays = [(each.job, each.task, each.opened.timestamp()) for each in record.occupancy(machine=first_used)]
 
-    def story() -> Iterator[object]:
+    def one_task() -> Iterator[object]:
         return record.decisions(rng.choice(stays)[0], rng.randrange(100))
 
     def occupancy(seconds: float) -> Iterator[object]:
@@ -64,7 +64,7 @@ def questions(client: Client) -> dict[str, Callable[[], Iterator[object]]]:
         return record.occupancy(machine=rng.choice(machines), start=start, end=start + seconds)
 
     return {
-        "One task's story": story,
+        "One task's decisions": one_task,
         "A machine at one moment": lambda: occupancy(0),
         "A machine over a day": lambda: occupancy(24 * _HOUR_S),
         "A machine over all time": lambda: record.occupancy(machine=rng.choice(machines)),
@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("--decisions", type=int, default=10_000_000)
     parser.add_argument("--machines", type=int, default=5000)
     parser.add_argument("--tasks", type=int, default=10_000)
-    parser.add_argument("--postgres", action="store_true", help="start one, in place of SQLite")
+    parser.add_argument("--postgres", action="store_true", help="start PostgreSQL and use it instead of SQLite")
     asked = parser.parse_args()
     with contextlib.ExitStack() as stack:
         home, options = stack.enter_context(rig.scratch()), ["--listen", f"127.0.0.1:{free_port()}"]

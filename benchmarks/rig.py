@@ -1,4 +1,4 @@
-"""What benchmarks share: a real master and agent to measure, gauges for processes, and tables."""
+"""Shared tools for benchmarks: a real master and agent, measurements of processes, and table output."""
 
 import contextlib
 import os
@@ -39,7 +39,7 @@ def wait_for(condition: Callable[[], object], what: str, *, timeout_s: float = 1
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    """A temporary directory that tasks can reach, whichever user they run as."""
+    """Create a temporary directory that tasks can reach, whichever user they run as."""
     with tempfile.TemporaryDirectory(prefix="packhorse-bench-") as name:
         Path(name).chmod(0o755)
         yield Path(name)
@@ -74,7 +74,7 @@ class Master:
 
     @property
     def processes(self) -> list[psutil.Process]:
-        """With its writer, if it has one."""
+        """The master's process, and its writer process if it has one."""
         return [self.process, *self.process.children()]
 
     @property
@@ -91,24 +91,24 @@ class Master:
         return httpx.Client(base_url=settings.url, verify=trust, headers=headers, trust_env=False, timeout=60)
 
     def gauges(self) -> dict[str, float]:
-        """Its metrics, without their prefix."""
+        """Return the master's metrics, without their name prefix."""
         found = re.findall(r"^packhorse_(\S+) (\S+)$", self._http.get("/metrics").raise_for_status().text, re.MULTILINE)
         return {name: float(value) for name, value in found}
 
     def wait_for_tasks(self, **counts: int) -> None:
-        """Until the metrics show this many in each state."""
+        """Wait until the metrics show this many tasks in each state."""
         wanted = {f'tasks{{state="{state}"}}': float(count) for state, count in counts.items()}
         wait_for(lambda: self.gauges().items() >= wanted.items(), f"tasks to be {counts}", timeout_s=600, pause_s=0.25)
 
     @property
     def join_options(self) -> list[str]:
-        """What `agent` and `sim agents` need to join it."""
+        """The options that `agent` and `sim agents` need to join this master."""
         return ["--join", self.settings.url, "--token-file", str(self.directory / "join-token")]
 
 
 @contextlib.contextmanager
 def master(home: Path, *options: str) -> Iterator[Master]:
-    """A master on a free port of loopback, with its state under `home`."""
+    """Run a master on a free loopback port, with its state under `home`."""
     directory = home / "master"
     settings_file = directory / "client.toml"
     settings_file.unlink(missing_ok=True)  # an earlier master's would pass for readiness
@@ -122,7 +122,7 @@ def master(home: Path, *options: str) -> Iterator[Master]:
 
 @contextlib.contextmanager
 def agent(cell: Master, *options: str, name: str = "agent") -> Iterator[psutil.Process]:
-    """An agent that has joined the cell. Its tasks are stopped with it."""
+    """Run an agent that has joined the cell. Its tasks are stopped with it."""
     directory = cell.directory.with_name(name)
     command: list[str | Path] = [PACKHORSE, "agent", "--dir", directory]
 
@@ -138,7 +138,7 @@ def agent(cell: Master, *options: str, name: str = "agent") -> Iterator[psutil.P
 
 
 def cpu_s(processes: Iterable[psutil.Process]) -> float:
-    """User and system time, with that of the children which they have reaped."""
+    """Return the processes' user and system time, including that of the children they have reaped."""
     return _total(processes, lambda each: sum(each.cpu_times()[:4]))
 
 
@@ -147,7 +147,7 @@ def rss_mib(processes: Iterable[psutil.Process]) -> float:
 
 
 def pss_mib(processes: Iterable[psutil.Process]) -> float:
-    """Like RSS, but a page that several processes share is divided among them."""
+    """Return the proportional set size, which is like RSS but divides each shared page among its processes."""
     return _total(processes, lambda each: each.memory_full_info().pss) / 2**20
 
 
@@ -160,7 +160,7 @@ def _total(processes: Iterable[psutil.Process], gauge: Callable[[psutil.Process]
 
 
 class OtherLoad:
-    """How many cores have been busy, since this was made, outside this process and its descendants."""
+    """Measures how many cores have been busy outside this process and its descendants, since it was created."""
 
     def __init__(self) -> None:
         self._since_s, self._before_s = time.monotonic(), self._others_s()
@@ -175,7 +175,7 @@ class OtherLoad:
 
 
 def wait_for_quiet(at_most_s: int = 30) -> None:
-    """Until the whole machine has been nearly idle for a second, or it seems that it never will be."""
+    """Wait until the whole machine has been nearly idle for a second, or give up if that takes too long."""
     for _ in range(at_most_s):
         if sum(psutil.cpu_percent(1.0, percpu=True)) / 100 < _QUIET_CORES:
             return
@@ -187,14 +187,14 @@ def hardware() -> str:
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, and never an exponent."""
+    """Format a number with three significant digits and no exponent."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 0.001 else "0"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """As Markdown that also reads well in a terminal."""
+    """Print a Markdown table that also reads well in a terminal."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])

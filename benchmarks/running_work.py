@@ -1,4 +1,4 @@
-"""What updates, drains and failures cost the master's core, and what they leave of the work, under default settings."""
+"""Measures what updates, drains and failures cost the master's core and the tasks, under default settings."""
 
 import argparse
 import time
@@ -18,8 +18,8 @@ from packhorse.sim.world import World
 _TASKS_PER_MACHINE = 10
 
 
-def stories(tasks: int) -> dict[str, list[Document]]:
-    """Each has one job, and begins its trouble in the second minute."""
+def scenarios(tasks: int) -> dict[str, list[Document]]:
+    """Return each scenario's events. A scenario has one job, and its disruption begins in the second minute."""
     machines = [f"m-{at}" for at in range(tasks // _TASKS_PER_MACHINE)]
     job = {"name": "work", "command": "good", "replicas": tasks, "resources": {"cpu": 1}}
     service, sweep = {"at": "0s", "run": job}, job | {"kind": "batch", "retries": 2}
@@ -80,13 +80,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=1000)
     tasks, core, rows = parser.parse_args().tasks, CoreTime(), []
-    play(stories(20)["A rolling update"], 20)  # so that nothing is compiled on the clock
-    for name, events in stories(tasks).items():
+    play(scenarios(20)["A rolling update"], 20)  # so that nothing is compiled on the clock
+    for name, events in scenarios(tasks).items():
         core.seconds = 0
         job = play(events, tasks)
         rows.append((name, f"{good_tasks(job):,} of {tasks:,}", rig.figure(core.seconds / tasks * 1e3)))
     print(rig.hardware())
-    rig.print_table(("Story", "Tasks that end well", "Core's CPU, ms a task"), rows)
+    rig.print_table(("Scenario", "Tasks that end well", "Core's CPU, ms a task"), rows)
 
 
 if __name__ == "__main__":

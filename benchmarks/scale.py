@@ -1,4 +1,4 @@
-"""One master with 10,000 connected fake agents and 300,000 tasks: at rest, under churn, losing machines, restarting."""
+"""Measures a master with 10,000 fake agents and 300,000 tasks: idle, under churn, losing machines, and restarting."""
 
 import argparse
 import contextlib
@@ -41,7 +41,7 @@ def _at_rest(master: rig.Master, seconds: float) -> Iterator[Row]:
 
 
 class _Prober(threading.Thread):
-    """Asks for a job's status 20 times a second. One that is held up by the last counts from when it was due."""
+    """Asks for a job's status 20 times a second. A request that the last one delays is timed from when it was due."""
 
     def __init__(self, master: rig.Master, jobs: deque[int]) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class _Prober(threading.Thread):
 
 
 def _stream(master: rig.Master, jobs: deque[int], minutes: float, tasks_a_minute: int, *, churn: bool) -> Iterator[Row]:
-    """New jobs at an even pace. With `churn` the oldest is stopped for each, so as many tasks end as start."""
+    """Submit jobs at an even pace. With `churn`, stop the oldest for each new one, so as many tasks end as start."""
     client, prober, memory, silent = master.client, _Prober(master, jobs), list[float](), 0.0
     began_s, cpu_s, count = time.monotonic(), rig.cpu_s(master.processes), int(minutes * tasks_a_minute / _REPLICAS)
     prober.start()
@@ -162,11 +162,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--machines", type=int, default=10_000)
     parser.add_argument("--tasks", type=int, default=300_000)
-    parser.add_argument("--rate", type=int, default=60_000, help="the last of them arrive in one minute")
+    parser.add_argument("--rate", type=int, default=60_000, help="how many of the tasks arrive in the last minute")
     parser.add_argument("--churn", type=int, default=30_000, help="tasks that start, and that end, in a minute")
-    parser.add_argument("--minutes", type=float, default=20, help="of churn")
-    parser.add_argument("--idle", type=float, default=30, help="seconds")
-    parser.add_argument("--postgres", action="store_true", help="start one, in place of SQLite")
+    parser.add_argument("--minutes", type=float, default=20, help="minutes of churn")
+    parser.add_argument("--idle", type=float, default=30, help="seconds to measure while idle")
+    parser.add_argument("--postgres", action="store_true", help="start PostgreSQL and use it instead of SQLite")
     asked = parser.parse_args()
     print(rig.hardware())
     with rig.scratch() as home, contextlib.ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""How long services wait behind a slow batch scheduler: under one scheduler, with offers, and with shared state.
+"""Measures how long services wait behind a slow batch scheduler: with one scheduler, offers, and shared state.
 
 The question is that of Schwarzkopf et al., Omega (2013). The master and the schedulers are real, and the machines fake.
 Every arrangement gets the same arrivals. A wait is from a job's arrival until its last task is placed.
@@ -71,7 +71,7 @@ class _Run:
             rig.wait_for(lambda: len(self.placed) == len(self.arrived), "the rest", timeout_s=_DRAIN_S)
 
     def end_jobs(self) -> None:
-        """Fake agents run a task until it is stopped."""
+        """Stop the jobs whose time is up, since fake agents run a task until it is stopped."""
         stopped = set[str]()
         with self.connect() as cell:
             while not self.over.wait(0.25):
@@ -96,7 +96,7 @@ class _Run:
                 scheduler.step()
 
     def take_offers(self, kind: str) -> None:
-        """It is registered only while it has work, as a well-behaved framework is."""
+        """Act as a framework that is registered only while it has work, as a well-behaved one is."""
         backlog, unfinished = self.backlog[kind], False
         with self.connect() as cell:
             while not self.over.is_set():
@@ -109,7 +109,7 @@ class _Run:
                 cell.deregister_framework(kind)
 
     def _answer(self, cell: Client, kind: str, backlog: deque[Document]) -> bool:
-        """Return whether a job that was submitted still has tasks to place. Those take no new thought."""
+        """Answer an offer. Return whether a submitted job still has tasks to place, which need no more think time."""
         found = cell.offers(kind, wait_s=1)
         if not found.offers or not (found.waiting or backlog):
             return bool(found.waiting)
@@ -163,7 +163,7 @@ def _measure(arrangement: str, service_priority: int, asked: argparse.Namespace)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="of arrivals, for each row")
+    parser.add_argument("--seconds", type=float, default=60, help="seconds of arrivals for each row")
     parser.add_argument("--think", type=float, default=0.6, help="seconds that a batch job takes to schedule")
     parser.add_argument("--seed", type=int, default=1)
     asked = parser.parse_args()

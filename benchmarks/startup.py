@@ -1,4 +1,4 @@
-"""How soon tasks start and how little an agent weighs, beside Nomad and Slurm in the same run."""
+"""Measures how soon tasks start and what resources an agent uses, beside Nomad and Slurm in the same run."""
 
 import argparse
 import compileall
@@ -47,7 +47,7 @@ class Result:
 
 
 class Trial:
-    """Takes every measure of one system."""
+    """Takes every measurement of one system."""
 
     def __init__(self, system: peers.System, home: Path) -> None:
         self._system, self._home = system, home
@@ -71,7 +71,7 @@ class Trial:
         return Result(system.version, self._samples, self._other_load_cores)
 
     def _repeat(self, measure: str, times: int, sample: Callable[[], float]) -> None:
-        """A measure that other work disturbed is taken again, whatever its figures were."""
+        """Take a measurement again if other work on the machine disturbed it, whatever its result was."""
         for _ in range(3):
             rig.wait_for_quiet()
             load = rig.OtherLoad()

@@ -1,4 +1,4 @@
-"""How few machines hold a recorded workload, and how often they are overloaded afterwards.
+"""Measures how few machines hold a recorded workload, and how often they are overloaded afterwards.
 
 The real estimator learns each job from the first days. The real scheduler then places every job once, and nothing is
 moved. The remaining days judge that placement.
@@ -62,7 +62,7 @@ def _files(source: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def read_trace(source: Path) -> Floats:
-    """(jobs, intervals, 2), of the jobs that have every day."""
+    """Return CPU and memory use as (jobs, intervals, 2), for the jobs that have data for every day."""
     jobs: defaultdict[str, dict[int, Floats]] = defaultdict(dict)
     for name, text in _files(source):
         if match := _NAME.fullmatch(name):
@@ -75,7 +75,7 @@ def read_trace(source: Path) -> Floats:
 
 
 class Trial:
-    """One trace, on machines of one size."""
+    """Evaluates one trace on machines of one size."""
 
     def __init__(self, trace: Floats, days: int, size: float, settings: Settings) -> None:
         self._past, self._future = np.split(trace, [days * INTERVALS_A_DAY], axis=1)
@@ -88,7 +88,7 @@ class Trial:
         self._history = [day for days in learner.cell.history.values() for day in days.values()]
 
     def judge(self, requests: Requests, order: list[int]) -> Result:
-        """In the smallest cell that leaves no job waiting."""
+        """Measure overload in the smallest cell that leaves no job waiting."""
         documents = self._documents(requests)
         machines = max(int(self._past.mean(axis=1).sum(axis=0).max() // self._size), 1)
         while len(rows := self._place([documents[job] for job in order], machines)) < len(order):
@@ -103,7 +103,7 @@ class Trial:
         return Controller(snapshot, self._settings, self._policies, self._now)
 
     def _documents(self, requests: Requests) -> list[Document]:
-        """What is declared is placed by best fit, which packs it tighter here than the default policy does."""
+        """Build the jobs. Those with declared requests use best fit, which here packs them tighter than hybrid does."""
         plain: list[Document] = [{"name": _key(job).name, "command": "x"} for job in range(len(self._past))]
         if requests is None:
             return plain
@@ -114,7 +114,7 @@ class Trial:
         ]
 
     def _place(self, documents: list[Document], machines: int) -> list[int]:
-        """The machine of each job that found one. They arrive one at a time."""
+        """Submit the jobs one at a time, and return the machine of each job that found one."""
         controller, (cpu_milli, memory_bytes) = self._controller(), (int(self._size * each) for each in _UNIT)
         for number in range(machines):
             machine = MachineSpec(name=f"m{number}", cpu_milli=cpu_milli, memory_bytes=memory_bytes)
@@ -133,8 +133,8 @@ def _key(job: int) -> JobKey:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path, help="a folder or tar of files JOB_DAY, of 288 rows of CPU and memory each")
-    parser.add_argument("--size", type=float, default=220, help="of a machine, in the trace's units")
-    parser.add_argument("--learn", type=int, default=5, help="days")
+    parser.add_argument("--size", type=float, default=220, help="a machine's size, in the trace's units")
+    parser.add_argument("--learn", type=int, default=5, help="days to learn from")
     parser.add_argument("--shuffles", type=int, default=20, help="other orders of arrival to try")
     parser.add_argument("--cpu-goal", type=float, default=Settings().cpu_goal_percent)
     asked = parser.parse_args()

@@ -12,20 +12,20 @@ JOB_SIZE = 100
 
 
 def uniform_machines(count: int) -> list[MachineSpec]:
-    """The peer's nodes: 32 cores and 128 GiB, in three zones."""
+    """Describe the nodes that kube-scheduler is measured on: 32 cores and 128 GiB, in three zones."""
     return [
         MachineSpec(name=f"n{at}", cpu_milli=32_000, memory_bytes=128 * GIB, zone=f"z{at % 3}") for at in range(count)
     ]
 
 
 def own_shapes(tasks: int) -> list[tuple[int, int]]:
-    """Thousandths of a core and MiB, no two alike, around the size of the plain task."""
+    """Generate distinct sizes, in thousandths of a core and MiB, around the size of the plain task."""
     rng = random.Random(1)
     return [(500 + each % 1000, 2048 + each // 1000) for each in rng.sample(range(1000 * 4096), tasks)]
 
 
 def peer_jobs(scenario: str, tasks: int) -> list[Document]:
-    """The same work as the peer's scenario of that name."""
+    """Describe the same work as the kube-scheduler scenario of that name."""
     if scenario == "own shapes":
         return [
             {"name": f"j{at}", "kind": "batch", "command": "x", "resources": {"cpu": f"{cpu}m", "memory": f"{mib}Mi"}}
@@ -39,13 +39,13 @@ def peer_jobs(scenario: str, tasks: int) -> list[Document]:
 
 
 def quarters(prefix: str, tasks: int, priority: str) -> list[Document]:
-    """Batch jobs whose tasks each take a quarter of a uniform machine."""
+    """Describe batch jobs whose tasks each take a quarter of a uniform machine."""
     job = {"kind": "batch", "command": "x", "replicas": JOB_SIZE, "resources": {"cpu": 8, "memory": "32Gi"}}
     return [job | {"name": f"{prefix}{at}", "priority": priority} for at in range(tasks // JOB_SIZE)]
 
 
 def mixed_machines(count: int) -> list[MachineSpec]:
-    """Five kinds, two with GPUs, in racks of 40 over three zones."""
+    """Describe five kinds of machine, two with GPUs, in racks of 40 over three zones."""
     kinds = [(32, 128, 0, "")] * 3 + [(64, 256, 0, "")] * 3 + [(96, 768, 0, "")] * 2
     kinds += [(96, 384, 8, "A100"), (64, 256, 4, "T4")]
     rng = random.Random(2)
@@ -68,7 +68,10 @@ def mixed_machines(count: int) -> list[MachineSpec]:
 
 
 def mixed_jobs(tasks: int) -> list[Document]:
-    """Services with default spread and a port, batch jobs and GPU jobs, of 1 to 1,000 tasks, some constrained."""
+    """Describe services, batch jobs and GPU jobs of 1 to 1,000 tasks, some with constraints.
+
+    The services have the default spread and a port.
+    """
     rng, jobs = random.Random(3), list[Document]()
     while tasks:
         kind = rng.choices(["service", "batch", "gpu"], [45, 45, 10])[0]

@@ -1,4 +1,4 @@
-"""The fast engine, held against one that is slow, obvious, and shares no code with it."""
+"""Compares the fast engine with a slow, obvious one that shares no code with it."""
 
 import math
 import random
@@ -21,7 +21,7 @@ from tests.rigs.harness import Harness, job_spec, key, machine
 
 @pytest.fixture(autouse=True)
 def no_bookings(monkeypatch):
-    """They keep tasks from room that would fit, which the obvious engine knows nothing of."""
+    """Turn off bookings. They keep tasks out of room that would fit, and the obvious engine does not model them."""
     monkeypatch.setattr(bookings, "_MOST_BOOKED", 0)
 
 
@@ -67,7 +67,7 @@ def is_eligible(record, spec):
 
 
 def feasible(machines, placed, spec):
-    """The machines that may take one more task. `placed` has every live (spec, assignment) pair."""
+    """Return the machines that may take one more task. `placed` has every live (spec, assignment) pair."""
 
     def value(name, attribute):
         host = machines[name].spec
@@ -241,7 +241,7 @@ def test_the_same_feasible_set_nothing_overfull_no_rule_broken_and_nothing_pendi
 
 
 @pytest.mark.parametrize("seed", range(40, 60))
-def test_that_holds_when_machines_are_sampled(seed, monkeypatch):
+def test_sampling_also_breaks_no_rule_and_leaves_nothing_pending_that_fits(seed, monkeypatch):
     monkeypatch.setattr(sampling, "SAMPLED_ABOVE_MACHINES", 1)
     monkeypatch.setattr(sampling, "_FEASIBLE_WANTED", 0)
     assert play(seed, check=True, equivalence_classes=bool(seed % 2))

@@ -1,4 +1,4 @@
-"""Each kernel beside its slow, obvious twin."""
+"""Compares each compiled kernel with a slow, obvious version."""
 
 import math
 import random
@@ -21,7 +21,7 @@ from tests.rigs.harness import Harness, machine
 
 
 def usable(mix, model, cpu, memory, gaps):
-    """What a machine's room is worth to the mix."""
+    """Return what a machine's room is worth to the mix."""
     values, (per_core, per_byte, _, _, per_device) = np.array(mix.gap_values or np.linspace(0, 1, 1001)), mix.prices
     total = 0.0
     for shape in mix.shapes:
@@ -119,7 +119,7 @@ def test_stranded_capacity_is_what_the_workload_cannot_use():
 
 
 @pytest.mark.parametrize("side", [-1, 0, 1])
-def test_the_costs_of_company_and_the_domains_that_a_rule_allows(side):
+def test_neighbour_costs_and_the_domains_that_a_rule_allows(side):
     rng = np.random.default_rng(side + 1)
     free, gpu_free, production = rng.integers(0, 9, (50, 7)), rng.integers(0, 2, (50, 2)), rng.integers(0, 9, 50)
     free[:, 5] = 16 - production

@@ -80,7 +80,7 @@ def test_anti_affinity_holds_whichever_comes_first_and_ends_when_one_leaves(orde
     assert len(harness.homes(order[1])) == 1
 
 
-def test_a_weighted_anti_affinity_is_only_a_wish():
+def test_a_weighted_anti_affinity_is_only_a_preference():
     harness = Harness(machine("a"), machine("b"))
     harness.run("loud", labels={"app": "x"})
     harness.run(kind="batch", replicas=2, resources={"cpu": 3}, anti_affinity={"labels": {"app": "x"}, "weight": 10})
@@ -103,7 +103,7 @@ def test_an_anti_affinity_to_its_own_labels_keeps_a_jobs_tasks_apart(weight):
         ({"policy": {"spread": "zoen"}}, "no machine has the attribute zoen"),
     ],
 )
-def test_the_lasting_reason_is_the_one_given(fields, words):
+def test_a_permanent_reason_is_given_before_a_temporary_one(fields, words):
     harness = Harness(machine("a"))
     harness.run("hog", resources={"cpu": 3})
     harness.run(**fields)
@@ -146,7 +146,7 @@ def test_hybrid_spares_gpu_machines_before_any_gpu_job_has_come():
     assert harness.homes() == ["plain", "plain", "plain", "gpu"]
 
 
-def test_hybrid_prefers_a_warm_image_and_a_mix_of_priorities():
+def test_hybrid_prefers_a_cached_image_and_a_mix_of_priorities():
     harness = Harness(*(machine(name, drivers=tuple(Driver)) for name in "abc"))
     for name in "abc":
         harness.handle(InventoryReported(Inventory(name, (CachedAsset.nominal(f"docker.io/library/{name}:1"),))))

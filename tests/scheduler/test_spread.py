@@ -137,7 +137,7 @@ def test_racks_of_one_name_in_two_zones_are_two_racks():
     assert counts(harness, lambda name: name[:2]) == [1, 1, 1, 1]
 
 
-def test_scaling_down_gives_up_an_unreachable_task_before_a_sound_one():
+def test_scaling_down_drops_an_unreachable_task_before_a_healthy_one():
     harness = Harness(*zoned("a1", "b1", "c1"))
     harness.run(replicas=3)
     harness.obey()

@@ -60,7 +60,7 @@ def test_a_victim_that_is_first_by_fair_share_does_not_take_its_room_back():
     assert (victims(result), starts(result, "more"), starts(result, "idle")) == ([(60, "idle")], [65], [0])
 
 
-def test_a_budget_of_nothing_is_named_as_the_reason():
+def test_a_budget_of_zero_is_named_as_the_reason():
     result = play(
         batch("hundred", cpu=2, priority=100, constraints="machine == a"),
         batch("one", cpu=2, priority=1, namespace="safe", constraints="machine == a"),
@@ -74,7 +74,7 @@ def test_a_budget_of_nothing_is_named_as_the_reason():
 
 
 @pytest.mark.parametrize(("single", "expected"), [(1, ["single"]), (0, ["gang", "gang"])])
-def test_a_gang_is_the_dearer_victim_and_goes_whole(single, expected):
+def test_a_gang_is_the_costlier_victim_and_is_evicted_whole(single, expected):
     result = play(
         batch("gang", replicas=2, cpu=4, gang=True, priority=10),
         batch("single", replicas=single, cpu=4, priority=10),
@@ -87,7 +87,7 @@ def test_a_gang_is_the_dearer_victim_and_goes_whole(single, expected):
 
 
 def stream(**fields):
-    """One-GPU jobs that arrive faster than they end."""
+    """Generate one-GPU jobs that arrive faster than they end."""
     return [batch(f"s{n}", f"{10 * n}s", gpu=1, runtime="100s", **fields) for n in range(50)]
 
 
@@ -101,7 +101,7 @@ def test_a_stream_of_small_jobs_does_not_starve_a_large_one(max_runtime):
     assert starts(result, "s8") == [230]
 
 
-def test_nor_does_it_starve_a_system_job():
+def test_a_stream_of_small_jobs_does_not_starve_a_system_job():
     daemon = run("75s", name="daemon", kind="system", resources={"gpu": 8})
     assert starts(play(*stream(), daemon, machines=EIGHT_GPUS, namespaces=[budget(0)]), "daemon") == [170]
 
@@ -126,7 +126,7 @@ def test_only_work_that_ends_in_time_or_can_be_evicted_backfills():
     )
 
 
-def test_a_freed_slot_goes_by_priority_and_then_by_arrival():
+def test_freed_room_goes_by_priority_and_then_by_arrival():
     waiting = [("twenty", 20), ("first", 25), ("second", 25)]
     result = play(
         batch("running", priority=25, runtime="1m"),
@@ -162,13 +162,13 @@ def test_a_refused_job_moves_no_usage_however_often_it_is_sent():
 
 @pytest.mark.parametrize("step", ["1d", "-1d"])
 def test_a_step_of_the_clock_changes_nothing(step):
-    story = [
+    steps = [
         batch("low", replicas=7, priority=10),
         batch("timed", max_runtime="9m", priority=150),
         batch("high", "1m", replicas=2, priority=150),
         {"at": "3m", "restart_master": True},
     ]
-    steady, stepped = play(*story), play(*story, {"at": "2m", "step_clock": step})
+    steady, stepped = play(*steps), play(*steps, {"at": "2m", "step_clock": step})
     assert stepped["attempts"] == steady["attempts"]
     assert victims(stepped) == [(60, "low"), (361, "low")]
 

@@ -1,4 +1,4 @@
-"""A quick set of seeds, and proof that a seed can fail."""
+"""Runs a quick set of chaos seeds, and plants faults to prove that a seed can fail."""
 
 import inspect
 import re
@@ -97,7 +97,7 @@ def test_the_quick_seeds_pass():
 
 
 @pytest.mark.parametrize("path", sorted(REGRESSIONS.glob("*.yaml")), ids=lambda path: path.stem)
-def test_a_story_that_once_broke_an_invariant_keeps_them_all(path):
+def test_a_regression_scenario_keeps_every_invariant(path):
     world = World(read_scenario(path, Policies()), Policies(), replays=True)
     world.run()
     assert not any(world.cell.residents.values())
@@ -111,13 +111,13 @@ def test_a_planted_fault_is_caught(monkeypatch, fault):
 
 
 def test_a_wrong_order_of_eviction_is_caught(monkeypatch):
-    """Few seeds lose a bet on memory with every task within its request, so this takes a story."""
+    """Few seeds run out of memory with every task within its request, so this uses a fixed scenario."""
     plant(monkeypatch, shortage, "_turn", "stays, ", "False, ")
     with pytest.raises(BrokenInvariantError, match="was evicted before a task that can"):
         World(read_scenario(REGRESSIONS / "lost-bet-on-memory.yaml", Policies()), Policies()).run()
 
 
-def test_a_failing_seed_gives_a_shorter_scenario_that_fails_likewise(monkeypatch, tmp_path):
+def test_a_failing_seed_gives_a_shorter_scenario_with_the_same_failure(monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         plant(patch, *PLANTED["no wait for the lease"][:-1])
         scenario = reproduction(trial := first_failure(), within_s=60)

@@ -1,4 +1,4 @@
-"""A change destroys no work that it need not."""
+"""An edit to a job destroys no work unnecessarily."""
 
 import pytest
 
@@ -13,8 +13,8 @@ EVERY_TEN_MINUTES = {"kind": "batch", "schedule": "*/10 * * * *"}
 @pytest.mark.parametrize("change", [{"command": "v2"}, {"replicas": 1}, {"resources": {"cpu": 1}}])
 def test_an_edit_to_a_scheduled_job_waits_for_its_next_run(change):
     fields = EVERY_TEN_MINUTES | {"replicas": 2, "parallelism": 1}
-    story = run("10s", {"runtime": "2m"}, **fields), run("11m", {"runtime": "1m"}, **fields | change)
-    result = play(*story, {"at": "690s", "restart_master": True}, until="28m")
+    steps = run("10s", {"runtime": "2m"}, **fields), run("11m", {"runtime": "1m"}, **fields | change)
+    result = play(*steps, {"at": "690s", "restart_master": True}, until="28m")
     next_run = [(1200, 1260, "succeeded"), (1260, 1320, "succeeded")][: (fields | change)["replicas"]]
     assert lives(result, "started", "ended", "end") == [(600, 720, "succeeded"), (720, 840, "succeeded"), *next_run]
 
@@ -32,8 +32,8 @@ def test_a_waiting_edit_can_be_repeated_replaced_and_withdrawn():
 
 @pytest.mark.parametrize(("limit", "outcome"), [("2h", (0, 5400, "succeeded")), ("55m", (0, 3300, "failed"))])
 def test_a_time_limit_changes_in_place(limit, outcome):
-    story = batch("train", runtime="90m", max_runtime="1h"), batch("train", "50m", runtime="90m", max_runtime=limit)
-    assert lives(play(*story, until="2h"), "started", "ended", "end") == [outcome]
+    steps = batch("train", runtime="90m", max_runtime="1h"), batch("train", "50m", runtime="90m", max_runtime=limit)
+    assert lives(play(*steps, until="2h"), "started", "ended", "end") == [outcome]
 
 
 def test_retries_change_in_place():
@@ -43,8 +43,8 @@ def test_retries_change_in_place():
 
 
 def test_a_grace_period_changes_in_place():
-    story = run(behave={"shutdown": "1h"}), run("1m", stop_grace="2m"), {"at": "3m", "stop": "web"}
-    assert lives(play(*story), "started", "ended") == [(0, 300)]
+    steps = run(behave={"shutdown": "1h"}), run("1m", stop_grace="2m"), {"at": "3m", "stop": "web"}
+    assert lives(play(*steps), "started", "ended") == [(0, 300)]
 
 
 def test_checks_change_in_place():

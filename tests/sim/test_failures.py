@@ -38,7 +38,7 @@ def test_a_change_of_leader_touches_no_task(masters, fault):
     assert starts(result, "later")[0] <= (125 if masters > 1 and "database_down" not in fault else 245)
 
 
-def test_a_task_that_can_never_fit_makes_one_record_through_every_upset():
+def test_a_task_that_can_never_fit_makes_one_record_through_every_failure():
     upsets = [{"at": "2m", "restart_master": True}, *cut("b", "3m", "6m"), batch("other", "7m", runtime="10s")]
     result = play(run(constraints="machine == a", resources={"cpu": 8}), *upsets, until="1h")
     [record] = [each for each in result["decisions"] if each["job"] == "web"]
@@ -54,15 +54,15 @@ def test_a_clock_that_steps_around_a_failover_changes_nothing(step):
 
 
 @pytest.mark.parametrize(("patience", "moves_at"), [("10s", 80), (None, 110), ("5m", 350)])
-def test_a_job_has_its_own_patience_with_a_silent_machine(patience, moves_at):
+def test_a_job_sets_how_long_to_wait_for_a_silent_machine(patience, moves_at):
     assert replaced(play(run(lost_after=patience, **ON_A), *cut("a"))) == [pytest.approx(moves_at, abs=1)]
 
 
 @pytest.mark.parametrize("fields", [{}, {"kind": "batch"}, {"gang": True}])
 def test_an_at_most_once_task_waits_for_word_that_the_old_one_is_dead(fields):
     job = {"at_most_once": True} | ON_A | fields
-    story = run(behave={"shutdown": "5s"}, **job), *cut("a", until="20m"), run("5m", env={"V": "2"}, **job)
-    [(_, old_end), (new_start, _)] = lives(play(*story, until="30m"), "started", "ended")
+    steps = run(behave={"shutdown": "5s"}, **job), *cut("a", until="20m"), run("5m", env={"V": "2"}, **job)
+    [(_, old_end), (new_start, _)] = lives(play(*steps, until="30m"), "started", "ended")
     assert 1200 < old_end <= new_start
 
 
@@ -89,14 +89,14 @@ def test_mass_silence_slows_replacement():
     assert replaced(result) == [109, 169, 229]
 
 
-def test_near_total_silence_stops_it_and_stragglers_get_time_to_return():
+def test_near_total_silence_stops_replacement_and_stragglers_get_time_to_return():
     most = [f"m{n}" for n in range(16)]
-    story = run(replicas=20), *cut(most), {"at": "30m", "heal": most[:14]}, {"at": "30m40s", "heal": most[14]}
-    result = play(*story, machines=fleet(20), until="40m")
+    steps = run(replicas=20), *cut(most), {"at": "30m", "heal": most[:14]}, {"at": "30m40s", "heal": most[14]}
+    result = play(*steps, machines=fleet(20), until="40m")
     assert replaced(result) == [pytest.approx(1861, abs=1)]
 
 
-def test_an_operator_can_overrule_the_brake():
+def test_an_operator_can_force_replacement_during_mass_silence():
     most = [f"m{n}" for n in range(16)]
     result = play(run(replicas=20), *cut(most), {"at": "5m", "abandon": most}, machines=fleet(20))
     assert replaced(result) == [300] * 16

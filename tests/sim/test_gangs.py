@@ -12,14 +12,14 @@ def gang(at="0s", replicas=2, cpu=4, **fields):
 
 def test_a_gang_waits_until_all_of_it_fits_and_holds_only_the_machines_that_it_needs():
     times = {"a": "1m", "b": "9m", "c": "2m"}
-    story = [
+    steps = [
         batch(m, cpu=2, runtime=time, max_runtime=time, constraints=f"machine == {m}") for m, time in times.items()
     ]
-    story += [gang("1s"), batch("later", "2s", replicas=4)]
-    result = play(*story, machines=hosts("abc"), until="5m")
+    steps += [gang("1s"), batch("later", "2s", replicas=4)]
+    result = play(*steps, machines=hosts("abc"), until="5m")
     assert sorted(lives(result, "machine", "started", job="gang")) == [("a", 120), ("c", 120)]
     assert lives(result, "machine", "started", job="later") == [("b", 2)] * 2
-    assert "room for only 1 of its 2" in reason(play(*story, machines=hosts("abc"), until="90s"), "gang")
+    assert "room for only 1 of its 2" in reason(play(*steps, machines=hosts("abc"), until="90s"), "gang")
 
 
 @pytest.mark.parametrize("blocked", [gang("1s", replicas=3), batch("gang", "1s", cpu=5)])

@@ -21,21 +21,21 @@ def rival(at="1m", **fields):
 def test_a_task_keeps_its_room_through_its_own_update(fields, rivals_fields):
     fields = BIG | {"priority": 200} | fields
     filler = batch("filler", cpu=0.5, priority=0)  # with something to preempt, the rival looks at room that is leaving
-    story = run(behave=SLOW_TO_STOP, **fields), filler, rival(**rivals_fields), run("2m", command="v2", **fields)
-    result = play(*story, machines=hosts("a"))
+    steps = run(behave=SLOW_TO_STOP, **fields), filler, rival(**rivals_fields), run("2m", command="v2", **fields)
+    result = play(*steps, machines=hosts("a"))
     assert (lives(result, "version", "started", job="web"), starts(result, "rival")) == ([(1, 0), (2, 140)], [])
 
 
 def test_a_larger_version_also_keeps_the_free_room_that_it_needs():
     fields = {"volumes": {"data": "data"}}
-    story = run(behave=SLOW_TO_STOP, **BIG, **fields), run("2m", resources={"cpu": 4}, **fields)
-    result = play(*story, rival("125s", resources={"cpu": 1}), machines=hosts("a"))
+    steps = run(behave=SLOW_TO_STOP, **BIG, **fields), run("2m", resources={"cpu": 4}, **fields)
+    result = play(*steps, rival("125s", resources={"cpu": 1}), machines=hosts("a"))
     assert (starts(result, "web"), starts(result, "rival")) == ([0, 140], [])
 
 
 def test_a_task_that_must_stop_before_it_moves_has_its_new_place_first():
-    story = run(behave=SLOW_TO_STOP, at_most_once=True, **BIG), {"at": "1m", "drain": "a"}, rival("65s", priority=290)
-    result = play(*story)
+    steps = run(behave=SLOW_TO_STOP, at_most_once=True, **BIG), {"at": "1m", "drain": "a"}, rival("65s", priority=290)
+    result = play(*steps)
     assert (lives(result, "machine", "started", job="web"), starts(result, "rival")) == ([("a", 0), ("b", 80)], [])
 
 
@@ -51,8 +51,8 @@ def test_a_gang_keeps_its_machines_while_it_starts_again(overtaker):
 
 def test_a_higher_priority_may_still_preempt_a_task_that_is_being_updated():
     fields = BIG | {"priority": 100}
-    story = run(behave=SLOW_TO_STOP, **fields), run("1m", command="v2", **fields), rival("65s")
-    result = play(*story, machines=hosts("a"), namespaces=[budget(100)])
+    steps = run(behave=SLOW_TO_STOP, **fields), run("1m", command="v2", **fields), rival("65s")
+    result = play(*steps, machines=hosts("a"), namespaces=[budget(100)])
     assert (starts(result, "web"), starts(result, "rival")) == ([0], [80])
 
 

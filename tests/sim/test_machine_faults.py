@@ -1,4 +1,4 @@
-"""The machine's faults are the machine's."""
+"""A faulty machine is taken out of service, and its failures are not held against the jobs on it."""
 
 import random
 from collections import Counter

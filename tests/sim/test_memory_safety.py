@@ -17,12 +17,12 @@ def killed(result):
 @pytest.mark.parametrize("priority", [100, 200])
 def test_two_tasks_that_cannot_move_never_share_memory_that_both_may_need(tie, priority):
     fields = {"memory": "6Gi", "priority": priority} | tie | SOON
-    story = service("db1", uses={"memory": "500Mi"}, **fields), service("db2", "2h", uses={"memory": "5Gi"}, **fields)
-    result = play(*story, use("3h", "db1", memory="5Gi"), machines=ONE, until="4h")
+    steps = service("db1", uses={"memory": "500Mi"}, **fields), service("db2", "2h", uses={"memory": "5Gi"}, **fields)
+    result = play(*steps, use("3h", "db1", memory="5Gi"), machines=ONE, until="4h")
     assert (killed(result), starts(result, "db2")) == ([], [])
 
 
-def test_the_task_that_can_move_goes_when_a_bet_on_it_loses():
+def test_the_task_that_can_move_is_evicted_when_memory_runs_out():
     quiet = service("web", memory="6Gi", uses={"memory": "500Mi"}, priority=250, **SOON)
     database = service("db", "2h", memory="6Gi", uses={"memory": "5Gi"}, stateful=True)
     result = play(quiet, database, use("3h", "web", memory="5Gi"), machines=ONE, until="4h")

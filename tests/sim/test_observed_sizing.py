@@ -44,7 +44,7 @@ def test_the_example_of_services_that_ask_for_too_little_ends_on_enough_machines
     assert "4 of 4 machines in use" in timeline
 
 
-def test_the_update_that_cures_an_overfull_machine_goes_through_one_task_at_a_time():
+def test_the_update_that_fixes_an_overfull_machine_goes_through_one_task_at_a_time():
     fields = {"cpu": 0.1, "memory": "128Mi", "replicas": 8, "observe": SOON}
     events = service("web", uses={"cpu": 1}, **fields), service("web", "30m", env={"V": "2"}, **fields)
     result = play(*events, machines=hosts("a"), until="35m")

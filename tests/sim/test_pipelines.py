@@ -57,13 +57,13 @@ def test_a_pipeline_runs_in_order_and_across_a_restart():
 
 
 def test_a_failed_dependency_is_named_however_far_up_and_a_rerun_lets_the_rest_go_on():
-    story = (
+    steps = (
         batch("a", runtime="1m", behave={"exit_code": 1}),
         batch("b", after="a", runtime="1m"),
         batch("c", after="b"),
     )
-    assert reason(play(*story), "c") == "it waits for b, which waits for a, which failed."
-    assert starts(play(*story, batch("a", "2m", runtime="1m", command="mended")), "c") == [240]
+    assert reason(play(*steps), "c") == "it waits for b, which waits for a, which failed."
+    assert starts(play(*steps, batch("a", "2m", runtime="1m", command="mended")), "c") == [240]
 
 
 def test_a_cycle_and_a_wait_that_could_never_end_are_refused():
@@ -82,10 +82,10 @@ def test_a_cycle_and_a_wait_that_could_never_end_are_refused():
 
 
 def test_parallelism_caps_a_job_and_is_all_that_quota_counts():
-    story, limit = [batch("sweep", replicas=7, parallelism=3, runtime="1m")], {"batch": {"tasks": 3}}
-    result = play(*story, {"at": "90s", "restart_master": True}, namespaces=[{"name": "default", "quota": limit}])
+    steps, limit = [batch("sweep", replicas=7, parallelism=3, runtime="1m")], {"batch": {"tasks": 3}}
+    result = play(*steps, {"at": "90s", "restart_master": True}, namespaces=[{"name": "default", "quota": limit}])
     assert starts(result, "sweep") == [0, 0, 0, 60, 60, 60, 120]
-    assert "parallelism allows 3 tasks" in reason(play(*story, until="30s"), "sweep")
+    assert "parallelism allows 3 tasks" in reason(play(*steps, until="30s"), "sweep")
 
 
 def test_tasks_on_a_lost_machine_do_not_use_up_parallelism():
@@ -108,16 +108,16 @@ FOUR_CORES = [{"name": "default", "quota": {"batch": {"cpu": 4}}}]
 
 
 def test_jobs_queue_for_quota_in_order_and_one_that_could_never_fit_is_refused():
-    story = (
+    steps = (
         batch("first", replicas=3, runtime="1m"),
         batch("large", replicas=4, runtime="1m", over_quota="queue"),
         batch("small", runtime="1m", over_quota="queue"),
         batch("huge", replicas=5, over_quota="queue"),
     )
-    result = play(*story, {"at": "30s", "restart_master": True}, namespaces=FOUR_CORES)
+    result = play(*steps, {"at": "30s", "restart_master": True}, namespaces=FOUR_CORES)
     assert (starts(result, "large"), starts(result, "small")) == ([60] * 4, [120])
     assert [each["job"] for each in result["rejected"]] == ["huge"]
-    assert "batch quota by 3 CPU" in reason(play(*story, namespaces=FOUR_CORES, until="30s"), "large")
+    assert "batch quota by 3 CPU" in reason(play(*steps, namespaces=FOUR_CORES, until="30s"), "large")
 
 
 def test_the_stages_of_a_pipeline_that_queue_take_quota_in_turn():
@@ -139,8 +139,8 @@ def test_quota_that_is_pledged_to_a_dependent_does_not_keep_its_dependency_waiti
 
 
 def test_a_queued_job_that_the_cell_could_never_hold_takes_no_quota():
-    story = batch("huge", cpu=4, over_quota="queue"), batch("small", over_quota="queue")
-    result = play(*story, machines=hosts("a", 2), namespaces=FOUR_CORES)
+    steps = batch("huge", cpu=4, over_quota="queue"), batch("small", over_quota="queue")
+    result = play(*steps, machines=hosts("a", 2), namespaces=FOUR_CORES)
     assert (starts(result, "small"), "until the cell could hold it" in reason(result, "huge")) == ([0], True)
 
 

@@ -17,10 +17,10 @@ def test_who_may_evict_whom(low, high, evicted):
 
 
 def test_the_gap_is_a_setting_and_a_job_can_decline():
-    story = batch("low", priority=100), batch("high", "1m", priority=150)
-    assert victims(play(*story, machines=hosts("a", 1), settings={"preemption_gap": 51})) == []
+    steps = batch("low", priority=100), batch("high", "1m", priority=150)
+    assert victims(play(*steps, machines=hosts("a", 1), settings={"preemption_gap": 51})) == []
     polite = batch("high", "1m", priority=150, preemption={"evict_others": False})
-    assert "evict_others: false" in reason(play(story[0], polite, machines=hosts("a", 1)), "high")
+    assert "evict_others: false" in reason(play(steps[0], polite, machines=hosts("a", 1)), "high")
 
 
 def test_free_room_comes_before_preemption_and_before_a_preference():
@@ -31,7 +31,7 @@ def test_free_room_comes_before_preemption_and_before_a_preference():
     assert (victims(result), sorted(lives(result, "machine", job="high"))) == ([(60, "low")], [("a",), *[("b",)] * 4])
 
 
-def test_the_lowest_go_before_the_fewest():
+def test_lower_priority_victims_are_preferred_to_fewer_victims():
     result = play(
         batch("small", replicas=4, priority=10, constraints="machine == a"),
         batch("large", cpu=4, priority=20, constraints="machine == b"),
@@ -161,13 +161,13 @@ def test_a_spent_budget_sends_the_preemptor_to_higher_victims():
 
 
 def test_a_job_tunes_its_budget_within_the_operators_bounds():
-    story = batch("low", priority=10, preemption={"budget": "0%"}), batch("high", "1m", priority=150)
-    refused = play(*story, machines=hosts("a", 1))
+    steps = batch("low", priority=10, preemption={"budget": "0%"}), batch("high", "1m", priority=150)
+    refused = play(*steps, machines=hosts("a", 1))
     assert "allows no preemption.budget under 15%" in refused["rejected"][0]["reason"]
     bounded = [{"name": "default", "job_bounds": {"min_budget": "0%"}}]
-    assert starts(play(*story, machines=hosts("a", 1), namespaces=bounded), "high") == []
+    assert starts(play(*steps, machines=hosts("a", 1), namespaces=bounded), "high") == []
     narrowed = play(
-        *story, {"at": "2m", "set_namespace": {"name": "default"}}, machines=hosts("a", 1), namespaces=bounded
+        *steps, {"at": "2m", "set_namespace": {"name": "default"}}, machines=hosts("a", 1), namespaces=bounded
     )
     assert starts(narrowed, "high") == [120]
 
@@ -187,10 +187,10 @@ TROUBLES = {
 
 @pytest.mark.parametrize(("trouble", "over_at"), [("unhealthy", 420), ("failing", 400), ("pushed", 420)])
 def test_an_elevated_error_rate_stops_preemption_for_five_minutes(trouble, over_at):
-    story = run(resources={"cpu": 1}), batch("low", replicas=3), batch("high", "3m", priority=250), *TROUBLES[trouble]
-    result = play(*story, {"at": "4m", "restart_master": True}, machines=hosts("a"), namespaces=OPEN)
+    steps = run(resources={"cpu": 1}), batch("low", replicas=3), batch("high", "3m", priority=250), *TROUBLES[trouble]
+    result = play(*steps, {"at": "4m", "restart_master": True}, machines=hosts("a"), namespaces=OPEN)
     assert times(result) == [pytest.approx(over_at, abs=1)]
-    assert "error rate is elevated" in reason(play(*story, machines=hosts("a"), until="4m"), "high")
+    assert "error rate is elevated" in reason(play(*steps, machines=hosts("a"), until="4m"), "high")
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_a_service_that_keeps_failing_shields_its_namespace_even_between_machine
     assert victims(result) == []
 
 
-def test_evictions_and_a_fifth_in_trouble_are_not_an_elevated_rate():
+def test_evictions_and_a_fifth_of_tasks_failing_are_not_an_elevated_rate():
     result = play(
         run(replicas=4, resources={"cpu": 1}, priority=100),
         run(name="sick", resources={"cpu": 1}, priority=140, behave={"healthy": False}),

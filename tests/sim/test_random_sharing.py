@@ -1,4 +1,4 @@
-"""Random stories of many teams. The simulator checks safety throughout; these ask that all work then gets done."""
+"""Random scenarios with many teams. The simulator checks safety throughout, and the test checks that all work ends."""
 
 import random
 

@@ -36,7 +36,7 @@ def most_at_once(result, job):
 
 
 def scattered(*jobs):
-    """Each on a machine of its own, and then free to go anywhere."""
+    """Start each job on a separate machine, and then leave it free to move anywhere."""
     names = [f"m{at}" for at in range(len(jobs))]
     events = [{"at": "0s", "cordon": names}]
     for at, (name, job) in enumerate(zip(names, jobs, strict=True)):
@@ -127,7 +127,7 @@ def test_emptying_keeps_the_spread_and_overloads_nothing():
         {"kind": "batch"},
     ],
 )
-def test_what_is_tied_down_never_moves(tie):
+def test_work_that_cannot_move_is_never_moved(tie):
     machines, events = scattered(service("x", **tie), service("y", **tie))
     assert not moves(play(*events, *rebalance("3m"), machines=machines))
 

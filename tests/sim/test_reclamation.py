@@ -126,7 +126,7 @@ def test_of_equal_priorities_the_borrower_goes_and_not_the_lender():
     assert (ends(result, "first"), ends(result, "crunch")) == ([None], ["evicted"])
 
 
-def test_a_leak_is_over_its_own_although_its_charge_follows_it():
+def test_a_leaking_task_counts_as_over_its_request_although_its_charge_grows():
     leak = service("leak", memory="256Mi", limits={"memory": "8Gi"}, observe={"history": "10m"})
     growth = [use(f"{20 + n}m", "leak", memory=f"{256 + 200 * n}Mi") for n in range(23)]
     result = play(leak, service("db", "1s", memory="4Gi", sizing="declared"), *growth, machines=ONE, until="45m")

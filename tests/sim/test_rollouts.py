@@ -56,11 +56,11 @@ def test_a_broken_version_is_taken_back_by_itself(broken, fields, by, restart):
 
 def test_without_auto_revert_it_halts_and_promote_lets_it_go_on():
     careful = {"update": {"deadline": "1m", "auto_revert": False}}
-    story = web(), web("1m", "v2", {"startup": "2m"}, **careful)
-    assert serving(play(*story), 600) == [1, 1, 1, 2]
+    steps = web(), web("1m", "v2", {"startup": "2m"}, **careful)
+    assert serving(play(*steps), 600) == [1, 1, 1, 2]
     assert (
         serving(
-            play(*story, {"at": "5m", "promote": "web"}, {"at": "5m", "job": "web", "behave": {"startup": "1s"}}), 600
+            play(*steps, {"at": "5m", "promote": "web"}, {"at": "5m", "job": "web", "behave": {"startup": "1s"}}), 600
         )
         == [2] * 4
     )
@@ -69,7 +69,7 @@ def test_without_auto_revert_it_halts_and_promote_lets_it_go_on():
 @pytest.mark.parametrize(
     ("promote", "event", "rest_start"), [("auto", [], 113), ("manual", [{"at": "20m", "promote": "web"}], 1203)]
 )
-def test_the_rest_wait_for_the_canaries(promote, event, rest_start):
+def test_other_tasks_wait_for_the_canaries(promote, event, rest_start):
     result = play(
         web(),
         web("1m", "v2", update={"canary": 2, "max_surge": 2, "soak": "40s", "promote": promote}),
@@ -128,9 +128,9 @@ def test_a_second_update_with_canaries_clears_away_what_the_first_left_unfinishe
 
 def test_a_cordoned_machine_neither_holds_up_nor_reverts_a_system_jobs_update():
     daemon = {"name": "web", "kind": "system", "update": {"canary": 1}}
-    story = run(**daemon), {"at": "30s", "cordon": "a"}, run("1m", command="v2", **daemon)
-    assert serving(play(*story, machines=hosts("abc"), until="20m"), 1200) == [1, 2, 2]
-    assert serving(play(*story, {"at": "15m", "uncordon": "a"}, machines=hosts("abc"), until="20m"), 1200) == [2] * 3
+    steps = run(**daemon), {"at": "30s", "cordon": "a"}, run("1m", command="v2", **daemon)
+    assert serving(play(*steps, machines=hosts("abc"), until="20m"), 1200) == [1, 2, 2]
+    assert serving(play(*steps, {"at": "15m", "uncordon": "a"}, machines=hosts("abc"), until="20m"), 1200) == [2] * 3
 
 
 def test_a_good_version_is_kept_though_the_job_never_had_room_for_all_its_tasks():

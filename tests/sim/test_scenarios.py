@@ -21,7 +21,7 @@ def test_the_output_is_the_same_under_any_hash_seed():
 
 
 @pytest.mark.real
-def test_the_sharing_example_tells_its_story():
+def test_the_sharing_example_prints_the_expected_timeline():
     timeline = packhorse("sim", "run", "examples/scenarios/sharing.yaml").stdout
     for words in ("gives way to train", "5m40s  train in vision v1 started", "refused: one-more", "v1: 8 succeeded"):
         assert words in timeline
@@ -90,7 +90,7 @@ def test_a_wrong_scenario_names_each_place():
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_random_stories_keep_the_invariants_and_end_with_every_service_whole(seed):
+def test_random_scenarios_keep_the_invariants_and_end_with_every_service_whole(seed):
     rng, names, wanted = random.Random(seed), [f"m{n}" for n in range(6)], {}
     machines = [{"name": name, "cpu": 16.5, "memory": "64Gi", "zone": f"z{n % 3}"} for n, name in enumerate(names)]
     events = []
@@ -125,10 +125,10 @@ def test_random_stories_keep_the_invariants_and_end_with_every_service_whole(see
     assert (sorted(running), result["pending"]) == (sorted(expected), [])
 
 
-@pytest.mark.parametrize("mishaps", [[], [{"at": "1m", "restart_master": True}]])
-def test_a_job_needs_nothing_set_up_for_its_secrets_and_its_reach_into_the_host(mishaps):
+@pytest.mark.parametrize("faults", [[], [{"at": "1m", "restart_master": True}]])
+def test_a_job_needs_nothing_set_up_for_its_secrets_or_host_access(faults):
     container = {"login": "registry", "mounts": {"/in": "/mnt"}, "privileged": True, "shared": {"/tmp": "tmp"}}
     fields = {"image": "app:1", "secrets": {"word": {"env": "WORD"}}, "ports": {"http": {"host": 80}}}
     job = run(namespace="shop", container=container, constraints=["os == linux", "arch == amd64"], **fields)
-    result = play(job, *mishaps, until="2m")
+    result = play(job, *faults, until="2m")
     assert (result["rejected"], lives(result, "ended")) == ([], [(None,)])

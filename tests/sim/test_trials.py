@@ -20,15 +20,15 @@ def started_since(result, at_s):
 
 
 def test_a_drain_goes_on_beside_a_canary_and_moves_tasks_in_the_old_version():
-    story = web(update=MANUAL, **CHECKED), web("2m", "v2", update=MANUAL, **CHECKED), {"at": "5m", "drain": list("bcd")}
-    result = play(*story, machines=hosts("abcdefgh"), until="15m")
+    steps = web(update=MANUAL, **CHECKED), web("2m", "v2", update=MANUAL, **CHECKED), {"at": "5m", "drain": list("bcd")}
+    result = play(*steps, machines=hosts("abcdefgh"), until="15m")
     assert (still_running(result), fewest_serving(result, 5)) == ([1, 1, 1, 1, 2], 5)
     assert not {"b", "c", "d"} & set(homes(result, "web"))
 
 
 def test_a_canary_and_the_old_task_beside_it_both_leave_a_drained_machine():
-    story = web(replicas=1), web("1m", "v2", replicas=1, update=MANUAL), {"at": "2m", "add": hosts("b")}
-    result = play(*story, {"at": "3m", "drain": "a"}, machines=hosts("a"))
+    steps = web(replicas=1), web("1m", "v2", replicas=1, update=MANUAL), {"at": "2m", "add": hosts("b")}
+    result = play(*steps, {"at": "3m", "drain": "a"}, machines=hosts("a"))
     assert (still_running(result), homes(result, "web")) == ([1, 2], ["b", "b"])
     assert all(1 in serving(result, at) for at in moments(result))
 
@@ -54,8 +54,8 @@ def test_canaries_run_beside_the_old_tasks_as_far_as_the_surge_allows():
 def test_tasks_that_are_added_moved_or_replaced_get_the_last_good_version(behave, update, upset, scheduler):
     fields = {"update": update, "scheduler": scheduler, "namespace": "team"}
     upset = {"at": "3m"} | upset | ({"namespace": "team"} if "scale" in upset else {})
-    story = {"at": "0s", "scheduler": "outside"}, web(**fields), web("1m", "v2", behave, **fields), upset
-    result = play(*story, machines=hosts("abcdef"), until="6m")
+    steps = {"at": "0s", "scheduler": "outside"}, web(**fields), web("1m", "v2", behave, **fields), upset
+    result = play(*steps, machines=hosts("abcdef"), until="6m")
     running = [version for version in still_running(result) if version == 1]
     assert len(running) == upset.get("replicas", 4)
     assert len(still_running(result)) <= len(running) + 1
@@ -87,8 +87,8 @@ def test_crashes_hold_up_a_long_update_before_it_has_reached_most_tasks():
 
 def test_a_crash_restarts_the_soak_of_a_canary():
     update = {"canary": 1, "soak": "60s"}
-    story = web(update=update), web("1m", "v2", {"runtime": "50s"} | {"exit_code": 1}, update=update)
-    result = play(*story, {"at": "115s", "job": "web", "behave": {"runtime": "1d"}})
+    steps = web(update=update), web("1m", "v2", {"runtime": "50s"} | {"exit_code": 1}, update=update)
+    result = play(*steps, {"at": "115s", "job": "web", "behave": {"runtime": "1d"}})
     [second_task] = [
         started for task, version, started in lives(result, "task", "version", "started") if (task, version) == (1, 2)
     ]
@@ -112,7 +112,7 @@ def test_a_broken_update_to_a_broken_service_takes_one_task_and_is_taken_back(fi
     assert (started_since(result, 240).count(2), 2 in still_running(result)) == (1, False)
 
 
-def test_the_cure_for_a_broken_service_spreads_faster_as_it_proves_itself():
+def test_the_fix_for_a_broken_service_spreads_faster_as_it_proves_itself():
     result = play(web(behave=BROKEN, replicas=32), web("1m", "v2", {"startup": "10s"}, replicas=32), until="3m")
     assert serving(result, 60 + 7 * 11) == [2] * 32
 
@@ -167,19 +167,19 @@ def test_a_version_that_halts_late_stays_halted_and_marked_until_it_is_promoted(
 @pytest.mark.parametrize("ending", ["crash", "rollback", "approval"])
 def test_a_smaller_version_holds_the_room_for_going_back_until_it_is_approved(ending):
     large, small = {"resources": {"cpu": 4}}, {"resources": {"cpu": 2}}
-    story = [web(**large), run("10s", name="rival", namespace="other", replicas=4, **small)]
-    story += [web("1m", "v2", {"runtime": "100s", "exit_code": 1} if ending == "crash" else None, **small)]
-    story += [{"at": "2m", "restart_master": True}] + [web("3m", **large)] * (ending == "rollback")
-    result = play(*story, machines=hosts("abcd"), until="15m")
+    steps = [web(**large), run("10s", name="rival", namespace="other", replicas=4, **small)]
+    steps += [web("1m", "v2", {"runtime": "100s", "exit_code": 1} if ending == "crash" else None, **small)]
+    steps += [{"at": "2m", "restart_master": True}] + [web("3m", **large)] * (ending == "rollback")
+    result = play(*steps, machines=hosts("abcd"), until="15m")
     rivals = [started for (started,) in lives(result, "started", job="rival")]
     assert still_running(result) == [2 if ending == "approval" else 3] * 4
     assert (len(rivals), min(rivals, default=999) > 360) == (4 * (ending == "approval"), True)
 
 
-def test_a_version_that_has_never_served_does_not_displace_its_cure():
+def test_a_version_that_has_never_served_does_not_displace_its_fix():
     crash = {"runtime": "0s", "exit_code": 1}
-    story = web(behave=crash), web("2m", "cure"), {"at": "3m", "scale": "web", "replicas": 6}
-    result = play(*story, web("4m", "bad", crash, replicas=6), until="15m")
+    steps = web(behave=crash), web("2m", "cure"), {"at": "3m", "scale": "web", "replicas": 6}
+    result = play(*steps, web("4m", "bad", crash, replicas=6), until="15m")
     assert (1 in started_since(result, 180), still_running(result)) == (False, [2, 2, 2, 2, 3, 3])
 
 

@@ -48,13 +48,13 @@ def test_a_lost_machine_is_waited_for_and_holds_up_no_other_task():
     assert play(*events, {"at": "15m", "recover": "a"}, until="20m")["pending"] == []
 
 
-def test_a_drain_leaves_it_until_the_deadline_and_it_returns_with_its_machine():
+def test_a_drain_leaves_the_task_until_the_deadline_and_it_returns_with_its_machine():
     drain = {"at": "1m", "drain": "a", "deadline": "2m"}
     result = play(run(preferences=["machine == a"], **DATA), drain, {"at": "5m", "undrain": "a"})
     assert lives(result, "machine", "started", "stopping") == [("a", 0, 180), ("a", 300, None)]
 
 
-def test_it_preempts_on_its_own_machine_though_another_is_free():
+def test_a_task_preempts_on_its_volumes_machine_though_another_is_free():
     here = {"constraints": "machine == a"}
     first, again = (run(at, resources={"cpu": 4}, preferences=["machine == a"], **DATA) for at in ("0s", "3m"))
     result = play(
@@ -87,7 +87,7 @@ def serving_from_a_volume():
     return harness
 
 
-def test_it_serves_on_while_its_machine_has_not_fetched_the_update_and_a_new_master_asks_again():
+def test_a_task_serves_until_its_machine_has_fetched_the_update_and_a_new_master_asks_again():
     harness = serving_from_a_volume()
     harness.run(artifacts=artifact("a"), **DATA)
     assert "task 0 keeps running until a has fetched the artifact app" in harness.view().summary().note

@@ -62,7 +62,7 @@ class Opener:
         return chosen
 
     def _next_to_open(self, job: JobState, rows: Rows, least: int) -> list[int]:
-        """Choose enough closed machines for a quarter of the waiting tasks, since the rest may belong in other zones."""
+        """Choose enough closed machines for a quarter of the waiting tasks, as the rest may belong in other zones."""
         rows = np.concatenate((rows, np.fromiter(self._packing_cell.origins, np.intp)))
         if not len(rows := rows[self._packing_cell.is_closed(rows)]):
             return []
