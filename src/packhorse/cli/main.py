@@ -39,7 +39,7 @@ COMMANDS = {
         "volume": ("jobs.volume", "List, release, attach or delete the volumes of tasks."),
     },
     "The cell": {
-        "dev": ("daemons.dev", "Run a whole cell on this computer until Ctrl-C."),
+        "dev": ("dev.command", "Run a whole cell on this computer until Ctrl-C."),
         "ui": ("cell.ui", "Print a link that signs a browser in to the dashboard."),
         "master": ("daemons.master", "Run a cell's master."),
         "masters": ("cell.masters", "Show the masters, and which of them leads."),

@@ -16,7 +16,7 @@ from packhorse.model.machine import Machine
 from packhorse.model.quantities import count, format_duration
 
 
-class Action(NamedTuple):
+class AuditAction(NamedTuple):
     """An audit entry, without who asked and when."""
 
     name: str
@@ -25,155 +25,155 @@ class Action(NamedTuple):
     detail: str = ""
 
 
-def record(txn: Transaction, caller: str, actions: list[Action]) -> None:
+def record(txn: Transaction, caller: str, actions: list[AuditAction]) -> None:
     counters = txn.cell.counters
     for action in actions:
         counters.audit_entry += 1
         txn.log.record(AuditEntry(counters.audit_entry, txn.clock.now.wall_s, counters.revision + 1, caller, *action))
 
 
-def submit(event: events.Submit, changes: list[Change]) -> list[Action]:
-    secrets = [Action("secret.set", secret.namespace, secret.name) for secret in event.secrets]
+def submit(event: events.Submit, changes: list[Change]) -> list[AuditAction]:
+    secrets = [AuditAction("secret.set", secret.namespace, secret.name) for secret in event.secrets]
     return secrets + _on_jobs("rollback" if event.is_rollback else "submit", changes)
 
 
-def scale(_: events.Scale, changes: list[Change]) -> list[Action]:
+def scale(_: events.Scale, changes: list[Change]) -> list[AuditAction]:
     return _on_jobs("scale", changes)
 
 
-def restart(_: events.Restart, changes: list[Change]) -> list[Action]:
+def restart(_: events.Restart, changes: list[Change]) -> list[AuditAction]:
     return _on_jobs("restart", changes)
 
 
-def stop(event: events.Stop, _: list[Change]) -> list[Action]:
-    return [Action("job.stop", *event.job)]
+def stop(event: events.Stop, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("job.stop", *event.job)]
 
 
-def remove(event: events.Remove, _: list[Change]) -> list[Action]:
-    return [Action("job.remove", *event.job)]
+def remove(event: events.Remove, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("job.remove", *event.job)]
 
 
-def promote(event: events.Promote, _: list[Change]) -> list[Action]:
-    return [Action("job.promote", *event.job)]
+def promote(event: events.Promote, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("job.promote", *event.job)]
 
 
-def seed(event: events.Seed, _: list[Change]) -> list[Action]:
-    return [Action("job.seed", *event.job)]
+def seed(event: events.Seed, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("job.seed", *event.job)]
 
 
-def rebalance(event: events.Rebalance, _: list[Change]) -> list[Action]:
-    return [Action("cell.rebalance", None, "", count(len(event.moves), "move") if event.moves else "cancelled")]
+def rebalance(event: events.Rebalance, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("cell.rebalance", None, "", count(len(event.moves), "move") if event.moves else "cancelled")]
 
 
-def release_volumes(event: events.ReleaseVolumes, _: list[Change]) -> list[Action]:
-    return [Action("volume.release", *event.job, "" if event.task is None else f"of task {event.task}")]
+def release_volumes(event: events.ReleaseVolumes, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("volume.release", *event.job, "" if event.task is None else f"of task {event.task}")]
 
 
-def attach_volume(event: events.AttachVolume, _: list[Change]) -> list[Action]:
-    return [Action("volume.attach", *event.job, f"volume {event.id} to task {event.task}")]
+def attach_volume(event: events.AttachVolume, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("volume.attach", *event.job, f"volume {event.id} to task {event.task}")]
 
 
-def delete_volume(event: events.DeleteVolume, _: list[Change]) -> list[Action]:
-    return [Action("volume.delete", event.namespace, str(event.id))]
+def delete_volume(event: events.DeleteVolume, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("volume.delete", event.namespace, str(event.id))]
 
 
-def enrol(event: events.Enrol, _: list[Change]) -> list[Action]:
+def enrol(event: events.Enrol, _: list[Change]) -> list[AuditAction]:
     return _on_machines("join", [event.machine])
 
 
-def drain(event: events.Drain, _: list[Change]) -> list[Action]:
+def drain(event: events.Drain, _: list[Change]) -> list[AuditAction]:
     within = "" if event.deadline_s is None else f"within {format_duration(event.deadline_s)}"
     return _on_machines("drain" if event.draining else "undrain", event.machines, within)
 
 
-def cordon(event: events.Cordon, _: list[Change]) -> list[Action]:
+def cordon(event: events.Cordon, _: list[Change]) -> list[AuditAction]:
     return _on_machines("cordon" if event.cordoned else "uncordon", event.machines)
 
 
-def retaint(event: events.Retaint, _: list[Change]) -> list[Action]:
+def retaint(event: events.Retaint, _: list[Change]) -> list[AuditAction]:
     edits = [*(f"added {taint}" for taint in event.add), *(f"removed {key}" for key in event.remove_keys)]
     return _on_machines("taint", [event.machine], ", ".join(edits))
 
 
-def abandon(event: events.Abandon, _: list[Change]) -> list[Action]:
+def abandon(event: events.Abandon, _: list[Change]) -> list[AuditAction]:
     return _on_machines("abandon", event.machines)
 
 
-def remove_machine(event: events.RemoveMachine, _: list[Change]) -> list[Action]:
+def remove_machine(event: events.RemoveMachine, _: list[Change]) -> list[AuditAction]:
     return _on_machines("remove", [event.machine])
 
 
-def issue_token(event: events.IssueToken, _: list[Change]) -> list[Action]:
+def issue_token(event: events.IssueToken, _: list[Change]) -> list[AuditAction]:
     token = event.credential
     scope = "the whole cell" if token.namespaces is None else ", ".join(token.namespaces)
-    return [Action("token.create", _sole(token.namespaces), token.subject, f"{token.role} of {scope}")]
+    return [AuditAction("token.create", _sole(token.namespaces), token.subject, f"{token.role} of {scope}")]
 
 
-def revoke_token(event: events.RevokeToken, _: list[Change]) -> list[Action]:
-    return [Action("token.revoke", _sole(event.namespaces), event.subject)]
+def revoke_token(event: events.RevokeToken, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("token.revoke", _sole(event.namespaces), event.subject)]
 
 
-def rotate_keyring(event: events.RotateKeyring, _: list[Change]) -> list[Action]:
-    return [Action("token.rotate", None, token.subject) for token in event.credentials]
+def rotate_keyring(event: events.RotateKeyring, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("token.rotate", None, token.subject) for token in event.credentials]
 
 
-def put_namespace(event: events.PutNamespace, _: list[Change]) -> list[Action]:
-    return [Action("namespace.set", event.spec.name, event.spec.name, event.summary)]
+def put_namespace(event: events.PutNamespace, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("namespace.set", event.spec.name, event.spec.name, event.summary)]
 
 
-def remove_namespace(event: events.RemoveNamespace, _: list[Change]) -> list[Action]:
-    return [Action("namespace.remove", event.name, event.name)]
+def remove_namespace(event: events.RemoveNamespace, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("namespace.remove", event.name, event.name)]
 
 
-def push_error_rate(event: events.PushErrorRate, _: list[Change]) -> list[Action]:
-    return [Action("namespace.error_rate", event.namespace, event.namespace, f"{event.percent:g}%")]
+def push_error_rate(event: events.PushErrorRate, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("namespace.error_rate", event.namespace, event.namespace, f"{event.percent:g}%")]
 
 
-def put_secret(event: events.PutSecret, _: list[Change]) -> list[Action]:
-    return [Action("secret.set", event.secret.namespace, event.secret.name)]
+def put_secret(event: events.PutSecret, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("secret.set", event.secret.namespace, event.secret.name)]
 
 
-def remove_secret(event: events.RemoveSecret, _: list[Change]) -> list[Action]:
-    return [Action("secret.remove", event.namespace, event.name)]
+def remove_secret(event: events.RemoveSecret, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("secret.remove", event.namespace, event.name)]
 
 
-def put_webhook(event: events.PutWebhook, _: list[Change]) -> list[Action]:
-    return [Action("webhook.set", None, event.webhook.name)]
+def put_webhook(event: events.PutWebhook, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("webhook.set", None, event.webhook.name)]
 
 
-def remove_webhook(event: events.RemoveWebhook, _: list[Change]) -> list[Action]:
-    return [Action("webhook.remove", None, event.name)]
+def remove_webhook(event: events.RemoveWebhook, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("webhook.remove", None, event.name)]
 
 
-def accept_offer(event: external.Accept, changes: list[Change]) -> list[Action]:
+def accept_offer(event: external.Accept, changes: list[Change]) -> list[AuditAction]:
     keys = {job.key for job in event.jobs if isinstance(job, JobSpec)}
     submitted = {change.key: change for change in changes if type(change) is Job and change.key in keys}
     return _on_jobs("submit", list(submitted.values()))
 
 
-def register_hosts(_: external.RegisterHosts, changes: list[Change]) -> list[Action]:
+def register_hosts(_: external.RegisterHosts, changes: list[Change]) -> list[AuditAction]:
     return _on_machines("register", [change.name for change in changes if type(change) is Machine])
 
 
-def migrate_vm(event: external.MigrateVm, _: list[Change]) -> list[Action]:
-    return [Action("vm.migrate", *event.job, f"VM {event.task}")]
+def migrate_vm(event: external.MigrateVm, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("vm.migrate", *event.job, f"VM {event.task}")]
 
 
-def release_vm(event: external.ReleaseVm, _: list[Change]) -> list[Action]:
-    return [Action("vm.release", *event.job, f"VM {event.task}")]
+def release_vm(event: external.ReleaseVm, _: list[Change]) -> list[AuditAction]:
+    return [AuditAction("vm.release", *event.job, f"VM {event.task}")]
 
 
-def _on_jobs(verb: str, changes: list[Change]) -> list[Action]:
+def _on_jobs(verb: str, changes: list[Change]) -> list[AuditAction]:
     """Return an action for each job that is among the changes."""
     return [
-        Action(f"job.{verb}", *job.key, f"version {job.version}, with {count(job.spec.replicas, 'replica')}")
+        AuditAction(f"job.{verb}", *job.key, f"version {job.version}, with {count(job.spec.replicas, 'replica')}")
         for job in changes
         if type(job) is Job
     ]
 
 
-def _on_machines(verb: str, names: list[str], detail: str = "") -> list[Action]:
-    return [Action(f"machine.{verb}", None, name, detail) for name in names]
+def _on_machines(verb: str, names: list[str], detail: str = "") -> list[AuditAction]:
+    return [AuditAction(f"machine.{verb}", None, name, detail) for name in names]
 
 
 def _sole(namespaces: tuple[str, ...] | None) -> str | None:

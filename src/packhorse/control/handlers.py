@@ -9,7 +9,7 @@ from msgspec import structs
 
 from packhorse.control import audit, ticks
 from packhorse.control.admission import job_requests, secrets
-from packhorse.control.audit import Action
+from packhorse.control.audit import AuditAction
 from packhorse.control.external import vms
 from packhorse.control.jobs import rebalancing, rollouts
 from packhorse.control.machines import enrolment, maintenance, reports
@@ -36,7 +36,7 @@ class Handler(Generic[_E]):
     kind: type[_E]
     apply: Callable[[Rules, _E], object]
     # Returns the audit actions, given the event and its changes. It is used only if a caller of the API sent the event.
-    describe: Callable[[_E, list[Change]], list[Action]] | None = None
+    describe: Callable[[_E, list[Change]], list[AuditAction]] | None = None
     settles_first: bool = False  # the event is about tasks that wait for a place, so those are worked out first
 
 

@@ -8,26 +8,26 @@ from typing import Any, NamedTuple
 
 from packhorse.formats.jobfile.sharing import priority_shape
 from packhorse.formats.schema.problems import InvalidInputError, Problem, invalid
-from packhorse.formats.schema.table import Column, Row, read_table, whole_number
+from packhorse.formats.schema.table import CsvColumn, Row, read_table, whole_number
 from packhorse.model.job import Resources
 from packhorse.model.machine import MAX_GPUS, MachineSpec
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.quantities import MIB, WHOLE_GPU_MILLI
 from packhorse.model.sizing import CpuMemory
 
-_AMOUNTS = {"cpu_milli": Column(whole_number(10**9)), "memory_mib": Column(whole_number(2**36))}
+_AMOUNTS = {"cpu_milli": CsvColumn(whole_number(10**9)), "memory_mib": CsvColumn(whole_number(2**36))}
 _MACHINES = {
-    "sn": Column(str, aliases=("name",)),
+    "sn": CsvColumn(str, aliases=("name",)),
     **_AMOUNTS,
-    "gpu": Column(whole_number(MAX_GPUS), 0, aliases=("gpus",)),
-    "model": Column(str, "", aliases=("gpu_model",)),
+    "gpu": CsvColumn(whole_number(MAX_GPUS), 0, aliases=("gpus",)),
+    "model": CsvColumn(str, "", aliases=("gpu_model",)),
 }
 _TASKS = {
-    "name": Column(str, aliases=("sn",)),
+    "name": CsvColumn(str, aliases=("sn",)),
     **_AMOUNTS,
-    "num_gpu": Column(whole_number(10**6), -1, aliases=("gpus", "gpu")),
-    "gpu_milli": Column(whole_number(WHOLE_GPU_MILLI), -1),
-    "gpu_spec": Column(str, ""),
+    "num_gpu": CsvColumn(whole_number(10**6), -1, aliases=("gpus", "gpu")),
+    "gpu_milli": CsvColumn(whole_number(WHOLE_GPU_MILLI), -1),
+    "gpu_spec": CsvColumn(str, ""),
 }
 
 _QUALITIES = {"ls": True, "guaranteed": True, "burstable": True, "be": False, "besteffort": False}
@@ -43,10 +43,10 @@ def _is_production(cell: str) -> bool:
 
 
 _SHARING = {
-    "priority": Column(_is_production, False, aliases=("qos",)),
-    "namespace": Column(str, "", aliases=("tenant", "user")),
-    "cpu_used_milli": Column(_AMOUNTS["cpu_milli"].parse, -1),
-    "memory_used_mib": Column(_AMOUNTS["memory_mib"].parse, -1),
+    "priority": CsvColumn(_is_production, False, aliases=("qos",)),
+    "namespace": CsvColumn(str, "", aliases=("tenant", "user")),
+    "cpu_used_milli": CsvColumn(_AMOUNTS["cpu_milli"].parse, -1),
+    "memory_used_mib": CsvColumn(_AMOUNTS["memory_mib"].parse, -1),
 }
 
 

@@ -15,7 +15,7 @@ from packhorse.model.decision import Decision, Outcome
 from packhorse.model.job import JobKey
 from packhorse.model.names import some
 from packhorse.model.quantities import count, format_duration
-from packhorse.sim.fakes.machine import FakeAttempt
+from packhorse.sim.machines.machine import FakeAttempt
 from packhorse.sim.world import World
 
 _ENDS = {

@@ -24,9 +24,8 @@ from packhorse.model.secret import Secret
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.rebalance.planner import propose
+from packhorse.sim.clock import VirtualClock
 from packhorse.sim.fakes.behaviours import Behaviours
-from packhorse.sim.fakes.clock import VirtualClock
-from packhorse.sim.fakes.machine import FakeAttempt, FakeMachine
 from packhorse.sim.fakes.master import FakeMaster
 from packhorse.sim.fakes.network import FakeNetwork
 from packhorse.sim.fakes.schedulers import FakeSchedulers
@@ -35,6 +34,7 @@ from packhorse.sim.invariants import convergence, placement
 from packhorse.sim.invariants.record import RecordCheck
 from packhorse.sim.invariants.safety import SafetyCheck, check_evictions
 from packhorse.sim.invariants.sharing import SharingCheck
+from packhorse.sim.machines.machine import FakeAttempt, FakeMachine
 
 if TYPE_CHECKING:
     from packhorse.sim.fakes.masters import FakeMasters

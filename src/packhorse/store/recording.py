@@ -22,7 +22,7 @@ _AT_ONCE, _ITEMS_IN_A_PIECE = 50, 1000
 _ARRAY_32, _MAP_32 = b"\xdd", b"\xdf"  # MessagePack's markers, each followed by a count
 
 
-class Mark(NamedTuple):
+class RecordedCommit(NamedTuple):
     """A point in the record: a commit, its time, and the last decision up to it."""
 
     revision: int
@@ -30,13 +30,13 @@ class Mark(NamedTuple):
     decision: int
 
     @classmethod
-    def of(cls, counters: Counters) -> "Mark":
+    def of(cls, counters: Counters) -> "RecordedCommit":
         return cls(counters.revision, counters.time_s - counters.clock_skew_s, counters.decision)
 
 
 def statements(dialect: Dialect, batch: Batch) -> Iterator[Statement]:
     if changes := [(number, each) for each in batch.changes if (number := _NUMBERS.get(type(each))) is not None]:
-        row = *Mark.of(batch.counters), zlib.compress(_encode((batch.counters, changes)), 1)
+        row = *RecordedCommit.of(batch.counters), zlib.compress(_encode((batch.counters, changes)), 1)
         yield from inserts(dialect, recording, [row], replace=False)
 
 
@@ -64,7 +64,7 @@ def checkpoint_statements(dialect: Dialect, checkpoint: Checkpoint) -> list[Stat
     records = Snapshot(counters=checkpoint.records.counters, earlier_specs=checkpoint.records.earlier_specs)
     records.add(record for record in checkpoint.records.records() if type(record) in _NUMBERS)
     deflater, pieces = zlib.compressobj(1), _encode_in_pieces(structs.replace(checkpoint, records=records))
-    row = *Mark.of(records.counters), b"".join([*map(deflater.compress, pieces), deflater.flush()])
+    row = *RecordedCommit.of(records.counters), b"".join([*map(deflater.compress, pieces), deflater.flush()])
     return list(inserts(dialect, checkpoints, [row], replace=True))
 
 
@@ -84,10 +84,10 @@ def _encode_in_pieces(value: object) -> Iterator[bytes]:
         yield _encode(value)
 
 
-def checkpoint_marks(connection: Connection) -> list[Mark]:
+def checkpoint_marks(connection: Connection) -> list[RecordedCommit]:
     """Return where each checkpoint is, oldest first."""
-    query = select(*checkpoints.c[Mark._fields]).order_by(checkpoints.c.revision)
-    return [Mark(*row) for row in connection.execute(query)]
+    query = select(*checkpoints.c[RecordedCommit._fields]).order_by(checkpoints.c.revision)
+    return [RecordedCommit(*row) for row in connection.execute(query)]
 
 
 def checkpoint_at(connection: Connection, revision: int) -> Checkpoint:

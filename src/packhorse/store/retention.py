@@ -15,7 +15,7 @@ from packhorse.model.webhook import Webhook
 from packhorse.store import schema
 from packhorse.store.bulk import execute, inserts
 from packhorse.store.database import transaction
-from packhorse.store.recording import Mark, checkpoint_marks
+from packhorse.store.recording import RecordedCommit, checkpoint_marks
 
 Save = Callable[[str, bytes], None]  # It takes a file's name and content, and returns once the file is durable.
 
@@ -56,7 +56,7 @@ def export_and_delete(engine: Engine, before_s: float, save: Save, now_s: float)
                 yield len(rows)
 
 
-def _old(cut: Mark, before_s: float) -> dict[Table, ColumnElement[bool]]:
+def _old(cut: RecordedCommit, before_s: float) -> dict[Table, ColumnElement[bool]]:
     """Return the condition for old rows in each table, in order of deletion.
 
     Checkpoints come first, so that no replay starts where other rows are missing.

@@ -1,1 +1,1 @@
-"""Holds the commands that keep running: a master, an agent, an outside scheduler and a development cell."""
+"""The commands that keep running: a master, an agent and an outside scheduler."""

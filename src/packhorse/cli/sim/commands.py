@@ -193,7 +193,7 @@ def agents(
     """
     import uvloop
 
-    from packhorse.sim.fakes.agents import FakeAgents
+    from packhorse.sim.machines.agents import FakeAgents
 
     if allow_many_files() < count + 100:
         raise SetupError(f"{count:,} machines need as many open files; raise `ulimit -Hn`, or use several fleets")

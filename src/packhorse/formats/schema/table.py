@@ -18,7 +18,7 @@ _HEADER_WITHIN_ROWS = 30
 _MAX_PROBLEMS = 100
 
 
-class Column(NamedTuple):
+class CsvColumn(NamedTuple):
     """How to find and parse one column."""
 
     parse: Callable[[str], Any]  # raises ValueError with a message for the user
@@ -33,7 +33,7 @@ class Row(NamedTuple):
     values: dict[str, Any]
 
 
-def read_table(path: str | Path, columns: Mapping[str, Column]) -> list[Row]:
+def read_table(path: str | Path, columns: Mapping[str, CsvColumn]) -> list[Row]:
     """Read the given columns. Other columns, blank rows and anything above the header are ignored."""
     text = read_text(path, MAX_FILE_BYTES, legacy_encoding="cp1252")
     header, positions, records = _find_header(text, columns)
@@ -59,7 +59,7 @@ def read_table(path: str | Path, columns: Mapping[str, Column]) -> list[Row]:
     return rows
 
 
-def _parse(column: Column, cell: str) -> Any:
+def _parse(column: CsvColumn, cell: str) -> Any:
     if cell:
         return column.parse(cell)
     if column.default is None:
@@ -77,7 +77,7 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _find_header(
-    text: str, columns: Mapping[str, Column]
+    text: str, columns: Mapping[str, CsvColumn]
 ) -> tuple[list[str], dict[str, int], Iterator[tuple[int, list[str]]]]:
     """Return the header, the position of each column, and the remaining records.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median_low
 
 from packhorse.formats.schema.problems import InvalidInputError, Problem, invalid
-from packhorse.formats.schema.table import Column, Row, read_table, whole_number
+from packhorse.formats.schema.table import CsvColumn, Row, read_table, whole_number
 from packhorse.model.instants import parse_instant
 from packhorse.model.job import JobKey
 from packhorse.model.names import JOB_NAME, did_you_mean
@@ -85,12 +85,12 @@ def read_usage(
     """
     name = lru_cache(None)(JOB_NAME.check)
     columns = {
-        "job": Column(str if job else name, job, aliases=("job_name",)),
-        "namespace": Column(str if job else name, namespace),
-        "task": Column(str, "", aliases=("pod", "replica")),
-        "time": Column(_time, aliases=("timestamp",)),
-        "cpu": Column(_cpu, aliases=("cpu_cores", "cores")),
-        "memory": Column(_memory, aliases=("memory_bytes", "mem")),
+        "job": CsvColumn(str if job else name, job, aliases=("job_name",)),
+        "namespace": CsvColumn(str if job else name, namespace),
+        "task": CsvColumn(str, "", aliases=("pod", "replica")),
+        "time": CsvColumn(_time, aliases=("timestamp",)),
+        "cpu": CsvColumn(_cpu, aliases=("cpu_cores", "cores")),
+        "memory": CsvColumn(_memory, aliases=("memory_bytes", "mem")),
     }
     try:
         jobs = defaultdict[JobKey, list[Row]](list)

@@ -67,7 +67,7 @@ def verify(engine: Engine, asked: ReplayRequest, policies: Mapping[str, Policy])
                 _count(tally, finding)
         if not batches:
             break
-        at = recording.Mark.of(batches[-1].counters)
+        at = recording.RecordedCommit.of(batches[-1].counters)
         yield tally
         tally = msgspec.structs.replace(tally, differences=[])
     yield msgspec.structs.replace(tally, done=True)

@@ -81,7 +81,7 @@ class Retention:
                 await asyncio.sleep(0.05)  # SQLite has one writer at a time, so pause to let commits in.
                 leader.check_lease()
 
-    def _is_due(self, cell: Cell, latest: recording.Mark) -> bool:
+    def _is_due(self, cell: Cell, latest: recording.RecordedCommit) -> bool:
         threshold = _DECISIONS_BETWEEN + _DECISIONS_FOR_EACH_TASK * len(cell.occupants.place_of)
         is_old = cell.counters.revision > latest.revision and self._leader.wall_s - latest.at >= self._every_s
         return is_old or cell.counters.decision - latest.decision > threshold

@@ -1,1 +1,1 @@
-"""Fakes for everything around the control core: the clock, machines, the network, masters and users."""
+"""Stand-ins for the rest of what surrounds the core: masters' loops, the network, users and outside schedulers."""

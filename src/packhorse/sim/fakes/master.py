@@ -7,7 +7,7 @@ from packhorse.control.controller import Controller
 from packhorse.model.change import Batch
 from packhorse.model.event import Event, Now
 from packhorse.model.order import Desired
-from packhorse.sim.fakes.clock import VirtualClock
+from packhorse.sim.clock import VirtualClock
 from packhorse.sim.invariants.placement import BrokenInvariantError
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from packhorse.model.change import Batch, Change
 from packhorse.model.event import Now
 from packhorse.model.leader_lease import LOOK_EVERY_S
 from packhorse.scheduler.policy import Policy
-from packhorse.sim.fakes.clock import VirtualClock
+from packhorse.sim.clock import VirtualClock
 from packhorse.sim.fakes.master import FakeMaster
 from packhorse.sim.invariants import convergence
 from packhorse.sim.invariants.placement import require

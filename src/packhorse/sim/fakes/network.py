@@ -13,9 +13,9 @@ from packhorse.formats.scenario.events import NetworkFaults
 from packhorse.model import event as events
 from packhorse.model.order import Desired
 from packhorse.model.settings import Settings
-from packhorse.sim.fakes.clock import VirtualClock
-from packhorse.sim.fakes.machine import FakeMachine
+from packhorse.sim.clock import VirtualClock
 from packhorse.sim.fakes.master import FakeMaster
+from packhorse.sim.machines.machine import FakeMachine
 from packhorse.supervisor.supervisor import StaleOrderError
 from packhorse.wire.link import THIS_AGENT
 

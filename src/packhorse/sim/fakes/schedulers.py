@@ -17,7 +17,7 @@ from packhorse.model.job import JobKey, JobSpec
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduling._draft import Draft, proposal_for
-from packhorse.sim.fakes.clock import VirtualClock
+from packhorse.sim.clock import VirtualClock
 from packhorse.sim.fakes.master import FakeMaster
 from packhorse.sim.invariants import placement
 from packhorse.sim.invariants.placement import require

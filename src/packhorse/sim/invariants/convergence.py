@@ -9,8 +9,8 @@ from packhorse.control.reconcilers.by_kind import wanted_tasks
 from packhorse.model.attempt import Phase
 from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineState
-from packhorse.sim.fakes.machine import FakeAttempt, FakeMachine
 from packhorse.sim.invariants.placement import require
+from packhorse.sim.machines.machine import FakeAttempt, FakeMachine
 
 
 class StartCheck:

@@ -8,8 +8,8 @@ from packhorse.model.attempt import Orphan, OrphansGone
 from packhorse.model.change import Batch
 from packhorse.model.decision import Decision, Outcome
 from packhorse.scheduler.policy import Policy
-from packhorse.sim.fakes.machine import FakeMachine
 from packhorse.sim.invariants.placement import require
+from packhorse.sim.machines.machine import FakeMachine
 
 _CHECKPOINT_EVERY = 37  # commits
 

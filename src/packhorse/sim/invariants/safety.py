@@ -12,8 +12,8 @@ from packhorse.model.decision import Decision, Outcome
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.model.machine import Machine
 from packhorse.scheduler.sampling import filter_rows
-from packhorse.sim.fakes.machine import FakeMachine
 from packhorse.sim.invariants.placement import is_external, require
+from packhorse.sim.machines.machine import FakeMachine
 
 _Task = tuple[JobKey, int]
 

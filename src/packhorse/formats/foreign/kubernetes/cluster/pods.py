@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from packhorse.formats.foreign.kubernetes.cluster.listing import ListedObject, PodContainer, Progress, Spec, canonical
 from packhorse.formats.foreign.kubernetes.cluster.notes import Notes
-from packhorse.formats.foreign.kubernetes.cluster.rule_cache import RuleCache, Rules
+from packhorse.formats.foreign.kubernetes.cluster.rule_cache import PlacementRules, RuleCache
 from packhorse.model.job import DEFAULT_NAMESPACE, Kind
 
 _STATIC = "Node"  # the owner of a static pod's mirror
@@ -29,7 +29,7 @@ class PodGroup:
     controller: PodOwner
     kind: Kind
     first: ListedObject
-    rules: Rules
+    rules: PlacementRules
     requests_json: bytes  # the pods' requests and limits, as canonical JSON
     host_ports: tuple[int, ...]
     labels: dict[str, str]  # the labels that all its pods have
@@ -43,7 +43,7 @@ class PodGroup:
 class _Pod(NamedTuple):
     item: ListedObject
     controller: PodOwner
-    rules: Rules
+    rules: PlacementRules
     node: str
     is_bound: bool
 

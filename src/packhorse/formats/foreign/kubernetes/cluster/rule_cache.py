@@ -10,7 +10,7 @@ from packhorse.formats.foreign.kubernetes.cluster.listing import Spec, canonical
 _RULE_FIELDS = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
 
 
-class Rules:
+class PlacementRules:
     """The fields of a pod that say where it may go. Pods with equal rules share one instance."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
@@ -22,17 +22,17 @@ class RuleCache:
     """Returns the same Rules for all pods whose rules are equal."""
 
     def __init__(self) -> None:
-        self._by_text: dict[tuple[bytes, ...], Rules] = {}
-        self._by_meaning: dict[bytes, Rules] = {}
+        self._by_text: dict[tuple[bytes, ...], PlacementRules] = {}
+        self._by_meaning: dict[bytes, PlacementRules] = {}
 
-    def of(self, spec: Spec, affinity: bytes | None = None) -> Rules:
+    def of(self, spec: Spec, affinity: bytes | None = None) -> PlacementRules:
         raws = spec.node_selector, affinity or spec.affinity, spec.tolerations, spec.topology_spread_constraints
         if (rules := self._by_text.get(texts := tuple(map(bytes, raws)))) is None:
             fields = {name: value for name, text in zip(_RULE_FIELDS, texts, strict=True) if (value := _decode(text))}
-            rules = self._by_text[texts] = self._by_meaning.setdefault(canonical(fields), Rules(fields))
+            rules = self._by_text[texts] = self._by_meaning.setdefault(canonical(fields), PlacementRules(fields))
         return rules
 
-    def of_daemon(self, spec: Spec) -> tuple[Rules, str]:
+    def of_daemon(self, spec: Spec) -> tuple[PlacementRules, str]:
         """Return a daemon pod's rules, and the node that it is meant for.
 
         The DaemonSet controller replaces the template's node affinity with that node's name.

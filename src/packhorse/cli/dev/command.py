@@ -13,8 +13,8 @@ from typing import Any
 import click
 
 from packhorse.cli.cell.machines import show_machines
-from packhorse.cli.daemons.dev_cell import DevCell, missing_for_service_addresses
 from packhorse.cli.daemons.master import usage_arguments, usage_options
+from packhorse.cli.dev.dev_cell import DevCell, missing_for_service_addresses
 from packhorse.cli.jobs.files import report_notes, with_import_options
 from packhorse.cli.jobs.status import show_job
 from packhorse.cli.terminal import options

@@ -12,8 +12,8 @@ from packhorse.model.image import Image
 from packhorse.model.inventory import CachedAsset, Inventory, VolumeLabel, owner_text
 from packhorse.model.job import JobKey, Resources
 from packhorse.model.order import Desired, Template
-from packhorse.sim.fakes.clock import VirtualClock
-from packhorse.sim.fakes.kernel import AttemptUsage, FakeKernel
+from packhorse.sim.clock import VirtualClock
+from packhorse.sim.machines.kernel import AttemptUsage, FakeKernel
 from packhorse.supervisor.local_assignment import Checked, Exited, LocalAssignment, Observation, Ready, Started, Verb
 from packhorse.supervisor.restarts import after_exit
 from packhorse.supervisor.supervisor import Supervisor

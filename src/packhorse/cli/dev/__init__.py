@@ -1,0 +1,1 @@
+"""`dev`, which runs a whole cell on this computer."""
