@@ -62,7 +62,7 @@ PLANTED = {
     "retries that stay where they failed": (
         Placer,
         "retry_elsewhere",
-        "verify(txn.cell, plan).accepted",
+        "verify(ctx.cell, plan).accepted",
         "[]",
         "is tried again on",
     ),

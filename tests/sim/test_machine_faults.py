@@ -166,7 +166,7 @@ def test_a_fault_that_the_agent_reports_takes_the_place_of_a_quarantine():
     harness = Harness(machine("bad"), machine("good"))
     closed = structs.replace(harness.cell.machines["bad"], quarantine=Quarantine(3, 600, harness.cell.now_s + 600))
     harness.controller._rules.quarantines._active["bad"] = closed.quarantine
-    harness.controller._txn.updates.put_machine(closed)
+    harness.controller._ctx.updates.put_machine(closed)
     harness.handle(events.Connected(structs.replace(closed.spec, faults=("it is out of disk",))))
     harness.wait(1)
     assert quarantined(harness) == []

@@ -1,6 +1,6 @@
 import pytest
 
-from packhorse.scheduler.allowance import Allowance
+from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.sim.invariants.placement import BrokenInvariantError
 from tests.rigs.scenario import batch, budget, hosts, lives, play, reason, run, starts, victims
 
@@ -250,6 +250,6 @@ def test_a_preemptor_keeps_its_spread():
 
 
 def test_the_simulator_catches_a_budget_that_is_not_kept(monkeypatch):
-    monkeypatch.setattr(Allowance, "spend", lambda self, victims: None)
+    monkeypatch.setattr(PreemptionAllowance, "spend", lambda self, victims: None)
     with pytest.raises(BrokenInvariantError, match="beyond its budget"):
         play(batch("low", replicas=8, priority=10), batch("high", "1m", replicas=4, priority=150))

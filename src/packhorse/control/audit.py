@@ -6,7 +6,7 @@ secret, a token or a variable.
 
 from typing import NamedTuple
 
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model import event as events
 from packhorse.model import external
 from packhorse.model.audit import AuditEntry
@@ -25,11 +25,11 @@ class AuditAction(NamedTuple):
     detail: str = ""
 
 
-def record(txn: Transaction, caller: str, actions: list[AuditAction]) -> None:
-    counters = txn.cell.counters
+def record(ctx: RuleContext, caller: str, actions: list[AuditAction]) -> None:
+    counters = ctx.cell.counters
     for action in actions:
         counters.audit_entry += 1
-        txn.log.record(AuditEntry(counters.audit_entry, txn.clock.now.wall_s, counters.revision + 1, caller, *action))
+        ctx.log.record(AuditEntry(counters.audit_entry, ctx.clock.now.wall_s, counters.revision + 1, caller, *action))
 
 
 def submit(event: events.Submit, changes: list[Change]) -> list[AuditAction]:

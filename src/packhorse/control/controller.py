@@ -42,7 +42,7 @@ class Controller:
         self.cell = state if isinstance(state, Cell) else Cell(state, settings, now.wall_s)
         self.settings, self.policies = settings, policies
         self._rules = Rules(self.cell, settings, policies, now)
-        self._txn = self._rules.txn
+        self._ctx = self._rules.ctx
         self._last_assignment = self.cell.counters.assignment  # as of the last step
 
     def contain_failures(self, listener: Callable[[ContainedFailure], None]) -> None:
@@ -50,7 +50,7 @@ class Controller:
 
         An exception in a request is still raised to the request's caller.
         """
-        self._txn.guard.listener = listener
+        self._ctx.guard.listener = listener
 
     def handle(self, event: Event[_Answer], now: Now) -> _Answer:
         """Apply an event, and return its answer if it has one.
@@ -65,22 +65,22 @@ class Controller:
 
     def handle_for(self, caller: str, event: Event[_Answer], now: Now) -> _Answer:
         """Apply an event, and write an audit entry for the caller if it changed anything."""
-        position = len(self._txn.log)
+        position = len(self._ctx.log)
         answer = self.handle(event, now)
-        if (describe := HANDLERS[type(event)].describe) and (changes := self._txn.log.since(position)):
-            audit.record(self._txn, caller, describe(event, changes))
+        if (describe := HANDLERS[type(event)].describe) and (changes := self._ctx.log.since(position)):
+            audit.record(self._ctx, caller, describe(event, changes))
         return answer
 
     @property
     def uncommitted(self) -> bool:
-        return bool(self._txn.log)
+        return bool(self._ctx.log)
 
     @property
     def has_work(self) -> bool:
         """Whether `step` has anything to decide or to send, besides changes to commit."""
-        rules, txn = self._rules, self._txn
-        due = txn.wakeups.any_urgent or rules.queue.awake or rules.mover.due or rules.offers.due
-        return bool(txn.dispatch or (due and not txn.guard.stalled))
+        rules, ctx = self._rules, self._ctx
+        due = ctx.wakeups.any_urgent or rules.queue.awake or rules.mover.due or rules.offers.due
+        return bool(ctx.dispatch or (due and not ctx.guard.stalled))
 
     @property
     def busy(self) -> bool:
@@ -91,8 +91,8 @@ class Controller:
         """Decide what the events so far call for, and do one slice of scheduling."""
         rules = self._rules
         self._begin(now)
-        self._txn.guard.in_turn(
-            ("raising charges", rules.charges.take_kills),  # first, so that no task is placed on a stale charge
+        self._ctx.guard.in_turn(
+            ("raising charges", rules.estimates.take_kills),  # first, so that no task is placed on a stale charge
             ("reconciling", partial(settle, rules)),
             ("learning the workload", self._learn_mix),  # the policy scores machines by the mix
             ("scheduling", self._place_slice),
@@ -103,7 +103,7 @@ class Controller:
             ("making offers", self._make_offers),
         )
         self._last_assignment = self.cell.counters.assignment
-        return Step(self._txn.log.take(), self._txn.dispatch.take())
+        return Step(self._ctx.log.take(), self._ctx.dispatch.take())
 
     def capture(self) -> Capture:
         """Return a copy of the cell for a what-if. It shares nothing that changes, so another thread may use it."""
@@ -121,12 +121,12 @@ class Controller:
         self._rules.workload.resume(arrivals)
 
     def _begin(self, now: Now) -> None:
-        self._txn.clock.set(now)
-        self._txn.guard.stalled = False
+        self._ctx.clock.set(now)
+        self._ctx.guard.unstall()
 
     def _learn_mix(self) -> None:
-        if mix := self._rules.workload.revise(self._txn.wakeups.take_arrivals()):
-            self._txn.log.record(mix)
+        if mix := self._rules.workload.revise(self._ctx.wakeups.take_arrivals()):
+            self._ctx.log.record(mix)
 
     def _place_slice(self) -> None:
         rules = self._rules

@@ -44,23 +44,23 @@ class Handler(Generic[_E]):
 
 
 def _status_reported(rules: Rules, event: events.StatusReported) -> None:
-    with rules.txn.guard.around("noting that a machine is up"):
+    with rules.ctx.guard.around("noting that a machine is up"):
         rules.liveness.note_contact(event.machine)
     rules.inbox.take_reports(event.machine, event.reports)
 
 
 def _usage_reported(rules: Rules, event: events.UsageReported) -> None:
-    with rules.txn.guard.around("taking in measurements"):
+    with rules.ctx.guard.around("taking in measurements"):
         if event.loans:
-            lending.take_loans(rules.txn, event.loans)
-        rules.charges.take(event.machine, event.uses)
+            lending.take_loans(rules.ctx, event.loans)
+        rules.estimates.take(event.machine, event.uses)
         if regular := [use for use in event.uses if not use.final]:
-            rules.txn.cell.observed.recent_use.put(event.machine, regular)
+            rules.ctx.cell.observed.recent_use.put(event.machine, regular)
             rules.compliance.take(event.machine, regular)
 
 
 def _disconnected(rules: Rules, event: events.Disconnected) -> None:
-    with rules.txn.guard.around("noting that a link has closed"):
+    with rules.ctx.guard.around("noting that a link has closed"):
         rules.liveness.disconnected(event.machine)
 
 
@@ -68,48 +68,48 @@ def _disconnected(rules: Rules, event: events.Disconnected) -> None:
 
 
 def _connected(rules: Rules, event: events.Connected) -> None:
-    enrolment.check_claim(rules.txn.cell, event.spec)
+    enrolment.check_claim(rules.ctx.cell, event.spec)
     rules.liveness.connected(event.spec, event.agent)
-    reports.take_all_reports(rules.txn, event.spec.name, event.reports)
+    reports.take_all_reports(rules.ctx, event.spec.name, event.reports)
 
 
 def _remove_machine(rules: Rules, event: events.RemoveMachine) -> None:
-    maintenance.remove(rules.txn, event.machine)
+    maintenance.remove(rules.ctx, event.machine)
     rules.liveness.forget(event.machine)
 
 
 def _put_namespace(rules: Rules, event: events.PutNamespace) -> None:
-    namespaces.put(rules.txn, event.spec)
-    reserved_room.keep_reserved(rules.txn)
+    namespaces.put(rules.ctx, event.spec)
+    reserved_room.keep_reserved(rules.ctx)
 
 
 def _took_over(rules: Rules, event: events.TookOver) -> None:
     """Record what a replay of this leader's decisions will need, and give every machine time to call."""
-    txn = rules.txn
-    epoch, wall_s = txn.cell.counters.epoch, txn.clock.now.wall_s
+    ctx = rules.ctx
+    epoch, wall_s = ctx.cell.counters.epoch, ctx.clock.now.wall_s
     built_in = dict(policy.split("@") for policy in (preemption.POLICY, rebalancing.POLICY, swaps.POLICY))
     versions = {name: str(version) for name, version in event.policies.items()} | built_in
-    txn.log.record(Term(epoch=epoch, at=wall_s, release=event.release, settings=rules.settings, policies=versions))
-    txn.log.record(txn.cell.last_assignments())
-    preemption_budget.resume(txn)
+    ctx.log.record(Term(epoch=epoch, at=wall_s, release=event.release, settings=rules.settings, policies=versions))
+    ctx.log.record(ctx.cell.last_assignments())
+    preemption_budget.resume(ctx)
     rules.liveness.expect_calls()
 
 
 _JOBS = (
-    Handler(events.Submit, lambda rules, event: job_requests.submit(rules.txn, event, rules.policies), audit.submit),
-    Handler(events.Scale, lambda rules, event: job_requests.scale(rules.txn, event), audit.scale),
-    Handler(events.Restart, lambda rules, event: job_requests.restart(rules.txn, event), audit.restart),
-    Handler(events.Stop, lambda rules, event: job_requests.stop(rules.txn, event), audit.stop),
-    Handler(events.Remove, lambda rules, event: job_requests.remove(rules.txn, event), audit.remove),
-    Handler(events.Promote, lambda rules, event: rollouts.promote(rules.txn, event.job), audit.promote),
-    Handler(events.Seed, lambda rules, event: seeding.seed(rules.txn, rules.charges, event), audit.seed),
+    Handler(events.Submit, lambda rules, event: job_requests.submit(rules.ctx, event, rules.policies), audit.submit),
+    Handler(events.Scale, lambda rules, event: job_requests.scale(rules.ctx, event), audit.scale),
+    Handler(events.Restart, lambda rules, event: job_requests.restart(rules.ctx, event), audit.restart),
+    Handler(events.Stop, lambda rules, event: job_requests.stop(rules.ctx, event), audit.stop),
+    Handler(events.Remove, lambda rules, event: job_requests.remove(rules.ctx, event), audit.remove),
+    Handler(events.Promote, lambda rules, event: rollouts.promote(rules.ctx, event.job), audit.promote),
+    Handler(events.Seed, lambda rules, event: seeding.seed(rules.ctx, rules.estimates, event), audit.seed),
     Handler(events.Rebalance, lambda rules, event: rules.mover.begin(event.moves), audit.rebalance),
-    Handler(events.ReleaseVolumes, lambda rules, event: volumes.release(rules.txn, event), audit.release_volumes),
-    Handler(events.AttachVolume, lambda rules, event: volumes.attach(rules.txn, event), audit.attach_volume),
-    Handler(events.DeleteVolume, lambda rules, event: volumes.delete(rules.txn, event), audit.delete_volume),
+    Handler(events.ReleaseVolumes, lambda rules, event: volumes.release(rules.ctx, event), audit.release_volumes),
+    Handler(events.AttachVolume, lambda rules, event: volumes.attach(rules.ctx, event), audit.attach_volume),
+    Handler(events.DeleteVolume, lambda rules, event: volumes.delete(rules.ctx, event), audit.delete_volume),
 )
 _AGENTS = (
-    Handler(events.Enrol, lambda rules, event: enrolment.enrol(rules.txn, event), audit.enrol),
+    Handler(events.Enrol, lambda rules, event: enrolment.enrol(rules.ctx, event), audit.enrol),
     Handler(events.Connected, _connected),
     Handler(events.StatusReported, _status_reported),
     Handler(events.InventoryReported, lambda rules, event: rules.inbox.take_inventory(event.inventory)),
@@ -118,30 +118,30 @@ _AGENTS = (
 )
 _MAINTENANCE = (
     Handler(events.Drain, lambda rules, event: rules.drains.drain(event), audit.drain),
-    Handler(events.Cordon, lambda rules, event: maintenance.cordon(rules.txn, event), audit.cordon),
-    Handler(events.Retaint, lambda rules, event: maintenance.retaint(rules.txn, event), audit.retaint),
+    Handler(events.Cordon, lambda rules, event: maintenance.cordon(rules.ctx, event), audit.cordon),
+    Handler(events.Retaint, lambda rules, event: maintenance.retaint(rules.ctx, event), audit.retaint),
     Handler(events.Abandon, lambda rules, event: rules.liveness.abandon(event.machines), audit.abandon),
     Handler(events.RemoveMachine, _remove_machine, audit.remove_machine),
 )
 _TENANCY = (
-    Handler(events.IssueToken, lambda rules, event: tokens.issue(rules.txn, event), audit.issue_token),
-    Handler(events.RevokeToken, lambda rules, event: tokens.revoke(rules.txn, event.subject), audit.revoke_token),
-    Handler(events.RotateKeyring, lambda rules, event: tokens.rekey(rules.txn, event), audit.rotate_keyring),
+    Handler(events.IssueToken, lambda rules, event: tokens.issue(rules.ctx, event), audit.issue_token),
+    Handler(events.RevokeToken, lambda rules, event: tokens.revoke(rules.ctx, event.subject), audit.revoke_token),
+    Handler(events.RotateKeyring, lambda rules, event: tokens.rekey(rules.ctx, event), audit.rotate_keyring),
     Handler(events.PutNamespace, _put_namespace, audit.put_namespace),
     Handler(
-        events.RemoveNamespace, lambda rules, event: namespaces.remove(rules.txn, event.name), audit.remove_namespace
+        events.RemoveNamespace, lambda rules, event: namespaces.remove(rules.ctx, event.name), audit.remove_namespace
     ),
     Handler(
-        events.PushErrorRate, lambda rules, event: namespaces.push_error_rate(rules.txn, event), audit.push_error_rate
+        events.PushErrorRate, lambda rules, event: namespaces.push_error_rate(rules.ctx, event), audit.push_error_rate
     ),
-    Handler(events.PutSecret, lambda rules, event: secrets.put(rules.txn, event.secret), audit.put_secret),
+    Handler(events.PutSecret, lambda rules, event: secrets.put(rules.ctx, event.secret), audit.put_secret),
     Handler(
         events.RemoveSecret,
-        lambda rules, event: secrets.remove(rules.txn, event.namespace, event.name),
+        lambda rules, event: secrets.remove(rules.ctx, event.namespace, event.name),
         audit.remove_secret,
     ),
-    Handler(events.PutWebhook, lambda rules, event: webhooks.put(rules.txn, event), audit.put_webhook),
-    Handler(events.RemoveWebhook, lambda rules, event: webhooks.remove(rules.txn, event.name), audit.remove_webhook),
+    Handler(events.PutWebhook, lambda rules, event: webhooks.put(rules.ctx, event), audit.put_webhook),
+    Handler(events.RemoveWebhook, lambda rules, event: webhooks.remove(rules.ctx, event.name), audit.remove_webhook),
 )
 _EXTERNAL = (
     Handler(external.AskForWork, lambda rules, event: rules.proposals.attend(event)),
@@ -158,22 +158,22 @@ _EXTERNAL = (
     Handler(external.TakeLease, lambda rules, event: rules.leases.take(event)),
     Handler(external.RenewLease, lambda rules, event: rules.leases.renew(event)),
     Handler(external.ReleaseLease, lambda rules, event: rules.leases.release(event)),
-    Handler(external.RegisterHosts, lambda rules, event: vms.register(rules.txn, event), audit.register_hosts),
-    Handler(external.ReportVm, lambda rules, event: vms.report(rules.txn, event)),
+    Handler(external.RegisterHosts, lambda rules, event: vms.register(rules.ctx, event), audit.register_hosts),
+    Handler(external.ReportVm, lambda rules, event: vms.report(rules.ctx, event)),
     Handler(
         external.MigrateVm,
-        lambda rules, event: vms.migrate(rules.txn, event, rules.engine, rules.mover),
+        lambda rules, event: vms.migrate(rules.ctx, event, rules.engine, rules.mover),
         audit.migrate_vm,
     ),
-    Handler(external.ReleaseVm, lambda rules, event: vms.release(rules.txn, event), audit.release_vm),
+    Handler(external.ReleaseVm, lambda rules, event: vms.release(rules.ctx, event), audit.release_vm),
 )
 _FROM_THE_MASTER = (
     Handler(events.TookOver, _took_over),
     Handler(events.Tick, lambda rules, event: ticks.tick(rules, event)),
-    Handler(events.WebhookDelivered, lambda rules, event: webhooks.note_delivery(rules.txn, event)),
+    Handler(events.WebhookDelivered, lambda rules, event: webhooks.note_delivery(rules.ctx, event)),
     Handler(
         events.RequestCompleted,
-        lambda rules, event: rules.txn.log.record(structs.replace(event.record, at_s=rules.txn.cell.now_s)),
+        lambda rules, event: rules.ctx.log.record(structs.replace(event.record, at_s=rules.ctx.cell.now_s)),
     ),
 )
 

@@ -20,12 +20,12 @@ from packhorse.control.machines.liveness import Liveness
 from packhorse.control.machines.maintenance import Drains
 from packhorse.control.machines.reports import ReportInbox
 from packhorse.control.placement.bookings import Bookings
-from packhorse.control.placement.handover import Handovers
 from packhorse.control.placement.placing import Placer
 from packhorse.control.placement.preemption_budget import BudgetWakeup, WindowClock
-from packhorse.control.transaction.transaction import Transaction
-from packhorse.control.usage.charges import Charges
+from packhorse.control.placement.successors import Successors
+from packhorse.control.transaction.context import RuleContext
 from packhorse.control.usage.compliance import ComplianceMeter
+from packhorse.control.usage.estimates import Estimates
 from packhorse.model.event import Now
 from packhorse.model.settings import Settings
 from packhorse.scheduler.engine import Engine
@@ -43,37 +43,37 @@ class Rules:
 
     def __init__(self, cell: Cell, settings: Settings, policies: Mapping[str, Policy], now: Now) -> None:
         self.settings, self.policies = settings, policies
-        self.txn = txn = Transaction(cell, now)
+        self.ctx = ctx = RuleContext(cell, now)
 
-        self.liveness = Liveness(txn, settings)
-        self.drains = Drains(txn)
-        self.inbox = ReportInbox(txn)
+        self.liveness = Liveness(ctx, settings)
+        self.drains = Drains(ctx)
+        self.inbox = ReportInbox(ctx)
 
         self.queue = JobQueue(cell)
         self.engine = Engine(settings, policies)
         self.workload = Workload(cell)
-        self.bookings = Bookings(txn, self.queue)
-        self.placer = Placer(txn, self.queue, self.bookings, self.engine)
-        self.handovers = Handovers(txn)
+        self.bookings = Bookings(ctx, self.queue)
+        self.placer = Placer(ctx, self.queue, self.bookings, self.engine)
+        self.successors = Successors(ctx)
         self.budget_wakeup = BudgetWakeup(cell)
-        self.window_clock = WindowClock(txn)
+        self.window_clock = WindowClock(ctx)
 
-        self.cron = Cron(txn)
-        self.waits = Waits(txn)
-        self.rollouts = Rollouts(txn)
-        self.mover = Mover(txn)
-        self.job_collector = JobCollector(txn)
+        self.cron = Cron(ctx)
+        self.waits = Waits(ctx)
+        self.rollouts = Rollouts(ctx)
+        self.mover = Mover(ctx)
+        self.job_collector = JobCollector(ctx)
         hooks = self.cron.before_reconcile, self.waits.before_reconcile, self.rollouts.before_reconcile
-        self.orchestrator = Orchestrator(txn, self.placer, self.mover, hooks)
+        self.orchestrator = Orchestrator(ctx, self.placer, self.mover, hooks)
 
         histories = FailureHistories(cell)
-        self.retries = Retries(txn, histories, self.placer)
-        self.quarantines = Quarantines(txn, histories)
-        self.exits = Exits(txn, histories, self.retries, self.quarantines)
+        self.retries = Retries(ctx, histories, self.placer)
+        self.quarantines = Quarantines(ctx, histories)
+        self.exits = Exits(ctx, histories, self.retries, self.quarantines)
 
-        self.charges = Charges(txn)
-        self.compliance = ComplianceMeter(txn)
+        self.estimates = Estimates(ctx)
+        self.compliance = ComplianceMeter(ctx)
 
-        self.leases = Leases(txn, self.bookings, self.engine, policies)
-        self.proposals = Proposals(txn, self.queue, self.bookings, self.placer)
-        self.offers = Offers(txn, self.queue, self.proposals)
+        self.leases = Leases(ctx, self.bookings, self.engine, policies)
+        self.proposals = Proposals(ctx, self.queue, self.bookings, self.placer)
+        self.offers = Offers(ctx, self.queue, self.proposals)

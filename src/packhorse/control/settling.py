@@ -8,28 +8,32 @@ from packhorse.model.job import JobKey
 
 
 def settle(rules: Rules) -> None:
+    """Reconcile the jobs that were touched, and wake the parked jobs that may now fit.
+
+    Afterwards each job's `scheduling` says truly which of its tasks wait. The step then chooses places for them.
+    """
     rules.exits.take()  # a failed task may be retried elsewhere, and its job's reconciler must see that
     _follow_machines(rules)
     _reconcile_jobs(rules)
     _wake_the_queue(rules)
-    rules.txn.wakeups.clear_openings()
+    rules.ctx.wakeups.clear_openings()
 
 
 def _follow_machines(rules: Rules) -> None:
     """React to changed machines and freed room. Reserved room has the first claim on whatever has come free."""
-    txn, openings = rules.txn, rules.txn.wakeups.openings
+    ctx, openings = rules.ctx, rules.ctx.wakeups.openings
     if openings.machines_changed or openings.freed_rows:
-        txn.guard.in_turn(("finding reserved room", partial(keep_reserved, txn)))
+        ctx.guard.in_turn(("finding reserved room", partial(keep_reserved, ctx)))
         rules.offers.mark_due()
         rules.orchestrator.note_freed_room()
     if openings.machines_changed:
         rules.queue.wake_all()
-        txn.wakeups.revisit_all(key for tenant in txn.cell.tenants.values() for key in tenant.system_jobs)
+        ctx.wakeups.revisit_all(key for tenant in ctx.cell.tenants.values() for key in tenant.system_jobs)
 
 
 def _reconcile_jobs(rules: Rules) -> None:
     """Reconciling one job can meet the dependency of another, or free its quota, so this repeats until none is due."""
-    wakeups, guard = rules.txn.wakeups, rules.txn.guard
+    wakeups, guard = rules.ctx.wakeups, rules.ctx.guard
     releasing = "releasing held jobs", rules.waits.release
     guard.in_turn(releasing)
     while wakeups.any_to_reconcile or (wakeups.any_progressed and not guard.stalled):
@@ -55,12 +59,12 @@ def _reconcile(rules: Rules, key: JobKey) -> None:
 
 def _wake_the_queue(rules: Rules) -> None:
     """Give another try to each parked job that one of the openings could help."""
-    queue, openings = rules.queue, rules.txn.wakeups.openings
+    queue, openings = rules.queue, rules.ctx.wakeups.openings
     for key in openings.unthrottled:
-        if (job := rules.txn.cell.jobs.get(key)) and job.placeable and key not in queue:
+        if (job := rules.ctx.cell.jobs.get(key)) and job.placeable and key not in queue:
             queue.add(job)
     if openings.freed_rows:
-        rules.handovers.release()
+        rules.successors.release()
         queue.wake_for(list(openings.freed_rows))
     if openings.neighbours_changed:
         queue.wake_for_neighbours()

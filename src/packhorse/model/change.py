@@ -110,6 +110,7 @@ _NAME, _MACHINE = Column("name", "text"), Column("machine", "text")
 _ID, _ASSIGNMENT = Column("id", "bigint"), Column("assignment", "bigint")
 _OF_JOB = {"namespace": "job.namespace", "name": "job.name"}
 
+# Some tags and tables have other names than their classes. Stored data has those names, so they cannot follow.
 # The records are in the order in which a cell is loaded, so each comes after those that it refers to.
 _RECORDS = (
     ChangeKind(Keyring, "Keyring", Table("keyring"), "keyring"),

@@ -59,7 +59,7 @@ def budget_left(cell: Cell, tier: Tier, error_rate_percent: float) -> BudgetLeft
     )
 
 
-class Allowance:
+class PreemptionAllowance:
     """How many tasks one job may still preempt. It counts the victims of a plan, during which the cell is unchanged."""
 
     def __init__(self, cell: Cell, spec: JobSpec) -> None:

@@ -18,7 +18,7 @@ from packhorse.cell.need import Dimension
 from packhorse.cell.occupants import ENDS_S, NEVER, SOME_DAY, TIER
 from packhorse.model.attempt import OVERDUE_S
 from packhorse.model.job import BookedRoom
-from packhorse.scheduler.allowance import Allowance
+from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.claims import usable
 from packhorse.scheduler.filters import domain_rules
 from packhorse.scheduler.pick import Picker
@@ -68,7 +68,7 @@ def soonest_room(cell: Cell, job: JobState) -> tuple[tuple[BookedRoom, ...], int
     table = cell.occupants.table
     tasks = list(islice(job.scheduling.waiting, None if job.spec.gang or job.spec.kind.one_per_machine else 1))
     job = job.as_seen_by(next(iter(tasks), None))
-    certain = Allowance(cell, job.spec).sure_victims()
+    certain = PreemptionAllowance(cell, job.spec).sure_victims()
     in_use = table[TIER] > 0
     # When each occupant ends. One that is already overdue may never end.
     ends_s = np.where(in_use & (table[ENDS_S] + OVERDUE_S > cell.now_s), table[ENDS_S], NEVER)

@@ -26,7 +26,7 @@ from packhorse.cell.need import Dimension, Need
 from packhorse.cell.occupants import ENDS_S, NEVER, Tier
 from packhorse.cell.tenant import Tenant
 from packhorse.model.job import BookedRoom, Booking, Purchase
-from packhorse.scheduler.allowance import Allowance, takes_back
+from packhorse.scheduler.allowance import PreemptionAllowance, takes_back
 
 BOOKED, RESERVED, OWN_RESERVED = "booked", "reserved", "own_reserved"
 
@@ -87,7 +87,7 @@ def claim_ceilings(cell: Cell, job: JobState, machines: Machines, gone: Mask | N
         yield from ceiling_of(RESERVED, _reserved_room(cell, None), unreserved)
     for holder in cell.booked.values():
         if (booking := holder.job.booking) and is_behind(job, holder, booking):
-            allowance = Allowance(cell, holder.spec)
+            allowance = PreemptionAllowance(cell, holder.spec)
             if not (ends_in_time(cell, job, booking) or allowance.covers_all(Tier.of(job, job.job.version))):
                 booked = _booked_room(cell, holder, booking)
                 if given_up := own_rows(cell, job):
@@ -229,7 +229,7 @@ def _of_tier(cell: Cell, test: Callable[[Tier], bool]) -> Callable[[Rows], Mask]
     return partial(cell.occupants.among, test=test)
 
 
-def _staying(cell: Cell, allowance: Allowance, booking: Booking, places: Rows) -> Mask:
+def _staying(cell: Cell, allowance: PreemptionAllowance, booking: Booking, places: Rows) -> Mask:
     """Return which of these occupants may still be in the way when the booking starts."""
     ended: Mask = cell.occupants.table[ENDS_S].take(places) <= (booking.start_s or 0)
     return ~(ended | _of_tier(cell, allowance.covers_all)(places))

@@ -28,7 +28,7 @@ from packhorse.model.plan import Placement
 from packhorse.model.rules import Strategy
 from packhorse.scheduler.affinity import in_conflict
 from packhorse.scheduler.allocation import choose_devices, choose_ports
-from packhorse.scheduler.allowance import Allowance, outranks, outranks_any, rank
+from packhorse.scheduler.allowance import PreemptionAllowance, outranks, outranks_any, rank
 from packhorse.scheduler.domains import cheapest
 from packhorse.scheduler.filters import domain_rules
 from packhorse.scheduler.ranking import Ranker, rankers
@@ -44,7 +44,7 @@ _IMPOSSIBLE = 2**61
 _EVALUATIONS_PER_TASK = 24  # after this many, settle for the best machine that is known to work
 
 
-def within_reach(cell: Cell, job: JobState, allowance: Allowance, ceiling: int = UNBOUNDED) -> Mask:
+def within_reach(cell: Cell, job: JobState, allowance: PreemptionAllowance, ceiling: int = UNBOUNDED) -> Mask:
     """Return the occupants that are leaving anyway, and those ranked up to `ceiling` that the job may preempt."""
     evictable = cell.occupants.where(lambda tier: rank(job.spec, tier) <= ceiling and allowance.left(tier) > 0)
     return evictable & ~cell.occupants.stopping() | cell.occupants.leaving(cell.now_s)
@@ -62,7 +62,7 @@ def preempt(
     If `rows` is given, only those machines are considered.
     """
     rows = np.array(tasks, np.intp) if job.spec.kind.one_per_machine else rows
-    allowance, wanted = Allowance(cell, job.spec), len(tasks) if job.spec.gang else 1
+    allowance, wanted = PreemptionAllowance(cell, job.spec), len(tasks) if job.spec.gang else 1
     # A ceiling of -1 evicts nothing, and uses only the room of tasks that are already leaving.
     ceilings = sorted({-1} | {rank(job.spec, tier) for tier in cell.occupants.tiers if allowance.left(tier)})
     tried: dict[int, tuple[Filtered, Mask]] = {}
@@ -84,7 +84,7 @@ def preempt(
 
 def obstacle(cell: Cell, job: JobState, rows: Rows | None, wanted: int) -> Obstacle | None:
     """Say what stops a blocked job from preempting. Return None if nothing does, or if preempting would not help."""
-    spec, allowance, occupants = job.spec, Allowance(cell, job.spec), cell.occupants
+    spec, allowance, occupants = job.spec, PreemptionAllowance(cell, job.spec), cell.occupants
     lower = {tier for tier in occupants.tiers if outranks(cell, spec, tier)}
 
     def fits_without(leaving: set[object]) -> bool:
@@ -109,7 +109,7 @@ class _Search:
         self._cell = cell
         self._job = job
         self._reach = reach
-        self._allowance = Allowance(cell, job.spec)
+        self._allowance = PreemptionAllowance(cell, job.spec)
         feasible = found.room.nonzero()[0]
         self._machines = Machines.of(cell.columns, found.machines.rows.take(feasible), job.need)
         self._room = found.room.take(feasible).clip(max=1 if job.spec.kind.one_per_machine else UNBOUNDED)

@@ -9,7 +9,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.memo import Memo
 from packhorse.cell.need import DIMENSION_NAMES, PLAIN
 from packhorse.model.decision import Refusal
-from packhorse.scheduler.allowance import Allowance
+from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.preemption import may_preempt, within_reach
 from packhorse.scheduler.sampling import filter_rows
 
@@ -51,7 +51,7 @@ class RequeueCheck:
             self._memo.clear()
 
         def compute() -> tuple[Mask | None, dict[str, int]]:
-            reach = within_reach(cell, job, Allowance(cell, spec)) if may_preempt(cell, job) else None
+            reach = within_reach(cell, job, PreemptionAllowance(cell, spec)) if may_preempt(cell, job) else None
             machines = Machines.of(cell.columns, self.rows, job.need)
             free = (machines if reach is None else cell.occupants.vacated(machines, reach, job.need)).free
             return reach, dict(zip(DIMENSION_NAMES, free[:, PLAIN].max(axis=0).tolist(), strict=True))

@@ -1,7 +1,8 @@
 """Chooses the victims on one machine: the least important and fewest tasks whose eviction makes room for one task.
 
-Sets of victims are compared by their highest rank, then by their number of tasks, then by the sum of their ranks, and
-last by age. A gang is one victim that counts as all its tasks.
+A victim's rank is its priority, except that reserved work takes its own room back first. Sets of victims are compared
+by their highest rank, then by their number of tasks, then by the sum of their ranks, and last by age. A gang is one
+victim that counts as all its tasks.
 
 With up to eight candidates, every subset is tested at once by a matrix product, so the result is optimal. With more,
 the search is greedy. It takes the lowest rank ceiling that is enough, adds the most useful candidates until the task
@@ -22,7 +23,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.cell.occupants import ID, Tier
 from packhorse.model.job import JobSpec
-from packhorse.scheduler.allowance import Allowance, rank
+from packhorse.scheduler.allowance import PreemptionAllowance, rank
 from packhorse.scheduler.claims import claim_ceilings
 
 _ALL_SUBSETS_UP_TO = 8
@@ -92,7 +93,7 @@ class VictimSearch:
             (claim.room - taken, freed(claim.counts(places))) for claim in claim_ceilings(cell, job, machine, gone)
         ]
 
-    def cheapest(self, allowance: Allowance) -> VictimSet | None:
+    def cheapest(self, allowance: PreemptionAllowance) -> VictimSet | None:
         """Return the best set of victims that the budgets allow, or None if no such set makes room."""
         indexes = list(range(len(self._victims)))
         if len(indexes) <= _ALL_SUBSETS_UP_TO:
@@ -127,7 +128,7 @@ class VictimSearch:
     def _enough(self, chosen: list[int]) -> bool:
         return bool(self._fit(self._victim_set(chosen).machine)[0])
 
-    def _best_subset(self, among: list[int], allowance: Allowance) -> VictimSet | None:
+    def _best_subset(self, among: list[int], allowance: PreemptionAllowance) -> VictimSet | None:
         """Test every subset of a few candidates, and return the best one that makes room and is within the budgets."""
         sets, victims = _SUBSETS[: 2 ** len(among), : len(among)], [self._victims[at] for at in among]
         after = self._machine_after(sets, among)
@@ -141,7 +142,7 @@ class VictimSearch:
                 return VictimSet(chosen, after[at : at + 1])
         return None
 
-    def _most_useful_first(self, pool: list[int], allowance: Allowance) -> list[int]:
+    def _most_useful_first(self, pool: list[int], allowance: PreemptionAllowance) -> list[int]:
         """Sort candidates by how much of the shortfall they free per task evicted, and drop those over the budgets."""
         need, now = self._need, self._victim_set([]).machine
         devices = np.full(now.gpu_free.shape[1], now.share[0] * ((now.gpu_free >= now.share).sum() < need.devices))

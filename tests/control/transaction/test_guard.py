@@ -51,7 +51,7 @@ HANDLERS = [
     (events.Connected(machine("b")), "rules.liveness.connected"),
     (events.StatusReported("a"), "rules.liveness.note_contact"),
     (events.InventoryReported(Inventory("a")), "reports.take_inventory"),
-    (events.UsageReported("a"), "rules.charges.take"),
+    (events.UsageReported("a"), "rules.estimates.take"),
     (events.Disconnected("a"), "rules.liveness.disconnected"),
     (events.Drain(["a"]), "rules.drains.drain"),
     (events.Cordon(["a"]), "maintenance.cordon"),
@@ -72,7 +72,7 @@ HANDLERS = [
     (events.RemoveWebhook("hook"), "webhooks.remove"),
     (blank(events.WebhookDelivered), "webhooks.note_delivery"),
     (events.TookOver("", {}), "preemption_budget.resume"),
-    (events.RequestCompleted(blank(IdempotencyRecord)), "rules.txn.log.record"),
+    (events.RequestCompleted(blank(IdempotencyRecord)), "rules.ctx.log.record"),
     (events.Tick(), "ticks.tick"),
     (blank(external.AskForWork), "rules.proposals.attend"),
     (blank(external.Propose), "rules.proposals.take"),
@@ -229,7 +229,7 @@ def test_a_rule_that_raises_on_one_job_costs_that_job_until_it_stops_raising(har
 @pytest.mark.parametrize(
     "path",
     [
-        "rules.charges.take_kills",
+        "rules.estimates.take_kills",
         "rules.waits.release",
         "settling.keep_reserved",
         "rules.workload.revise",
@@ -244,7 +244,7 @@ def test_a_part_of_a_step_that_keeps_raising_does_not_stop_placement_or_spin(har
 
 def test_reports_and_orders_that_a_rule_failed_on_are_not_lost(harness, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(*owner_of(harness.controller, "rules.txn.dispatch._template"), Broken())
+        patch.setattr(*owner_of(harness.controller, "rules.ctx.dispatch._template"), Broken())
         harness.run()
         patch.setattr(reports, "take_reports", Broken())
         harness.handle(events.StatusReported("a", [Report(harness.live()[0].id, Progress(phase=Phase.RUNNING))]))

@@ -2,7 +2,7 @@
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.decision import Funnel, Grounds, Outcome
 from packhorse.model.event import RefusedError
 from packhorse.model.job import Job
@@ -23,12 +23,12 @@ def why_infeasible(cell: Cell, job: JobState) -> Funnel | None:
     return explain(cell, job, None)
 
 
-def check_feasible(txn: Transaction, jobs: list[Job]) -> None:
+def check_feasible(ctx: RuleContext, jobs: list[Job]) -> None:
     """Refuse the infeasible jobs of namespaces that ask for that, and record each refusal."""
-    cell, lines = txn.cell, []
+    cell, lines = ctx.cell, []
     for job in (each for each in jobs if cell.tenants[each.key.namespace].spec.refuse_infeasible):
         if funnel := why_infeasible(cell, JobState(job)):
-            txn.decisions.rejected(job, Outcome.REJECTED_INFEASIBLE, funnel.cause, Grounds(funnel))
+            ctx.decisions.rejected(job, Outcome.REJECTED_INFEASIBLE, funnel.cause, Grounds(funnel))
             lines.append(f"{job.key} could never run, and its namespace refuses such jobs: {funnel_text(funnel)}.")
     if lines:
         raise RefusedError("\n".join(lines[:_REFUSALS_SHOWN]))

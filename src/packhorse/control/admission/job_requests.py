@@ -21,7 +21,7 @@ from packhorse.control.admission.versions import gaps, has_a_run_under_way, next
 from packhorse.control.decision_text import shortfall_text
 from packhorse.control.storage.image_pins import with_pins_in_use
 from packhorse.control.storage.volumes import attach_waiting, check_volumes_are_kept
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import End
 from packhorse.model.change import AssignmentDropped, JobRemoved
 from packhorse.model.decision import Outcome
@@ -35,27 +35,27 @@ _REFUSALS_SHOWN = 10
 _FAILURES_KEPT = 20
 
 
-def submit(txn: Transaction, request: Submit, policies: Collection[str]) -> None:
+def submit(ctx: RuleContext, request: Submit, policies: Collection[str]) -> None:
     """Admit all of the request's jobs and secrets, or none. A job that is unchanged gets no new version."""
-    cell = txn.cell
+    cell = ctx.cell
     if (tasks := sum(spec.replicas for spec in request.specs)) > MAX_TASKS_PER_REQUEST:
         raise RefusedError(f"{tasks:,} tasks in one request is over the limit of {MAX_TASKS_PER_REQUEST:,}")
     given = check_may_put(cell, request.secrets)
-    asked = (_asked_for(txn, spec, request, policies, given.get(spec.namespace)) for spec in request.specs)
+    asked = (_asked_for(ctx, spec, request, policies, given.get(spec.namespace)) for spec in request.specs)
     requests = [each for each in asked if each is not None]
     check_dependencies(cell, [each.job.next_run or each.job.spec for each in requests])
     check_queue_has_room(cell, requests)
-    check_feasible(txn, [each.job for each in requests])
-    _admit(txn, requests)
+    check_feasible(ctx, [each.job for each in requests])
+    _admit(ctx, requests)
     for secret in request.secrets:
-        record_secret(txn, secret)
+        record_secret(ctx, secret)
 
 
 def _asked_for(
-    txn: Transaction, written: JobSpec, request: Submit, policies: Collection[str], given: dict[str, Secret] | None
+    ctx: RuleContext, written: JobSpec, request: Submit, policies: Collection[str], given: dict[str, Secret] | None
 ) -> quota.QuotaRequest | None:
     """Check one of the request's jobs, and return its next version, or None if the job is already as asked."""
-    cell = txn.cell
+    cell = ctx.cell
     spec, known = with_defaults(cell.tenant(written.namespace).spec, written), cell.jobs.get(written.key)
     if isinstance(spec.policy, str) and spec.policy not in policies:
         raise RefusedError(f"{spec.key}: this cell has no policy {spec.policy}; it has {', '.join(policies)}")
@@ -65,7 +65,7 @@ def _asked_for(
         if spec == known.job.next_run:
             return None
         _check_allowed(cell, spec, given)
-        return _from_the_next_run(txn, known, spec)
+        return _from_the_next_run(ctx, known, spec)
     afresh = known is None or request.again or starts_over(known, spec)
     if known and not afresh:
         spec = _with_pins(known, spec)
@@ -74,7 +74,7 @@ def _asked_for(
             return None
     _check_allowed(cell, spec, given)
     return next_version(
-        txn,
+        ctx,
         known,
         spec,
         afresh=afresh,
@@ -98,7 +98,7 @@ def _would_disturb_a_run(known: JobState, spec: JobSpec) -> bool:
     return starts_over(known, spec) or not _with_pins(known, spec).runs_like(known.spec)
 
 
-def _from_the_next_run(txn: Transaction, known: JobState, spec: JobSpec) -> quota.QuotaRequest:
+def _from_the_next_run(ctx: RuleContext, known: JobState, spec: JobSpec) -> quota.QuotaRequest:
     """Return a version that keeps `spec` for the next run.
 
     Only the schedule, and the limits that become more generous, change at once. A stricter limit may suit only the new
@@ -108,7 +108,7 @@ def _from_the_next_run(txn: Transaction, known: JobState, spec: JobSpec) -> quot
     max_runtime_s = current.max_runtime_s and spec.max_runtime_s and max(current.max_runtime_s, spec.max_runtime_s)
     retries = spec.retries if (spec.retries or 0) > (current.retries or 0) else current.retries
     current = structs.replace(current, schedule=spec.schedule, max_runtime_s=max_runtime_s, retries=retries)
-    request = next_version(txn, known, current, afresh=False)
+    request = next_version(ctx, known, current, afresh=False)
     return request.with_fields(next_run=spec)
 
 
@@ -151,8 +151,8 @@ def _sort_of(spec: JobSpec) -> str:
     return "a group of VMs" if spec.vm else "a function" if spec.slots else "a job that agents run"
 
 
-def scale(txn: Transaction, request: Scale) -> None:
-    job = txn.cell.job(request.job)
+def scale(ctx: RuleContext, request: Scale) -> None:
+    job = ctx.cell.job(request.job)
     if job.spec.slots:
         raise RefusedError(f"{job.key} is a function; lease or release its slots instead")
     if job.spec.vm:
@@ -168,51 +168,51 @@ def scale(txn: Transaction, request: Scale) -> None:
     next_run = job.job.next_run and structs.replace(job.job.next_run, replicas=request.replicas)
     if spec.replicas < job.spec.replicas and job.complete:  # a completed job keeps its result
         if spec.schedule:
-            _admit(txn, [_from_the_next_run(txn, job, next_run or spec)])
+            _admit(ctx, [_from_the_next_run(ctx, job, next_run or spec)])
         return
     if spec.replicas > job.spec.replicas:
-        _check_allowed(txn.cell, spec)
+        _check_allowed(ctx.cell, spec)
     elif failed := [task for task, end in job.results.items() if task >= spec.replicas and end is not End.SUCCEEDED]:
         raise RefusedError(f"task {min(failed)} of {job.key} has failed, which this would hide; stop the job instead")
     if spec.replicas != job.spec.replicas:
-        requests = [next_version(txn, job, spec, afresh=spec.gang).with_fields(next_run=next_run)]
-        check_queue_has_room(txn.cell, requests)
+        requests = [next_version(ctx, job, spec, afresh=spec.gang).with_fields(next_run=next_run)]
+        check_queue_has_room(ctx.cell, requests)
         if spec.replicas > job.spec.replicas:
-            check_feasible(txn, [requests[0].job])
-        _admit(txn, requests)
+            check_feasible(ctx, [requests[0].job])
+        _admit(ctx, requests)
 
 
-def restart(txn: Transaction, request: Restart) -> None:
+def restart(ctx: RuleContext, request: Restart) -> None:
     """Replace every task with one of the same spec and images, on trial like any update."""
-    job = txn.cell.job(request.job)
+    job = ctx.cell.job(request.job)
     if job.spec.kind.runs_to_completion or job.spec.placed_only:
         raise RefusedError(f"{job.key} is not a service or a system job that agents run; use `packhorse run --again`")
     if job.job.stopped:
         raise RefusedError(f"{job.key} is stopped; run its file again to start it")
-    _check_allowed(txn.cell, job.spec)
-    _admit(txn, [next_version(txn, job, job.spec, afresh=True, again=True)])
+    _check_allowed(ctx.cell, job.spec)
+    _admit(ctx, [next_version(ctx, job, job.spec, afresh=True, again=True)])
 
 
-def leave_out(txn: Transaction, job: JobState, task: int) -> None:
+def leave_out(ctx: RuleContext, job: JobState, task: int) -> None:
     """Scale a service down by one, by removing this particular task."""
     kept = set(job.indexes()) - {task}
-    request = next_version(txn, job, structs.replace(job.spec, replicas=len(kept)), afresh=False)
-    _put(txn, request.with_fields(skipped=gaps(kept)))
+    request = next_version(ctx, job, structs.replace(job.spec, replicas=len(kept)), afresh=False)
+    _put(ctx, request.with_fields(skipped=gaps(kept)))
 
 
-def start_run(txn: Transaction, job: JobState, cron: CronState) -> None:
+def start_run(ctx: RuleContext, job: JobState, cron: CronState) -> None:
     """Start a run of a scheduled job. The run is never refused, and waits for quota if it must."""
     spec = structs.replace(job.job.next_run or job.spec, pins={})
-    _put(txn, next_version(txn, job, spec, afresh=True, again=True).with_fields(cron=cron))
+    _put(ctx, next_version(ctx, job, spec, afresh=True, again=True).with_fields(cron=cron))
 
 
-def revert(txn: Transaction, job: JobState, version: int, reversion: Reversion) -> None:
+def revert(ctx: RuleContext, job: JobState, version: int, reversion: Reversion) -> None:
     """Go back to an earlier version, at the job's present size. Tasks that still run that version stay as they are."""
     spec = job.specs[version].at_size(job.spec.replicas)
-    _check_allowed(txn.cell, spec)
-    request = next_version(txn, job, spec, afresh=False, going_back=True)
+    _check_allowed(ctx.cell, spec)
+    request = next_version(ctx, job, spec, afresh=False, going_back=True)
     proven = request.job.estimate and structs.replace(request.job.estimate, probation=None)
-    _admit(txn, [request.with_fields(reversion=reversion, failed_versions=with_failure(job), estimate=proven)])
+    _admit(ctx, [request.with_fields(reversion=reversion, failed_versions=with_failure(job), estimate=proven)])
 
 
 def with_failure(job: JobState) -> tuple[int, ...]:
@@ -222,15 +222,15 @@ def with_failure(job: JobState) -> tuple[int, ...]:
     return tuple(sorted(failed))[-_FAILURES_KEPT:]
 
 
-def stop(txn: Transaction, request: Stop) -> None:
-    job = txn.cell.job(request.job)
+def stop(ctx: RuleContext, request: Stop) -> None:
+    job = ctx.cell.job(request.job)
     if not job.job.stopped:
-        txn.log.record(structs.replace(job.job, stopped=True, booking=None))
-        txn.wakeups.revisit(job.key)
+        ctx.log.record(structs.replace(job.job, stopped=True, booking=None))
+        ctx.wakeups.revisit(job.key)
 
 
-def remove(txn: Transaction, request: Remove) -> None:
-    job = txn.cell.job(request.job)
+def remove(ctx: RuleContext, request: Remove) -> None:
+    job = ctx.cell.job(request.job)
     if not _at_rest(job):
         raise RefusedError(f"{job.key} still has tasks; stop it and let them end first")
     if job.spec.schedule and not job.job.stopped:
@@ -238,36 +238,36 @@ def remove(txn: Transaction, request: Remove) -> None:
     if job.volumes:
         raise RefusedError(f"{job.key} still has volumes; give them up with `packhorse volume release`")
     for assignment_id in list(job.assignments):
-        txn.log.record(AssignmentDropped(job.key, assignment_id))
-    txn.log.record(JobRemoved(job.key))
-    txn.wakeups.revisit(job.key)
+        ctx.log.record(AssignmentDropped(job.key, assignment_id))
+    ctx.log.record(JobRemoved(job.key))
+    ctx.wakeups.revisit(job.key)
 
 
 def _at_rest(job: JobState) -> bool:
     return not job.live_count and (job.job.stopped or job.complete or job.job.awaiting is Awaiting.SCHEDULE)
 
 
-def _admit(txn: Transaction, requests: list[quota.QuotaRequest]) -> None:
+def _admit(ctx: RuleContext, requests: list[quota.QuotaRequest]) -> None:
     """Record the new versions if quota allows them all. Otherwise record only the refusals, and raise RefusedError."""
-    if refused := list(quota.refusals(txn.cell, requests, txn.clock.now.wall_s)):
+    if refused := list(quota.refusals(ctx.cell, requests, ctx.clock.now.wall_s)):
         lines = []
         for job, grounds in refused:
-            txn.decisions.rejected(job, Outcome.REJECTED_QUOTA, "quota", grounds)
+            ctx.decisions.rejected(job, Outcome.REJECTED_QUOTA, "quota", grounds)
             may_queue = job.spec.kind.runs_to_completion and not job.spec.queues_for_quota
             ways = "Ask for less, stop other jobs, " + "add over_quota: queue, " * may_queue + "or ask an operator."
             lines.append(f"{job.key} is {shortfall_text(grounds)}. {'Ask an operator.' if grounds.note else ways}")
         raise RefusedError("\n".join(lines[:_REFUSALS_SHOWN]))
     for request in requests:
-        _put(txn, request)
+        _put(ctx, request)
 
 
-def _put(txn: Transaction, request: quota.QuotaRequest) -> None:
+def _put(ctx: RuleContext, request: quota.QuotaRequest) -> None:
     job, known, _ = request
     going_on = known.spec.replicas if known and job.run_since < job.version else 0
-    txn.cell.counters.arrival += 1
+    ctx.cell.counters.arrival += 1
     if known and known.live_count and Tier.of(known, known.job.version) != Tier.of(JobState(job), job.version):
-        txn.wakeups.note_ranks_changed()
-    txn.updates.put_job(structs.replace(job, arrival=txn.cell.counters.arrival))
-    attach_waiting(txn, txn.cell.jobs[job.key])
-    asked = job.spec.resources.resized(txn.cell.jobs[job.key].need.charge) if job.estimate else job.spec.resources
-    txn.wakeups.note_arrivals(asked, job.spec.replicas - going_on)
+        ctx.wakeups.note_ranks_changed()
+    ctx.updates.put_job(structs.replace(job, arrival=ctx.cell.counters.arrival))
+    attach_waiting(ctx, ctx.cell.jobs[job.key])
+    asked = job.spec.resources.resized(ctx.cell.jobs[job.key].need.charge) if job.estimate else job.spec.resources
+    ctx.wakeups.note_arrivals(asked, job.spec.replicas - going_on)

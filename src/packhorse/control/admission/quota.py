@@ -80,7 +80,8 @@ def refusals(cell: Cell, requests: list[QuotaRequest], wall_s: float) -> Iterato
             continue
         before = others = used(cell, tenant, pool)
         for known in (each.known for each in requests if each.known and each.known.key.namespace == namespace):
-            others = others.plus(_usage(cell, known), -(pool in pools(known.spec.priority, known.spec.purchase)))
+            if pool in pools(known.spec.priority, known.spec.purchase):  # its new version takes its place
+                others = others.plus(_usage(cell, known), -1)
         for request in group:
             asked = _asked(cell, request)
             # A queued job need only fit once it is alone.

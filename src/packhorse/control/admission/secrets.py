@@ -6,7 +6,7 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.tenant import Tenant
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment, Phase
 from packhorse.model.change import SecretRemoved
 from packhorse.model.event import NotFoundError, RefusedError
@@ -17,22 +17,22 @@ from packhorse.model.secret import Secret
 MAX_SECRETS = 1000  # in a namespace
 
 
-def put(txn: Transaction, secret: Secret) -> None:
-    check_may_put(txn.cell, [secret])
-    record_secret(txn, secret)
+def put(ctx: RuleContext, secret: Secret) -> None:
+    check_may_put(ctx.cell, [secret])
+    record_secret(ctx, secret)
 
 
-def record_secret(txn: Transaction, secret: Secret) -> None:
+def record_secret(ctx: RuleContext, secret: Secret) -> None:
     """Store a secret. Agents are sent a changed value, so that any task which starts again gets it."""
-    cell, tenant = txn.cell, txn.cell.tenants[secret.namespace]
+    cell, tenant = ctx.cell, ctx.cell.tenants[secret.namespace]
     is_new = secret.name not in tenant.secrets
-    txn.log.record(structs.replace(secret, revision=cell.counters.revision + 1))
+    ctx.log.record(structs.replace(secret, revision=cell.counters.revision + 1))
     for job in () if is_new else tenant.jobs.values():
         if versions := {version for version, spec in job.specs.items() if secret.name in spec.secret_names}:
             job.revision = cell.counters.revision + 1
             for assignment in job.live():
                 if assignment.active and assignment.version in versions:
-                    txn.dispatch.run(assignment)
+                    ctx.dispatch.run(assignment)
 
 
 def outdated_secrets(cell: Cell, assignment: Assignment) -> list[str]:
@@ -59,13 +59,13 @@ def check_may_put(cell: Cell, secrets: Iterable[Secret]) -> dict[str, dict[str, 
     return given
 
 
-def remove(txn: Transaction, namespace: str, name: str) -> None:
-    tenant = txn.cell.tenant(namespace)
+def remove(ctx: RuleContext, namespace: str, name: str) -> None:
+    tenant = ctx.cell.tenant(namespace)
     if name not in tenant.secrets:
         raise NotFoundError(f"there is no secret {name[:70]}; see `packhorse secret list`")
     if using := users(tenant, name):
         raise RefusedError(f"{using[0].key} uses the secret {name}; change or stop it first")
-    txn.log.record(SecretRemoved(namespace, name))
+    ctx.log.record(SecretRemoved(namespace, name))
 
 
 def check_secrets(known: Mapping[str, Secret], spec: JobSpec) -> None:

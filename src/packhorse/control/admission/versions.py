@@ -5,7 +5,7 @@ from msgspec import structs
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission import quota
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.control.usage.estimator import for_next_version
 from packhorse.model.health import Check
 from packhorse.model.job import Awaiting, CronState, Job, JobSpec, Kind, Purchase
@@ -27,7 +27,7 @@ def has_a_run_under_way(known: JobState) -> bool:
 
 
 def next_version(
-    txn: Transaction,
+    ctx: RuleContext,
     known: JobState | None,
     spec: JobSpec,
     *,
@@ -41,7 +41,7 @@ def next_version(
     With `afresh`, no task of an earlier version counts as a task of this one. `again` says that the user has asked for
     that. `going_back` marks a rollback or a revert.
     """
-    cell = txn.cell
+    cell = ctx.cell
     version = known.job.version + 1 if known else 1
     # `going_on`, `alike` and `serving` are each the present job or None. It is `going_on` if its run continues,
     # `alike` if its tasks also need no restart, and `serving` if it is a running service or system job.
@@ -55,7 +55,7 @@ def next_version(
         spec=spec,
         version=version,
         created_revision=known.job.created_revision if known else cell.counters.revision + 1,
-        submitted_at=txn.clock.now.wall_s,
+        submitted_at=ctx.clock.now.wall_s,
         arrival=0,
         run_since=version if going_on is None else _run_since(going_on, rollout),
         given_up=bool(alike and spec.gang and alike.complete and not alike.succeeded),
@@ -68,7 +68,7 @@ def next_version(
         floor=_floor(serving, spec, rollout) if serving else None,
         failed_versions=known.job.failed_versions if known else (),
         estimate=for_next_version(cell, known, spec, version),
-        cron=cron or (CronState(spec.schedule.next_after(txn.clock.now.wall_s)) if spec.schedule else None),
+        cron=cron or (CronState(spec.schedule.next_after(ctx.clock.now.wall_s)) if spec.schedule else None),
     )
     return quota.QuotaRequest(job, known, restarts=alike is None)
 

@@ -17,7 +17,7 @@ from packhorse.control.admission.grants import check_permitted, with_defaults
 from packhorse.control.decision_text import why_refused
 from packhorse.control.placement.bookings import Bookings
 from packhorse.control.placement.verify import verify
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import Grounds, Outcome
 from packhorse.model.event import NotFoundError, RefusedError, Submit
@@ -37,9 +37,9 @@ _EXPIRED_A_REQUEST = 2  # requests share the work of expiry, so that under load 
 class Leases:
     """Grants, renews, releases and expires leases. A slot never waits in the queue, and never preempts."""
 
-    def __init__(self, txn: Transaction, bookings: Bookings, engine: Engine, policies: Collection[str]) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext, bookings: Bookings, engine: Engine, policies: Collection[str]) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._bookings = bookings
         self._engine = engine
         self._policies = policies
@@ -64,8 +64,8 @@ class Leases:
             if not verify(cell, plan).accepted:
                 self._refuse_for_room(function)
             lease = Lease(self._until_s(cell.now_s, request.term_s), request.term_s, request.idle)
-            with self._txn.decisions.scheduler_call(CallPurpose.PLACE, function, [task]):
-                slot = self._txn.assignments.lease(function, plan, lease)
+            with self._ctx.decisions.scheduler_call(CallPurpose.PLACE, function, [task]):
+                slot = self._ctx.assignments.lease(function, plan, lease)
         finally:
             function.scheduling.waiting = {}
         heappush(self._ends, (lease.until_s, slot.id, slot.job))
@@ -80,9 +80,9 @@ class Leases:
         slot, lease = found
         until_s = lease.until_s if slot.stop else max(lease.until_s, self._until_s(slot.placed_at, lease.term_s))
         idle = lease.idle if request.idle is None else request.idle
-        self._txn.log.record(slot := structs.replace(slot, lease=Lease(until_s, lease.term_s, idle)))
+        self._ctx.log.record(slot := structs.replace(slot, lease=Lease(until_s, lease.term_s, idle)))
         if idle != lease.idle:  # an idle slot frees room, and a busy one frees more by being preempted
-            self._txn.wakeups.note_freed_room(self._cell.row(slot))
+            self._ctx.wakeups.note_freed_room(self._cell.row(slot))
         return slot
 
     def release(self, request: ReleaseLease) -> None:
@@ -128,11 +128,11 @@ class Leases:
         self._check_quota(candidate)
         if not filter_rows(cell, candidate).room.any():
             self._refuse_for_room(candidate)
-        job_requests.submit(self._txn, Submit([written]), self._policies)
+        job_requests.submit(self._ctx, Submit([written]), self._policies)
         return cell.jobs[written.key]
 
     def _check_quota(self, function: JobState) -> None:
-        if short := quota.slot_shortfall(self._cell, function.spec, self._txn.clock.now.wall_s):
+        if short := quota.slot_shortfall(self._cell, function.spec, self._ctx.clock.now.wall_s):
             self._refuse(function, Outcome.REJECTED_QUOTA, "quota", short)
 
     def _refuse_for_room(self, function: JobState) -> NoReturn:
@@ -140,7 +140,7 @@ class Leases:
         self._refuse(function, Outcome.REJECTED_INFEASIBLE, funnel.cause, Grounds(funnel))
 
     def _refuse(self, function: JobState, outcome: Outcome, cause: str, grounds: Grounds) -> NoReturn:
-        self._txn.decisions.rejected(function.job, outcome, cause, grounds)
+        self._ctx.decisions.rejected(function.job, outcome, cause, grounds)
         raise RefusedError(f"{function.key} gets no slot, as {why_refused(grounds)}")
 
     def _until_s(self, placed_at: float, term_s: float) -> float:
@@ -158,4 +158,4 @@ class Leases:
         return None
 
     def _end(self, slot: Assignment, cause: StopCause) -> None:
-        self._txn.assignments.vacate(slot, slot.stop or cause)
+        self._ctx.assignments.vacate(slot, slot.stop or cause)

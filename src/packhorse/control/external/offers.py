@@ -20,7 +20,7 @@ from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.control.admission import job_requests, quota
 from packhorse.control.admission.grants import check_permitted, with_defaults
 from packhorse.control.external.proposals import Proposals
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.event import NotFoundError, RefusedError, Submit
 from packhorse.model.external import Accept, AskForWork, Decline, Propose, Register, WaitingTasks
 from packhorse.model.job import Job, JobKey, JobSpec
@@ -57,9 +57,9 @@ class _Framework:
 class Offers:
     """Keeps the frameworks and their offers. Only the leader knows them, so they register again after a failover."""
 
-    def __init__(self, txn: Transaction, queue: JobQueue, proposals: Proposals) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext, queue: JobQueue, proposals: Proposals) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._queue = queue
         self._proposals = proposals
         self._frameworks: dict[str, _Framework] = {}
@@ -93,7 +93,7 @@ class Offers:
             known = cell.job(asked) if isinstance(asked, JobKey) else cell.jobs.get(asked.key)
             if known and known.spec.scheduler != request.scheduler:
                 raise RefusedError(f"{known.key} is placed by the scheduler {known.spec.scheduler}; use another name")
-        job_requests.submit(self._txn, Submit([each for each in request.jobs if isinstance(each, JobSpec)]), policies)
+        job_requests.submit(self._ctx, Submit([each for each in request.jobs if isinstance(each, JobSpec)]), policies)
         settle()
         verdicts, left = [], offer.room
         for job in (cell.jobs[each if isinstance(each, JobKey) else each.key] for each in request.jobs):
@@ -160,7 +160,7 @@ class Offers:
             return False
         one_more = quota.QuotaRequest(task.job, None, restarts=True)
         return any(self._queue.handed_out(name)) or not any(
-            quota.refusals(self._cell, [one_more], self._txn.clock.now.wall_s)
+            quota.refusals(self._cell, [one_more], self._ctx.clock.now.wall_s)
         )
 
     def _share(self, name: str) -> float:
@@ -194,7 +194,7 @@ class Offers:
             self._end(lower)
         self._made += 1
         number, since = f"{cell.counters.epoch}-{self._made}", cell.counters.assignment
-        self._txn.log.record(Offer(number, name, machine, task.spec.priority, offered, cell.now_s + LASTS_S, since))
+        self._ctx.log.record(Offer(number, name, machine, task.spec.priority, offered, cell.now_s + LASTS_S, since))
         return True
 
     def _launch(self, job: JobState, offer: Offer, left: OfferedRoom) -> PlanVerdict:
@@ -212,8 +212,8 @@ class Offers:
 
     def _end(self, offer: Offer) -> None:
         cell, row = self._cell, self._cell.machines[offer.machine].number
-        self._txn.log.record(OfferEnded(offer.id))
-        self._txn.wakeups.note_freed_room(row)
+        self._ctx.log.record(OfferEnded(offer.id))
+        self._ctx.wakeups.note_freed_room(row)
         if cell.external.heard.keys() - self._frameworks.keys():
             self._paused[row] = cell.now_s + _PAUSE_S
         self.mark_due()

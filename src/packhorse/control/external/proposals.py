@@ -14,7 +14,7 @@ from packhorse.control.external.completion import completed
 from packhorse.control.placement.bookings import Bookings
 from packhorse.control.placement.placing import Placer
 from packhorse.control.placement.verify import is_up_to_date, verify
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.decision import Funnel
 from packhorse.model.event import BusyError, RefusedError
 from packhorse.model.external import AskForWork, Propose, WaitingTasks
@@ -32,8 +32,8 @@ _ASK_AGAIN_S = 10.0
 class Proposals:
     """Tracks which outside schedulers are present, and carries out the plans that they propose."""
 
-    def __init__(self, txn: Transaction, queue: JobQueue, bookings: Bookings, placer: Placer) -> None:
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext, queue: JobQueue, bookings: Bookings, placer: Placer) -> None:
+        self._cell = ctx.cell
         self._queue = queue
         self._bookings = bookings
         self._placer = placer

@@ -12,7 +12,7 @@ from packhorse.control.admission import job_requests
 from packhorse.control.external.completion import completed
 from packhorse.control.jobs.rebalancing import Mover
 from packhorse.control.placement.verify import verify
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.constraint import Constraint
 from packhorse.model.event import NotFoundError, RefusedError, Stop
@@ -25,17 +25,17 @@ from packhorse.scheduler.engine import Engine, explain
 from packhorse.scheduler.reasons import funnel_text
 
 
-def register(txn: Transaction, request: RegisterHosts) -> None:
+def register(ctx: RuleContext, request: RegisterHosts) -> None:
     """Add or update hosts. Registering a lost host brings it back, and confirms that it runs no orphans."""
-    machines = txn.cell.machines
+    machines = ctx.cell.machines
     for spec in request.hosts:
         if (known := machines.get(spec.name)) and not (known.agentless or known.removed):
             raise RefusedError(f"{spec.name} is a machine that has an agent; choose another name, or retire it first")
     for spec in request.hosts:
         known = machines.get(spec.name) or Machine(spec=spec, number=len(machines))
         back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": True}
-        txn.updates.put_machine(structs.replace(known, spec=structs.replace(spec, drivers=()), **back))
-        txn.assignments.confirm_gone(spec.name, txn.cell.orphans.get(spec.name, ()))
+        ctx.updates.put_machine(structs.replace(known, spec=structs.replace(spec, drivers=()), **back))
+        ctx.assignments.confirm_gone(spec.name, ctx.cell.orphans.get(spec.name, ()))
 
 
 def group_of(cell: Cell, key: JobKey) -> JobState:
@@ -57,43 +57,43 @@ def has_room(cell: Cell, place: Assignment) -> bool:
     return not (place.withheld or any(each in cell.residents[place.machine] for each in place.awaits))
 
 
-def report(txn: Transaction, event: ReportVm) -> None:
+def report(ctx: RuleContext, event: ReportVm) -> None:
     """Apply a report that a VM is running on a host, has migrated to it or has left it. A repeat changes nothing."""
-    places = places_of(group_of(txn.cell, event.job), event.task)
+    places = places_of(group_of(ctx.cell, event.job), event.task)
     here = next((each for each in places if each.machine == event.host), None)
     if event.news is VmNews.VACATED:
         if here:
-            txn.assignments.vacate(here, here.stop)
+            ctx.assignments.vacate(here, here.stop)
         return
     if here is None:
         where = " and ".join(each.machine for each in places) or "no host yet"
         raise RefusedError(
             f"{event.job}/{event.task} has a place on {where}, not on {event.host}; ask to migrate it first"
         )
-    if not has_room(txn.cell, here):
+    if not has_room(ctx.cell, here):
         raise RefusedError(f"{event.job}/{event.task} must wait for others to leave {event.host}; report those first")
     if here.progress.phase is not Phase.RUNNING:
-        txn.assignments.advance(here, structs.replace(here.progress, phase=Phase.RUNNING, healthy=True))
+        ctx.assignments.advance(here, structs.replace(here.progress, phase=Phase.RUNNING, healthy=True))
     for old in places[: places.index(here)] if event.news is VmNews.MIGRATED else ():
-        drained = txn.cell.machines[old.machine].draining
-        txn.assignments.vacate(old, old.stop or (StopCause.DRAINED if drained else StopCause.MIGRATED))
+        drained = ctx.cell.machines[old.machine].draining
+        ctx.assignments.vacate(old, old.stop or (StopCause.DRAINED if drained else StopCause.MIGRATED))
 
 
-def release(txn: Transaction, request: ReleaseVm) -> None:
+def release(ctx: RuleContext, request: ReleaseVm) -> None:
     """Remove one VM from its group, and free its room."""
-    group = group_of(txn.cell, request.job)
+    group = group_of(ctx.cell, request.job)
     places = places_of(group, request.task)
     if not group.job.stopped and request.task in group.indexes():
-        job_requests.leave_out(txn, group, request.task)
+        job_requests.leave_out(ctx, group, request.task)
     for place in places:
-        txn.assignments.vacate(place, place.stop or StopCause.RELEASED)
+        ctx.assignments.vacate(place, place.stop or StopCause.RELEASED)
     if not group.spec.replicas:  # a stopped job is eventually removed
-        job_requests.stop(txn, Stop(group.key))
+        job_requests.stop(ctx, Stop(group.key))
 
 
-def migrate(txn: Transaction, request: MigrateVm, engine: Engine, mover: Mover) -> None:
+def migrate(ctx: RuleContext, request: MigrateVm, engine: Engine, mover: Mover) -> None:
     """Give a VM a second place. It keeps the first until it is reported to have migrated."""
-    cell, name = txn.cell, f"{request.job}/{request.task}"
+    cell, name = ctx.cell, f"{request.job}/{request.task}"
     places = places_of(group := group_of(cell, request.job), request.task)
     if len(places) != 1 or not (places[0].active and places[0].progress.healthy):
         raise RefusedError(f"{name} is not simply running; first do what its `action` says")

@@ -4,7 +4,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.failures.history import FailureHistories, failure_of
 from packhorse.control.failures.quarantine import Quarantines
 from packhorse.control.failures.retries import Retries
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment, End, Progress
 
 
@@ -12,19 +12,19 @@ class Exits:
     """Classifies each ended attempt as a success, a failure or neither, and tells the retries and the quarantines."""
 
     def __init__(
-        self, txn: Transaction, histories: FailureHistories, retries: Retries, quarantines: Quarantines
+        self, ctx: RuleContext, histories: FailureHistories, retries: Retries, quarantines: Quarantines
     ) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._histories = histories
         self._retries = retries
         self._quarantines = quarantines
 
     def take(self) -> None:
-        txn = self._txn
-        for before, progress in txn.wakeups.take_exits():
+        ctx = self._ctx
+        for before, progress in ctx.wakeups.take_exits():
             if job := self._cell.jobs.get(before.job):
-                with txn.guard.around("handling an exit", job.key):
+                with ctx.guard.around("handling an exit", job.key):
                     self._handle(job, before, progress)
 
     def _handle(self, job: JobState, before: Assignment, progress: Progress) -> None:
@@ -38,4 +38,4 @@ class Exits:
             self._quarantines.note_failure(failure)
             self._retries.note_failure(job, failure)
         elif job.spec.kind.runs_to_completion and (now := job.assignments.get(before.id)) and job.awaits_retry(now):
-            self._txn.dispatch.run(now)  # the retry stays on this machine, so tell its agent not to wait
+            self._ctx.dispatch.run(now)  # the retry stays on this machine, so tell its agent not to wait

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.failures.history import QUICK_S, Failure, FailureHistories
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.backoff import Backoff
 from packhorse.model.job import JobKey
@@ -43,9 +43,9 @@ class _Suspicion(NamedTuple):
 class Quarantines:
     """Collects the quick failures on each machine, and begins and ends quarantines."""
 
-    def __init__(self, txn: Transaction, histories: FailureHistories) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext, histories: FailureHistories) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._histories = histories
         self._suspicions: dict[str, list[_Suspicion]] = {}  # by machine: quick failures since it last did well
         self._active = {name: each.quarantine for name, each in self._cell.machines.items() if each.quarantine}
@@ -79,7 +79,7 @@ class Quarantines:
             self._put(name, None)
         for name in [name for name in self._suspects if name not in self._suspicions]:
             del self._suspects[name]
-            self._txn.updates.put_machine(structs.replace(machines[name], suspect=False))
+            self._ctx.updates.put_machine(structs.replace(machines[name], suspect=False))
         if now_s >= self._next_s:
             self._uptimes_s, self._has_read_singles = {}, False
             for name, suspicions in list(self._suspicions.items()):
@@ -111,7 +111,7 @@ class Quarantines:
             self._suspicions[name] = open_cases
             if len({each.job for each in open_cases}) >= FAILING_STREAK and self._can_spare(name, len(self._suspects)):
                 self._suspects[name] = None
-                self._txn.updates.put_machine(structs.replace(cell.machines[name], suspect=True))
+                self._ctx.updates.put_machine(structs.replace(cell.machines[name], suspect=True))
 
     def _may_yet_count(self, suspicion: _Suspicion) -> bool:
         """Return whether the failed work may still do well elsewhere, and so make this failure count."""
@@ -184,7 +184,7 @@ class Quarantines:
         self._put(name, self._active[name])
 
     def _put(self, name: str, quarantine: Quarantine | None) -> None:
-        self._txn.updates.put_machine(structs.replace(self._cell.machines[name], quarantine=quarantine))
+        self._ctx.updates.put_machine(structs.replace(self._cell.machines[name], quarantine=quarantine))
 
 
 def _is_single(job: JobState) -> bool:

@@ -13,7 +13,7 @@ from msgspec import structs
 from packhorse.cell.job_state import JobState
 from packhorse.control.failures.history import QUICK_S, Failure, FailureHistories
 from packhorse.control.placement.placing import Placer
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.scheduler.ranking import avoidance_counts
@@ -32,9 +32,9 @@ _SECOND_LOOK_S = 3.0  # within the time for which an agent holds a retry back
 class Retries:
     """Keeps each job's lists of avoided and excluded machines, and decides where a failed batch task runs next."""
 
-    def __init__(self, txn: Transaction, histories: FailureHistories, placer: Placer) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext, histories: FailureHistories, placer: Placer) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._histories = histories
         self._placer = placer
         self._checked_s = now_s = self._cell.now_s
@@ -69,14 +69,14 @@ class Retries:
         for assignment, (key, due_s) in list(self._undecided.items()):
             if due_s <= self._cell.now_s:
                 del self._undecided[assignment]
-                with self._txn.guard.around("placing a retry", key):
+                with self._ctx.guard.around("placing a retry", key):
                     self._decide_retry(key, assignment)
         if self._cell.now_s - self._checked_s < _CHECK_EXCLUSIONS_EVERY_S:
             return
         self._checked_s = self._cell.now_s
         self._histories.forget_ended()
         for key in list(self._excluded_since_s):
-            with self._txn.guard.around("reviewing the machines that it avoids", key):
+            with self._ctx.guard.around("reviewing the machines that it avoids", key):
                 self._lift_exclusions(key)
 
     def _lift_exclusions(self, key: JobKey) -> None:
@@ -111,7 +111,7 @@ class Retries:
         elif machine in job.job.excluded or (is_quick and is_last and self._is_unproven(job, machine)):
             self._undecided[failed.id] = job.key, self._cell.now_s + _SECOND_LOOK_S
         else:
-            self._txn.dispatch.run(failed)
+            self._ctx.dispatch.run(failed)
 
     def _decide_retry(self, key: JobKey, assignment: int) -> None:
         """Stop the task if its machine is excluded and the job does well elsewhere. Otherwise let it retry in place."""
@@ -122,7 +122,7 @@ class Retries:
             if failed.machine in job.job.excluded and self._does_well_elsewhere(job, job.job.excluded):
                 self._stop(failed, StopCause.RETRIED)
             else:
-                self._txn.dispatch.run(failed)
+                self._ctx.dispatch.run(failed)
 
     def _is_unproven(self, job: JobState, machine: str) -> bool:
         """Whether the job has other tasks to compare with, and none has been seen to work on this machine."""
@@ -178,14 +178,14 @@ class Retries:
         self._put(job, avoided, excluded)
 
     def _stop(self, assignment: Assignment, cause: StopCause) -> None:
-        self._txn.assignments.stop(assignment, cause)
-        self._txn.wakeups.revisit(assignment.job)
+        self._ctx.assignments.stop(assignment, cause)
+        self._ctx.wakeups.revisit(assignment.job)
 
     def _put(self, job: JobState, avoided: tuple[str, ...], excluded: tuple[str, ...]) -> None:
         if excluded != job.job.excluded:
-            self._txn.wakeups.revisit(job.key)
+            self._ctx.wakeups.revisit(job.key)
         if (avoided, excluded) != (job.job.avoided, job.job.excluded):
-            self._txn.log.record(structs.replace(job.job, avoided=avoided, excluded=excluded))
+            self._ctx.log.record(structs.replace(job.job, avoided=avoided, excluded=excluded))
 
 
 def _without(machines: tuple[str, ...], machine: str) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission import job_requests
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.event import Remove
 from packhorse.model.job import JobKey
 
@@ -16,9 +16,9 @@ _TASKS_A_TICK = 5000
 class JobCollector:
     """Tracks the ended jobs, and removes some when their total size exceeds the setting `ended_tasks_kept`."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         # By namespace, oldest first: when each job ended, and its size in tasks.
         self._ended: dict[str, dict[JobKey, tuple[float, int]]] = {}
         self._sizes = Counter[str]()
@@ -41,12 +41,12 @@ class JobCollector:
         excess = min(self._sizes.total() - self._cell.settings.ended_tasks_kept, _TASKS_A_TICK)
         while excess > 0:
             ended = self._ended[self._sizes.most_common(1)[0][0]]
-            key = next((each for each in ended if not self._txn.wakeups.is_watched(each)), None)
+            key = next((each for each in ended if not self._ctx.wakeups.is_watched(each)), None)
             if key is None or ended[key][0] > self._cell.now_s - _KEPT_AT_LEAST_S:
                 return
             if key in self._cell.jobs and _is_over(self._cell.jobs[key]):  # it may have been submitted again just now
                 excess -= ended[key][1]
-                job_requests.remove(self._txn, Remove(key))
+                job_requests.remove(self._ctx, Remove(key))
             self.track(key)
 
 

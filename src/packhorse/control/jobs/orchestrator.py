@@ -9,7 +9,7 @@ from packhorse.control.placement.placing import Placer
 from packhorse.control.reconcilers.base import ReconcileResult
 from packhorse.control.reconcilers.by_kind import reconciler_for
 from packhorse.control.storage import volumes
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.job import JobKey
 
 
@@ -17,11 +17,11 @@ class Orchestrator:
     """The only caller of the reconcilers that acts on their results. It remembers when to revisit each job."""
 
     def __init__(
-        self, txn: Transaction, placer: Placer, mover: Mover, hooks: Sequence[Callable[[JobState], None]]
+        self, ctx: RuleContext, placer: Placer, mover: Mover, hooks: Sequence[Callable[[JobState], None]]
     ) -> None:
         """`hooks` are called with each job before it is reconciled."""
-        self._txn = txn
-        self._cell = txn.cell
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._placer = placer
         self._mover = mover
         self._hooks = hooks
@@ -30,15 +30,15 @@ class Orchestrator:
         self._counting_on_room: dict[JobKey, None] = {}
 
     def tick(self) -> None:
-        self._txn.wakeups.revisit_all(key for key, at_s in self._revisit_at_s.items() if at_s <= self._cell.now_s)
+        self._ctx.wakeups.revisit_all(key for key, at_s in self._revisit_at_s.items() if at_s <= self._cell.now_s)
 
     def note_freed_room(self) -> None:
         """Revisit the jobs whose replacements are stuck for lack of room."""
-        self._txn.wakeups.revisit_all(self._stuck)
+        self._ctx.wakeups.revisit_all(self._stuck)
 
     def note_placements(self) -> None:
         """Revisit the jobs whose replacements count on free room, since another job may have taken it."""
-        self._txn.wakeups.revisit_all(self._counting_on_room)
+        self._ctx.wakeups.revisit_all(self._counting_on_room)
 
     def reconcile(self, key: JobKey) -> JobState | None:
         """Reconcile the job until nothing more must stop. Return the job, or None if it has been removed."""
@@ -52,11 +52,11 @@ class Orchestrator:
             hook(job)
         result, just_stopped = reconciler_for(self._cell, job).reconcile(), set[int]()
         # No other job has a turn between a task's stop and its next placement, so none can take the room.
-        while result.stop or any(swaps.swap(self._txn, job, each) for each in result.swap):
+        while result.stop or any(swaps.swap(self._ctx, job, each) for each in result.swap):
             for assignment, cause in result.stop:
-                self._txn.assignments.stop(assignment, cause)
+                self._ctx.assignments.stop(assignment, cause)
                 just_stopped.add(assignment.task)
-            self._txn.wakeups.revisit(key)
+            self._ctx.wakeups.revisit(key)
             self._mover.undo_failed_moves(job)
             result = reconciler_for(self._cell, job).reconcile()
         self._note_waiting(job, result)

@@ -15,7 +15,7 @@ from packhorse.cell.need import Dimension
 from packhorse.control.placement.verify import verify
 from packhorse.control.reconcilers.by_kind import allowed_moves
 from packhorse.control.reconcilers.replacement import AllowedDisruptions
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import FAILING_STREAK, Assignment, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
 from packhorse.model.move import Move, Round
@@ -38,9 +38,9 @@ _CONTINUOUS_EFFORT = 2000
 class Mover:
     """Starts the moves of the cell's current round a few at a time, and undoes those that fail."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._cell = cell = txn.cell
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._cell = cell = ctx.cell
         self.due = False  # whether the next step should call `advance`
         # The job of each assignment that a task is moving from.
         self._under_way = {each: job.key for job in cell.jobs.values() for each in sorted(job.moving)}
@@ -73,11 +73,11 @@ class Mover:
         for old in [job.assignments[each] for each in sorted(job.moving)]:
             new = next((each for each in job.of_task(old.task) if each.active and each.id > old.id), None)
             if new is None or self._has_failed(job, old, new):
-                self._txn.log.record(structs.replace(old, moving_since=None))
+                self._ctx.log.record(structs.replace(old, moving_since=None))
                 if new:
-                    self._txn.assignments.stop(new, StopCause.MOVE_UNDONE)
+                    self._ctx.assignments.stop(new, StopCause.MOVE_UNDONE)
                 self._failed_s[job.key] = self._cell.now_s
-                self._txn.wakeups.revisit(job.key)
+                self._ctx.wakeups.revisit(job.key)
                 self._put([each for each in self._cell.round.moves if each.job != job.key])
 
     def advance(self) -> None:
@@ -115,8 +115,8 @@ class Mover:
     def start(self, job: JobState, old: Assignment, move: Move, *, overlap: bool) -> bool:
         """Start one move if the verifier accepts it, and return whether it did."""
         if plan := plan_for(self._cell, job, move):
-            with self._txn.decisions.scheduler_call(CallPurpose.MOVE, job, [old.task], move=move):
-                self._txn.assignments.migrate(job, plan, move, overlap=overlap)
+            with self._ctx.decisions.scheduler_call(CallPurpose.MOVE, job, [old.task], move=move):
+                self._ctx.assignments.migrate(job, plan, move, overlap=overlap)
             self._under_way[old.id], self._moved_s = job.key, self._cell.now_s
         return plan is not None
 
@@ -130,7 +130,7 @@ class Mover:
 
     def _put(self, moves: list[Move]) -> None:
         if tuple(moves) != self._cell.round.moves:
-            self._txn.log.record(Round(tuple(moves)))
+            self._ctx.log.record(Round(tuple(moves)))
 
 
 def plan_for(cell: Cell, job: JobState, move: Move) -> Plan | None:

@@ -10,7 +10,7 @@ monitoring reports a higher error rate than that. It also fails if no task becom
 never becomes steady. The job then goes back to its last good version, or halts if `auto_revert` is off.
 
 `reconcilers/trial.py` chooses which tasks to replace. The verdicts here follow from the tasks and the time, so a new
-leader reaches the same ones.
+leader can go on with a rollout. It starts the deadline and the waits afresh.
 """
 
 from msgspec import structs
@@ -20,7 +20,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.admission.job_requests import revert, with_failure
 from packhorse.control.decision_text import exit_text
 from packhorse.control.reconcilers.prefetch import assets_text, awaiting_assets
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.event import RefusedError
 from packhorse.model.job import JobKey
@@ -36,9 +36,9 @@ _ASK_AGAIN_S = 15.0
 class Rollouts:
     """Judges each job that has a rollout at every tick, or less often if the job is large."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._since_s = self._cell.now_s  # time without a leader is not held against a version
         self._next_s: dict[JobKey, float] = {}  # when to judge each job next
         self._paused_s: dict[JobKey, float] = {}  # when each job last waited through no fault of the version
@@ -59,7 +59,7 @@ class Rollouts:
             old = (each.machine for each in job.live() if each.active and each.version not in job.current)
             for machine in dict.fromkeys(old):
                 if eligible(self._cell, job)[self._cell.machines[machine].number]:
-                    self._txn.dispatch.fetch_ahead(machine, job.key)
+                    self._ctx.dispatch.fetch_ahead(machine, job.key)
 
     def _ask_for_receipts(self, job: JobState) -> None:
         """Repeat the prefetches that updates wait for, since the machine or the registry may have been unreachable."""
@@ -67,7 +67,7 @@ class Rollouts:
         if version != job.job.version or self._cell.now_s - at_s >= _ASK_AGAIN_S:
             self._asked[job.key] = job.job.version, self._cell.now_s
             for assignment in awaiting_assets(self._cell, job):
-                self._txn.dispatch.fetch_ahead(assignment.machine, job.key)
+                self._ctx.dispatch.fetch_ahead(assignment.machine, job.key)
 
     def tick(self) -> None:
         for key in [key for key, next_s in self._next_s.items() if next_s <= self._cell.now_s]:
@@ -79,7 +79,7 @@ class Rollouts:
                 self._asked.pop(key, None)
             else:
                 self._next_s[key] = self._cell.now_s + job.live_count / _TASKS_JUDGED_A_SECOND
-                with self._txn.guard.around("judging a rollout", key):
+                with self._ctx.guard.around("judging a rollout", key):
                     self._ask_for_receipts(job)
                     self._judge(job, rollout)
 
@@ -96,7 +96,11 @@ class Rollouts:
             self._judge_steadiness(job, rollout, updated, max(rollout.rolled_s, self._since_s))
 
     def _judge_progress(self, job: JobState, rollout: Rollout, updated: list[Assignment]) -> None:
-        """Judge a rollout that still has tasks to update."""
+        """Judge a rollout that still has tasks to update.
+
+        The first case that holds decides: every task is updated; the canaries wait for promotion; the job waits through
+        no fault of the version; the deadline has passed; or recent crashes pause or resume the update.
+        """
         cell, update = self._cell, job.spec.update
         progress_s = max(rollout.since_s, self._since_s, *(each.healthy_at or 0 for each in updated))
         # Moves go before updates. So while no new task is starting, a finished move counts as progress too.
@@ -147,28 +151,28 @@ class Rollouts:
         """Revert the job to its last good version. Halt the rollout instead if reverting is off or is refused."""
         if job.spec.update.auto_revert:
             try:
-                revert(self._txn, job, rollout.fallback, Reversion(job.job.version, reason))
+                revert(self._ctx, job, rollout.fallback, Reversion(job.job.version, reason))
                 return
             except RefusedError as refusal:
                 reason += f", and going back was refused: {refusal}"
         halted = structs.replace(rollout, halted=reason)
-        self._txn.updates.put_job(structs.replace(job.job, rollout=halted, failed_versions=with_failure(job)))
+        self._ctx.updates.put_job(structs.replace(job.job, rollout=halted, failed_versions=with_failure(job)))
 
     def _put(self, job: JobState, rollout: Rollout | None) -> None:
         """Record the rollout's new state. None approves the version, which also ends any floor under its charge."""
         floor = job.job.floor if rollout or not job.approved else None
-        self._txn.updates.put_job(structs.replace(job.job, rollout=rollout, floor=floor))
+        self._ctx.updates.put_job(structs.replace(job.job, rollout=rollout, floor=floor))
 
 
-def promote(txn: Transaction, key: JobKey) -> None:
+def promote(ctx: RuleContext, key: JobKey) -> None:
     """Let a rollout go past its canaries, or go on after a halt. The version stays on trial."""
-    job, now_s = txn.cell.job(key), txn.cell.now_s
+    job, now_s = ctx.cell.job(key), ctx.cell.now_s
     if (rollout := job.job.rollout) is None or job.job.stopped:
         raise RefusedError(f"{key} is not being updated, so there is nothing to promote")
     rolled_s = None if rollout.halted else rollout.rolled_s
     going_on = structs.replace(rollout, promoted=True, halted="", paused=False, since_s=now_s, rolled_s=rolled_s)
     failed = tuple(version for version in job.job.failed_versions if version not in job.current)
-    txn.updates.put_job(structs.replace(job.job, rollout=going_on, failed_versions=failed))
+    ctx.updates.put_job(structs.replace(job.job, rollout=going_on, failed_versions=failed))
 
 
 def outdated(cell: Cell, job: JobState) -> int:

@@ -7,7 +7,7 @@ from msgspec import structs
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission.dependencies import first_unmet, is_met
 from packhorse.control.admission.quota import why_held_back
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.decision import Grounds
 from packhorse.model.job import Awaiting, Dependency, JobKey
 from packhorse.scheduler.engine import could_ever_fit
@@ -18,9 +18,9 @@ _MOST_PASSED_OVER = 100  # how far into a namespace's quota queue to look for a 
 class Waits:
     """Tracks what each held job waits for. A new leader reconciles every job, which rebuilds this state."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         # By the job that is waited for and then by the dependency, the jobs that wait.
         self._dependents: dict[JobKey, dict[Dependency, dict[JobKey, None]]] = {}
         self._queuing: dict[str, None] = {}  # the namespaces that have jobs queued for quota
@@ -32,24 +32,24 @@ class Waits:
         if job.job.awaiting is Awaiting.DEPENDENCY and not job.job.stopped:
             if wanted := next((each for each in job.spec.after if not is_met(self._cell, namespace, each)), None):
                 self._dependents.setdefault(JobKey(namespace, wanted.job), {}).setdefault(wanted, {})[job.key] = None
-                self._txn.wakeups.watch(JobKey(namespace, wanted.job))
+                self._ctx.wakeups.watch(JobKey(namespace, wanted.job))
             else:
-                queues = job.spec.queues_for_quota or why_held_back(self._cell, job, self._txn.clock.now.wall_s)
+                queues = job.spec.queues_for_quota or why_held_back(self._cell, job, self._ctx.clock.now.wall_s)
                 self._set_awaiting(job, Awaiting.QUOTA if queues else None)
         if job.job.awaiting is Awaiting.QUOTA:
             self._queuing[namespace] = None
-        self._txn.wakeups.note_progress(job.key)
+        self._ctx.wakeups.note_progress(job.key)
 
     def release(self) -> None:
         """Wake the jobs whose dependency has been met, and admit the queued jobs for which quota has room."""
-        txn, cell = self._txn, self._cell
-        for key in txn.wakeups.take_progressed():
+        ctx, cell = self._ctx, self._cell
+        for key in ctx.wakeups.take_progressed():
             wants = self._dependents.get(key, {})
             for wanted in [each for each in wants if is_met(cell, key.namespace, each)]:
-                txn.wakeups.revisit_all(wants.pop(wanted))
+                ctx.wakeups.revisit_all(wants.pop(wanted))
             if not wants:
                 self._dependents.pop(key, None)
-                txn.wakeups.unwatch(key)
+                ctx.wakeups.unwatch(key)
         for namespace in list(self._queuing):
             queues = cell.tenants[namespace].queued.values() if namespace in cell.tenants else ()
             for queue in list(queues):
@@ -70,12 +70,12 @@ class Waits:
 
     def _explain(self, job: JobState) -> None:
         if job.job.awaiting is Awaiting.QUOTA:
-            grounds = why_held_back(self._cell, job, self._txn.clock.now.wall_s) or Grounds()
+            grounds = why_held_back(self._cell, job, self._ctx.clock.now.wall_s) or Grounds()
         elif job.job.awaiting is Awaiting.DEPENDENCY and (unmet := first_unmet(self._cell, job)):
             grounds = Grounds(note=unmet.chain[0])
         else:
             return
-        self._txn.decisions.pending(
+        self._ctx.decisions.pending(
             job, list(islice(job.scheduling.waiting, job.spec.parallelism)), job.job.awaiting, grounds
         )
 
@@ -88,12 +88,12 @@ class Waits:
         for job in map(self._cell.jobs.__getitem__, keys):
             if not could_ever_fit(self._cell, job):
                 continue
-            if not why_held_back(self._cell, job, self._txn.clock.now.wall_s):
+            if not why_held_back(self._cell, job, self._ctx.clock.now.wall_s):
                 return job
-            if not why_held_back(self._cell, job, self._txn.clock.now.wall_s, alone=True):
+            if not why_held_back(self._cell, job, self._ctx.clock.now.wall_s, alone=True):
                 break
         return None
 
     def _set_awaiting(self, job: JobState, awaiting: Awaiting | None) -> None:
-        self._txn.log.record(structs.replace(job.job, awaiting=awaiting))
-        self._txn.wakeups.revisit(job.key)
+        self._ctx.log.record(structs.replace(job.job, awaiting=awaiting))
+        self._ctx.wakeups.revisit(job.key)

@@ -1,21 +1,21 @@
 """Decides which agent may act under a machine's name."""
 
 from packhorse.cell.cell import Cell
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.access import Credential, machine_subject
 from packhorse.model.event import Enrol, RefusedError
 from packhorse.model.machine import MachineSpec, MachineState
 
 
-def enrol(txn: Transaction, request: Enrol) -> None:
+def enrol(ctx: RuleContext, request: Enrol) -> None:
     """Accept a machine's credential. The join token alone cannot take over the name of a machine that is not lost."""
-    subject, holder = machine_subject(request.machine), txn.cell.holders.get(request.digest)
+    subject, holder = machine_subject(request.machine), ctx.cell.holders.get(request.digest)
     if holder and holder.subject == subject:
         return
     if holder is not None:
         raise RefusedError("that credential belongs to another machine; give the agent a directory of its own")
-    _check_vacant(txn.cell, request.machine, "choose another with --name")
-    txn.log.record(Credential(subject=subject, digest=request.digest))
+    _check_vacant(ctx.cell, request.machine, "choose another with --name")
+    ctx.log.record(Credential(subject=subject, digest=request.digest))
 
 
 def check_claim(cell: Cell, spec: MachineSpec) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 
 RETURNS = 3
 WITHIN_S = 600.0
@@ -11,9 +11,9 @@ WITHIN_S = 600.0
 class Flapping:
     """Marks a machine that comes back `RETURNS` times in `WITHIN_S`, until as long passes with no return."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._machines = txn.cell.machines
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._machines = ctx.cell.machines
         # The last few times at which each machine came back. The machines are in the order of their latest return.
         self._returns_s = {name: [0.0] * RETURNS for name, each in self._machines.items() if each.flapping}
 
@@ -29,4 +29,4 @@ class Flapping:
             self._mark(name, flapping=False)
 
     def _mark(self, name: str, *, flapping: bool) -> None:
-        self._txn.updates.put_machine(structs.replace(self._machines[name], flapping=flapping))
+        self._ctx.updates.put_machine(structs.replace(self._machines[name], flapping=flapping))

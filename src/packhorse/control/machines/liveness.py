@@ -4,7 +4,7 @@ from msgspec import structs
 
 from packhorse.control.machines.flapping import Flapping
 from packhorse.control.machines.mass_silence import MassSilenceBrake
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.event import RefusedError
 from packhorse.model.machine import AgentVersion, Machine, MachineSpec, MachineState
 from packhorse.model.settings import Settings
@@ -24,14 +24,14 @@ class Liveness:
     `lost_after_s`, unless the brake on mass silence holds that back.
     """
 
-    def __init__(self, txn: Transaction, settings: Settings) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext, settings: Settings) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._settings = settings
         self._awake_s = 0.0
-        self._last_tick_s = txn.clock.now.monotonic_s
+        self._last_tick_s = ctx.clock.now.monotonic_s
         self._brake = MassSilenceBrake(self._cell)
-        self._flapping = Flapping(txn)
+        self._flapping = Flapping(ctx)
         # A new leader has heard nothing yet, so every machine that is not lost starts with a full grace period.
         present = [each for each in self._cell.machines.values() if not (each.removed or each.agentless)]
         back_by_s = settings.redial_within_s(len(present))
@@ -51,11 +51,11 @@ class Liveness:
         known = machines.get(spec.name) or Machine(spec=spec, number=len(machines), agent=agent)
         if known.agent != agent:
             # No task or queue depends on the agent's version, so this change is recorded without waking any.
-            self._txn.log.record(known := structs.replace(known, agent=agent))
+            self._ctx.log.record(known := structs.replace(known, agent=agent))
         self._heard_s[spec.name] = self._awake_s
         back = {"state": MachineState.READY, "silent_for_s": 0.0, "removed": False, "agentless": False}
-        self._txn.updates.put_machine(structs.replace(known, spec=spec, **back))
-        self._txn.dispatch.send_whole(spec.name)
+        self._ctx.updates.put_machine(structs.replace(known, spec=spec, **back))
+        self._ctx.dispatch.send_whole(spec.name)
         if spec.name in self._away:
             del self._away[spec.name]
             self._flapping.returned(spec.name, self._awake_s)
@@ -87,7 +87,7 @@ class Liveness:
 
     def tick(self, *, crowded: bool) -> None:
         """Judge every silent machine. `crowded` says that the master is turning agents away."""
-        now_s, settings = self._txn.clock.now.monotonic_s, self._settings
+        now_s, settings = self._ctx.clock.now.monotonic_s, self._settings
         self._awake_s += min(now_s - self._last_tick_s, _LONGEST_TICK_S) * (_CROWDED_PACE if crowded else 1)
         self._last_tick_s = now_s
         # Machines that are cut off together were last heard at different times, so the brake counts a machine as silent
@@ -123,6 +123,6 @@ class Liveness:
         self._cell.observed.unheard.discard(name)
         if not self._cell.machines[name].agentless:
             self._away[name] = None
-        self._txn.updates.put_machine(
+        self._ctx.updates.put_machine(
             structs.replace(self._cell.machines[name], state=state, silent_for_s=silent_for_s)
         )

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.access import machine_subject
 from packhorse.model.attempt import StopCause
 from packhorse.model.change import CredentialRevoked
@@ -13,56 +13,56 @@ from packhorse.model.machine import MAX_LABELS, MachineState
 class Drains:
     """Starts and ends drains, and enforces their deadlines. Until then, the reconcilers move the tasks."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._timed = {name: None for name, machine in txn.cell.machines.items() if machine.drain_by is not None}
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._timed = {name: None for name, machine in ctx.cell.machines.items() if machine.drain_by is not None}
 
     def drain(self, request: Drain) -> None:
-        cell = self._txn.cell
+        cell = self._ctx.cell
         drain_by = cell.now_s + request.deadline_s if request.draining and request.deadline_s is not None else None
         for machine in [cell.machine(name) for name in request.machines]:
-            self._txn.updates.put_machine(structs.replace(machine, draining=request.draining, drain_by=drain_by))
+            self._ctx.updates.put_machine(structs.replace(machine, draining=request.draining, drain_by=drain_by))
             self._timed[machine.name] = None
         self.tick()
 
     def tick(self) -> None:
         """Stop all but the system tasks on each machine whose deadline has come, whatever their jobs' allowance."""
-        cell = self._txn.cell
+        cell = self._ctx.cell
         for name in list(self._timed):
             if (drain_by := cell.machines[name].drain_by) is None or drain_by <= cell.now_s:
                 del self._timed[name]
                 for assignment in list(cell.residents[name].values()) if drain_by is not None else ():
                     if assignment.active and not cell.jobs[assignment.job].spec.kind.one_per_machine:
-                        self._txn.assignments.stop(assignment, StopCause.DRAIN_DEADLINE)
-                        self._txn.wakeups.revisit(assignment.job)
+                        self._ctx.assignments.stop(assignment, StopCause.DRAIN_DEADLINE)
+                        self._ctx.wakeups.revisit(assignment.job)
 
 
-def cordon(txn: Transaction, request: Cordon) -> None:
-    for machine in [txn.cell.machine(name) for name in request.machines]:
-        txn.updates.put_machine(structs.replace(machine, cordoned=request.cordoned))
+def cordon(ctx: RuleContext, request: Cordon) -> None:
+    for machine in [ctx.cell.machine(name) for name in request.machines]:
+        ctx.updates.put_machine(structs.replace(machine, cordoned=request.cordoned))
 
 
-def retaint(txn: Transaction, request: Retaint) -> None:
-    machine = txn.cell.machine(request.machine)
+def retaint(ctx: RuleContext, request: Retaint) -> None:
+    machine = ctx.cell.machine(request.machine)
     for taint in machine.spec.taints:
         if taint.key in request.remove_keys:
             raise RefusedError(f"the agent of {machine.name} declares {taint}; restart it without that --taint")
     taints = {each.key: each for each in (*machine.taints, *request.add) if each.key not in request.remove_keys}
     if len(taints) > MAX_LABELS:
         raise RefusedError(f"a machine has at most {MAX_LABELS} taints")
-    txn.updates.put_machine(structs.replace(machine, taints=tuple(taints.values())))
+    ctx.updates.put_machine(structs.replace(machine, taints=tuple(taints.values())))
 
 
-def remove(txn: Transaction, name: str) -> None:
+def remove(ctx: RuleContext, name: str) -> None:
     """Retire a machine. It keeps its row, since system tasks are numbered by row, and reuses it if the name returns."""
-    cell, machine = txn.cell, txn.cell.machine(name)
+    cell, machine = ctx.cell, ctx.cell.machine(name)
     work = sum(not cell.jobs[each.job].spec.kind.one_per_machine for each in cell.residents[name].values())
     if work and machine.state is not MachineState.LOST:
         raise RefusedError(f"{name} still has tasks; drain it first, or wait until it counts as lost")
     clean = {"draining": False, "drain_by": None, "cordoned": False, "taints": (), "flapping": False}
-    txn.updates.put_machine(structs.replace(machine, state=MachineState.LOST, removed=True, quarantine=None, **clean))
+    ctx.updates.put_machine(structs.replace(machine, state=MachineState.LOST, removed=True, quarantine=None, **clean))
     for assignment in list(cell.residents[name].values()):
-        txn.assignments.stop(assignment, assignment.stop or StopCause.MACHINE_LOST)
-    txn.assignments.confirm_gone(name, cell.orphans.get(name, ()))
+        ctx.assignments.stop(assignment, assignment.stop or StopCause.MACHINE_LOST)
+    ctx.assignments.confirm_gone(name, cell.orphans.get(name, ()))
     if machine_subject(name) in cell.credentials:
-        txn.log.record(CredentialRevoked(machine_subject(name)))
+        ctx.log.record(CredentialRevoked(machine_subject(name)))

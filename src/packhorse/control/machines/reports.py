@@ -10,37 +10,37 @@ failover loses is reported again.
 
 from packhorse.control.storage.image_pins import take_pins
 from packhorse.control.storage.volumes import take_inventory
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import End, Phase
 from packhorse.model.inventory import Inventory
 from packhorse.model.order import Report
 
 
-def take_reports(txn: Transaction, machine: str, reports: list[Report]) -> None:
+def take_reports(ctx: RuleContext, machine: str, reports: list[Report]) -> None:
     """Advance the machine's assignments by its reports, and pass on resolved image tags and the ends of attempts."""
-    residents = txn.cell.residents[machine]
+    residents = ctx.cell.residents[machine]
     for report in reports:
         assignment = residents.get(report.id)
         if assignment and not assignment.lease and report.progress.follows(assignment.progress):
             # Only an end can follow with a lower attempt number. The agent then never had the current attempt.
             never_arrived = report.progress.attempt < assignment.progress.attempt
             progress = assignment.progress.ended(End.STOPPED) if never_arrived else report.progress
-            txn.assignments.advance(assignment, progress)
+            ctx.assignments.advance(assignment, progress)
             if (preparation := report.progress.preparation) and preparation.resolved:
-                take_pins(txn, assignment, preparation.resolved)
+                take_pins(ctx, assignment, preparation.resolved)
             if (last_exit := progress.last_exit) and last_exit != assignment.progress.last_exit:
-                txn.wakeups.note_exit(assignment, progress)
+                ctx.wakeups.note_exit(assignment, progress)
         if report.progress.phase is Phase.ENDED:
-            txn.dispatch.forget(machine, report.id)
+            ctx.dispatch.forget(machine, report.id)
             if not assignment:
-                txn.assignments.confirm_gone(machine, [report.id])
+                ctx.assignments.confirm_gone(machine, [report.id])
 
 
-def take_all_reports(txn: Transaction, machine: str, reports: list[Report]) -> None:
+def take_all_reports(ctx: RuleContext, machine: str, reports: list[Report]) -> None:
     """Apply the full set of reports that an agent sends on connecting. An orphan that it omits has gone."""
-    take_reports(txn, machine, reports)
-    if orphans := txn.cell.orphans.get(machine):
-        txn.assignments.confirm_gone(machine, orphans - {each.id for each in reports})
+    take_reports(ctx, machine, reports)
+    if orphans := ctx.cell.orphans.get(machine):
+        ctx.assignments.confirm_gone(machine, orphans - {each.id for each in reports})
 
 
 class ReportInbox:
@@ -49,21 +49,21 @@ class ReportInbox:
     An agent sends each of them once on a link. So if a rule raises an exception, the message is kept for another try.
     """
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
         self._reports: dict[tuple[str, int], Report] = {}
         self._inventory: dict[str, Inventory] = {}
 
     def take_reports(self, machine: str, reports: list[Report]) -> None:
-        with self._txn.guard.around("taking in a machine's reports"):
-            take_reports(self._txn, machine, reports)
+        with self._ctx.guard.around("taking in a machine's reports"):
+            take_reports(self._ctx, machine, reports)
             return
         self._reports |= {(machine, each.id): each for each in reports}
 
     def take_inventory(self, inventory: Inventory) -> None:
         self._inventory[inventory.machine] = inventory
-        with self._txn.guard.around("taking in what a machine holds"):
-            take_inventory(self._txn, inventory)
+        with self._ctx.guard.around("taking in what a machine holds"):
+            take_inventory(self._ctx, inventory)
             del self._inventory[inventory.machine]
 
     def try_again(self) -> None:

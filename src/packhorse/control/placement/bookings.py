@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec import structs
 
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.job import Booking, JobKey, Purchase
 from packhorse.scheduler.booking import soonest_room
 from packhorse.scheduler.fair_share import level, queue_order
@@ -24,9 +24,9 @@ _FRESH_S = 1.0
 class Bookings:
     """Makes, refreshes and cancels bookings. `scheduler/booking.py` chooses the room."""
 
-    def __init__(self, txn: Transaction, queue: JobQueue) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext, queue: JobQueue) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._queue = queue
         self._unbookable: set[JobKey] = set()  # jobs for which no room could be found lately
         self._known: dict[JobKey, Booking | None] = {}  # the bookings as of the last `settle`
@@ -40,7 +40,7 @@ class Bookings:
         """
         if job.spec.purchase is Purchase.RESERVED or not (self._cell.booked or self._queue.any_parked):
             return False
-        recorded, order = len(self._txn.log), queue_order(self._cell, job)
+        recorded, order = len(self._ctx.log), queue_order(self._cell, job)
         self._refresh(_FRESH_S)
         tries = 0
         for blocked in list(islice(self._queue.blocked(), _MOST_CONSIDERED)):
@@ -56,7 +56,7 @@ class Bookings:
             # come free.
             if booking and rival and namespace not in booking.behind and queue_order(self._cell, holder) < order:
                 self._put(holder, structs.replace(booking, behind=(*booking.behind, namespace)))
-        return len(self._txn.log) > recorded
+        return len(self._ctx.log) > recorded
 
     def cancel(self, job: JobState) -> None:
         self._put(job, None)
@@ -106,4 +106,4 @@ class Bookings:
 
     def _put(self, job: JobState, booking: Booking | None) -> None:
         if booking != job.job.booking:
-            self._txn.log.record(structs.replace(job.job, booking=booking))
+            self._ctx.log.record(structs.replace(job.job, booking=booking))

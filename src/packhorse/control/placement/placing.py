@@ -12,7 +12,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.placement.bookings import Bookings
 from packhorse.control.placement.verify import verify
 from packhorse.control.transaction.attempts import next_gang_run
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import Funnel, Grounds
 from packhorse.model.job import BUILT_IN_SCHEDULER
@@ -58,8 +58,8 @@ def rows_given_up(cell: Cell, job: JobState, tasks: list[int]) -> Rows:
 class Placer:
     """Runs the built-in scheduler. Every plan passes the verifier, and a job that finds no room is parked."""
 
-    def __init__(self, txn: Transaction, queue: JobQueue, bookings: Bookings, scheduler: engine.Engine) -> None:
-        self._txn = txn
+    def __init__(self, ctx: RuleContext, queue: JobQueue, bookings: Bookings, scheduler: engine.Engine) -> None:
+        self._ctx = ctx
         self._queue = queue
         self._bookings = bookings
         self._scheduler = scheduler
@@ -69,12 +69,12 @@ class Placer:
         budget, last_priority = _SLICE_TASKS, 0
         while budget > 0 and (turn := self._queue.next_job()):
             job, fair = turn
-            if self._txn.wakeups.openings.freed_rows and job.spec.priority < last_priority:
+            if self._ctx.wakeups.openings.freed_rows and job.spec.priority < last_priority:
                 return  # victims rejoin the queue before lower work has its turn
             last_priority = job.spec.priority
-            with self._txn.guard.around("placing its tasks", job.key):
+            with self._ctx.guard.around("placing its tasks", job.key):
                 budget -= self._take_turn(job, min(budget, fair))
-            if self._txn.guard.is_backing_off(job.key):
+            if self._ctx.guard.is_backing_off(job.key):
                 self._queue.remove(job.key)
 
     def _take_turn(self, job: JobState, most: int) -> int:
@@ -96,7 +96,7 @@ class Placer:
         """
         if not tasks:
             return
-        cell, outside = self._txn.cell, job.spec.scheduler != BUILT_IN_SCHEDULER
+        cell, outside = self._ctx.cell, job.spec.scheduler != BUILT_IN_SCHEDULER
         most = max(_PLAN_TASKS, job.spec.replicas // 16)
         for on_fallback in (True, False):
             left = [task for task in tasks if (task in job.scheduling.on_fallback) is on_fallback]
@@ -108,14 +108,14 @@ class Placer:
 
     def _keep_place(self, job: JobState, tasks: list[int], rows: Rows | None) -> list[int]:
         """Place one batch. Return the tasks that need no other try: those that were placed, or all if none was."""
-        txn = self._txn
+        ctx = self._ctx
         try:
-            plan = self._scheduler.plan(txn.cell, job, tasks, rows)
-            accepted = verify(txn.cell, plan).accepted
+            plan = self._scheduler.plan(ctx.cell, job, tasks, rows)
+            accepted = verify(ctx.cell, plan).accepted
         except Exception:  # when its turn in the queue comes, the job is set aside with the error
             return tasks
         if accepted:
-            with txn.decisions.scheduler_call(CallPurpose.PLACE if rows is None else CallPurpose.STAY, job, tasks):
+            with ctx.decisions.scheduler_call(CallPurpose.PLACE if rows is None else CallPurpose.STAY, job, tasks):
                 self.carry_out(
                     job, plan if rows is None else structs.replace(plan, scheduler=BUILT_IN_SCHEDULER), accepted
                 )
@@ -123,27 +123,27 @@ class Placer:
 
     def retry_elsewhere(self, job: JobState, failed: Assignment) -> bool:
         """Move a batch task that is between attempts, if another machine or device has free room for it."""
-        txn = self._txn
-        plan = self._scheduler.plan_retry(txn.cell, job, failed)
-        if accepted := verify(txn.cell, plan).accepted:
-            with txn.decisions.scheduler_call(CallPurpose.RETRY, job, [failed.task], failed.id):
-                txn.assignments.stop(failed, StopCause.RETRIED)
-                txn.assignments.place(job, plan, accepted, None)
+        ctx = self._ctx
+        plan = self._scheduler.plan_retry(ctx.cell, job, failed)
+        if accepted := verify(ctx.cell, plan).accepted:
+            with ctx.decisions.scheduler_call(CallPurpose.RETRY, job, [failed.task], failed.id):
+                ctx.assignments.stop(failed, StopCause.RETRIED)
+                ctx.assignments.place(job, plan, accepted, None)
         return bool(accepted)
 
     def _place(self, job: JobState, tasks: list[int]) -> int | None:
         """Plan, verify and place the tasks. Return the cost, counted in tasks, or None if they found no room."""
-        txn = self._txn
+        ctx = self._ctx
         try:
-            plan = self._scheduler.plan(txn.cell, job, tasks)
+            plan = self._scheduler.plan(ctx.cell, job, tasks)
             if plan.placements and self._bookings.book_ahead_of(job):
-                plan = self._scheduler.plan(txn.cell, job, tasks)
-            verdict = verify(txn.cell, plan)
+                plan = self._scheduler.plan(ctx.cell, job, tasks)
+            verdict = verify(ctx.cell, plan)
         except Exception as error:  # a job that breaks a policy must not bring down one leader after another
             self.set_aside(job, tasks, Funnel(0, 0, error=f"{type(error).__name__}: {error}"[:500]))
             return 0
         if verdict.accepted:
-            with txn.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
+            with ctx.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
                 self.carry_out(job, plan, verdict.accepted)
         if verdict.conflicts and job.placeable:  # the cell has not changed, so the scheduler is at fault
             wrong = verdict.conflicts[0]
@@ -156,20 +156,20 @@ class Placer:
     def carry_out(self, job: JobState, plan: Plan, accepted: list[Placement]) -> None:
         """Assign the placements that the verifier has accepted, and end the job's booking."""
         self._bookings.cancel(job)
-        self._txn.assignments.place(job, plan, accepted, next_gang_run(job) if job.spec.gang else None)
+        self._ctx.assignments.place(job, plan, accepted, next_gang_run(job) if job.spec.gang else None)
         if not job.placeable:
             self._queue.remove(job.key)
 
     def set_aside(self, job: JobState, tasks: list[int], why: Funnel) -> None:
         """Stop trying a job whose scheduler has failed on it or declined it, and record why."""
-        with self._txn.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
+        with self._ctx.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
             self._bookings.cancel(job)
             self._queue.set_aside(job)
             self._keep_waiting(job, why)
 
     def park(self, job: JobState, tried: list[int]) -> None:
         """Stop trying a job that has found no room until something changes, and record why its tasks wait."""
-        txn, cell = self._txn, self._txn.cell
+        ctx, cell = self._ctx, self._ctx.cell
         each_alone = job.spec.kind.one_per_machine or (job.spec.volumes and job.volumes)
         if each_alone or job.scheduling.on_fallback:
             self._queue.park(job.key, None)
@@ -177,15 +177,15 @@ class Placer:
             for tasks in (
                 [[task] for task in job.scheduling.waiting] if each_alone else map(list, job.waiting_by_version())
             ):
-                with txn.decisions.scheduler_call(CallPurpose.PLACE, job, tasks[:1]):
+                with ctx.decisions.scheduler_call(CallPurpose.PLACE, job, tasks[:1]):
                     self._keep_waiting(job, engine.explain(cell, job, tasks[0]), tasks)
             return
         funnel = engine.explain(cell, job, tried[0])
-        with txn.decisions.scheduler_call(CallPurpose.PLACE, job, tried):
+        with ctx.decisions.scheduler_call(CallPurpose.PLACE, job, tried):
             for parked in self._queue.park(job.key, funnel):
                 parked.scheduling.hopeless = funnel.hopeless
                 self._keep_waiting(parked, funnel)
 
     def _keep_waiting(self, job: JobState, funnel: Funnel, tasks: list[int] | None = None) -> None:
         tasks = tasks or list(islice(job.scheduling.waiting, job.placeable))
-        self._txn.decisions.pending(job, tasks, funnel.cause, Grounds(funnel), job.spec.scheduler)
+        self._ctx.decisions.pending(job, tasks, funnel.cause, Grounds(funnel), job.spec.scheduler)

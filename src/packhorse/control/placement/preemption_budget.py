@@ -9,7 +9,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.cell.occupants import Tier
 from packhorse.control.transaction.clock import CLOCK_STEP_S
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.change import ClockStepped
 from packhorse.scheduler.allowance import BudgetLeft, budget_left
 
@@ -41,24 +41,24 @@ class BudgetWakeup:
         )
 
 
-def resume(txn: Transaction) -> None:
+def resume(ctx: RuleContext) -> None:
     """Extend each eviction that still counted at the last commit by the time without a leader.
 
     A failover then does not reopen a budget's window early.
     """
-    cell, last_commit_s = txn.cell, txn.cell.counters.time_s
+    cell, last_commit_s = ctx.cell, ctx.cell.counters.time_s
     if (unwatched_s := cell.now_s - last_commit_s - CLOCK_STEP_S) > 0:
         for eviction in [each for tenant in cell.tenants.values() for each in tenant.evictions]:
             if eviction.expires_s >= last_commit_s:
-                txn.log.record(structs.replace(eviction, expires_s=eviction.expires_s + unwatched_s))
+                ctx.log.record(structs.replace(eviction, expires_s=eviction.expires_s + unwatched_s))
 
 
 class WindowClock:
     """Commits the time every few seconds while any eviction counts, so that `resume` knows when the leader stopped."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._looked_s = self._cell.now_s
 
     def tick(self) -> None:
@@ -66,4 +66,4 @@ class WindowClock:
         if cell.now_s - since_s >= CLOCK_STEP_S:
             self._looked_s = cell.now_s
             if any(tenant.preempted(since_s) for tenant in cell.tenants.values()):
-                self._txn.log.record(ClockStepped())
+                self._ctx.log.record(ClockStepped())

@@ -6,7 +6,7 @@ would cure an overfull machine could never start.
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.placement.verify import verify
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
@@ -15,12 +15,12 @@ from packhorse.model.recording import CallPurpose
 POLICY = "in-place@1"
 
 
-def swap(txn: Transaction, job: JobState, old: Assignment) -> bool:
+def swap(ctx: RuleContext, job: JobState, old: Assignment) -> bool:
     """Replace the outdated assignment in place if the verifier accepts that, and return whether it did."""
-    if accepted := verify(txn.cell, plan := plan_for(job, old)).accepted:
-        with txn.decisions.scheduler_call(CallPurpose.SWAP, job, [old.task], old.id):
-            txn.assignments.stop(old, StopCause.UPDATED)
-            txn.assignments.place(job, plan, accepted, None)
+    if accepted := verify(ctx.cell, plan := plan_for(job, old)).accepted:
+        with ctx.decisions.scheduler_call(CallPurpose.SWAP, job, [old.task], old.id):
+            ctx.assignments.stop(old, StopCause.UPDATED)
+            ctx.assignments.place(job, plan, accepted, None)
     return bool(accepted)
 
 

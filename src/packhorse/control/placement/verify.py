@@ -27,7 +27,7 @@ from packhorse.model.decision import Refusal
 from packhorse.model.machine import Machine
 from packhorse.model.plan import Conflict, Placement, Plan, PlanVerdict
 from packhorse.scheduler.affinity import in_conflict
-from packhorse.scheduler.allowance import Allowance
+from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.claims import usable
 from packhorse.scheduler.filters import domain_rules, narrow
 from packhorse.scheduler.reasons import refusal_text
@@ -109,7 +109,7 @@ def _count_fault(job: JobState, plan: Plan) -> str:
 
 
 def _victim_fault(cell: Cell, job: JobState, plan: Plan) -> str:
-    occupants, allowance, evicted = cell.occupants, Allowance(cell, job.spec), set[int]()
+    occupants, allowance, evicted = cell.occupants, PreemptionAllowance(cell, job.spec), set[int]()
     for placement in plan.placements:
         if not all(each in occupants.place_of for each in (*placement.victims, *placement.awaits)):
             return "a task that it would preempt or wait for has ended"

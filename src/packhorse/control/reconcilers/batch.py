@@ -5,7 +5,7 @@ from packhorse.model.attempt import Assignment, StopCause
 
 
 class BatchReconciler(RollingReconciler):
-    """A task never runs twice at once, and a drain lets it finish where it is.
+    """A task's replacement starts only once the task has ended or been given up. A drain lets it finish where it is.
 
     Its tasks serve nobody, so an update stops all the outdated ones together.
     """

@@ -5,7 +5,7 @@ from packhorse.control.reconcilers.base import Reconciler, ReconcileResult
 from packhorse.control.transaction.attempts import did_its_part
 from packhorse.model.attempt import Assignment, StopCause, gang_failures
 from packhorse.model.job import Kind
-from packhorse.scheduler.allowance import Allowance
+from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.sampling import filter_rows
 
 
@@ -41,5 +41,5 @@ class GangReconciler(Reconciler):
         """Whether the whole gang would find room once it had stopped."""
         cell, job = self._cell, self._job
         without_tasks = JobState(job.job)  # its own tasks would otherwise count against its spread
-        gone = Allowance(cell, job.spec).sure_victims() | cell.occupants.these(each.id for each in active)
+        gone = PreemptionAllowance(cell, job.spec).sure_victims() | cell.occupants.these(each.id for each in active)
         return int(filter_rows(cell, without_tasks, gone=gone).room.sum()) >= job.spec.replicas

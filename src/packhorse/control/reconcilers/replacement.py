@@ -22,7 +22,7 @@ from packhorse.control.reconcilers.prefetch import awaits_assets
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import DECLINED
 from packhorse.model.rules import Mode
-from packhorse.scheduler.allowance import Allowance
+from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.sampling import filter_rows
 
 _SWAPS_TRIED = 8
@@ -137,11 +137,13 @@ class Replacer:
         stuck = any(map(self._found_no_room, surge))
         if not outdated or job.job.awaiting or (allowed is None and self._max_surge and not stuck):
             return len(surge)
-        may_stop = (1 if allowed is None else max(allowed, not self._max_surge)) - self._unavailable
+        # Without a surge, the update could never begin unless one task may be down.
+        may_be_down = 1 if allowed is None or not (allowed or self._max_surge) else allowed
+        may_stop = may_be_down - self._unavailable
         if may_stop <= 0:
             return len(surge)
         # A task is stopped only if its replacement will then fit. Otherwise the job would just lose a task.
-        evictable = Allowance(cell, job.spec).sure_victims()
+        evictable = PreemptionAllowance(cell, job.spec).sure_victims()
         free_to_move = not job.spec.kind.one_per_machine and not job.spec.volumes
         if free_to_move and filter_rows(cell, job, gone=evictable).room.any():
             result.stop += outdated[len(surge) :][:may_stop] if allowed is not None or not surge else []

@@ -2,6 +2,7 @@
 
 To *update* a task is to give it the new version. Every other placement, such as for a drain, a lost machine or scaling
 up, gets the last good version. So a bad version cannot reach more tasks just because machines fail during its trial.
+`_choose_versions` has the few exceptions, such as a task whose volume the new version has already used.
 
 Until the rollout is promoted, only the canaries are updated. Updates and moves share the job's surge, and moves have
 the first claim on it. `jobs/rollouts.py` decides whether the version passes its trial.
@@ -193,7 +194,7 @@ class TrialReplacer(Replacer):
         result.place += beside
         stuck = any(map(self._found_no_room, beside))
         in_place = stuck or not self._max_surge
-        most = max(self._proven, self._job.spec.update.max_unavailable or 0, in_place) - self._unproven
+        most = max(self._proven, self._job.spec.update.max_unavailable or 0, 1 if in_place else 0) - self._unproven
         if most > 0 and not self._job.job.awaiting:
             unhealthy = self._unhealthy if stuck else self._unhealthy[len(beside) :]
             result.stop += unhealthy[:most] or (not_serving[:1] if in_place and not self._unproven else [])

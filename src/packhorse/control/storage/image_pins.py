@@ -9,24 +9,24 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import Pinned
 from packhorse.model.image import is_pin
 from packhorse.model.job import JobSpec
 
 
-def take_pins(txn: Transaction, assignment: Assignment, offered: Mapping[str, str]) -> None:
+def take_pins(ctx: RuleContext, assignment: Assignment, offered: Mapping[str, str]) -> None:
     """Pin the tags that are still unpinned to the digests that a machine offers, and send the job's orders again."""
-    job = txn.cell.jobs[assignment.job]
+    job = ctx.cell.jobs[assignment.job]
     spec = job.specs[assignment.version]
     if pins := {image: offered[image] for image in spec.assets.unpinned if is_pin(offered.get(image, ""), image)}:
         alike = {version: each for version, each in job.specs.items() if each.runs_like(spec)}
-        txn.log.record(Pinned(job.key, {v: structs.replace(each, pins=each.pins | pins) for v, each in alike.items()}))
-        txn.log.record(job.job)
+        ctx.log.record(Pinned(job.key, {v: structs.replace(each, pins=each.pins | pins) for v, each in alike.items()}))
+        ctx.log.record(job.job)
         for sibling in job.live():
             if sibling.version in alike and sibling.active:
-                txn.dispatch.run(sibling)
+                ctx.dispatch.run(sibling)
 
 
 def with_pins_in_use(known: JobState, spec: JobSpec) -> JobSpec:

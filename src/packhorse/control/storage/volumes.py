@@ -9,7 +9,7 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.change import VolumeRemoved
 from packhorse.model.event import AttachVolume, DeleteVolume, NotFoundError, RefusedError, ReleaseVolumes
@@ -20,50 +20,50 @@ from packhorse.model.machine import MachineState
 _OWNER = re.compile(r"([\w-]+)/([\w-]+)/([0-9]{1,7})", re.ASCII)
 
 
-def take_inventory(txn: Transaction, inventory: Inventory) -> None:
+def take_inventory(ctx: RuleContext, inventory: Inventory) -> None:
     """Record what a machine has on disk, and bring the records of its volumes in line with that."""
-    cell = txn.cell
+    cell = ctx.cell
     before = cell.locality.of(row := cell.machines[inventory.machine].number)
     if inventory != before:
-        txn.log.record(inventory)
+        ctx.log.record(inventory)
         for assignment in cell.residents[inventory.machine].values():
             if (job := cell.jobs[assignment.job]).job.rollout and job.volume(
                 assignment.task
             ):  # it may wait for a receipt
-                txn.wakeups.revisit(job.key)
+                ctx.wakeups.revisit(job.key)
     if inventory.disk_bytes < before.disk_bytes:
-        txn.wakeups.note_freed_room(row)
+        ctx.wakeups.note_freed_room(row)
     known, present = cell.volumes.get(inventory.machine, {}), set(inventory.volumes)
     unknown = [label for label in inventory.labels if label.id not in known]
     for volume in list(known.values()):
         if volume.released and volume.id not in present:
-            txn.log.record(VolumeRemoved(volume.machine, volume.id))
+            ctx.log.record(VolumeRemoved(volume.machine, volume.id))
         elif not volume.made and volume.id in present:
-            txn.log.record(structs.replace(volume, made=True))
+            ctx.log.record(structs.replace(volume, made=True))
     for label in unknown:
-        _adopt_unknown(txn, inventory.machine, label)
+        _adopt_unknown(ctx, inventory.machine, label)
 
 
-def _adopt_unknown(txn: Transaction, machine: str, label: VolumeLabel) -> None:
+def _adopt_unknown(ctx: RuleContext, machine: str, label: VolumeLabel) -> None:
     """Keep a volume that has no record, as after a restore from an older backup. Its task may yet come back for it."""
-    cell, owner = txn.cell, _OWNER.fullmatch(label.owner)
+    cell, owner = ctx.cell, _OWNER.fullmatch(label.owner)
     if not owner or any(label.id in others for others in cell.volumes.values()):
         return  # `packhorse machines` reports such a volume, and nothing ever deletes it
     key = JobKey(owner[1], owner[2])
     found = Volume(label.id, key, int(owner[3]), machine, made=True, released=True, names=label.names, awaits_task=True)
-    txn.log.record(_kept(cell, found))
+    ctx.log.record(_kept(cell, found))
     if key in cell.jobs:
-        attach_waiting(txn, cell.jobs[key])
+        attach_waiting(ctx, cell.jobs[key])
 
 
-def attach_waiting(txn: Transaction, job: JobState) -> None:
+def attach_waiting(ctx: RuleContext, job: JobState) -> None:
     """Attach the kept volumes that wait for this job to its tasks that have none, the newest volume first."""
-    kept = txn.cell.kept_volumes.values() if job.spec.volumes else ()
+    kept = ctx.cell.kept_volumes.values() if job.spec.volumes else ()
     waiting = [each for each in kept if each.job == job.key and each.awaits_task and not each.deleting]
     for volume in sorted(waiting, key=lambda each: -each.id):
-        if volume.task not in job.volumes and not _misfit(txn.cell, volume, job, volume.task):
-            txn.log.record(structs.replace(volume, released=False, awaits_task=False, kept_until_s=None))
-            txn.wakeups.revisit(job.key)
+        if volume.task not in job.volumes and not _misfit(ctx.cell, volume, job, volume.task):
+            ctx.log.record(structs.replace(volume, released=False, awaits_task=False, kept_until_s=None))
+            ctx.wakeups.revisit(job.key)
 
 
 def lacks_a_volume(job: JobState, task: int) -> bool:
@@ -90,18 +90,18 @@ def check_volumes_are_kept(known: JobState, spec: JobSpec) -> None:
         )
 
 
-def release(txn: Transaction, request: ReleaseVolumes) -> None:
+def release(ctx: RuleContext, request: ReleaseVolumes) -> None:
     """Detach volumes from their tasks, which may then start empty on any machine. The data is kept for a while."""
-    job = txn.cell.job(request.job)
+    job = ctx.cell.job(request.job)
     tasks = sorted(job.volumes) if request.task is None else [request.task]
     if not tasks or tasks[0] not in job.volumes:
         which = "" if request.task is None else f" for task {request.task}"
         raise NotFoundError(f"{job.key} has no volume{which}; see `packhorse volume list`")
-    _release(txn, job, tasks)
+    _release(ctx, job, tasks)
 
 
-def _release(txn: Transaction, job: JobState, tasks: list[int]) -> None:
-    cell, users = txn.cell, [each for task in tasks for each in users_of(job, task)]
+def _release(ctx: RuleContext, job: JobState, tasks: list[int]) -> None:
+    cell, users = ctx.cell, [each for task in tasks for each in users_of(job, task)]
     for user in users:
         if cell.machines[user.machine].state is not MachineState.LOST:
             raise RefusedError(
@@ -109,55 +109,55 @@ def _release(txn: Transaction, job: JobState, tasks: list[int]) -> None:
                 "stop the job, or drain the machine with a deadline, and let the task end"
             )
     for user in users:
-        txn.assignments.stop(user, user.stop or StopCause.MACHINE_LOST)
+        ctx.assignments.stop(user, user.stop or StopCause.MACHINE_LOST)
     for volume in [job.volumes[task] for task in tasks]:
-        txn.log.record(_kept(cell, structs.replace(volume, released=True)))
-    txn.wakeups.revisit(job.key)
+        ctx.log.record(_kept(cell, structs.replace(volume, released=True)))
+    ctx.wakeups.revisit(job.key)
 
 
-def attach(txn: Transaction, request: AttachVolume) -> None:
+def attach(ctx: RuleContext, request: AttachVolume) -> None:
     """Give a kept volume to a task. If there is no such job yet, the task gets the volume when the job is submitted."""
-    cell, job = txn.cell, txn.cell.jobs.get(request.job)
+    cell, job = ctx.cell, ctx.cell.jobs.get(request.job)
     volume = _kept_volume(cell, request.id, request.job.namespace)
     if volume.deleting:
         raise RefusedError(f"the volume {volume.id} is already being deleted")
     if job and (misfit := _misfit(cell, volume, job, request.task)):
         raise RefusedError(misfit)
     if job and request.task in job.volumes:
-        _release(txn, job, [request.task])
+        _release(ctx, job, [request.task])
     made_for = "" if volume.owner == owner_text(request.job, request.task) else volume.owner
     given = structs.replace(volume, job=request.job, task=request.task, made_for=made_for)
     if job:
-        txn.log.record(structs.replace(given, released=False, awaits_task=False, kept_until_s=None))
-        txn.wakeups.revisit(job.key)
+        ctx.log.record(structs.replace(given, released=False, awaits_task=False, kept_until_s=None))
+        ctx.wakeups.revisit(job.key)
     else:
-        txn.log.record(_kept(cell, structs.replace(given, awaits_task=True)))
+        ctx.log.record(_kept(cell, structs.replace(given, awaits_task=True)))
 
 
-def delete(txn: Transaction, request: DeleteVolume) -> None:
-    _delete(txn, _kept_volume(txn.cell, request.id, request.namespace))
+def delete(ctx: RuleContext, request: DeleteVolume) -> None:
+    _delete(ctx, _kept_volume(ctx.cell, request.id, request.namespace))
 
 
-def expire(txn: Transaction) -> None:
+def expire(ctx: RuleContext) -> None:
     """Delete the kept volumes whose time is up.
 
     The time does not run while a machine is lost, and begins again when it returns, so that the data can be fetched.
     """
-    cell = txn.cell
+    cell = ctx.cell
     for volume in [each for each in cell.kept_volumes.values() if not each.deleting]:
         state = cell.machines[volume.machine].state
         if (state is MachineState.LOST) != (volume.kept_until_s is None):
-            txn.log.record(_kept(cell, volume))
+            ctx.log.record(_kept(cell, volume))
         elif state is MachineState.READY and cell.now_s >= (volume.kept_until_s or 0):
-            _delete(txn, volume)
+            _delete(ctx, volume)
 
 
-def _delete(txn: Transaction, volume: Volume) -> None:
-    if txn.cell.machines[volume.machine].removed:
-        txn.log.record(VolumeRemoved(volume.machine, volume.id))
+def _delete(ctx: RuleContext, volume: Volume) -> None:
+    if ctx.cell.machines[volume.machine].removed:
+        ctx.log.record(VolumeRemoved(volume.machine, volume.id))
     else:
-        txn.log.record(structs.replace(volume, deleting=True))
-        txn.dispatch.discard(volume)
+        ctx.log.record(structs.replace(volume, deleting=True))
+        ctx.dispatch.discard(volume)
 
 
 def _kept(cell: Cell, volume: Volume) -> Volume:

@@ -7,7 +7,7 @@ from packhorse.cell.need import Dimension
 from packhorse.cell.tenant import RESERVED
 from packhorse.control.decision_text import amount_text
 from packhorse.control.tenancy.reserved_room import blocks_to_keep
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.change import CredentialRevoked, NamespaceRemoved, SecretRemoved
 from packhorse.model.event import PushErrorRate, RefusedError
 from packhorse.model.job import DEFAULT_NAMESPACE
@@ -21,39 +21,39 @@ _PROMISED = Band.PRODUCTION, Band.MONITORING
 _AMOUNTS = Usage._fields[:-1]  # the cell has no capacity in tasks
 
 
-def put(txn: Transaction, spec: NamespaceSpec) -> None:
+def put(ctx: RuleContext, spec: NamespaceSpec) -> None:
     """Create or change a namespace. Tasks that already run are left alone, whatever the new limits."""
-    cell, known = txn.cell, txn.cell.tenants.get(spec.name)
+    cell, known = ctx.cell, ctx.cell.tenants.get(spec.name)
     if known is None and len(cell.tenants) >= MAX_NAMESPACES:
         raise RefusedError(f"a cell has at most {MAX_NAMESPACES:,} namespaces")
-    _check_production(cell, spec, txn.clock.now.wall_s)
+    _check_production(cell, spec, ctx.clock.now.wall_s)
     _check_reserved(cell, spec)
     record = known.record if known else Namespace(spec=spec, created_revision=cell.counters.revision + 1)
-    txn.updates.put_namespace(structs.replace(record, spec=spec, reserved_room=blocks_to_keep(cell, record, spec)))
+    ctx.updates.put_namespace(structs.replace(record, spec=spec, reserved_room=blocks_to_keep(cell, record, spec)))
 
 
-def remove(txn: Transaction, name: str) -> None:
+def remove(ctx: RuleContext, name: str) -> None:
     """Remove an empty namespace. Tokens and webhooks lose it too, so that none reaches a later one of the same name."""
     if name == DEFAULT_NAMESPACE:
         raise RefusedError(f"{name} cannot be removed; to close it, set grants=[]")
-    if jobs := txn.cell.tenant(name).jobs:
+    if jobs := ctx.cell.tenant(name).jobs:
         raise RefusedError(f"{name} still has jobs, such as {next(iter(jobs)).name}; stop and remove them first")
-    if kept := [each.id for each in txn.cell.kept_volumes.values() if each.job.namespace == name and not each.deleting]:
+    if kept := [each.id for each in ctx.cell.kept_volumes.values() if each.job.namespace == name and not each.deleting]:
         raise RefusedError(f"{name} still has released volumes, such as {kept[0]}; see `packhorse volume delete`")
-    for token in [each for each in txn.cell.credentials.values() if name in (each.namespaces or ())]:
+    for token in [each for each in ctx.cell.credentials.values() if name in (each.namespaces or ())]:
         rest = tuple(each for each in token.namespaces or () if each != name)
-        txn.log.record(structs.replace(token, namespaces=rest) if rest else CredentialRevoked(token.subject))
-    for webhook in [each for each in txn.cell.webhooks.values() if name in each.namespaces]:
-        txn.log.record(structs.replace(webhook, until={name: txn.cell.counters.revision + 1} | webhook.until))
-    for secret in list(txn.cell.tenants[name].secrets):
-        txn.log.record(SecretRemoved(name, secret))
-    txn.log.record(NamespaceRemoved(name))
-    txn.wakeups.note_machines_changed()
+        ctx.log.record(structs.replace(token, namespaces=rest) if rest else CredentialRevoked(token.subject))
+    for webhook in [each for each in ctx.cell.webhooks.values() if name in each.namespaces]:
+        ctx.log.record(structs.replace(webhook, until={name: ctx.cell.counters.revision + 1} | webhook.until))
+    for secret in list(ctx.cell.tenants[name].secrets):
+        ctx.log.record(SecretRemoved(name, secret))
+    ctx.log.record(NamespaceRemoved(name))
+    ctx.wakeups.note_machines_changed()
 
 
-def push_error_rate(txn: Transaction, request: PushErrorRate) -> None:
-    record = txn.cell.tenant(request.namespace).record
-    txn.log.record(structs.replace(record, pushed_rate=PushedRate(request.percent, txn.cell.now_s)))
+def push_error_rate(ctx: RuleContext, request: PushErrorRate) -> None:
+    record = ctx.cell.tenant(request.namespace).record
+    ctx.log.record(structs.replace(record, pushed_rate=PushedRate(request.percent, ctx.cell.now_s)))
 
 
 def _capacity(cell: Cell) -> list[float]:

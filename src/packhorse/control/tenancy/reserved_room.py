@@ -13,7 +13,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Dimension
 from packhorse.cell.occupants import ENDS_S, NEVER
 from packhorse.cell.tenant import Tenant
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.control.usage.lending import recall_loans
 from packhorse.model.job import BookedRoom, Job, JobSpec, Purchase
 from packhorse.model.machine import MachineState
@@ -26,29 +26,29 @@ _Blocks = tuple[tuple[BookedRoom, ...], ...]
 _LAST_RESORT = 1e12
 
 
-def keep_reserved(txn: Transaction) -> None:
+def keep_reserved(ctx: RuleContext) -> None:
     """Give every reservation the blocks that it lacks. This runs before the queue, so it gets freed room first."""
-    cell = txn.cell
+    cell = ctx.cell
     for tenant in list(cell.reserving.values()):
         for at, reservation in enumerate(tenant.spec.reserved):
             blocks = tenant.record.reserved_room[at]
             kept = (
                 tuple(each for each in blocks if _is_in_service(cell, each))
-                if txn.wakeups.openings.machines_changed
+                if ctx.wakeups.openings.machines_changed
                 else blocks
             )
-            _hold(txn, tenant, at, kept)
+            _hold(ctx, tenant, at, kept)
             for may_wait in (False, True):
                 if missing := reservation.count - len(kept):
                     kept += _find(cell, tenant.spec.name, reservation, missing, may_wait=may_wait)
-                    _hold(txn, tenant, at, kept)
+                    _hold(ctx, tenant, at, kept)
 
 
-def _hold(txn: Transaction, tenant: Tenant, at: int, blocks: tuple[BookedRoom, ...]) -> None:
+def _hold(ctx: RuleContext, tenant: Tenant, at: int, blocks: tuple[BookedRoom, ...]) -> None:
     """Record the blocks of the reservation at this index, and recall the loans on their machines."""
     if blocks != (held := tenant.record.reserved_room)[at]:
-        txn.updates.put_namespace(structs.replace(tenant.record, reserved_room=(*held[:at], blocks, *held[at + 1 :])))
-        recall_loans(txn, [block.machine for block in blocks])
+        ctx.updates.put_namespace(structs.replace(tenant.record, reserved_room=(*held[:at], blocks, *held[at + 1 :])))
+        recall_loans(ctx, [block.machine for block in blocks])
 
 
 def blocks_to_keep(cell: Cell, record: Namespace, spec: NamespaceSpec) -> _Blocks:

@@ -1,6 +1,6 @@
 """Issues and revokes tokens."""
 
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.access import ADMIN, JOIN, Credential, Role, machine_subject
 from packhorse.model.change import CredentialRevoked
 from packhorse.model.event import IssueToken, NotFoundError, RefusedError, RotateKeyring
@@ -8,35 +8,35 @@ from packhorse.model.event import IssueToken, NotFoundError, RefusedError, Rotat
 MAX_TOKENS = 1000  # for the operators together, and again for each namespace's administrators
 
 
-def issue(txn: Transaction, request: IssueToken) -> None:
-    cell, credential = txn.cell, request.credential
+def issue(ctx: RuleContext, request: IssueToken) -> None:
+    cell, credential = ctx.cell, request.credential
     for namespace in credential.namespaces or ():
         cell.tenant(namespace)
     earlier, maker = cell.credentials.get(credential.subject), _maker(credential)
     if credential.subject in (ADMIN, JOIN):
         raise RefusedError(f"the name {credential.subject} is kept for the master's own token; choose another")
-    if earlier and not earlier.expired(txn.clock.now.wall_s):
+    if earlier and not earlier.expired(ctx.clock.now.wall_s):
         raise RefusedError(f"the name {credential.subject} is taken; choose another, or revoke that token first")
     if sum(each.is_users and _maker(each) == maker for each in cell.credentials.values()) >= MAX_TOKENS:
         raise RefusedError(f"there are already {MAX_TOKENS:,} tokens; revoke some")
-    txn.log.record(credential)
+    ctx.log.record(credential)
 
 
-def rekey(txn: Transaction, request: RotateKeyring) -> None:
+def rekey(ctx: RuleContext, request: RotateKeyring) -> None:
     """Record a new keyring, together with the credentials that were rotated with it."""
-    txn.log.record(request.keyring)
+    ctx.log.record(request.keyring)
     for credential in request.credentials:
-        txn.log.record(credential)
+        ctx.log.record(credential)
 
 
-def revoke(txn: Transaction, subject: str) -> None:
+def revoke(ctx: RuleContext, subject: str) -> None:
     """Revoke a token, unless it is the last operator's token that never expires."""
-    credentials = txn.cell.credentials
+    credentials = ctx.cell.credentials
     if subject not in credentials:
         raise no_such_token(subject)
     if [each.subject for each in credentials.values() if _is_lasting_operator(each)] == [subject]:
         raise RefusedError(f"{subject} is the last operator's token that never expires; make another first")
-    txn.log.record(CredentialRevoked(subject))
+    ctx.log.record(CredentialRevoked(subject))
 
 
 def no_such_token(subject: str) -> NotFoundError:

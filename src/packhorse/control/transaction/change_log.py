@@ -1,4 +1,4 @@
-"""The only way in which a rule changes the cell's replicated state."""
+"""The only way in which a rule changes the cell's records. The counters are saved whole with each batch instead."""
 
 from msgspec import structs
 

@@ -116,26 +116,29 @@ class DecisionRecorder:
         else:
             need = Need.of(job.spec) if outcome.is_refusal else self._cell.jobs[job.key].need
             spec, machine, site = job.spec, None, site_wanted(job.spec.constraints)
+        policy, feasible_count, score = choice
         decision = Decision(
-            counters.decision,
-            decision_id(wall_s, counters.salt, counters.decision),
-            wall_s,
-            counters.revision + 1,
-            assignment.job if assignment else job.key,
-            assignment.version if assignment else job.version,
-            task,
-            outcome,
-            cause,
-            grounds,
-            assignment.id if assignment else None,
-            assignment.machine if assignment and outcome in _PLACING else None,
-            scheduler,
-            *choice,
-            job.spec.priority,
-            spec.purchase.value,
-            by,
-            site,
-            demand_of(spec, need, machine),
+            seq=counters.decision,
+            id=decision_id(wall_s, counters.salt, counters.decision),
+            at=wall_s,
+            revision=counters.revision + 1,
+            job=assignment.job if assignment else job.key,
+            version=assignment.version if assignment else job.version,
+            task=task,
+            outcome=outcome,
+            cause=cause,
+            grounds=grounds,
+            assignment=assignment.id if assignment else None,
+            machine=assignment.machine if assignment and outcome in _PLACING else None,
+            scheduler=scheduler,
+            policy=policy,
+            feasible_count=feasible_count,
+            score=score,
+            priority=job.spec.priority,
+            purchase=spec.purchase.value,
+            preempted_by=by,
+            site=site,
+            demand=demand_of(spec, need, machine),
         )
         self._log.record(decision)
         return decision

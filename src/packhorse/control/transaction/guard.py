@@ -43,13 +43,21 @@ class Guard:
         return _Guarded(self, doing, job)
 
     def in_turn(self, *parts: tuple[str, Callable[[], object]]) -> None:
-        """Call each part, which comes with words for what it does. If one fails, the next still has its turn."""
+        """Call each part, which comes with words for what it does. If one fails, the next still has its turn.
+
+        Unlike `around`, a failure here also sets `stalled`. The part's work is still due, so the controller would
+        otherwise stay busy and repeat the failure without pause.
+        """
         for doing, part in parts:
             finished = False
             with self.around(doing):
                 part()
                 finished = True
             self.stalled |= not finished
+
+    def unstall(self) -> None:
+        """Something new has happened, so a part that failed deserves another try."""
+        self.stalled = False
 
     def contain(self, failure: ContainedFailure) -> bool:
         """Report the failure and return True, or return False if the exception must go on to the caller."""

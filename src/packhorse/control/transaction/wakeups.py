@@ -18,7 +18,7 @@ from packhorse.model.job import JobKey, Resources
 class Openings(Struct):
     """What has happened, since the controller last settled, that may let a waiting task be placed."""
 
-    freed_rows: dict[int, None] = {}  # the machines on which a task has ended, or has been told to
+    freed_rows: dict[int, None] = {}  # the machines where room has come free, or will do so sooner than expected
     unthrottled: dict[JobKey, None] = {}  # the jobs whose parallelism allows another task
     machines_changed: bool = False
     neighbours_changed: bool = False  # a task that an affinity may select has come or gone

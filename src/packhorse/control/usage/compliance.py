@@ -1,7 +1,7 @@
 """Counts the intervals in which each machine could give its production tasks the CPU and memory that they wanted."""
 
-from packhorse.control.transaction.transaction import Transaction
-from packhorse.control.usage.charges import CHECKPOINT_S
+from packhorse.control.transaction.context import RuleContext
+from packhorse.control.usage.estimates import CHECKPOINT_S
 from packhorse.model.sizing import DAY_S, HISTORY_DAYS
 from packhorse.model.usage import INTERVAL_S, Compliance, Intervals, Use
 
@@ -9,9 +9,9 @@ from packhorse.model.usage import INTERVAL_S, Compliance, Intervals, Use
 class ComplianceMeter:
     """Sums each machine's reports over an interval, and periodically records the counts for the day."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         # By machine: the current interval, the seconds reported in it, the wanted CPU times those seconds, and the peak
         # of memory.
         self._open: dict[str, tuple[int, float, float, int]] = {}
@@ -41,5 +41,5 @@ class ComplianceMeter:
         if cell.now_s >= self._due_s and self._closed.measured:
             today = int(cell.now_s // DAY_S)
             days = {day: each for day, each in cell.compliance.days.items() if day >= today - HISTORY_DAYS}
-            self._txn.log.record(Compliance(days | {today: days.get(today, Intervals()).plus(self._closed)}))
+            self._ctx.log.record(Compliance(days | {today: days.get(today, Intervals()).plus(self._closed)}))
             self._closed, self._due_s = Intervals(), cell.now_s + CHECKPOINT_S

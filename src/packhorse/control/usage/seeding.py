@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.control.transaction.transaction import Transaction
-from packhorse.control.usage.charges import Charges
+from packhorse.control.transaction.context import RuleContext
+from packhorse.control.usage.estimates import Estimates
 from packhorse.control.usage.usage_days import DayTally, series
 from packhorse.model.event import RefusedError, Seed
 from packhorse.model.sizing import DAY_S, HISTORY_DAYS
@@ -46,9 +46,9 @@ def classify_samples(cell: Cell, request: Seed) -> ClassifiedSamples:
     return ClassifiedSamples(new, *counts)
 
 
-def seed(txn: Transaction, charges: Charges, request: Seed) -> None:
+def seed(ctx: RuleContext, charges: Estimates, request: Seed) -> None:
     """Add the new samples to the job's history, and revise its estimate."""
-    cell, tallies = txn.cell, dict[int, DayTally]()
+    cell, tallies = ctx.cell, dict[int, DayTally]()
     charges.checkpoint(request.job)  # even with no samples, so that `classify_samples` then sees all that is known
     new = classify_samples(cell, request).new
     for interval, sample in new:
@@ -59,6 +59,6 @@ def seed(txn: Transaction, charges: Charges, request: Seed) -> None:
     for interval in {interval for interval, _ in new}:
         tallies[interval // INTERVALS_A_DAY].measured_s += INTERVAL_S
     for day, tally in sorted(tallies.items()):
-        txn.log.record(tally.empty_into(cell.history.get(request.job, {}).get(day)))
+        ctx.log.record(tally.empty_into(cell.history.get(request.job, {}).get(day)))
     if new and (job := cell.jobs.get(request.job)):
         charges.revise(job, always=True)

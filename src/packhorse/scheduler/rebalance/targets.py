@@ -11,7 +11,7 @@ from packhorse.model.attempt import Assignment
 from packhorse.model.move import Goal
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.rules import HOST, Mode
-from packhorse.scheduler.allowance import Allowance
+from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.domains import count_by, counted_rows
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.preemption import may_preempt
@@ -40,7 +40,7 @@ def best_target(tentative: TentativeCell, assignment: Assignment, goal: Goal) ->
         return Target(row, preempts=False)
     plain = job.need.production and not (job.need.devices or job.need.extras)
     if goal in (Goal.HOT, Goal.SPREAD) and plain and may_preempt(tentative.cell, job):
-        occupants, allowance = tentative.cell.occupants, Allowance(tentative.cell, job.spec)
+        occupants, allowance = tentative.cell.occupants, PreemptionAllowance(tentative.cell, job.spec)
         lower = occupants.where(lambda tier: tier.priority < PRODUCTION_PRIORITY and allowance.left(tier) > 0)
         if (row := _best_row(tentative, job, assignment, goal, lower & ~occupants.stopping())) is not None:
             return Target(row, preempts=True)

@@ -12,7 +12,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.placement.placing import batches_of
 from packhorse.control.placement.verify import verify
 from packhorse.control.transaction.attempts import next_gang_run
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.change import Snapshot
 from packhorse.model.event import Now
 from packhorse.model.settings import Settings
@@ -34,7 +34,7 @@ class PackingCell:
         self.cell = cell = Cell(records, settings, 0.0)
         self.used: set[int] = set()  # the machines that run more than system tasks
         self.origins: dict[int, int] = {}  # the row of each copy, mapped to the row of its original
-        self._txn, self._engine = Transaction(cell, Now(0.0, 0.0)), Engine(settings, policies)
+        self._ctx, self._engine = RuleContext(cell, Now(0.0, 0.0)), Engine(settings, policies)
         self._workload = Workload(cell)
         self.system_jobs = sorted((job for job in cell.jobs.values() if job.spec.kind.one_per_machine), key=level)
         self._learn(cell.jobs.values())
@@ -62,8 +62,8 @@ class PackingCell:
             return False
         if conflicts := verify(self.cell, plan).conflicts:
             raise SchedulerFailedError(f"the plan for {job.key} is wrong: {conflicts[0].reason}")
-        self._txn.assignments.place(job, plan, plan.placements, next_gang_run(job) if job.spec.gang else None)
-        self._txn.log.take()
+        self._ctx.assignments.place(job, plan, plan.placements, next_gang_run(job) if job.spec.gang else None)
+        self._ctx.log.take()
         if not job.spec.kind.one_per_machine:
             self.used.update(self.cell.machines[each.machine].number for each in plan.placements)
             self._learn()

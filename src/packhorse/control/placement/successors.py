@@ -13,18 +13,18 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import OVERDUE_S, Assignment, StopCause
 from packhorse.model.job import JobKey
 from packhorse.model.machine import MachineState
 
 
-class Handovers:
+class Successors:
     """Sends withheld orders when their way is clear, and gives up on room that does not come free."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._since_s = self._cell.now_s  # a new leader has yet to hear what ended during the failover
         self._behind: dict[int, dict[int, JobKey]] = {}  # withheld assignments, by an assignment that blocks them
         self._successors: dict[int, JobKey] = {}  # all the assignments that wait for others to leave
@@ -40,9 +40,9 @@ class Handovers:
 
     def release(self) -> None:
         """Send the orders of the assignments that no longer wait for another."""
-        txn, groups = self._txn, dict[object, list[Assignment]]()
-        self._add(txn.wakeups.take_successors())
-        for departed in txn.wakeups.take_departures():
+        ctx, groups = self._ctx, dict[object, list[Assignment]]()
+        self._add(ctx.wakeups.take_successors())
+        for departed in ctx.wakeups.take_departures():
             self._to_check |= self._behind.pop(departed, {})
         for assignment_id, key in sorted(self._to_check.items()):
             job = self._cell.jobs.get(key)
@@ -57,13 +57,13 @@ class Handovers:
                 self._behind.setdefault(found[-1].id, {}).update({each.id: each.job for each in members})
                 continue
             for member in members:
-                txn.log.record(released := structs.replace(member, withheld=False))
-                txn.dispatch.run(released)
+                ctx.log.record(released := structs.replace(member, withheld=False))
+                ctx.dispatch.run(released)
         self._to_check = {}
 
     def tick(self) -> None:
         """Stop each successor that waits for a task which should have gone long ago, so that it is placed again."""
-        self._add(self._txn.wakeups.take_successors())
+        self._add(self._ctx.wakeups.take_successors())
         cell, successors = self._cell, self._successors
         for assignment_id, key in list(successors.items()):
             waiting = cell.jobs[key].assignments.get(assignment_id) if key in cell.jobs else None
@@ -71,8 +71,8 @@ class Handovers:
             if waiting is None or not (leaving or (waiting.live and waiting.withheld)):
                 del successors[assignment_id]
             elif cell.machines[waiting.machine].state is MachineState.READY and any(map(self._overdue, leaving)):
-                self._txn.assignments.stop(waiting, StopCause.ROOM_NOT_FREED)
-                self._txn.wakeups.revisit(key)
+                self._ctx.assignments.stop(waiting, StopCause.ROOM_NOT_FREED)
+                self._ctx.wakeups.revisit(key)
 
     def _in_the_way(self, waiting: Assignment) -> list[Assignment]:
         """Return the assignments that must end before this one can start."""

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from packhorse.cell.charge import LEAST, charge_of
 from packhorse.cell.job_state import JobState
-from packhorse.control.transaction.transaction import Transaction
+from packhorse.control.transaction.context import RuleContext
 from packhorse.control.usage.estimator import REVISED_EVERY_S, estimate, measured_s
 from packhorse.control.usage.usage_days import DayTally, level
 from packhorse.model.attempt import Assignment
@@ -59,12 +59,12 @@ class _RecentUse:
             self.probation_peak = 0, 0
 
 
-class Charges:
+class Estimates:
     """Turns agents' measurements into each job's history and estimate. The charge follows from the estimate."""
 
-    def __init__(self, txn: Transaction) -> None:
-        self._txn = txn
-        self._cell = txn.cell
+    def __init__(self, ctx: RuleContext) -> None:
+        self._ctx = ctx
+        self._cell = ctx.cell
         self._recent: dict[JobKey, _RecentUse] = {}  # the soonest due first
         self._urgent: dict[JobKey, None] = {}  # the jobs whose estimates the next tick must revise
         self._today = int(self._cell.now_s // DAY_S) - 1
@@ -90,7 +90,7 @@ class Charges:
 
     def take_kills(self) -> None:
         """Raise the estimates of jobs whose tasks ran out of memory, since they needed more than was measured."""
-        for assignment in self._txn.wakeups.take_oom_kills():
+        for assignment in self._ctx.wakeups.take_oom_kills():
             if (job := self._cell.jobs.get(assignment.job)) and (spec := job.specs.get(assignment.version)):
                 recent = self._recent_use(job, int(self._cell.now_s // DAY_S))
                 charged = job.needs[assignment.version].charge.memory_bytes
@@ -104,7 +104,7 @@ class Charges:
         if self._today != (today := int(cell.now_s // DAY_S)):
             self._today, oldest = today, today - HISTORY_DAYS
             if any(min(days) < oldest for days in cell.history.values()):
-                self._txn.log.record(UsageExpired(oldest))
+                self._ctx.log.record(UsageExpired(oldest))
         while self._urgent and work > 0:
             del self._urgent[key := next(iter(self._urgent))]
             if job := cell.jobs.get(key):
@@ -119,7 +119,7 @@ class Charges:
         if job and recent and recent.created_revision == job.job.created_revision:
             before, tally = self._cell.history.get(key, {}).get(recent.tally.day), recent.tally
             if tally.measured_s or tally.memory_peak_bytes > (before.memory_peak_bytes if before else 0):
-                self._txn.log.record(tally.empty_into(before))
+                self._ctx.log.record(tally.empty_into(before))
             recent.earlier_s = measured_s(self._cell, key)
 
     def revise(self, job: JobState, *, always: bool = False) -> None:
@@ -145,9 +145,9 @@ class Charges:
         if new and old and not always and not self._differs(job, old, new):
             return
         if new or old:
-            self._txn.updates.put_job(structs.replace(job.job, estimate=new))
+            self._ctx.updates.put_job(structs.replace(job.job, estimate=new))
         if new and not old:
-            self._txn.wakeups.note_arrivals(job.spec.resources.resized(job.need.charge), job.active)
+            self._ctx.wakeups.note_arrivals(job.spec.resources.resized(job.need.charge), job.active)
 
     def _differs(self, job: JobState, old: Estimate, new: Estimate) -> bool:
         charge = charge_of(structs.replace(job.job, estimate=new), job.spec, job.job.version)

@@ -12,8 +12,8 @@ from packhorse.control.transaction.wakeups import Wakeups
 from packhorse.model.event import Now
 
 
-class Transaction:
-    """The cell, and the parts that collect what the next commit will hold and cause. It has no logic of its own.
+class RuleContext:
+    """The cell, and the parts that collect what the next commit will hold and cause. It lasts as long as its leader.
 
     There is no rollback. A rule checks a request in full before it records the first change.
     """
