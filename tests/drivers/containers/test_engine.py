@@ -8,7 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from packhorse.drivers.containers.engine import EngineClient, EngineDownError, EngineError, Frames, negotiate
+from packhorse.drivers.containers.engine import (
+    EngineClient,
+    EngineDownError,
+    EngineError,
+    EngineHungError,
+    Frames,
+    negotiate,
+)
 from packhorse.drivers.containers.logins import login_header
 from packhorse.model.assets import Assets
 from packhorse.model.image import Image
@@ -63,6 +70,36 @@ async def ask_a_shaky_engine(method, statuses):
 )
 def test_only_a_read_that_gets_a_server_error_is_tried_again(method, statuses, outcome):
     assert asyncio.run(ask_a_shaky_engine(method, statuses)) == outcome
+
+
+def test_an_engine_that_is_being_greeted_does_not_count_as_stopped():
+    """A task's exit code would be given up, just as a frozen engine came back to tell it."""
+
+    async def story(socket):
+        asked, engine = asyncio.Event(), EngineClient(socket)
+
+        async def answer_only_pings(reader, writer):
+            if b"/_ping" not in await reader.readuntil(b"\r\n\r\n"):
+                asked.set()
+                await reader.read()
+            writer.write(b"HTTP/1.1 200 -\r\nConnection: close\r\n\r\nOK")
+            writer.close()
+
+        async def refusal():
+            with pytest.raises(EngineDownError) as raised:
+                await engine.find("/containers/done/json")
+            return raised.type
+
+        before = await refusal()
+        async with await asyncio.start_unix_server(answer_only_pings, socket):
+            greeting = asyncio.create_task(engine.greet())
+            await asked.wait()
+            meanwhile = await refusal()
+            greeting.cancel()
+        return before, meanwhile
+
+    with tempfile.TemporaryDirectory() as short:
+        assert asyncio.run(story(Path(short, "api.sock"))) == (EngineDownError, EngineHungError)
 
 
 def test_a_login_goes_only_to_the_registry_of_the_main_image():

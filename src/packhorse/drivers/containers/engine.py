@@ -79,6 +79,7 @@ class EngineClient:
         self._version = ""
         self.known_facts: EngineFacts | None = None
         self._is_hung = False
+        self._is_up = False  # it answered the last ping
         self._deadlines = set[asyncio.Timeout]()  # of the requests under way
         # Docker goes on answering over open connections while it shuts down and stops its containers.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
@@ -133,9 +134,9 @@ class EngineClient:
                 deadline.reschedule(0)
             raise EngineHungError("it does not answer") from None
         except OSError:
-            self._is_hung = False
+            self._is_hung = self._is_up = False
             raise
-        self._is_hung = False
+        self._is_hung, self._is_up = False, True
 
     @contextlib.asynccontextmanager
     async def answering(self, within_s: float | None) -> AsyncIterator[None]:
@@ -202,7 +203,8 @@ class EngineClient:
         if self._is_hung:
             raise EngineHungError("it does not answer")
         if not self._version:
-            raise EngineDownError("it has not answered yet")
+            # An engine that is being greeted again after a freeze has not stopped its containers.
+            raise (EngineHungError if self._is_up else EngineDownError)("it has not answered yet")
         return self._version + path
 
     async def _request(self, method: str, path: str, **options: Any) -> httpx.Response:
