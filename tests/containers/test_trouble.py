@@ -7,8 +7,10 @@ import pytest
 from msgspec import structs
 
 from packhorse.agent import disk_faults
+from packhorse.drivers import attempt
 from packhorse.drivers.containers import engine as engine_module
 from packhorse.drivers.containers import images
+from packhorse.drivers.containers.sandbox import ContainerSandbox
 from packhorse.model.assets import Assets
 from packhorse.model.attempt import End
 from packhorse.model.health import Check
@@ -115,6 +117,24 @@ async def test_the_containers_of_a_task_share_its_memory_limit(container_cell, t
         await soon(lambda: agent.log(1))
         await agent.start(2, f"sleep 1; {hold(40)}", **fields | boxed(container_cell))
         assert ((await agent.ended(2)).end, cached.progress.last_exit) == (End.OOM, None)
+
+
+@story
+async def test_a_kill_for_memory_is_reported_so_even_if_the_sidecars_end_is_seen_first(
+    container_cell, tmp_path, monkeypatch
+):
+    wait = ContainerSandbox.wait
+
+    async def slow_for_main(sandbox, part):
+        ended = await wait(sandbox, part)
+        await asyncio.sleep(2 * attempt._TOGETHER_S if part.role is PartRole.MAIN else 0)
+        return ended
+
+    monkeypatch.setattr(ContainerSandbox, "wait", slow_for_main)
+    fields = {"limits": Limits(memory_bytes=64 * MIB), "before_main": (Part("side", PartRole.SIDECAR, None, hold(40)),)}
+    async with StandaloneAgent(tmp_path, engine=container_cell.engine.socket) as agent:
+        await agent.start(1, f"sleep 1; {hold(40)}", **fields | boxed(container_cell))
+        assert (await agent.ended(1)).end is End.OOM
 
 
 @story

@@ -25,7 +25,7 @@ class PartExit(NamedTuple):
     code: int | None  # None if nobody saw how it ended
     out_of_memory: bool = False
     detail: str = ""
-    with_the_rest: bool = False  # the cause, such as a stopping engine, ends every part and is not the task's fault
+    with_the_rest: bool = False  # the cause, such as a stopping engine, ends the other parts too
     displaced: bool = False  # its machine could not set it up
     unobserved: bool = False  # it ended with nobody watching, and is not known to have been killed
 

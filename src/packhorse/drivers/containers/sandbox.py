@@ -28,7 +28,7 @@ from packhorse.drivers.linux.priority import KernelPriority
 from packhorse.drivers.sandbox import CannotStartError, CommandSession, PartExit, StatusCallback
 from packhorse.logbook import event
 from packhorse.model.assets import Assets
-from packhorse.model.parts import SCRATCH, Command, Container, Network, Part, PartRole
+from packhorse.model.parts import MAIN, SCRATCH, Command, Container, Network, Part, PartRole
 from packhorse.supervisor.environment import arguments, secret_variables
 from packhorse.supervisor.local_assignment import LocalAssignment
 
@@ -71,7 +71,7 @@ class ContainerSandbox:
         self._killed = False
         self._inner_address = ""
         self._memory_watch: asyncio.Future[None] | None = None
-        self._ran_out_of_memory = False  # its containers together exceeded the limit
+        self._killed_for_memory: set[str] = set()  # the parts that were running when they together passed the limit
         self.on_health_fault: StatusCallback = lambda health_fault: None
 
     def has_begun(self, part: Part) -> bool:
@@ -118,8 +118,8 @@ class ContainerSandbox:
         if part.name in self._containers:
             self._containers[part.name].close()
         await self._copies[part.name].finish()
-        if self._ran_out_of_memory and not (ended and ended.code == 0):
-            return PartExit(_SIGKILL, out_of_memory=True)
+        if self._killed_for_memory and not (ended and ended.code == 0):
+            return PartExit(_SIGKILL, out_of_memory=True, with_the_rest=MAIN in self._killed_for_memory)
         return ended or self._stopped_with_engine(part, None)
 
     def signal(self, part: Part, *, kill: bool) -> None:
@@ -272,11 +272,11 @@ class ContainerSandbox:
 
     async def _watch_memory(self) -> None:
         """Enforce the memory limit on the sum of the containers, because the engine gives each one the whole limit."""
-        while (limit_bytes := self._assignment.template.limits.memory_bytes) and not self._ran_out_of_memory:
+        while (limit_bytes := self._assignment.template.limits.memory_bytes) and not self._killed_for_memory:
             await asyncio.sleep(_MEMORY_WATCH_S)
             running = {name: each for name, each in self._containers.items() if each.runs}
             if sum(each.unreclaimable_bytes() for each in running.values()) > limit_bytes:
-                self._ran_out_of_memory = True
+                self._killed_for_memory = set(running)
                 for part in (each for each in reversed(self._assignment.template.parts) if each.name in running):
                     running[part.name].send("SIGKILL")
                     self.signal(part, kill=True)
