@@ -1,6 +1,7 @@
 """Runs a real master with fake agents on real connections, for other benchmarks to measure."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from benchmarks import rig, workloads
@@ -15,8 +16,14 @@ class FakeCell:
         return rig.cpu_s(self._master.processes)
 
     def wait_for_rest(self) -> None:
-        """Wait until nothing has been committed for two seconds."""
-        _wait_until_steady(lambda: self.client.cell().revision, "the master to come to rest")
+        """Wait for two seconds with at most one commit. While preemptions count, a resting master commits its time."""
+        revisions = [-math.inf]
+
+        def is_at_rest() -> bool:
+            revisions.append(self.client.cell().revision)
+            return revisions[-1] - revisions[-2] <= 1
+
+        rig.wait_for(is_at_rest, "the master to come to rest", pause_s=2)
 
     def wait_for_steady_tasks(self) -> None:
         """Wait for the task counts to settle, in a large cell that is over five minutes old.
@@ -24,10 +31,13 @@ class FakeCell:
         Such a cell never stops committing, because its tasks lend the room that they leave idle.
         """
 
-        def counts() -> dict[str, float]:
-            return {name: count for name, count in self._master.gauges().items() if name.startswith("tasks{")}
+        counts: list[dict[str, float] | None] = [None]
 
-        _wait_until_steady(counts, "tasks to stop coming and going")
+        def is_steady() -> bool:
+            counts.append({name: count for name, count in self._master.gauges().items() if name.startswith("tasks{")})
+            return counts[-1] == counts[-2]
+
+        rig.wait_for(is_steady, "tasks to stop coming and going", pause_s=2)
 
     def clear(self) -> None:
         """Stop the jobs, lowest priority first, so that no waiting job takes the room of one that has stopped."""
@@ -55,13 +65,3 @@ def fleet(master: rig.Master, machines: int, *options: str, prefix: str = "fake"
     command = [str(rig.PACKHORSE), "sim", "agents", *master.join_options, "--count", str(machines), "--prefix", prefix]
     log = master.directory.with_name(f"{prefix}.log")
     return rig.daemon([*command, *options], log, lambda: "are connected" in log.read_text())
-
-
-def _wait_until_steady(read: Callable[[], object], what: str) -> None:
-    readings: list[object] = [None]
-
-    def unchanged() -> bool:
-        readings.append(read())
-        return readings[-1] == readings[-2]
-
-    rig.wait_for(unchanged, what, pause_s=2)
