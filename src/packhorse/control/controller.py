@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -58,10 +58,12 @@ class Controller:
         A request that is refused raises RefusedError. It changes nothing, though the refusal may be recorded.
         """
         handler = HANDLERS[type(event)]
-        self._begin(now)
+        self._ctx.clock.set(now)
+        self._ctx.guard.unstall()
         if handler.settles_first:
             settle(self._rules)
-        return cast(_Answer, handler.apply(self._rules, event))
+        answer: _Answer = handler.apply(self._rules, event)
+        return answer
 
     def handle_for(self, caller: str, event: Event[_Answer], now: Now) -> _Answer:
         """Apply an event, and write an audit entry for the caller if it changed anything."""
@@ -90,7 +92,8 @@ class Controller:
     def step(self, now: Now) -> Step:
         """Decide what the events so far call for, and do one slice of scheduling."""
         rules = self._rules
-        self._begin(now)
+        self._ctx.clock.set(now)
+        self._ctx.guard.unstall()
         self._ctx.guard.in_turn(
             ("raising charges", rules.estimates.take_kills),  # first, so that no task is placed on a stale charge
             ("reconciling", partial(settle, rules)),
@@ -119,10 +122,6 @@ class Controller:
     def resume(self, arrivals: ArrivalCounts) -> None:
         """Go on learning the workload's mix from where the captured controller was."""
         self._rules.workload.resume(arrivals)
-
-    def _begin(self, now: Now) -> None:
-        self._ctx.clock.set(now)
-        self._ctx.guard.unstall()
 
     def _learn_mix(self) -> None:
         if mix := self._rules.workload.revise(self._ctx.wakeups.take_arrivals()):

@@ -34,7 +34,7 @@ class Handler(Generic[_E]):
     """One row of the table."""
 
     kind: type[_E]
-    apply: Callable[[Rules, _E], object]
+    apply: Callable[[Rules, _E], Any]  # it returns the event's answer
     # Returns the audit actions, given the event and its changes. It is used only if a caller of the API sent the event.
     describe: Callable[[_E, list[Change]], list[AuditAction]] | None = None
     settles_first: bool = False  # the event is about tasks that wait for a place, so those are worked out first

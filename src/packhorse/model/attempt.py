@@ -24,6 +24,7 @@ class Phase(StrEnum):
     ENDED = "ended"
 
 
+_ENDED = Phase.ENDED  # looking up a member of an enum is slow, and this one is needed many times for each report
 _PHASE_RANK = {phase: rank for rank, phase in enumerate(Phase)}
 
 
@@ -94,8 +95,8 @@ class Progress(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def follows(self, other: "Progress") -> bool:
         """Whether this progress is later than the other. Progress only advances, and nothing follows ENDED."""
-        if other.phase is Phase.ENDED or self.phase is Phase.ENDED:
-            return other.phase is not Phase.ENDED
+        if other.phase is _ENDED or self.phase is _ENDED:
+            return other.phase is not _ENDED
         return self._rank() > other._rank()
 
     def _rank(self) -> tuple[int, ...]:
@@ -192,12 +193,12 @@ class Assignment(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def live(self) -> bool:
         """Whether it still holds room."""
-        return self.progress.phase is not Phase.ENDED
+        return self.progress.phase is not _ENDED
 
     @property
     def active(self) -> bool:
         """Whether it holds room and has not been told to stop."""
-        return self.stop is None and self.progress.phase is not Phase.ENDED
+        return self.stop is None and self.progress.phase is not _ENDED
 
     def is_giving_way(self, now_s: float) -> bool:
         """Whether it is stopping so that its task can start again, and can still be expected to end."""

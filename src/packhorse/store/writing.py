@@ -12,7 +12,7 @@ import msgspec
 from sqlalchemy import Dialect, Table, bindparam, delete
 
 from packhorse.model import change_kind
-from packhorse.model.attempt import OrphansGone
+from packhorse.model.attempt import Assignment, OrphansGone
 from packhorse.model.audit import AuditEntry
 from packhorse.model.change import KINDS, AssignmentDropped, Change, Pinned
 from packhorse.model.change_kind import Storage
@@ -97,10 +97,13 @@ def _puts(dialect: Dialect, changes: Iterable[Change]) -> Iterator[Statement | C
     # By table and key, the columns and the record. Only the last record with each key is encoded and written.
     rows: defaultdict[Table, dict[Row, tuple[Row, object]]] = defaultdict(dict)
     audit_entries: list[Row] = []
+    assignments: dict[int, Assignment] = {}
     decisions: list[Decision] = []
     evicted_s = None
     for change in changes:
-        if put := _PUTS.get(type(change)):
+        if type(change) is Assignment:  # most changes are these, so they skip the general way
+            assignments[change.id] = change
+        elif put := _PUTS.get(type(change)):
             columns = put.columns(change)
             rows[put.table][columns[: put.key_length]] = columns, change
             if type(change) is Job:
@@ -121,6 +124,9 @@ def _puts(dialect: Dialect, changes: Iterable[Change]) -> Iterator[Statement | C
     for table, keyed in rows.items():
         encoded = [(*columns, as_json(record)) for columns, record in keyed.values()]
         yield from inserts(dialect, table, encoded, replace=True)
+    if assignments:
+        encoded = [(key, as_json(assignment)) for key, assignment in assignments.items()]
+        yield from inserts(dialect, schema.state_tables[Assignment], encoded, replace=True)
     if audit_entries:
         yield from inserts(dialect, schema.audit_entries, audit_entries, replace=True)
     if decisions:
