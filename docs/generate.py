@@ -9,7 +9,9 @@ A page marks the place of a table with two comments, and this program rewrites e
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any, NamedTuple
 
 import click
@@ -23,7 +25,10 @@ from packhorse.formats.jobfile.job import job_shape
 from packhorse.formats.namespaces import namespace_shape
 from packhorse.formats.schema.shapes import Field, ListOf, MapOf, Record, Shape, TextOr
 from packhorse.formats.schema.tree import from_data
+from packhorse.master import routes
 from packhorse.master.core import metrics
+from packhorse.master.http import rights
+from packhorse.model.access import Role
 from packhorse.model.change import Counters, Snapshot
 from packhorse.model.job import IN_PLACE_FIELDS
 from packhorse.model.settings import Settings
@@ -140,6 +145,25 @@ def commands() -> str:
     return "\n".join(tables)
 
 
+def api_routes() -> str:
+    """Tabulate the routes, each with the first sentence of its handler's docstring."""
+
+    def role(needs: Any) -> str:
+        if needs is None or not needs.whole_cell:
+            return str(needs.role) if needs else "none"
+        return "operator" if needs.role is Role.ADMINISTRATOR else f"{needs.role} of the whole cell"
+
+    modules = (import_module(f"{routes.__name__}.{module.name}") for module in iter_modules(routes.__path__))
+    rows = []
+    for route in sorted((route for module in modules for route in module.router.routes), key=lambda r: r.path_format):
+        path = route.path_format.replace("/v1/jobs/{namespace}/{name}", "…")
+        for handler in route.route_handlers:
+            for method in sorted(handler.http_methods - {"OPTIONS"}):
+                summary = re.split(r"(?<=\.) ", " ".join(handler.fn.__doc__.split()))[0]
+                rows.append((f"`{method} {path}`", role((rights.OPERATOR | handler.opt)["needs"]), summary))
+    return _table(("Route", "Role", "Purpose"), rows)
+
+
 def metric_families() -> str:
     """Tabulate the metrics of a master that has an empty cell.
 
@@ -172,6 +196,7 @@ TABLES: dict[str, Callable[..., str]] = {
     "job-fields": job_fields,
     "namespace-settings": namespace_settings,
     "commands": commands,
+    "routes": api_routes,
     "metrics": metric_families,
     "alerts": alerts,
 }

@@ -1,9 +1,7 @@
 """The references keep up with the code."""
 
 import re
-from importlib import import_module
 from pathlib import Path
-from pkgutil import iter_modules
 
 import click
 import pytest
@@ -11,9 +9,6 @@ import pytest
 from docs import generate
 from packhorse.cli.main import packhorse
 from packhorse.formats.jobfile.job import job_shape
-from packhorse.master import routes
-from packhorse.master.http import rights
-from packhorse.model.access import Role
 from packhorse.plugins import Policies
 
 PAGES = [Path("README.md"), *sorted(Path("docs").rglob("*.md"))]
@@ -29,6 +24,7 @@ def test_the_generated_tables_and_the_schema_are_current():
     [
         ("reference/namespaces.md", "namespace-settings"),
         ("reference/commands.md", "commands"),
+        ("reference/api.md", "routes"),
         ("reference/metrics.md", "metrics"),
         ("guides/operations.md", "alerts"),
     ],
@@ -40,25 +36,6 @@ def test_each_generated_table_is_on_its_page(page, table):
 def test_every_job_field_is_in_one_table():
     rows = re.findall(r"^\| `(\w+)` \|.*\| (?:yes|no) \|", Path("docs/reference/job-file.md").read_text(), re.MULTILINE)
     assert sorted(rows) == sorted(job_shape(()).fields), "name the field in a marker of the page, and run `make docs`"
-
-
-def test_every_route_is_documented_with_its_role():
-    def role(needs):
-        if needs is None or not needs.whole_cell:
-            return needs.role if needs else "none"
-        return "operator" if needs.role is Role.ADMINISTRATOR else f"{needs.role} of the whole cell"
-
-    modules = (import_module(f"{routes.__name__}.{module.name}") for module in iter_modules(routes.__path__))
-    served = {
-        f"{method} {route.path_format}": role((rights.OPERATOR | handler.opt)["needs"])
-        for module in modules
-        for route in module.router.routes
-        for handler in route.route_handlers
-        for method in handler.http_methods - {"OPTIONS"}
-    }
-    text = Path("docs/reference/api.md").read_text().replace("…", "/v1/jobs/{namespace}/{name}")
-    rows = re.findall(r"^\| (`[A-Z]+ /.*?) \| (.*?) \|", text, re.MULTILINE)
-    assert {route: role for cell, role in rows for route in re.findall("`(.*?)`", cell)} == served
 
 
 def test_every_policy_is_documented():
