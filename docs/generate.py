@@ -154,13 +154,18 @@ def api_routes() -> str:
         return "operator" if needs.role is Role.ADMINISTRATOR else f"{needs.role} of the whole cell"
 
     modules = (import_module(f"{routes.__name__}.{module.name}") for module in iter_modules(routes.__path__))
+    served = {
+        (route.path_format, str(method)): handler
+        for module in modules
+        for route in module.router.routes
+        for handler in route.route_handlers
+        for method in handler.http_methods - {"OPTIONS"}
+    }
     rows = []
-    for route in sorted((route for module in modules for route in module.router.routes), key=lambda r: r.path_format):
-        path = route.path_format.replace("/v1/jobs/{namespace}/{name}", "…")
-        for handler in route.route_handlers:
-            for method in sorted(handler.http_methods - {"OPTIONS"}):
-                summary = re.split(r"(?<=\.) ", " ".join(handler.fn.__doc__.split()))[0]
-                rows.append((f"`{method} {path}`", role((rights.OPERATOR | handler.opt)["needs"]), summary))
+    for (path, method), handler in sorted(served.items()):
+        short_path = path.replace("/v1/jobs/{namespace}/{name}", "…")
+        summary = re.split(r"(?<=\.) ", " ".join(handler.fn.__doc__.split()))[0]
+        rows.append((f"`{method} {short_path}`", role((rights.OPERATOR | handler.opt)["needs"]), summary))
     return _table(("Route", "Role", "Purpose"), rows)
 
 
