@@ -62,6 +62,24 @@ def test_an_agent_of_the_last_release_works_with_this_master(own_cell, tmp_path)
     assert (len(pids), any(map(alive, pids)), cell.log("m1").count("is in the cell")) == (4, False, 1)
 
 
+def test_a_task_on_an_agent_of_the_last_release_is_known_to_have_an_old_secret_until_it_is_replaced(own_cell, tmp_path):
+    cell = own_cell
+    cell.start_master()
+    cell.start_agents("m1", program=last_release(tmp_path))
+    cell.client.set_secret("key", b"one")
+    web = {"name": "web", "command": "echo $K; exec sleep 600", "secrets": {"key": {"env": "K"}}, "stop_delay": "0s"}
+    cell.client.submit(web)
+    assert cell.tasks("web")[0].outdated_secrets == []
+
+    cell.client.set_secret("key", b"two")
+    assert cell.tasks("web")[0].outdated_secrets == ["key"]
+
+    cell.client.restart("web")
+    until(lambda: cell.output("web") == "two\n")
+    cell.client.wait("web", timeout_s=60)
+    assert cell.tasks("web")[0].outdated_secrets == []
+
+
 def test_a_newer_agent_is_refused_but_supervises_its_tasks_and_connects_once_the_master_is_upgraded(own_cell):
     cell, newer = own_cell, [sys.executable, "-c", NEXT_RELEASE]
     cell.start_master()

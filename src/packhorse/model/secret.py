@@ -14,6 +14,7 @@ class Secret(Struct, frozen=True):
     is_text: bool  # whether the value can go in an environment variable
     set_at: float  # in wall time
     revision: int = 0  # the cell's revision when the secret got this value
+    last_assignment: int = 0  # the id of the newest assignment that there was when the value was set
 
 
 class SecretUse(Struct, frozen=True):

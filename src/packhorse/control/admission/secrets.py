@@ -26,10 +26,11 @@ def record_secret(ctx: RuleContext, secret: Secret) -> None:
     """Store a secret. Agents are sent a changed value, so that any task which starts again gets it."""
     cell, tenant = ctx.cell, ctx.cell.tenants[secret.namespace]
     is_new = secret.name not in tenant.secrets
-    ctx.log.record(structs.replace(secret, revision=cell.counters.revision + 1))
+    counters = cell.counters
+    ctx.log.record(structs.replace(secret, revision=counters.revision + 1, last_assignment=counters.assignment))
     for job in () if is_new else tenant.jobs.values():
         if versions := {version for version, spec in job.specs.items() if secret.name in spec.secret_names}:
-            job.revision = cell.counters.revision + 1
+            job.revision = counters.revision + 1
             for assignment in job.live():
                 if assignment.active and assignment.version in versions:
                     ctx.dispatch.run(assignment)
@@ -41,6 +42,8 @@ def outdated_secrets(cell: Cell, assignment: Assignment) -> list[str]:
     names = cell.jobs[assignment.job].specs[assignment.version].secrets
     if not names or progress.phase is not Phase.RUNNING or assignment.stop:
         return []
+    if not progress.secrets_revision:  # an agent of protocol 1 reports none, and keeps the values of its first order
+        return [name for name in names if name in secrets and assignment.id <= secrets[name].last_assignment]
     return [name for name in names if name in secrets and secrets[name].revision > progress.secrets_revision]
 
 

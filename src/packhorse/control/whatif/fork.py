@@ -35,7 +35,7 @@ class ForkContext(NamedTuple):
     policies: Mapping[str, Policy]  # policies keep state, so no other thread may use these
     in_time: Callable[[], bool]  # returns False once the question has run out of time
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None  # a total of 0 is unknown
-    stage: str = "trying it on a copy of the cell, tasks placed"
+    stage: str = "placing tasks in a copy of the cell"
     tasks: int = 0  # the number of tasks that this stage should place
 
     def report_progress(self, placed: int) -> None:
