@@ -1,5 +1,6 @@
 """Real masters and agents, as child processes on loopback."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -14,7 +15,7 @@ import httpx
 import psutil
 import pytest
 
-from packhorse.client import Client, PackhorseError
+from packhorse.client import Client, NotFoundError, PackhorseError
 from packhorse.drivers.disk.directories import delete_elsewhere
 from packhorse.drivers.host import DEFAULT_PATH
 
@@ -174,7 +175,8 @@ class RealCell:
         self.client.release_volumes(name)
         for each in self.client.volumes():
             if each.job == name:
-                self.client.delete_volume(each.id)
+                with contextlib.suppress(NotFoundError):  # one whose data is missing goes by itself once it is released
+                    self.client.delete_volume(each.id)
         until(lambda: all(each.job != name for each in self.client.volumes()))
 
     def grant(self, namespace):
