@@ -1,7 +1,5 @@
 """The base of the reconcilers whose tasks are independent, and so can be replaced a few at a time."""
 
-from abc import abstractmethod
-
 from packhorse.control.reconcilers.base import Reconciler, ReconcileResult
 from packhorse.control.reconcilers.replacement import AllowedDisruptions, Replacer
 from packhorse.control.reconcilers.trial import TrialReplacer
@@ -11,9 +9,18 @@ from packhorse.model.attempt import Assignment, StopCause
 class RollingReconciler(Reconciler):
     """A subclass says when a task must leave its machine, and whether a task may run beside its replacement."""
 
-    @abstractmethod
+    moves_off_drained_machines = False
+
     def must_leave(self, assignment: Assignment) -> StopCause | None:
         """Return why the assignment should move to another machine, or None if it may stay."""
+        if self._job.volume(assignment.task):  # the task stays with its data
+            return None
+        if self._cell.given_up(assignment):
+            return StopCause.MACHINE_LOST
+        if assignment.moving_since is not None:
+            return StopCause.MIGRATED
+        is_drained = self.moves_off_drained_machines and self._cell.machines[assignment.machine].draining
+        return StopCause.DRAINED if is_drained else None
 
     @property
     def max_surge(self) -> int:
