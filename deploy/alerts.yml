@@ -72,7 +72,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Production has gone short of {{ $labels.resource }} too often. Find the jobs under strain with `packhorse usage`, and give them `sizing: declared` or a wider margin."
+          summary: "Production has gone short of {{ $labels.resource }} too often. `packhorse usage` says why, and what to do."
 
       - alert: PackhorseSlowCommits
         expr: max without (instance) (histogram_quantile(0.9, rate(packhorse_commit_seconds_bucket[5m]))) > 0.25

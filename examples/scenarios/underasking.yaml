@@ -2,7 +2,7 @@
 # Rebalancing spreads them out by what they are seen to want, and after a day that is what they are charged.
 # Change `observed` to `declared` to see them stay throttled.
 until: 2d
-settings: {policy: best-fit, rebalance_every: 1h}
+settings: {policy: best-fit}
 machines:
   - {name: m, count: 4, cpu: 4, memory: 16Gi}
 events:

@@ -82,6 +82,7 @@ ROUTES = {
     ("get", "/v1/machines/tasks"): USERS,
     ("get", "/v1/timeline"): {"reader", "admin"},
     ("get", "/v1/savings"): {"reader", "admin"},
+    ("get", "/v1/compliance"): {"reader", "admin"},
     ("post", "/v1/check"): DEPLOYERS | {"other"},
     ("get", JOB + "/spread"): READERS,
     ("post", JOB + "/plan"): DEPLOYERS,

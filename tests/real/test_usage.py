@@ -68,6 +68,9 @@ def test_usage_shows_jobs_and_the_cell(cell):
     assert 'packhorse_allocated{resource="cpu_cores"} 6.1' in metrics
     assert 'packhorse_compliance_goal_ratio{resource="cpu"} 0.999\n' in metrics
 
+    assert 'packhorse_headroom_ratio{resource="cpu"} 1.0\n' in metrics
+    assert cell.client.compliance().cpu.met
+
     cell.stop("padded", "new")
     assert cell.client.cell_usage().totals.used == Size(0, 0)
 

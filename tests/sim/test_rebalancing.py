@@ -5,11 +5,17 @@ from collections import Counter
 
 import pytest
 
-from tests.rigs.scenario import batch, homes, hosts, lives, moves, play, run, service, starts, use, victims
+from tests.rigs import scenario
+from tests.rigs.scenario import batch, homes, hosts, lives, moves, run, service, starts, use, victims
 
 ZONES = hosts(["a1", "a2", "a3", "a4"], zone="a") + hosts(["b1", "b2", "b3", "b4"], zone="b")
 ZONE_B = ["b1", "b2", "b3", "b4"]
 OUTAGE = [{"at": "1m", "fail": ZONE_B}, {"at": "10m", "recover": ZONE_B}]
+
+
+def play(*events, settings=None, **rest):
+    """Play a cell that moves tasks only when it is asked to. `test_automatic_moves.py` has the default."""
+    return scenario.play(*events, settings=settings or {"rebalance_every": "never"}, **rest)
 
 
 def rebalance(*times):
@@ -88,7 +94,7 @@ def test_moves_and_a_drain_spend_one_allowance():
     assert (fewest_healthy(result, "web", 720), most_at_once(result, "web")) == (4, 5)
 
 
-def test_nothing_moves_unasked_unless_the_cell_says_so():
+def test_a_setting_turns_moves_off_and_another_makes_them_periodic():
     events = run(replicas=4), *OUTAGE
     assert not moves(play(*events, machines=ZONES, until="30m"))
     result = play(*events, machines=ZONES, until="2h", settings={"rebalance_every": "5m"})

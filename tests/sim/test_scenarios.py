@@ -119,7 +119,7 @@ def test_random_scenarios_keep_the_invariants_and_end_with_every_service_whole(s
         else:
             events.append({"at": f"{at}s", verb: True if verb == "restart_master" else rng.sample(names, 2)})
     events += [{"at": "10m", verb: names} for verb in ("recover", "heal", "undrain")]
-    result = play(*events, machines=machines, until="20m", seed=seed)
+    result = play(*events, machines=machines, until="19m", seed=seed)
     running = [each["job"] for each in result["attempts"] if each["ended"] is None]
     expected = [name for name, fields in wanted.items() if name != "work" for _ in range(fields.get("replicas", 6))]
     assert (sorted(running), result["pending"]) == (sorted(expected), [])

@@ -227,6 +227,7 @@ class Cell:
                 self._expire_usage(change.before_day)
             case Compliance():
                 self.compliance = change
+                self.columns.set_headroom(*change.headroom)
             case Round():
                 self.round = change
             case IdempotencyRecord():

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from packhorse.model.job import Job, JobSpec
 from packhorse.model.quantities import MIB
-from packhorse.model.sizing import CpuMemory, Estimate, Profile
+from packhorse.model.sizing import HOURS, CpuMemory, Estimate, Profile
 
 LEAST = CpuMemory(10, 16 * MIB)  # the smallest charge, unless the request is smaller still
 _ON_PROBATION = 1.5  # a version on probation is charged this many times its estimate, up to its request
@@ -68,7 +68,8 @@ def profiles_of(job: Job, spec: JobSpec, charge: CpuMemory) -> tuple[Profile, Pr
         return None
     bases = measured(job.estimate, job.spec.observe.margin_percent)
     cpu, memory = map(_adjusted, job.estimate.profiles, charge, bases, _limits(spec))
-    return cpu, memory
+    # No other task may count on any of the memory of a task that cannot move.
+    return cpu, memory if can_move(job, spec) else Profile.flat(charge.memory_bytes)
 
 
 def _limits(spec: JobSpec) -> tuple[float, float]:
@@ -76,10 +77,14 @@ def _limits(spec: JobSpec) -> tuple[float, float]:
 
 
 def _adjusted(profile: Profile, charged: int, base: int, limit: float) -> Profile:
-    lift = max(charged - base, 0)
-    scale = min(limit / max(profile.peak + lift, 1), 1)
-    if not lift and scale == 1:
+    lift, peak = max(charged - base, 0), profile.peak
+    scale = min(limit / max(peak + lift, 1), 1)
+    if not lift and scale == 1 and profile.hourly_peaks and max(profile.hourly_peaks) <= limit:
         return profile
+    hourly = [int((each + lift) * scale) for each in profile.hourly]
+    highest = zip(profile.hourly_peaks or (peak,) * HOURS, hourly, strict=True)
     return Profile(
-        tuple(int((each + lift) * scale) for each in profile.hourly), tuple(int(each * scale) for each in profile.swing)
+        tuple(hourly),
+        tuple([int(each * scale) for each in profile.swing]),
+        tuple([max(int(min(each, limit)), mean) for each, mean in highest]),
     )

@@ -44,6 +44,9 @@ class Columns:
         self.profiled: Ints = np.zeros(0, np.int64)  # how many tasks have a profile
         self.unprofiled: Ints = np.zeros((0, 2), np.int64)  # the sum of the other tasks' charges
         self.profiled_tasks = 0  # in the whole cell
+        self.headroom = 1.0, 1.0  # for CPU and memory, the factor on the room that is kept above the hourly means
+        self.tasks: Ints = np.zeros(0, np.int64)  # how many are live, apart from system tasks; 0 is an empty machine
+        self.firm_below_production: Ints = np.zeros(0, np.int64)  # how many tasks of the lower bands cannot move
         self.gpus: Ints = np.zeros(0, np.int64)  # how many devices
         self.gpu_free: Ints = np.zeros((0, 0), np.int64)  # millionths, by row and device; 0 if there is no such device
         self.custom_free: dict[str, dict[int, int]] = {}  # by resource name and row; few machines have any
@@ -67,6 +70,10 @@ class Columns:
 
     def __len__(self) -> int:
         return len(self.machines)
+
+    def takes_work(self) -> Mask:
+        """Return a mask of the machines that are ready, and neither draining, cordoned nor faulty."""
+        return (self.ready & ~(self.draining | self.cordoned | self.faulty))[: len(self)]
 
     def copy(self) -> "Columns":
         """Return a copy on which tasks can be added and removed. It shares the machines and both caches."""
@@ -134,6 +141,13 @@ class Columns:
         self.memory_held[row] = size_bytes
         self._touch(row)
 
+    def set_headroom(self, cpu: float, memory: float) -> None:
+        """Set the headroom in whole percents, since each change discards every cached score."""
+        if (headroom := (round(cpu, 2), round(memory, 2))) != self.headroom:
+            self.headroom = headroom
+            self.changes += 1
+            self.derived.clear()
+
     def hold(self, row: int, dimension: Dimension, more: int) -> None:
         """Take more room, or give some back, on behalf of no particular task."""
         self.free.data[row, dimension] -= more
@@ -178,6 +192,10 @@ class Columns:
                 free[row, dimension] += sign * amount
         self._touch(row)
         self.tasks_by_band[need.production] -= sign
+        if not need.system:
+            self.tasks.data[row] -= sign
+        if need.amounts[Dimension.FIRM_MEMORY] and not need.production:
+            self.firm_below_production.data[row] -= sign
         free[row, Dimension.FIRM_CPU] += sign * need.amounts[Dimension.FIRM_CPU]
         free[row, Dimension.FIRM_MEMORY] += sign * need.amounts[Dimension.FIRM_MEMORY]
         if need.above_request:

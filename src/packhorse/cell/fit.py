@@ -27,6 +27,7 @@ class Machines(Struct):
     extras: Ints  # (machines, Need.extras): what is free of the task's custom resources and fixed ports
     share: Ints  # the millionths that the task would take of each of its devices
     last_assignment: Ints  # the id of each machine's latest assignment
+    tasks: Ints  # how many tasks each has, apart from system tasks
 
     @classmethod
     def of(cls, columns: Columns, rows: Rows, need: Need) -> "Machines":
@@ -39,6 +40,7 @@ class Machines(Struct):
             _extras(columns, rows, need),
             _shares(columns, rows, need),
             columns.last_assignment.take(rows),
+            columns.tasks.take(rows),
         )
 
     @classmethod
@@ -57,6 +59,7 @@ class Machines(Struct):
             _extras(columns, rows, need),
             _shares(columns, rows, need),
             columns.last_assignment,
+            columns.tasks,
         )
         return whole[: len(rows)]
 
@@ -136,7 +139,9 @@ def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[FitLimi
             free = machines.free[:, dimension]
             # The firm amount can be the smaller only while something is lent.
             if columns.lending and dimension < Dimension.DISK and need.amounts[Dimension.FIRM_CPU + dimension]:
-                free = np.minimum(free, machines.free[:, Dimension.FIRM_CPU + dimension])
+                firm = np.minimum(free, machines.free[:, Dimension.FIRM_CPU + dimension])
+                # Expected peaks count only production, so they cannot protect a lower band's task that must not move.
+                free = np.where(columns.firm_below_production.take(machines.rows), firm, free) if need.borrows else firm
             yield FitLimit(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
     if need.devices:
         yield _devices(columns, machines, need)

@@ -47,6 +47,7 @@ class JobState:
         self.volumes: dict[int, Volume] = {}  # by task
         self.scheduling = SchedulingState()  # the only part that is not replicated
         self.home: str | None = None  # set only in a view from `at_home`: the machine that has the task's volume
+        self.is_fleeing = False  # set only in a view from `fleeing`
         self._adopt(job)
 
     def _adopt(self, job: Job) -> None:
@@ -255,6 +256,15 @@ class JobState:
         view = copy(self)
         view.moving = self.moving | {assignment.id}
         view.scheduling = structs.replace(self.scheduling, waiting={assignment.task: 0.0}, on_fallback=set())
+        return view
+
+    def fleeing(self) -> "JobState":
+        """Return a view for a task that leaves an overloaded machine. It needs no headroom of CPU where it goes.
+
+        An overload that is happening counts for more than one that is forecast.
+        """
+        view = copy(self)
+        view.is_fleeing = True
         return view
 
     def awaits_retry(self, assignment: Assignment) -> bool:

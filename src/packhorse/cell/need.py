@@ -25,8 +25,8 @@ class Dimension(IntEnum):
     NETWORK = 3
     PORTS = 4  # how many ports of the dynamic range
     # CPU and memory are counted twice, so that lent room can be told from free room. Every task takes its reservation
-    # from CPU and MEMORY. A production task also takes its full charge from the two firm dimensions, so it never relies
-    # on lent room. Any other task that cannot move does the same for memory.
+    # from CPU and MEMORY. A production task also takes its full charge from the two firm dimensions, and must fit there
+    # unless it `borrows`. Any other task that cannot move does the same for memory.
     FIRM_CPU = 5
     FIRM_MEMORY = 6
 
@@ -52,6 +52,8 @@ class Need(Struct, frozen=True, cache_hash=True):
     profiles: tuple[Profile, Profile] | None = None  # of CPU and memory, if it is production and is sized by its use
     above_request: CpuMemory | None = None  # how far its charge exceeds its request, if it does
     reserved: bool = False  # it runs in its namespace's reserved room
+    system: bool = False  # it belongs to a system job, so it is no reason to keep its machine on
+    borrows: bool = False  # it may use the room that other production lends, since its expected peak is checked instead
 
     @classmethod
     def of(cls, spec: JobSpec) -> "Need":
@@ -66,7 +68,9 @@ class Need(Struct, frozen=True, cache_hash=True):
         """
         charge, production = charge_of(job, spec, version), job.spec.priority >= PRODUCTION_PRIORITY
         profiles = profiles_of(job, spec, charge) if production else None
-        return cls._of(spec, charge, production, profiles, movable=can_move(job, spec))
+        movable = can_move(job, spec)
+        borrows = bool(profiles) and movable and job.spec.needs_headroom
+        return cls._of(spec, charge, production, profiles, movable=movable, borrows=borrows)
 
     @classmethod
     def _of(
@@ -77,6 +81,7 @@ class Need(Struct, frozen=True, cache_hash=True):
         profiles: tuple[Profile, Profile] | None = None,
         *,
         movable: bool = True,
+        borrows: bool = False,
     ) -> "Need":
         asked = spec.resources
         firm = charge if production else (0, 0 if movable else charge.memory_bytes)
@@ -93,6 +98,8 @@ class Need(Struct, frozen=True, cache_hash=True):
             profiles,
             CpuMemory(*above) if any(above := [max(each, 0) for each in map(sub, charge, asked.sized)]) else None,
             spec.purchase is Purchase.RESERVED,
+            spec.kind.one_per_machine,
+            borrows,
         )
 
     @classmethod
@@ -106,7 +113,9 @@ class Need(Struct, frozen=True, cache_hash=True):
     def unsized(self) -> "Need":
         """Return this need without its CPU and memory."""
         amounts = 0, 0, *self.amounts[Dimension.DISK : Dimension.FIRM_CPU], 0, 0
-        return structs.replace(self, amounts=amounts, production=False, profiles=None, above_request=None)
+        return structs.replace(
+            self, amounts=amounts, production=False, profiles=None, above_request=None, borrows=False
+        )
 
     def keeping(self, cpu_milli: int, memory_bytes: int) -> "Need":
         """Return this need with its charge lowered to a reservation. The firm amounts stay as they are."""

@@ -28,8 +28,9 @@ _PATIENCE_S = 300
 #   ROW, ID   its machine's row in the columns, and its assignment's id
 #   TIER      the number of its tier, or 0 if the place is not in use
 #   ENDS_S    the cell time by which it will have ended
+#   _SYSTEM   1 if it belongs to a system job
 #   _LEAVING  1 if it will soon be gone, -1 if it is stopping slowly, and 0 if it has not been told to stop
-_SHARE, _DEVICES, _CUSTOM, ROW, ID, TIER, ENDS_S, _LEAVING = range(len(Dimension), len(Dimension) + 8)
+_SHARE, _DEVICES, _CUSTOM, ROW, ID, TIER, ENDS_S, _SYSTEM, _LEAVING = range(len(Dimension), len(Dimension) + 9)
 _AMOUNTS = len(Dimension)
 _GATHERED_UP_TO_ROWS = 64  # for more machines than this, `on` scans the whole table
 
@@ -88,6 +89,11 @@ class Occupants:
         """Return a mask of all occupants that have been told to stop, however long they may take."""
         return np.asarray(self.table[_LEAVING], np.bool_)
 
+    def work(self) -> Mask:
+        """Return the occupants that keep a machine in use, which system tasks and stopping ones do not."""
+        staying: Mask = (self.table[TIER] > 0) & (self.table[_SYSTEM] == 0) & (self.table[_LEAVING] == 0)
+        return staying
+
     def put(self, job: JobState, assignment: Assignment, need: Need, row: int) -> None:
         """Add an assignment, or bring it up to date."""
         if (place := self.place_of.get(assignment.id)) is None:
@@ -118,6 +124,7 @@ class Occupants:
             assignment.id,
             self._join_tier(job, assignment.version),
             _ends_s(job, assignment),
+            need.system,
             0 if assignment.gone_by is None else 1 if _goes_soon(job, assignment) else -1,
         )
 

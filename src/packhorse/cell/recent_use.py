@@ -29,7 +29,7 @@ class RecentUse:
 
     def put(self, machine: str, uses: list[Use]) -> None:
         self._uses[machine] = {each.assignment: each for each in uses}
-        amounts = ((each.cpu_milli, each.wanted_milli, each.memory_bytes) for each in uses)
+        amounts = [(each.cpu_milli, each.wanted_milli, each.memory_bytes) for each in uses]
         before, now = self.on(machine), Totals(*map(sum, zip(*amounts, strict=True)))
         self._totals[machine] = now
         self._sum = Totals(*map(add, self._sum, map(sub, now, before)))

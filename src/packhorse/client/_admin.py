@@ -65,6 +65,10 @@ class AdminMixin:
         """Return the cell's totals, compliance and possible savings. This needs a token for the whole cell."""
         return self._call("GET", "/v1/usage", api.CellUsage)
 
+    def compliance(self) -> api.CellCompliance:
+        """Return whether the cell meets its compliance goals, and why not. This needs a token for the whole cell."""
+        return self._call("GET", "/v1/compliance", api.CellCompliance)
+
     def rebalance(self, *goals: str, apply: bool = False) -> api.RebalancePlan:
         """Plan moves of running tasks to better machines, and start them if `apply` is set.
 

@@ -41,7 +41,7 @@ STOP_TEXT = {
 }
 _GOALS = {
     Goal.BLOCKED: "to make room for {}",
-    Goal.HOT: "to relieve a machine that is overloaded, or is expected to be at its peak",
+    Goal.HOT: "to relieve a machine that is overloaded, or is about to be",
     Goal.SPREAD: "to restore its job's spread",
     Goal.EMPTY: "to empty a machine that is not needed",
 }

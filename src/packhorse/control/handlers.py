@@ -11,9 +11,10 @@ from packhorse.control import audit, ticks
 from packhorse.control.admission import job_requests, secrets
 from packhorse.control.audit import AuditAction
 from packhorse.control.external import vms
-from packhorse.control.jobs import rebalancing, rollouts
+from packhorse.control.jobs import rollouts
 from packhorse.control.machines import binding, enrolment, maintenance, reports
 from packhorse.control.placement import preemption_budget, swaps
+from packhorse.control.rebalancing import mover
 from packhorse.control.rules import Rules
 from packhorse.control.settling import settle
 from packhorse.control.storage import volumes
@@ -59,6 +60,7 @@ def _usage_reported(rules: Rules, event: events.UsageReported) -> None:
         if regular := [use for use in event.uses if not use.final]:
             rules.ctx.cell.observed.recent_use.put(event.machine, regular)
             rules.compliance.take(event.machine, regular)
+            rules.rebalancer.note_report(event.machine, max(each.seconds for each in regular))
 
 
 def _disconnected(rules: Rules, event: events.Disconnected) -> None:
@@ -91,7 +93,7 @@ def _took_over(rules: Rules, event: events.TookOver) -> None:
     """Record what a replay of this leader's decisions will need, and give every machine time to call."""
     ctx = rules.ctx
     epoch, wall_s = ctx.cell.counters.epoch, ctx.clock.now.wall_s
-    built_in = dict(policy.split("@") for policy in (preemption.POLICY, rebalancing.POLICY, swaps.POLICY))
+    built_in = dict(policy.split("@") for policy in (preemption.POLICY, mover.POLICY, swaps.POLICY))
     versions = {name: str(version) for name, version in event.policies.items()} | built_in
     ctx.log.record(Term(epoch=epoch, at=wall_s, release=event.release, settings=rules.settings, policies=versions))
     ctx.log.record(ctx.cell.last_assignments())

@@ -12,10 +12,10 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell, records_of
 from packhorse.cell.job_state import JobState
-from packhorse.control.jobs import rebalancing
 from packhorse.control.placement import swaps
 from packhorse.control.placement.placing import rows_given_up
 from packhorse.control.placement.verify import verify
+from packhorse.control.rebalancing import mover
 from packhorse.model.change import KINDS, Batch, Checkpoint, Snapshot
 from packhorse.model.decision import ERROR, Decision, Outcome
 from packhorse.model.job import BUILT_IN_SCHEDULER
@@ -102,7 +102,7 @@ class Replay:
 
     def _plan(self, job: JobState, call: SchedulerCall) -> Plan | None:
         if call.purpose is CallPurpose.MOVE and call.move:
-            return rebalancing.plan_for(self._cell, job, call.move)
+            return mover.plan_for(self._cell, job, call.move)
         if call.purpose is CallPurpose.SWAP and call.replaces is not None:
             return swaps.plan_for(job, job.assignments[call.replaces])
         if call.purpose is CallPurpose.RETRY and call.replaces is not None:

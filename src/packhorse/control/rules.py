@@ -13,7 +13,6 @@ from packhorse.control.failures.retries import Retries
 from packhorse.control.jobs.cron import Cron
 from packhorse.control.jobs.job_gc import JobCollector
 from packhorse.control.jobs.orchestrator import Orchestrator
-from packhorse.control.jobs.rebalancing import Mover
 from packhorse.control.jobs.rollouts import Rollouts
 from packhorse.control.jobs.waits import Waits
 from packhorse.control.machines.liveness import Liveness
@@ -23,9 +22,12 @@ from packhorse.control.placement.bookings import Bookings
 from packhorse.control.placement.placing import Placer
 from packhorse.control.placement.preemption_budget import BudgetWakeup, WindowClock
 from packhorse.control.placement.successors import Successors
+from packhorse.control.rebalancing.automatic import AutomaticRebalancer
+from packhorse.control.rebalancing.mover import Mover
 from packhorse.control.transaction.context import RuleContext
 from packhorse.control.usage.compliance import ComplianceMeter
 from packhorse.control.usage.estimates import Estimates
+from packhorse.control.usage.headroom import Headroom
 from packhorse.model.event import Now
 from packhorse.model.settings import Settings
 from packhorse.scheduler.engine import Engine
@@ -62,6 +64,7 @@ class Rules:
         self.waits = Waits(ctx)
         self.rollouts = Rollouts(ctx)
         self.mover = Mover(ctx)
+        self.rebalancer = AutomaticRebalancer(ctx, self.queue, self.mover)
         self.job_collector = JobCollector(ctx)
         hooks = self.cron.before_reconcile, self.waits.before_reconcile, self.rollouts.before_reconcile
         self.orchestrator = Orchestrator(ctx, self.placer, self.mover, hooks)
@@ -72,7 +75,8 @@ class Rules:
         self.exits = Exits(ctx, histories, self.retries, self.quarantines)
 
         self.estimates = Estimates(ctx)
-        self.compliance = ComplianceMeter(ctx)
+        self.headroom = Headroom(ctx, self.queue)
+        self.compliance = ComplianceMeter(ctx, self.headroom)
 
         self.leases = Leases(ctx, self.bookings, self.engine, policies)
         self.proposals = Proposals(ctx, self.queue, self.bookings, self.placer)

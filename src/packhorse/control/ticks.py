@@ -40,7 +40,9 @@ def tick(rules: Rules, event: Tick) -> None:
         # Measured use.
         ("revising charges", rules.estimates.tick),
         ("counting compliance", rules.compliance.tick),
+        ("narrowing headroom", rules.headroom.tick),
         ("rebalancing", rules.mover.tick),
+        ("planning moves", rules.rebalancer.tick),
         # What callers hold for a limited time.
         ("watching outside schedulers", rules.proposals.tick),
         ("expiring offers", rules.offers.tick),

@@ -1,5 +1,6 @@
 """Reads CSV lists of machines and tasks that have the columns of Alibaba's GPU cluster trace."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +51,14 @@ _SHARING = {
 }
 
 
+_SECONDS = whole_number(2**40)
+_TIMES = {
+    "job": CsvColumn(str, ""),
+    "arrives_s": CsvColumn(_SECONDS, aliases=("creation_time",)),
+    "leaves_s": CsvColumn(_SECONDS, math.inf, aliases=("deletion_time",)),
+}
+
+
 class TraceTask(NamedTuple):
     """One row of a list of tasks."""
 
@@ -58,6 +67,15 @@ class TraceTask(NamedTuple):
     production: bool = False
     namespace: str = ""
     use: CpuMemory | None = None
+
+
+class TimedTask(NamedTuple):
+    """One row of a list of tasks that come and go."""
+
+    task: TraceTask
+    job: str
+    arrives_s: float
+    leaves_s: float  # infinite if it never leaves
 
 
 @contextmanager
@@ -99,29 +117,54 @@ def read_machines(path: str | Path) -> list[MachineSpec]:
 
 def read_tasks(path: str | Path, *, with_sharing: bool = False) -> list[TraceTask]:
     """Read a list of tasks. With `with_sharing`, also read each task's namespace, band and measured use."""
-    tasks, problems = [], []
     with _naming(path):
         rows = read_table(path, _TASKS | _SHARING if with_sharing else _TASKS)
-        _refuse_total(rows, "name")
-        for line, values in rows:
-            # Either GPU column may be missing, which reads as -1. A count alone means whole devices, and a share alone
-            # is a share of one device.
-            devices, share = values["num_gpu"], values["gpu_milli"]
-            if devices < 0:
-                devices = int(share > 0)
-            if share < 0:
-                share = WHOLE_GPU_MILLI
-            if devices and (not share or (devices > 1 and share < WHOLE_GPU_MILLI)):
-                message = f"a task takes part of one device or whole devices, not {share}/1000 of {devices}"
-                problems.append(Problem(message, line, "gpu_milli"))
-            models = tuple(sorted({each.strip() for each in values["gpu_spec"].split("|")} - {""}))
-            resources = Resources(
-                values["cpu_milli"], values["memory_mib"] * MIB, gpu_milli=devices * share, gpu_models=models
-            )
-            sharing = (values["priority"], values["namespace"], _use(values, resources)) if with_sharing else ()
-            tasks.append(TraceTask(values["name"], resources, *sharing))
-        if problems:
-            raise InvalidInputError(problems)
+        tasks = _tasks(rows, [])
+    if not with_sharing:
+        return tasks
+    return [
+        task._replace(production=values["priority"], namespace=values["namespace"], use=_use(values, task.resources))
+        for task, (_, values) in zip(tasks, rows, strict=True)
+    ]
+
+
+def read_timed_tasks(path: str | Path) -> list[TimedTask]:
+    """Read a list of tasks with the times at which they arrive and leave."""
+    with _naming(path):
+        rows = read_table(path, _TASKS | _TIMES)
+        if not rows:
+            raise invalid("there are no tasks below the header")
+        backwards = [
+            Problem(f"the task leaves before it arrives at {values['arrives_s']:,} s", line, "leaves_s")
+            for line, values in rows
+            if values["leaves_s"] < values["arrives_s"]
+        ]
+        tasks = _tasks(rows, backwards)
+    return [TimedTask(task, *map(values.__getitem__, _TIMES)) for task, (_, values) in zip(tasks, rows, strict=True)]
+
+
+def _tasks(rows: list[Row], problems: list[Problem]) -> list[TraceTask]:
+    """Build the tasks, or raise InvalidInputError with these problems and any others that the rows have."""
+    _refuse_total(rows, "name")
+    tasks = []
+    for line, values in rows:
+        # Either GPU column may be missing, which reads as -1. A count alone means whole devices, and a share alone is a
+        # share of one device.
+        devices, share = values["num_gpu"], values["gpu_milli"]
+        if devices < 0:
+            devices = int(share > 0)
+        if share < 0:
+            share = WHOLE_GPU_MILLI
+        if devices and (not share or (devices > 1 and share < WHOLE_GPU_MILLI)):
+            message = f"a task takes part of one device or whole devices, not {share}/1000 of {devices}"
+            problems.append(Problem(message, line, "gpu_milli"))
+        models = tuple(sorted({each.strip() for each in values["gpu_spec"].split("|")} - {""}))
+        resources = Resources(
+            values["cpu_milli"], values["memory_mib"] * MIB, gpu_milli=devices * share, gpu_models=models
+        )
+        tasks.append(TraceTask(values["name"], resources))
+    if problems:
+        raise InvalidInputError(problems)
     return tasks
 
 

@@ -120,7 +120,7 @@ _RECORDS = (
     ChangeKind(NetworkSettings, "NetworkSettings", Table("network"), "network"),
     ChangeKind(SignInSettings, "SignInSettings", Table("sign_in"), "sign_in"),
     ChangeKind(Mix, "Mix", Table("mixes"), "mix", number=14),
-    ChangeKind(Compliance, "Compliance", Table("compliance"), "compliance"),
+    ChangeKind(Compliance, "Compliance", Table("compliance"), "compliance", number=19),
     ChangeKind(Round, "Round", Table("rounds"), "round"),
     ChangeKind(Namespace, "Namespace", Table("namespaces", (_NAME,)), "namespaces", number=11),
     ChangeKind(

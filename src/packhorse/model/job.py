@@ -247,6 +247,15 @@ class JobSpec(Struct, frozen=True, kw_only=True):
         return self.sizing is Sizing.OBSERVED and self.purchase is not Purchase.RESERVED
 
     @property
+    def needs_headroom(self) -> bool:
+        """Whether, as production, it may go only where the machine's expected peak still fits.
+
+        Monitoring, system jobs, gangs and reserved work are exempt, because the rule could keep them out for good.
+        """
+        exempt = self.kind.one_per_machine or self.gang or self.purchase is Purchase.RESERVED
+        return self.priority < Band.MONITORING.lowest and not exempt
+
+    @property
     def can_move(self) -> bool:
         """Whether an evicted task can start again on another machine, and lose nothing but its progress."""
         return not (self.stateful or self.volumes or self.at_most_once or self.kind.one_per_machine)
@@ -258,6 +267,14 @@ class JobSpec(Struct, frozen=True, kw_only=True):
         tied = tied or (self.stateful and not self.vm)  # a virtual machine takes its state along
         ours = self.scheduler == BUILT_IN_SCHEDULER
         return ours and not tied and (self.kind is Kind.SERVICE if self.movable is None else self.movable)
+
+    @property
+    def may_move_unasked(self) -> bool:
+        """Whether the default settings may move its tasks.
+
+        Unless the job says `movable: true`, the master must be able to start each replacement first, and by itself.
+        """
+        return self.may_move and bool(self.movable or (self.update.max_surge and not self.placed_only))
 
     @property
     def queues_for_quota(self) -> bool:

@@ -5,6 +5,7 @@ from msgspec import Struct
 from packhorse.model.rules import Strategy, scorer_for
 from packhorse.model.usage import Metering
 
+AS_NEEDED = 0.0
 _HELLOS_A_SECOND = 250  # the rate at which agents should reconnect
 
 
@@ -21,7 +22,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     memory_goal_percent: float = 99.99
     usage_every_s: float = 60.0  # how often agents report usage
     lend_after_s: float | None = 300.0  # how long an attempt runs before its unused charge is lent; None lends nothing
-    rebalance_every_s: float | None = None  # None rebalances only on request
+    # How often to pursue every goal of rebalancing, which includes emptying machines. With `AS_NEEDED` the master only
+    # repairs placements, and with None it moves tasks only on request.
+    rebalance_every_s: float | None = AS_NEEDED
     keep_volumes_s: float = 7 * 86_400.0  # how long a released volume is kept
     slot_life_s: float = 12 * 3600.0  # the longest that a slot lives, however often its lease is renewed
     # These make the scheduler fast. Each can be switched off, to measure its effect.
@@ -40,6 +43,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def goals_percent(self) -> tuple[float, float]:
         return self.cpu_goal_percent, self.memory_goal_percent
+
+    @property
+    def moves_tasks(self) -> bool:
+        """Whether the master moves tasks without being asked."""
+        return self.rebalance_every_s is not None
 
     @property
     def metering(self) -> Metering:

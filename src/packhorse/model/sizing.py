@@ -12,7 +12,12 @@ from msgspec import Struct, field
 
 DAY_S = 86_400
 HISTORY_DAYS = 30
-HOURS, SWING_TERMS = 24, 32  # the lengths of a profile's two vectors
+HOURS, SWING_TERMS = 24, 32  # the lengths of a profile's vectors
+
+
+def hour_of_day(time_s: float) -> int:
+    """Return the index of a moment in a profile's hours."""
+    return int(time_s % DAY_S // 3600)
 
 
 class Sizing(StrEnum):
@@ -55,10 +60,17 @@ class Profile(Struct, frozen=True, cache_hash=True, array_like=True):
     For example, take two tasks that each use 1 core on average and have a swing of length 0.5. Each alone has a `peak`
     of 1.5 cores. If they peak together, their swings add up in full, and their sum peaks at 2 + 1 = 3 cores. If they
     are unrelated, it peaks at about 2 + sqrt(0.5² + 0.5²) = 2.7 cores.
+
+    `hourly_peaks` is more cautious. Its sum over several tasks supposes that each has its worst day at the same time.
     """
 
     hourly: tuple[int, ...]  # the mean use in each hour of the day, by UTC
     swing: tuple[int, ...]
+    hourly_peaks: tuple[int, ...] = ()  # the last week's highest use in each hour of the day; empty if it is not known
+
+    @classmethod
+    def flat(cls, amount: int) -> "Profile":
+        return cls((amount,) * HOURS, (0,) * SWING_TERMS, (amount,) * HOURS)
 
     @property
     def peak(self) -> int:

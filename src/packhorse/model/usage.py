@@ -1,11 +1,13 @@
 """Defines measured use, both as machines report it and as the cell stores it."""
 
-from typing import Annotated
+from enum import StrEnum
+from functools import reduce
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from packhorse.model.job import JobKey
-from packhorse.model.sizing import DAY_S
+from packhorse.model.sizing import DAY_S, HISTORY_DAYS
 
 INTERVAL_S = 300  # history is kept by intervals of this length, and compliance goals count them
 INTERVALS_A_DAY = DAY_S // INTERVAL_S
@@ -95,7 +97,38 @@ class Intervals(Struct, frozen=True, array_like=True):
         )
 
 
+def meets_goal(goal_percent: float, intervals: int, short: int) -> bool:
+    return 100 * short <= round((100 - goal_percent) * intervals, 6)
+
+
+class MissCause(StrEnum):
+    """Why a machine could not give production what it wanted."""
+
+    TOO_LARGE = "too_large"  # one task alone wanted more than the machine has
+    OVER_REQUEST = "over_request"  # tasks that are charged their requests wanted more
+    GROWTH = "growth"  # measured tasks wanted more than at that hour in the last week
+    COINCIDENCE = "coincidence"  # known peaks came at the same time
+
+
+class Miss(Struct, frozen=True):
+    """One interval in which a machine was short of one resource."""
+
+    at: float  # in wall time
+    machine: str
+    resource: Literal["cpu", "memory"]
+    cause: MissCause
+    job: JobKey  # the job that had the largest part in it
+    could_move: bool  # whether rebalancing may move any of the machine's production tasks
+
+
 class Compliance(Struct, frozen=True):
-    """How well the cell has met its compliance goals, by day."""
+    """How well the cell has met its compliance goals, and the headroom that it keeps as a result."""
 
     days: dict[int, Intervals] = {}
+    misses: tuple[Miss, ...] = ()  # the latest few of each resource, oldest first
+    headroom: tuple[float, float] = (1.0, 1.0)  # for CPU and memory, the factor on the room kept above hourly means
+
+    def counted(self, now_s: float) -> Intervals:
+        """Return the counts over the days of history that are kept."""
+        first_day = now_s // DAY_S - HISTORY_DAYS
+        return reduce(Intervals.plus, (each for day, each in self.days.items() if day >= first_day), Intervals())

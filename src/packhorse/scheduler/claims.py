@@ -22,7 +22,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Mask, Rows
 from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
-from packhorse.cell.need import Dimension, Need
+from packhorse.cell.need import FIRM, Dimension, Need
 from packhorse.cell.occupants import ENDS_S, NEVER, Tier
 from packhorse.cell.tenant import Tenant
 from packhorse.model.job import BookedRoom, Booking, Purchase
@@ -163,6 +163,8 @@ def _ceiling(
     room = ceiling - cell.occupants.held(places, groups, len(at), need)
     if newcomer:
         room[:, : len(Dimension)] += _sure_to_be_freed(cell, newcomer, places, groups, ceiling)
+    if need.borrows:  # the claim's holder may need firm room
+        np.minimum(room[:, : Dimension.DISK], room[:, FIRM], out=room[:, : Dimension.DISK])
     yield ClaimCeiling(name, positions, room, counts)
 
 

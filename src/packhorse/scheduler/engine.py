@@ -62,7 +62,8 @@ class Engine:
         elif job.home:
             found = filter_rows(cell, job, np.array([cell.machines[job.home].number], np.intp), gone)
         elif rows is None and self._settings.sampling and not (job.spec.gang or vacating):
-            found = filter_sample(cell, job, strategies, len(tasks) if self._settings.equivalence_classes else 1)
+            count, packs = len(tasks) if self._settings.equivalence_classes else 1, getattr(policy, "packs", False)
+            found = filter_sample(cell, job, strategies, count, packs=packs)
         else:
             found = filter_rows(cell, job, rows, gone)
         placements, ranked_by = self._place(cell, job, tasks, found, policy, strategies, gone)
@@ -135,13 +136,15 @@ class Engine:
             machines, room = machines[feasible], room.take(feasible)
         if not len(machines) or (job.spec.gang and room.sum() < len(tasks)):
             return [], ()
-        if cell.columns.lending and job.need.production:
+        if cell.columns.lending and job.need.production and not job.need.borrows:
             machines.firm_up()
         task = Task(job.spec, job.need, cell)
         unclaimed = usable(cell, job, machines, gone)
         # The cache holds scores for machines as they really are, so it cannot serve a view with claims subtracted or
-        # occupants removed. Function slots skip it, because their machines change too often for it to help.
-        cached = self._settings.score_cache and unclaimed is machines and gone is None and not job.spec.slots
+        # occupants removed. Function slots skip it, because their machines change too often for it to help, and so does
+        # measured production, whose scores depend on the room in the rest of the cell.
+        cached = self._settings.score_cache and unclaimed is machines and gone is None
+        cached = cached and not (job.spec.slots or job.need.profiles)
         scores = self._cache.scores(policy, machines, task) if cached else policy.score(machines := unclaimed, task)
         picker = Picker(task, policy, machines, room, scores)
         if job.spec.kind.one_per_machine:

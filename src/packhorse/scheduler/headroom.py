@@ -15,40 +15,37 @@ import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Columns, Mask, Rows
-from packhorse.cell.fit import FitLimit, Machines, filled
+from packhorse.cell.fit import UNBOUNDED, FitLimit, Machines, filled
 from packhorse.cell.job_state import JobState
 from packhorse.cell.loads import count_within, peaks, profile_of
 from packhorse.cell.need import Dimension, Need
-from packhorse.model.job import Purchase
-from packhorse.model.priority import Band
-from packhorse.model.sizing import HOURS
 from packhorse.scheduler.policy import Floats
 
 NAME = "headroom"
 
 
 def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None) -> Iterator[FitLimit]:
-    """Yield how many of the job's tasks each machine could take before its expected peak exceeded its capacity.
-
-    Monitoring, system jobs, gangs and reserved work are exempt, because the rule could keep them out for good.
-    """
+    """Yield how many of the job's tasks each machine could take before its expected peak exceeded its capacity."""
     spec, columns, rows = job.spec, cell.columns, machines.rows
-    if not job.need.production or spec.priority >= Band.MONITORING.lowest:
-        return
-    if spec.kind.one_per_machine or spec.gang or spec.purchase is Purchase.RESERVED:
+    if not (job.need.production and spec.needs_headroom):
         return
     profiles, positions, profiled = columns.profiles, rows, columns.profiled.take(rows)
     # (machines, 2): the CPU and memory that remain after the charges of production that has no profile.
     left = machines.capacity[:, : Dimension.DISK] - columns.unprofiled.take(rows, 0)
+    if job.is_fleeing:
+        left[:, Dimension.CPU] = UNBOUNDED
     if gone is not None and (leaving := _active_production(cell, rows, gone)):
         profiles, positions = profiles.take(rows, 0), np.arange(len(rows))
         for position, need in leaving:
             profiles[position] -= profile_of(need)
             profiled[position] -= need.profiles is not None
     room = filled(len(rows), max(spec.replicas, 1))
-    count_within(profiles, positions, left, profile_of(job.need), room)
-    # A machine with no profiled task always admits one. Otherwise a task with very high peaks could never run.
-    yield FitLimit(NAME, np.maximum(room, profiled == 0))
+    count_within(profiles, positions, left, profile_of(job.need), columns.headroom, room)
+    # A machine with no profiled task admits one by its charge. Otherwise a task with very high peaks could never run.
+    is_first = profiled == 0
+    if job.need.borrows:  # for any other task, the firm room has answered that
+        is_first &= (left - profiles[positions, :, 0] >= job.need.charge).all(axis=1)
+    yield FitLimit(NAME, np.maximum(room, is_first))
 
 
 def _active_production(cell: Cell, rows: Rows, gone: Mask) -> list[tuple[int, Need]]:
@@ -63,16 +60,9 @@ def _active_production(cell: Cell, rows: Rows, gone: Mask) -> list[tuple[int, Ne
     return [(position, job.needs[each.version]) for position, (job, each) in found]
 
 
-def peak_overlap(columns: Columns, rows: Rows, need: Need) -> Floats:
-    """Return how much the task adds to each machine's CPU peak beyond its own mean, as a share of its own peak."""
-    there, one = columns.profiles[:, 0].take(rows, 0), profile_of(need)[0]
-    shares: Floats = (peaks(there + one) - peaks(there) - one[:HOURS].mean()) / max(float(peaks(one)), 1)
-    return shares
-
-
 def expected_peaks(columns: Columns) -> Floats:
     """Return (machines, 2): production's peak CPU and memory, leaving out the rare excess that the goals allow."""
     found: Floats = columns.unprofiled[: len(columns)].astype(np.float64)
     rows = columns.profiled.nonzero()[0]
-    found[rows] += peaks(columns.profiles.take(rows, 0))
+    found[rows] += peaks(columns.profiles.take(rows, 0), columns.headroom)
     return found

@@ -15,10 +15,10 @@ from packhorse.model.quantities import WHOLE_GPU_MILLI
 from packhorse.scheduler.policy import Floats
 
 # The rows of the table of shapes, which has a column for each shape. The first `AMOUNTS` rows hold 1 / the amount that
-# the shape needs, by Dimension. The rest hold its share of a device, its device count, its value, and its value per
-# GPU.
-AMOUNTS, SHARE, DEVICES, VALUE, VALUE_PER_GPU = 4, 4, 5, 6, 7
-SHAPE_ROWS = 8
+# the shape needs, by Dimension. The rest hold its share of a device, its device count, its value, its value per GPU,
+# and how far it can be counted on to arrive, from 0 to 1.
+AMOUNTS, SHARE, DEVICES, VALUE, VALUE_PER_GPU, COMMON = 4, 4, 5, 6, 7, 8
+SHAPE_ROWS = 9
 
 # The weight of "could one more task fit?" in a machine's value to a shape. The rest of the weight goes to "how much of
 # the room could such tasks fill?"
@@ -27,10 +27,45 @@ ONE_MORE = 0.7
 # A tie-break between devices whose gaps would lose about the same value. The fuller wins, so idle ones stay whole.
 FULLER = 0.001 / WHOLE_DEVICE
 
+# The weight of room that no common shape can fill. That loss is certain, so it outweighs the opening of a machine.
+UNFILLABLE = 8.0
+
+# Where no GPU is at stake, the least unit of the costs, as a share of an average machine. Without it, a small task
+# would open a machine to save a small amount of room.
+LEAST_UNIT = 0.2
+
 ROOM_LEFT = 0.002  # the weight of the `fit` cost
 
 _REMEMBERED = 61  # the size of the hash table that finds identical machines
 _PER_MILLI = WHOLE_DEVICE // WHOLE_GPU_MILLI
+
+
+@compiled
+def _value(free: Floats, prices: Floats) -> float:
+    return float(prices[0] * free[0] + prices[1] * free[1] + prices[2] * free[2] + prices[3] * free[3])
+
+
+@compiled
+def _tasks_fitting(free: Floats, shapes: Floats, s: int) -> float:
+    """Return how many tasks of one shape fit, ignoring GPUs.
+
+    Adding a half makes a resource that is neither free nor needed allow plenty of tasks instead of none.
+    """
+    return float(
+        min(
+            min((free[0] + 0.5) * shapes[0, s], (free[1] + 0.5) * shapes[1, s]),
+            min((free[2] + 0.5) * shapes[2, s], (free[3] + 0.5) * shapes[3, s]),
+        )
+    )
+
+
+@compiled
+def _unfillable(free: Floats, shapes: Floats, prices: Floats) -> float:
+    """Return the value of the room that is left after filling it with whole tasks of the shape that suits it best."""
+    filled = 0.0
+    for s in range(shapes.shape[1]):
+        filled = max(filled, np.floor(_tasks_fitting(free, shapes, s)) * shapes[VALUE, s] * shapes[COMMON, s])
+    return _value(free, prices) - filled
 
 
 @compiled
@@ -41,15 +76,9 @@ def _offer(free: Floats, devices: Ints, shapes: Floats, prices: Floats, gap_valu
         gaps += gap_values[max(gap, 0) // _PER_MILLI]
         idle += gap >= WHOLE_DEVICE
         largest = max(largest, gap)
-    cpu, memory, disk, network = free[0], free[1], free[2], free[3]
-    rest = prices[0] * cpu + prices[1] * memory + prices[2] * disk + prices[3] * network
+    rest = _value(free, prices)
     for s in range(len(offers)):
-        # How many tasks of this shape fit, ignoring GPUs. Adding a half makes a resource that is neither free nor
-        # needed allow plenty of tasks instead of none.
-        tasks = min(
-            min((cpu + 0.5) * shapes[0, s], (memory + 0.5) * shapes[1, s]),
-            min((disk + 0.5) * shapes[2, s], (network + 0.5) * shapes[3, s]),
-        )
+        tasks = _tasks_fitting(free, shapes, s)
         wants = shapes[DEVICES, s]
         has_devices = idle >= wants if wants > 1 else largest >= shapes[SHARE, s]
         # The GPU room that this shape can use. A shape with one device gets the value of every gap. A shape with
@@ -114,11 +143,17 @@ def stranding_costs(
             continue
         for r in range(AMOUNTS):
             amounts[r] = max(free[m, r], 0)
-        costs[m, 1] = ROOM_LEFT * _offer(amounts, gpu_free[m], shapes, prices, gap_values, before) / need[-1]
-        for r in range(AMOUNTS):
-            amounts[r] -= need[r]
+        has_gpus = False
         for d in range(len(devices)):
             devices[d] = gpu_free[m, d]
+            has_gpus |= devices[d] > 0
+        unit = need[-1] if has_gpus else max(need[-1], LEAST_UNIT)
+        costs[m, 1] = ROOM_LEFT * _offer(amounts, gpu_free[m], shapes, prices, gap_values, before) / unit
+        # Beside free GPUs, it is the values of the gaps that say what can be filled.
+        total = 0.0 if has_gpus else -UNFILLABLE * _unfillable(amounts, shapes, prices)
+        for r in range(AMOUNTS):
+            amounts[r] -= need[r]
+        total += 0.0 if has_gpus else UNFILLABLE * _unfillable(amounts, shapes, prices)
         for _ in range(int(need[AMOUNTS])):  # take from the device whose gap loses least value
             least = math.inf
             for d in range(len(devices)):
@@ -128,11 +163,11 @@ def stranding_costs(
                         least, device[m] = loss + FULLER * devices[d], d
             devices[device[m]] -= shares[m]
         _offer(amounts, devices, shapes, prices, gap_values, after)
-        # The cost is the weighted loss of value over all shapes, in units of the task's value, less the task itself.
-        total, weight = 0.0, weights[models[rows[m]]]
+        # The cost is the weighted loss of value over all shapes, less the task itself.
+        weight = weights[models[rows[m]]]
         for s in range(len(before)):
             total += weight[s] * (before[s] - after[s])
-        costs[m, 0] = total / need[-1] - 1
+        costs[m, 0] = (total - need[-1]) / unit
 
 
 SOFTNESS = 0.02  # the temperature of the soft maximum in `value_gaps`, in devices

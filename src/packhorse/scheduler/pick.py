@@ -95,6 +95,7 @@ class Picker:
         free = self._machines.free[position]
         free -= self._amounts
         self._machines.last_assignment[position] = self._sequence
+        self._machines.tasks.data[position] += 1
         self._stale = position
         return placement
 

@@ -30,7 +30,10 @@ class Scores(NamedTuple):
 
 
 class Policy(Protocol):
-    """Scores the machines that passed the filters."""
+    """Scores the machines that passed the filters.
+
+    A policy may also set `packs = True`. A sample of a large cell then includes machines that are in use and have room.
+    """
 
     version: int  # recorded with each decision; raise it when the scores change
     parts: tuple[str, ...]  # names for the columns of `Scores.parts`, which `why` shows

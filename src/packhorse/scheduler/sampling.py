@@ -4,6 +4,9 @@ The sample is stratified. Machines are grouped by everything that the job's soft
 spreads over, its levels of preference, and how much of its image they hold. Each group is sampled in a seeded random
 order, so a small zone or a single preferred machine is not missed. If too few of a group's sampled machines fit, its
 sample is widened, up to the whole group.
+
+In a well-packed cell, few of the machines that are in use have room, and a random sample would miss them. So for a
+policy that packs, the sample also takes the next such machines in each group's order.
 """
 
 from typing import Any, NamedTuple
@@ -13,6 +16,7 @@ from numpy.typing import NDArray
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Mask, Rows
+from packhorse.cell.compiled import compiled
 from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
 from packhorse.model.decision import Funnel
@@ -57,10 +61,18 @@ def filter_rows(
     return Filtered(machines, room, funnel_of(cell, len(machines), refusals))
 
 
-def filter_sample(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], tasks: int) -> Filtered:
-    """Filter enough machines to give `tasks` tasks a good choice. A small cell is filtered whole."""
+def filter_sample(
+    cell: Cell,
+    job: JobState,
+    strategies: tuple[Strategy, ...],
+    tasks: int,
+    *,
+    packs: bool,
+    always: bool = False,
+) -> Filtered:
+    """Filter enough machines to give `tasks` tasks a good choice. A small cell is filtered whole, unless `always`."""
     together = wants_together(cell, job)
-    if len(cell.columns) <= SAMPLED_ABOVE_MACHINES or _needs_whole_cell(job, strategies, together):
+    if (len(cell.columns) <= SAMPLED_ABOVE_MACHINES and not always) or _needs_whole_cell(job, strategies, together):
         return filter_rows(cell, job)
     groups, enough = _groups(cell, job, strategies, together), _FEASIBLE_WANTED + 2 * tasks
     if job.spec.slots:
@@ -68,8 +80,12 @@ def filter_sample(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], t
     offset = (cell.counters.salt + cell.counters.assignment) * 2_654_435_761 % 2**32
     wanted = (enough - 1) // groups.peers + 1
     sizes = np.minimum(wanted * 5 // 4, groups.lengths)
+    in_use = wanted * (packs and not (job.spec.slots or together))
+    free = cell.columns.tasks, cell.columns.free, cell.columns.gpu_free
+    needs = *job.need.charge, job.need.device_share
     while len(sizes):
-        rows, firsts = _windows(groups, sizes, offset)
+        rows, firsts = np.empty((sizes + in_use).sum(), np.intp), np.empty(len(sizes), np.intp)
+        rows = rows[: _sample(*groups[:3], offset, sizes, in_use, *free, needs, rows, firsts)]
         if len(rows) == len(groups.rows):
             break
         found = filter_rows(cell, job, rows)
@@ -90,14 +106,43 @@ def _needs_whole_cell(job: JobState, strategies: tuple[Strategy, ...], together:
     return by_neighbours or (together and bool(job.assignments)) or any(step.binpack for step in strategies)
 
 
-def _windows(groups: _Groups, sizes: Rows, offset: int) -> tuple[Rows, Rows]:
-    """Take `sizes[g]` rows of each group g, circularly from `offset`. Also return where each group starts in them."""
-    if len(sizes) == 1:
-        start = offset % len(groups.rows)
-        return groups.rows.take(np.arange(start, start + sizes.item()), mode="wrap"), groups.starts
-    firsts = sizes.cumsum() - sizes
-    within = (np.arange(sizes.sum()) + (offset - firsts).repeat(sizes)) % groups.lengths.repeat(sizes)
-    return groups.rows.take(groups.starts.repeat(sizes) + within), firsts
+@compiled
+def _sample(
+    rows: Rows,
+    starts: Rows,
+    lengths: Rows,
+    offset: int,
+    sizes: Rows,
+    in_use: Rows,
+    tasks: Ints,
+    free: Ints,
+    gpu_free: Ints,
+    needs: tuple[int, int, int],
+    sample: Rows,
+    firsts: Rows,
+) -> int:
+    """Fill in the sampled rows and where each group starts among them, and return their number.
+
+    From each group g it takes `sizes[g]` rows, circularly from `offset`. It then goes on round the group, taking only
+    machines that are in use and have the CPU, memory and share of a GPU in `needs`, until it has `in_use[g]` of those.
+    """
+    count = 0
+    for g in range(len(starts)):
+        firsts[g], missing, at = count, in_use[g], offset % lengths[g]
+        for step in range(lengths[g]):
+            if step >= sizes[g] and missing <= 0:
+                break
+            row, at = rows[starts[g] + at], at + 1 if at + 1 < lengths[g] else 0
+            has_room = tasks[row] > 0 and free[row, 0] >= needs[0] and free[row, 1] >= needs[1]
+            if has_room and needs[2]:
+                has_room = False
+                for gap in gpu_free[row]:
+                    has_room |= gap >= needs[2]
+            missing -= has_room
+            if has_room or step < sizes[g]:
+                sample[count] = row
+                count += 1
+    return count
 
 
 def _groups(cell: Cell, job: JobState, strategies: tuple[Strategy, ...], together: bool) -> _Groups:

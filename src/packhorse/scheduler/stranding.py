@@ -22,6 +22,7 @@ from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.static_filters import model_will_do, with_gpu_model
 
 _PLENTY = 1e30  # stands for 1 / 0: a resource that a shape does not need never limits it
+_COMMON_SHARE = 0.25  # a shape that arrives this often, relative to the commonest, is counted on to fill room
 
 
 def amounts_of(resources: Resources) -> tuple[float, ...]:
@@ -46,12 +47,14 @@ class MixArrays(NamedTuple):
         model = columns.attribute("gpu_model")
         weights = np.zeros((len(model.values), len(mix.shapes)))
         shapes = np.zeros((kernels.SHAPE_ROWS, len(mix.shapes)))
+        commonest = max((each.tasks for each in mix.shapes if not each.resources.gpu_milli), default=1.0)
         for at, shape in enumerate(mix.shapes):
             need, amounts = Need.of_resources(shape.resources), amounts_of(shape.resources)[: kernels.AMOUNTS]
             gpus = gpu_cost(shape.resources.gpu_milli, gap_values)
             value = float(prices @ (*amounts, gpus))
             per_unit = [1 / amount if amount else _PLENTY for amount in amounts]
-            shapes[:, at] = *per_unit, need.device_share, need.devices, value, value / gpus if gpus else 0.0
+            common = 0.0 if gpus else min(shape.tasks / commonest / _COMMON_SHARE, 1.0)
+            shapes[:, at] = *per_unit, need.device_share, need.devices, value, value / gpus if gpus else 0.0, common
             will_do = model_will_do(shape.resources.gpu_models)
             weights[:, at] = [shape.weight * will_do(each) for each in model.values]
         return cls(model.codes.astype(np.int64), weights, shapes, prices, gap_values)

@@ -51,7 +51,12 @@ class _Generator:
             "seed": self._seed,
             "until": f"{_END_S + 1}s",
             "masters": pick([1, 3, 3]),
-            "settings": {"lend_after": pick(["20s", "5m"]), "usage_every": pick(["20s", "1m"]), "slot_life": "3m"},
+            "settings": {
+                "lend_after": pick(["20s", "5m"]),
+                "usage_every": pick(["20s", "1m"]),
+                "slot_life": "3m",
+                "rebalance_every": ("auto", "20s")[self._seed % 2],
+            },
             "machines": [
                 {"name": name, "zone": f"z{at % 2}", "rack": f"r{at % 3}"} | machine
                 for at, name in enumerate(self._names)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from packhorse.master.views.cell_usage import compliance, totals
+from packhorse.master.views.cell_usage import totals
+from packhorse.master.views.compliance import compliance
 from packhorse.master.views.job_usage import job_usage, job_usage_detail, suggested
 from packhorse.master.views.machine_status import is_overfull
 from packhorse.master.views.why import decision_record, explain_now
@@ -91,9 +92,10 @@ def test_headroom_is_what_peaks_need_beyond_the_charge():
 def test_compliance_is_over_the_days_that_are_kept():
     harness = Harness()
     today = int(harness.cell.now_s // DAY_S)
-    assert compliance(harness.cell)[0].achieved_percent is None
+    assert compliance(harness.cell).cpu.achieved_percent is None
     harness.cell.apply(Compliance({today - 40: Intervals(9, 9, 9), today - 1: Intervals(150, 1), today: Intervals(50)}))
-    assert [each.achieved_percent for each in compliance(harness.cell)] == [99.5, 100]
+    found = compliance(harness.cell)
+    assert [(each.achieved_percent, each.met) for each in (found.cpu, found.memory)] == [(99.5, False), (100, True)]
 
 
 def test_lent_room_that_is_taken_back_is_no_warning_but_productions_growth_is():

@@ -158,6 +158,11 @@ def _show_cell(cell: CellUsage) -> None:
     show()
     for name, compliance in (("CPU", cell.cpu_compliance), ("Memory", cell.memory_compliance)):
         show(f"{name} compliance: the goal is {format_percent(compliance.goal_percent)}; {_achieved(compliance)}.")
+        if not compliance.met:
+            show(f"  The goal is missed. {compliance.reason}".rstrip())
+        if compliance.headroom_percent != 100:
+            how = "widened" if compliance.headroom_percent > 100 else "narrowed"
+            show(f"  The master has {how} the headroom to {compliance.headroom_percent}% of what it forecasts.")
     _show_savings(cell.savings)
 
 

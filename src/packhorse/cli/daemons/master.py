@@ -68,7 +68,8 @@ _USAGE_OPTIONS: dict[str, tuple[str, Scalar, str]] = {
     "rebalance_every_s": (
         "--rebalance-every",
         REBALANCE_EVERY,
-        "Rebalance the cell automatically this often. `never` turns automatic rebalancing off.",
+        "With `auto`, move tasks as needed to prevent overload, to make room for waiting work and to restore spread. "
+        "With a duration, also empty machines that often. `never` moves tasks only on request.",
     ),
     "slot_life_s": (
         "--slot-life",

@@ -1,7 +1,6 @@
 """Implements `sim` and its subcommands `pack`, `run` and `agents`."""
 
 import contextlib
-import csv
 import signal
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -14,6 +13,7 @@ from packhorse.cli.daemons import joining
 from packhorse.cli.sim import experiments
 from packhorse.cli.sim.chaos import chaos
 from packhorse.cli.sim.compact import compact
+from packhorse.cli.sim.replay import replay
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.output import progress, say, show, show_json
 from packhorse.files import SetupError, allow_many_files
@@ -37,6 +37,7 @@ def sim() -> None:
 
 sim.add_command(chaos)
 sim.add_command(compact)
+sim.add_command(replay)
 
 
 @sim.command()
@@ -65,12 +66,7 @@ def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: 
     from packhorse.sim.experiments.pack import PackingRun, SchedulerFailedError
 
     cell, arrivals = read_machines(machines), read_tasks(tasks)
-    if not out.parent.is_dir() or (
-        out.exists() and any(each != "-" and out.samefile(each) for each in (machines, tasks))
-    ):
-        raise click.BadParameter(
-            "name a file in a directory that exists, and not one of the inputs", param_hint="--out"
-        )
+    experiments.check_out(out, machines, tasks)
     packing = PackingRun(cell, Settings(policy=policy), Policies(), seed)
     rows = []
     with progress() as draw:
@@ -79,10 +75,9 @@ def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: 
                 machine, gpus = structs.astuple(packing.place(task) or BookedRoom(""))
             except SchedulerFailedError as error:
                 raise SetupError(f"the policy {policy} failed on {task.name}: {error}") from None
-            rows.append((_as_text(task.name), _as_text(machine), "|".join(map(str, gpus))))
+            rows.append((task.name, machine, "|".join(map(str, gpus))))
             draw("placing", done, len(arrivals))
-    with out.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([("task", "machine", "gpus"), *rows])
+    experiments.write_table(out, ("task", "machine", "gpus"), rows)
     summary = packing.summary()
     if as_json:
         show_json(summary)
@@ -92,11 +87,6 @@ def pack(machines: str, tasks: str, policy: Any, seed: int, out: Path, as_json: 
         f"on {summary.machines_used:,} of {summary.machines:,} machines."
     )
     show("Allocated: " + ", ".join(f"{name} {percent}%" for name, percent in summary.allocated_percent.items()))
-
-
-def _as_text(cell: str) -> str:
-    """Quote a name that starts like a formula, so that a spreadsheet does not evaluate it."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 
 @sim.command()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec import structs
 
-from packhorse.cli.sim.experiments import optional_machines, optional_tasks, seed, worker_pool
+from packhorse.cli.sim.experiments import chart, optional_machines, optional_tasks, seed, worker_pool
 from packhorse.cli.terminal import options
 from packhorse.cli.terminal.chart import Bar, bar_chart
 from packhorse.cli.terminal.output import progress, say, show_json, show_table
@@ -60,7 +60,7 @@ _Case = tuple[Settings, list[list[TraceTask]]]  # the settings, and the tasks of
 )
 @seed
 @click.option("--without-gpus", is_flag=True, help="Ignore GPUs, and count only CPU and memory.")
-@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="Save a bar chart in this .svg file.")
+@chart(help="Save a bar chart in this .svg file.")
 @options.as_json
 def compact(
     machines: str | None,
@@ -81,8 +81,6 @@ def compact(
 
     With a list of tasks, 0.2% of the tasks may stay pending. With a snapshot, every task that can be placed is placed.
     """
-    if chart and not (chart.parent.is_dir() and chart.suffix.lower() == ".svg"):
-        raise click.BadParameter("name an .svg file in a directory that exists", param_hint="--chart")
     if snapshot:
         if machines or tasks or experiments or without_gpus:
             raise click.UsageError("--snapshot goes with none of --machines, --tasks, --experiment and --without-gpus")

@@ -10,8 +10,8 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission import job_requests
 from packhorse.control.external.completion import completed
-from packhorse.control.jobs.rebalancing import Mover
 from packhorse.control.placement.verify import verify
+from packhorse.control.rebalancing.mover import Mover
 from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.constraint import Constraint

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from packhorse.cell.job_state import JobState
-from packhorse.control.jobs.rebalancing import Mover
 from packhorse.control.placement import swaps
 from packhorse.control.placement.placing import Placer
+from packhorse.control.rebalancing.mover import Mover
 from packhorse.control.reconcilers.base import ReconcileResult
 from packhorse.control.reconcilers.by_kind import reconciler_for
 from packhorse.control.storage import volumes

@@ -4,6 +4,8 @@ A version that runs something new is on *probation* until it has been measured f
 apart until then, so that a version which is reverted leaves no peak in the job's history.
 """
 
+from functools import partial
+
 from msgspec import structs
 
 from packhorse.cell.charge import LEAST, charge_of
@@ -141,9 +143,10 @@ class Estimates:
         if recent:
             recent.revised_s = now_s
             recent.grown_milli *= now_s - recent.grown_s < _GROWN_FOR_S
-        new = estimate(self._cell, job.spec, recent.grown_milli if recent else 0, probation)
-        if new and old and not always and not self._differs(job, old, new):
+        revised = partial(estimate, self._cell, job.spec, recent.grown_milli if recent else 0, probation)
+        if old and not always and (amounts := revised(old.profiles)) and not self._differs(job, old, amounts):
             return
+        new = revised()
         if new or old:
             self._ctx.updates.put_job(structs.replace(job.job, estimate=new))
         if new and not old:

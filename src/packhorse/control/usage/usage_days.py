@@ -1,6 +1,9 @@
 """Packs a job's history into one record of bounded size for each day, and unpacks it."""
 
+import struct
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +15,11 @@ from packhorse.model.usage import INTERVALS_A_DAY, UsageDay
 Floats = NDArray[np.float64]
 
 _BUCKET = np.dtype([("level", "<u4"), ("seconds", "<f4")])
+_PACKED = struct.Struct("<If")  # the same, for one bucket at a time
 # A series has one byte for each interval. `_FULL` stands for the day's highest value.
 _FULL = 254
 _UNMEASURED = 255
+_STEPS = np.append(np.arange(_FULL + 1.0), np.nan)  # what each byte stands for, in steps of 1 / `_FULL`
 
 
 def level(milli: int) -> int:
@@ -29,15 +34,21 @@ def level(milli: int) -> int:
     return -(-milli // step) * step
 
 
-def histogram(day: UsageDay) -> NDArray[np.void]:
-    """Return the task-seconds that were spent at each level of CPU."""
-    return np.frombuffer(day.cpu_histogram, _BUCKET)
+def histogram(*days: UsageDay) -> NDArray[np.void]:
+    """Return the task-seconds that were spent at each level of CPU. A level appears once for each day that has it."""
+    return np.frombuffer(b"".join([each.cpu_histogram for each in days]), _BUCKET)
 
 
 def series(day: UsageDay) -> Floats:
     """Return a task's mean CPU and memory in each interval, with the shape (2, intervals) and NaN where unmeasured."""
-    parts = np.frombuffer(day.series, np.uint8).reshape(2, INTERVALS_A_DAY)
-    return np.where(parts == _UNMEASURED, np.nan, parts * (np.array(day.scales)[:, None] / _FULL))
+    return series_of([day])[:, 0]
+
+
+def series_of(days: Sequence[UsageDay]) -> Floats:
+    """Return the `series` of several days, with the shape (2, days, intervals)."""
+    parts = np.frombuffer(b"".join([each.series for each in days]), np.uint8).reshape(-1, 2, INTERVALS_A_DAY)
+    values: Floats = _STEPS.take(parts) * np.array([[(each / _FULL,) for each in day.scales] for day in days])
+    return values.swapaxes(0, 1)
 
 
 class DayTally:
@@ -64,22 +75,54 @@ class DayTally:
 
         The sums of the last interval are kept, because that interval may not be over.
         """
-        values = series(before) if before else np.full((2, INTERVALS_A_DAY), np.nan)
-        for interval, (seconds, *sums) in self._intervals.items():
-            values[:, interval % INTERVALS_A_DAY] = sums[0] / seconds, sums[1] / seconds
-        for bucket, seconds in histogram(before).tolist() if before else ():
-            self._seconds[bucket] += seconds
-        scales = np.nan_to_num(values).max(axis=1).round().clip(1)
-        parts = np.nan_to_num((values / scales[:, None] * _FULL).round().clip(max=_FULL), nan=_UNMEASURED)
+        packed, scales = (
+            (before.series, before.scales) if before else (bytes([_UNMEASURED]) * 2 * INTERVALS_A_DAY, (1, 1))
+        )
+        (cpu, cpu_scale), (memory, memory_scale) = (
+            _with_means(
+                packed[at * INTERVALS_A_DAY : (at + 1) * INTERVALS_A_DAY],
+                scale,
+                {number % INTERVALS_A_DAY: sums[1 + at] / sums[0] for number, sums in self._intervals.items()},
+            )
+            for at, scale in enumerate(scales)
+        )
         day = UsageDay(
             self.job,
             self.day,
             min(self.measured_s + (before.measured_s if before else 0), DAY_S),
             max(self.memory_peak_bytes, before.memory_peak_bytes if before else 0),
-            np.array(sorted(self._seconds.items()), _BUCKET).tobytes(),
-            parts.astype(np.uint8).tobytes(),
-            (int(scales[0]), int(scales[1])),
+            self._merged(before.cpu_histogram if before else b""),
+            cpu + memory,
+            (cpu_scale, memory_scale),
         )
         self.measured_s, self._intervals = 0.0, dict(list(self._intervals.items())[-1:])
         self._seconds.clear()
         return day
+
+    def _merged(self, packed: bytes) -> bytes:
+        """Return a packed histogram with this tally's seconds added. A tally has few levels, and a day has many."""
+        merged = bytearray(packed)
+        levels = np.frombuffer(packed, _BUCKET)["level"].tolist()
+        for bucket, seconds in sorted(self._seconds.items(), reverse=True):
+            at = bisect_left(levels, bucket)
+            start, is_known = at * _PACKED.size, levels[at : at + 1] == [bucket]
+            earlier = _PACKED.unpack_from(packed, start)[1] if is_known else 0.0
+            merged[start : start + _PACKED.size * is_known] = _PACKED.pack(bucket, earlier + seconds)
+        return bytes(merged)
+
+
+def _with_means(packed: bytes, scale: int, means: dict[int, float]) -> tuple[bytes, int]:
+    """Put the means of some intervals into one resource's series. Return the series, and its new scale.
+
+    Every job does this every few minutes, so it touches the other intervals only if the scale changes.
+    """
+    parts = bytearray(packed)
+    for at in means:
+        parts[at] = _UNMEASURED
+    highest = _FULL if _FULL in parts else max(parts.replace(bytes([_UNMEASURED]), b""), default=0)
+    if (new_scale := max(round(max((highest * scale / _FULL, *means.values()))), 1)) != scale:
+        rescaled = np.minimum(np.rint(_STEPS[:-1] * (scale / new_scale)), _FULL).astype(np.uint8)
+        parts = parts.translate(rescaled.tobytes() + bytes([_UNMEASURED]))
+    for at, mean in means.items():
+        parts[at] = min(round(mean * _FULL / new_scale), _FULL)
+    return bytes(parts), new_scale

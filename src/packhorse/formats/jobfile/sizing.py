@@ -7,6 +7,7 @@ from packhorse.formats.schema import scalars
 from packhorse.formats.schema.scalars import BOOLEAN, DURATION, PERCENT, at_least, at_most
 from packhorse.formats.schema.shapes import Field, Findings, Record, Scalar
 from packhorse.model.job import Kind, Purchase
+from packhorse.model.settings import AS_NEEDED
 from packhorse.model.sizing import DAY_S, HISTORY_DAYS, Observe, Sizing
 
 
@@ -25,7 +26,9 @@ def _goal(text: str) -> float:
 
 GOAL = Scalar(_goal, PERCENT.spell, "a percentage such as 99.9%", PERCENT.json_schema)
 LEND_AFTER = scalars.or_word(at_least(DURATION, 1), "never", None, also=("off", "false"))
-REBALANCE_EVERY = scalars.or_word(at_least(DURATION, 5), "never", None, also=("off", "false"))
+REBALANCE_EVERY = scalars.or_word(
+    scalars.or_word(at_least(DURATION, 5), "auto", AS_NEEDED), "never", None, also=("off", "false")
+)
 SLOT_LIFE = at_least(DURATION, 1)
 USAGE_EVERY = at_most(at_least(DURATION, 1), 300)
 _SPAN = at_most(at_least(DURATION, 1), HISTORY_DAYS * DAY_S)

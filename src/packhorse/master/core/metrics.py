@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from msgspec import structs
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -14,6 +15,7 @@ from prometheus_client.registry import Collector
 from packhorse.cell.cell import Cell
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.master.views import cell_usage, unmet
+from packhorse.master.views.compliance import compliance
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import Batch
 from packhorse.model.decision import Decision
@@ -201,7 +203,7 @@ class _CellGauges:
             if about := _TOTALS.get(name):
                 amounts = {"cpu_cores": total.cpu_milli / 1000, "memory_bytes": total.memory_bytes}
                 yield _gauge(name, about, "resource", amounts)
-        found = dict(zip(("cpu", "memory"), cell_usage.compliance(self._cell), strict=True))
+        found = structs.asdict(compliance(self._cell))
         goals = {name: round(each.goal_percent / 100, 10) for name, each in found.items()}
         met = {name: 1 - each.intervals_short / each.intervals for name, each in found.items() if each.intervals}
         yield _gauge("compliance_goal_ratio", "The goal for `packhorse_compliance_ratio`.", "resource", goals)
@@ -211,6 +213,12 @@ class _CellGauges:
             "It is absent until an interval is counted.",
             "resource",
             met,
+        )
+        yield _gauge(
+            "headroom_ratio",
+            "The room that is kept for production's peaks, relative to what the forecasts alone ask for.",
+            "resource",
+            {name: each.headroom_percent / 100 for name, each in found.items()},
         )
         yield GaugeMetricFamily(
             "packhorse_compliance_intervals",

@@ -11,7 +11,8 @@ from packhorse.model.attempt import StopCause
 from packhorse.model.event import Rebalance
 from packhorse.model.move import Goal, Move
 from packhorse.model.viewer import SEES_ALL
-from packhorse.scheduler.rebalance.planner import FULL_EFFORT, Proposal, propose
+from packhorse.scheduler.rebalance.planner import Proposal, propose
+from packhorse.scheduler.rebalance.tentative_cell import FULL_EFFORT, Scope
 from packhorse.wire import api
 
 
@@ -21,7 +22,7 @@ def _propose(cell: Cell, goals: list[api.GoalName] | None) -> Proposal:
     A small cell gets the plan that was previewed. In a large cell, each plan starts at different jobs.
     """
     turn = cell.counters.revision if len(cell.jobs) + len(cell.machines) > FULL_EFFORT // 10 else 0
-    return propose(cell, [Goal(each) for each in goals or Goal], turn=turn)
+    return propose(cell, [Goal(each) for each in goals or Goal], Scope(turn=turn))
 
 
 def _move(move: Move) -> api.TaskMove:

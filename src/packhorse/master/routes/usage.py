@@ -12,7 +12,8 @@ from packhorse.master.core.leader import Leader
 from packhorse.master.http import rights
 from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.master.http.paging import Page
-from packhorse.master.views.cell_usage import compliance, totals
+from packhorse.master.views.cell_usage import totals
+from packhorse.master.views.compliance import compliance
 from packhorse.master.views.job_usage import effort, job_usage, job_usage_detail
 from packhorse.master.views.savings import savings
 from packhorse.model.access import Credential
@@ -31,16 +32,22 @@ async def cell_usage(leader: Leader) -> api.CellUsage:
     await asyncio.sleep(0)
 
     def usage(cell: Cell) -> api.CellUsage:
-        cpu, memory = compliance(cell)
+        found = compliance(cell)
         return api.CellUsage(
             machines=int(cell.columns.ready.sum()),
             totals=totals(cell),
-            cpu_compliance=cpu,
-            memory_compliance=memory,
+            cpu_compliance=found.cpu,
+            memory_compliance=found.memory,
             savings=saved,
         )
 
     return await leader.ask(usage)
+
+
+@get("/compliance", opt=rights.CELL_VIEWER)
+async def cell_compliance(leader: Leader) -> api.CellCompliance:
+    """Get only the cell's compliance, which is much quicker than its whole usage."""
+    return await leader.ask(compliance)
 
 
 @get("/usage/jobs", opt=rights.VIEWER)
@@ -103,4 +110,4 @@ async def seed(
     return await writer.change(apply)
 
 
-router = Router("/v1", route_handlers=[cell_usage, list_usage, usage_of_job, seed])
+router = Router("/v1", route_handlers=[cell_usage, cell_compliance, list_usage, usage_of_job, seed])

@@ -1,4 +1,4 @@
-"""Computes the cell's total use and its compliance, cheaply enough for every scrape of the metrics."""
+"""Computes the cell's total use, cheaply enough for every scrape of the metrics."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,6 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Columns, Ints
 from packhorse.cell.need import FIRM, Dimension
 from packhorse.model.machine import Machine, MachineState
-from packhorse.model.sizing import DAY_S, HISTORY_DAYS
-from packhorse.model.usage import Intervals
 from packhorse.scheduler.headroom import expected_peaks
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.stranding import stranded
@@ -70,25 +68,6 @@ def _headroom(columns: Columns) -> api.Size:
     rows = columns.ready.nonzero()[0]
     beyond = expected_peaks(columns)[rows] - (columns.capacity - columns.free)[rows, FIRM]
     return _sum(np.minimum(beyond, columns.free[rows, FIRM]).clip(0))
-
-
-def compliance(cell: Cell) -> tuple[api.ComplianceStatus, api.ComplianceStatus]:
-    """Return the compliance for CPU and for memory, over the days of history that are kept."""
-    counted = Intervals()
-    first_day = cell.now_s // DAY_S - HISTORY_DAYS
-    for day, intervals in cell.compliance.days.items():
-        if day >= first_day:
-            counted = counted.plus(intervals)
-    cpu, memory = (
-        api.ComplianceStatus(
-            goal_percent=goal,
-            achieved_percent=100 * (1 - short / counted.measured) if counted.measured else None,
-            intervals=counted.measured,
-            intervals_short=short,
-        )
-        for goal, short in zip(cell.settings.goals_percent, (counted.cpu_short, counted.memory_short), strict=True)
-    )
-    return cpu, memory
 
 
 def _sum(by_machine: Floats | Ints) -> api.Size:

@@ -5,6 +5,7 @@ from collections.abc import Container
 import numpy as np
 
 from packhorse.cell.cell import Cell
+from packhorse.cell.loads import peaks
 from packhorse.cell.need import FIRM, WHOLE_DEVICE, Dimension
 from packhorse.master.views.cell_usage import used_on
 from packhorse.master.views.rollout_text import drain_blockers
@@ -13,6 +14,7 @@ from packhorse.model.machine import Machine, MachineState
 from packhorse.model.names import some
 from packhorse.model.quantities import WHOLE_GPU_MILLI, count
 from packhorse.model.viewer import Viewer
+from packhorse.scheduler.rebalance.strain import TOLERANCE
 from packhorse.scheduler.stranding import stranded
 from packhorse.wire import api
 
@@ -36,10 +38,13 @@ def is_overfull(cell: Cell, machine: Machine) -> bool:
     """Return whether a machine's tasks are charged more than it has, and none of them is leaving.
 
     On a machine with loans, CPU and memory do not count. The lower bands are expected to be short there when lenders
-    take their room back.
+    take their room back. Measured production may use lent room too, so there it is the expected peak that must fit.
     """
     free = cell.columns.free[machine.number].tolist()
     free[Dimension.DISK] += cell.columns.disk_held.item(machine.number)
+    if cell.columns.profiled[row := machine.number] and machine.name in cell.loans:
+        expected = peaks(cell.columns.profiles[row], cell.columns.headroom) + cell.columns.unprofiled[row]
+        free[FIRM] = np.maximum(free[FIRM], TOLERANCE * cell.columns.capacity[row, FIRM] - expected).tolist()
     promised = free[Dimension.DISK :] if machine.name in cell.loans else free
     return min(promised) < 0 and all(each.active for each in cell.residents[machine.name].values())
 

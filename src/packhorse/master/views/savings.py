@@ -6,11 +6,11 @@ import math
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.cell.occupants import ROW, TIER
 from packhorse.master.views.job_usage import observed, suggested
 from packhorse.model.move import Goal
 from packhorse.model.sizing import CpuMemory
 from packhorse.scheduler.rebalance.planner import propose
+from packhorse.scheduler.rebalance.tentative_cell import Scope
 from packhorse.wire import api
 
 _PLANNERS_EFFORT = 1000
@@ -27,7 +27,7 @@ async def savings(cell: Cell) -> api.Savings:
     """
     charged, resized, all_read = await _running_work(cell)
     await asyncio.sleep(0)
-    proposal = propose(cell, [Goal.EMPTY], _PLANNERS_EFFORT)
+    proposal = propose(cell, [Goal.EMPTY], Scope(effort=_PLANNERS_EFFORT))
     return api.Savings(
         idle=_idle(cell),
         could_be_emptied=sorted(proposal.emptied),
@@ -38,11 +38,8 @@ async def savings(cell: Cell) -> api.Savings:
 
 
 def _idle(cell: Cell) -> list[str]:
-    columns, table = cell.columns, cell.occupants.table
-    work = np.bincount(table[ROW][table[TIER] > 0], minlength=len(columns))
-    for job in (job for tenant in cell.tenants.values() for job in tenant.system_jobs.values()):
-        work -= np.bincount(np.fromiter(map(cell.row, job.live()), np.intp), minlength=len(columns))
-    rows = np.flatnonzero((work == 0) & columns.ready[: len(columns)])
+    columns = cell.columns
+    rows = np.flatnonzero((columns.tasks == 0) & columns.ready)
     return sorted(columns.machines[row].name for row in rows.tolist())
 
 

@@ -13,6 +13,7 @@ class BestFit:
     version = 1
     parts = ("cpu", "memory", "disk", "network", "gpu")
     cacheable = True
+    packs = True
 
     def score(self, machines: Machines, task: Task) -> Scores:
         # Columns line up with Dimension, and GPUs take the place of ports.

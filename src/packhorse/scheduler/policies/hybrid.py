@@ -1,16 +1,21 @@
-"""The hybrid policy, which is the default. It places a task where it strands the least capacity.
+"""The hybrid policy, which is the default. It strands little capacity, and keeps few machines in use.
 
 Free room is valued by what the usual tasks could do with it. `workload` learns their shapes, and a price for each
 resource. To one shape, a machine's room is worth a blend of two measures: all of the room if one more such task fits
 (weight 0.7), and the part that such tasks could fill before some resource ran out (weight 0.3). The machine's worth is
 the weighted average over the shapes.
 
-A placement lowers that worth. The `stranded` cost is the loss beyond the task's own value, in units of that value. So 0
-strands nothing, 0.5 makes further room worth half the task useless, and -1 uses only room that was already stranded.
+A placement lowers that worth. The `stranded` cost is the loss beyond the task's own value, in units of that value. It
+also counts the room that no common shape could then fill, such as 16 cores where tasks take 48 or 64.
 
-Four more costs are added. `fit` prefers the fuller machine. `priorities` prefers to mix production with lower
-priorities. `image` prefers a machine that already has the task's images and artifacts. `peaks` keeps apart measured
-production tasks whose CPU peaks coincide.
+The `opening` cost values an empty machine. A machine stays in use until its last task has left. Beside n other tasks,
+the chance that the new one is the last is 1 / (n + 1), and that is the cost. So an empty machine is opened only if
+every other would strand more, and machines with few tasks are left to run empty. A fraction of a GPU pays nothing,
+since the values of the gaps already keep devices whole.
+
+For measured production, the `peaks` cost from `levelling` takes the place of stranding. `fit` prefers the fuller
+machine, `priorities` prefers to mix production with lower priorities, and `image` prefers a machine that already has
+the task's images and artifacts.
 """
 
 import operator
@@ -22,19 +27,21 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints
 from packhorse.cell.compiled import compiled
 from packhorse.cell.fit import Machines
-from packhorse.cell.need import FIRM, WHOLE_DEVICE, Dimension
+from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.model.inventory import NOMINAL_BYTES, Layer
-from packhorse.scheduler import kernels
-from packhorse.scheduler.headroom import peak_overlap
+from packhorse.scheduler import kernels, levelling
 from packhorse.scheduler.policy import Floats, Scores, Task
 from packhorse.scheduler.stranding import MixArrays, mix_arrays
 
-_RISKS_IDLE_GPUS = 0.5
+# These costs are relative to that of opening an empty machine, which is 1.
+_RISKS_IDLE_GPUS = 1.5  # and as much again for leaving them less than `_KEPT_FOR_IDLE_GPUS` of the CPU or memory
 _MIXES_PRIORITIES = -0.02
-_PEAKS_TOGETHER = 0.25
-# A declared request is a guess, so little is lost by leaving room beside it. Measured work already has headroom, so it
-# is packed tightly. That leaves whole machines free for large tasks, or to be switched off.
-_MEASURED_FIT = 1.0
+_CROWDS = 2.0
+_TAKES_LAST_LARGE_ROOM = 4.0
+# A task with whole GPUs pays this, divided by the machine's GPUs. It is small, as a stranded GPU costs far more.
+_OPENING_FOR_GPUS = 0.25
+_KEPT_FOR_IDLE_GPUS = 0.1
+_STRANDED, _FIT, _PRIORITIES, _IMAGE, _PEAKS, _OPENING = range(6)
 _FIRM_CPU = int(Dimension.FIRM_CPU)
 
 
@@ -47,14 +54,16 @@ class _Prepared(NamedTuple):
     risks_gpus: bool  # the task needs no GPU, and GPUs are priced too low for stranding to protect them
     side: int  # 1 for production, -1 for lower priorities, or 0 if the cell runs nothing of the other kind
     layers: tuple[Layer, ...]
+    last_large_room: tuple[int, int] | None
 
 
 class Hybrid:
-    """Prefers the machine on which the task strands the least, adjusted by the four lesser costs."""
+    """Prefers the machine on which the task strands the least, and which is likeliest to stay in use anyway."""
 
-    version = 3
-    parts = ("stranded", "fit", "priorities", "image", "peaks")
+    version = 4
+    parts = ("stranded", "fit", "priorities", "image", "peaks", "opening")
     cacheable = True
+    packs = True
 
     def __init__(self) -> None:
         self._prepared: _Prepared | None = None  # kept because the engine asks about one task many times
@@ -62,43 +71,62 @@ class Hybrid:
     def score(self, machines: Machines, task: Task) -> Scores:
         if self._prepared is None or self._prepared.task is not task:
             self._prepared = _prepare(task)
-        _, mix, need, risks_gpus, side, layers = self._prepared
+        _, mix, need, risks_gpus, side, layers, large_room = self._prepared
         parts, device = np.zeros((len(machines), len(self.parts))), np.zeros(len(machines), np.int64)
         kernels.stranding_costs(
             machines.free, machines.gpu_free, machines.share, machines.rows, need, *mix, parts, device
         )
+        if not task.need.devices:
+            parts[:, _OPENING] = 1 / (machines.tasks + 1)
+        elif task.need.device_share == WHOLE_DEVICE:
+            parts[:, _OPENING] = _OPENING_FOR_GPUS / (machines.gpus * (machines.tasks + 1))
+        if task.need.profiles or (task.need.production and task.cell.columns.profiled_tasks):
+            _add_levelling_costs(machines, task, large_room, parts)
         if risks_gpus or side:
-            _add_neighbour_costs(machines.capacity, machines.free, machines.gpu_free, risks_gpus, side, parts)
-        if task.need.profiles:
-            parts[:, 4] = _PEAKS_TOGETHER * peak_overlap(task.cell.columns, machines.rows, task.need)
-            if not task.need.devices:
-                left = machines.free[:, FIRM] / machines.capacity[:, FIRM].clip(1)
-                parts[:, 1] += _MEASURED_FIT * left.mean(axis=1)
+            _add_neighbour_costs(machines.capacity, machines.free, machines.gpu_free, need, risks_gpus, side, parts)
         if layers:
             # The first term is the share that is missing, so that a small image matters too. The second grows with the
             # missing bytes, and levels off at 1.
             missing = task.cell.locality.bytes_to_fetch(layers).take(machines.rows)
-            parts[:, 3] = 0.5 * missing / max(sum(each.size_bytes for each in layers), 1)
-            parts[:, 3] += missing / (missing + NOMINAL_BYTES)
+            parts[:, _IMAGE] = 0.5 * missing / max(sum(each.size_bytes for each in layers), 1)
+            parts[:, _IMAGE] += missing / (missing + NOMINAL_BYTES)
         return Scores(parts, device)
+
+
+def _add_levelling_costs(machines: Machines, task: Task, large_room: tuple[int, int] | None, parts: Floats) -> None:
+    """Keep production off crowded machines, and level measured production over the machines that are in use."""
+    columns, need = task.cell.columns, task.need
+    planned = machines.tasks - columns.tasks.take(machines.rows)
+    rises, crowded = levelling.rise_and_crowding(columns, machines.rows, need, planned)
+    parts[:, _PEAKS] = _CROWDS * crowded
+    if need.profiles:
+        parts[:, _PEAKS] += rises
+    if need.profiles and not need.devices:
+        # Its charge is not what limits a machine, so it strands nothing but GPUs.
+        parts[~machines.gpu_free.any(axis=1), :_PRIORITIES] = 0
+        parts[machines.tasks > 0, _OPENING] = 0
+    if large_room:
+        row, spare = large_room
+        parts[(machines.rows == row) & (planned >= spare), _PEAKS] += _TAKES_LAST_LARGE_ROOM
 
 
 @compiled
 def _add_neighbour_costs(
-    capacity: Ints, free: Ints, gpu_free: Ints, risks_gpus: bool, side: int, parts: Floats
+    capacity: Ints, free: Ints, gpu_free: Ints, need: Floats, risks_gpus: bool, side: int, parts: Floats
 ) -> None:
     """Add the penalty for using a machine with free GPUs to `stranded`, and fill in `priorities`."""
     for m in range(len(parts)):
         # Idle GPUs are the cell's most expensive resource even before there is demand, so risk stranding them last.
         for gap in gpu_free[m]:
             if risks_gpus and gap > 0:
-                parts[m, 0] += _RISKS_IDLE_GPUS
+                cpu_left, memory_left = (free[m, 0] - need[0]) / capacity[m, 0], (free[m, 1] - need[1]) / capacity[m, 1]
+                parts[m, _STRANDED] += _RISKS_IDLE_GPUS * (1 + (min(cpu_left, memory_left) < _KEPT_FOR_IDLE_GPUS))
                 break
         # Lower priorities give way when production's load spikes, so each machine should run some of both. The lead is
         # the CPU that production holds, less the CPU that lower priorities hold.
         production_lead = 2 * (capacity[m, 0] - free[m, _FIRM_CPU]) - (capacity[m, 0] - free[m, 0])
         if side * production_lead < 0:
-            parts[m, 2] = _MIXES_PRIORITIES
+            parts[m, _PRIORITIES] = _MIXES_PRIORITIES
 
 
 def _gpus_are_cheap(cell: Cell) -> bool:
@@ -115,6 +143,6 @@ def _prepare(task: Task) -> _Prepared:
     # Costs are divided by the task's value. The floor keeps a nearly worthless task from magnifying rounding errors.
     amounts = np.array((*need.amounts[: kernels.AMOUNTS], need.devices, max(value, 1e-3)), np.float64)
     side = (1 if need.production else -1) * bool(task.cell.columns.tasks_by_band[not need.production])
-    return _Prepared(
-        task, mix, amounts, not need.devices and _gpus_are_cheap(task.cell), side, task.cell.locality.layers(task.spec)
-    )
+    risks_gpus = not need.devices and _gpus_are_cheap(task.cell)
+    large_room = levelling.last_large_room(task.cell, need) if need.profiles and not need.devices else None
+    return _Prepared(task, mix, amounts, risks_gpus, side, task.cell.locality.layers(task.spec), large_room)

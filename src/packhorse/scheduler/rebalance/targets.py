@@ -1,6 +1,6 @@
 """Chooses the machine to which a task should move, by the effect on its job's soft rules."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.rules import HOST, Mode
 from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.domains import count_by, counted_rows
+from packhorse.scheduler.levelling import rise_and_crowding
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.preemption import may_preempt
 from packhorse.scheduler.ranking import avoidance_counts, preference_weights
@@ -20,6 +21,9 @@ from packhorse.scheduler.rebalance.tentative_cell import Target, TentativeCell
 from packhorse.scheduler.together import wants_together
 
 _TRIED = 16
+_LAST = 1000.0  # a cost that puts empty machines after those in use, and crowded ones after both
+
+Choose = Callable[[Rows], int | None]
 
 
 def spread_keys(job: JobState) -> list[str]:
@@ -30,32 +34,40 @@ def spread_keys(job: JobState) -> list[str]:
     return list(dict.fromkeys(keys)) if spec.replicas > 1 else []
 
 
-def best_target(tentative: TentativeCell, assignment: Assignment, goal: Goal) -> Target | None:
+def best_target(
+    tentative: TentativeCell, assignment: Assignment, goal: Goal, choose: Choose | None = None, *, flees: bool = False
+) -> Target | None:
     """Return the best machine to move a task to, or None.
 
+    `choose` picks among the best few, which are in order. By default, it takes the first that can bear the task.
     Free room comes first. To repair spread or relieve a hot machine, production may also preempt lower bands.
     """
     job = tentative.view(tentative.cell.jobs[assignment.job], without=assignment)
-    if (row := _best_row(tentative, job, assignment, goal, None)) is not None:
-        return Target(row, preempts=False)
+    job = job.fleeing() if flees else job
+    choose = choose or (
+        lambda rows: next((row for row in rows.tolist() if _can_bear(tentative, row, assignment, goal)), None)
+    )
+    if len(rows := _best_rows(tentative, job, assignment, goal, None)) and (row := choose(rows)) is not None:
+        return Target(row, preempts=False, flees=flees)
     plain = job.need.production and not (job.need.devices or job.need.extras)
     if goal in (Goal.HOT, Goal.SPREAD) and plain and may_preempt(tentative.cell, job):
         occupants, allowance = tentative.cell.occupants, PreemptionAllowance(tentative.cell, job.spec)
         lower = occupants.where(lambda tier: tier.priority < PRODUCTION_PRIORITY and allowance.left(tier) > 0)
-        if (row := _best_row(tentative, job, assignment, goal, lower & ~occupants.stopping())) is not None:
-            return Target(row, preempts=True)
+        rows = _best_rows(tentative, job, assignment, goal, lower & ~occupants.stopping()) if lower.any() else rows[:0]
+        if len(rows) and (row := choose(rows)) is not None:
+            return Target(row, preempts=True, flees=flees)
     return None
 
 
-def _best_row(
-    tentative: TentativeCell, job: JobState, assignment: Assignment, goal: Goal, gone: Mask | None
-) -> int | None:
-    """Return the machine that suits the soft rules best. Ties go to the fullest, so that the move is likely to last."""
+def _best_rows(tentative: TentativeCell, job: JobState, assignment: Assignment, goal: Goal, gone: Mask | None) -> Rows:
+    """Return the few machines with room that suit the soft rules best, the best first."""
     source, columns = tentative.cell.row(assignment), tentative.columns
-    allowed = (tentative.room(job, gone=gone) > 0) & (tentative.work > 0 if goal is Goal.EMPTY else True)
+    allowed = (tentative.room(job, gone=gone) > 0) & (columns.tasks[: len(columns)] > 0 if goal is Goal.EMPTY else True)
     allowed &= columns.free[: len(columns), Dimension.PORTS] >= len(job.spec.ports) if gone is not None else True
+    allowed &= True if tentative.scope.targets is None else tentative.scope.targets
     allowed[source] = False
     rows = allowed.nonzero()[0]
+    costs_there, crowded = _packing_costs(tentative, job, rows, goal)
     # `harms` holds the change in each soft rule's cost, for each candidate. A candidate's `verdict` is its first change
     # that is not zero, and `by_spread` says whether that change is in a spread rule.
     verdict, by_spread, harms = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.bool_), []
@@ -63,13 +75,12 @@ def _best_row(
         harms.append(harm := costs.take(rows) - costs[source])
         by_spread |= (verdict == 0) & (harm != 0) & is_spread
         verdict = np.where(verdict == 0, harm, verdict)
-    order = np.lexsort((_left_over(tentative, rows), *reversed(harms)))
-    # A move for spread must improve spread, and a move to empty a machine must do no harm. The other two goals are
-    # worth some harm to the soft rules.
+    order = np.lexsort((costs_there, *reversed(harms)))
+    # A move for spread must improve spread, and a move to empty a machine must do no harm. Neither may crowd its
+    # target. The other two goals are worth some harm.
     if goal in (Goal.SPREAD, Goal.EMPTY):
-        order = order[((verdict < 0) & by_spread if goal is Goal.SPREAD else verdict <= 0).take(order)]
-    tried: list[int] = rows.take(order[:_TRIED]).tolist()
-    return next((row for row in tried if _can_bear(tentative, row, assignment, goal)), None)
+        order = order[(((verdict < 0) & by_spread if goal is Goal.SPREAD else verdict <= 0) & ~crowded).take(order)]
+    return rows.take(order[:_TRIED])
 
 
 def _costs(tentative: TentativeCell, job: JobState, source: int) -> Iterator[tuple[bool, Ints]]:
@@ -93,12 +104,22 @@ def _costs(tentative: TentativeCell, job: JobState, source: int) -> Iterator[tup
     yield from ((True, crowding(key)) for key in keys if key != HOST)
 
 
-def _left_over(tentative: TentativeCell, rows: Rows) -> Floats:
-    columns = tentative.columns
+def _packing_costs(tentative: TentativeCell, job: JobState, rows: Rows, goal: Goal) -> tuple[Floats, Mask]:
+    """Return a cost for each machine, and whether the task would crowd it.
+
+    Measured production is levelled, as it is when it is first placed, and so is any task that leaves a hot machine.
+    Other tasks go to the fullest machine, so that the move is likely to last.
+    """
+    columns, need = tentative.columns, job.need
     sized = columns.free[rows, : Dimension.DISK] / columns.capacity[rows, : Dimension.DISK].clip(1)
-    left: Floats = sized.mean(axis=1) + columns.gpu_free[rows].sum(axis=1) / WHOLE_DEVICE
-    left[tentative.work.take(rows) == 0] += 1000  # a machine that is not in use comes last
-    return left
+    costs: Floats = sized.mean(axis=1) + columns.gpu_free[rows].sum(axis=1) / WHOLE_DEVICE
+    crowded = np.zeros(len(rows), np.bool_)
+    if goal is Goal.HOT:
+        costs = 1 - sized.min(axis=1)
+    if need.production and columns.profiled_tasks:
+        rises, crowded = rise_and_crowding(columns, rows, need, np.zeros(len(rows), np.int64))
+        costs = rises + costs * (goal is Goal.HOT) if need.profiles and not need.devices else costs
+    return costs + _LAST * ((columns.tasks.take(rows) == 0) + 2 * crowded), crowded
 
 
 def _can_bear(tentative: TentativeCell, row: int, assignment: Assignment, goal: Goal) -> bool:

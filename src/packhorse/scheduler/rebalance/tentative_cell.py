@@ -1,17 +1,16 @@
 """A scratch copy of the cell on which the planner can make moves and undo them cheaply."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-import numpy as np
 from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Mask, Rows
 from packhorse.cell.job_state import JobState
-from packhorse.cell.occupants import ROW, TIER
+from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment, Progress
 from packhorse.model.job import JobKey
 from packhorse.model.move import Goal, Move
@@ -19,6 +18,9 @@ from packhorse.model.sizing import DAY_S, CpuMemory
 from packhorse.scheduler.allocation import choose_devices, choose_ports
 from packhorse.scheduler.sampling import filter_rows
 
+_T = TypeVar("_T")
+
+FULL_EFFORT = 20_000  # about a second, during which the master does nothing else
 MAX_MOVES = 1000
 _MACHINES_PER_EFFORT = 150
 
@@ -28,18 +30,35 @@ class Target(NamedTuple):
 
     row: int
     preempts: bool
+    flees: bool = False  # as `Move.flees`
+
+
+class Scope(NamedTuple):
+    """What a plan may do. The defaults suit a plan that an operator has asked for."""
+
+    effort: int = FULL_EFFORT
+    most_moves: int = MAX_MOVES
+    turn: int = 0  # the effort may not cover the whole cell, so this varies where the search begins
+    spares: Callable[[JobState, Assignment], bool] = lambda job, assignment: False  # the tasks that must stay
+    blocked: Sequence[JobState] | None = None  # the jobs to make room for; None is all that wait
+    hot_now: Sequence[int] | None = None  # the rows of the machines whose present strain counts; None is all
+    targets: Mask | None = None  # by row, the only machines that tasks may move to
+    looks_ahead: bool = True  # whether to relieve machines for their expected strain
+    # The time of a machine that one move is worth, in a plan of so many moves. None empties machines at any cost.
+    cost_s: Callable[[int], float] | None = None
 
 
 class TentativeCell:
     """The cell as it would be after some moves.
 
     Only the columns and the machines of each job's tasks follow the moves. The verifier checks any rule that depends on
-    other state. Every task counts for its whole charge, because a move restarts it. Tasks that are stopping or already
-    moving count as gone.
+    other state. A task that has moved counts for its whole charge, because it starts again. Tasks that are stopping or
+    already moving count as gone.
     """
 
-    def __init__(self, cell: Cell, effort: int, spared: Collection[JobKey]) -> None:
-        self.effort = effort  # the work budget that is left. A unit is about 50 µs.
+    def __init__(self, cell: Cell, scope: Scope) -> None:
+        self.scope = scope
+        self.effort = scope.effort  # the work budget that is left. A unit is about 50 µs.
         self.cut_short = False
         self._real = cell
         self.cell = copy(cell)
@@ -47,13 +66,18 @@ class TentativeCell:
         self._residents: dict[int, dict[int, Assignment]] = {}
         self._places: dict[JobKey, dict[int, int]] = {}
         self._steps: list[tuple[Assignment | None, Assignment, Move | None]] = []
-        self._anchors = _anchors(cell) | set(spared)
-        self._stop_lending()
-        self.work: Ints = self._count_work()  # each machine's task count, without system jobs
+        self._anchors = _anchors(cell)
+        self._moves = 0
+        self.held_for: set[tuple[JobKey, int]] = set()  # the waiting tasks for which room is held
+        self._release_leaving()
 
     @property
     def spent(self) -> bool:
-        return self.effort <= 0 or len(self._steps) >= MAX_MOVES
+        return self.effort <= 0 or self._moves >= self.scope.most_moves
+
+    @property
+    def moves_made(self) -> int:
+        return self._moves
 
     @property
     def moves(self) -> list[Move]:
@@ -63,7 +87,7 @@ class TentativeCell:
             first = found.pop(move.assignment, move)
             if move.target != first.source:
                 found[move.assignment] = structs.replace(
-                    first, target=move.target, gpus=move.gpus, preempts=move.preempts
+                    first, target=move.target, gpus=move.gpus, preempts=move.preempts, flees=move.flees
                 )
         return list(found.values())
 
@@ -78,6 +102,11 @@ class TentativeCell:
         yield
         self.cut_short |= self.spent
         self.effort += kept
+
+    def in_turn(self, things: Sequence[_T]) -> list[_T]:
+        """Return the things from a point that varies with the scope's turn, and round to that point again."""
+        first = self.scope.turn * 2_654_435_761 % len(things) if things else 0
+        return [*things[first:], *things[:first]]
 
     def on(self, row: int) -> list[Assignment]:
         return [each for _, each in sorted(self._on(row).items())]
@@ -103,10 +132,13 @@ class TentativeCell:
             assignment.id > 0
             and assignment.job not in self._anchors
             and is_movable(self._real, job, job.assignments[assignment.id])
+            and not self.scope.spares(job, assignment)
         )
 
-    def is_work(self, assignment: Assignment) -> bool:
-        return not self._real.jobs[assignment.job].spec.kind.one_per_machine
+    def held_by(self, assignment: Assignment) -> Need:
+        """Return what a task holds: its reservation where it really is, and its whole charge anywhere else."""
+        is_real = assignment.id in self._real.residents[assignment.machine]
+        return self._real.held_by(assignment) if is_real else self._real.jobs[assignment.job].needs[assignment.version]
 
     def use(self, assignment: Assignment) -> CpuMemory:
         """Return the task's last observed demand, or else that of its job's other tasks, or else its charge."""
@@ -140,8 +172,10 @@ class TentativeCell:
             goal,
             for_job,
             target.preempts,
+            target.flees,
         )
         self._steps.append((assignment, moved, move))
+        self._moves += 1
         self._count(assignment, -1)
         self._count(moved, +1)
 
@@ -149,14 +183,8 @@ class TentativeCell:
         """Hold room for a waiting task under a negative id, so that no later move takes that room."""
         stand_in = Assignment(-1 - len(self._steps), job.key, job.job.version, task, "", (), (), 0, Progress())
         self._steps.append((None, placed := self._put_on(stand_in, row), None))
+        self.held_for.add((job.key, task))
         self._count(placed, +1)
-
-    @contextmanager
-    def lifted(self, assignment: Assignment) -> Iterator[None]:
-        """Take a task off its machine for the duration of a block."""
-        self._count(assignment, -1)
-        yield
-        self._count(assignment, +1)
 
     def mark(self) -> int:
         """Return a point to which `undo` can go back."""
@@ -167,7 +195,10 @@ class TentativeCell:
             before, after, _ = self._steps.pop()
             self._count(after, -1)
             if before:
+                self._moves -= 1
                 self._count(before, +1)
+            else:
+                self.held_for.remove((after.job, after.task))
 
     def _put_on(self, assignment: Assignment, row: int) -> Assignment:
         job, machine = self._real.jobs[assignment.job], self.columns.machines[row].spec
@@ -185,37 +216,23 @@ class TentativeCell:
 
     def _count(self, assignment: Assignment, sign: int) -> None:
         job, row = self._real.jobs[assignment.job], self._real.row(assignment)
-        need, places = job.needs[assignment.version], self.places(job)
-        (self.columns.take if sign > 0 else self.columns.release)(row, assignment, need)
-        self.columns.count_load(row, need, sign)
-        self.work[row] += sign * self.is_work(assignment)
+        places = self.places(job)
+        (self.columns.take if sign > 0 else self.columns.release)(row, assignment, self.held_by(assignment))
+        self.columns.count_load(row, job.needs[assignment.version], sign)
         if sign > 0:
             self._on(row)[assignment.id], places[assignment.id] = assignment, row
         else:
             del self._on(row)[assignment.id], places[assignment.id]
 
-    def _stop_lending(self) -> None:
-        """Count every task at its whole charge, and release the room of the tasks that are stopping or moving."""
+    def _release_leaving(self) -> None:
+        """Release the room of the tasks that are stopping or moving."""
         cell, columns = self._real, self.columns
-        columns.free[:, :2] -= columns.lent
-        columns.lending = False
         stopping = (cell.occupants.at(place) for place in cell.occupants.stopping().nonzero()[0].tolist())
-        moving = ((job, job.assignments[each]) for job in cell.jobs.values() for each in job.moving)
-        self._going = [*stopping, *moving]
-        for job, each in self._going:
-            columns.release(cell.row(each), each, job.needs[each.version])
+        moving = ((job, job.assignments[each]) for job in cell.jobs.values() if job.moving for each in job.moving)
+        for job, each in (*stopping, *moving):
+            columns.release(cell.row(each), each, cell.held_by(each))
             if each.active:
                 columns.count_load(cell.row(each), job.needs[each.version], -1)
-
-    def _count_work(self) -> Ints:
-        cell, table = self._real, self._real.occupants.table
-        work = np.bincount(table[ROW][table[TIER] > 0], minlength=len(self.columns))
-        system = (
-            each for tenant in cell.tenants.values() for job in tenant.system_jobs.values() for each in job.live()
-        )
-        for each in (*filter(_stays, system), *(each for _, each in self._going)):
-            work[cell.row(each)] -= 1
-        return work
 
 
 def is_movable(cell: Cell, job: JobState, assignment: Assignment) -> bool:

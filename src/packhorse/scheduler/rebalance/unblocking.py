@@ -5,9 +5,11 @@ from itertools import islice
 
 import numpy as np
 
-from packhorse.cell.columns import Ints
+from packhorse.cell.cell import Cell
+from packhorse.cell.columns import Ints, Mask
 from packhorse.cell.fit import Machines, room_for
 from packhorse.cell.job_state import JobState
+from packhorse.cell.loads import peaks, profile_of
 from packhorse.cell.need import Dimension
 from packhorse.model.attempt import Assignment
 from packhorse.model.move import Goal
@@ -23,14 +25,20 @@ _ALL_SETS_UP_TO = 8
 _SETS = np.arange(1, 2**_ALL_SETS_UP_TO)[:, None] >> np.arange(_ALL_SETS_UP_TO) & 1
 
 
-def unblock(tentative: TentativeCell) -> None:
-    blocked = (
-        job
-        for job in tentative.cell.jobs.values()
-        if job.scheduling.causes and job.placeable and not job.scheduling.hopeless
+def blocked_jobs(cell: Cell) -> Iterator[JobState]:
+    """Yield the jobs that have found no room, but would fit the empty cell."""
+    return (
+        job for job in cell.jobs.values() if job.scheduling.causes and job.placeable and not job.scheduling.hopeless
     )
-    failed_classes = set()
-    for job in sorted(blocked, key=lambda job: (level(job), job.job.arrival)):
+
+
+def urgency(job: JobState) -> tuple[object, ...]:
+    return level(job), job.job.arrival
+
+
+def unblock(tentative: TentativeCell) -> None:
+    blocked, failed_classes = tentative.scope.blocked, set()
+    for job in sorted(blocked_jobs(tentative.cell) if blocked is None else blocked, key=urgency):
         if tentative.spent:
             return
         if equivalence_class(job) not in failed_classes and not _place_waiting(tentative, job):
@@ -39,14 +47,18 @@ def unblock(tentative: TentativeCell) -> None:
 
 def _place_waiting(tentative: TentativeCell, job: JobState) -> bool:
     """Make room for the job's waiting tasks, and return whether all of them got some. A gang gets all or nothing."""
-    mark, placed = tentative.mark(), sum(each < 0 for each in tentative.places(job))
-    for task in islice(job.scheduling.waiting, placed, job.placeable):
-        if tentative.spent or (row := _make_room(tentative, job, task)) is None:
-            if job.spec.gang:
-                tentative.undo(mark)
+    mark, all_placed = tentative.mark(), True
+    for task in islice(job.scheduling.waiting, job.placeable):
+        if (job.key, task) in tentative.held_for:
+            continue
+        if not tentative.spent and (row := _make_room(tentative, job, task)) is not None:
+            tentative.place(job, task, row)
+        elif tentative.spent or job.spec.gang or tentative.cell.own_row(job, task) is None:
+            tentative.undo(mark if job.spec.gang else tentative.mark())
             return False
-        tentative.place(job, task, row)
-    return True
+        else:  # the next task belongs on another machine
+            all_placed = False
+    return all_placed
 
 
 def _make_room(tentative: TentativeCell, job: JobState, task: int) -> int | None:
@@ -97,16 +109,25 @@ def _move_sets(tentative: TentativeCell, job: JobState, row: int) -> Iterator[li
     sets = np.concatenate((sets, np.tri(len(order), dtype=np.int64)[few:]))
     after = machine[np.zeros(len(sets), np.intp)].with_room(machine.room() + sets @ freed[order])
     sets = sets[room_for(columns, after, need) > 0]
+    if need.production and job.spec.needs_headroom and columns.profiled[row]:
+        sets = sets[_leave_headroom(tentative, job, row, [movable[at] for at in order.tolist()], sets)]
     for chosen in sets[np.lexsort((sets @ sizes[order], sets.sum(axis=1)))[:_SETS_PER_MACHINE]]:
         yield [movable[at] for at in order[chosen > 0].tolist()]
 
 
+def _leave_headroom(tentative: TentativeCell, job: JobState, row: int, tasks: list[Assignment], sets: Ints) -> Mask:
+    """Return whether the machine's expected peak would fit with the job's task, and without each set of `tasks`."""
+    columns = tentative.columns
+    needs = (tentative.cell.jobs[each.job].needs[each.version] for each in tasks)
+    leaving = np.tensordot(sets, np.array([profile_of(need) * need.production for need in needs]), 1)
+    after = peaks(columns.profiles[row] + profile_of(job.need) - leaving, columns.headroom) + columns.unprofiled[row]
+    fit: Mask = (after <= columns.capacity[row, : Dimension.DISK]).all(axis=1)
+    return fit
+
+
 def _held(tentative: TentativeCell, job: JobState, assignment: Assignment) -> Ints:
     """Return what a task holds, laid out like `Machines.room` for the blocked job."""
-    theirs, machine = (
-        tentative.cell.jobs[assignment.job].needs[assignment.version],
-        tentative.cell.machines[assignment.machine].spec,
-    )
+    theirs, machine = tentative.held_by(assignment), tentative.cell.machines[assignment.machine].spec
     share = theirs.share_of(machine.gpu_memory_bytes)
     devices = [share * (device in assignment.gpus) for device in range(tentative.columns.gpu_free.shape[1])]
     held = np.array([*theirs.amounts, *devices, *job.need.extras_of(theirs)], np.int64)

@@ -104,8 +104,10 @@ def check_room(cell: Cell, assignment: Assignment) -> None:
         above = cell.jobs[each.job].needs[each.version].above_request or (0, 0)
         left = [room + grown for room, grown in zip(left, (*above, *above), strict=True)]
     require(min(left[:2]) >= 0, f"{assignment.machine} is over its CPU or memory")
-    is_production = job.spec.priority >= PRODUCTION_PRIORITY
-    require(min(left[2:]) >= 0 or not is_production, f"{assignment.job} relies on room that {assignment.machine} lends")
+    needs_firm_room = job.spec.priority >= PRODUCTION_PRIORITY and not job.needs[assignment.version].borrows
+    require(
+        min(left[2:]) >= 0 or not needs_firm_room, f"{assignment.job} relies on room that {assignment.machine} lends"
+    )
 
 
 def check_move(cell: Cell, assignment: Assignment) -> None:
@@ -129,6 +131,8 @@ def check_machine(cell: Cell, name: str) -> None:
     shown = cell.columns.free[machine.number].tolist()
     shown = shown[: Dimension.PORTS] + shown[FIRM]
     require(shown == [cpu, memory, *free, *firm], f"the columns are wrong about {name}")
+    work = sum(not cell.jobs[each.job].specs[each.version].kind.one_per_machine for each in everyone)
+    require(cell.columns.tasks[machine.number] == work, f"the columns are wrong about how many tasks {name} has")
     loans = cell.loans.get(name, Loans(name)).reservations
     charges = {each.id: cell.jobs[each.job].needs[each.version].charge for each in everyone if each.id in loans}
     lent = [sum(max(charge[at] - loans[each][at], 0) for each, charge in charges.items()) for at in (0, 1)]

@@ -1,6 +1,6 @@
 """Defines the types that report resource use, and that seed a job's usage history."""
 
-from datetime import date
+from datetime import date, datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -84,6 +84,17 @@ class UsageTotals(Struct, frozen=True, kw_only=True):
     stranded: Size
 
 
+class MissedInterval(Struct, frozen=True, kw_only=True):
+    """A 5-minute interval in which one machine could not give production all that it wanted."""
+
+    at: datetime
+    machine: str
+    namespace: str  # of the job that had the largest part in it
+    job: str
+    cause: str  # `too_large`, `over_request`, `growth` or `coincidence`
+    reason: str
+
+
 class ComplianceStatus(Struct, frozen=True, kw_only=True):
     """How often production got all that it asked for.
 
@@ -94,6 +105,17 @@ class ComplianceStatus(Struct, frozen=True, kw_only=True):
     achieved_percent: float | None  # null until an interval has been counted
     intervals: int
     intervals_short: int
+    met: bool = True
+    reason: str = ""  # if the goal is missed, the main cause and what to do
+    headroom_percent: int = 100  # the room that is kept for peaks, relative to what the forecasts alone ask for
+    misses: list[MissedInterval] = []  # the latest 20, newest first
+
+
+class CellCompliance(Struct, frozen=True, kw_only=True):
+    """How well the cell meets its two compliance goals."""
+
+    cpu: ComplianceStatus
+    memory: ComplianceStatus
 
 
 class Savings(Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@ import { timeChart } from "../charts.js";
 import { h, update } from "../dom.js";
 import { ago, count, number, percent, RESOURCES } from "../format.js";
 import { MachineMap } from "../map.js";
-import { bar, card, choice, figures, heading, jobLink, meters, quiet, table } from "../widgets.js";
+import { bar, card, choice, figures, heading, jobLink, machineLink, meters, quiet, table } from "../widgets.js";
 
 export default function cell({ live, caller }) {
   const isWhole = caller.namespaces === null;
@@ -25,6 +25,11 @@ export default function cell({ live, caller }) {
           "Machines saved",
           live.part(() => get("/v1/savings"), savings, 10_000),
         ),
+      ),
+    isWhole &&
+      card(
+        "Compliance",
+        live.part(async () => ({ ...(await get("/v1/compliance")), now: Date.now(), caller }), compliance, 10_000),
       ),
   ];
 }
@@ -137,5 +142,31 @@ function savings({
       "The last three are how many average machines the running work would fill, by its CPU and memory alone. " +
         "Emptying also keeps to spread, constraints and what may move.",
     ),
+  );
+}
+
+function compliance({ cpu, memory, now, caller }) {
+  const both = Object.entries({ CPU: cpu, Memory: memory });
+  const misses = both
+    .flatMap(([resource, status]) => status.misses.map((each) => ({ ...each, resource })))
+    .sort((a, b) => Date.parse(b.at) - Date.parse(a.at));
+  const columns = {
+    "#Ago": (each) => ago(each.at, now),
+    Machine: (each) => machineLink(each.machine, caller),
+    "Short of": (each) => each.resource,
+    Job: (each) => jobLink(each.namespace, each.job),
+    "~Why": (each) => each.reason,
+  };
+  return h(
+    "div.stack",
+    figures(
+      ...both.map(([name, { achieved_percent, goal_percent, met, headroom_percent }]) => [
+        `${name} achieved`,
+        achieved_percent === null ? "none yet" : `${number(achieved_percent, 3)}%`,
+        `the goal of ${goal_percent}%${met ? "" : " is missed"}, with ${headroom_percent}% headroom`,
+      ]),
+    ),
+    both.map(([name, { reason }]) => reason && h("p", `${name}: ${reason}`)),
+    table(misses.slice(0, 10), columns, "No machine has been short of what production wanted."),
   );
 }

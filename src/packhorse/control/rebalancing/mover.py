@@ -4,7 +4,7 @@ A move commits the task's new place together with its cause. From then on it is 
 reconciler completes. So a new leader needs only the round and the assignments.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 from msgspec import structs
@@ -23,7 +23,6 @@ from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import CallPurpose
 from packhorse.scheduler.allocation import choose_ports
 from packhorse.scheduler.preemption import may_preempt, preempt
-from packhorse.scheduler.rebalance.planner import propose
 from packhorse.scheduler.rebalance.tentative_cell import is_movable
 
 POLICY = "rebalance@1"
@@ -31,8 +30,6 @@ _MOST_UNDER_WAY = 32
 _MOST_TRIED = 64
 _RETRY_S = 5.0
 _PATIENCE_S = 1800.0  # a round that gets nowhere for this long is dropped
-_COOL_DOWN_S = 3600.0  # continuous rebalancing leaves a job alone for this long after a move that failed
-_CONTINUOUS_EFFORT = 2000
 
 
 class Mover:
@@ -46,9 +43,18 @@ class Mover:
         self._under_way = {each: job.key for job in cell.jobs.values() for each in sorted(job.moving)}
         for _, stopping in map(cell.occupants.at, cell.occupants.stopping().nonzero()[0].tolist()):
             self._under_way |= {stopping.id: stopping.job} if stopping.stop is StopCause.MIGRATED else {}
-        self._since_s = self._tried_s = self._moved_s = self._planned_s = cell.now_s
-        self._failed_s: dict[JobKey, float] = {}
-        self._turn = 0
+        self._since_s = self._tried_s = self._moved_s = cell.now_s
+        self._failed_s: dict[JobKey, float] = {}  # when a move of each job last failed
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no move is under way or waiting."""
+        return not (self._under_way or self._cell.round.moves)
+
+    def failed_since(self, since_s: float) -> Collection[JobKey]:
+        """Return the jobs of which a move has failed since this time, and forget the others."""
+        self._failed_s = {key: at_s for key, at_s in self._failed_s.items() if at_s > since_s}
+        return self._failed_s
 
     def begin(self, moves: list[Move]) -> None:
         """Replace the current round with these moves. An empty list cancels the round."""
@@ -56,7 +62,7 @@ class Mover:
         self.due, self._moved_s = bool(moves), self._cell.now_s
 
     def tick(self) -> None:
-        """Follow the moves under way, and plan a new round when continuous rebalancing is due."""
+        """Follow the moves under way, and ask for a step when more may be able to start."""
         cell, under_way = self._cell, len(self._under_way)
         for assignment_id, key in list(self._under_way.items()):
             if (job := cell.jobs.get(key)) and assignment_id in job.moving:
@@ -65,8 +71,6 @@ class Mover:
                 del self._under_way[assignment_id]
         if cell.round.moves:
             self.due |= len(self._under_way) < under_way or cell.now_s - self._tried_s >= _RETRY_S
-        elif (every_s := cell.settings.rebalance_every_s) and cell.now_s - self._planned_s >= every_s:
-            self._plan_continuous()
 
     def undo_failed_moves(self, job: JobState) -> None:
         """Undo each move whose new attempt does not become healthy, and drop the job's other moves from the round."""
@@ -120,14 +124,6 @@ class Mover:
             self._under_way[old.id], self._moved_s = job.key, self._cell.now_s
         return plan is not None
 
-    def _plan_continuous(self) -> None:
-        """Plan a round, except during a mass silence, when most of what looks wrong will mend by itself."""
-        cell, self._planned_s = self._cell, self._cell.now_s
-        self._failed_s = {key: at_s for key, at_s in self._failed_s.items() if cell.now_s - at_s < _COOL_DOWN_S}
-        if not (self._under_way or cell.observed.mass_silence):
-            self._turn += 1
-            self.begin(propose(cell, effort=_CONTINUOUS_EFFORT, turn=self._turn, spared=self._failed_s).moves)
-
     def _put(self, moves: list[Move]) -> None:
         if tuple(moves) != self._cell.round.moves:
             self._ctx.log.record(Round(tuple(moves)))
@@ -144,6 +140,7 @@ def plan_for(cell: Cell, job: JobState, move: Move) -> Plan | None:
             policy=POLICY,
             placements=[placement],
             replaces=old.id,
+            flees=move.flees,
         )
         for placement in _placements(cell, job, old, move)
     )
@@ -156,4 +153,10 @@ def _placements(cell: Cell, job: JobState, old: Assignment, move: Move) -> Itera
         taken, turn = set(cell.columns.ports_taken[target.number]), cell.counters.salt + cell.counters.assignment
         yield Placement(old.task, move.target, move.gpus, choose_ports(job.spec, target.spec.port_range, taken, turn))
     if move.preempts and may_preempt(cell, job):
-        yield from preempt(cell, job.leaving(old), [old.task], (), np.array([target.number], np.intp))
+        yield from preempt(
+            cell,
+            (job.fleeing() if move.flees else job).leaving(old),
+            [old.task],
+            (),
+            np.array([target.number], np.intp),
+        )

@@ -1,0 +1,63 @@
+"""Measured production goes where it raises the peaks least, on as few machines as hold them."""
+
+from tests.rigs.measured import MeasuredCell, between
+
+
+def test_jobs_that_are_busy_at_different_hours_share_and_those_that_are_not_do_not():
+    cell = MeasuredCell("abcd")
+    for name, hours in {"noon": (12, 13), "lunch": (12, 13), "night": (2, 3), "backup": (2, 3)}.items():
+        cell.start(name, between(*hours, 6))
+    assert cell.homes("noon") != cell.homes("lunch")
+    assert cell.homes("night") != cell.homes("backup")
+    assert cell.in_use() == 2
+
+
+def test_the_replicas_of_one_plan_are_levelled_too():
+    cell = MeasuredCell("abcd")
+    for name in "ab":
+        cell.start(name, lambda n: 1, constraints=[f"machine == {name}"])
+    cell.start("web", between(12, 13, 2), replicas=6, spread={"host": "off"})
+    assert sorted(cell.homes("web")) == list("aaabbb")
+
+
+def test_peaks_on_different_days_open_a_machine_but_keep_no_task_waiting():
+    for names, in_use in (("abc", 2), ("a", 1)):
+        cell = MeasuredCell(names)
+        for day in range(2):
+            cell.start(f"j{day}", lambda n, day=day: 6 if n % (7 * 288) == day * 288 else 1)
+        assert (cell.in_use(), len(cell.homes("j1"))) == (in_use, 1)
+
+
+def test_one_machine_keeps_room_for_a_large_task():
+    cell = MeasuredCell("abc")
+    cell.start("large", lambda n: 4)
+    for number in range(14):  # their peaks crowd a machine long before it is full
+        cell.start(f"j{number}", lambda n, number=number: 2 if n % (7 * 288) == number // 2 * 288 + number % 2 else 1)
+    cell.start("larger", lambda n: 7)
+    assert cell.homes("larger")
+
+
+def memory_at(hour):
+    return between(hour, hour + 2, 40, idle=2)
+
+
+def test_memory_is_shared_by_the_hour_but_only_by_tasks_that_can_move():
+    for first, second, shares in (
+        ({}, memory_at(18), True),
+        ({}, memory_at(9), False),
+        ({"stateful": True}, memory_at(18), False),
+    ):
+        cell = MeasuredCell("a")
+        cell.start("first", lambda n: 1, memory_at(9), **first)
+        cell.report_use()
+        cell.start("second", lambda n: 1, second)
+        assert bool(cell.homes("second")) is shares
+
+
+def test_measured_work_leaves_alone_what_declared_work_and_unmovable_batch_work_lend():
+    for fields in ({"sizing": "declared"}, {"kind": "batch", "stateful": True, "sizing": "declared"}):
+        cell = MeasuredCell("a")
+        cell.start("first", lambda n: 1, resources={"memory": "40Gi"}, **fields)
+        cell.report_use()
+        cell.start("second", lambda n: 1, memory_at(18), preemption={"evict_others": False})
+        assert not cell.homes("second")

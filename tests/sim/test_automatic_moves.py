@@ -1,0 +1,91 @@
+"""Under the default settings, the master moves what it must, replacement first, and nothing else."""
+
+import pytest
+
+from tests.rigs.scenario import batch, fewest_serving, homes, hosts, lives, moves, play, run, service, starts, use
+from tests.sim.test_rebalancing import OUTAGE, ZONES, scattered, zones
+
+
+def on_a_full_machine(**web):
+    """After kubernetes 140984 and karpenter-provider-aws 4793."""
+    agent = run("2m", name="agent", kind="system", priority=299, resources={"cpu": 0.5})
+    events = run(replicas=4, resources={"cpu": 1}, **web), {"at": "1m", "add": hosts("bc")}, agent
+    return play(*events, machines=hosts("a"), until="15m")
+
+
+def test_a_system_job_gets_room_on_a_full_machine():
+    result = on_a_full_machine()
+    assert homes(result, "agent") == ["a", "b", "c"]
+    assert [(job, goal) for _, job, _, goal in moves(result)] == [("web", "blocked")]
+
+
+def test_a_system_job_that_one_machine_cannot_take_still_gets_room_on_the_next():
+    stuck, free = service("db", cpu=4, stateful=True), service("web", "1s", cpu=4)
+    agent = run("2m", name="agent", kind="system", priority=299, resources={"cpu": 0.5})
+    result = play(stuck, free, {"at": "1m", "add": hosts("c", 8)}, agent, machines=hosts("ab"))
+    assert homes(result, "agent") == ["b", "c"]
+
+
+@pytest.mark.parametrize("tie", [{"movable": False}, {"stateful": True}, {"update": {"max_surge": 0}}])
+def test_a_task_that_would_have_to_stop_first_stays(tie):
+    assert not moves(on_a_full_machine(**tie))
+
+
+def test_a_job_can_agree_to_stop_first():
+    assert homes(on_a_full_machine(update={"max_surge": 0}, movable=True), "agent") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("trouble", [[], [{"at": "12m", "restart_master": True}]])
+def test_spread_returns_once_the_zone_has_been_back_for_a_while(trouble):
+    result = play(run(replicas=4, behave={"startup": "20s"}), *OUTAGE, *trouble, machines=ZONES, until="30m")
+    assert zones(result) == {"a": 2, "b": 2}
+    assert [(at >= 900, goal) for at, _, _, goal in moves(result)] == [(True, "spread")] * 2
+    assert fewest_serving(result, 660) == 4
+
+
+def crowd(*changes, until="20m", **rest):
+    jobs = [service(name, uses={"cpu": 0.8}) for name in "wxyz"]
+    return play(*jobs, {"at": "1m", "add": hosts("b")}, *changes, machines=hosts("a"), until=until, **rest)
+
+
+def test_a_machine_is_relieved_before_it_is_overloaded():
+    result = crowd(*(use("5m", name, cpu=1.15) for name in "wx"), use("5m", "y", cpu=0.3), use("5m", "z", cpu=1.25))
+    assert not moves(result)  # 3.85 cores are within what the four are charged
+    grown = [service(name, cpu=0.5, uses={"cpu": 0.5}) for name in "wxyz"]
+    growth = [use("5m", name, cpu=0.95) for name in "wxyz"]
+    result = play(*grown, {"at": "1m", "add": hosts("b")}, *growth, machines=hosts("a"), until="20m")
+    assert [(420 < at < 600, machine, goal) for at, _, machine, goal in moves(result)] == [(True, "b", "hot")]
+
+
+def test_a_passing_spike_moves_nothing_and_a_lasting_one_does():
+    assert not moves(crowd(use("5m", "x", cpu=3), use("6m", "x", cpu=0.8)))
+    assert len(moves(crowd(use("5m", "x", cpu=2)))) == 1
+    assert not moves(crowd(use("5m", "x", cpu=2), settings={"rebalance_every": "never"}))
+
+
+def test_nothing_moves_when_no_machine_would_be_better():
+    assert not moves(play(service("x", uses={"cpu": 3.9}), machines=hosts("ab"), until="20m"))
+
+
+def test_relief_waits_for_a_rollout_of_the_task_and_takes_another():
+    update = run("4m", name="x", command="v2", resources={"cpu": 1, "memory": "1Gi"}, behave={"usage": {"cpu": 2}})
+    pinned = update | {"run": update["run"] | {"constraints": ["machine == a"], "update": {"trial": "30m"}}}
+    moved = {job for _, job, _, _ in moves(crowd(pinned, use("3m", "w", cpu=1.5)))}
+    assert moved
+    assert "x" not in moved
+
+
+def test_a_gang_of_another_namespace_gets_room_after_it_has_waited():
+    machines, events = scattered(*(service(name) for name in "xyz"))
+    gang = batch("train", "2m", replicas=2, cpu=4, gang=True, namespace="lab")
+    result = play(*events, gang, machines=machines, namespaces=[{"name": "lab"}], until="20m")
+    assert [goal for *_, goal in moves(result)] == ["blocked"] * 2
+    assert [420 <= each < 720 for each in starts(result, "train")] == [True, True]
+
+
+def test_machines_are_emptied_only_if_the_cell_asks_and_the_tasks_have_settled():
+    machines, events = scattered(*(service(name) for name in "xyz"))
+    assert not moves(play(*events, machines=machines, until="30m"))
+    result = play(*events, machines=machines, until="30m", settings={"rebalance_every": "1m"})
+    assert [(at > 120, goal) for at, _, _, goal in moves(result)] == [(True, "empty")] * 2
+    assert len({machine for machine, ended in lives(result, "machine", "ended") if ended is None}) == 1
