@@ -1,5 +1,9 @@
 """Measured production goes where it raises the peaks least, on as few machines as hold them."""
 
+import numpy as np
+import pytest
+
+from packhorse.sim.experiments.consolidation.packing import consolidated
 from tests.rigs.measured import MeasuredCell, between
 
 
@@ -61,3 +65,35 @@ def test_measured_work_leaves_alone_what_declared_work_and_unmovable_batch_work_
         cell.report_use()
         cell.start("second", lambda n: 1, memory_at(18), preemption={"evict_others": False})
         assert not cell.homes("second")
+
+
+def sharing_memory(names="a"):
+    """Two services whose charges together exceed the machine."""
+    cell = MeasuredCell(names)
+    for name, hour in (("day", 9), ("night", 18)):
+        cell.start(name, lambda n: 1, memory_at(hour))
+        cell.report_use()
+    assert cell.homes("day") == cell.homes("night") == ["a"]
+    return cell
+
+
+@pytest.mark.parametrize("fields", [{"kind": "system"}, {}, {"stateful": True}, {"gang": True}])
+def test_other_production_fits_beside_the_joint_peak_of_tasks_that_share_memory(fields):
+    cell = sharing_memory()
+    for name, memory in (("small", "12Gi"), ("more", "5Gi")):
+        cell.run(name, resources={"memory": memory}, preemption={"evict_others": False}, **fields)
+    assert (cell.homes("small"), cell.homes("more")) == (["a"], [])
+
+
+def test_a_repacked_cell_shares_memory_as_the_real_one_does():
+    cell = sharing_memory("ab")
+    assert len(consolidated(cell.cell, cell.settings, cell.policies, 1, lambda *_: None).kept) == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rare_bursts_of_memory_that_could_coincide_are_kept_apart(seed):
+    cell, lots = MeasuredCell("a"), np.random.default_rng(seed).random((2, 9973))
+    for at, name in enumerate("xy"):
+        cell.start(name, lambda n: 1, lambda n, at=at: 40 if lots[at, n % 9973] < 0.02 and n < cell.interval else 2)
+        cell.report_use()
+    assert not cell.homes("y")

@@ -2,7 +2,21 @@
 
 import pytest
 
-from tests.rigs.scenario import batch, fewest_serving, homes, hosts, lives, moves, play, run, service, starts, use
+from tests.rigs.scenario import (
+    batch,
+    budget,
+    fewest_serving,
+    homes,
+    hosts,
+    lives,
+    moves,
+    play,
+    run,
+    service,
+    starts,
+    use,
+    victims,
+)
 from tests.sim.test_rebalancing import OUTAGE, ZONES, scattered, zones
 
 
@@ -89,3 +103,18 @@ def test_machines_are_emptied_only_if_the_cell_asks_and_the_tasks_have_settled()
     result = play(*events, machines=machines, until="30m", settings={"rebalance_every": "1m"})
     assert [(at > 120, goal) for at, _, _, goal in moves(result)] == [(True, "empty")] * 2
     assert len({machine for machine, ended in lives(result, "machine", "ended") if ended is None}) == 1
+
+
+def test_spread_that_nobody_asked_for_preempts_nothing():
+    backlog = batch("backlog", "5m", replicas=40, cpu=2, priority=0)
+    result = play(run(replicas=4), *OUTAGE, backlog, machines=ZONES, until="30m", namespaces=[budget(100)])
+    assert (moves(result), victims(result)) == ([], [])
+
+
+def test_slow_moves_of_another_job_do_not_hold_up_a_system_job():
+    slow = run(name="slow", replicas=30, constraints=["zone == s"], behave={"startup": "8m"})
+    web = run(replicas=4, resources={"cpu": 1}, constraints=["zone == w"], spread={"host": "off"})
+    more = {"at": "10m", "add": hosts("b", zone="w") + hosts("t", zone="s")}
+    agent = run("25m", name="agent", kind="system", priority=299, resources={"cpu": 0.5})
+    result = play(slow, web, more, agent, machines=hosts("a", zone="w") + hosts("s", zone="s"), until="27m")
+    assert (homes(result, "agent"), moves(result)[0][1]) == (list("abst"), "slow")

@@ -34,3 +34,10 @@ def test_work_that_borrows_a_databases_memory_goes_first_whatever_its_priority()
     borrower = service("web", "1h", memory="5Gi", priority=105)
     result = play(database, borrower, use("2h", "db", memory="5Gi"), machines=ONE, until="3h")
     assert (starts(result, "web")[0], set(killed(result))) == (3600, {"web"})
+
+
+def test_measured_work_that_shares_memory_goes_before_declared_work_of_a_lower_priority():
+    declared = service("plain", memory="2Gi", uses={"memory": "1900Mi"}, sizing="declared", priority=200)
+    measured = service("web", memory="7Gi", uses={"memory": "500Mi"}, priority=250, **SOON)
+    result = play(measured, declared | {"at": "1h"}, use("2h", "web", memory="6500Mi"), machines=ONE, until="3h")
+    assert (starts(result, "plain"), set(killed(result))) == ([3600], {"web"})

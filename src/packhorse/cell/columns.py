@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packhorse.cell.attributes import Attribute
-from packhorse.cell.loads import WIDTH, profile_of
+from packhorse.cell.loads import WIDTH, peaks, profile_of
 from packhorse.cell.memo import Memo
 from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need
 from packhorse.model.attempt import Assignment
@@ -42,6 +42,7 @@ class Columns:
         # The expected load of the active production tasks. See `loads.py`.
         self.profiles: Ints = np.zeros((0, 2, WIDTH), np.int64)  # the sum of the profiles of the tasks that have one
         self.profiled: Ints = np.zeros(0, np.int64)  # how many tasks have a profile
+        self.peaks_apart: Ints = np.zeros((0, 2), np.int64)  # the sum of their own peaks, each up to its charge
         self.unprofiled: Ints = np.zeros((0, 2), np.int64)  # the sum of the other tasks' charges
         self.profiled_tasks = 0  # in the whole cell
         self.headroom = 1.0, 1.0  # for CPU and memory, the factor on the room that is kept above the hourly means
@@ -74,6 +75,12 @@ class Columns:
     def takes_work(self) -> Mask:
         """Return a mask of the machines that are ready, and neither draining, cordoned nor faulty."""
         return (self.ready & ~(self.draining | self.cordoned | self.faulty))[: len(self)]
+
+    def shared(self, rows: Rows) -> Ints:
+        """Return (rows, 2): the CPU and memory that each machine's profiled tasks save by not peaking together."""
+        together = np.ceil(peaks(self.profiles.take(rows, 0), self.headroom)).astype(np.int64)
+        saved: Ints = np.maximum(self.peaks_apart.take(rows, 0) - together, 0)
+        return saved
 
     def copy(self) -> "Columns":
         """Return a copy on which tasks can be added and removed. It shares the machines and both caches."""
@@ -158,6 +165,8 @@ class Columns:
         if need.profiles:
             self.profiles[row] += sign * profile_of(need)
             self.profiled.data[row] += sign
+            for at, profile in enumerate(need.profiles):
+                self.peaks_apart.data[row, at] += sign * min(profile.peak, need.amounts[Dimension.FIRM_CPU + at])
             self.profiled_tasks += sign
             self._touch(row)
         elif need.production:

@@ -82,7 +82,7 @@ class Machines(Struct):
         return structs.replace(self, free=free, gpu_free=gpu_free, extras=room[:, extras:].copy())
 
     def firm_up(self) -> None:
-        """Stop counting lent CPU and memory as free. Production is scored that way, since it cannot use lent room."""
+        """Stop counting lent CPU and memory as free. Production is scored that way, unless it `borrows`."""
         np.minimum(self.free[:, : Dimension.DISK], self.free[:, FIRM], out=self.free[:, : Dimension.DISK])
 
     def emptied(self, columns: Columns, need: Need) -> "Machines":
@@ -139,9 +139,7 @@ def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[FitLimi
             free = machines.free[:, dimension]
             # The firm amount can be the smaller only while something is lent.
             if columns.lending and dimension < Dimension.DISK and need.amounts[Dimension.FIRM_CPU + dimension]:
-                firm = np.minimum(free, machines.free[:, Dimension.FIRM_CPU + dimension])
-                # Expected peaks count only production, so they cannot protect a lower band's task that must not move.
-                free = np.where(columns.firm_below_production.take(machines.rows), firm, free) if need.borrows else firm
+                free = _with_firm_room(columns, machines, need, dimension)
             yield FitLimit(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
     if need.devices:
         yield _devices(columns, machines, need)
@@ -152,6 +150,24 @@ def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[FitLimi
     if wanted := need.amounts[Dimension.PORTS]:
         free = machines.free[:, Dimension.PORTS] - _fixed_ports_in_range(columns, machines.rows, need)
         yield FitLimit("ports", free // wanted, needs=wanted, offered=free)
+
+
+def _with_firm_room(columns: Columns, machines: Machines, need: Need, dimension: int) -> Ints:
+    """Return the free CPU or memory for a task that must not rely on what other tasks may take back.
+
+    Production may also have the room that measured tasks save by not peaking together. For a task that `borrows`, the
+    headroom filter decides instead, since its own peaks may come at other hours. That filter knows only production, so
+    it does not suffice on a machine where a task of a lower band cannot move.
+    """
+    free, firm, rows = machines.free[:, dimension], machines.free[:, Dimension.FIRM_CPU + dimension], machines.rows
+    if need.borrows:
+        firm = np.where(columns.firm_below_production.take(rows), firm, free)
+    if need.production and columns.profiled_tasks:
+        short = np.flatnonzero((firm < free) & (columns.profiled.take(rows) > 0))
+        firm = firm.copy()
+        firm[short] += columns.shared(rows.take(short))[:, dimension]
+    usable: Ints = np.minimum(free, firm)
+    return usable
 
 
 def room_for(columns: Columns, machines: Machines, need: Need) -> Ints:

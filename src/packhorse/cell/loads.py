@@ -5,6 +5,9 @@ explains how those are measured. The profile of a machine is the element-wise su
 
     expected peak = the highest hourly mean + headroom * the Euclidean length of the swing
 
+A lack of memory kills, and rare bursts are what the swing describes worst. So for memory, the expected peak is also at
+least the highest of the hourly peaks.
+
 `headroom` is 1 until `control/usage/headroom.py` corrects it by the compliance that the cell achieves.
 
 Summing before taking the peak is what saves room. Tasks that are busy in different hours do not add their busiest hours
@@ -21,13 +24,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packhorse.cell.compiled import compiled
-from packhorse.cell.need import Need
+from packhorse.cell.need import Dimension, Need
 from packhorse.model.sizing import HOURS, SWING_TERMS, Profile
 
 Ints = NDArray[np.int64]
 
 FIRST_PEAK = HOURS + SWING_TERMS  # where the hourly peaks begin
 WIDTH = FIRST_PEAK + HOURS
+_MEMORY = int(Dimension.MEMORY)
 
 
 @lru_cache(4096)
@@ -51,6 +55,7 @@ def peaks(profiles: Ints, headroom: tuple[float, float]) -> NDArray[np.float64]:
     """Return the expected peaks of CPU and memory, for an array of profiles whose last two axes are (2, WIDTH)."""
     swings = np.linalg.norm(profiles[..., HOURS:FIRST_PEAK], axis=-1)
     found: NDArray[np.float64] = profiles[..., :HOURS].max(axis=-1) + swings * headroom
+    found[..., _MEMORY] = np.maximum(found[..., _MEMORY], profiles[..., _MEMORY, FIRST_PEAK:].max(axis=-1))
     return found
 
 
@@ -72,6 +77,10 @@ def count_within(
     `added` is the profile of one task. `room[m]` is lowered to the largest n for which the peak of
     `profiles[rows[m]] + n * added` is at most `left[m]`, in both CPU and memory.
     """
+    for m in range(len(rows)):
+        for h in range(FIRST_PEAK, WIDTH):
+            spare_bytes = left[m, _MEMORY] - profiles[rows[m], _MEMORY, h]
+            room[m] = min(room[m], max(spare_bytes // max(added[_MEMORY, h], 1), 0))
     for r in range(2):
         one, square = added[r], 0.0
         for k in range(HOURS, FIRST_PEAK):

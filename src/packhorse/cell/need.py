@@ -25,8 +25,8 @@ class Dimension(IntEnum):
     NETWORK = 3
     PORTS = 4  # how many ports of the dynamic range
     # CPU and memory are counted twice, so that lent room can be told from free room. Every task takes its reservation
-    # from CPU and MEMORY. A production task also takes its full charge from the two firm dimensions, and must fit there
-    # unless it `borrows`. Any other task that cannot move does the same for memory.
+    # from CPU and MEMORY. A production task also takes its full charge from the two firm dimensions, so that it
+    # does not rely on room that is only lent for now. Any other task that cannot move does the same for memory.
     FIRM_CPU = 5
     FIRM_MEMORY = 6
 
@@ -53,7 +53,7 @@ class Need(Struct, frozen=True, cache_hash=True):
     above_request: CpuMemory | None = None  # how far its charge exceeds its request, if it does
     reserved: bool = False  # it runs in its namespace's reserved room
     system: bool = False  # it belongs to a system job, so it is no reason to keep its machine on
-    borrows: bool = False  # it may use the room that other production lends, since its expected peak is checked instead
+    borrows: bool = False  # its machine's expected peak is checked in place of the firm dimensions
 
     @classmethod
     def of(cls, spec: JobSpec) -> "Need":

@@ -19,6 +19,7 @@ from packhorse.scheduler.policy import Floats
 
 # Levelling spreads free room thinly. So one machine keeps room for a task this many times as large as the largest.
 _ROOM_KEPT = 2
+_SMALL_CELL = 500  # a larger cell nearly always has such room somewhere, and takes long to search
 
 
 def hourly_loads(profiles: Ints, headroom: tuple[float, float]) -> Floats:
@@ -75,7 +76,7 @@ def last_large_room(cell: Cell, need: Need) -> tuple[int, int] | None:
     """
     columns = cell.columns
     rows = np.flatnonzero(columns.takes_work())
-    if len(rows) < 2 or np.count_nonzero(columns.tasks.take(rows) == 0) > 1:
+    if not 2 <= len(rows) <= _SMALL_CELL or np.count_nonzero(columns.tasks.take(rows) == 0) > 1:
         return None
     table, capacity = cell.occupants.table, columns.capacity[rows, : Dimension.DISK]
     largest = np.maximum(table[FIRM].max(axis=1, where=table[TIER] > 0, initial=1), need.charge)

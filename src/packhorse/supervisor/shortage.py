@@ -51,7 +51,8 @@ def evictions(
 ) -> Iterator[ShortageVictim]:
     """Yield the attempts to evict, until use is within what the machine offers and the host's shortfall is covered.
 
-    Tasks that are over their share go first, then tasks that can move, and then the lowest priorities. Among equals the
+    Tasks that are over their share go first, then tasks that can move, and then the lowest priorities. Measured
+    production shares memory at a known risk, so it goes before production that is charged its request. Among equals the
     newest goes, because it is the one that borrowed the room, and it has the least work to lose.
 
     Another program may have caused the host's shortfall. So that shortfall never evicts a task that is within its share
@@ -73,13 +74,15 @@ def evictions(
             yield ShortageVictim(use.assignment, _reason(resource, use), bool(use.over_bytes))
 
 
-def _eviction_order(resource: str, use: ResourceUse) -> tuple[bool, bool, int, int, bool, int]:
+def _eviction_order(resource: str, use: ResourceUse) -> tuple[bool, bool, bool, bool, int, int, bool, int]:
     assignment = use.assignment
     within_request = resource != "memory" or use.used_bytes <= assignment.template.resources.memory_bytes
     stays = not (use.over_bytes or assignment.template.can_move)
     return (
         not use.over_bytes,
         stays,
+        (is_entitled_production := not use.over_bytes and assignment.template.priority >= PRODUCTION_PRIORITY),
+        is_entitled_production and resource == "memory" and assignment.template.charge is None,
         assignment.template.priority,
         -use.over_bytes,
         within_request,

@@ -4,6 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from packhorse.model import event as events
+from tests.rigs.harness import Harness, machine
 from tests.rigs.measured import DAY, MeasuredCell
 
 
@@ -43,3 +45,22 @@ def test_a_load_that_keeps_shifting_stays_within_the_budget_and_the_cool_down():
     for name in names:
         times = [each.at for each in cell.moves() if each.job.name == name]
         assert all(later - earlier >= 3600 for earlier, later in pairwise(times))
+
+
+def test_jobs_that_no_move_can_help_do_not_starve_one_that_a_move_can():
+    full = [machine(f"f{n}", 8, 64, zone="f") for n in range(30)]
+    harness = Harness(*full, machine("a", 4, 64, zone="w"), lost_after_s=1e9)
+    for name, replicas, zone in (("fill", 240, "f"), ("web", 4, "w")):
+        harness.run(
+            name, replicas=replicas, resources={"cpu": 1}, constraints=f"zone == {zone}", spread={"host": "off"}
+        )
+    harness.obey()
+    harness.handle(events.Connected(machine("b", 2, 64, zone="w")))
+    for number in range(5):
+        harness.run(f"big{number}", resources={"cpu": 1 + number / 10}, constraints="zone == f")
+    harness.run("last", resources={"cpu": 1}, constraints="machine == a")
+    for _ in range(5):
+        harness.seconds += 30
+        harness.handle(events.Tick())
+        harness.obey()
+    assert harness.homes("last") == ["a"]

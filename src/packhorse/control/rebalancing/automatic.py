@@ -15,13 +15,15 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.rebalancing.budget import EmptyingBudget, RepairBudget
 from packhorse.control.rebalancing.mover import Mover
 from packhorse.control.transaction.context import RuleContext
+from packhorse.control.transaction.pauses import Pauses
 from packhorse.model.attempt import Assignment
+from packhorse.model.backoff import Backoff
 from packhorse.model.job import JobKey
 from packhorse.model.move import Goal
 from packhorse.model.sizing import DAY_S
 from packhorse.scheduler.queue import JobQueue
 from packhorse.scheduler.rebalance import emptying, strain
-from packhorse.scheduler.rebalance.planner import propose
+from packhorse.scheduler.rebalance.planner import Proposal, propose
 from packhorse.scheduler.rebalance.tentative_cell import Scope
 from packhorse.scheduler.rebalance.unblocking import blocked_jobs, urgency
 
@@ -51,7 +53,7 @@ class AutomaticRebalancer:
         self._since_s = cell.now_s
         self._open_machines = cell.columns.takes_work()
         self._turns = Counter[Goal]()  # how many plans have been made for each goal
-        self._fruitless = 0  # how many plans in a row have made no room for production
+        self._unhelped = Pauses(cell, Backoff(first_s=_URGENT_EVERY_S, longest_s=2 * _ROUTINE_EVERY_S))
 
     def note_report(self, machine: str, seconds: float) -> None:
         """Look at a machine's new report of use, which covers this many seconds."""
@@ -72,15 +74,16 @@ class AutomaticRebalancer:
         routine_s, plans = min(every_s or _ROUTINE_EVERY_S, _ROUTINE_EVERY_S), self._turns.total()
         if self._newly_hot and self._is_due(self._relieve, _URGENT_EVERY_S):
             self._relieve()
-        for look, period_s in (
-            (self._unblock_production, min(_URGENT_EVERY_S * 2 ** min(self._fruitless, 8), routine_s)),
-            (self._forestall, every_s or _FORECASTS_EVERY_S),
-            (self._unblock_lower_work, routine_s),
-            (self._restore_spread, routine_s),
-            (self._empty_machines, every_s or math.inf),
+        is_idle = self._mover.is_idle  # until it is, some plans would only repeat the moves that are waiting
+        for look, period_s, may_look in (
+            (self._unblock_production, min(_URGENT_EVERY_S, routine_s), True),
+            (self._unblock_lower_work, routine_s, True),
+            (self._forestall, every_s or _FORECASTS_EVERY_S, is_idle),
+            (self._restore_spread, routine_s, is_idle),
+            (self._empty_machines, every_s or math.inf, is_idle),
         ):
-            # One plan in a tick keeps the master responsive. While moves go on, a plan would only repeat them.
-            if self._turns.total() == plans and self._mover.is_idle and self._is_due(look, period_s):
+            # One plan in a tick keeps the master responsive.
+            if may_look and self._turns.total() == plans and self._is_due(look, period_s):
                 look()
 
     def _is_due(self, look: Callable[[], None], every_s: float) -> bool:
@@ -100,22 +103,30 @@ class AutomaticRebalancer:
             self._repair(Goal.HOT, Scope(hot_now=()), urgent=False)
 
     def _unblock_production(self) -> None:
-        blocked = self._blocked(_URGENT_EVERY_S, urgent=True)
-        failed = blocked and not self._repair(Goal.BLOCKED, Scope(blocked=blocked), urgent=True)
-        self._fruitless = self._fruitless + 1 if failed else 0
+        self._unblock(_URGENT_EVERY_S, _COOL_DOWN_S, urgent=True)
 
     def _unblock_lower_work(self) -> None:
-        if blocked := self._blocked(_ROUTINE_EVERY_S, urgent=False):
-            self._repair(Goal.BLOCKED, Scope(blocked=blocked), urgent=False, cool_down_s=_COOL_DOWN_FOR_LOWER_WORK_S)
+        self._unblock(_ROUTINE_EVERY_S, _COOL_DOWN_FOR_LOWER_WORK_S, urgent=False)
 
-    def _blocked(self, waited_s: float, *, urgent: bool) -> list[JobState]:
-        """Return the first few jobs that have waited this long: production and system jobs, or else the others."""
+    def _unblock(self, waited_s: float, cool_down_s: float, *, urgent: bool) -> None:
+        """Make room for a few jobs that have waited this long: production and system jobs, or else the others."""
+        cell, pauses = self._cell, self._unhelped
         if not self._queue.any_parked:
-            return []
-        since_s = self._cell.now_s - min(waited_s, self._cell.settings.rebalance_every_s or waited_s)
-        found = (job for job in blocked_jobs(self._cell) if (job.need.production or job.need.system) is urgent)
-        waited = (job for job in found if next(iter(job.scheduling.waiting.values())) <= since_s)
-        return heapq.nsmallest(_JOBS_UNBLOCKED, waited, key=urgency)
+            return
+        since_s = cell.now_s - min(waited_s, cell.settings.rebalance_every_s or waited_s)
+        in_hand = {each.for_job for each in cell.round.moves}
+
+        def is_due(job: JobState) -> bool:
+            has_waited = next(iter(job.scheduling.waiting.values())) <= since_s
+            is_urgent = job.need.production or job.need.system
+            return is_urgent is urgent and has_waited and not (job.key in in_hand or pauses.is_paused(job.key))
+
+        due = filter(is_due, blocked_jobs(cell))
+        if blocked := heapq.nsmallest(
+            _JOBS_UNBLOCKED, due, key=lambda job: (pauses.last_pause_s(job.key), urgency(job))
+        ):
+            found = self._repair(Goal.BLOCKED, Scope(blocked=blocked), urgent=urgent, cool_down_s=cool_down_s)
+            pauses.pause(job.key for job in blocked if job.key in found.tried and job.key not in found.unblocked)
 
     def _restore_spread(self) -> None:
         """Only machines that were also open at the last look are used, since one that has just come may go again."""
@@ -136,27 +147,28 @@ class AutomaticRebalancer:
             return emptying.is_worth_emptying(cell, work, budget.cost_s(len(work)))
 
         if any(map(is_worth_it, emptying.candidates(cell, budget.cost_s))):
-            budget.spend(self._plan(Goal.EMPTY, Scope(cost_s=budget.cost_s), _COOL_DOWN_S))
+            budget.spend(len(self._plan(Goal.EMPTY, Scope(cost_s=budget.cost_s), _COOL_DOWN_S).moves))
 
-    def _repair(self, goal: Goal, scope: Scope, *, urgent: bool, cool_down_s: float = _COOL_DOWN_S) -> int:
-        """Plan and begin moves within the budget for repairs, and return their number."""
+    def _repair(self, goal: Goal, scope: Scope, *, urgent: bool, cool_down_s: float = _COOL_DOWN_S) -> Proposal:
+        """Plan and begin moves within the budget for repairs. Only an urgent move may preempt."""
         allowed = min(self._repairs.left(urgent=urgent), scope.most_moves)
         if not (allowed and any(job.live_count and job.spec.may_move for job in self._cell.jobs.values())):
-            return 0
-        self._repairs.spend(moves := self._plan(goal, scope._replace(most_moves=allowed), cool_down_s))
-        return moves
+            return Proposal([], [], [], complete=False)
+        found = self._plan(goal, scope._replace(most_moves=allowed, may_preempt=urgent), cool_down_s)
+        self._repairs.spend(len(found.moves))
+        return found
 
-    def _plan(self, goal: Goal, scope: Scope, cool_down_s: float) -> int:
-        """Put the moves for one goal ahead of any that are waiting, and return their number."""
+    def _plan(self, goal: Goal, scope: Scope, cool_down_s: float) -> Proposal:
+        """Put the moves for one goal ahead of any that are waiting."""
         cell = self._cell
         self._turns[goal] += 1
         scope = scope._replace(effort=_EFFORT, turn=self._turns[goal], spares=self._spared(scope, cool_down_s))
-        if moves := propose(cell, [goal], scope).moves:
+        if moves := (found := propose(cell, [goal], scope)).moves:
             planned = {each.assignment for each in moves}
             self._mover.begin([*moves, *(each for each in cell.round.moves if each.assignment not in planned)])
             self._moved_s = {task: at_s for task, at_s in self._moved_s.items() if cell.now_s - at_s < DAY_S}
             self._moved_s |= {(each.job, each.task): cell.now_s for each in moves}
-        return len(moves)
+        return found
 
     def _spared(self, scope: Scope, cool_down_s: float) -> Callable[[JobState, Assignment], bool]:
         now_s, by_default = self._cell.now_s, not self._cell.settings.rebalance_every_s

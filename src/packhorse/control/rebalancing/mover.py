@@ -18,7 +18,7 @@ from packhorse.control.reconcilers.replacement import AllowedDisruptions
 from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import FAILING_STREAK, Assignment, StopCause
 from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
-from packhorse.model.move import Move, Round
+from packhorse.model.move import Goal, Move, Round
 from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import CallPurpose
 from packhorse.scheduler.allocation import choose_ports
@@ -27,6 +27,7 @@ from packhorse.scheduler.rebalance.tentative_cell import is_movable
 
 POLICY = "rebalance@1"
 _MOST_UNDER_WAY = 32
+_PRESSING = Goal.BLOCKED, Goal.HOT  # as many again may be under way for these, so that slow moves cannot hold them up
 _MOST_TRIED = 64
 _RETRY_S = 5.0
 _PATIENCE_S = 1800.0  # a round that gets nowhere for this long is dropped
@@ -100,7 +101,7 @@ class Mover:
             job = cell.jobs.get(move.job)
             if job is None or (old := job.assignments.get(move.assignment)) is None or not is_movable(cell, job, old):
                 continue
-            if tries < _MOST_TRIED and len(self._under_way) < _MOST_UNDER_WAY:
+            if tries < _MOST_TRIED and len(self._under_way) < _MOST_UNDER_WAY * (1 + (move.goal in _PRESSING)):
                 allowed = allowances[job.key] = allowances.get(job.key) or allowed_moves(cell, job)
                 tries += allowed.tasks > 0
                 waiting |= allowed.tasks <= 0

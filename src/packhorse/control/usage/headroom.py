@@ -5,9 +5,9 @@ Each missed interval widens it. Each interval in which a well-filled machine had
 two balance when the cell uses half of the misses that its goal allows. A lightly loaded machine proves nothing.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from copy import copy
-from itertools import islice
 
 import numpy as np
 from msgspec import structs
@@ -17,6 +17,8 @@ from packhorse.cell.job_state import JobState
 from packhorse.cell.loads import peaks, profile_of
 from packhorse.cell.need import Dimension
 from packhorse.control.transaction.context import RuleContext
+from packhorse.control.transaction.pauses import Pauses
+from packhorse.model.backoff import Backoff
 from packhorse.model.move import Goal
 from packhorse.model.usage import INTERVALS_A_DAY, Compliance, Miss, MissCause, meets_goal
 from packhorse.scheduler.levelling import hourly_loads
@@ -33,7 +35,6 @@ _FEWEST_MACHINES = 8  # a smaller cell takes the steps of one this large, since 
 _WELL_FILLED = 0.9
 _WAITED_S = 120.0  # by then, rebalancing has tried to make room
 _STEP_FOR_WAITING_WORK = 0.05
-_JOBS_TRIED = 2
 _EFFORT = 1000
 
 
@@ -44,6 +45,7 @@ class Headroom:
         self._ctx = ctx
         self._cell = ctx.cell
         self._queue = queue
+        self._unhelped = Pauses(ctx.cell, Backoff(first_s=_WAITED_S, longest_s=1800.0))
         self._evidence = np.zeros(2)  # in intervals; above 0, the cell has missed more often than it aims to
         self._due_s = self._cell.now_s + _WAITED_S
 
@@ -77,19 +79,23 @@ class Headroom:
         cell = self._cell
         if cell.now_s < self._due_s:
             return
-        self._due_s = cell.now_s + _WAITED_S
+        self._due_s = cell.now_s + _WAITED_S / 4
         counted = cell.compliance.counted(cell.now_s)
         is_met = meets_goal(cell.settings.cpu_goal_percent, counted.measured, counted.cpu_short)
         if not (cell.settings.moves_tasks and is_met and cell.columns.profiled_tasks):
             return
-        for job in islice(filter(self._has_waited, self._queue.parked()), _JOBS_TRIED):
-            if _fits_the_whole_cell(cell, job) and (cpu := _widest_that_fits(cell, job)):
-                self.record(structs.replace(cell.compliance, headroom=(cpu, cell.compliance.headroom[1])))
-                return
+        waiting = (each for each in self._queue.parked() if self._has_waited(each))
+        if (job := min(waiting, key=lambda each: self._unhelped.last_pause_s(each.key), default=None)) is None:
+            return
+        if _fits_the_whole_cell(cell, job) and (cpu := _widest_that_fits(cell, job)):
+            self.record(structs.replace(cell.compliance, headroom=(cpu, cell.compliance.headroom[1])))
+        else:
+            self._unhelped.pause([job.key])
 
     def _has_waited(self, job: JobState) -> bool:
         since_s = min(job.scheduling.waiting.values(), default=self._cell.now_s)
-        return job.need.borrows and job.spec.may_move_unasked and self._cell.now_s - since_s >= _WAITED_S
+        may_help = job.need.borrows and job.spec.may_move_unasked and not self._unhelped.is_paused(job.key)
+        return may_help and self._cell.now_s - since_s >= _WAITED_S
 
 
 def _fits_the_whole_cell(cell: Cell, job: JobState) -> bool:
@@ -118,5 +124,5 @@ def _widest_that_fits(cell: Cell, job: JobState) -> float | None:
     steps = np.arange(cpu, NARROWEST[0], -_STEP_FOR_WAITING_WORK).round(2).tolist()
     if not (steps and finds_room(NARROWEST[0])):
         return None
-    found: float = next(filter(finds_room, steps), NARROWEST[0])
+    found: float = [*steps, NARROWEST[0]][bisect_left(steps, True, key=finds_room)]
     return found if found < cpu else None

@@ -10,7 +10,7 @@ from packhorse.scheduler.policy import Floats, Scores, Task
 class BestFit:
     """Prefers the machine with the least left over after the placement."""
 
-    version = 1
+    version = 2
     parts = ("cpu", "memory", "disk", "network", "gpu")
     cacheable = True
     packs = True

@@ -35,6 +35,7 @@ class Proposal(NamedTuple):
     emptied: list[str]  # machines that would be left with system tasks at most
     unblocked: list[JobKey]
     complete: bool  # false if the planner ran out of effort or moves, so another plan may find more
+    tried: Collection[JobKey] = ()  # the blocked jobs for which it looked for room
 
 
 def propose(cell: Cell, goals: Collection[Goal] = tuple(Goal), scope: Scope = _UNLIMITED) -> Proposal:
@@ -76,6 +77,7 @@ def propose(cell: Cell, goals: Collection[Goal] = tuple(Goal), scope: Scope = _U
         [cell.columns.machines[row].name for row in emptied],
         list(unblocked),
         not (tentative.spent or tentative.cut_short),
+        tentative.tried,
     )
 
 

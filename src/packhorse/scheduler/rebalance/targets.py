@@ -50,7 +50,7 @@ def best_target(
     if len(rows := _best_rows(tentative, job, assignment, goal, None)) and (row := choose(rows)) is not None:
         return Target(row, preempts=False, flees=flees)
     plain = job.need.production and not (job.need.devices or job.need.extras)
-    if goal in (Goal.HOT, Goal.SPREAD) and plain and may_preempt(tentative.cell, job):
+    if goal in (Goal.HOT, Goal.SPREAD) and plain and tentative.scope.may_preempt and may_preempt(tentative.cell, job):
         occupants, allowance = tentative.cell.occupants, PreemptionAllowance(tentative.cell, job.spec)
         lower = occupants.where(lambda tier: tier.priority < PRODUCTION_PRIORITY and allowance.left(tier) > 0)
         rows = _best_rows(tentative, job, assignment, goal, lower & ~occupants.stopping()) if lower.any() else rows[:0]

@@ -40,9 +40,10 @@ class Scope(NamedTuple):
     most_moves: int = MAX_MOVES
     turn: int = 0  # the effort may not cover the whole cell, so this varies where the search begins
     spares: Callable[[JobState, Assignment], bool] = lambda job, assignment: False  # the tasks that must stay
-    blocked: Sequence[JobState] | None = None  # the jobs to make room for; None is all that wait
+    blocked: Sequence[JobState] | None = None  # the jobs to make room for, in order; None is all that wait
     hot_now: Sequence[int] | None = None  # the rows of the machines whose present strain counts; None is all
     targets: Mask | None = None  # by row, the only machines that tasks may move to
+    may_preempt: bool = True
     looks_ahead: bool = True  # whether to relieve machines for their expected strain
     # The time of a machine that one move is worth, in a plan of so many moves. None empties machines at any cost.
     cost_s: Callable[[int], float] | None = None
@@ -69,6 +70,7 @@ class TentativeCell:
         self._anchors = _anchors(cell)
         self._moves = 0
         self.held_for: set[tuple[JobKey, int]] = set()  # the waiting tasks for which room is held
+        self.tried: set[JobKey] = set()  # the blocked jobs that the effort has reached
         self._release_leaving()
 
     @property

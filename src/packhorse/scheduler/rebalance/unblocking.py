@@ -38,9 +38,10 @@ def urgency(job: JobState) -> tuple[object, ...]:
 
 def unblock(tentative: TentativeCell) -> None:
     blocked, failed_classes = tentative.scope.blocked, set()
-    for job in sorted(blocked_jobs(tentative.cell) if blocked is None else blocked, key=urgency):
+    for job in sorted(blocked_jobs(tentative.cell), key=urgency) if blocked is None else blocked:
         if tentative.spent:
             return
+        tentative.tried.add(job.key)
         if equivalence_class(job) not in failed_classes and not _place_waiting(tentative, job):
             failed_classes.add(equivalence_class(job))
 

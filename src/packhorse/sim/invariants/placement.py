@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from packhorse.cell.cell import Cell
 from packhorse.cell.charge import can_move, charge_of
 from packhorse.cell.job_state import JobState
@@ -104,6 +106,7 @@ def check_room(cell: Cell, assignment: Assignment) -> None:
         above = cell.jobs[each.job].needs[each.version].above_request or (0, 0)
         left = [room + grown for room, grown in zip(left, (*above, *above), strict=True)]
     require(min(left[:2]) >= 0, f"{assignment.machine} is over its CPU or memory")
+    left[2:] = (left[2:] + cell.columns.shared(np.array([cell.row(assignment)]))[0]).tolist()
     needs_firm_room = job.spec.priority >= PRODUCTION_PRIORITY and not job.needs[assignment.version].borrows
     require(
         min(left[2:]) >= 0 or not needs_firm_room, f"{assignment.job} relies on room that {assignment.machine} lends"

@@ -9,13 +9,17 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints, Mask, Rows
 from packhorse.cell.fit import UNBOUNDED, Machines, filled
 from packhorse.cell.job_state import JobState
+from packhorse.cell.loads import profile_of
 from packhorse.control.placement.placing import batches_of
 from packhorse.control.placement.verify import verify
 from packhorse.control.transaction.attempts import next_gang_run
 from packhorse.control.transaction.context import RuleContext
 from packhorse.model.change import Snapshot
 from packhorse.model.event import Now
+from packhorse.model.plan import Placement
 from packhorse.model.settings import Settings
+from packhorse.model.sizing import HOURS, CpuMemory
+from packhorse.model.usage import Loans
 from packhorse.scheduler.engine import Engine
 from packhorse.scheduler.fair_share import level
 from packhorse.scheduler.filters import all_bounds
@@ -23,6 +27,7 @@ from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.static_filters import eligible
 from packhorse.scheduler.workload import Workload
 from packhorse.sim.experiments.pack import SchedulerFailedError
+from packhorse.supervisor.meter import settled_reservation
 
 _PLAN_TASKS = 256
 
@@ -64,10 +69,19 @@ class PackingCell:
             raise SchedulerFailedError(f"the plan for {job.key} is wrong: {conflicts[0].reason}")
         self._ctx.assignments.place(job, plan, plan.placements, next_gang_run(job) if job.spec.gang else None)
         self._ctx.log.take()
+        if job.need.borrows:
+            self._lend(job, plan.placements)
         if not job.spec.kind.one_per_machine:
             self.used.update(self.cell.machines[each.machine].number for each in plan.placements)
             self._learn()
         return True
+
+    def _lend(self, job: JobState, placements: list[Placement]) -> None:
+        """Let measured tasks keep only what their mean use calls for, so that they share machines as in a real cell."""
+        mean = CpuMemory(*profile_of(job.need)[:, :HOURS].mean(axis=1).round().astype(int).tolist())
+        for name, task in ((each.machine, job.of_task(each.task)[-1]) for each in placements):
+            earlier = self.cell.loans.get(name, Loans(name)).reservations
+            self.cell.apply(Loans(name, earlier | {task.id: settled_reservation(mean, job.need.charge)}))
 
     def settle(self, system_job: JobState) -> None:
         """Place a system job on every open machine that suits it and has room."""
