@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from packhorse.cell.fit import Machines
 from packhorse.cell.loads import WIDTH, count_within, peaks
@@ -72,6 +73,7 @@ def test_stranding_costs(seed):
             resources={"cpu": rng.choice([1, 3, 6]), "memory": rng.choice(["2Gi", "20Gi"])} | gpu,
         )
     cell, compared = harness.cell, 0
+    cell.apply(structs.replace(cell.mix, regularity=seed / 10))
     for job in cell.jobs.values():
         asked, rows = job.spec.resources, filter_rows(cell, job).room.nonzero()[0]
         scores = Hybrid().score(Machines.of(cell.columns, rows, job.need), Task(job.spec, job.need, cell))
@@ -86,8 +88,14 @@ def test_stranding_costs(seed):
             loss, unit = usable(cell.mix, host.gpu_model, cpu, memory, gaps) - left - value, value
             cpu_left, memory_left = cpu - asked.cpu_milli, memory - asked.memory_bytes
             if not any(gaps):
-                loss += 8 * (unfillable(cell.mix, cpu_left, memory_left) - unfillable(cell.mix, cpu, memory))
+                loss += (
+                    8
+                    * cell.mix.regularity
+                    * (unfillable(cell.mix, cpu_left, memory_left) - unfillable(cell.mix, cpu, memory))
+                )
                 unit = max(value, 0.2)
+                if Hybrid().variant(Task(job.spec, job.need, cell)):
+                    unit = (unit + abs(loss)) / 0.24
             elif _gpus_are_cheap(cell) and not asked.gpu_devices:
                 cost -= 3 if min(cpu_left / host.cpu_milli, memory_left / host.memory_bytes) < 0.1 else 1.5
             assert cost == pytest.approx(loss / unit, abs=1e-6)

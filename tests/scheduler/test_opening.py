@@ -25,10 +25,13 @@ def test_tasks_fill_one_machine_before_the_next():
     assert in_use(harness) == 3
 
 
-def test_a_machine_is_opened_rather_than_leave_room_that_nothing_can_fill():
-    harness = cell_of(20)
-    place(harness, *[4, 6] * 12, kind="batch")
-    assert (in_use(harness), set(harness.cell.columns.free[:20, 0].tolist())) == (10, {0, 12_000})
+@pytest.mark.parametrize(("full", "opens"), [(60, True), (6, False)])
+def test_a_large_cell_opens_a_machine_rather_than_leave_room_that_nothing_can_fill(full, opens):
+    harness = cell_of(70)
+    for cpu in (4, 6):
+        harness.run(f"fill{cpu}", kind="batch", replicas=6 * full // cpu, resources={"cpu": cpu})
+    place(harness, 6, 4, kind="batch")
+    assert in_use(harness) == full + 1 + opens
 
 
 def test_the_machine_with_the_most_tasks_is_kept_on_and_system_tasks_do_not_count():

@@ -118,3 +118,34 @@ def test_slow_moves_of_another_job_do_not_hold_up_a_system_job():
     agent = run("25m", name="agent", kind="system", priority=299, resources={"cpu": 0.5})
     result = play(slow, web, more, agent, machines=hosts("a", zone="w") + hosts("s", zone="s"), until="27m")
     assert (homes(result, "agent"), moves(result)[0][1]) == (list("abst"), "slow")
+
+
+def with_monitoring(spare, *more, **web):
+    full = [run(name=name, replicas=2, resources={"cpu": 2}, behave={"startup": "20s"}, **web) for name in "xy"]
+    agent = run("2m", name="agent", kind="system", resources={"cpu": 0.5})
+    added = [{"at": "1m", "add": hosts(spare)}] * bool(spare)
+    return play(*full, *added, agent, *more, machines=hosts("ab"), namespaces=[budget(100)], until="15m")
+
+
+@pytest.mark.parametrize("trouble", [[], [{"at": "130s", "restart_master": True}]])
+def test_a_system_job_that_could_preempt_production_has_it_moved_instead(trouble):
+    result = with_monitoring("cd", *trouble)
+    assert (homes(result, "agent"), victims(result), len(moves(result))) == (list("abcd"), [], 2)
+    assert max(starts(result, "agent")) < 200
+
+
+def test_a_system_job_still_preempts_if_no_move_can_help_or_the_moves_fail():
+    assert (
+        starts(with_monitoring(""), "agent") == starts(with_monitoring("cd", movable=False), "agent")[2:] == [120] * 2
+    )
+    slow = [{"at": "110s", "job": name, "behave": {"startup": "100s"}} for name in "xy"]
+    assert homes(with_monitoring("cd", *slow, health={"command": "x"}, update={"deadline": "1m"}), "agent") == list(
+        "abcd"
+    )
+
+
+def test_room_for_batch_work_is_not_made_at_the_cost_of_spread():
+    web, big = run(replicas=2, resources={"cpu": 1}), batch("big", "1m", cpu=4)
+    machines = hosts("a", zone="a") + hosts("b", zone="b") + hosts("c", 2, zone="a")
+    pinned = service("db", constraints=["machine == a"], stateful=True)
+    assert not moves(play(pinned, web, big, machines=machines, until="30m"))

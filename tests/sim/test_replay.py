@@ -100,3 +100,30 @@ def test_the_command_writes_stays_and_a_chart_and_spares_its_inputs(files, tmp_p
 def test_the_command_compares_policies(files):
     found = json.loads(packhorse("sim", "replay", *files, "--policy", "hybrid", "--policy", "e-pvm", "--json").stdout)
     assert [(each["policy"], each["machine_hours"]) for each in found] == [("hybrid", 2), ("e-pvm", 3)]
+
+
+def test_a_misspelt_column_of_departures_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("name,cpu_milli,memory_mib,arrives_s,leave_s\na,1,1,0,9\n")
+    with pytest.raises(InvalidInputError, match="the header lacks leaves_s"):
+        read_timed_tasks(tmp_path / "t.csv")
+
+
+SIZES = {
+    "any size": lambda rng: Resources(
+        cpu := round(min(rng.lognormvariate(8.7, 0.8), 60_000)), cpu * rng.randint(2**20, 2**22)
+    ),
+    "large and awkward": lambda rng: Resources(rng.choice([13, 19, 24, 29]) * 1000),
+    "fractions of GPUs": lambda rng: Resources(2000, gpu_milli=rng.choice([250, 300, 500, 700, 1000])),
+}
+
+
+@pytest.mark.parametrize("kind", SIZES)
+def test_the_default_policy_keeps_up_with_best_fit_on_sizes_that_suit_no_rule(kind):
+    rng, cell = random.Random(0), [machine(f"m{n}", 64, 256, gpus=4 * ("GPU" in kind)) for n in range(90)]
+    trace = [TimedTask(TraceTask("", SIZES[kind](rng)), "", n, n + 1 + rng.randrange(200)) for n in range(900)]
+    counts = (
+        machines_over_time(cell, trace, play(cell, trace, Settings(policy=each), seed=1, rebalance=False))
+        for each in ("hybrid", "best-fit")
+    )
+    hybrid, best_fit = (each.hours(each.in_use) for each in counts)
+    assert hybrid < 1.05 * best_fit

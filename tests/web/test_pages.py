@@ -75,7 +75,7 @@ def test_a_tour_of_every_page(visit, busy, role):
     expect(region(page, "Queue")).to_contain_text("not enough CPU")
     expect(region(page, "Capacity")).to_contain_text("capacity 16 cores")
     expect(region(page, "Machines saved")).to_contain_text("2 machines")
-    expect(region(page, "Compliance")).to_contain_text("the goal of 99.9%, with 100% headroom")
+    expect(region(page, "Compliance")).to_contain_text("The goal is 99.9%. Headroom is at its normal size.")
     page.get_by_role("button", name="GPU").click()
     page.get_by_role("application").press("ArrowRight")
     expect(region(page, "Machines").first).to_contain_text("m1 · zone a · rack r1 · GPU allocated 25%")

@@ -65,6 +65,7 @@ class Rules:
         self.rollouts = Rollouts(ctx)
         self.mover = Mover(ctx)
         self.rebalancer = AutomaticRebalancer(ctx, self.queue, self.mover)
+        self.placer.move_instead = self.rebalancer.move_instead
         self.job_collector = JobCollector(ctx)
         hooks = self.cron.before_reconcile, self.waits.before_reconcile, self.rollouts.before_reconcile
         self.orchestrator = Orchestrator(ctx, self.placer, self.mover, hooks)

@@ -55,7 +55,7 @@ _SECONDS = whole_number(2**40)
 _TIMES = {
     "job": CsvColumn(str, ""),
     "arrives_s": CsvColumn(_SECONDS, aliases=("creation_time",)),
-    "leaves_s": CsvColumn(_SECONDS, math.inf, aliases=("deletion_time",)),
+    "leaves_s": CsvColumn(_SECONDS, math.inf, aliases=("deletion_time",), in_header=True),
 }
 
 

@@ -39,6 +39,7 @@ class Obstacle(StrEnum):
     BUDGET = "preemption_budget"  # the victims' namespace has used up its preemption budget
     ERROR_RATE = "error_rate"  # too many service tasks in the victims' namespace are failing
     DECLINES = "declines_to_preempt"  # the job has `evict_others: false`
+    MOVES = "awaits_moves"  # the tasks in its way are being moved instead
 
 
 class Shortfall(Struct, frozen=True):

@@ -370,6 +370,7 @@ class Job(Struct, frozen=True, kw_only=True):
     awaiting: Awaiting | None = None  # set while it may not join the queue
     quota_gpu_milli: int | None = None  # a task's GPU as quota counts it, if the request gives only GPU memory
     booking: Booking | None = None
+    awaits_moves: bool = False  # tasks are being moved to make room for it, so it preempts none meanwhile
     cron: CronState | None = field(default=None, name="timetable")
     rollout: Rollout | None = None  # set while a new version is on trial
     floor: Floor | None = None  # set while some versions must be charged enough to allow a revert

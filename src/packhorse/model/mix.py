@@ -25,6 +25,8 @@ class Mix(Struct, frozen=True):
     prices: tuple[float, ...] = ()
     # The worth of a GPU that has N thousandths free, indexed by N. It is empty if no task takes a part of a GPU.
     gap_values: tuple[float, ...] = ()
+    regularity: float = 0.0  # from 0 to 1, how far a few sizes make up the tasks that need no GPU
+    turnover: float = 0.0  # the share of all placed tasks that have left again
 
 
 # A group of similar requests. The first four numbers are CPU, memory, disk and network, each as round(4 * log2(amount +

@@ -27,12 +27,11 @@ ONE_MORE = 0.7
 # A tie-break between devices whose gaps would lose about the same value. The fuller wins, so idle ones stay whole.
 FULLER = 0.001 / WHOLE_DEVICE
 
-# The weight of room that no common shape can fill. That loss is certain, so it outweighs the opening of a machine.
-UNFILLABLE = 8.0
-
 # Where no GPU is at stake, the least unit of the costs, as a share of an average machine. Without it, a small task
 # would open a machine to save a small amount of room.
 LEAST_UNIT = 0.2
+
+BOUND = 0.24  # two costs within this bound differ by less than an empty machine and one with a single task
 
 ROOM_LEFT = 0.002  # the weight of the `fit` cost
 
@@ -112,6 +111,8 @@ def stranding_costs(
     shares: Ints,
     rows: Ints,
     need: Floats,
+    unfillable_weight: float,
+    is_bounded: bool,
     models: Ints,
     weights: Floats,
     shapes: Floats,
@@ -123,7 +124,8 @@ def stranding_costs(
     """Fill in the `stranded` and `fit` costs (columns 0 and 1) and the best device, for one more task on each machine.
 
     `need` holds the task's four amounts, its number of devices, and its own value, which is the unit of `costs`. For
-    each GPU model, `weights[model]` sums to at most 1.
+    each GPU model, `weights[model]` sums to at most 1. `is_bounded` squeezes `stranded` to within `BOUND`, except
+    on machines with free GPUs.
     """
     amounts, before, after = np.empty(AMOUNTS), np.empty(shapes.shape[1]), np.empty(shapes.shape[1])
     devices = np.empty(gpu_free.shape[1], np.int64)
@@ -150,10 +152,11 @@ def stranding_costs(
         unit = need[-1] if has_gpus else max(need[-1], LEAST_UNIT)
         costs[m, 1] = ROOM_LEFT * _offer(amounts, gpu_free[m], shapes, prices, gap_values, before) / unit
         # Beside free GPUs, it is the values of the gaps that say what can be filled.
-        total = 0.0 if has_gpus else -UNFILLABLE * _unfillable(amounts, shapes, prices)
+        counts_unfillable = unfillable_weight > 0 and not has_gpus
+        total = -unfillable_weight * _unfillable(amounts, shapes, prices) if counts_unfillable else 0.0
         for r in range(AMOUNTS):
             amounts[r] -= need[r]
-        total += 0.0 if has_gpus else UNFILLABLE * _unfillable(amounts, shapes, prices)
+        total += unfillable_weight * _unfillable(amounts, shapes, prices) if counts_unfillable else 0.0
         for _ in range(int(need[AMOUNTS])):  # take from the device whose gap loses least value
             least = math.inf
             for d in range(len(devices)):
@@ -168,6 +171,8 @@ def stranding_costs(
         for s in range(len(before)):
             total += weight[s] * (before[s] - after[s])
         costs[m, 0] = (total - need[-1]) / unit
+        if is_bounded and not has_gpus:
+            costs[m, 0] *= BOUND / (1 + abs(costs[m, 0]))
 
 
 SOFTNESS = 0.02  # the temperature of the soft maximum in `value_gaps`, in devices

@@ -33,6 +33,7 @@ class Policy(Protocol):
     """Scores the machines that passed the filters.
 
     A policy may also set `packs = True`. A sample of a large cell then includes machines that are in use and have room.
+    If its scores depend on something else that has few values, a method `variant(task)` can give that to the cache.
     """
 
     version: int  # recorded with each decision; raise it when the scores change

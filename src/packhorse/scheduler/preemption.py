@@ -51,7 +51,7 @@ def within_reach(cell: Cell, job: JobState, allowance: PreemptionAllowance, ceil
 
 
 def may_preempt(cell: Cell, job: JobState) -> bool:
-    return job.spec.preemption.evict_others and outranks_any(cell, job.spec)
+    return job.spec.preemption.evict_others and not job.job.awaits_moves and outranks_any(cell, job.spec)
 
 
 def preempt(
@@ -91,6 +91,8 @@ def obstacle(cell: Cell, job: JobState, rows: Rows | None, wanted: int) -> Obsta
         gone = occupants.where(leaving.__contains__) & ~occupants.stopping() | occupants.leaving(cell.now_s)
         return int(filter_rows(cell, job, rows, gone).room.sum()) >= wanted
 
+    if job.job.awaits_moves:
+        return Obstacle.MOVES
     if all(map(allowance.covers_all, lower)) or not fits_without(set(lower)):
         return None
     if not spec.preemption.evict_others:

@@ -230,7 +230,8 @@ class JobQueue:
         self._wake_conditionally(
             np.arange(len(self._cell.columns)),
             lambda job: preempts(
-                (job.spec.priority, job.spec.purchase, job.spec.preemption), partial(may_preempt, self._cell, job)
+                (job.spec.priority, job.spec.purchase, job.spec.preemption, job.job.awaits_moves),
+                partial(may_preempt, self._cell, job),
             ),
         )
 

@@ -69,6 +69,7 @@ _OBSTACLES = {
     Obstacle.BUDGET: "the preemption budget of their namespace does not allow it",
     Obstacle.ERROR_RATE: "their namespace's error rate is elevated",
     Obstacle.DECLINES: "it has preemption: {evict_others: false}",
+    Obstacle.MOVES: "tasks are being moved to make room for it",
 }
 
 

@@ -56,4 +56,4 @@ class RequeueCheck:
             free = (machines if reach is None else cell.occupants.vacated(machines, reach, job.need)).free
             return reach, dict(zip(DIMENSION_NAMES, free[:, PLAIN].max(axis=0).tolist(), strict=True))
 
-        return self._memo((spec.priority, spec.purchase, spec.preemption.evict_others), compute)
+        return self._memo((spec.priority, spec.purchase, spec.preemption.evict_others, job.job.awaits_moves), compute)

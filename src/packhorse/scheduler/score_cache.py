@@ -53,7 +53,8 @@ class ScoreCache:
         if self._valid_for != (task.cell.mix.revision, columns.derived.generation):
             self._valid_for = task.cell.mix.revision, columns.derived.generation
             self._entries = entries = dict.fromkeys(entries)
-        key = type(policy), task.need, task.spec.image, task.cell.locality.layers(task.spec)
+        variant = policy.variant(task) if hasattr(policy, "variant") else None
+        key = type(policy), variant, task.need, task.spec.image, task.cell.locality.layers(task.spec)
         seen, entry = key in entries, entries.pop(key, None)
         entries[key] = entry = entry or (_Entry(len(columns), len(policy.parts)) if seen else None)
         if len(entries) > min(_MOST_SCORES // len(columns) + 1, _MOST_CLASSES):

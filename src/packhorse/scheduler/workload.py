@@ -1,7 +1,7 @@
 """Learns the *mix*: a summary of the arriving tasks, which the hybrid policy uses to value free room.
 
 Arrivals are counted in buckets of similar size, and the counts decay beyond the last 200,000 or so tasks. The mix is
-revised as tasks arrive and as the cell fills or grows. It has three parts:
+revised as tasks arrive and as the cell fills or grows. It has three main parts:
 
 - Up to 48 common task *shapes*. A shape's weight grows with its number of tasks, and is higher if little of the cell's
   free room is of use to it. That keeps scarce GPU models for the tasks that need them.
@@ -31,6 +31,7 @@ MOST_SHAPES = 48
 _MEMORY_TASKS = 200_000  # beyond this many tasks, all counts are scaled down, so older arrivals fade
 _COVERED = 0.98  # the share of tasks that the shapes must cover
 _MOST_FRACTIONS = 40
+_FEW_SIZES = 4
 _MOST_MACHINES_PRICED = 2048
 
 # Price follows demand ÷ capacity to this power, so a resource under half the top pressure is almost free.
@@ -76,7 +77,9 @@ class Workload:
             return None
         self._reset_triggers()
         self._decay()
-        return _priced(cell, _common_shapes(self._tally), _fractions(self._tally))
+        mix = _priced(cell, _common_shapes(self._tally), _fractions(self._tally))
+        turnover = 1 - sum(cell.columns.tasks_by_band) / cell.counters.assignment if cell.counters.assignment else 0.0
+        return structs.replace(mix, regularity=_regularity(self._tally), turnover=turnover)
 
     def _add(self, resources: Resources, tasks: float) -> None:
         gpu_milli = resources.gpu_milli
@@ -133,6 +136,13 @@ def _common_shapes(tally: dict[Bucket, list[float]]) -> list[TaskShape]:
         cpu, memory, disk, network, gpu_milli = (round(total / tasks) for total in totals)
         shapes.append(TaskShape(Resources(cpu, memory, disk, network, gpu_milli, gpu_models=keys[at][6]), tasks, 1.0))
     return shapes
+
+
+def _regularity(tally: dict[Bucket, list[float]]) -> float:
+    """Return 0 if the commonest few sizes make up half of the tasks without GPUs or less, and 1 from four fifths."""
+    counts = sorted((sums[0] for key, sums in tally.items() if not key[5]), reverse=True)
+    repeats = sum(max(each - 1, 0) for each in counts[:_FEW_SIZES])  # a size that has come only once proves nothing
+    return min(max((repeats / max(sum(counts), 1) - 0.5) / 0.3, 0.0), 1.0)
 
 
 def _fractions(tally: dict[Bucket, list[float]]) -> dict[int, float]:

@@ -162,7 +162,7 @@ def _show_cell(cell: CellUsage) -> None:
             show(f"  The goal is missed. {compliance.reason}".rstrip())
         if compliance.headroom_percent != 100:
             how = "widened" if compliance.headroom_percent > 100 else "narrowed"
-            show(f"  The master has {how} the headroom to {compliance.headroom_percent}% of what it forecasts.")
+            show(f"  The master has {how} the headroom to {compliance.headroom_percent}% of its normal size.")
     _show_savings(cell.savings)
 
 

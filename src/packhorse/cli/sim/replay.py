@@ -115,7 +115,7 @@ def _play(
 
 def _show(summaries: "list[ReplaySummary]", machines: int) -> None:
     first = summaries[0]
-    show(f"{count(first.tasks, 'task')} on {count(machines, 'machine')}, over {span(first.hours * 3600)}")
+    show(f"{count(first.tasks, 'task')} on {count(machines, 'machine')}, over {span(round(first.hours * 3600))}")
     show_table(
         ("policy", "machine-hours", "of the bound", "mean in use", "peak", "dropped", "moves"),
         (

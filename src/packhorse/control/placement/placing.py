@@ -1,6 +1,6 @@
 """Takes jobs from the queue, asks the scheduler for plans, verifies them and carries them out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -17,6 +17,7 @@ from packhorse.model.attempt import Assignment, StopCause
 from packhorse.model.decision import Funnel, Grounds
 from packhorse.model.job import BUILT_IN_SCHEDULER
 from packhorse.model.plan import Placement, Plan
+from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.recording import CallPurpose
 from packhorse.scheduler import engine
 from packhorse.scheduler.queue import JobQueue
@@ -63,6 +64,8 @@ class Placer:
         self._queue = queue
         self._bookings = bookings
         self._scheduler = scheduler
+        # Starts moves that make room for a job, and returns whether it has found any.
+        self.move_instead: Callable[[JobState], bool] = lambda job: False
 
     def place_slice(self) -> None:
         """Give jobs their turns in the queue's order, until the queue is empty or one slice of work is done."""
@@ -138,6 +141,8 @@ class Placer:
             plan = self._scheduler.plan(ctx.cell, job, tasks)
             if plan.placements and self._bookings.book_ahead_of(job):
                 plan = self._scheduler.plan(ctx.cell, job, tasks)
+            if job.spec.kind.one_per_machine:
+                plan = self._sparing_production(job, plan)
             verdict = verify(ctx.cell, plan)
         except Exception as error:  # a job that breaks a policy must not bring down one leader after another
             self.set_aside(job, tasks, Funnel(0, 0, error=f"{type(error).__name__}: {error}"[:500]))
@@ -152,6 +157,22 @@ class Placer:
         elif not verdict.accepted:
             return None
         return sum(_TASKS_PER_PREEMPTOR if each.awaits else 1 for each in verdict.accepted)
+
+    def _sparing_production(self, job: JobState, plan: Plan) -> Plan:
+        """Leave out a system job's placements that would preempt production, if moves can make that room instead.
+
+        Such a job preempts on every full machine at once, and so could stop all the replicas of a service.
+        """
+        occupants = self._ctx.cell.occupants
+
+        def is_harmless(placement: Placement) -> bool:
+            victims = (occupants.tier_at(occupants.place_of[each]) for each in placement.victims)
+            return all(each.priority < PRODUCTION_PRIORITY for each in victims)
+
+        harmless = list(filter(is_harmless, plan.placements))
+        if harmless or (plan.placements and self.move_instead(job)):
+            return structs.replace(plan, placements=harmless)
+        return plan
 
     def carry_out(self, job: JobState, plan: Plan, accepted: list[Placement]) -> None:
         """Assign the placements that the verifier has accepted, and end the job's booking."""

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
+from msgspec import structs
 
 from packhorse.cell.job_state import JobState
 from packhorse.control.rebalancing.budget import EmptyingBudget, RepairBudget
@@ -32,6 +33,7 @@ _HOT_FOR_S = 180.0
 _URGENT_EVERY_S = 30.0  # production that has waited this long is urgent
 _ROUTINE_EVERY_S = 300.0  # lower work must have waited this long
 _FORECASTS_EVERY_S = 1800.0
+_LONGEST_WAIT_S = 600.0  # of a system job that could preempt
 _JOBS_UNBLOCKED = 64
 _COOL_DOWN_S = 3600.0  # after a task's move, and after a job's failed move
 _JOB_AT_REST_S = 900.0  # spread can wait this long after any move of the job
@@ -42,6 +44,7 @@ class AutomaticRebalancer:
     """Watches for reasons to move tasks, and gives the mover the moves that the planner finds for them."""
 
     def __init__(self, ctx: RuleContext, queue: JobQueue, mover: Mover) -> None:
+        self._ctx = ctx
         self._cell = cell = ctx.cell
         self._queue = queue
         self._mover = mover
@@ -52,6 +55,7 @@ class AutomaticRebalancer:
         self._looked_s: dict[str, float] = {}  # when each kind of plan was last considered
         self._since_s = cell.now_s
         self._open_machines = cell.columns.takes_work()
+        self._awaiting_s = {key: cell.now_s for key, job in cell.jobs.items() if job.job.awaits_moves}  # since when
         self._turns = Counter[Goal]()  # how many plans have been made for each goal
         self._unhelped = Pauses(cell, Backoff(first_s=_URGENT_EVERY_S, longest_s=2 * _ROUTINE_EVERY_S))
 
@@ -60,15 +64,37 @@ class AutomaticRebalancer:
         cell, row = self._cell, self._cell.machines[machine].number
         if cell.settings.moves_tasks and strain.is_hot_now(cell, row):
             self._hot_s[row] = self._hot_s.get(row, 0) + seconds
-            if self._hot_s[row] >= _HOT_FOR_S:
+            if self._hot_s[row] >= _HOT_FOR_S or strain.is_short_of_memory(cell, row):
                 self._newly_hot[row] = None
         else:
             self._hot_s.pop(row, None)
             self._newly_hot.pop(row, None)
 
+    def move_instead(self, job: JobState) -> bool:
+        """Make room for a system job by moves, if any can, and keep it from preempting until they are over."""
+        if not (
+            self._cell.settings.moves_tasks and self._repair(Goal.BLOCKED, Scope(blocked=[job]), urgent=True).moves
+        ):
+            return False
+        self._ctx.log.record(structs.replace(job.job, awaits_moves=True))
+        self._awaiting_s[job.key] = self._cell.now_s
+        return True
+
+    def _end_waits(self) -> None:
+        """Let system jobs preempt again once their moves are over, or have taken too long."""
+        cell = self._cell
+        for key, since_s in list(self._awaiting_s.items()):
+            job = cell.jobs.get(key)
+            goes_on = job and job.scheduling.waiting and not self._mover.is_idle
+            if not goes_on or cell.now_s - since_s > _LONGEST_WAIT_S:
+                del self._awaiting_s[key]
+                if job and job.job.awaits_moves:
+                    self._ctx.updates.put_job(structs.replace(job.job, awaits_moves=False))
+
     def tick(self) -> None:
         """Make the plans that are due, except in a mass silence, when most of what looks wrong will mend by itself."""
         cell, every_s = self._cell, self._cell.settings.rebalance_every_s
+        self._end_waits()
         if every_s is None or cell.observed.mass_silence:
             return
         routine_s, plans = min(every_s or _ROUTINE_EVERY_S, _ROUTINE_EVERY_S), self._turns.total()
@@ -150,11 +176,11 @@ class AutomaticRebalancer:
             budget.spend(len(self._plan(Goal.EMPTY, Scope(cost_s=budget.cost_s), _COOL_DOWN_S).moves))
 
     def _repair(self, goal: Goal, scope: Scope, *, urgent: bool, cool_down_s: float = _COOL_DOWN_S) -> Proposal:
-        """Plan and begin moves within the budget for repairs. Only an urgent move may preempt."""
+        """Plan and begin moves within the budget for repairs."""
         allowed = min(self._repairs.left(urgent=urgent), scope.most_moves)
         if not (allowed and any(job.live_count and job.spec.may_move for job in self._cell.jobs.values())):
             return Proposal([], [], [], complete=False)
-        found = self._plan(goal, scope._replace(most_moves=allowed, may_preempt=urgent), cool_down_s)
+        found = self._plan(goal, scope._replace(most_moves=allowed, is_urgent=urgent), cool_down_s)
         self._repairs.spend(len(found.moves))
         return found
 

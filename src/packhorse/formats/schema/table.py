@@ -24,6 +24,7 @@ class CsvColumn(NamedTuple):
     parse: Callable[[str], Any]  # raises ValueError with a message for the user
     default: Any = None  # for an absent column or an empty cell; None makes the column required
     aliases: tuple[str, ...] = ()
+    in_header: bool = False  # it must be in the header, although its cells may be empty
 
 
 class Row(NamedTuple):
@@ -84,7 +85,7 @@ def _find_header(
     The header is the first row, under any delimiter, that names every required column.
     """
     known = {spelling: name for name, column in columns.items() for spelling in (name, *column.aliases)}
-    required = [name for name, column in columns.items() if column.default is None]
+    required = [name for name, column in columns.items() if column.default is None or column.in_header]
     closest: tuple[int | None, list[str]] = None, required
     for delimiter in _DELIMITERS:
         records = _records(text, delimiter)

@@ -5,13 +5,13 @@ resource. To one shape, a machine's room is worth a blend of two measures: all o
 (weight 0.7), and the part that such tasks could fill before some resource ran out (weight 0.3). The machine's worth is
 the weighted average over the shapes.
 
-A placement lowers that worth. The `stranded` cost is the loss beyond the task's own value, in units of that value. It
-also counts the room that no common shape could then fill, such as 16 cores where tasks take 48 or 64.
+A placement lowers that worth. The `stranded` cost is the loss beyond the task's own value, in units of that value. If
+tasks come in a few sizes, it also counts the room that none could then fill, such as 16 cores where all take 48 or 64.
 
 The `opening` cost values an empty machine. A machine stays in use until its last task has left. Beside n other tasks,
-the chance that the new one is the last is 1 / (n + 1), and that is the cost. So an empty machine is opened only if
-every other would strand more, and machines with few tasks are left to run empty. A fraction of a GPU pays nothing,
-since the values of the gaps already keep devices whole.
+the chance that the new one is the last is 1 / (n + 1), and that is the cost. So machines with few tasks are left to run
+empty. A machine is opened to avoid stranding only while hardly any in use has room for the task. Otherwise each task
+would leave the awkward room to the next, and many machines would stay half empty.
 
 For measured production, the `peaks` cost from `levelling` takes the place of stranding. `fit` prefers the fuller
 machine, `priorities` prefers to mix production with lower priorities, and `image` prefers a machine that already has
@@ -38,9 +38,12 @@ _RISKS_IDLE_GPUS = 1.5  # and as much again for leaving them less than `_KEPT_FO
 _MIXES_PRIORITIES = -0.02
 _CROWDS = 2.0
 _TAKES_LAST_LARGE_ROOM = 4.0
-# A task with whole GPUs pays this, divided by the machine's GPUs. It is small, as a stranded GPU costs far more.
-_OPENING_FOR_GPUS = 0.25
+_UNFILLABLE = 8.0  # the weight of room that no common shape can fill, whose loss is certain
+_OPENING_WITH_TURNOVER = 2.0
+_OPENING_FOR_WHOLE_GPUS = 0.25
+
 _KEPT_FOR_IDLE_GPUS = 0.1
+_ENOUGH_ROOM = 0.02  # the share of the machines in use that may have room for a task when another is opened for it
 _STRANDED, _FIT, _PRIORITIES, _IMAGE, _PEAKS, _OPENING = range(6)
 _FIRM_CPU = int(Dimension.FIRM_CPU)
 
@@ -51,6 +54,7 @@ class _Prepared(NamedTuple):
     task: Task
     mix: MixArrays
     need: Floats  # as `kernels.stranding_costs` takes it
+    must_use_room: bool  # so many machines in use have room for it that stranding is no reason to open another
     risks_gpus: bool  # the task needs no GPU, and GPUs are priced too low for stranding to protect them
     side: int  # 1 for production, -1 for lower priorities, or 0 if the cell runs nothing of the other kind
     layers: tuple[Layer, ...]
@@ -68,18 +72,22 @@ class Hybrid:
     def __init__(self) -> None:
         self._prepared: _Prepared | None = None  # kept because the engine asks about one task many times
 
-    def score(self, machines: Machines, task: Task) -> Scores:
+    def variant(self, task: Task) -> bool:
+        return self._prepared_for(task).must_use_room
+
+    def _prepared_for(self, task: Task) -> _Prepared:
         if self._prepared is None or self._prepared.task is not task:
             self._prepared = _prepare(task)
-        _, mix, need, risks_gpus, side, layers, large_room = self._prepared
+        return self._prepared
+
+    def score(self, machines: Machines, task: Task) -> Scores:
+        _, mix, need, must_use_room, risks_gpus, side, layers, large_room = self._prepared_for(task)
         parts, device = np.zeros((len(machines), len(self.parts))), np.zeros(len(machines), np.int64)
+        free, gpu_free, unfillable = machines.free, machines.gpu_free, _UNFILLABLE * task.cell.mix.regularity
         kernels.stranding_costs(
-            machines.free, machines.gpu_free, machines.share, machines.rows, need, *mix, parts, device
+            free, gpu_free, machines.share, machines.rows, need, unfillable, must_use_room, *mix, parts, device
         )
-        if not task.need.devices:
-            parts[:, _OPENING] = 1 / (machines.tasks + 1)
-        elif task.need.device_share == WHOLE_DEVICE:
-            parts[:, _OPENING] = _OPENING_FOR_GPUS / (machines.gpus * (machines.tasks + 1))
+        parts[:, _OPENING] = _opening_cost(machines, task) / (machines.tasks + 1)
         if task.need.profiles or (task.need.production and task.cell.columns.profiled_tasks):
             _add_levelling_costs(machines, task, large_room, parts)
         if risks_gpus or side:
@@ -91,6 +99,29 @@ class Hybrid:
             parts[:, _IMAGE] = 0.5 * missing / max(sum(each.size_bytes for each in layers), 1)
             parts[:, _IMAGE] += missing / (missing + NOMINAL_BYTES)
         return Scores(parts, device)
+
+
+def _opening_cost(machines: Machines, task: Task) -> Floats | float:
+    """Return what the task would pay for opening each machine.
+
+    Where tasks stay for good, a stranded GPU is lost for good, and costs far more than a machine in use. Whole GPUs
+    then only lean towards the machine that holds most. Where tasks come and go, stranded GPUs are soon freed.
+    """
+    if not task.need.devices:
+        return 1.0
+    for_whole = _OPENING_FOR_WHOLE_GPUS / machines.gpus if task.need.device_share == WHOLE_DEVICE else 0.0
+    return _OPENING_WITH_TURNOVER * task.cell.mix.turnover + for_whole
+
+
+@compiled
+def _many_have_room(tasks: Ints, free: Ints, cpu_milli: int, memory_bytes: int, most: float) -> bool:
+    """Return whether more than `most` of the machines in use have this much free."""
+    found = 0
+    for m in range(len(tasks)):
+        if found > most:
+            break
+        found += tasks[m] > 0 and free[m, 0] >= cpu_milli and free[m, 1] >= memory_bytes
+    return found > most
 
 
 def _add_levelling_costs(machines: Machines, task: Task, large_room: tuple[int, int] | None, parts: Floats) -> None:
@@ -145,4 +176,10 @@ def _prepare(task: Task) -> _Prepared:
     side = (1 if need.production else -1) * bool(task.cell.columns.tasks_by_band[not need.production])
     risks_gpus = not need.devices and _gpus_are_cheap(task.cell)
     large_room = levelling.last_large_room(task.cell, need) if need.profiles and not need.devices else None
-    return _Prepared(task, mix, amounts, risks_gpus, side, task.cell.locality.layers(task.spec), large_room)
+    # Each of the job's other tasks could open a machine that has room too.
+    columns = task.cell.columns
+    most = _ENOUGH_ROOM * np.count_nonzero(columns.tasks) - (task.spec.replicas - 1)
+    must_use_room = not need.devices and _many_have_room(columns.tasks, columns.free, *need.charge, float(most))
+    return _Prepared(
+        task, mix, amounts, must_use_room, risks_gpus, side, task.cell.locality.layers(task.spec), large_room
+    )

@@ -88,9 +88,15 @@ def _warning_shares(cell: Cell) -> list[float]:
 
 def is_busy(cell: Cell, row: int) -> bool:
     """Return whether a machine's last report was high enough that it may be hot. It is a quick test."""
-    machine, (cpu, memory) = cell.columns.machines[row].spec, _warning_shares(cell)
-    last = cell.observed.recent_use.on(machine.name)
-    return last.wanted_milli > cpu * machine.cpu_milli or last.memory_bytes > memory * machine.memory_bytes
+    machine = cell.columns.machines[row].spec
+    wanted_milli = cell.observed.recent_use.on(machine.name).wanted_milli
+    return wanted_milli > _warning_shares(cell)[0] * machine.cpu_milli or is_short_of_memory(cell, row)
+
+
+def is_short_of_memory(cell: Cell, row: int) -> bool:
+    """Return whether a machine's last report leaves it little memory."""
+    machine = cell.columns.machines[row].spec
+    return cell.observed.recent_use.on(machine.name).memory_bytes > _warning_shares(cell)[1] * machine.memory_bytes
 
 
 def expected_to_overload(cell: Cell) -> list[int]:

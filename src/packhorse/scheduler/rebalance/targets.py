@@ -40,7 +40,8 @@ def best_target(
     """Return the best machine to move a task to, or None.
 
     `choose` picks among the best few, which are in order. By default, it takes the first that can bear the task.
-    Free room comes first. To repair spread or relieve a hot machine, production may also preempt lower bands.
+    Free room comes first. To repair spread or relieve a hot machine, production may also preempt lower bands,
+    but not a gang.
     """
     job = tentative.view(tentative.cell.jobs[assignment.job], without=assignment)
     job = job.fleeing() if flees else job
@@ -50,9 +51,11 @@ def best_target(
     if len(rows := _best_rows(tentative, job, assignment, goal, None)) and (row := choose(rows)) is not None:
         return Target(row, preempts=False, flees=flees)
     plain = job.need.production and not (job.need.devices or job.need.extras)
-    if goal in (Goal.HOT, Goal.SPREAD) and plain and tentative.scope.may_preempt and may_preempt(tentative.cell, job):
+    if goal in (Goal.HOT, Goal.SPREAD) and plain and tentative.scope.is_urgent and may_preempt(tentative.cell, job):
         occupants, allowance = tentative.cell.occupants, PreemptionAllowance(tentative.cell, job.spec)
-        lower = occupants.where(lambda tier: tier.priority < PRODUCTION_PRIORITY and allowance.left(tier) > 0)
+        lower = occupants.where(
+            lambda tier: tier.priority < PRODUCTION_PRIORITY and tier.evicts == 1 and allowance.left(tier) > 0
+        )
         rows = _best_rows(tentative, job, assignment, goal, lower & ~occupants.stopping()) if lower.any() else rows[:0]
         if len(rows) and (row := choose(rows)) is not None:
             return Target(row, preempts=True, flees=flees)
@@ -77,8 +80,8 @@ def _best_rows(tentative: TentativeCell, job: JobState, assignment: Assignment, 
         verdict = np.where(verdict == 0, harm, verdict)
     order = np.lexsort((costs_there, *reversed(harms)))
     # A move for spread must improve spread, and a move to empty a machine must do no harm. Neither may crowd its
-    # target. The other two goals are worth some harm.
-    if goal in (Goal.SPREAD, Goal.EMPTY):
+    # target. The other two goals are worth some harm if they are urgent.
+    if goal in (Goal.SPREAD, Goal.EMPTY) or not tentative.scope.is_urgent:
         order = order[(((verdict < 0) & by_spread if goal is Goal.SPREAD else verdict <= 0) & ~crowded).take(order)]
     return rows.take(order[:_TRIED])
 

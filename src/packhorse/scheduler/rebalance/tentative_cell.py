@@ -43,7 +43,7 @@ class Scope(NamedTuple):
     blocked: Sequence[JobState] | None = None  # the jobs to make room for, in order; None is all that wait
     hot_now: Sequence[int] | None = None  # the rows of the machines whose present strain counts; None is all
     targets: Mask | None = None  # by row, the only machines that tasks may move to
-    may_preempt: bool = True
+    is_urgent: bool = True  # if not, no move may preempt, or do harm to its job's soft rules
     looks_ahead: bool = True  # whether to relieve machines for their expected strain
     # The time of a machine that one move is worth, in a plan of so many moves. None empties machines at any cost.
     cost_s: Callable[[int], float] | None = None

@@ -77,7 +77,7 @@ def summarise(policy: str, trace: Sequence[TimedTask], stays: list[Stay], counts
         tasks=len(trace),
         dropped=len(trace) - len(placed),
         moves=len(stays) - len(placed),
-        hours=round(hours, 2),
+        hours=round(hours, 6),
         machine_hours=round(machine_hours, 2),
         mean_machines=round(machine_hours / hours, 2) if hours else 0.0,
         peak_machines=int(counts.in_use.max()),

@@ -105,7 +105,7 @@ class ComplianceStatus(Struct, frozen=True, kw_only=True):
     achieved_percent: float | None  # null until an interval has been counted
     intervals: int
     intervals_short: int
-    met: bool = True
+    met: bool = True  # false only once the goal has been missed
     reason: str = ""  # if the goal is missed, the main cause and what to do
     headroom_percent: int = 100  # the room that is kept for peaks, relative to what the forecasts alone ask for
     misses: list[MissedInterval] = []  # the latest 20, newest first

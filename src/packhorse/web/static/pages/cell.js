@@ -163,7 +163,8 @@ function compliance({ cpu, memory, now, caller }) {
       ...both.map(([name, { achieved_percent, goal_percent, met, headroom_percent }]) => [
         `${name} achieved`,
         achieved_percent === null ? "none yet" : `${number(achieved_percent, 3)}%`,
-        `the goal of ${goal_percent}%${met ? "" : " is missed"}, with ${headroom_percent}% headroom`,
+        `The goal ${met ? "is" : "is missed. It is"} ${goal_percent}%. ` +
+          `Headroom is at ${headroom_percent === 100 ? "" : `${headroom_percent}% of `}its normal size.`,
       ]),
     ),
     both.map(([name, { reason }]) => reason && h("p", `${name}: ${reason}`)),
