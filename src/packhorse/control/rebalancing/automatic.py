@@ -72,9 +72,8 @@ class AutomaticRebalancer:
 
     def move_instead(self, job: JobState) -> bool:
         """Make room for a system job by moves, if any can, and keep it from preempting until they are over."""
-        if not (
-            self._cell.settings.moves_tasks and self._repair(Goal.BLOCKED, Scope(blocked=[job]), urgent=True).moves
-        ):
+        may_move = self._cell.settings.moves_tasks
+        if not (may_move and self._repair(Goal.BLOCKED, Scope(blocked=[job]), urgent=True).moves):
             return False
         self._ctx.log.record(structs.replace(job.job, awaits_moves=True))
         self._awaiting_s[job.key] = self._cell.now_s
@@ -155,7 +154,7 @@ class AutomaticRebalancer:
             pauses.pause(job.key for job in blocked if job.key in found.tried and job.key not in found.unblocked)
 
     def _restore_spread(self) -> None:
-        """Only machines that were also open at the last look are used, since one that has just come may go again."""
+        """Use only machines that also took work at the last look, since one that has just come may go again."""
         columns, earlier = self._cell.columns, self._open_machines
         self._open_machines = columns.takes_work()
         if any(job.live_count > 1 and job.spec.may_move for job in self._cell.jobs.values()):

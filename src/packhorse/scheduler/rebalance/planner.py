@@ -13,18 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from packhorse.cell.cell import Cell
-from packhorse.cell.job_state import JobState
-from packhorse.model.attempt import Assignment
 from packhorse.model.job import JobKey
 from packhorse.model.move import Goal, Move
-from packhorse.scheduler.domains import count_by, counted_rows
-from packhorse.scheduler.rebalance import emptying, relief
-from packhorse.scheduler.rebalance.targets import best_target, spread_keys
+from packhorse.scheduler.rebalance import emptying, relief, spreading
 from packhorse.scheduler.rebalance.tentative_cell import Scope, TentativeCell
 from packhorse.scheduler.rebalance.unblocking import unblock
-from packhorse.scheduler.spread import eligible_domains
 
-_SOURCES_TRIED = 8
 _UNLIMITED = Scope()
 
 
@@ -59,13 +53,11 @@ def propose(cell: Cell, goals: Collection[Goal] = tuple(Goal), scope: Scope = _U
             if Goal.HOT in goals:
                 relief.relieve(tentative)
         with tentative.half_the_effort():
-            uneven = [job for job in uneven if _spread(tentative, job)]
+            uneven = [job for job in uneven if spreading.even_out(tentative, job)]
         if Goal.EMPTY in goals and tentative.mark() == mark:
             # Other moves may have left a machine easier to empty than the quick test found it.
-            to_empty = list(
-                dict.fromkeys((*to_empty, *(cell.machines[each.source].number for each in tentative.moves)))
-            )
-            emptying.empty(tentative, to_empty)
+            left = (cell.machines[each.source].number for each in tentative.moves)
+            emptying.empty(tentative, list(dict.fromkeys((*to_empty, *left))))
         if Goal.SPREAD in goals:  # a move for another goal may have cost a job some of its spread
             uneven = [
                 cell.jobs[key] for key in dict.fromkeys((*(job.key for job in uneven), *sorted(tentative.jobs_moved)))
@@ -79,39 +71,3 @@ def propose(cell: Cell, goals: Collection[Goal] = tuple(Goal), scope: Scope = _U
         not (tentative.spent or tentative.cut_short),
         tentative.tried,
     )
-
-
-def _spread(tentative: TentativeCell, job: JobState) -> bool:
-    """Even out one job's spread. Return whether it is still uneven for lack of room, which later moves may create."""
-    while not tentative.spent and job.spec.may_move and (crowded := _crowded(tentative, job)):
-        for assignment in crowded:
-            if (target := best_target(tentative, assignment, Goal.SPREAD)) is not None:
-                tentative.move(assignment, target, Goal.SPREAD)
-                break
-        else:
-            return True
-    return False
-
-
-def _crowded(tentative: TentativeCell, job: JobState) -> list[Assignment]:
-    """Return a few movable tasks from domains that have at least two more than another, at most one per machine.
-
-    The most crowded domains come first, and then the machines with the fewest tasks.
-    """
-    cell, view = tentative.cell, tentative.view(job)
-    tentative.effort -= 2 + job.live_count // 50
-    rows, surpluses = np.fromiter(tentative.places(job).values(), np.intp), []
-    for key in spread_keys(job):
-        domains, present = cell.columns.domains(key), eligible_domains(cell, job, key)
-        if present.any():
-            counts = count_by(domains.codes, len(domains.values), counted_rows(cell, view))
-            surpluses.append((counts.take(domains.codes.take(rows)) - counts[present].min() - 1).clip(0))
-    if not np.any(surpluses):
-        return []
-    ids, found = list(tentative.places(job)), dict[int, Assignment]()
-    for at in np.lexsort((cell.columns.tasks.take(rows), *(-each for each in reversed(surpluses)))).tolist():
-        if len(found) == _SOURCES_TRIED or not any(each[at] for each in surpluses):
-            break
-        if tentative.may_move(each := tentative.at(job, ids[at])):
-            found.setdefault(rows.item(at), each)
-    return list(found.values())
