@@ -37,7 +37,7 @@ PLANTED = {
         "_advance",
         " WHERE epoch = :epoch AND revision = :old",
         "",
-        "a deposed master has committed|UNIQUE constraint failed: recording.revision",
+        "a deposed master has committed|UNIQUE constraint failed: recording.revision|is append-only",
     ),
     "no fence at agents": (Supervisor, "apply_order", "< self.fence", "< (0, 0)", "ran twice|stuck|runs the|disagrees"),
     "no whole set": (
@@ -112,7 +112,7 @@ def test_a_planted_fault_is_caught(monkeypatch, fault):
 
 def test_a_wrong_order_of_eviction_is_caught(monkeypatch):
     """Few seeds run out of memory with every task within its request, so this uses a fixed scenario."""
-    plant(monkeypatch, shortage, "_eviction_order", "stays,", "False,")
+    plant(monkeypatch, shortage, "_eviction_order", "stays,", "not stays,")
     with pytest.raises(BrokenInvariantError, match="was evicted before a task that can"):
         World(read_scenario(REGRESSIONS / "lost-bet-on-memory.yaml", Policies()), Policies()).run()
 

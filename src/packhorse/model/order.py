@@ -61,6 +61,11 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sets_settings: bool = False  # these time limits, retries and checks replace those of a task that already runs
 
     @property
+    def shares_memory(self) -> bool:
+        """Whether, as production, it may have been placed in room that other measured tasks need at other hours."""
+        return self.charge is not None and self.can_move
+
+    @property
     def charged(self) -> CpuMemory:
         return self.charge or self.resources.sized
 

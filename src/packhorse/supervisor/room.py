@@ -31,8 +31,7 @@ def fits_beside(
     if assignment.info.volume and any(info.volume == assignment.info.volume for info in leaving):
         return False
     totals = [[kept(each) for each in launched]]
-    is_measured = assignment.template.charge is not None and assignment.template.can_move  # it may use lent room
-    if assignment.template.priority >= PRODUCTION_PRIORITY and not is_measured:
+    if assignment.template.priority >= PRODUCTION_PRIORITY and not assignment.template.shares_memory:
         totals.append([each.template.charged for each in launched if each.template.priority >= PRODUCTION_PRIORITY])
     for held in totals:
         cpu_milli, memory_bytes = map(sum, zip(assignment.template.charged, *held, strict=True))

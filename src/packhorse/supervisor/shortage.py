@@ -78,11 +78,12 @@ def _eviction_order(resource: str, use: ResourceUse) -> tuple[bool, bool, bool, 
     assignment = use.assignment
     within_request = resource != "memory" or use.used_bytes <= assignment.template.resources.memory_bytes
     stays = not (use.over_bytes or assignment.template.can_move)
+    is_entitled_production = not use.over_bytes and assignment.template.priority >= PRODUCTION_PRIORITY
     return (
         not use.over_bytes,
         stays,
-        (is_entitled_production := not use.over_bytes and assignment.template.priority >= PRODUCTION_PRIORITY),
-        is_entitled_production and resource == "memory" and assignment.template.charge is None,
+        is_entitled_production,
+        is_entitled_production and resource == "memory" and not assignment.template.shares_memory,
         assignment.template.priority,
         -use.over_bytes,
         within_request,
