@@ -94,7 +94,7 @@ def test_stranding_costs(seed):
                     * (unfillable(cell.mix, cpu_left, memory_left) - unfillable(cell.mix, cpu, memory))
                 )
                 unit = max(value, 0.2)
-                if Hybrid().variant(Task(job.spec, job.need, cell)):
+                if Hybrid().variant(Task(job.spec, job.need, cell))[0]:
                     unit = (unit + abs(loss)) / 0.24
             elif _gpus_are_cheap(cell) and not asked.gpu_devices:
                 cost -= 3 if min(cpu_left / host.cpu_milli, memory_left / host.memory_bytes) < 0.1 else 1.5
@@ -184,7 +184,7 @@ def test_the_rise_in_a_machines_hourly_peaks(seed):
     rng, headroom = np.random.default_rng(seed), (0.8, 1.3)
     there, one = np.sort(rng.integers(0, 60, (30, 2, WIDTH))), np.sort(rng.integers(1, 9, (2, WIDTH)))
     flat, capacity = rng.integers(0, 20, (30, 2)), rng.integers(90, 200, (30, 2))
-    rows, planned, (rises, highest) = rng.permutation(30)[:20], rng.integers(0, 3, 20), np.empty((2, 20))
+    rows, planned, rises, highest = rng.permutation(30)[:20], rng.integers(0, 3, 20), np.empty(20), np.empty((2, 20))
     _level(there, flat, capacity, rows, planned, one, headroom, rises, highest)
     for at, row in enumerate(rows):
         before, after = (
@@ -192,7 +192,7 @@ def test_the_rise_in_a_machines_hourly_peaks(seed):
             for n in (planned[at], planned[at] + 1)
         )
         assert rises[at] == pytest.approx((after**4 - before**4).sum() / (4 * (after - before).sum()))
-        assert highest[at] == pytest.approx(after.max())
+        assert highest[:, at] == pytest.approx(after.max(axis=1))
 
 
 @pytest.mark.parametrize("seed", range(10))

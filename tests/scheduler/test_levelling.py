@@ -1,9 +1,17 @@
 """Measured production goes where it raises the peaks least, on as few machines as hold them."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
+from packhorse.master.views.machine_status import machine_statuses
+from packhorse.model.external import AskForOffers, Register
+from packhorse.model.quantities import GIB
+from packhorse.model.viewer import SEES_ALL
 from packhorse.sim.experiments.consolidation.packing import consolidated
+from tests.control.whatif.test_what_if import ask
+from tests.rigs.harness import job_spec
 from tests.rigs.measured import MeasuredCell, between
 
 
@@ -67,11 +75,30 @@ def test_measured_work_leaves_alone_what_declared_work_and_unmovable_batch_work_
         assert not cell.homes("second")
 
 
+@pytest.mark.parametrize(
+    ("names", "resources", "most_on_one"),
+    [("abc", {}, 10), ("abc", {"memory": "16Gi"}, 10), ("abc", {"memory": "4600Mi"}, 14), ("a", {}, 14)],
+)
+def test_memory_has_room_to_grow_up_to_its_limit_while_a_machine_is_empty(names, resources, most_on_one):
+    cell = MeasuredCell(names)
+    cell.start("web", lambda n: 0.1, lambda n: 4, replicas=14, spread={"host": "off"}, resources=resources)
+    assert max(Counter(cell.homes("web")).values()) <= most_on_one
+    assert (len(cell.homes("web")), cell.in_use()) == (14, 1 + (most_on_one < 14))
+
+
+def test_declared_production_leaves_that_room_too():
+    cell = MeasuredCell("ab")
+    cell.start("web", lambda n: 0.1, lambda n: 30)
+    for name, memory in (("small", "10Gi"), ("more", "10Gi")):
+        cell.run(name, sizing="declared", resources={"memory": memory})
+    assert cell.homes("web") == cell.homes("small") != cell.homes("more")
+
+
 def sharing_memory(names="a"):
     """Two services whose charges together exceed the machine."""
     cell = MeasuredCell(names)
     for name, hour in (("day", 9), ("night", 18)):
-        cell.start(name, lambda n: 1, memory_at(hour))
+        cell.start(name, lambda n: 1, memory_at(hour), constraints=["machine == a"])
         cell.report_use()
     assert cell.homes("day") == cell.homes("night") == ["a"]
     return cell
@@ -85,9 +112,18 @@ def test_other_production_fits_beside_the_joint_peak_of_tasks_that_share_memory(
     assert (cell.homes("small"), cell.homes("more")) == (["a"], [])
 
 
+def test_the_room_beside_that_joint_peak_is_shown_and_offered():
+    cell = sharing_memory()
+    (shown,) = machine_statuses(cell.cell, ["a"], {"a"}, SEES_ALL)
+    cell.ask(Register("outside", job_spec("task", scheduler="outside")))
+    (offer,) = cell.ask(AskForOffers("outside"))[0]
+    assert 12 * GIB < shown.free_for_production.memory_bytes == offer.room.memory_bytes < 17 * GIB
+
+
 def test_a_repacked_cell_shares_memory_as_the_real_one_does():
     cell = sharing_memory("ab")
     assert len(consolidated(cell.cell, cell.settings, cell.policies, 1, lambda *_: None).kept) == 1
+    assert [each.pending for each in ask(cell, policy="best-fit").packings] == [0, 0, 0]
 
 
 @pytest.mark.parametrize("seed", range(4))

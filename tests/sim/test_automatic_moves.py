@@ -149,3 +149,13 @@ def test_room_for_batch_work_is_not_made_at_the_cost_of_spread():
     machines = hosts("a", zone="a") + hosts("b", zone="b") + hosts("c", 2, zone="a")
     pinned = service("db", constraints=["machine == a"], stateful=True)
     assert not moves(play(pinned, web, big, machines=machines, until="30m"))
+
+
+@pytest.mark.parametrize("settings", [{}, {"rebalance_every": "5m"}])
+def test_a_jump_in_memory_evicts_nothing_while_machines_stand_empty(settings):
+    fields = {"memory": "16Gi", "uses": {"cpu": 0.1, "memory": "4Gi"}, "observe": {"history": "5m"}}
+    events = service("web", spread={"host": "off"}, **fields), {"at": "70m", "scale": "web", "replicas": 14}
+    result = play(*events, use("100m", "web", memory="6Gi"), machines=hosts("abcd"), until="107m", settings=settings)
+    released = [each["reason"] for each in result["decisions"] if each["outcome"] == "released"]
+    assert [each for each in released if "it was moved" not in each] == []
+    assert len(homes(result, "web")) == 14

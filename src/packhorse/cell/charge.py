@@ -12,6 +12,7 @@ from packhorse.model.quantities import MIB
 from packhorse.model.sizing import HOURS, CpuMemory, Estimate, Profile
 
 LEAST = CpuMemory(10, 16 * MIB)  # the smallest charge, unless the request is smaller still
+_SUDDEN_GROWTH = 0.5
 _ON_PROBATION = 1.5  # a version on probation is charged this many times its estimate, up to its request
 
 
@@ -57,6 +58,11 @@ def _by_sizing(job: Job, spec: JobSpec, version: int) -> CpuMemory:
         ceiling = min(limits[at], max(request, estimate.largest[at]) if estimate.largest else math.inf)
         charges.append(int(min(max(use, cautious, least), ceiling)))
     return CpuMemory(*charges)
+
+
+def growth_of(spec: JobSpec, charge: CpuMemory) -> int:
+    """Return the memory that a measured task may suddenly need beyond its charge. Its limit bounds that."""
+    return int(max(min(charge.memory_bytes * _SUDDEN_GROWTH, _limits(spec)[1] - charge.memory_bytes), 0))
 
 
 def profiles_of(job: Job, spec: JobSpec, charge: CpuMemory) -> tuple[Profile, Profile] | None:

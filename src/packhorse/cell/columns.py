@@ -43,6 +43,7 @@ class Columns:
         self.profiles: Ints = np.zeros((0, 2, WIDTH), np.int64)  # the sum of the profiles of the tasks that have one
         self.profiled: Ints = np.zeros(0, np.int64)  # how many tasks have a profile
         self.peaks_apart: Ints = np.zeros((0, 2), np.int64)  # the sum of their own peaks, each up to its charge
+        self.growth: Ints = np.zeros(0, np.int64)  # the sum of their `Need.growth_bytes`
         self.unprofiled: Ints = np.zeros((0, 2), np.int64)  # the sum of the other tasks' charges
         self.profiled_tasks = 0  # in the whole cell
         self.headroom = 1.0, 1.0  # for CPU and memory, the factor on the room that is kept above the hourly means
@@ -165,6 +166,7 @@ class Columns:
         if need.profiles:
             self.profiles[row] += sign * profile_of(need)
             self.profiled.data[row] += sign
+            self.growth.data[row] += sign * need.growth_bytes
             for at, profile in enumerate(need.profiles):
                 self.peaks_apart.data[row, at] += sign * min(profile.peak, need.amounts[Dimension.FIRM_CPU + at])
             self.profiled_tasks += sign

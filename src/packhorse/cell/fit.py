@@ -82,7 +82,7 @@ class Machines(Struct):
         return structs.replace(self, free=free, gpu_free=gpu_free, extras=room[:, extras:].copy())
 
     def firm_up(self) -> None:
-        """Stop counting lent CPU and memory as free. Production is scored that way, unless it `borrows`."""
+        """Stop counting lent CPU and memory as free. Production is scored that way, unless it `fits_by_peak`."""
         np.minimum(self.free[:, : Dimension.DISK], self.free[:, FIRM], out=self.free[:, : Dimension.DISK])
 
     def emptied(self, columns: Columns, need: Need) -> "Machines":
@@ -139,7 +139,7 @@ def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[FitLimi
             free = machines.free[:, dimension]
             # The firm amount can be the smaller only while something is lent.
             if columns.lending and dimension < Dimension.DISK and need.amounts[Dimension.FIRM_CPU + dimension]:
-                free = _with_firm_room(columns, machines, need, dimension)
+                free = firm_room(columns, machines, need, dimension)
             yield FitLimit(DIMENSION_NAMES[dimension], free // amount, needs=amount, offered=free)
     if need.devices:
         yield _devices(columns, machines, need)
@@ -152,15 +152,15 @@ def bounds(columns: Columns, machines: Machines, need: Need) -> Iterator[FitLimi
         yield FitLimit("ports", free // wanted, needs=wanted, offered=free)
 
 
-def _with_firm_room(columns: Columns, machines: Machines, need: Need, dimension: int) -> Ints:
+def firm_room(columns: Columns, machines: Machines, need: Need, dimension: int) -> Ints:
     """Return the free CPU or memory for a task that must not rely on what other tasks may take back.
 
-    Production may also have the room that measured tasks save by not peaking together. For a task that `borrows`, the
-    headroom filter decides instead, since its own peaks may come at other hours. That filter knows only production, so
-    it does not suffice on a machine where a task of a lower band cannot move.
+    Production may also have the room that measured tasks save by not peaking together. For a task that `fits_by_peak`,
+    the headroom filter decides instead, since its own peaks may come at other hours. That filter knows only production,
+    so it does not suffice on a machine where a task of a lower band cannot move.
     """
     free, firm, rows = machines.free[:, dimension], machines.free[:, Dimension.FIRM_CPU + dimension], machines.rows
-    if need.borrows:
+    if need.fits_by_peak:
         firm = np.where(columns.firm_below_production.take(rows), firm, free)
     if need.production and columns.profiled_tasks:
         short = np.flatnonzero((firm < free) & (columns.profiled.take(rows) > 0))

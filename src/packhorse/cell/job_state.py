@@ -47,7 +47,7 @@ class JobState:
         self.volumes: dict[int, Volume] = {}  # by task
         self.scheduling = SchedulingState()  # the only part that is not replicated
         self.home: str | None = None  # set only in a view from `at_home`: the machine that has the task's volume
-        self.is_fleeing = False  # set only in a view from `fleeing`
+        self.uses_headroom = False  # set only in a view from `using_headroom`
         self._adopt(job)
 
     def _adopt(self, job: Job) -> None:
@@ -258,13 +258,13 @@ class JobState:
         view.scheduling = structs.replace(self.scheduling, waiting={assignment.task: 0.0}, on_fallback=set())
         return view
 
-    def fleeing(self) -> "JobState":
+    def using_headroom(self) -> "JobState":
         """Return a view for a task that leaves an overloaded machine. It needs no headroom of CPU where it goes.
 
         An overload that is happening counts for more than one that is forecast.
         """
         view = copy(self)
-        view.is_fleeing = True
+        view.uses_headroom = True
         return view
 
     def awaits_retry(self, assignment: Assignment) -> bool:

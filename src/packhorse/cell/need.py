@@ -5,7 +5,7 @@ from operator import sub
 
 from msgspec import Struct, structs
 
-from packhorse.cell.charge import can_move, charge_of, profiles_of
+from packhorse.cell.charge import can_move, charge_of, growth_of, profiles_of
 from packhorse.model.job import Job, JobSpec, Purchase, Resources
 from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.quantities import WHOLE_GPU_MILLI
@@ -53,7 +53,8 @@ class Need(Struct, frozen=True, cache_hash=True):
     above_request: CpuMemory | None = None  # how far its charge exceeds its request, if it does
     reserved: bool = False  # it runs in its namespace's reserved room
     system: bool = False  # it belongs to a system job, so it is no reason to keep its machine on
-    borrows: bool = False  # its machine's expected peak is checked in place of the firm dimensions
+    growth_bytes: int = 0  # the memory that it should have room to grow by, if it has profiles
+    fits_by_peak: bool = False  # its machine's expected peak is checked in place of the firm dimensions
 
     @classmethod
     def of(cls, spec: JobSpec) -> "Need":
@@ -69,8 +70,8 @@ class Need(Struct, frozen=True, cache_hash=True):
         charge, production = charge_of(job, spec, version), job.spec.priority >= PRODUCTION_PRIORITY
         profiles = profiles_of(job, spec, charge) if production else None
         movable = can_move(job, spec)
-        borrows = bool(profiles) and movable and job.spec.needs_headroom
-        return cls._of(spec, charge, production, profiles, movable=movable, borrows=borrows)
+        fits_by_peak = bool(profiles) and movable and job.spec.needs_headroom
+        return cls._of(spec, charge, production, profiles, movable=movable, fits_by_peak=fits_by_peak)
 
     @classmethod
     def _of(
@@ -81,7 +82,7 @@ class Need(Struct, frozen=True, cache_hash=True):
         profiles: tuple[Profile, Profile] | None = None,
         *,
         movable: bool = True,
-        borrows: bool = False,
+        fits_by_peak: bool = False,
     ) -> "Need":
         asked = spec.resources
         firm = charge if production else (0, 0 if movable else charge.memory_bytes)
@@ -99,7 +100,8 @@ class Need(Struct, frozen=True, cache_hash=True):
             CpuMemory(*above) if any(above := [max(each, 0) for each in map(sub, charge, asked.sized)]) else None,
             spec.purchase is Purchase.RESERVED,
             spec.kind.one_per_machine,
-            borrows,
+            growth_of(spec, charge) if profiles else 0,
+            fits_by_peak,
         )
 
     @classmethod
@@ -114,7 +116,13 @@ class Need(Struct, frozen=True, cache_hash=True):
         """Return this need without its CPU and memory."""
         amounts = 0, 0, *self.amounts[Dimension.DISK : Dimension.FIRM_CPU], 0, 0
         return structs.replace(
-            self, amounts=amounts, production=False, profiles=None, above_request=None, borrows=False
+            self,
+            amounts=amounts,
+            production=False,
+            profiles=None,
+            above_request=None,
+            growth_bytes=0,
+            fits_by_peak=False,
         )
 
     def keeping(self, cpu_milli: int, memory_bytes: int) -> "Need":

@@ -30,7 +30,7 @@ class Move(Struct, frozen=True):
     goal: Goal | None  # None if an operator asked for this particular move
     for_job: JobKey | None = None  # the blocked job that it makes room for
     preempts: bool = False  # it needs the room of lower priorities
-    flees: bool = False  # its machine is overloaded now, so it may use the headroom of CPU on the target
+    uses_headroom: bool = False  # its machine is overloaded now, so it may use the headroom of CPU on the target
 
 
 class Round(Struct, frozen=True):

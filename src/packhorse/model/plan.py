@@ -36,7 +36,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     funnel: Funnel | None = None  # what the filters found before the first placement
     # In a move or an update in place, the id of the assignment that the plan's only placement replaces.
     replaces: int | None = None
-    flees: bool = False  # as `Move.flees`
+    uses_headroom: bool = False  # as `Move.uses_headroom`
 
 
 class Conflict(Struct, frozen=True):

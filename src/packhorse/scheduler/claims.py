@@ -163,7 +163,7 @@ def _ceiling(
     room = ceiling - cell.occupants.held(places, groups, len(at), need)
     if newcomer:
         room[:, : len(Dimension)] += _sure_to_be_freed(cell, newcomer, places, groups, ceiling)
-    if need.borrows:  # the claim's holder may need firm room
+    if need.fits_by_peak:  # the claim's holder may need firm room
         np.minimum(room[:, : Dimension.DISK], room[:, FIRM], out=room[:, : Dimension.DISK])
     yield ClaimCeiling(name, positions, room, counts)
 

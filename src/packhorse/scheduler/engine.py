@@ -136,7 +136,7 @@ class Engine:
             machines, room = machines[feasible], room.take(feasible)
         if not len(machines) or (job.spec.gang and room.sum() < len(tasks)):
             return [], ()
-        if cell.columns.lending and job.need.production and not job.need.borrows:
+        if cell.columns.lending and job.need.production and not job.need.fits_by_peak:
             machines.firm_up()
         task = Task(job.spec, job.need, cell)
         unclaimed = usable(cell, job, machines, gone)

@@ -32,7 +32,7 @@ def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | 
     profiles, positions, profiled = columns.profiles, rows, columns.profiled.take(rows)
     # (machines, 2): the CPU and memory that remain after the charges of production that has no profile.
     left = machines.capacity[:, : Dimension.DISK] - columns.unprofiled.take(rows, 0)
-    if job.is_fleeing:
+    if job.uses_headroom:
         left[:, Dimension.CPU] = UNBOUNDED
     if gone is not None and (leaving := _active_production(cell, rows, gone)):
         profiles, positions = profiles.take(rows, 0), np.arange(len(rows))
@@ -43,7 +43,7 @@ def headroom_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | 
     count_within(profiles, positions, left, profile_of(job.need), columns.headroom, room)
     # A machine with no profiled task admits one by its charge. Otherwise a task with very high peaks could never run.
     is_first = profiled == 0
-    if job.need.borrows:  # for any other task, the firm room has answered that
+    if job.need.fits_by_peak:  # for any other task, the firm room has answered that
         is_first &= (left - profiles[positions, :, 0] >= job.need.charge).all(axis=1)
     yield FitLimit(NAME, np.maximum(room, is_first))
 

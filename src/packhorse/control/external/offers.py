@@ -10,11 +10,10 @@ from operator import add
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Ints
-from packhorse.cell.fit import UNBOUNDED, Machines
+from packhorse.cell.fit import UNBOUNDED, Machines, firm_room
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.control.admission import job_requests, quota
@@ -244,8 +243,8 @@ def free_amounts(cell: Cell, task: JobState, machines: Machines) -> Ints:
     Devices count only for a task that needs one.
     """
     machines = usable(cell, task, machines)
-    machines = structs.replace(machines, free=machines.free.copy())
-    if task.need.production:
-        machines.firm_up()
+    free = machines.free[:, : Dimension.NETWORK].copy()
+    for dimension in (Dimension.CPU, Dimension.MEMORY) if task.need.production else ():
+        free[:, dimension] = firm_room(cell.columns, machines, task.need, dimension)
     devices = machines.gpu_free.clip(0).sum(axis=1) // _MILLI * bool(task.need.devices)
-    return np.column_stack((machines.free[:, : Dimension.NETWORK].clip(0), devices))
+    return np.column_stack((free.clip(0), devices))

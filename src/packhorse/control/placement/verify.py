@@ -91,7 +91,9 @@ def _replacing(cell: Cell, job: JobState, plan: Plan, assignment_id: int) -> Job
     if job.awaits_retry(old):
         return job.leaving(old)
     if plan.placements[0].machine != old.machine:
-        return (job.fleeing() if plan.flees else job).leaving(old) if is_movable(cell, job, old) else None
+        return (
+            (job.using_headroom() if plan.uses_headroom else job).leaving(old) if is_movable(cell, job, old) else None
+        )
     return job.in_place_of(old) if job.may_swap(old) and plan.placements[0].awaits == (old.id,) else None
 
 

@@ -23,7 +23,7 @@ from packhorse.model.job import JobKey
 from packhorse.model.move import Goal
 from packhorse.model.sizing import DAY_S
 from packhorse.scheduler.queue import JobQueue
-from packhorse.scheduler.rebalance import emptying, strain
+from packhorse.scheduler.rebalance import emptying, load_factor
 from packhorse.scheduler.rebalance.planner import Proposal, propose
 from packhorse.scheduler.rebalance.tentative_cell import Scope
 from packhorse.scheduler.rebalance.unblocking import blocked_jobs, urgency
@@ -62,9 +62,9 @@ class AutomaticRebalancer:
     def note_report(self, machine: str, seconds: float) -> None:
         """Look at a machine's new report of use, which covers this many seconds."""
         cell, row = self._cell, self._cell.machines[machine].number
-        if cell.settings.moves_tasks and strain.is_hot_now(cell, row):
+        if cell.settings.moves_tasks and load_factor.is_hot_now(cell, row):
             self._hot_s[row] = self._hot_s.get(row, 0) + seconds
-            if self._hot_s[row] >= _HOT_FOR_S or strain.is_short_of_memory(cell, row):
+            if self._hot_s[row] >= _HOT_FOR_S or load_factor.is_short_of_memory(cell, row):
                 self._newly_hot[row] = None
         else:
             self._hot_s.pop(row, None)
@@ -124,7 +124,7 @@ class AutomaticRebalancer:
             self._repair(Goal.HOT, Scope(hot_now=hot, looks_ahead=False), urgent=True)
 
     def _forestall(self) -> None:
-        if strain.expected_to_overload(self._cell):
+        if load_factor.expected_to_overload(self._cell):
             self._repair(Goal.HOT, Scope(hot_now=()), urgent=False)
 
     def _unblock_production(self) -> None:

@@ -141,7 +141,7 @@ def plan_for(cell: Cell, job: JobState, move: Move) -> Plan | None:
             policy=POLICY,
             placements=[placement],
             replaces=old.id,
-            flees=move.flees,
+            uses_headroom=move.uses_headroom,
         )
         for placement in _placements(cell, job, old, move)
     )
@@ -156,7 +156,7 @@ def _placements(cell: Cell, job: JobState, old: Assignment, move: Move) -> Itera
     if move.preempts and may_preempt(cell, job):
         yield from preempt(
             cell,
-            (job.fleeing() if move.flees else job).leaving(old),
+            (job.using_headroom() if move.uses_headroom else job).leaving(old),
             [old.task],
             (),
             np.array([target.number], np.intp),

@@ -94,7 +94,7 @@ class Headroom:
 
     def _has_waited(self, job: JobState) -> bool:
         since_s = min(job.scheduling.waiting.values(), default=self._cell.now_s)
-        may_help = job.need.borrows and job.spec.may_move_unasked and not self._unhelped.is_paused(job.key)
+        may_help = job.need.fits_by_peak and job.spec.may_move_unasked and not self._unhelped.is_paused(job.key)
         return may_help and self._cell.now_s - since_s >= _WAITED_S
 
 

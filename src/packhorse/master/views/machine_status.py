@@ -14,7 +14,7 @@ from packhorse.model.machine import Machine, MachineState
 from packhorse.model.names import some
 from packhorse.model.quantities import WHOLE_GPU_MILLI, count
 from packhorse.model.viewer import Viewer
-from packhorse.scheduler.rebalance.strain import TOLERANCE
+from packhorse.scheduler.rebalance.load_factor import TOLERANCE
 from packhorse.scheduler.stranding import stranded
 from packhorse.wire import api
 
@@ -76,6 +76,7 @@ def _status(
     row = machine.number
     columns = cell.columns
     room = columns.free[row].clip(0).tolist()
+    firm = columns.free[row, FIRM] + (columns.shared(np.array([row]))[0] if columns.profiled[row] else 0)
     devices = [max(free, 0) * WHOLE_GPU_MILLI // WHOLE_DEVICE for free in columns.gpu_free[row, : spec.gpus].tolist()]
     is_quiet = machine.unresponsive and machine.state is MachineState.READY
     spared = cell.observed.mass_silence is not None and machine.state is MachineState.UNREACHABLE
@@ -92,7 +93,7 @@ def _status(
         labels=spec.labels,
         capacity=_amounts(columns.capacity[row].tolist(), spec.gpus * WHOLE_GPU_MILLI),
         free=_amounts(room, sum(devices)),
-        free_for_production=api.Size(*map(min, room, room[FIRM])),
+        free_for_production=api.Size(*map(min, room, firm.clip(0).tolist())),
         lent=api.Size(*columns.lent[row].tolist()),
         used=api.Size(*used_on(cell, machine)),
         stranded=_amounts(unusable, unusable[-1] * WHOLE_GPU_MILLI // WHOLE_DEVICE),

@@ -36,7 +36,8 @@ from packhorse.scheduler.stranding import MixArrays, mix_arrays
 # These costs are relative to that of opening an empty machine, which is 1.
 _RISKS_IDLE_GPUS = 1.5  # and as much again for leaving them less than `_KEPT_FOR_IDLE_GPUS` of the CPU or memory
 _MIXES_PRIORITIES = -0.02
-_CROWDS = 2.0
+_OVERCOMMITS = 2.0
+_LIMITS_GROWTH = 2.0
 _TAKES_LAST_LARGE_ROOM = 4.0
 _UNFILLABLE = 8.0  # the weight of room that no common shape can fill, whose loss is certain
 _OPENING_WITH_TURNOVER = 2.0
@@ -59,6 +60,7 @@ class _Prepared(NamedTuple):
     side: int  # 1 for production, -1 for lower priorities, or 0 if the cell runs nothing of the other kind
     layers: tuple[Layer, ...]
     last_large_room: tuple[int, int] | None
+    keeps_room_to_grow: bool
 
 
 class Hybrid:
@@ -72,8 +74,9 @@ class Hybrid:
     def __init__(self) -> None:
         self._prepared: _Prepared | None = None  # kept because the engine asks about one task many times
 
-    def variant(self, task: Task) -> bool:
-        return self._prepared_for(task).must_use_room
+    def variant(self, task: Task) -> tuple[bool, bool]:
+        prepared = self._prepared_for(task)
+        return prepared.must_use_room, prepared.keeps_room_to_grow
 
     def _prepared_for(self, task: Task) -> _Prepared:
         if self._prepared is None or self._prepared.task is not task:
@@ -81,7 +84,7 @@ class Hybrid:
         return self._prepared
 
     def score(self, machines: Machines, task: Task) -> Scores:
-        _, mix, need, must_use_room, risks_gpus, side, layers, large_room = self._prepared_for(task)
+        _, mix, need, must_use_room, risks_gpus, side, layers, *_ = prepared = self._prepared_for(task)
         parts, device = np.zeros((len(machines), len(self.parts))), np.zeros(len(machines), np.int64)
         free, gpu_free, unfillable = machines.free, machines.gpu_free, _UNFILLABLE * task.cell.mix.regularity
         kernels.stranding_costs(
@@ -89,7 +92,7 @@ class Hybrid:
         )
         parts[:, _OPENING] = _opening_cost(machines, task) / (machines.tasks + 1)
         if task.need.profiles or (task.need.production and task.cell.columns.profiled_tasks):
-            _add_levelling_costs(machines, task, large_room, parts)
+            _add_levelling_costs(machines, prepared, parts)
         if risks_gpus or side:
             _add_neighbour_costs(machines.capacity, machines.free, machines.gpu_free, need, risks_gpus, side, parts)
         if layers:
@@ -124,20 +127,22 @@ def _many_have_room(tasks: Ints, free: Ints, cpu_milli: int, memory_bytes: int, 
     return found > most
 
 
-def _add_levelling_costs(machines: Machines, task: Task, large_room: tuple[int, int] | None, parts: Floats) -> None:
-    """Keep production off crowded machines, and level measured production over the machines that are in use."""
-    columns, need = task.cell.columns, task.need
+def _add_levelling_costs(machines: Machines, prepared: _Prepared, parts: Floats) -> None:
+    """Keep production off overcommitted machines, and level measured production over the machines that are in use."""
+    columns, need = prepared.task.cell.columns, prepared.task.need
     planned = machines.tasks - columns.tasks.take(machines.rows)
-    rises, crowded = levelling.rise_and_crowding(columns, machines.rows, need, planned)
-    parts[:, _PEAKS] = _CROWDS * crowded
+    effect = levelling.effect_of(columns, machines.rows, need, planned)
+    parts[:, _PEAKS] = _OVERCOMMITS * effect.overcommits
+    if prepared.keeps_room_to_grow:
+        parts[:, _PEAKS] += _LIMITS_GROWTH * effect.limits_growth
     if need.profiles:
-        parts[:, _PEAKS] += rises
+        parts[:, _PEAKS] += effect.rise
     if need.profiles and not need.devices:
         # Its charge is not what limits a machine, so it strands nothing but GPUs.
         parts[~machines.gpu_free.any(axis=1), :_PRIORITIES] = 0
         parts[machines.tasks > 0, _OPENING] = 0
-    if large_room:
-        row, spare = large_room
+    if prepared.last_large_room:
+        row, spare = prepared.last_large_room
         parts[(machines.rows == row) & (planned >= spare), _PEAKS] += _TAKES_LAST_LARGE_ROOM
 
 
@@ -180,6 +185,5 @@ def _prepare(task: Task) -> _Prepared:
     columns = task.cell.columns
     most = _ENOUGH_ROOM * np.count_nonzero(columns.tasks) - (task.spec.replicas - 1)
     must_use_room = not need.devices and _many_have_room(columns.tasks, columns.free, *need.charge, float(most))
-    return _Prepared(
-        task, mix, amounts, must_use_room, risks_gpus, side, task.cell.locality.layers(task.spec), large_room
-    )
+    layers, room_to_grow = task.cell.locality.layers(task.spec), levelling.keeps_room_to_grow(columns, need)
+    return _Prepared(task, mix, amounts, must_use_room, risks_gpus, side, layers, large_room, room_to_grow)

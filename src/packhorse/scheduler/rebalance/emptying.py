@@ -6,6 +6,7 @@ amounts of CPU and memory comes first, and needs no copy of the cell.
 
 import math
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 import numpy as np
 
@@ -103,22 +104,23 @@ def is_worth_emptying(cell: Cell, tasks: list[Assignment], cost_s: float) -> boo
 
 
 def work_on(cell: Cell, tasks: Iterable[Assignment]) -> list[Assignment]:
-    return [each for each in tasks if each.active and not cell.jobs[each.job].spec.kind.one_per_machine]
+    return [each for each in tasks if each.active and not cell.jobs[each.job].need.system]
 
 
 def empty(tentative: TentativeCell, rows: list[int]) -> None:
     """Empty as many of these machines as the scope allows, in order."""
-    cell, cost_s, spare = tentative.cell, tentative.scope.cost_s, with_room_to_spare(tentative.columns)
+    cell, cost_s = tentative.cell, tentative.scope.cost_s
+    spare = cache(partial(with_room_to_spare, tentative.columns))
     for row in rows:
         if tentative.spent:
             return
         tentative.effort -= 1
         if not (work := work_on(cell, tentative.on(row))):
             continue
-        if cost_s and not (spare[row] and is_worth_emptying(cell, work, cost_s(tentative.moves_made + len(work)))):
+        if cost_s and not (spare()[row] and is_worth_emptying(cell, work, cost_s(tentative.moves_made + len(work)))):
             continue
-        if all(map(tentative.may_move, work)) and _move_all(tentative, work) and cost_s:
-            spare = with_room_to_spare(tentative.columns)
+        if all(map(tentative.may_move, work)) and _move_all(tentative, work):
+            spare.cache_clear()
 
 
 def _move_all(tentative: TentativeCell, tasks: list[Assignment]) -> bool:

@@ -9,27 +9,27 @@ from packhorse.cell.columns import Rows
 from packhorse.model.attempt import Assignment
 from packhorse.model.move import Goal
 from packhorse.scheduler.policy import Floats
-from packhorse.scheduler.rebalance import strain
-from packhorse.scheduler.rebalance.strain import TOLERANCE, Loads
+from packhorse.scheduler.rebalance import load_factor
+from packhorse.scheduler.rebalance.load_factor import TOLERANCE, Loads
 from packhorse.scheduler.rebalance.targets import best_target
 from packhorse.scheduler.rebalance.tentative_cell import TentativeCell
 
 _COOL = 1 / TOLERANCE  # relief goes on below the point at which it begins, so that it is not soon needed again
-_LEAST_GAIN = 0.02  # a move must lower the strain by this much to be worth a restart
+_LEAST_GAIN = 0.02  # a move must lower the load factor by this much to be worth a restart
 _TASKS_TRIED = 8
 
 _Measure = Callable[[Cell, Rows, Loads], Floats]
 
 
 def relieve(tentative: TentativeCell) -> None:
-    """Move tasks off the hot machines: first for their present strain, and then for their expected strain."""
+    """Move tasks off the hot machines: first for their present load factor, and then for their expected load factor."""
     cell, hot_now = tentative.cell, tentative.scope.hot_now
     if hot_now is None:
-        hot_now = [row for row in np.flatnonzero(cell.columns.tasks).tolist() if strain.is_busy(cell, row)]
+        hot_now = [row for row in np.flatnonzero(cell.columns.tasks).tolist() if load_factor.is_busy(cell, row)]
     for row in tentative.in_turn(hot_now):
-        _cool(tentative, row, strain.present)
-    for row in tentative.in_turn(strain.expected_to_overload(cell)) if tentative.scope.looks_ahead else ():
-        _cool(tentative, row, strain.overall)
+        _cool(tentative, row, load_factor.present)
+    for row in tentative.in_turn(load_factor.expected_to_overload(cell)) if tentative.scope.looks_ahead else ():
+        _cool(tentative, row, load_factor.overall)
 
 
 def _cool(tentative: TentativeCell, row: int, measure: _Measure) -> None:
@@ -48,16 +48,18 @@ def _cool(tentative: TentativeCell, row: int, measure: _Measure) -> None:
             return
 
 
-def _move(tentative: TentativeCell, task: Assignment, measure: _Measure, source_strain: float) -> bool:
+def _move(tentative: TentativeCell, task: Assignment, measure: _Measure, source_factor: float) -> bool:
     """Move the task to a machine that stays cool. Failing that, one that stays well below the source will do."""
     added = _task_loads(tentative, [task])
 
     def choose(rows: Rows) -> int | None:
         after = measure(tentative.cell, rows, _machine_loads(tentative, rows).plus(added))
         at = int(after.clip(_COOL).argmin())
-        return rows.item(at) if after[at] <= max(_COOL, source_strain - _LEAST_GAIN) else None
+        return rows.item(at) if after[at] <= max(_COOL, source_factor - _LEAST_GAIN) else None
 
-    if (target := best_target(tentative, task, Goal.HOT, choose, flees=measure is strain.present)) is not None:
+    if (
+        target := best_target(tentative, task, Goal.HOT, choose, uses_headroom=measure is load_factor.present)
+    ) is not None:
         tentative.move(task, target, Goal.HOT)
     return target is not None
 
@@ -65,14 +67,16 @@ def _move(tentative: TentativeCell, task: Assignment, measure: _Measure, source_
 def _demands(tentative: TentativeCell, tasks: list[Assignment]) -> list[tuple[int, int, int]]:
     tentative.effort -= 1 + len(tasks) // 20
     jobs = tentative.cell.jobs
-    return [strain.demand_of(jobs[each.job], jobs[each.job].needs[each.version], tentative.use(each)) for each in tasks]
+    return [
+        load_factor.demand_of(jobs[each.job], jobs[each.job].needs[each.version], tentative.use(each)) for each in tasks
+    ]
 
 
 def _task_loads(tentative: TentativeCell, tasks: list[Assignment]) -> Loads:
     needs = [tentative.cell.jobs[each.job].needs[each.version] for each in tasks]
-    return strain.task_loads(needs, _demands(tentative, tasks))
+    return load_factor.task_loads(needs, _demands(tentative, tasks))
 
 
 def _machine_loads(tentative: TentativeCell, rows: Rows) -> Loads:
     demands = [np.sum([(0, 0, 0), *_demands(tentative, tentative.on(row))], axis=0) for row in rows.tolist()]
-    return strain.machine_loads(tentative.cell, rows, np.array(demands))
+    return load_factor.machine_loads(tentative.cell, rows, np.array(demands))

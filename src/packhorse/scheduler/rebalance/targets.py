@@ -13,7 +13,7 @@ from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.rules import HOST, Mode
 from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.domains import count_by, counted_rows
-from packhorse.scheduler.levelling import rise_and_crowding
+from packhorse.scheduler.levelling import effect_of, keeps_room_to_grow
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.preemption import may_preempt
 from packhorse.scheduler.ranking import avoidance_counts, preference_weights
@@ -21,7 +21,7 @@ from packhorse.scheduler.rebalance.tentative_cell import Target, TentativeCell
 from packhorse.scheduler.together import wants_together
 
 _TRIED = 16
-_LAST = 1000.0  # a cost that puts empty machines after those in use, and crowded ones after both
+_LAST = 1000.0  # a cost that puts empty machines after those in use, and risky ones after both
 
 Choose = Callable[[Rows], int | None]
 
@@ -35,7 +35,12 @@ def spread_keys(job: JobState) -> list[str]:
 
 
 def best_target(
-    tentative: TentativeCell, assignment: Assignment, goal: Goal, choose: Choose | None = None, *, flees: bool = False
+    tentative: TentativeCell,
+    assignment: Assignment,
+    goal: Goal,
+    choose: Choose | None = None,
+    *,
+    uses_headroom: bool = False,
 ) -> Target | None:
     """Return the best machine to move a task to, or None.
 
@@ -44,12 +49,12 @@ def best_target(
     but not a gang.
     """
     job = tentative.view(tentative.cell.jobs[assignment.job], without=assignment)
-    job = job.fleeing() if flees else job
+    job = job.using_headroom() if uses_headroom else job
     choose = choose or (
         lambda rows: next((row for row in rows.tolist() if _can_bear(tentative, row, assignment, goal)), None)
     )
     if len(rows := _best_rows(tentative, job, assignment, goal, None)) and (row := choose(rows)) is not None:
-        return Target(row, preempts=False, flees=flees)
+        return Target(row, preempts=False, uses_headroom=uses_headroom)
     plain = job.need.production and not (job.need.devices or job.need.extras)
     if goal in (Goal.HOT, Goal.SPREAD) and plain and tentative.scope.is_urgent and may_preempt(tentative.cell, job):
         occupants, allowance = tentative.cell.occupants, PreemptionAllowance(tentative.cell, job.spec)
@@ -58,7 +63,7 @@ def best_target(
         )
         rows = _best_rows(tentative, job, assignment, goal, lower & ~occupants.stopping()) if lower.any() else rows[:0]
         if len(rows) and (row := choose(rows)) is not None:
-            return Target(row, preempts=True, flees=flees)
+            return Target(row, preempts=True, uses_headroom=uses_headroom)
     return None
 
 
@@ -70,7 +75,7 @@ def _best_rows(tentative: TentativeCell, job: JobState, assignment: Assignment, 
     allowed &= True if tentative.scope.targets is None else tentative.scope.targets
     allowed[source] = False
     rows = allowed.nonzero()[0]
-    costs_there, crowded = _packing_costs(tentative, job, rows, goal)
+    costs_there, is_risky = _packing_costs(tentative, job, rows, goal)
     # `harms` holds the change in each soft rule's cost, for each candidate. A candidate's `verdict` is its first change
     # that is not zero, and `by_spread` says whether that change is in a spread rule.
     verdict, by_spread, harms = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.bool_), []
@@ -79,10 +84,10 @@ def _best_rows(tentative: TentativeCell, job: JobState, assignment: Assignment, 
         by_spread |= (verdict == 0) & (harm != 0) & is_spread
         verdict = np.where(verdict == 0, harm, verdict)
     order = np.lexsort((costs_there, *reversed(harms)))
-    # A move for spread must improve spread, and a move to empty a machine must do no harm. Neither may crowd its
-    # target. The other two goals are worth some harm if they are urgent.
+    # A move for spread must improve spread, and a move to empty a machine must do no harm. Neither may put its
+    # target at risk. The other two goals are worth some harm if they are urgent.
     if goal in (Goal.SPREAD, Goal.EMPTY) or not tentative.scope.is_urgent:
-        order = order[(((verdict < 0) & by_spread if goal is Goal.SPREAD else verdict <= 0) & ~crowded).take(order)]
+        order = order[(((verdict < 0) & by_spread if goal is Goal.SPREAD else verdict <= 0) & ~is_risky).take(order)]
     return rows.take(order[:_TRIED])
 
 
@@ -108,21 +113,24 @@ def _costs(tentative: TentativeCell, job: JobState, source: int) -> Iterator[tup
 
 
 def _packing_costs(tentative: TentativeCell, job: JobState, rows: Rows, goal: Goal) -> tuple[Floats, Mask]:
-    """Return a cost for each machine, and whether the task would crowd it.
+    """Return a cost for each machine, and whether the task would put its measured production at risk.
 
     Measured production is levelled, as it is when it is first placed, and so is any task that leaves a hot machine.
-    Other tasks go to the fullest machine, so that the move is likely to last.
+    Other tasks go to the fullest machine, so that the move is likely to last. Room to grow is never given up only to
+    empty a machine.
     """
     columns, need = tentative.columns, job.need
     sized = columns.free[rows, : Dimension.DISK] / columns.capacity[rows, : Dimension.DISK].clip(1)
     costs: Floats = sized.mean(axis=1) + columns.gpu_free[rows].sum(axis=1) / WHOLE_DEVICE
-    crowded = np.zeros(len(rows), np.bool_)
+    is_risky = np.zeros(len(rows), np.bool_)
     if goal is Goal.HOT:
         costs = 1 - sized.min(axis=1)
     if need.production and columns.profiled_tasks:
-        rises, crowded = rise_and_crowding(columns, rows, need, np.zeros(len(rows), np.int64))
-        costs = rises + costs * (goal is Goal.HOT) if need.profiles and not need.devices else costs
-    return costs + _LAST * ((columns.tasks.take(rows) == 0) + 2 * crowded), crowded
+        effect = effect_of(columns, rows, need, np.zeros(len(rows), np.int64))
+        costs = effect.rise + costs * (goal is Goal.HOT) if need.profiles and not need.devices else costs
+        costs += 2 * _LAST * effect.overcommits + 2 * _LAST * (effect.limits_growth & keeps_room_to_grow(columns, need))
+        is_risky = effect.overcommits | (effect.limits_growth & (goal is Goal.EMPTY))
+    return costs + _LAST * (columns.tasks.take(rows) == 0), is_risky
 
 
 def _can_bear(tentative: TentativeCell, row: int, assignment: Assignment, goal: Goal) -> bool:

@@ -30,7 +30,7 @@ class Target(NamedTuple):
 
     row: int
     preempts: bool
-    flees: bool = False  # as `Move.flees`
+    uses_headroom: bool = False  # as `Move.uses_headroom`
 
 
 class Scope(NamedTuple):
@@ -41,10 +41,10 @@ class Scope(NamedTuple):
     turn: int = 0  # the effort may not cover the whole cell, so this varies where the search begins
     spares: Callable[[JobState, Assignment], bool] = lambda job, assignment: False  # the tasks that must stay
     blocked: Sequence[JobState] | None = None  # the jobs to make room for, in order; None is all that wait
-    hot_now: Sequence[int] | None = None  # the rows of the machines whose present strain counts; None is all
+    hot_now: Sequence[int] | None = None  # the rows of the machines whose present load factor counts; None is all
     targets: Mask | None = None  # by row, the only machines that tasks may move to
     is_urgent: bool = True  # if not, no move may preempt, or do harm to its job's soft rules
-    looks_ahead: bool = True  # whether to relieve machines for their expected strain
+    looks_ahead: bool = True  # whether to relieve machines for their expected load factor
     # The time of a machine that one move is worth, in a plan of so many moves. None empties machines at any cost.
     cost_s: Callable[[int], float] | None = None
 
@@ -68,18 +68,14 @@ class TentativeCell:
         self._places: dict[JobKey, dict[int, int]] = {}
         self._steps: list[tuple[Assignment | None, Assignment, Move | None]] = []
         self._anchors = _anchors(cell)
-        self._moves = 0
+        self.moves_made = 0
         self.held_for: set[tuple[JobKey, int]] = set()  # the waiting tasks for which room is held
         self.tried: set[JobKey] = set()  # the blocked jobs that the effort has reached
         self._release_leaving()
 
     @property
     def spent(self) -> bool:
-        return self.effort <= 0 or self._moves >= self.scope.most_moves
-
-    @property
-    def moves_made(self) -> int:
-        return self._moves
+        return self.effort <= 0 or self.moves_made >= self.scope.most_moves
 
     @property
     def moves(self) -> list[Move]:
@@ -89,7 +85,7 @@ class TentativeCell:
             first = found.pop(move.assignment, move)
             if move.target != first.source:
                 found[move.assignment] = structs.replace(
-                    first, target=move.target, gpus=move.gpus, preempts=move.preempts, flees=move.flees
+                    first, target=move.target, gpus=move.gpus, preempts=move.preempts, uses_headroom=move.uses_headroom
                 )
         return list(found.values())
 
@@ -174,10 +170,10 @@ class TentativeCell:
             goal,
             for_job,
             target.preempts,
-            target.flees,
+            target.uses_headroom,
         )
         self._steps.append((assignment, moved, move))
-        self._moves += 1
+        self.moves_made += 1
         self._count(assignment, -1)
         self._count(moved, +1)
 
@@ -197,7 +193,7 @@ class TentativeCell:
             before, after, _ = self._steps.pop()
             self._count(after, -1)
             if before:
-                self._moves -= 1
+                self.moves_made -= 1
                 self._count(before, +1)
             else:
                 self.held_for.remove((after.job, after.task))

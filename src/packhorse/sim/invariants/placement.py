@@ -107,7 +107,7 @@ def check_room(cell: Cell, assignment: Assignment) -> None:
         left = [room + grown for room, grown in zip(left, (*above, *above), strict=True)]
     require(min(left[:2]) >= 0, f"{assignment.machine} is over its CPU or memory")
     left[2:] = (left[2:] + cell.columns.shared(np.array([cell.row(assignment)]))[0]).tolist()
-    needs_firm_room = job.spec.priority >= PRODUCTION_PRIORITY and not job.needs[assignment.version].borrows
+    needs_firm_room = job.spec.priority >= PRODUCTION_PRIORITY and not job.needs[assignment.version].fits_by_peak
     require(
         min(left[2:]) >= 0 or not needs_firm_room, f"{assignment.job} relies on room that {assignment.machine} lends"
     )

@@ -69,7 +69,7 @@ class PackingCell:
             raise SchedulerFailedError(f"the plan for {job.key} is wrong: {conflicts[0].reason}")
         self._ctx.assignments.place(job, plan, plan.placements, next_gang_run(job) if job.spec.gang else None)
         self._ctx.log.take()
-        if job.need.borrows:
+        if job.need.fits_by_peak:
             self._lend(job, plan.placements)
         if not job.spec.kind.one_per_machine:
             self.used.update(self.cell.machines[each.machine].number for each in plan.placements)

@@ -1,12 +1,12 @@
 """Measures how near a machine is to being overloaded.
 
-A machine's *strain* is scaled so that the machine is *hot* above 1. There are two kinds, and each takes the worse of
-CPU and memory:
+A machine's *load factor* is scaled so that the machine is *hot* above 1. There are two kinds, and each takes the worse
+of CPU and memory:
 
-- The *present* strain sets production's demand against 90% of the capacity, which leaves time to move a task. If the
-  last week shows that such a demand is usual, and that the peaks of these hours fit, it takes the whole capacity. With
-  the CPU of lower work that could move, the demand is also set against 105%.
-- The *expected* strain sets production's expected peak against 105% of the capacity. Placement fills a machine only to
+- The *present* one sets production's demand against 90% of the capacity, which leaves time to move a task. If the last
+  week shows that such a demand is usual, and that the peaks of these hours fit, it takes the whole capacity. With the
+  CPU of lower work that could move, the demand is also set against 105%.
+- The *expected* one sets production's expected peak against 105% of the capacity. Placement fills a machine only to
   100%, so a little drift in the estimates moves nothing.
 """
 
@@ -63,7 +63,7 @@ def machine_loads(cell: Cell, rows: Rows, demands: Ints) -> Loads:
 
 
 def present(cell: Cell, rows: Rows, loads: Loads) -> Floats:
-    """Return the present strain of each load on the machine in the same position. One row can stand for all."""
+    """Return the present load factor of each load on the machine in the same position. One row can stand for all."""
     columns, hour = cell.columns, hour_of_day(cell.now_s)
     capacity, demands = columns.capacity[rows, : Dimension.DISK].clip(1), loads.demands[:, :2]
     usual = loads.profiles[..., [FIRST_PEAK + (hour + each) % HOURS for each in (-1, 0, 1)]].max(axis=-1)
@@ -75,7 +75,7 @@ def present(cell: Cell, rows: Rows, loads: Loads) -> Floats:
 
 
 def overall(cell: Cell, rows: Rows, loads: Loads) -> Floats:
-    """Return the higher of the present and the expected strain, in the manner of `present`."""
+    """Return the higher of the present and the expected load factor, in the manner of `present`."""
     capacity = cell.columns.capacity[rows, : Dimension.DISK].clip(1)
     expected = (peaks(loads.profiles, cell.columns.headroom) / capacity).max(axis=1) / TOLERANCE
     higher: Floats = np.maximum(expected, present(cell, rows, loads))
@@ -108,7 +108,7 @@ def expected_to_overload(cell: Cell) -> list[int]:
 
 
 def is_hot_now(cell: Cell, row: int) -> bool:
-    """Return whether a machine's present strain, by its last report, is above 1."""
+    """Return whether a machine's present load factor, by its last report, is above 1."""
     if not is_busy(cell, row):
         return False
     demands = [(0, 0, 0)]
