@@ -184,7 +184,7 @@ def test_the_rise_in_a_machines_hourly_peaks(seed):
     rng, headroom = np.random.default_rng(seed), (0.8, 1.3)
     there, one = np.sort(rng.integers(0, 60, (30, 2, WIDTH))), np.sort(rng.integers(1, 9, (2, WIDTH)))
     flat, capacity = rng.integers(0, 20, (30, 2)), rng.integers(90, 200, (30, 2))
-    rows, planned, rises, highest = rng.permutation(30)[:20], rng.integers(0, 3, 20), np.empty(20), np.empty((2, 20))
+    rows, planned, (rises, highest) = rng.permutation(30)[:20], rng.integers(0, 3, 20), np.empty((2, 20))
     _level(there, flat, capacity, rows, planned, one, headroom, rises, highest)
     for at, row in enumerate(rows):
         before, after = (
@@ -192,7 +192,7 @@ def test_the_rise_in_a_machines_hourly_peaks(seed):
             for n in (planned[at], planned[at] + 1)
         )
         assert rises[at] == pytest.approx((after**4 - before**4).sum() / (4 * (after - before).sum()))
-        assert highest[:, at] == pytest.approx(after.max(axis=1))
+        assert highest[at] == pytest.approx(after.max())
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -159,3 +159,30 @@ def test_a_jump_in_memory_evicts_nothing_while_machines_stand_empty(settings):
     released = [each["reason"] for each in result["decisions"] if each["outcome"] == "released"]
     assert [each for each in released if "it was moved" not in each] == []
     assert len(homes(result, "web")) == 14
+
+
+def test_a_job_that_has_no_history_yet_is_given_room_to_grow():
+    fields = {"uses": {"memory": "4Gi"}, "limits": {"memory": "8Gi"}, "spread": {"host": "off"}}
+    web = service("web", cpu=0.1, memory="4Gi", replicas=16, **fields)
+    result = play(web, use("5m", "web", memory="5.5Gi"), machines=hosts("ab"), until="8m")
+    assert [end for (end,) in lives(result, "end") if end] == []
+
+
+def test_room_for_batch_work_is_not_made_out_of_the_room_to_grow():
+    def with_batch_work(**limits):
+        fields = {"cpu": 0.1, "memory": "8Gi", "uses": {"memory": "8Gi"}, "spread": {"host": "off"}} | limits
+        pair = (service(name, at, replicas=4, **fields) for name, at in (("x", "0s"), ("y", "2m")))
+        steps = {"at": "1m", "cordon": "a"}, {"at": "1m", "add": hosts("b")}, {"at": "3m", "uncordon": "a"}
+        return play(*pair, *steps, batch("big", "4m", cpu=4), machines=hosts("a"), until="20m")
+
+    assert len(moves(with_batch_work())) == 4
+    assert not moves(with_batch_work(limits={"memory": "16Gi"}))
+
+
+@pytest.mark.parametrize("startup", ["1s", "40s"])
+def test_a_system_job_waits_for_its_moves_however_many_they_are(startup):
+    web = run(replicas=80, resources={"cpu": 2}, behave={"startup": startup})
+    agent = run("5m", name="agent", kind="system", resources={"cpu": 0.5})
+    full, spare = (hosts([f"{name}{n}" for n in range(40)]) for name in "ab")
+    result = play(web, {"at": "2m", "add": spare}, agent, machines=full, namespaces=[budget(100)], until="50m")
+    assert (victims(result), len(homes(result, "agent")), len(moves(result))) == ([], 80, 40)

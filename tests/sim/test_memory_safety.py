@@ -41,3 +41,18 @@ def test_measured_work_that_shares_memory_goes_before_declared_work_of_a_lower_p
     measured = service("web", memory="7Gi", uses={"memory": "500Mi"}, priority=250, **SOON)
     result = play(measured, declared | {"at": "1h"}, use("2h", "web", memory="6500Mi"), machines=ONE, until="3h")
     assert (starts(result, "plain"), set(killed(result))) == ([3600], {"web"})
+
+
+def test_priority_decides_between_a_measured_job_and_one_that_has_no_history_yet():
+    new = service("new", "110m", memory="2Gi", uses={"memory": "1900Mi"}, priority=200)
+    measured = service("web", memory="7Gi", uses={"memory": "500Mi"}, priority=250, **SOON)
+    result = play(measured, new, use("2h", "web", memory="6500Mi"), machines=ONE, until="130m")
+    assert (starts(result, "new")[0], set(killed(result))) == (6600, {"new"})
+
+
+def test_a_running_job_that_turns_to_declared_sizing_is_spared_from_then_on():
+    fields = {"memory": "2Gi", "uses": {"memory": "1900Mi"}, "priority": 200}
+    measured = service("web", memory="7Gi", uses={"memory": "500Mi"}, priority=250, **SOON)
+    turns = service("plain", "100m", **fields), service("plain", "110m", sizing="declared", **fields)
+    result = play(measured, *turns, use("2h", "web", memory="6500Mi"), machines=ONE, until="130m")
+    assert (starts(result, "plain"), set(killed(result))) == ([6000], {"web"})

@@ -61,7 +61,7 @@ def _by_sizing(job: Job, spec: JobSpec, version: int) -> CpuMemory:
 
 
 def growth_of(spec: JobSpec, charge: CpuMemory) -> int:
-    """Return the memory that a measured task may suddenly need beyond its charge. Its limit bounds that."""
+    """Return the memory that a task may suddenly need beyond its charge. Its limit bounds that."""
     return int(max(min(charge.memory_bytes * _SUDDEN_GROWTH, _limits(spec)[1] - charge.memory_bytes), 0))
 
 

@@ -43,8 +43,8 @@ class Columns:
         self.profiles: Ints = np.zeros((0, 2, WIDTH), np.int64)  # the sum of the profiles of the tasks that have one
         self.profiled: Ints = np.zeros(0, np.int64)  # how many tasks have a profile
         self.peaks_apart: Ints = np.zeros((0, 2), np.int64)  # the sum of their own peaks, each up to its charge
-        self.growth: Ints = np.zeros(0, np.int64)  # the sum of their `Need.growth_bytes`
         self.unprofiled: Ints = np.zeros((0, 2), np.int64)  # the sum of the other tasks' charges
+        self.growth: Ints = np.zeros(0, np.int64)  # the sum of every task's `Need.growth_bytes`
         self.profiled_tasks = 0  # in the whole cell
         self.headroom = 1.0, 1.0  # for CPU and memory, the factor on the room that is kept above the hourly means
         self.tasks: Ints = np.zeros(0, np.int64)  # how many are live, apart from system tasks; 0 is an empty machine
@@ -163,10 +163,12 @@ class Columns:
 
     def count_load(self, row: int, need: Need, sign: int) -> None:
         """Add a task to its machine's expected load with a `sign` of +1, or remove it with -1."""
+        if need.growth_bytes:
+            self.growth.data[row] += sign * need.growth_bytes
+            self._touch(row)
         if need.profiles:
             self.profiles[row] += sign * profile_of(need)
             self.profiled.data[row] += sign
-            self.growth.data[row] += sign * need.growth_bytes
             for at, profile in enumerate(need.profiles):
                 self.peaks_apart.data[row, at] += sign * min(profile.peak, need.amounts[Dimension.FIRM_CPU + at])
             self.profiled_tasks += sign

@@ -53,7 +53,7 @@ class Need(Struct, frozen=True, cache_hash=True):
     above_request: CpuMemory | None = None  # how far its charge exceeds its request, if it does
     reserved: bool = False  # it runs in its namespace's reserved room
     system: bool = False  # it belongs to a system job, so it is no reason to keep its machine on
-    growth_bytes: int = 0  # the memory that it should have room to grow by, if it has profiles
+    growth_bytes: int = 0  # the memory that it should have room to grow by
     fits_by_peak: bool = False  # its machine's expected peak is checked in place of the firm dimensions
 
     @classmethod
@@ -71,7 +71,9 @@ class Need(Struct, frozen=True, cache_hash=True):
         profiles = profiles_of(job, spec, charge) if production else None
         movable = can_move(job, spec)
         fits_by_peak = bool(profiles) and movable and job.spec.needs_headroom
-        return cls._of(spec, charge, production, profiles, movable=movable, fits_by_peak=fits_by_peak)
+        need = cls._of(spec, charge, production, profiles, movable=movable)
+        growth_bytes = growth_of(spec, charge) if production and job.spec.is_observed else 0
+        return structs.replace(need, growth_bytes=growth_bytes, fits_by_peak=fits_by_peak)
 
     @classmethod
     def _of(
@@ -82,7 +84,6 @@ class Need(Struct, frozen=True, cache_hash=True):
         profiles: tuple[Profile, Profile] | None = None,
         *,
         movable: bool = True,
-        fits_by_peak: bool = False,
     ) -> "Need":
         asked = spec.resources
         firm = charge if production else (0, 0 if movable else charge.memory_bytes)
@@ -100,8 +101,6 @@ class Need(Struct, frozen=True, cache_hash=True):
             CpuMemory(*above) if any(above := [max(each, 0) for each in map(sub, charge, asked.sized)]) else None,
             spec.purchase is Purchase.RESERVED,
             spec.kind.one_per_machine,
-            growth_of(spec, charge) if profiles else 0,
-            fits_by_peak,
         )
 
     @classmethod

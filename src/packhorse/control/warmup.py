@@ -14,7 +14,7 @@ from packhorse.model.priority import MAX_PRIORITY, PRODUCTION_PRIORITY
 from packhorse.model.rules import HOST, Mode, Spread
 from packhorse.model.settings import Settings
 from packhorse.scheduler.headroom import headroom_bounds
-from packhorse.scheduler.levelling import effect_of
+from packhorse.scheduler.levelling import rise_and_overcommit
 from packhorse.scheduler.policy import Policy
 from packhorse.scheduler.rebalance import emptying
 from packhorse.scheduler.sampling import filter_sample
@@ -38,5 +38,5 @@ def warm_up(settings: Settings, policies: Mapping[str, Policy]) -> None:
     job = cell.jobs[JobKey(DEFAULT_NAMESPACE, "l")]
     filter_sample(cell, job, (), 1, packs=True, always=True)
     list(headroom_bounds(cell, job, Machines.of(cell.columns, rows, job.need), None))
-    effect_of(cell.columns, rows, job.need, np.zeros(1, np.int64))
+    rise_and_overcommit(cell.columns, rows, job.need, np.zeros(1, np.int64))
     emptying.candidates(cell, None)

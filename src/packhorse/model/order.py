@@ -56,6 +56,7 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
     priority: int = PRODUCTION_PRIORITY
     charge: CpuMemory | None = None  # None if the charge equals the request
     can_move: bool = True
+    declared: bool = False  # it is always charged its request, however little it uses
     at_most_once: bool = False
     secrets_revision: int = 0  # the revision of the newest secret in `secret_values`
     sets_settings: bool = False  # these time limits, retries and checks replace those of a task that already runs
@@ -118,6 +119,7 @@ class Template(Struct, frozen=True, kw_only=True, omit_defaults=True):
             assets=assets_of(spec, sealed or {}),
             priority=spec.priority,
             can_move=spec.can_move,
+            declared=not spec.is_observed,
             at_most_once=spec.at_most_once,
         )
 

@@ -3,12 +3,7 @@
 A machine's *load* in an hour of the day is the sum of its production tasks' hourly peaks, as a share of its capacity.
 The part above the hourly means is scaled by the cell's headroom. The load is more cautious than the expected peak in
 `headroom`, so it steers placement and refuses nothing. A machine is *overcommitted* if its load exceeds 1 in any hour.
-
-No history foretells a jump in memory, and moving a task takes longer than the jump does. So while any machine stands
-empty, the others should have room for all of their measured tasks to grow by their `Need.growth_bytes` at once.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +19,6 @@ from packhorse.scheduler.policy import Floats
 
 # Levelling spreads free room thinly. So one machine keeps room for a task this many times as large as the largest.
 _ROOM_KEPT = 2
-_FULL = 1 + 1e-9
 _SMALL_CELL = 500  # a larger cell nearly always has such room somewhere, and takes long to search
 
 
@@ -35,24 +29,18 @@ def hourly_loads(profiles: Ints, headroom: tuple[float, float]) -> Floats:
     return loads
 
 
-class Effect(NamedTuple):
-    """What one more task would do to each of some machines."""
+def rise_and_overcommit(columns: Columns, rows: Rows, need: Need, planned: Ints) -> tuple[Floats, Mask]:
+    """Return how much the task raises each machine's peaks, and whether it would then be overcommitted.
 
-    rise: Floats  # the growth in the sum over the hours of load⁴, from 0 if idle to 1 if full whenever the task is busy
-    overcommits: Mask
-    limits_growth: Mask  # it would leave the measured tasks too little memory to grow
-
-
-def effect_of(columns: Columns, rows: Rows, need: Need, planned: Ints) -> Effect:
-    """Return the task's effect on each machine. `planned` counts such tasks that the columns do not show yet."""
-    rises, highest = np.empty(len(rows)), np.empty((2, len(rows)))
+    The rise is the growth in the sum over the hours of load⁴, for each unit of the task. It is 0 on an idle machine,
+    and 1 on one that is full whenever the task is busy. `planned` counts such tasks that the columns do not show yet.
+    """
+    rises, highest = np.empty((2, len(rows)))
     machines = columns.profiles, columns.unprofiled, columns.capacity
     _level(*machines, rows, planned, profile_of(need), columns.headroom, rises, highest)
-    growth = columns.growth.take(rows) + (planned + 1) * need.growth_bytes
-    grown = highest[Dimension.MEMORY] + growth / columns.capacity[rows, Dimension.MEMORY].clip(1)
     # An empty machine is the best that a very spiky task can get. With no measured task, the charges say what fits.
-    is_shared = (columns.tasks.take(rows) + planned if need.profiles else columns.profiled.take(rows)) > 0
-    return Effect(rises, (highest.max(axis=0) > _FULL) & is_shared, (grown > _FULL) & (growth > 0) & is_shared)
+    has_neighbours = columns.tasks.take(rows) + planned if need.profiles else columns.profiled.take(rows)
+    return rises, (highest > 1 + 1e-9) & (has_neighbours > 0)
 
 
 @compiled
@@ -68,24 +56,17 @@ def _level(
     highest: Floats,
 ) -> None:
     for m, row in enumerate(rows):
-        rise = size = 0.0
+        growth = size = top = 0.0
         for r in range(2):
-            there, per_unit, top = profiles[row, r], 1 / max(capacity[row, r], 1), 0.0
+            there, per_unit = profiles[row, r], 1 / max(capacity[row, r], 1)
             for h in range(HOURS):
                 added = (one[r, h] + headroom[r] * (one[r, FIRST_PEAK + h] - one[r, h])) * per_unit
                 before = there[h] + headroom[r] * (there[FIRST_PEAK + h] - there[h]) + unprofiled[row, r]
                 before = before * per_unit + planned[m] * added
-                rise += (before + added) ** 4 - before**4
+                growth += (before + added) ** 4 - before**4
                 size += added
                 top = max(top, before + added)
-            highest[r, m] = top
-        rises[m] = rise / max(4 * size, 1e-12)
-
-
-def keeps_room_to_grow(columns: Columns, need: Need) -> bool:
-    """Return whether the task should leave measured tasks room to grow. With no machine empty, levelling is safer."""
-    concerns_measured = need.profiles is not None or (need.production and columns.profiled_tasks > 0)
-    return concerns_measured and bool((columns.tasks[: len(columns)] == 0)[columns.takes_work()].any())
+        rises[m], highest[m] = growth / max(4 * size, 1e-12), top
 
 
 def last_large_room(cell: Cell, need: Need) -> tuple[int, int] | None:

@@ -51,9 +51,9 @@ def evictions(
 ) -> Iterator[ShortageVictim]:
     """Yield the attempts to evict, until use is within what the machine offers and the host's shortfall is covered.
 
-    Tasks that are over their share go first, then tasks that can move, and then the lowest priorities. Measured
-    production shares memory at a known risk, so it goes before production that is charged its request. Among equals the
-    newest goes, because it is the one that borrowed the room, and it has the least work to lose.
+    Tasks that are over their share go first, then tasks that can move, and then the lowest priorities. Declared
+    production has paid for its whole request, so it never goes because its neighbours share memory. Among equals, a
+    task that shares memory goes first. Then the newest goes, because it borrowed the room and has the least to lose.
 
     Another program may have caused the host's shortfall. So that shortfall never evicts a task that is within its share
     and is production or cannot move. Nor does it evict a task whose eviction would make little difference.
@@ -74,20 +74,20 @@ def evictions(
             yield ShortageVictim(use.assignment, _reason(resource, use), bool(use.over_bytes))
 
 
-def _eviction_order(resource: str, use: ResourceUse) -> tuple[bool, bool, bool, bool, int, int, bool, int]:
-    assignment = use.assignment
-    within_request = resource != "memory" or use.used_bytes <= assignment.template.resources.memory_bytes
-    stays = not (use.over_bytes or assignment.template.can_move)
-    is_entitled_production = not use.over_bytes and assignment.template.priority >= PRODUCTION_PRIORITY
+def _eviction_order(resource: str, use: ResourceUse) -> tuple[int, ...]:
+    template = use.assignment.template
+    within_request = resource != "memory" or use.used_bytes <= template.resources.memory_bytes
+    stays = not (use.over_bytes or template.can_move)
+    has_firm_memory = resource == "memory" and not use.over_bytes and template.priority >= PRODUCTION_PRIORITY
     return (
         not use.over_bytes,
         stays,
-        is_entitled_production,
-        is_entitled_production and resource == "memory" and not assignment.template.shares_memory,
-        assignment.template.priority,
+        has_firm_memory and (template.declared or stays),
+        template.priority,
+        has_firm_memory and not template.shares_memory,
         -use.over_bytes,
         within_request,
-        -assignment.id,
+        -use.assignment.id,
     )
 
 

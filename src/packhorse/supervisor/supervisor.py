@@ -186,7 +186,7 @@ class Supervisor:
     def _take_priority(self, assignment: LocalAssignment, template: Template, now_s: float) -> None:
         if template.charged.memory_bytes > assignment.template.charged.memory_bytes:
             assignment.memory_growth = assignment.settled_memory_bytes(now_s), now_s
-        fields = {name: getattr(template, name) for name in ("priority", "charge", "can_move")}
+        fields = {name: getattr(template, name) for name in ("priority", "charge", "can_move", "declared")}
         if any(getattr(assignment.template, name) != value for name, value in fields.items()):
             assignment.template = structs.replace(assignment.template, **fields)
             self._priority_changed(assignment)

@@ -8,6 +8,7 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -33,11 +34,18 @@ _HOT_FOR_S = 180.0
 _URGENT_EVERY_S = 30.0  # production that has waited this long is urgent
 _ROUTINE_EVERY_S = 300.0  # lower work must have waited this long
 _FORECASTS_EVERY_S = 1800.0
-_LONGEST_WAIT_S = 600.0  # of a system job that could preempt
+_LONGEST_WAIT_S = 600.0  # of a system job that could preempt, while none of its tasks is placed
 _JOBS_UNBLOCKED = 64
 _COOL_DOWN_S = 3600.0  # after a task's move, and after a job's failed move
 _JOB_AT_REST_S = 900.0  # spread can wait this long after any move of the job
 _COOL_DOWN_FOR_LOWER_WORK_S = DAY_S  # a queue of batch work is always there, and must not keep restarting services
+
+
+class _Wait(NamedTuple):
+    """Since when a system job has had this many tasks waiting for moves."""
+
+    since_s: float
+    tasks: float
 
 
 class AutomaticRebalancer:
@@ -55,7 +63,7 @@ class AutomaticRebalancer:
         self._looked_s: dict[str, float] = {}  # when each kind of plan was last considered
         self._since_s = cell.now_s
         self._open_machines = cell.columns.takes_work()
-        self._awaiting_s = {key: cell.now_s for key, job in cell.jobs.items() if job.job.awaits_moves}  # since when
+        self._waits = {key: _Wait(cell.now_s, math.inf) for key, job in cell.jobs.items() if job.job.awaits_moves}
         self._turns = Counter[Goal]()  # how many plans have been made for each goal
         self._unhelped = Pauses(cell, Backoff(first_s=_URGENT_EVERY_S, longest_s=2 * _ROUTINE_EVERY_S))
 
@@ -71,24 +79,32 @@ class AutomaticRebalancer:
             self._newly_hot.pop(row, None)
 
     def move_instead(self, job: JobState) -> bool:
-        """Make room for a system job by moves, if any can, and keep it from preempting until they are over."""
-        may_move = self._cell.settings.moves_tasks
-        if not (may_move and self._repair(Goal.BLOCKED, Scope(blocked=[job]), urgent=True).moves):
+        """Make room for a system job by moves, if any can, and keep it from preempting until they are over.
+
+        A move does less harm than the preemption that it replaces, so no budget or cool-down holds it back.
+        """
+        if not (self._cell.settings.moves_tasks and self._is_patient(job)):
             return False
-        self._ctx.log.record(structs.replace(job.job, awaits_moves=True))
-        self._awaiting_s[job.key] = self._cell.now_s
-        return True
+        if will_move := bool(self._plan(Goal.BLOCKED, Scope(blocked=[job]), cool_down_s=0).moves):
+            self._ctx.log.record(structs.replace(job.job, awaits_moves=True))
+        return will_move
+
+    def _is_patient(self, job: JobState) -> bool:
+        """Note how many tasks a system job has waiting, and return whether that number has changed lately."""
+        now = _Wait(self._cell.now_s, len(job.scheduling.waiting))
+        if job.key not in self._waits or self._waits[job.key].tasks != now.tasks:
+            self._waits[job.key] = now
+        return now.since_s - self._waits[job.key].since_s <= _LONGEST_WAIT_S
 
     def _end_waits(self) -> None:
-        """Let system jobs preempt again once their moves are over, or have taken too long."""
-        cell = self._cell
-        for key, since_s in list(self._awaiting_s.items()):
-            job = cell.jobs.get(key)
-            goes_on = job and job.scheduling.waiting and not self._mover.is_idle
-            if not goes_on or cell.now_s - since_s > _LONGEST_WAIT_S:
-                del self._awaiting_s[key]
-                if job and job.job.awaits_moves:
-                    self._ctx.updates.put_job(structs.replace(job.job, awaits_moves=False))
+        """Give system jobs another turn once their moves are over, or are getting nowhere."""
+        for key in list(self._waits):
+            job = self._cell.jobs.get(key)
+            if not (job and job.scheduling.waiting):
+                del self._waits[key]
+            goes_on = job and job.scheduling.waiting and self._is_patient(job) and not self._mover.is_idle
+            if job and job.job.awaits_moves and not goes_on:
+                self._ctx.updates.put_job(structs.replace(job.job, awaits_moves=False))
 
     def tick(self) -> None:
         """Make the plans that are due, except in a mass silence, when most of what looks wrong will mend by itself."""

@@ -136,6 +136,7 @@ class Dispatch:
             priority=max(job.spec.priority, PRODUCTION_PRIORITY * job.needs[version].reserved),
             charge=job.needs[version].charge if job.job.estimate else None,
             can_move=can_move(job.job, spec),
+            declared=not job.spec.is_observed,
             at_most_once=job.spec.at_most_once,
             secrets_revision=max((secrets[name].revision for name in spec.secret_names if name in secrets), default=0),
             sets_settings=version in job.current or version in job.approved,

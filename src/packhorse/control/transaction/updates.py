@@ -54,7 +54,8 @@ class Updates:
 
 def _for_agents(job: JobState) -> dict[int, tuple[object, ...]]:
     """Return, for each version, the values that agents must be sent again if they change, apart from the charge."""
-    of_the_job = job.spec.priority, job.spec.can_move, job.spec.at_most_once, job.job.estimate is None
+    spec = job.spec
+    of_the_job = spec.priority, spec.can_move, spec.is_observed, spec.at_most_once, job.job.estimate is None
     return {
         version: (*of_the_job, *(getattr(job.settings(version), name) for name in TASK_SETTINGS))
         for version in job.current | job.approved

@@ -13,9 +13,9 @@ the chance that the new one is the last is 1 / (n + 1), and that is the cost. So
 empty. A machine is opened to avoid stranding only while hardly any in use has room for the task. Otherwise each task
 would leave the awkward room to the next, and many machines would stay half empty.
 
-For measured production, the `peaks` cost from `levelling` takes the place of stranding. `fit` prefers the fuller
-machine, `priorities` prefers to mix production with lower priorities, and `image` prefers a machine that already has
-the task's images and artifacts.
+For measured production, the `peaks` cost from `levelling` takes the place of stranding. That cost also guards the room
+that `growth` keeps. `fit` prefers the fuller machine, `priorities` prefers to mix production with lower priorities, and
+`image` prefers a machine that already has the task's images and artifacts.
 """
 
 import operator
@@ -29,7 +29,7 @@ from packhorse.cell.compiled import compiled
 from packhorse.cell.fit import Machines
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.model.inventory import NOMINAL_BYTES, Layer
-from packhorse.scheduler import kernels, levelling
+from packhorse.scheduler import growth, kernels, levelling
 from packhorse.scheduler.policy import Floats, Scores, Task
 from packhorse.scheduler.stranding import MixArrays, mix_arrays
 
@@ -84,7 +84,7 @@ class Hybrid:
         return self._prepared
 
     def score(self, machines: Machines, task: Task) -> Scores:
-        _, mix, need, must_use_room, risks_gpus, side, layers, *_ = prepared = self._prepared_for(task)
+        _, mix, need, must_use_room, risks_gpus, side, layers, large_room, room_to_grow = self._prepared_for(task)
         parts, device = np.zeros((len(machines), len(self.parts))), np.zeros(len(machines), np.int64)
         free, gpu_free, unfillable = machines.free, machines.gpu_free, _UNFILLABLE * task.cell.mix.regularity
         kernels.stranding_costs(
@@ -92,7 +92,9 @@ class Hybrid:
         )
         parts[:, _OPENING] = _opening_cost(machines, task) / (machines.tasks + 1)
         if task.need.profiles or (task.need.production and task.cell.columns.profiled_tasks):
-            _add_levelling_costs(machines, prepared, parts)
+            _add_levelling_costs(machines, task, large_room, parts)
+        if room_to_grow:
+            parts[:, _PEAKS] += _LIMITS_GROWTH * growth.limits_growth(task.cell.columns, machines, task.need)
         if risks_gpus or side:
             _add_neighbour_costs(machines.capacity, machines.free, machines.gpu_free, need, risks_gpus, side, parts)
         if layers:
@@ -127,22 +129,20 @@ def _many_have_room(tasks: Ints, free: Ints, cpu_milli: int, memory_bytes: int, 
     return found > most
 
 
-def _add_levelling_costs(machines: Machines, prepared: _Prepared, parts: Floats) -> None:
+def _add_levelling_costs(machines: Machines, task: Task, large_room: tuple[int, int] | None, parts: Floats) -> None:
     """Keep production off overcommitted machines, and level measured production over the machines that are in use."""
-    columns, need = prepared.task.cell.columns, prepared.task.need
+    columns, need = task.cell.columns, task.need
     planned = machines.tasks - columns.tasks.take(machines.rows)
-    effect = levelling.effect_of(columns, machines.rows, need, planned)
-    parts[:, _PEAKS] = _OVERCOMMITS * effect.overcommits
-    if prepared.keeps_room_to_grow:
-        parts[:, _PEAKS] += _LIMITS_GROWTH * effect.limits_growth
+    rises, overcommits = levelling.rise_and_overcommit(columns, machines.rows, need, planned)
+    parts[:, _PEAKS] = _OVERCOMMITS * overcommits
     if need.profiles:
-        parts[:, _PEAKS] += effect.rise
+        parts[:, _PEAKS] += rises
     if need.profiles and not need.devices:
         # Its charge is not what limits a machine, so it strands nothing but GPUs.
         parts[~machines.gpu_free.any(axis=1), :_PRIORITIES] = 0
         parts[machines.tasks > 0, _OPENING] = 0
-    if prepared.last_large_room:
-        row, spare = prepared.last_large_room
+    if large_room:
+        row, spare = large_room
         parts[(machines.rows == row) & (planned >= spare), _PEAKS] += _TAKES_LAST_LARGE_ROOM
 
 
@@ -185,5 +185,5 @@ def _prepare(task: Task) -> _Prepared:
     columns = task.cell.columns
     most = _ENOUGH_ROOM * np.count_nonzero(columns.tasks) - (task.spec.replicas - 1)
     must_use_room = not need.devices and _many_have_room(columns.tasks, columns.free, *need.charge, float(most))
-    layers, room_to_grow = task.cell.locality.layers(task.spec), levelling.keeps_room_to_grow(columns, need)
+    layers, room_to_grow = task.cell.locality.layers(task.spec), growth.keeps_room_to_grow(columns, need)
     return _Prepared(task, mix, amounts, must_use_room, risks_gpus, side, layers, large_room, room_to_grow)

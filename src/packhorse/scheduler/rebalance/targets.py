@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from packhorse.cell.columns import Ints, Mask, Rows
+from packhorse.cell.fit import Machines
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
 from packhorse.model.attempt import Assignment
@@ -13,7 +14,8 @@ from packhorse.model.priority import PRODUCTION_PRIORITY
 from packhorse.model.rules import HOST, Mode
 from packhorse.scheduler.allowance import PreemptionAllowance
 from packhorse.scheduler.domains import count_by, counted_rows
-from packhorse.scheduler.levelling import effect_of, keeps_room_to_grow
+from packhorse.scheduler.growth import keeps_room_to_grow, limits_growth
+from packhorse.scheduler.levelling import rise_and_overcommit
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.preemption import may_preempt
 from packhorse.scheduler.ranking import avoidance_counts, preference_weights
@@ -113,11 +115,10 @@ def _costs(tentative: TentativeCell, job: JobState, source: int) -> Iterator[tup
 
 
 def _packing_costs(tentative: TentativeCell, job: JobState, rows: Rows, goal: Goal) -> tuple[Floats, Mask]:
-    """Return a cost for each machine, and whether the task would put its measured production at risk.
+    """Return a cost for each machine, and whether the task would overcommit it, or limit its room to grow.
 
     Measured production is levelled, as it is when it is first placed, and so is any task that leaves a hot machine.
-    Other tasks go to the fullest machine, so that the move is likely to last. Room to grow is never given up only to
-    empty a machine.
+    Other tasks go to the fullest machine, so that the move is likely to last.
     """
     columns, need = tentative.columns, job.need
     sized = columns.free[rows, : Dimension.DISK] / columns.capacity[rows, : Dimension.DISK].clip(1)
@@ -126,11 +127,12 @@ def _packing_costs(tentative: TentativeCell, job: JobState, rows: Rows, goal: Go
     if goal is Goal.HOT:
         costs = 1 - sized.min(axis=1)
     if need.production and columns.profiled_tasks:
-        effect = effect_of(columns, rows, need, np.zeros(len(rows), np.int64))
-        costs = effect.rise + costs * (goal is Goal.HOT) if need.profiles and not need.devices else costs
-        costs += 2 * _LAST * effect.overcommits + 2 * _LAST * (effect.limits_growth & keeps_room_to_grow(columns, need))
-        is_risky = effect.overcommits | (effect.limits_growth & (goal is Goal.EMPTY))
-    return costs + _LAST * (columns.tasks.take(rows) == 0), is_risky
+        rises, is_risky = rise_and_overcommit(columns, rows, need, np.zeros(len(rows), np.int64))
+        costs = rises + costs * (goal is Goal.HOT) if need.profiles and not need.devices else costs
+    is_for_others = goal is Goal.EMPTY or (goal is Goal.BLOCKED and not tentative.scope.is_urgent)
+    if need.production and (is_for_others or keeps_room_to_grow(columns, need)):
+        is_risky |= limits_growth(columns, Machines.of(columns, rows, need), need)
+    return costs + _LAST * ((columns.tasks.take(rows) == 0) + 2 * is_risky), is_risky
 
 
 def _can_bear(tentative: TentativeCell, row: int, assignment: Assignment, goal: Goal) -> bool:

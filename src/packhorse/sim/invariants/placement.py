@@ -98,7 +98,8 @@ def check_new(cell: Cell, assignment: Assignment, machine: Machine) -> None:
 
 def check_room(cell: Cell, assignment: Assignment) -> None:
     """Check that a new assignment has room. This holds only when it is made, since use can grow afterwards."""
-    job, holders = cell.jobs[assignment.job], _holders(cell, assignment.machine)
+    job = cell.jobs[assignment.job]
+    holders = [each for each in _holders(cell, assignment.machine) if each.id <= assignment.id]
     if any(each.id in assignment.awaits for each in job.of_task(assignment.task)):  # it may be an update in place
         return
     left = _left(cell, assignment.machine, holders)

@@ -1,0 +1,30 @@
+"""Room to grow: the memory that a machine keeps free for production whose use may suddenly rise.
+
+No history foretells a jump in memory, and moving a task takes longer than the jump does. So while any machine stands
+empty, the others should have room for all of their tasks to grow by their `Need.growth_bytes` at once. Once every
+machine is in use, the room is better spent on levelling the peaks, except by a task whose peaks are not yet known.
+This steers placement, and refuses nothing.
+"""
+
+import numpy as np
+
+from packhorse.cell.columns import Columns, Mask
+from packhorse.cell.fit import Machines
+from packhorse.cell.need import Dimension, Need
+
+
+def keeps_room_to_grow(columns: Columns, need: Need) -> bool:
+    """Return whether the task should leave that room alone. The lower bands need not, since they give way."""
+    if need.growth_bytes and not need.profiles:
+        return True
+    may_matter = need.production and (need.growth_bytes or columns.growth.any())
+    return bool(may_matter and np.any(columns.takes_work() & (columns.tasks[: len(columns)] == 0)))
+
+
+def limits_growth(columns: Columns, machines: Machines, need: Need) -> Mask:
+    """Return a mask of the machines where the task would leave too little room to grow. An empty one is the best."""
+    planned = machines.tasks - columns.tasks.take(machines.rows)
+    growth = columns.growth.take(machines.rows) + (planned + 1) * need.growth_bytes
+    left = machines.free[:, Dimension.FIRM_MEMORY] - need.amounts[Dimension.FIRM_MEMORY]
+    is_short: Mask = (growth > 0) & (left < growth) & (machines.tasks > 0)
+    return is_short
