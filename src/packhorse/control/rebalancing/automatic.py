@@ -45,7 +45,7 @@ class _Wait(NamedTuple):
     """Since when a system job has had this many tasks waiting for moves."""
 
     since_s: float
-    tasks: float
+    tasks: int
 
 
 class AutomaticRebalancer:
@@ -63,7 +63,7 @@ class AutomaticRebalancer:
         self._looked_s: dict[str, float] = {}  # when each kind of plan was last considered
         self._since_s = cell.now_s
         self._open_machines = cell.columns.takes_work()
-        self._waits = {key: _Wait(cell.now_s, math.inf) for key, job in cell.jobs.items() if job.job.awaits_moves}
+        self._waits = {key: _Wait(cell.now_s, 0) for key, job in cell.jobs.items() if job.job.awaits_moves}
         self._turns = Counter[Goal]()  # how many plans have been made for each goal
         self._unhelped = Pauses(cell, Backoff(first_s=_URGENT_EVERY_S, longest_s=2 * _ROUTINE_EVERY_S))
 
