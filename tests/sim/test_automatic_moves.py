@@ -186,3 +186,15 @@ def test_a_system_job_waits_for_its_moves_however_many_they_are(startup):
     full, spare = (hosts([f"{name}{n}" for n in range(40)]) for name in "ab")
     result = play(web, {"at": "2m", "add": spare}, agent, machines=full, namespaces=[budget(100)], until="50m")
     assert (victims(result), len(homes(result, "agent")), len(moves(result))) == ([], 80, 40)
+
+
+@pytest.mark.parametrize("history", ["5m", "1d"])
+@pytest.mark.parametrize("settings", [{}, {"rebalance_every": "5m"}])
+def test_room_to_grow_is_regained_after_a_drain(history, settings):
+    fields = {"uses": {"cpu": 0.1, "memory": "4Gi"}, "limits": {"memory": "8Gi"}, "observe": {"history": history}}
+    jobs = [service(f"s{n}", cpu=0.1, memory="4Gi", **fields) for n in range(13)]
+    maintenance = {"at": "10m", "drain": "b"}, {"at": "20m", "undrain": "b"}
+    jump = [use("100m", f"s{n}", memory="5.5Gi") for n in range(13)]
+    result = play(*jobs, *maintenance, *jump, machines=hosts("ab"), until="102m", settings=settings)
+    assert [job for job, ended in lives(result, "job", "ended") if ended and ended >= 6000] == []
+    assert 1 <= len(moves(result)) <= 5

@@ -3,14 +3,16 @@
 No history foretells a jump in memory, and moving a task takes longer than the jump does. So while any machine stands
 empty, the others should have room for all of their tasks to grow by their `Need.growth_bytes` at once. Once every
 machine is in use, the room is better spent on levelling the peaks, except by a task whose peaks are not yet known.
-This steers placement, and refuses nothing.
+This steers placement and moves, and refuses nothing.
 """
 
 import numpy as np
 
-from packhorse.cell.columns import Columns, Mask
+from packhorse.cell.columns import Columns, Ints, Mask
 from packhorse.cell.fit import Machines
 from packhorse.cell.need import Dimension, Need
+
+_TOLERATED = 0.5  # charges drift, so tasks move only from a machine that has less than this share of its room left
 
 
 def keeps_room_to_grow(columns: Columns, need: Need) -> bool:
@@ -18,7 +20,23 @@ def keeps_room_to_grow(columns: Columns, need: Need) -> bool:
     if need.growth_bytes and not need.profiles:
         return True
     may_matter = need.production and (need.growth_bytes or columns.growth.any())
-    return bool(may_matter and np.any(columns.takes_work() & (columns.tasks[: len(columns)] == 0)))
+    return bool(may_matter) and _any_is_empty(columns)
+
+
+def cramped_rows(columns: Columns) -> list[int]:
+    """Return the machines that have lost most of their room to grow, if an empty machine could give it back."""
+    rows: list[int] = np.flatnonzero(missing_bytes(columns, slice(len(columns)), _TOLERATED)).tolist()
+    return rows if rows and _any_is_empty(columns) else []
+
+
+def missing_bytes(columns: Columns, rows: slice, share: float = 1.0) -> Ints:
+    """Return how much each machine lacks of this share of its room to grow."""
+    wanted = (share * columns.growth[rows]).astype(np.int64)
+    return np.where(wanted > 0, wanted - columns.free[rows, Dimension.FIRM_MEMORY], 0).clip(0)
+
+
+def _any_is_empty(columns: Columns) -> bool:
+    return bool(np.any(columns.takes_work() & (columns.tasks[: len(columns)] == 0)))
 
 
 def limits_growth(columns: Columns, machines: Machines, need: Need) -> Mask:

@@ -23,6 +23,7 @@ from packhorse.model.backoff import Backoff
 from packhorse.model.job import JobKey
 from packhorse.model.move import Goal
 from packhorse.model.sizing import DAY_S
+from packhorse.scheduler import growth
 from packhorse.scheduler.queue import JobQueue
 from packhorse.scheduler.rebalance import emptying, load_factor
 from packhorse.scheduler.rebalance.planner import Proposal, propose
@@ -140,7 +141,7 @@ class AutomaticRebalancer:
             self._repair(Goal.HOT, Scope(hot_now=hot, looks_ahead=False), urgent=True)
 
     def _forestall(self) -> None:
-        if load_factor.expected_to_overload(self._cell):
+        if load_factor.expected_to_overload(self._cell) or growth.cramped_rows(self._cell.columns):
             self._repair(Goal.HOT, Scope(hot_now=()), urgent=False)
 
     def _unblock_production(self) -> None:

@@ -1,13 +1,17 @@
-"""Relieves hot machines, with as few moves as it can."""
+"""Relieves the machines that are hot, or have lost their room to grow, with as few moves as it can."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Rows
+from packhorse.cell.fit import Machines
+from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment
 from packhorse.model.move import Goal
+from packhorse.scheduler import growth
 from packhorse.scheduler.policy import Floats
 from packhorse.scheduler.rebalance import load_factor
 from packhorse.scheduler.rebalance.load_factor import TOLERANCE, Loads
@@ -22,14 +26,35 @@ _Measure = Callable[[Cell, Rows, Loads], Floats]
 
 
 def relieve(tentative: TentativeCell) -> None:
-    """Move tasks off the hot machines: first for their present load factor, and then for their expected load factor."""
+    """Move tasks for the machines' present load factors, then for their expected ones, and then for room to grow."""
     cell, hot_now = tentative.cell, tentative.scope.hot_now
+    cramped = growth.cramped_rows(cell.columns) if tentative.scope.looks_ahead else []
     if hot_now is None:
         hot_now = [row for row in np.flatnonzero(cell.columns.tasks).tolist() if load_factor.is_busy(cell, row)]
     for row in tentative.in_turn(hot_now):
         _cool(tentative, row, load_factor.present)
     for row in tentative.in_turn(load_factor.expected_to_overload(cell)) if tentative.scope.looks_ahead else ():
         _cool(tentative, row, load_factor.overall)
+    for row in tentative.in_turn(cramped):
+        _regain_room_to_grow(tentative, row)
+
+
+def _regain_room_to_grow(tentative: TentativeCell, row: int) -> None:
+    """Move the tasks that take the most of that room, to machines that keep their own."""
+    columns = tentative.columns
+
+    def need_of(task: Assignment) -> Need:
+        return tentative.cell.jobs[task.job].needs[task.version]
+
+    def choose(need: Need, rows: Rows) -> int | None:
+        return next(iter(rows[~growth.limits_growth(columns, Machines.of(columns, rows, need), need)].tolist()), None)
+
+    growing = (each for each in tentative.on(row) if need_of(each).growth_bytes and tentative.may_move(each))
+    for task in sorted(growing, key=lambda each: -need_of(each).charge.memory_bytes - need_of(each).growth_bytes):
+        if tentative.spent or not growth.missing_bytes(columns, slice(row, row + 1)).item():
+            return
+        if (target := best_target(tentative, task, Goal.HOT, partial(choose, need_of(task)))) is not None:
+            tentative.move(task, target, Goal.HOT)
 
 
 def _cool(tentative: TentativeCell, row: int, measure: _Measure) -> None:
