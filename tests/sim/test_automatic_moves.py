@@ -2,6 +2,7 @@
 
 import pytest
 
+from packhorse.scheduler.rebalance.planner import propose
 from tests.rigs.scenario import (
     batch,
     budget,
@@ -16,6 +17,7 @@ from tests.rigs.scenario import (
     starts,
     use,
     victims,
+    world_of,
 )
 from tests.sim.test_rebalancing import OUTAGE, ZONES, scattered, zones
 
@@ -198,3 +200,19 @@ def test_room_to_grow_is_regained_after_a_drain(history, settings):
     result = play(*jobs, *maintenance, *jump, machines=hosts("ab"), until="102m", settings=settings)
     assert [job for job, ended in lives(result, "job", "ended") if ended and ended >= 6000] == []
     assert 1 <= len(moves(result)) <= 5
+
+
+def test_a_task_that_has_no_room_to_grow_anywhere_stays():
+    big = service("big", memory="54Gi", uses={"cpu": 0.1, "memory": "30Gi"}, limits={"memory": "100Gi"})
+    world = world_of(big, machines=hosts("ab"))
+    world.run()
+    proposal = propose(world.cell)
+    assert (proposal.moves, proposal.complete) == ([], True)
+
+
+@pytest.mark.parametrize("asked", [(), ({"at": "25m", "rebalance": True},)])
+def test_room_to_grow_is_not_worth_a_preference(asked):
+    fields = {"uses": {"cpu": 0.1, "memory": "4Gi"}, "limits": {"memory": "8Gi"}, "preferences": ["disk == ssd"]}
+    jobs = [service(f"s{n}", cpu=0.1, memory="4Gi", **fields) for n in range(14)]
+    machines = hosts("a", labels={"disk": "ssd"}) + hosts("b")
+    assert moves(play(*jobs, *asked, machines=machines, until="40m")) == []

@@ -8,7 +8,7 @@ This steers placement and moves, and refuses nothing.
 
 import numpy as np
 
-from packhorse.cell.columns import Columns, Ints, Mask
+from packhorse.cell.columns import Columns, Ints, Mask, Rows
 from packhorse.cell.fit import Machines
 from packhorse.cell.need import Dimension, Need
 
@@ -25,14 +25,14 @@ def keeps_room_to_grow(columns: Columns, need: Need) -> bool:
 
 def cramped_rows(columns: Columns) -> list[int]:
     """Return the machines that have lost most of their room to grow, if an empty machine could give it back."""
-    rows: list[int] = np.flatnonzero(missing_bytes(columns, slice(len(columns)), _TOLERATED)).tolist()
+    wanted, free = columns.growth[: len(columns)], columns.free[: len(columns), Dimension.FIRM_MEMORY]
+    rows: list[int] = np.flatnonzero((wanted > 0) & (free < _TOLERATED * wanted)).tolist()
     return rows if rows and _any_is_empty(columns) else []
 
 
-def missing_bytes(columns: Columns, rows: slice, share: float = 1.0) -> Ints:
-    """Return how much each machine lacks of this share of its room to grow."""
-    wanted = (share * columns.growth[rows]).astype(np.int64)
-    return np.where(wanted > 0, wanted - columns.free[rows, Dimension.FIRM_MEMORY], 0).clip(0)
+def spare_bytes(columns: Columns, rows: Rows) -> Ints:
+    """Return the memory that each machine has beyond its room to grow. It is negative if some of that room is lost."""
+    return columns.free[rows, Dimension.FIRM_MEMORY] - columns.growth.take(rows)
 
 
 def _any_is_empty(columns: Columns) -> bool:

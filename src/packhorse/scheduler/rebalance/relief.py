@@ -7,7 +7,6 @@ import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.columns import Rows
-from packhorse.cell.fit import Machines
 from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment
 from packhorse.model.move import Goal
@@ -35,25 +34,29 @@ def relieve(tentative: TentativeCell) -> None:
         _cool(tentative, row, load_factor.present)
     for row in tentative.in_turn(load_factor.expected_to_overload(cell)) if tentative.scope.looks_ahead else ():
         _cool(tentative, row, load_factor.overall)
-    for row in tentative.in_turn(cramped):
-        _regain_room_to_grow(tentative, row)
+    with tentative.without_urgency():
+        for row in tentative.in_turn(cramped):
+            _regain_room_to_grow(tentative, row)
 
 
 def _regain_room_to_grow(tentative: TentativeCell, row: int) -> None:
-    """Move the tasks that take the most of that room, to machines that keep their own."""
+    """Move the tasks that take the most of that room, to machines that then still have their own."""
     columns = tentative.columns
 
     def need_of(task: Assignment) -> Need:
         return tentative.cell.jobs[task.job].needs[task.version]
 
-    def choose(need: Need, rows: Rows) -> int | None:
-        return next(iter(rows[~growth.limits_growth(columns, Machines.of(columns, rows, need), need)].tolist()), None)
+    def room_of(task: Assignment) -> int:
+        return need_of(task).charge.memory_bytes + need_of(task).growth_bytes
+
+    def choose(task: Assignment, rows: Rows) -> int | None:
+        return next(iter(rows[growth.spare_bytes(columns, rows) >= room_of(task)].tolist()), None)
 
     growing = (each for each in tentative.on(row) if need_of(each).growth_bytes and tentative.may_move(each))
-    for task in sorted(growing, key=lambda each: -need_of(each).charge.memory_bytes - need_of(each).growth_bytes):
-        if tentative.spent or not growth.missing_bytes(columns, slice(row, row + 1)).item():
+    for task in sorted(growing, key=room_of, reverse=True):
+        if tentative.spent or growth.spare_bytes(columns, np.array([row])).item() >= 0:
             return
-        if (target := best_target(tentative, task, Goal.HOT, partial(choose, need_of(task)))) is not None:
+        if (target := best_target(tentative, task, Goal.HOT, partial(choose, task))) is not None:
             tentative.move(task, target, Goal.HOT)
 
 

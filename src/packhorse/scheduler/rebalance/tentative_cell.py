@@ -101,6 +101,13 @@ class TentativeCell:
         self.cut_short |= self.spent
         self.effort += kept
 
+    @contextmanager
+    def without_urgency(self) -> Iterator[None]:
+        """Keep the moves of a block from preempting, and from doing harm to soft rules."""
+        scope, self.scope = self.scope, self.scope._replace(is_urgent=False)
+        yield
+        self.scope = scope
+
     def in_turn(self, things: Sequence[_T]) -> list[_T]:
         """Return the things from a point that varies with the scope's turn, and round to that point again."""
         first = self.scope.turn * 2_654_435_761 % len(things) if things else 0
