@@ -32,7 +32,8 @@ def cramped_rows(columns: Columns) -> list[int]:
 
 def spare_bytes(columns: Columns, rows: Rows) -> Ints:
     """Return the memory that each machine has beyond its room to grow. It is negative if some of that room is lost."""
-    return columns.free[rows, Dimension.FIRM_MEMORY] - columns.growth.take(rows)
+    spare: Ints = columns.free[rows, Dimension.FIRM_MEMORY] - columns.growth.take(rows)
+    return spare
 
 
 def _any_is_empty(columns: Columns) -> bool:
