@@ -1,7 +1,7 @@
-"""Defines `Client` and its methods for jobs, logs, secrets and volumes. Mixins add the other methods."""
+"""Defines `Client` and its methods for jobs and their tasks. Mixins add the other methods."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
@@ -9,25 +9,24 @@ from urllib.parse import urlsplit
 
 from packhorse.client._admin import AdminMixin
 from packhorse.client._command import RemoteCommand
-from packhorse.client._errors import InvalidJobError, NotFoundError, PackhorseError, RefusedError, WaitTimeoutError
+from packhorse.client._errors import InvalidJobError, RefusedError, WaitTimeoutError
 from packhorse.client._files import JobFiles, as_documents, load, log_notes
 from packhorse.client._history import History
 from packhorse.client._logs import LogCursor
 from packhorse.client._placement_only import PlacementOnlyMixin
 from packhorse.client._polling import OutageTolerance
 from packhorse.client._schedulers import SchedulersMixin
-from packhorse.client._seeding import split_into_requests, sum_replies
+from packhorse.client._secrets import SecretsMixin
 from packhorse.client._settings import find_settings, load_settings
 from packhorse.client._sign_in import SignIn
 from packhorse.client._transport import Transport, url_list
+from packhorse.client._usage import UsageMixin
+from packhorse.client._volumes import VolumesMixin
 from packhorse.client._what_if import WhatIfMixin
 from packhorse.formats.foreign.importing.report import ImportOptions
-from packhorse.formats.schema.problems import Problem
 from packhorse.model.backoff import Backoff
-from packhorse.model.job import DEFAULT_NAMESPACE, JobKey
-from packhorse.model.names import JOB_NAME
+from packhorse.model.job import DEFAULT_NAMESPACE
 from packhorse.model.parts import MAIN
-from packhorse.model.usage import Sample
 from packhorse.plugins import Policies
 from packhorse.wire import api
 from packhorse.wire.settings import ClientSettings
@@ -35,7 +34,7 @@ from packhorse.wire.settings import ClientSettings
 _POLLING = Backoff(first_s=0.02, longest_s=0.5, growth=1.3)
 
 
-class Client(AdminMixin, WhatIfMixin, SchedulersMixin, PlacementOnlyMixin):
+class Client(UsageMixin, SecretsMixin, VolumesMixin, AdminMixin, WhatIfMixin, SchedulersMixin, PlacementOnlyMixin):
     """A connection to one cell. Use it in a `with` block, or call `close`.
 
     The client finds the leader among the masters, follows the pages of long lists, and retries temporary failures
@@ -257,76 +256,6 @@ class Client(AdminMixin, WhatIfMixin, SchedulersMixin, PlacementOnlyMixin):
                     since, begun = news.revision, True
             time.sleep(_POLLING.first_s * 5)
 
-    def usage(self, *, namespace: str | None = None) -> list[api.JobUsage]:
-        """List the request, charge and use of each job in one namespace, or in all that the token can see."""
-        return self._all_pages("/v1/usage/jobs", list[api.JobUsage], namespace=namespace)
-
-    def job_usage(self, name: str, *, namespace: str | None = None) -> api.JobUsageDetail:
-        """Return one job's request, charge and use, with its history by day."""
-        return self._call("GET", self._job_path(namespace, name) + "/usage", api.JobUsageDetail)
-
-    def seed(self, name: str, samples: Iterable[Sample], *, namespace: str | None = None) -> api.Seeded:
-        """Add samples to a job's usage history, even before the job has run.
-
-        A 5-minute interval that already has data is left unchanged, so it is safe to repeat the call.
-        """
-        return self.seed_jobs([((namespace or self.default_namespace, name), samples)])[0]
-
-    def seed_jobs(
-        self,
-        histories: Iterable[tuple[tuple[str, str], Iterable[Sample]]],
-        *,
-        on_progress: Callable[[int, int], None] | None = None,
-    ) -> list[api.Seeded]:
-        """Add samples to the usage history of several jobs, each given as `((namespace, name), samples)`.
-
-        All samples and the token's rights are checked before any sample is sent. `on_progress` is called with the
-        number of requests sent so far and the total number.
-        """
-        jobs = [
-            (self._job_path(*key) + "/usage", key[0], split_into_requests(JobKey(*key), each))
-            for key, each in histories
-        ]
-        if len(jobs) > 1:  # an empty request to each namespace checks the token's rights
-            for path in {namespace: path for path, namespace, _ in jobs}.values():
-                self._call("POST", path, api.Seeded, api.SeedRequest([]))
-        results = []
-        done, total = 0, sum(len(requests) for *_, requests in jobs)
-        for path, _, requests in jobs:
-            replies = []
-            for samples in requests:
-                try:
-                    replies.append(self._call("POST", path, api.Seeded, api.SeedRequest(samples)))
-                except PackhorseError as error:
-                    if done:
-                        error.args = (f"{error} (what was sent before is kept; seeding again adds only the rest)",)
-                    raise
-                done += 1
-                if on_progress:
-                    on_progress(done, total)
-            results.append(sum_replies(replies))
-        return results
-
-    def secrets(self, *, namespace: str | None = None) -> list[api.SecretStatus]:
-        """List a namespace's secrets and the jobs that use each. Values are never returned."""
-        return self._all_pages(self._namespace_path("secrets", namespace), list[api.SecretStatus])
-
-    def set_secret(self, name: str, value: bytes | str, *, namespace: str | None = None) -> None:
-        """Create a secret, or replace its value. Running tasks keep the old value until they are replaced."""
-        request = api.SecretRequest(value.encode() if isinstance(value, str) else value)
-        self._call("PUT", self._namespace_path("secrets", namespace, name), type(None), request)
-
-    def remove_secret(self, name: str, *, namespace: str | None = None) -> None:
-        """Remove a secret that no job uses."""
-        self._call("DELETE", self._namespace_path("secrets", namespace, name), type(None))
-
-    def _namespace_path(self, kind: str, namespace: str | None, *name: str) -> str:
-        try:
-            namespace, *rest = map(JOB_NAME.check, (namespace or self.default_namespace, *name))
-        except ValueError as error:
-            raise InvalidJobError([Problem(str(error))]) from None
-        return "/".join((f"/v1/namespaces/{namespace}/{kind}", *rest))
-
     def why(self, name: str, task: int | None = None, *, namespace: str | None = None) -> api.Explanation:
         """Explain why a job's tasks, or one of them, are pending or were placed where they are."""
         return self._call("GET", self._job_path(namespace, name) + "/why", api.Explanation, task=task)
@@ -441,34 +370,5 @@ class Client(AdminMixin, WhatIfMixin, SchedulersMixin, PlacementOnlyMixin):
         session = self._transport.call_once("POST", f"{path}/tasks/{task}/exec", api.ExecSession, request)
         return RemoteCommand(self._transport, f"{path}/exec/{session.id}")
 
-    def volumes(self, *, namespace: str | None = None, everywhere: bool = False) -> list[api.VolumeStatus]:
-        """List the volumes of one namespace. With `everywhere`, list those of all that the token can see."""
-        path = "/v1/volumes" if everywhere else self._namespace_path("volumes", namespace)
-        return self._all_pages(path, list[api.VolumeStatus])
-
-    def release_volumes(self, name: str, task: int | None = None, *, namespace: str | None = None) -> None:
-        """Let one task, or all of a job's tasks, start on any machine with empty volumes.
-
-        The old data is kept for a limited time, and `attach_volume` gives it back.
-        """
-        self._call("DELETE", self._job_path(namespace, name) + "/volumes", type(None), task=task)
-
-    def attach_volume(self, volume: int, name: str, task: int = 0, *, namespace: str | None = None) -> None:
-        """Give a released or unclaimed volume to a task. Any volume that the task has is released."""
-        path = self._namespace_path("volumes", namespace, str(volume), "attach")
-        self._call("POST", path, type(None), api.AttachRequest(name, task))
-
-    def delete_volume(self, volume: int, *, namespace: str | None = None) -> None:
-        """Permanently delete the data of a released or unclaimed volume."""
-        self._call("DELETE", self._namespace_path("volumes", namespace, str(volume)), type(None))
-
     def _task_indexes(self, name: str, namespace: str | None) -> list[int]:
         return [each.index for each in self.status(name, namespace=namespace).tasks]
-
-    def _job_path(self, namespace: str | None, name: str) -> str:
-        """Return a job's route. A name that no job can have raises NotFoundError, and never becomes part of a URL."""
-        for segment in (namespace := namespace or self.default_namespace, name):
-            if not JOB_NAME.allows(segment):
-                hint = "; give the job's name, not its file" if segment.endswith((".yaml", ".yml", ".json")) else ""
-                raise NotFoundError(f"there is no job or namespace named {segment[:70]!r}{hint}")
-        return f"/v1/jobs/{namespace}/{name}"
