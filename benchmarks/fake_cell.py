@@ -12,7 +12,7 @@ class FakeCell:
         self._master, self.client, self.wait_for_tasks = master, master.client, master.wait_for_tasks
 
     def cpu_s(self) -> float:
-        """Return the master's CPU time, over all its threads and its writer process."""
+        """Return the master's CPU time, over all its processes."""
         return rig.cpu_s(self._master.processes)
 
     def wait_for_rest(self) -> None:

@@ -74,8 +74,8 @@ class Master:
 
     @property
     def processes(self) -> list[psutil.Process]:
-        """The master's process, and its writer process if it has one."""
-        return [self.process, *self.process.children()]
+        """The master's first process, and all that it has started."""
+        return [self.process, *self.process.children(recursive=True)]
 
     @property
     def settings(self) -> ClientSettings:
@@ -139,7 +139,15 @@ def agent(cell: Master, *options: str, name: str = "agent") -> Iterator[psutil.P
 
 def cpu_s(processes: Iterable[psutil.Process]) -> float:
     """Return the processes' user and system time, including that of the children they have reaped."""
-    return _total(processes, lambda each: sum(each.cpu_times()[:4]))
+    return _total(processes, lambda each: sum(each.cpu_times()[2:4]) + own_cpu_s(each))
+
+
+def own_cpu_s(process: psutil.Process) -> float:
+    """Read a process's CPU clock, which is finer than the hundredths of a second that /proc gives."""
+    try:
+        return time.clock_gettime(~process.pid << 3 | 2)  # as clock_getcpuclockid(3) makes it
+    except OSError:
+        raise psutil.NoSuchProcess(process.pid) from None
 
 
 def rss_mib(processes: Iterable[psutil.Process]) -> float:

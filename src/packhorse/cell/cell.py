@@ -85,6 +85,7 @@ class Cell:
         self.reserving: dict[str, Tenant] = {}  # the tenants that have reserved room
         self.jobs: dict[JobKey, JobState] = {}
         self.booked: dict[JobKey, JobState] = {}  # the jobs that have a booking
+        self.system_jobs: dict[JobKey, JobState] = {}
         self.residents: dict[str, dict[int, Assignment]] = {}  # the live assignments, by machine and id
         self.orphans: dict[str, set[int]] = {}  # their assignment ids, by machine
         self.webhooks: dict[str, Webhook] = {}
@@ -207,6 +208,7 @@ class Cell:
             case Decision():
                 if change.outcome is Outcome.PENDING:
                     self.jobs[change.job].scheduling.causes[change.task] = change.cause
+                    self.jobs[change.job].touch(change.task)
             case AssignmentDropped():
                 self.jobs[change.job].drop(change.id)
             case Job():
@@ -214,6 +216,7 @@ class Cell:
             case JobRemoved():
                 del self.jobs[change.job]
                 self.booked.pop(change.job, None)
+                self.system_jobs.pop(change.job, None)
                 self.tenants[change.job.namespace].remove_job(change.job)
                 self.labelled.remove(change.job)
                 self.routes.remove(change.job)
@@ -331,10 +334,12 @@ class Cell:
         on_machine = self.volumes.setdefault(volume.machine, {})
         if (before := on_machine.get(volume.id)) and not before.released:
             del self.jobs[before.job].volumes[before.task]
+            self.jobs[before.job].touch(before.task)
         if volume.released:
             self.kept_volumes[volume.id] = volume
         else:
             self.jobs[volume.job].volumes[volume.task] = volume
+            self.jobs[volume.job].touch(volume.task)
             self.kept_volumes.pop(volume.id, None)
         on_machine[volume.id] = volume
 
@@ -345,6 +350,8 @@ class Cell:
         if room_changed or old.own_machines != new.own_machines:
             self.columns.derived.clear()
             self.columns.derived_from_state.clear()
+            for job in tenant.system_jobs.values():  # other machines may suit them now
+                job.drop_tallies()
         tenant.record = namespace
         if namespace.spec.reserved:
             self.reserving[namespace.name] = tenant
@@ -367,6 +374,10 @@ class Cell:
             self.booked[job.key] = state
         else:
             self.booked.pop(job.key, None)
+        if job.spec.kind.one_per_machine:
+            self.system_jobs[job.key] = state
+        else:
+            self.system_jobs.pop(job.key, None)
 
     def _put_assignment(self, assignment: Assignment, *, recount: bool = True) -> None:
         job, machine = self.jobs[assignment.job], self.machines[assignment.machine]
@@ -403,6 +414,9 @@ class Cell:
         self._count(changed, +1)
         for assignment in residents.values():
             self.jobs[assignment.job].changes += 1
+            self.jobs[assignment.job].touch(assignment.task)
+        for job in self.system_jobs.values():
+            job.touch(machine.number)
 
 
 def _occupants_differ(old: JobSpec, new: JobSpec) -> bool:

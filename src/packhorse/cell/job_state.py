@@ -1,10 +1,11 @@
 """Holds one job with its assignments, indexed for the questions that the controller and the scheduler ask."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from copy import copy
 from functools import reduce
-from itertools import chain
+from itertools import chain, filterfalse, islice
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import structs
@@ -12,19 +13,24 @@ from msgspec import structs
 from packhorse.cell.columns import Rows
 from packhorse.cell.leader_state import SchedulingState
 from packhorse.cell.need import Need
+from packhorse.cell.tally import Tally
+from packhorse.cell.task_rows import TaskRows
 from packhorse.model.attempt import Assignment, End, Phase, StopCause, gang_failures
 from packhorse.model.inventory import Volume
 from packhorse.model.job import WHOLE_JOB_FIELDS, Awaiting, Job, JobKey, JobSpec
 from packhorse.model.namespace import Usage
 from packhorse.model.route import Route
 
+_Value = TypeVar("_Value", bound=Hashable)
+_NO_ROWS = np.zeros(0, np.intp)
+
 
 class JobState:
     """A job's record, the versions that are still in use, its assignments, and the counts that follow from them.
 
-    Only `Cell.apply` changes it, apart from `scheduling` and `revision`. Several versions of a job can have tasks at
-    once. A version is *current* if its tasks serve for the newest version without a restart, and a task of any other
-    version is *outdated*.
+    Only `Cell.apply` changes it, apart from `scheduling`, `revision` and the tallies. Several versions of a job can
+    have tasks at once. A version is *current* if its tasks serve for the newest version without a restart, and a task
+    of any other version is *outdated*.
 
     Some methods return a *view*, which is a shallow copy that shows the job to the filters as if something were
     different. A view shares its data with the original, so it is only for reading.
@@ -36,13 +42,16 @@ class JobState:
         self.needs: dict[int, Need] = {}  # what one task takes, by version
         self.assignments: dict[int, Assignment] = {}  # by id: all that are live, and each task's last
         self.by_task: dict[int, list[int]] = {}  # the ids of each task's assignments, oldest first
-        self._rows: dict[int, dict[int, int]] = {}  # the machine's row of each active assignment, by version and id
+        self._rows: dict[int, TaskRows] = {}  # of the active assignments, by version
+        self._in_use: dict[int, int] = {}  # how many of `assignments` are of each version
         self.results: dict[int, End] = {}  # by task, for those that have finished and will not start again
         self.succeeded = 0  # how many of the results are successes
         self.live_count = 0  # how many assignments are live
         self.changes = 0  # rises with each change to an assignment or to its machine, so that watchers can notice it
         self.revision = 0  # the revision of the last commit that changes the job, which may not be made yet
-        self._healthy: Counter[int] = Counter()  # how many active assignments are healthy, by version
+        self._healthy: dict[int, int] = {}  # how many active assignments are healthy, by version
+        self.last_healthy_at: dict[int, float] = {}  # when an assignment last became healthy, by version
+        self._tallies: dict[str, Tally[Any]] = {}  # by purpose
         self.moving: set[int] = set()  # the ids of the active assignments that rebalancing is replacing
         self.volumes: dict[int, Volume] = {}  # by task
         self.scheduling = SchedulingState()  # the only part that is not replicated
@@ -52,6 +61,7 @@ class JobState:
 
     def _adopt(self, job: Job) -> None:
         self.job = job
+        self._skipped = frozenset(job.skipped)
         self.specs[job.version] = job.spec
         self._find_needs()
         # The current versions, whose tasks need no restart.
@@ -60,7 +70,6 @@ class JobState:
             if job.run_since <= version < job.version and spec.runs_like(job.spec):
                 self.current.add(version)
         self._find_approved()
-        self._find_results()
 
     def _find_approved(self) -> None:
         """Find the versions that run like the last good one. There are none unless a trial restarts tasks."""
@@ -99,14 +108,48 @@ class JobState:
             if before.rollout is not job.rollout:
                 self._find_approved()
             return
-        in_use = {assignment.version for assignment in self.assignments.values()}
-        in_use |= {job.rollout.fallback} if job.rollout else set()
-        for version in [version for version in self.specs if version not in in_use]:
+        in_use = {version for version, assignments in self._in_use.items() if assignments}
+        old, skipped, was_current = self.job, self._skipped, self.current & in_use
+        for version in self.specs.keys() - in_use - {job.rollout and job.rollout.fallback}:
             del self.specs[version]
-            self._rows.pop(version, None)
+            for by_version in (self._rows, self._in_use, self._healthy, self.last_healthy_at):
+                by_version.pop(version, None)
         if job.stopped or not job.spec.runs_like(self.spec):
-            self.scheduling.causes.clear()
+            self.scheduling.forget_causes()
+            self._tallies.clear()
         self._adopt(job)
+        self._follow_version(old, skipped, was_current, self.current & in_use)
+
+    def _follow_version(self, old: Job, skipped: frozenset[int], was_current: set[int], current: set[int]) -> None:
+        """Bring the results and the tallies in line with a new version. Scaling concerns only the tasks that differ."""
+        if current != was_current or old.spec.kind is not self.spec.kind or old.spec.gang or self.spec.gang:
+            self._tallies.clear()
+            self._find_results()
+            return
+        ends = sorted((old.spec.replicas + len(skipped), self.end))
+        for task in chain(range(*ends), skipped ^ self._skipped) if self.assignments or self._tallies else ():
+            self.touch(task)
+            if self.by_task.get(task):
+                self._find_result(task)
+
+    def tally(self, purpose: str, terms: object, blank: _Value, end: int) -> Tally[_Value]:
+        """Return the tally that is kept for this purpose, or a new one if its terms have changed.
+
+        The terms need not include which tasks the job has, or which versions are current. `end` is above the index of
+        each task that the job should have.
+        """
+        if (tally := self._tallies.get(purpose)) is None or tally.terms != terms:
+            known = max(chain(self.by_task, self.scheduling.waiting, self.scheduling.causes), default=-1) + 1
+            tally = self._tallies[purpose] = Tally(terms, blank, max(known, end))
+        return tally
+
+    def drop_tallies(self) -> None:
+        self._tallies.clear()
+
+    def touch(self, task: int) -> None:
+        """Note that something about the task has changed."""
+        for tally in self._tallies.values():
+            tally.touched.add(task)
 
     def pin(self, specs: dict[int, JobSpec]) -> None:
         """Replace the specs of these versions with copies that have image digests."""
@@ -196,24 +239,31 @@ class JobState:
 
     def put(self, assignment: Assignment, row: int) -> Assignment | None:
         """Add or replace an assignment, and return the one that it replaces."""
-        before = self.assignments.get(assignment.id)
+        before, version = self.assignments.get(assignment.id), assignment.version
         self.assignments[assignment.id] = assignment
         self.changes += 1
+        if self._tallies:
+            self.touch(assignment.task)
         live = assignment.live
+        if before is None:
+            self.by_task.setdefault(assignment.task, []).append(assignment.id)
+            self.scheduling.stop_waiting(assignment.task)
+            if version not in self._rows:
+                self._rows[version], self._in_use[version], self._healthy[version] = TaskRows({}), 0, 0
+            self._in_use[version] += 1
         if assignment.stop or not live:
-            self._rows.get(assignment.version, {}).pop(assignment.id, None)
+            self._rows[version].discard(assignment.id)
         elif before is None:
-            self._rows.setdefault(assignment.version, {})[assignment.id] = row
+            self._rows[version].add(assignment.id, row)
         if assignment.moving_since is not None and assignment.active:
             self.moving.add(assignment.id)
         elif self.moving:
             self.moving.discard(assignment.id)
-        if before is None:
-            self.by_task.setdefault(assignment.task, []).append(assignment.id)
-            self.scheduling.note_placed(assignment.task)
         self.live_count += live - (before is not None and before.live)
+        if assignment.healthy_at is not None and assignment.healthy_at > self.last_healthy_at.get(version, 0):
+            self.last_healthy_at[version] = assignment.healthy_at
         if assignment.progress.healthy or before:
-            self._healthy[assignment.version] += _serving(assignment) - (before is not None and _serving(before))
+            self._healthy[version] += _serving(assignment) - (before is not None and _serving(before))
         if not self.job.spec.gang:
             if self.results or not live:
                 self._find_result(assignment.task)
@@ -224,6 +274,8 @@ class JobState:
     def drop(self, assignment_id: int) -> None:
         dropped = self.assignments.pop(assignment_id)
         self.by_task[dropped.task].remove(assignment_id)
+        self._in_use[dropped.version] -= 1
+        self.touch(dropped.task)
         if dropped.lease:  # no other slot has this task index
             del self.by_task[dropped.task]
 
@@ -235,27 +287,36 @@ class JobState:
 
     def current_rows(self) -> Rows:
         """Return the machine's row of each active assignment that is current and is not being moved."""
-        if self.moving:
-            return np.fromiter(self.places().values(), np.intp)
-        by_version = (rows.values() for version, rows in self._rows.items() if version in self.current)
-        return np.fromiter(chain.from_iterable(by_version), np.intp)
+        return self.rows_of(self.current, self.moving)
+
+    def rows_of(self, versions: Collection[int], without: set[int]) -> Rows:
+        """Return the machine's row of each active assignment of these versions, except those with the given ids."""
+        found = [rows.as_array(without) for version, rows in self._rows.items() if version in versions and rows]
+        return np.concatenate(found) if len(found) > 1 else found[0] if found else _NO_ROWS
+
+    def oldest_current(self, most: int) -> list[Assignment]:
+        """Return the first few active assignments that are current."""
+        ids = chain.from_iterable(rows for version, rows in sorted(self._rows.items()) if version in self.current)
+        return [self.assignments[each] for each in islice(ids, most)]
 
     def places(self) -> dict[int, int]:
         """Return the same rows as `current_rows`, by assignment id."""
-        current = (rows.items() for version, rows in self._rows.items() if version in self.current)
+        current = (rows.by_id().items() for version, rows in self._rows.items() if version in self.current)
         return {each: row for each, row in chain.from_iterable(current) if each not in self.moving}
 
     def with_places(self, places: dict[int, int]) -> "JobState":
         """Return a view in which the job's active assignments are on these rows."""
         view = copy(self)
-        view._rows, view.moving = {self.job.version: places}, set()
+        view._rows, view.moving = {self.job.version: TaskRows(places)}, set()
         return view
 
     def leaving(self, assignment: Assignment) -> "JobState":
         """Return a view in which this assignment is being replaced, and its task is the only one that waits."""
         view = copy(self)
         view.moving = self.moving | {assignment.id}
-        view.scheduling = structs.replace(self.scheduling, waiting={assignment.task: 0.0}, on_fallback=set())
+        view.scheduling = structs.replace(
+            self.scheduling, waiting=OrderedDict({assignment.task: 0.0}), on_fallback=set()
+        )
         return view
 
     def using_headroom(self) -> "JobState":
@@ -295,7 +356,12 @@ class JobState:
     @property
     def healthy(self) -> int:
         """How many active assignments are current and healthy."""
-        return sum(self._healthy[version] for version in self.current)
+        return sum(self._healthy.get(version, 0) for version in self.current)
+
+    @property
+    def serving(self) -> int:
+        """How many active assignments are healthy, in any version."""
+        return sum(self._healthy.values())
 
     @property
     def active(self) -> int:
@@ -342,7 +408,7 @@ class JobState:
             self.succeeded += last.result is End.SUCCEEDED
 
     def _find_results(self) -> None:
-        members = self.members() if self.spec.kind.runs_to_completion else []
+        members = self.members() if self.spec.kind.runs_to_completion and self._in_use.keys() & self.current else []
         self.results = {each.task: each.result for each in members if each.result}
         self.succeeded = sum(result is End.SUCCEEDED for result in self.results.values())
         if self.spec.gang and self.succeeded < self.spec.replicas:  # all its tasks succeed, or all fail
@@ -382,10 +448,17 @@ class JobState:
         asked = Usage.of_task(job.spec.resources, job.quota_gpu_milli).times(at_once)
         return asked.at_least(outdated) if outdated.tasks else asked
 
-    def indexes(self) -> list[int]:
-        """Return the task indexes of a service or batch job."""
-        skipped = set(self.job.skipped)
-        return [index for index in range(self.spec.replicas + len(skipped)) if index not in skipped]
+    @property
+    def end(self) -> int:
+        """One more than the highest task index of a service or batch job."""
+        return self.job.spec.replicas + len(self._skipped)
+
+    def has_index(self, task: int) -> bool:
+        return task < self.job.spec.replicas + len(self._skipped) and task not in self._skipped
+
+    def indexes(self) -> Iterator[int]:
+        """Yield the task indexes of a service or batch job."""
+        return filterfalse(self._skipped.__contains__, range(self.end))
 
 
 def _serving(assignment: Assignment) -> bool:

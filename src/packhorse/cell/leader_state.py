@@ -4,6 +4,8 @@ Everything else in a cell moves only by changes, so a standby and the database h
 the state in this module empty, and rebuilds it by reconciling every job and hearing from every machine.
 """
 
+from collections import OrderedDict
+
 from msgspec import Struct, field
 
 from packhorse.cell.recent_use import RecentUse
@@ -13,24 +15,33 @@ from packhorse.model.machine import MassSilence
 class SchedulingState(Struct):
     """Which of one job's tasks wait for a place, and what came of the last try to place them."""
 
-    waiting: dict[int, float] = {}  # the tasks to place, in order, each with the time when it began to wait
-    # Each of these three is a part of `waiting`.
+    # The tasks to place, in order, each with the time when it began to wait.
+    waiting: OrderedDict[int, float] = field(default_factory=OrderedDict)
+    # Each of these four is a part of `waiting`.
     on_fallback: set[int] = set()  # they are to get the last good version
     after_exit: set[int] = set()  # they must not start until their old attempt has ended
     still_assigned: set[int] = set()  # their old assignment is still on a machine that is lost or is stopping it
+    provisional: set[int] = set()  # whether or how they wait depends on the job's other tasks, as in a surge
     # The cause in each waiting task's last decision. A new leader reads these from the record, to repeat none.
     causes: dict[int, str] = {}
+    # Every waiting task has a cause of this kind on record, apart from some of those in `unexplained`.
+    explained_as: str = ""
+    unexplained: list[int] = []
     declined: str = ""  # why its outside scheduler last left it waiting
     hopeless: bool = False  # when it was last tried, even the empty cell would not have held it
     in_transition: bool = False  # some task is being replaced, so any report may let the job go on
     error: str = ""  # what a rule raised when it was last applied to this job
 
-    def note_placed(self, task: int) -> None:
+    def stop_waiting(self, task: int) -> None:
         self.waiting.pop(task, None)
         self.on_fallback.discard(task)
         self.after_exit.discard(task)
         self.still_assigned.discard(task)
+        self.provisional.discard(task)
         self.causes.pop(task, None)
+
+    def forget_causes(self) -> None:
+        self.causes, self.explained_as, self.unexplained = {}, "", []
 
 
 class Observations(Struct):

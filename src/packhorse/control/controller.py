@@ -52,6 +52,10 @@ class Controller:
         """
         self._ctx.guard.listener = listener
 
+    def time_slices(self, stopwatch: Callable[[], float]) -> None:
+        """From now on, end each slice of work by the time that it has taken, and not only by its number of tasks."""
+        self._ctx.reconciling.stopwatch = self._ctx.placing.stopwatch = stopwatch
+
     def handle(self, event: Event[_Answer], now: Now) -> _Answer:
         """Apply an event, and return its answer if it has one.
 
@@ -90,9 +94,11 @@ class Controller:
         return self.uncommitted or self.has_work
 
     def step(self, now: Now) -> Step:
-        """Decide what the events so far call for, and do one slice of scheduling."""
+        """Decide what the events so far call for, and do one slice of reconciling and one of scheduling."""
         rules = self._rules
         self._ctx.clock.set(now)
+        self._ctx.reconciling.renew()
+        self._ctx.placing.renew()
         self._ctx.guard.unstall()
         self._ctx.guard.in_turn(
             ("raising charges", rules.estimates.take_kills),  # first, so that no task is placed on a stale charge
@@ -106,6 +112,7 @@ class Controller:
             ("making offers", self._make_offers),
         )
         self._last_assignment = self.cell.counters.assignment
+        self._ctx.reconciling.renew()  # for the events that settle first
         return Step(self._ctx.log.take(), self._ctx.dispatch.take())
 
     def capture(self) -> Capture:
@@ -129,17 +136,18 @@ class Controller:
 
     def _place_slice(self) -> None:
         rules = self._rules
-        rules.placer.place_slice()
+        with self._ctx.placing:
+            rules.placer.place_slice()
         if self.cell.counters.assignment > self._last_assignment:
             rules.orchestrator.note_placements()
             rules.offers.rescind()
 
     def _advance_moves(self) -> None:
         rules = self._rules
-        if rules.mover.due and not rules.queue.awake:
+        if rules.mover.due and not (rules.queue.awake or self._ctx.wakeups.due):
             rules.mover.advance()
             settle(rules)
 
     def _make_offers(self) -> None:
-        if self._rules.offers.due:
+        if self._rules.offers.due and not self._ctx.wakeups.due:
             self._rules.offers.make()

@@ -5,6 +5,7 @@ state that it saw then, and one difference does not lead to others.
 """
 
 import math
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -82,7 +83,7 @@ class Replay:
         cell, job = self._cell, self._cell.jobs[call.job]
         cell.now_s, cell.counters.assignment = call.now_s, call.assignment
         others = range(len(call.tasks) - call.waiting, 0)  # stand-ins, since only their number matters
-        job.scheduling.waiting = dict.fromkeys([*call.tasks, *others], call.now_s)
+        job.scheduling.waiting = OrderedDict.fromkeys([*call.tasks, *others], call.now_s)
         job.scheduling.on_fallback = set(call.tasks) if call.on_fallback else set()
         try:
             plan = self._plan(job, call)

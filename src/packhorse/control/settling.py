@@ -10,7 +10,8 @@ from packhorse.model.job import JobKey
 def settle(rules: Rules) -> None:
     """Reconcile the jobs that were touched, and wake the parked jobs that may now fit.
 
-    Afterwards each job's `scheduling` says truly which of its tasks wait. The step then chooses places for them.
+    Afterwards the `scheduling` of each job that is no longer due says truly which of its tasks wait. The step then
+    chooses places for them.
     """
     rules.exits.take()  # a failed task may be retried elsewhere, and its job's reconciler must see that
     _follow_machines(rules)
@@ -28,20 +29,24 @@ def _follow_machines(rules: Rules) -> None:
         rules.orchestrator.note_freed_room()
     if openings.machines_changed:
         rules.queue.wake_all()
-        ctx.wakeups.revisit_all(key for tenant in ctx.cell.tenants.values() for key in tenant.system_jobs)
+        ctx.wakeups.revisit_all(ctx.cell.system_jobs)
 
 
 def _reconcile_jobs(rules: Rules) -> None:
-    """Reconciling one job can meet the dependency of another, or free its quota, so this repeats until none is due."""
-    wakeups, guard = rules.ctx.wakeups, rules.ctx.guard
+    """Give the due jobs their turns, until the slice is over.
+
+    Reconciling one job can meet the dependency of another, or free its quota, and so make that one due.
+    """
+    wakeups, guard, work = rules.ctx.wakeups, rules.ctx.guard, rules.ctx.reconciling
     releasing = "releasing held jobs", rules.waits.release
     guard.in_turn(releasing)
-    while wakeups.any_to_reconcile or (wakeups.any_progressed and not guard.stalled):
-        for key in wakeups.take_jobs():
-            if not guard.is_backing_off(key):
-                with guard.around("reconciling it", key):
-                    _reconcile(rules, key)
-        guard.in_turn(releasing)
+    with work:
+        while (wakeups.due or (wakeups.any_progressed and not guard.stalled)) and not work.is_over:
+            while wakeups.due and not work.is_over:
+                if not guard.is_backing_off(key := wakeups.due.take()):
+                    with guard.around("reconciling it", key):
+                        _reconcile(rules, key)
+            guard.in_turn(releasing)
     guard.in_turn(("explaining waits", rules.waits.record_causes))
 
 

@@ -274,7 +274,7 @@ class JobSpec(Struct, frozen=True, kw_only=True):
 
         Unless the job says `movable: true`, the master must be able to start each replacement first, and by itself.
         """
-        return self.may_move and bool(self.movable or (self.update.max_surge and not self.placed_only))
+        return self.may_move and bool(self.movable or (self.update.max_surge != 0 and not self.placed_only))
 
     @property
     def queues_for_quota(self) -> bool:

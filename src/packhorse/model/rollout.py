@@ -1,10 +1,14 @@
 """Defines the settings and the state of a rollout, in which a new version of a job replaces the old."""
 
+import math
 from enum import StrEnum
 
 from msgspec import Struct
 
 _TRIAL_S = 300.0  # the default length of a trial, unless the job's soak is longer
+# By default, one in this many tasks is replaced at a time: with a version that has yet to run for the job's soak, and
+# with any other. A release that is healthy for some seconds and then crashes must not reach a whole job in that time.
+_UNPROVEN_ONE_IN, _PROVEN_ONE_IN = 100, 10
 
 
 class Promotion(StrEnum):
@@ -14,21 +18,46 @@ class Promotion(StrEnum):
     MANUAL = "manual"
 
 
+class Percent(Struct, frozen=True):
+    """A number of tasks, given as a share of the job."""
+
+    percent: float  # above 0
+
+    def of(self, tasks: int) -> float:
+        return round(self.percent * tasks / 100, 6)
+
+
 class Update(Struct, frozen=True):
     """A job's settings for rollouts.
 
     `max_surge` and `max_unavailable` are the job's allowance for disruption, which drains and moves also use.
     """
 
-    max_surge: int = 1  # how many new tasks may start beside the old ones
-    max_unavailable: int | None = None  # how many may be down at once; None means 0, or 1 if the surge finds no room
-    canary: int = 0  # how many tasks get the new version first
+    max_surge: int | Percent | None = None  # how many new tasks may start beside the old ones; None follows the size
+    # How many may be down at once. None means 0, or 1 if the surge finds no room.
+    max_unavailable: int | Percent | None = None
+    canary: int | Percent = 0  # how many tasks get the new version first
     promote: Promotion = Promotion.AUTO
     soak_s: float = 30.0  # how long canaries must stay healthy
     trial_s: float | None = None  # how long the whole job must then go without a crash
     deadline_s: float = 600.0  # the longest wait for one more task to become healthy
     max_error_rate_percent: float = 20.0  # the version fails if more of its tasks than this do
     auto_revert: bool = True
+
+    def surge(self, tasks: int, *, proven: bool = True) -> int:
+        """Return the surge of a job with this many tasks. `proven` says that the version has run for the soak."""
+        if self.max_surge is None:
+            return max(tasks // (_PROVEN_ONE_IN if proven else _UNPROVEN_ONE_IN), 1)
+        return math.ceil(self.max_surge.of(tasks)) if isinstance(self.max_surge, Percent) else self.max_surge
+
+    def unavailable(self, tasks: int, *, one_per_machine: bool = False) -> int | None:
+        """Return `max_unavailable` for a job with this many tasks. A system job has no surge, so this grows instead."""
+        if (most := self.max_unavailable) is None:
+            return tasks // _UNPROVEN_ONE_IN or None if one_per_machine else None
+        return math.floor(most.of(tasks)) if isinstance(most, Percent) else most
+
+    def canaries(self, tasks: int) -> int:
+        return math.ceil(self.canary.of(tasks)) if isinstance(self.canary, Percent) else self.canary
 
     @property
     def steady_s(self) -> float:
@@ -51,6 +80,7 @@ class Rollout(Struct, frozen=True):
     # If the fallback was never healthy, the new version is approved once it is healthy.
     fallback_has_served: bool = True
     paused: bool = False  # updates wait, because too many of the new tasks have just crashed
+    proven: bool = False  # a task has run the version for the job's soak, so the default surge is larger
     rolled_s: float | None = None  # when the version had reached every task
 
     @property

@@ -228,7 +228,7 @@ def stop(ctx: RuleContext, request: Stop) -> None:
     job = ctx.cell.job(request.job)
     if not job.job.stopped:
         ctx.log.record(structs.replace(job.job, stopped=True, booking=None))
-        ctx.wakeups.revisit(job.key)
+        ctx.wakeups.due.add_requested(job.key)
 
 
 def remove(ctx: RuleContext, request: Remove) -> None:

@@ -4,7 +4,7 @@ Quota counts what jobs request and not what they use, so a change in a task's us
 namespace's quotas: that of a priority band, or its reserved room.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -104,11 +104,12 @@ def slot_shortfall(cell: Cell, function: JobSpec, wall_s: float) -> Grounds | No
     return None
 
 
-def allows_fallback(cell: Cell, job: JobState, tasks: list[int]) -> bool:
+def allows_fallback(cell: Cell, job: JobState, tasks: Iterable[int]) -> bool:
     """Return whether quota lets these tasks get the last good version, which may request more than the new one."""
     spec, tenant = job.fallback().spec, cell.tenants[job.key.namespace]
     each_task = Usage.of_task(spec.resources)
-    if (new := Usage.of_task(job.spec.resources)).at_least(each_task) == new:
+    has_quota = any(quota_of(tenant, pool) for pool in pools(spec.priority, spec.purchase))
+    if not has_quota or (new := Usage.of_task(job.spec.resources)).at_least(each_task) == new:
         return True
     on_it = {each.task for each in job.live() if each.active and each.version not in job.current}.union(tasks)
     for pool in pools(spec.priority, spec.purchase):

@@ -1,5 +1,7 @@
 """Builds a job's next version: what it inherits from the last, and what it must wait for. It changes nothing."""
 
+from itertools import islice
+
 from msgspec import structs
 
 from packhorse.cell.cell import Cell
@@ -23,7 +25,9 @@ def starts_over(known: JobState, spec: JobSpec) -> bool:
 
 
 def has_a_run_under_way(known: JobState) -> bool:
-    return known.spec.kind.runs_to_completion and not (known.job.stopped or known.complete) and bool(known.members())
+    if not known.spec.kind.runs_to_completion or known.job.stopped or known.complete:
+        return False
+    return bool(known.results or known.active > known.behind or known.members())
 
 
 def next_version(
@@ -110,7 +114,7 @@ def _rollout(
     if not (earlier or known.active):
         return None
     fallback = earlier.fallback if earlier else known.job.version
-    good, healthy = known.specs[fallback], sum(each.active and each.progress.healthy for each in known.live())
+    good, healthy = known.specs[fallback], known.serving
     trial = Rollout(
         fallback,
         now_s,
@@ -155,7 +159,7 @@ def _skipped(cell: Cell, job: JobState, replicas: int) -> tuple[int, ...]:
     if replicas >= job.spec.replicas or job.spec.kind is not Kind.SERVICE:
         return job.job.skipped[max(0, replicas - job.spec.replicas) :]
     # Tasks that have volumes are known to each other by index, so the highest go.
-    kept = set(job.indexes()[:replicas] if job.spec.volumes else best_to_keep(cell, job, replicas))
+    kept = set(islice(job.indexes(), replicas) if job.spec.volumes else best_to_keep(cell, job, replicas))
     return gaps(kept)
 
 

@@ -56,7 +56,7 @@ class Leases:
         task = (cell.counters.assignment + 1) % _TASK_NUMBERS
         while task in function.by_task:
             task = (task + 1) % _TASK_NUMBERS
-        function.scheduling.waiting = {task: cell.now_s}
+        function.scheduling.waiting[task] = cell.now_s
         try:
             plan = self._plan(function, task)
             if plan.placements and self._bookings.book_ahead_of(function):
@@ -67,7 +67,7 @@ class Leases:
             with self._ctx.decisions.scheduler_call(CallPurpose.PLACE, function, [task]):
                 slot = self._ctx.assignments.lease(function, plan, lease)
         finally:
-            function.scheduling.waiting = {}
+            function.scheduling.waiting.clear()
         heappush(self._ends, (lease.until_s, slot.id, slot.job))
         return slot
 

@@ -1,6 +1,7 @@
 """Keeps an outside scheduler's own copy of the cell, and selects the changes that the copy is made from."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 
 from packhorse.cell.cell import Cell
@@ -62,5 +63,5 @@ class Mirror:
             return None
         job.scheduling.on_fallback = set() if wanted.version == job.job.version else set(wanted.tasks)
         others = range(len(wanted.tasks) - wanted.waiting, 0)  # stand-ins, since only their number matters
-        job.scheduling.waiting = dict.fromkeys([*wanted.tasks, *others], self.cell.now_s)
+        job.scheduling.waiting = OrderedDict.fromkeys([*wanted.tasks, *others], self.cell.now_s)
         return job

@@ -48,7 +48,7 @@ def group_of(cell: Cell, key: JobKey) -> JobState:
 def places_of(group: JobState, task: int) -> list[Assignment]:
     """Return the VM's live assignments, oldest first. A VM that is being migrated has two."""
     places = [each for each in group.of_task(task) if each.live]
-    if not places and (group.job.stopped or task not in group.indexes()):
+    if not places and (group.job.stopped or not group.has_index(task)):
         raise NotFoundError(f"{group.key} has no VM {task}")
     return places
 
@@ -84,7 +84,7 @@ def release(ctx: RuleContext, request: ReleaseVm) -> None:
     """Remove one VM from its group, and free its room."""
     group = group_of(ctx.cell, request.job)
     places = places_of(group, request.task)
-    if not group.job.stopped and request.task in group.indexes():
+    if not group.job.stopped and group.has_index(request.task):
         job_requests.leave_out(ctx, group, request.task)
     for place in places:
         ctx.assignments.vacate(place, place.stop or StopCause.RELEASED)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from packhorse.cell.job_state import JobState
+from packhorse.control.jobs.waiting_tasks import note_waiting
 from packhorse.control.placement import swaps
 from packhorse.control.placement.placing import Placer
 from packhorse.control.rebalancing.mover import Mover
@@ -11,6 +12,8 @@ from packhorse.control.reconcilers.by_kind import reconciler_for
 from packhorse.control.storage import volumes
 from packhorse.control.transaction.context import RuleContext
 from packhorse.model.job import JobKey
+
+_COST_OF_EXAMINING = 0.1  # a task, compared with placing or stopping it
 
 
 class Orchestrator:
@@ -41,54 +44,46 @@ class Orchestrator:
         self._ctx.wakeups.revisit_all(self._counting_on_room)
 
     def reconcile(self, key: JobKey) -> JobState | None:
-        """Reconcile the job until nothing more must stop. Return the job, or None if it has been removed."""
+        """Give the job one turn. Return it, unless it has been removed or needs another turn."""
         self._stuck.pop(key, None)
         self._counting_on_room.pop(key, None)
         self._revisit_at_s.pop(key, None)
         if (job := self._cell.jobs.get(key)) is None:
             return None
-        job.scheduling.error = ""
+        if job.scheduling.error:  # the findings of a turn that failed were never acted on
+            job.scheduling.error = ""
+            job.drop_tallies()
         for hook in (*self._hooks, self._mover.undo_failed_moves):
             hook(job)
-        result, just_stopped = reconciler_for(self._cell, job).reconcile(), set[int]()
+        reconciler, just_stopped = reconciler_for(self._cell, job), set[int]()
+        result = reconciler.reconcile()
         # No other job has a turn between a task's stop and its next placement, so none can take the room.
         while result.stop or any(swaps.swap(self._ctx, job, each) for each in result.swap):
             for assignment, cause in result.stop:
                 self._ctx.assignments.stop(assignment, cause)
                 just_stopped.add(assignment.task)
-            self._ctx.wakeups.revisit(key)
             self._mover.undo_failed_moves(job)
-            result = reconciler_for(self._cell, job).reconcile()
+            result = reconciler.reconcile()
+        self._ctx.reconciling.spend(1 + len(just_stopped) + len(result.reconsidered or ()) * _COST_OF_EXAMINING)
         self._note_waiting(job, result)
         untried = (task for task in result.keep_place if task in just_stopped or task not in job.scheduling.causes)
         self._placer.keep_places(job, [task for task in untried if task in job.scheduling.waiting])
+        if result.unfinished or just_stopped:
+            self._ctx.wakeups.revisit(key)
         if result.revisit_at_s is not None:
             self._revisit_at_s[key] = result.revisit_at_s
         if result.stuck:
             self._stuck[key] = None
         if result.counts_on_room:
             self._counting_on_room[key] = None
-        return job
+        return None if result.unfinished else job
 
     def _note_waiting(self, job: JobState, result: ReconcileResult) -> None:
-        """Replace the job's set of waiting tasks. A task that was already waiting keeps its time and its cause."""
-        place = result.place
         # After a restore, a machine that has yet to call may hold the task's data.
-        if self._cell.observed.unheard and any(volumes.lacks_a_volume(job, task) for task in place):
-            place = [task for task in place if not volumes.lacks_a_volume(job, task)]
+        if self._cell.observed.unheard and job.spec.volumes:
+            result.place = [task for task in result.place if not volumes.lacks_a_volume(job, task)]
             self._revisit_at_s[job.key] = self._cell.now_s
-        since_s = dict.fromkeys(place, self._cell.now_s)
-        job.scheduling.waiting = since_s | {
-            task: at_s for task, at_s in job.scheduling.waiting.items() if task in since_s
-        }
-        job.scheduling.after_exit = set(result.after_exit)
-        if job.scheduling.on_fallback or result.on_fallback:
-            job.scheduling.on_fallback = job.scheduling.waiting.keys() & result.on_fallback
+        had_fallback = bool(job.scheduling.on_fallback)
+        note_waiting(job, result, self._cell.now_s)
+        if had_fallback or job.scheduling.on_fallback:
             self._cell.tenants[job.key.namespace].recount(job)
-        job.scheduling.in_transition, job.scheduling.hopeless = result.in_transition, False
-        job.scheduling.still_assigned = (
-            {each.task for each in job.live() if each.task in job.scheduling.waiting} if job.spec.parallelism else set()
-        )
-        job.scheduling.causes = {
-            task: cause for task, cause in job.scheduling.causes.items() if task in job.scheduling.waiting
-        }

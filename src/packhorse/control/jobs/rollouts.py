@@ -13,6 +13,7 @@ never becomes steady. The job then goes back to its last good version, or halts 
 leader can go on with a rollout. It starts the deadline and the waits afresh.
 """
 
+import numpy as np
 from msgspec import structs
 
 from packhorse.cell.cell import Cell
@@ -20,6 +21,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.control.admission.job_requests import revert, with_failure
 from packhorse.control.decision_text import exit_text
 from packhorse.control.reconcilers.prefetch import assets_text, awaiting_assets
+from packhorse.control.reconcilers.replacement import size_of
 from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase
 from packhorse.model.event import RefusedError
@@ -31,10 +33,11 @@ from packhorse.scheduler.static_filters import eligible
 
 _TASKS_JUDGED_A_SECOND = 5000
 _ASK_AGAIN_S = 15.0
+_PROVERS = 8  # how many of the first updated tasks may prove a version
 
 
 class Rollouts:
-    """Judges each job that has a rollout at every tick, or less often if the job is large."""
+    """Judges each job that has a rollout at every tick, or less often if thousands of its tasks are in doubt."""
 
     def __init__(self, ctx: RuleContext) -> None:
         self._ctx = ctx
@@ -78,52 +81,51 @@ class Rollouts:
                 self._fetched.pop(key, None)
                 self._asked.pop(key, None)
             else:
-                self._next_s[key] = self._cell.now_s + job.live_count / _TASKS_JUDGED_A_SECOND
                 with self._ctx.guard.around("judging a rollout", key):
                     self._ask_for_receipts(job)
                     self._judge(job, rollout)
 
     def _judge(self, job: JobState, rollout: Rollout) -> None:
-        cell, updated = self._cell, _updated_tasks(job)
-        if fault := _task_fault(cell, job, rollout, updated, self._since_s) or _pushed_fault(cell, job, rollout):
+        cell, doubtful = self._cell, _doubtful_tasks(job)
+        self._next_s[job.key] = cell.now_s + len(doubtful) / _TASKS_JUDGED_A_SECOND
+        if fault := _task_fault(cell, job, rollout, doubtful, self._since_s) or _pushed_fault(cell, job, rollout):
             self._fail(job, rollout, fault)
         elif rollout.rolled_s is None:
-            self._judge_progress(job, rollout, updated)
-        elif job.behind and job.approved and not updated:
+            self._judge_progress(job, rollout, doubtful)
+        elif job.behind and job.approved and not _updated(job):
             # Moves have put every task back on the last good version, so the updates begin again.
             self._put(job, structs.replace(rollout, since_s=cell.now_s, rolled_s=None))
         else:
-            self._judge_steadiness(job, rollout, updated, max(rollout.rolled_s, self._since_s))
+            self._judge_steadiness(job, rollout, doubtful, max(rollout.rolled_s, self._since_s))
 
-    def _judge_progress(self, job: JobState, rollout: Rollout, updated: list[Assignment]) -> None:
+    def _judge_progress(self, job: JobState, rollout: Rollout, doubtful: list[Assignment]) -> None:
         """Judge a rollout that still has tasks to update.
 
         The first case that holds decides: every task is updated; the canaries wait for promotion; the job waits through
-        no fault of the version; the deadline has passed; or recent crashes pause or resume the update.
+        no fault of the version; the deadline has passed; recent crashes pause or resume the update; or the version has
+        run for long enough to be given the larger surge.
         """
-        cell, update = self._cell, job.spec.update
-        progress_s = max(rollout.since_s, self._since_s, *(each.healthy_at or 0 for each in updated))
+        cell, update, updated = self._cell, job.spec.update, _updated(job)
+        progress_s = max(rollout.since_s, self._since_s, *(job.last_healthy_at.get(each, 0) for each in job.current))
         # Moves go before updates. So while no new task is starting, a finished move counts as progress too.
-        moved_s = max((each.healthy_at or 0 for each in job.live()), default=0) if job.healthy == len(updated) else 0
-        crashes_s = [crash_s for each in updated if (crash_s := _last_crash_s(each)) > rollout.since_s]
+        moved_s = max(job.last_healthy_at.values(), default=0) if job.healthy == updated else 0
+        crashes_s = [crash_s for each in doubtful if (crash_s := _last_crash_s(each)) > rollout.since_s]
         # A job that had too little room before the update need not have more after it.
         enough = min(max(rollout.healthy_before, 1), job.spec.replicas) if not job.spec.kind.one_per_machine else 0
         recent_crashes = sum(cell.now_s - crash_s < update.soak_s for crash_s in crashes_s)
-        if job.healthy == len(updated) >= enough and not (outdated(cell, job) or _is_between_tasks(job)):
+        if job.healthy == updated >= enough and not (outdated(cell, job) or _is_between_tasks(job)):
             self._put(job, structs.replace(rollout, promoted=True, paused=False, rolled_s=cell.now_s))
         elif canaries_are_healthy(cell, job):
             self._paused_s[job.key] = cell.now_s
             if update.promote is Promotion.AUTO and cell.now_s - max(progress_s, 0, *crashes_s) >= update.soak_s:
                 self._put(job, structs.replace(rollout, promoted=True, paused=False, since_s=cell.now_s))
-        elif job.job.awaiting or (
-            job.scheduling.waiting and not (rollout.healthy_before or updated or _any_serves(job))
-        ):
+        elif job.job.awaiting or (job.scheduling.waiting and not (rollout.healthy_before or updated or job.serving)):
             self._paused_s[job.key] = cell.now_s  # the old version is no better off, or neither may start yet
         elif cell.now_s - max(progress_s, moved_s, self._paused_s.get(job.key, 0)) > update.deadline_s:
             why = (
                 "there was no room for it"
                 if job.scheduling.waiting
-                else next(filter(None, map(_health_fault, updated)), "")
+                else next(filter(None, map(_health_fault, doubtful)), "")
             )
             if not why and (waiting := awaiting_assets(cell, job)):
                 # The reason is stored as words that every viewer reads, so it must not name the machine.
@@ -131,19 +133,21 @@ class Rollouts:
                 why = f"{machine} had not fetched {assets_text(job)}; its agent's log may say why"
             reason = f"no task became healthy for {format_duration(update.deadline_s)}"
             self._fail(job, rollout, f"{reason} ({why})" if why else reason)
-        elif rollout.paused != _is_too_many(job, recent_crashes, len(updated)):
+        elif rollout.paused != _is_too_many(job, recent_crashes, updated):
             self._put(job, structs.replace(rollout, paused=not rollout.paused))
+        elif rollout.promoted and rollout.proven != _is_proven(cell, job, recent_crashes):
+            self._put(job, structs.replace(rollout, proven=not rollout.proven))
 
-    def _judge_steadiness(self, job: JobState, rollout: Rollout, updated: list[Assignment], since_s: float) -> None:
+    def _judge_steadiness(self, job: JobState, rollout: Rollout, doubtful: list[Assignment], since_s: float) -> None:
         """Judge a rollout that has reached every task. Each crash starts the wait for approval again."""
         now_s, update = self._cell.now_s, job.spec.update
-        steady_s = now_s - max(since_s, 0, *map(_last_crash_s, updated))
-        if (steady_s >= update.steady_s or not rollout.fallback_has_served) and job.healthy == len(updated):
+        steady_s = now_s - max(since_s, 0, *map(_last_crash_s, doubtful))
+        if (steady_s >= update.steady_s or not rollout.fallback_has_served) and job.healthy == _updated(job):
             self._put(job, None)
         # Among thousands of tasks there is always one that has just crashed, so the wait cannot be endless.
         elif now_s - since_s > 2 * update.steady_s + update.deadline_s:
-            unsteady = [each for each in updated if _last_crash_s(each) > since_s or not each.progress.healthy]
-            if _is_too_many(job, len(unsteady), len(updated)):
+            unsteady = [each for each in doubtful if _last_crash_s(each) > since_s or not each.progress.healthy]
+            if _is_too_many(job, len(unsteady), _updated(job)):
                 reason = f"it was never steady for {format_duration(update.steady_s)}"
                 self._fail(job, rollout, f"{reason}{_example(unsteady[0])}")
             else:
@@ -181,8 +185,7 @@ def outdated(cell: Cell, job: JobState) -> int:
     """Count the tasks that are yet to be updated. A system task is left out while its machine takes no new tasks."""
     if not job.spec.kind.one_per_machine:
         return job.behind
-    old = (each for each in job.live() if each.active and each.version not in job.current)
-    return sum(bool(eligible(cell, job)[each.task]) for each in old)
+    return int(np.count_nonzero(eligible(cell, job).take(job.rows_of(job.specs.keys() - job.current, set()))))
 
 
 def _is_between_tasks(job: JobState) -> bool:
@@ -195,18 +198,39 @@ def canaries_are_healthy(cell: Cell, job: JobState) -> bool:
     rollout = job.job.rollout
     if rollout is None or rollout.promoted or rollout.halted:
         return False
-    canaries = (
-        job.spec.update.canary if job.spec.kind.one_per_machine else min(job.spec.update.canary, job.spec.replicas)
-    )
-    return canaries <= job.healthy == len(_updated_tasks(job)) and outdated(cell, job) > 0
+    canaries = job.spec.update.canaries(size_of(cell, job))
+    canaries = canaries if job.spec.kind.one_per_machine else min(canaries, job.spec.replicas)
+    return canaries <= job.healthy == _updated(job) and outdated(cell, job) > 0
 
 
-def _updated_tasks(job: JobState) -> list[Assignment]:
-    return [each for each in job.live() if each.active and each.version in job.current]
+def _updated(job: JobState) -> int:
+    return job.active - job.behind
 
 
-def _any_serves(job: JobState) -> bool:
-    return any(each.progress.healthy for each in job.live())
+def _doubtful_tasks(job: JobState) -> list[Assignment]:
+    """Return the updated assignments that are not healthy or have had trouble. No other can count against a version."""
+
+    def doubtful(task: int) -> list[Assignment]:
+        updated = (each for each in job.of_task(task) if each.active and each.version in job.current)
+        return [
+            each
+            for each in updated
+            if each.last_error_at is not None or each.progress.new_check_fault or not each.progress.healthy
+        ]
+
+    tally = job.tally("judging", None, blank=False, end=0)
+    tally.update(lambda task: bool(doubtful(task)))
+    return sorted((each for task in tally.tasks(bool) for each in doubtful(task)), key=lambda each: each.id)
+
+
+def _is_proven(cell: Cell, job: JobState, recent_crashes: int) -> bool:
+    """Return whether the surge may grow: a task has been healthy for the soak, and hardly any has crashed lately."""
+    update = job.spec.update
+    if update.surge(job.spec.replicas) == update.surge(job.spec.replicas, proven=False):
+        return False
+    healthy = (each for each in job.oldest_current(_PROVERS) if each.progress.healthy)
+    soaked = any(cell.now_s - (each.healthy_at or cell.now_s) >= update.soak_s for each in healthy)
+    return soaked and 100 * recent_crashes <= _updated(job)
 
 
 def _is_too_many(job: JobState, tasks: int, of: int) -> bool:
@@ -233,15 +257,15 @@ def _example(assignment: Assignment) -> str:
     return f" (task {assignment.task}: {why})" if (why := _health_fault(assignment)) else ""
 
 
-def _task_fault(cell: Cell, job: JobState, rollout: Rollout, updated: list[Assignment], since_s: float) -> str:
+def _task_fault(cell: Cell, job: JobState, rollout: Rollout, doubtful: list[Assignment], since_s: float) -> str:
     """Return why the version fails because of its tasks, or "" if few enough of them are in trouble.
 
     Only what has happened during this trial counts. When only a health check has changed, the tasks are older than the
     trial.
     """
     check, since_s = job.spec.health, max(since_s, rollout.since_s)
-    crashed_ids = {each.id for each in updated if _last_crash_s(each) > rollout.since_s}
-    on_one_machine = len({(each.failed_on or (each.machine,))[0] for each in updated if each.id in crashed_ids}) == 1
+    crashed_ids = {each.id for each in doubtful if _last_crash_s(each) > rollout.since_s}
+    on_one_machine = len({(each.failed_on or (each.machine,))[0] for each in doubtful if each.id in crashed_ids}) == 1
 
     def is_troubled(task: Assignment) -> bool:
         progress = task.progress
@@ -254,12 +278,12 @@ def _task_fault(cell: Cell, job: JobState, rollout: Rollout, updated: list[Assig
         failures = progress.failures if task.version > rollout.fallback else progress.streak
         return bool(unwell or progress.new_check_fault or (crashed and failures >= FAILING_STREAK))
 
-    troubled = [each for each in updated if is_troubled(each)]
-    if not _is_too_many(job, len(troubled), len(updated)):
+    troubled, updated = list(filter(is_troubled, doubtful)), _updated(job)
+    if not _is_too_many(job, len(troubled), updated):
         return ""
-    if len(updated) == 1:
+    if updated == 1:
         return f"its task kept failing or was unhealthy{_example(troubled[0])}"
-    return f"{len(troubled):,} of its {len(updated):,} tasks kept failing or were unhealthy{_example(troubled[0])}"
+    return f"{len(troubled):,} of its {updated:,} tasks kept failing or were unhealthy{_example(troubled[0])}"
 
 
 def _pushed_fault(cell: Cell, job: JobState, rollout: Rollout) -> str:

@@ -75,9 +75,7 @@ class Waits:
             grounds = Grounds(note=unmet.chain[0])
         else:
             return
-        self._ctx.decisions.pending(
-            job, list(islice(job.scheduling.waiting, job.spec.parallelism)), job.job.awaiting, grounds
-        )
+        self._ctx.decisions.all_pending(job, job.spec.parallelism, job.job.awaiting, grounds)
 
     def _next_admitted(self, keys: list[JobKey]) -> JobState | None:
         """Return the next job in line if quota has room for it.

@@ -1,5 +1,6 @@
 """Takes jobs from the queue, asks the scheduler for plans, verifies them and carries them out."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
@@ -22,14 +23,17 @@ from packhorse.model.recording import CallPurpose
 from packhorse.scheduler import engine
 from packhorse.scheduler.queue import JobQueue
 
-# The core has no clock, so the work of one step, a slice, is measured in tasks. It comes to about 50 ms.
-_SLICE_TASKS = 1000
+# What each part of the work takes of a slice, counted in tasks.
 _TASKS_PER_PLAN = 6  # what making a plan costs, apart from its tasks
 _TASKS_PER_PREEMPTOR = 10
 _TASKS_PER_REFUSAL = 12
 # The size of a plan is a compromise. Each pick looks at a sample that grows with the plan, but each plan counts all of
 # the job's tasks.
-_PLAN_TASKS = 128
+_PLAN_TASKS, _MOST_PLAN_TASKS = 128, 256
+
+
+def _plan_size(job: JobState) -> int:
+    return min(max(_PLAN_TASKS, job.spec.replicas // 16), _MOST_PLAN_TASKS)
 
 
 def batches_of(job: JobState, most: int) -> Iterator[list[int]]:
@@ -40,8 +44,11 @@ def batches_of(job: JobState, most: int) -> Iterator[list[int]]:
 
 def _batches(job: JobState, tasks: Iterable[int], most: int) -> Iterator[list[int]]:
     """Split tasks into batches. A task that has a volume goes first, in a batch of its own."""
-    if job.spec.kind.one_per_machine or job.spec.gang:
+    if job.spec.gang:
         yield list(tasks)
+    elif job.spec.kind.one_per_machine:  # each has its own machine, so the failure of some says nothing about the rest
+        untried_first = sorted(tasks, key=job.scheduling.causes.__contains__)
+        yield from (untried_first[at : at + _MOST_PLAN_TASKS] for at in range(0, len(untried_first), _MOST_PLAN_TASKS))
     elif not job.volumes:
         yield list(islice(tasks, most))
     else:
@@ -64,27 +71,33 @@ class Placer:
         self._queue = queue
         self._bookings = bookings
         self._scheduler = scheduler
+        self._must_wait = False  # the first job in the queue cannot be placed until others have been reconciled
         # Starts moves that make room for a job, and returns whether it has found any.
         self.move_instead: Callable[[JobState], bool] = lambda job: False
 
     def place_slice(self) -> None:
         """Give jobs their turns in the queue's order, until the queue is empty or one slice of work is done."""
-        budget, last_priority = _SLICE_TASKS, 0
-        while budget > 0 and (turn := self._queue.next_job()):
+        ctx, work, last_priority = self._ctx, self._ctx.placing, 0
+        self._must_wait = False
+        while not (work.is_over or self._must_wait) and (turn := self._queue.next_job()):
             job, fair = turn
-            if self._ctx.wakeups.openings.freed_rows and job.spec.priority < last_priority:
-                return  # victims rejoin the queue before lower work has its turn
+            if job.key in ctx.wakeups.due:  # it joins again once it is reconciled
+                self._queue.remove(job.key)
+                continue
+            has_victims = ctx.wakeups.openings.freed_rows and job.spec.priority < last_priority
+            if has_victims or ctx.wakeups.due.any_above(job.spec.priority):
+                return  # higher work rejoins the queue before lower work has its turn
             last_priority = job.spec.priority
-            with self._ctx.guard.around("placing its tasks", job.key):
-                budget -= self._take_turn(job, min(budget, fair))
-            if self._ctx.guard.is_backing_off(job.key):
+            with ctx.guard.around("placing its tasks", job.key):
+                work.spend(self._take_turn(job, min(math.ceil(work.tasks_left), fair)))
+            if ctx.guard.is_backing_off(job.key):
                 self._queue.remove(job.key)
 
     def _take_turn(self, job: JobState, most: int) -> int:
         """Place up to `most` of the job's tasks, or park the job. Return the cost, counted in tasks."""
         if not self._queue.is_worth_trying(job):
             return 1
-        batches = list(batches_of(job, min(most, job.placeable, max(_PLAN_TASKS, job.spec.replicas // 16))))
+        batches = list(batches_of(job, min(most, job.placeable, _plan_size(job))))
         for tasks in batches:
             if (cost := self._place(job, tasks)) is not None:
                 return _TASKS_PER_PLAN + cost
@@ -100,7 +113,7 @@ class Placer:
         if not tasks:
             return
         cell, outside = self._ctx.cell, job.spec.scheduler != BUILT_IN_SCHEDULER
-        most = max(_PLAN_TASKS, job.spec.replicas // 16)
+        most = _plan_size(job)
         for on_fallback in (True, False):
             left = [task for task in tasks if (task in job.scheduling.on_fallback) is on_fallback]
             while left and job.placeable:
@@ -146,6 +159,9 @@ class Placer:
             verdict = verify(ctx.cell, plan)
         except Exception as error:  # a job that breaks a policy must not bring down one leader after another
             self.set_aside(job, tasks, Funnel(0, 0, error=f"{type(error).__name__}: {error}"[:500]))
+            return 0
+        if ctx.wakeups.due.any_stopped and any(each.victims for each in verdict.accepted):
+            self._must_wait = True  # the room that is about to come free may spare the victims
             return 0
         if verdict.accepted:
             with ctx.decisions.scheduler_call(CallPurpose.PLACE, job, tasks):
@@ -205,8 +221,9 @@ class Placer:
         with ctx.decisions.scheduler_call(CallPurpose.PLACE, job, tried):
             for parked in self._queue.park(job.key, funnel):
                 parked.scheduling.hopeless = funnel.hopeless
-                self._keep_waiting(parked, funnel)
+                ctx.decisions.all_pending(parked, parked.placeable, funnel.cause, Grounds(funnel), job.spec.scheduler)
 
     def _keep_waiting(self, job: JobState, funnel: Funnel, tasks: list[int] | None = None) -> None:
         tasks = tasks or list(islice(job.scheduling.waiting, job.placeable))
         self._ctx.decisions.pending(job, tasks, funnel.cause, Grounds(funnel), job.spec.scheduler)
+        job.scheduling.explained_as = ""

@@ -1,11 +1,12 @@
 """What all reconcilers have in common.
 
 A reconciler compares one job with its assignments, and says which must stop and which tasks need a place. It changes
-nothing and keeps no memory. So an update resumes after a failover, and a second update in the middle of one is no
-special case.
+nothing in the cell, and all that it remembers could be worked out again from the cell. So an update resumes after a
+failover, and a second update in the middle of one is no special case.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
@@ -21,13 +22,18 @@ class ReconcileResult(Struct):
     """What must be done to bring a job's assignments in line with its spec."""
 
     stop: Stops = []
-    place: list[int] = []  # the tasks that need a place
-    # Each of the next three lists is a subset of `place`.
-    on_fallback: list[int] = []  # these get the last good version
+    # The tasks that this result is about, or None for all. Any other task goes on waiting, or not waiting, as it was.
+    reconsidered: Collection[int] | None = None
+    place: list[int] = []  # those of them that need a place
+    # Each of the next five lists is a subset of `place`.
+    surge: list[int] = []  # these replace a task that still runs, so they are placed last
     keep_place: list[int] = []  # these gave up their room for their own job's sake, and are placed first
+    on_fallback: list[int] = []  # these get the last good version
     after_exit: list[int] = []  # these must not start until their old attempt has ended
+    provisional: list[int] = []  # these must be reconsidered each time, even if nothing about them has changed
     swap: list[Assignment] = []  # to be updated in the very room that they hold, if the verifier agrees
     # The remaining fields say when the job must be reconciled again.
+    unfinished: bool = False  # at once, since some tasks are yet to be examined
     in_transition: bool = False  # at each report, since a task is being replaced
     stuck: bool = False  # when room comes free, since a replacement lacks only that
     counts_on_room: bool = False  # when another job is placed, which may take the room that its surge needs
@@ -35,42 +41,51 @@ class ReconcileResult(Struct):
 
 
 class Reconciler(ABC):
-    """One pass over one job. A subclass says how its kind of job replaces tasks."""
+    """One turn at one job. A subclass says how its kind of job replaces tasks.
+
+    If a result has stops, the caller records them and asks the same reconciler again, until a result has none.
+    """
 
     unwanted_cause = StopCause.SCALED_DOWN  # for a task that a running job no longer has
 
     def __init__(self, cell: Cell, job: JobState) -> None:
         self._cell, self._job = cell, job
 
+    @property
+    def end(self) -> int:
+        """A number above the index of every task that the job should have."""
+        return self._job.end
+
+    def wants(self, task: int) -> bool:
+        """Return whether the job should have this task."""
+        return not self._job.job.stopped and self._job.has_index(task)
+
     def wanted_tasks(self) -> list[int]:
         """Return the indexes of the tasks that the job should have."""
         return [] if self._job.job.stopped else self._tasks()
 
     def reconcile(self) -> ReconcileResult:
-        wanted = self.wanted_tasks()
-        if not self._job.assignments:
-            return ReconcileResult(place=wanted)
-        # Unconditional stops come first. The caller records them and asks again, and then the rest is worked out.
-        if stops := self._unconditional_stops(set(wanted)):
-            return ReconcileResult(stop=stops)
-        return self._replace_tasks(wanted)
+        job = self._job
+        if job.assignments or job.scheduling.waiting:
+            return self._reconcile()
+        return ReconcileResult(place=self.wanted_tasks())
 
     def _tasks(self) -> list[int]:
-        return self._job.indexes()
+        return list(self._job.indexes())
 
     @abstractmethod
-    def _replace_tasks(self, wanted: list[int]) -> ReconcileResult:
-        """Deal with the wanted tasks that are missing, outdated or on the wrong machine."""
+    def _reconcile(self) -> ReconcileResult:
+        """Reconcile a job that is not new."""
 
-    def _unconditional_stops(self, wanted: set[int]) -> Stops:
-        """Return what must stop whether or not anything can replace it."""
+    def _unconditional_stops(self, live: Iterable[Assignment]) -> Stops:
+        """Return which of these assignments must stop whether or not anything can replace them."""
         cell, job = self._cell, self._job
         stops = []
-        for assignment in job.live():
+        for assignment in live:
             if assignment.stop:
                 if cell.written_off(assignment):  # its machine was lost while it was stopping
                     stops.append((assignment, assignment.stop))
-            elif assignment.task not in wanted:
+            elif not self.wants(assignment.task):
                 stops.append((assignment, StopCause.JOB_STOPPED if job.job.stopped else self.unwanted_cause))
             elif (taints := cell.machines[assignment.machine].all_taints) and any(
                 taint.effect is Effect.EVICT and not taint.tolerated_by(job.spec.tolerations) for taint in taints

@@ -33,4 +33,4 @@ def wanted_tasks(cell: Cell, job: JobState) -> list[int]:
 
 def allowed_moves(cell: Cell, job: JobState) -> AllowedDisruptions:
     """Return what updates and drains leave of the job's disruption allowance."""
-    return _BY_KIND[job.spec.kind](cell, job).allowed_disruptions(wanted_tasks(cell, job))
+    return _BY_KIND[job.spec.kind](cell, job).allowed_disruptions()

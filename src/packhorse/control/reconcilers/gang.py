@@ -12,6 +12,11 @@ from packhorse.scheduler.sampling import filter_rows
 class GangReconciler(Reconciler):
     """If one task must stop, all do. No task starts again until the last of the old ones has gone."""
 
+    def _reconcile(self) -> ReconcileResult:
+        if stops := self._unconditional_stops(self._job.live()):
+            return ReconcileResult(stop=stops)
+        return self._replace_tasks(self.wanted_tasks())
+
     def _replace_tasks(self, wanted: list[int]) -> ReconcileResult:
         cell, job = self._cell, self._job
         if not (active := [each for each in job.live() if each.active]):

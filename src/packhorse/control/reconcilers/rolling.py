@@ -1,15 +1,34 @@
-"""The base of the reconcilers whose tasks are independent, and so can be replaced a few at a time."""
+"""The base of the reconcilers whose tasks are independent, and so can be replaced a few at a time.
 
-from packhorse.control.reconcilers.base import Reconciler, ReconcileResult
-from packhorse.control.reconcilers.replacement import AllowedDisruptions, Replacer
+Each task is examined alone, and only when something about it has changed. The findings are kept in a `Tally`, whose
+totals say what is left of the job's allowance. So a report costs the same in a job of any size.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+from packhorse.cell.cell import Cell
+from packhorse.cell.job_state import JobState
+from packhorse.cell.tally import Tally
+from packhorse.control.reconcilers.base import Reconciler, ReconcileResult, Stops
+from packhorse.control.reconcilers.finding import SETTLED, Finding
+from packhorse.control.reconcilers.replacement import AllowedDisruptions, Replacer, size_of
 from packhorse.control.reconcilers.trial import TrialReplacer
-from packhorse.model.attempt import Assignment, StopCause
+from packhorse.model.attempt import OVERDUE_S, Assignment, StopCause
+
+TASKS_IN_A_TURN = 256  # about the most that one turn examines or stops
+_MUST_STOP = Finding(in_transition=True)
 
 
 class RollingReconciler(Reconciler):
     """A subclass says when a task must leave its machine, and whether a task may run beside its replacement."""
 
     moves_off_drained_machines = False
+
+    def __init__(self, cell: Cell, job: JobState) -> None:
+        super().__init__(cell, job)
+        self._examined: set[int] | None = None  # in this turn
 
     def must_leave(self, assignment: Assignment) -> StopCause | None:
         """Return why the assignment should move to another machine, or None if it may stay."""
@@ -27,20 +46,63 @@ class RollingReconciler(Reconciler):
         """How many replacements may start while their old tasks still run."""
         return 0
 
-    def allowed_disruptions(self, wanted: list[int]) -> AllowedDisruptions:
+    @property
+    def terms(self) -> tuple[object, ...]:
+        """What the examination of a task depends on, apart from the task and the `Replacer`."""
+        spec = self._job.spec
+        awaits_volumes = bool(spec.volumes and self._cell.observed.unheard)
+        return self._job.job.stopped, spec.tolerations, spec.lost_after_s, spec.at_most_once, awaits_volumes
+
+    def allowed_disruptions(self) -> AllowedDisruptions:
         """Return how many more tasks may be disrupted now."""
         replacer = Replacer(self._cell, self._job, self.max_surge, self.must_leave)
-        for task in wanted:
-            replacer.examine(task)
-        return replacer.allowed_disruptions()
+        tally = self._tally("moving", replacer)
+        tally.update(partial(self._examine, replacer, []))
+        return replacer.allowed_disruptions(tally)
 
-    def _replace_tasks(self, wanted: list[int]) -> ReconcileResult:
+    def findings(self, purpose: str) -> Tally[Finding]:
+        """Return an up-to-date tally. The simulator compares a new one with the one that reconciling has kept."""
+        tally = self._tally(purpose, replacer := self._replacer())
+        tally.update(partial(self._examine, replacer, []))
+        return tally
+
+    def _updatable(self) -> Iterator[int]:
+        """Yield the tasks that an update can reach, in the order in which it does."""
+        return self._job.indexes()
+
+    def _reconcile(self) -> ReconcileResult:
+        """Examine the next tasks that are due, or on a second call those that the caller has just stopped."""
+        replacer, stops = self._replacer(), Stops()
+        tally = self._tally("reconciling", replacer)
+        tasks = tally.take(TASKS_IN_A_TURN) if self._examined is None else tally.take_touched()
+        examined = self._examined = (self._examined or set()).union(tasks)
+        for task in tasks:
+            tally.put(task, self._examine(replacer, stops, task))
+        if stops:
+            return ReconcileResult(stop=stops)
+        return replacer.roll(tally, examined, may_stop=2 * TASKS_IN_A_TURN - len(examined))
+
+    def _replacer(self) -> Replacer:
         cell, job = self._cell, self._job
-        if (rollout := job.job.rollout) and job.approved:
-            replacer: Replacer = TrialReplacer(cell, job, self.max_surge, self.must_leave, rollout, wanted)
-        else:
-            replacer = Replacer(cell, job, self.max_surge, self.must_leave)
-        for task in wanted:
-            replacer.examine(task)
-        replacer.roll()
-        return replacer.result
+        if not ((rollout := job.job.rollout) and job.approved):
+            return Replacer(cell, job, self.max_surge, self.must_leave)
+        canaries = 0 if rollout.promoted else job.spec.update.canaries(size_of(cell, job))
+        return TrialReplacer(
+            cell, job, self.max_surge, self.must_leave, rollout, list(islice(self._updatable(), canaries))
+        )
+
+    def _tally(self, purpose: str, replacer: Replacer) -> Tally[Finding]:
+        job, now_s = self._job, self._cell.now_s
+        tally = job.tally(purpose, (self.terms, replacer.terms), SETTLED, self.end)
+        if now_s >= tally.expires_s:  # only one finding changes with time alone, when an exit becomes overdue
+            tally.touched.update(tally.tasks(lambda finding: finding.exiting))
+            tally.expires_s = now_s + OVERDUE_S
+        return tally
+
+    def _examine(self, replacer: Replacer, stops: Stops, task: int) -> Finding:
+        """Return the task's finding, and add to `stops`. A task that is stopped is touched, and examined again."""
+        live = [each for each in self._job.of_task(task) if each.live]
+        if unconditional := self._unconditional_stops(live):
+            stops += unconditional
+            return _MUST_STOP
+        return replacer.examine(task, live, stops) if self.wants(task) else SETTLED

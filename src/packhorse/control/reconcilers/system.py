@@ -1,10 +1,14 @@
 """Reconciles a system job, which has one task on each machine that suits it."""
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
 
+from packhorse.cell.columns import Mask
 from packhorse.control.reconcilers.rolling import RollingReconciler
 from packhorse.model.attempt import Assignment, StopCause
-from packhorse.scheduler.static_filters import eligible, may_stay
+from packhorse.scheduler.static_filters import eligible, may_stay, rules_key
 
 
 class SystemReconciler(RollingReconciler):
@@ -15,11 +19,33 @@ class SystemReconciler(RollingReconciler):
     def must_leave(self, assignment: Assignment) -> StopCause | None:
         return None
 
-    def _tasks(self) -> list[int]:
+    @property
+    def end(self) -> int:
+        return len(self._cell.columns)
+
+    @property
+    def terms(self) -> tuple[object, ...]:
+        return *super().terms, self._job.need, rules_key(self._job.spec)
+
+    def wants(self, task: int) -> bool:
         """A machine that is away, draining or tainted gets no new task, but keeps the one that it has."""
-        cell, job = self._cell, self._job
-        wanted = eligible(cell, job).copy()
-        for row in (cell.row(each) for each in job.live() if each.active):
-            wanted[row] = wanted[row] or may_stay(cell, job.spec, row)
+        job = self._job
+        if job.job.stopped or task >= len(self._eligible):
+            return False
+        return self._eligible.item(task) or (
+            any(each.active for each in job.of_task(task)) and may_stay(self._cell, job.spec, task)
+        )
+
+    @cached_property
+    def _eligible(self) -> Mask:
+        return eligible(self._cell, self._job)
+
+    def _tasks(self) -> list[int]:
+        wanted = self._eligible.copy()
+        for row in self._job.rows_of(self._job.specs, set()).tolist():
+            wanted[row] = wanted[row] or may_stay(self._cell, self._job.spec, row)
         rows: list[int] = np.flatnonzero(wanted).tolist()
         return rows
+
+    def _updatable(self) -> Iterator[int]:
+        return iter(np.flatnonzero(self._eligible).data)

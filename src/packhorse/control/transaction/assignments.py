@@ -227,7 +227,7 @@ class Assignments:
                 self._log.record(resumed)
 
     def _must_reconcile(self, job: JobState, ended: Assignment) -> bool:
-        """Reconciling costs a pass over the job. A batch task needs none if it is done, or has its retry placed."""
+        """A job need not be reconciled for a batch task that is done, or has its retry placed."""
         did_its_part = job.spec.gang and attempts.did_its_part(job, ended) and job.live_count > 0
         is_done = (ended.task in job.results or did_its_part) and not ended.stop and not job.complete
         has_its_retry = ended.stop is StopCause.RETRIED and any(each.active for each in job.of_task(ended.task))

@@ -7,6 +7,7 @@ from packhorse.control.transaction.clock import Clock
 from packhorse.control.transaction.decisions import DecisionRecorder
 from packhorse.control.transaction.dispatch import Dispatch
 from packhorse.control.transaction.guard import Guard
+from packhorse.control.transaction.slices import Slice
 from packhorse.control.transaction.updates import Updates
 from packhorse.control.transaction.wakeups import Wakeups
 from packhorse.model.event import Now
@@ -23,6 +24,7 @@ class RuleContext:
         self.log = ChangeLog(cell)
         self.clock = Clock(cell, self.log, now)
         self.guard = Guard(cell)
+        self.reconciling, self.placing = Slice(), Slice()
         self.wakeups = Wakeups(cell)
         self.dispatch = Dispatch(cell, self.guard)
         self.decisions = DecisionRecorder(cell, self.log, self.clock, self.wakeups)

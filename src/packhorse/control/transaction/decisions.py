@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from msgspec import structs
 
@@ -21,6 +22,7 @@ from packhorse.model.plan import Placement, Plan
 from packhorse.model.recording import CallPurpose, SchedulerCall
 from packhorse.scheduler.queue import MAX_REEXPLAINED
 
+EXPLAINED_AT_ONCE = 500
 _PLACING = (Outcome.PLACED, Outcome.MIGRATED)
 _UNTRIED = (None, ERROR, DECLINED, *Awaiting)  # the causes that do not come from a search for room
 
@@ -75,6 +77,23 @@ class DecisionRecorder:
         grounds = Grounds(left=ended.machine, stop=ended.stop, exit=last_exit, notice_s=notice_s)
         cause = ended.stop or (last_exit.end if last_exit else End.STOPPED)
         self._record(job.job, ended.task, Outcome.RELEASED, cause, grounds, ended)
+
+    def all_pending(
+        self, job: JobState, most: int | None, cause: str, grounds: Grounds, scheduler: str | None = None
+    ) -> None:
+        """Record why the job's first `most` waiting tasks wait. A long line is finished in the job's later turns."""
+        state, kind = job.scheduling, cause if cause in _UNTRIED else "room"
+        if most is not None and most < len(state.waiting):
+            state.explained_as, tasks = "", list(islice(state.waiting, most))
+        else:
+            if state.explained_as != kind:
+                state.explained_as, state.unexplained = kind, list(state.waiting)
+            first, more = islice(state.waiting, MAX_REEXPLAINED), state.unexplained[:EXPLAINED_AT_ONCE]
+            del state.unexplained[:EXPLAINED_AT_ONCE]
+            tasks = list(dict.fromkeys([*first, *filter(state.waiting.__contains__, more)]))
+            if state.unexplained:
+                self._wakeups.revisit(job.key)
+        self.pending(job, tasks, cause, grounds, scheduler)
 
     def pending(
         self, job: JobState, tasks: list[int], cause: str, grounds: Grounds, scheduler: str | None = None

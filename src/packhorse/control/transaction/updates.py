@@ -23,7 +23,7 @@ class Updates:
         cell, job = self._cell, self._cell.jobs.get(record.key)
         before = (job.needs, _for_agents(job)) if job and job.live_count else None
         self._log.record(record)
-        self._wakeups.revisit(record.key)
+        self._wakeups.due.add_requested(record.key)
         if not (job and before):
             return
         needs, sent = before

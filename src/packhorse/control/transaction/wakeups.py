@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from packhorse.cell.cell import Cell
+from packhorse.control.transaction.due_jobs import DueJobs
 from packhorse.model.attempt import Assignment, End, Progress
 from packhorse.model.job import JobKey, Resources
 
@@ -26,11 +27,11 @@ class Openings(Struct):
 
 
 class Wakeups:
-    """The notes that have yet to be taken. A new leader begins with every job due to be reconciled."""
+    """The notes that have yet to be taken."""
 
     def __init__(self, cell: Cell) -> None:
         self._cell = cell
-        self._to_reconcile: dict[JobKey, None] = dict.fromkeys(cell.jobs)
+        self.due = DueJobs(cell)
         self._openings = Openings()
         self._watched: set[JobKey] = set()
         self._progressed: dict[JobKey, None] = {}
@@ -43,25 +44,16 @@ class Wakeups:
     @property
     def any_urgent(self) -> bool:
         """Whether a note calls for a step now. The others can wait for a step that is due for another reason."""
-        return bool(
-            self._to_reconcile or self._openings.freed_rows or self._progressed or self._exits or self._oom_kills
-        )
+        return bool(self.due or self._openings.freed_rows or self._progressed or self._exits or self._oom_kills)
 
     # Jobs to reconcile.
 
     def revisit(self, key: JobKey) -> None:
-        self._to_reconcile[key] = None
+        self.due.add(key)
 
     def revisit_all(self, keys: Iterable[JobKey]) -> None:
-        self._to_reconcile |= dict.fromkeys(keys)
-
-    @property
-    def any_to_reconcile(self) -> bool:
-        return bool(self._to_reconcile)
-
-    def take_jobs(self) -> Iterable[JobKey]:
-        keys, self._to_reconcile = self._to_reconcile, {}
-        return keys
+        for key in keys:
+            self.due.add(key)
 
     # Openings for the jobs in the queue.
 

@@ -13,11 +13,29 @@ from packhorse.formats.schema.tree import Node
 from packhorse.model.health import Check
 from packhorse.model.job import MAX_REPLICAS, Kind, Port
 from packhorse.model.names import JOB_NAME, PORT_NAME, did_you_mean
-from packhorse.model.rollout import Promotion, Update
+from packhorse.model.rollout import Percent, Promotion, Update
 
 COMMAND = TextOr(TEXT, ListOf(TEXT, 4096))
 
 _CHECKS = "health", "liveness"
+_COUNT = whole_number(0, MAX_REPLICAS)
+
+
+def _tasks(text: str) -> int | Percent:
+    if text.strip().endswith("%"):
+        return Percent(percent) if (percent := PERCENT.parse(text)) else 0
+    try:
+        return int(_COUNT.parse(text))
+    except ValueError as error:
+        raise ValueError(f"{error}; a percentage such as 25% will do too") from None
+
+
+_TASKS = Scalar(
+    _tasks,
+    lambda value: PERCENT.spell(value.percent) if isinstance(value, Percent) else value,
+    "a whole number, or a percentage such as 25%",
+    json_schema.either(_COUNT.json_schema, PERCENT.json_schema),
+)
 
 
 def _path(text: str) -> str:
@@ -80,15 +98,19 @@ _UPDATE = Record(
     Update,
     {
         "max_surge": Field(
-            whole_number(0, MAX_REPLICAS),
-            "How many new tasks of a service may start beside old ones, including canaries.",
+            _TASKS,
+            "How many new tasks of a service may start beside old ones, including canaries. A percentage of the "
+            "job's tasks is rounded up.",
+            default="[from 1% to 10%](../guides/services.md#update-a-service), and at least `1`",
         ),
         "max_unavailable": Field(
-            whole_number(0, MAX_REPLICAS),
-            "How many tasks may be down at once.",
-            default="`0`, or `1` if the surge finds no room",
+            _TASKS,
+            "How many tasks may be down at once. A percentage is rounded down.",
+            default="`0`, or `1` if the surge finds no room; `1%` for a system job",
         ),
-        "canary": Field(whole_number(0, MAX_REPLICAS), "How many tasks get the new version before it is promoted."),
+        "canary": Field(
+            _TASKS, "How many tasks get the new version before it is promoted. A percentage is rounded up."
+        ),
         "promote": Field(
             scalars.choice(Promotion),
             "`auto` promotes the new version after the soak. `manual` waits for `packhorse promote`.",

@@ -220,6 +220,7 @@ class Leader:
         self._next = _Commit()
         self._current.done.set()
         controller.contain_failures(self._note_failure)
+        controller.time_slices(time.perf_counter)
 
     async def serve(self, sender: OrderSender) -> None:
         """Run steps until one fails. The caller must then call `step_down`."""

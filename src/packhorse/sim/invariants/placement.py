@@ -120,7 +120,8 @@ def check_move(cell: Cell, assignment: Assignment) -> None:
     spec, copies = job.spec, Counter(each.task for each in job.live() if not cell.given_up(each))
     require(not (spec.stateful or spec.volumes or spec.gang), f"{job.key} was moved, though it cannot be")
     require(spec.movable or spec.kind is Kind.SERVICE, f"{job.key} was moved, though it cannot resume")
-    allowed = max(spec.update.max_unavailable or 0, 1) if assignment.withheld else spec.update.max_surge
+    update, tasks = spec.update, spec.replicas
+    allowed = max(update.unavailable(tasks) or 0, 1) if assignment.withheld else update.surge(tasks)
     require(sum(each > 1 for each in copies.values()) <= allowed, f"{job.key} is moved beyond its allowance")
 
 

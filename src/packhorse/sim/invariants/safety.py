@@ -1,6 +1,7 @@
 """Checks that the master's defaults do not harm running work, during updates, retries, quarantine and eviction."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 import numpy as np
 
@@ -83,7 +84,9 @@ def _check_version(job: JobState, new: Assignment, last: Assignment | None, *, w
         return
     require(not rollout.halted, f"{where}, after it had failed")
     if not rollout.promoted and not job.spec.kind.one_per_machine:
-        require(new.task in job.indexes()[: job.spec.update.canary], f"{where}, and is no canary")
+        require(
+            new.task in islice(job.indexes(), job.spec.update.canaries(job.spec.replicas)), f"{where}, and is no canary"
+        )
     elif rollout.promoted and not was_refused:
         is_a_step = any(each.live and each.id < new.id for each in job.of_task(new.task))
         is_moved = last is None or (last.stop and not (last.stop is StopCause.UPDATED or last.stop.follows_a_failure))
@@ -98,7 +101,7 @@ def _check_place_is_kept(cell: Cell, job: JobState, old: Assignment) -> None:
     is_held_back = job.job.awaiting or job.job.stopped or job.spec.parallelism or cell.observed.unheard or job.spec.gang
     if is_held_back or len(present) > 1 or job.spec.scheduler != BUILT_IN_SCHEDULER:
         return
-    if job.spec.kind.one_per_machine or old.task in job.indexes():
+    if job.spec.kind.one_per_machine or job.has_index(old.task):
         takers = [
             each.id for each in cell.residents[old.machine].values() if old.id in each.awaits and each.job != job.key
         ]

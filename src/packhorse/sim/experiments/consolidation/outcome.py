@@ -1,6 +1,6 @@
 """The result of a consolidation: the machines that are kept, and the tasks that found no machine."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 
 from msgspec import Struct
 
@@ -42,7 +42,7 @@ def outcome_of(packing_cell: PackingCell, apart: int) -> Consolidated:
     packing_cell.set_open(range(len(cell.columns)))
     for job in packing_cell.system_jobs:
         packing_cell.want(job)
-        job.scheduling.waiting = {row: 0.0 for row in job.scheduling.waiting if row in packing_cell.used}
+        job.scheduling.waiting = OrderedDict((row, 0.0) for row in job.scheduling.waiting if row in packing_cell.used)
     waiting = Counter({job.key: len(job.scheduling.waiting) for job in cell.jobs.values() if job.scheduling.waiting})
     return Consolidated(
         kept=sorted(each.name for each in kept),

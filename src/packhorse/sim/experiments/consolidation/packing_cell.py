@@ -1,5 +1,6 @@
 """A cell whose machines stay cordoned until they are needed, and can be copied when they run out."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -53,7 +54,7 @@ class PackingCell:
         """Mark the job's unplaced tasks as waiting."""
         is_system = job.spec.kind.one_per_machine
         tasks = eligible(self.cell, job).nonzero()[0].tolist() if is_system else job.indexes()
-        job.scheduling.waiting = {task: 0.0 for task in tasks if task not in job.by_task}
+        job.scheduling.waiting = OrderedDict((task, 0.0) for task in tasks if task not in job.by_task)
 
     def place_some(self, job: JobState) -> bool:
         """Place some of the job's waiting tasks on open machines, and return whether any found room."""

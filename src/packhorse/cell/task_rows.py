@@ -1,0 +1,46 @@
+"""Lists the machine's row of each of some assignments, in a form that NumPy can take without a loop."""
+
+from array import array
+from collections.abc import Iterator
+
+import numpy as np
+
+from packhorse.cell.columns import Rows
+
+
+class TaskRows:
+    """A mapping from assignment ids to rows. The last entry fills the gap that a removal leaves."""
+
+    __slots__ = ("_ids", "_position", "_rows")
+
+    def __init__(self, rows: dict[int, int]) -> None:
+        self._position = {each: position for position, each in enumerate(rows)}
+        self._ids = list(rows)
+        self._rows = array("q", rows.values())
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __iter__(self) -> Iterator[int]:
+        """Yield the ids in the order in which they were added."""
+        return iter(self._position)
+
+    def add(self, assignment_id: int, row: int) -> None:
+        self._position[assignment_id] = len(self._ids)
+        self._ids.append(assignment_id)
+        self._rows.append(row)
+
+    def discard(self, assignment_id: int) -> None:
+        if (position := self._position.pop(assignment_id, None)) is not None:
+            last_id, last_row = self._ids.pop(), self._rows.pop()
+            if last_id != assignment_id:
+                self._position[last_id], self._ids[position], self._rows[position] = position, last_id, last_row
+
+    def by_id(self) -> dict[int, int]:
+        """Return the rows in the order in which the assignments were added."""
+        return {each: self._rows[position] for each, position in self._position.items()}
+
+    def as_array(self, without: set[int]) -> Rows:
+        """Return the rows in no particular order, apart from those of some assignments."""
+        rows = np.array(self._rows, np.intp)
+        return np.delete(rows, [self._position[each] for each in self._position.keys() & without]) if without else rows
