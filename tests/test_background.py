@@ -92,7 +92,7 @@ main()
 @pytest.mark.xdist_group("processes")
 def test_a_real_master_outlives_a_failure_in_each_of_its_background_tasks_and_threads(own_cell, postgres):
     faults = {
-        "server.acceptor.Acceptor.serve": "accepting connections",
+        "agents.links.Links.serve": "sending heartbeats to shards",
         "agents.directory.DirectoryPublisher.serve": "telling agents where services are",
         "history.webhook_sender.WebhookSender.serve": "looking after webhooks",
         "history.webhook_sender._Delivery.serve": "delivering to webhook hook",
@@ -101,7 +101,7 @@ def test_a_real_master_outlives_a_failure_in_each_of_its_background_tasks_and_th
         "http.load_signal.LoadSignal.note": "measuring the master's load",
         "ha.standby.Standby.renew": "renewing the lease",
         "ha.peers.Peers.check_in": "updating the roster",
-        "agents.links._Link._greet": "greeting an agent",
+        "agents.link.Link._greet": "greeting an agent",
     }
     own_cell.start_master("--database", postgres.new_database(), program=with_faults(*faults))
     epoch = own_cell.client.cell().epoch
@@ -135,6 +135,6 @@ main()
 
 @pytest.mark.xdist_group("processes")
 def test_a_master_that_cannot_serve_ends_and_says_why(own_cell):
-    program = with_faults("server.listeners.ApiServer.serve_through")
+    program = with_faults("server.listeners.ApiServer.serve_tls")
     own_cell.spawn("master", "master", "--dir", own_cell.home, "--listen", own_cell.url[8:], program=program)
     assert (own_cell.processes["master"].wait(90) != 0, "planted" in own_cell.log("master")) == (True, True)

@@ -28,7 +28,7 @@ class Publishing(Harness):
             self.publisher.committed()
 
     def connect(self, agent):
-        self.publisher.subscribe(agent.send, agent.copy.digests())
+        self.publisher.subscribe(agent.send, dict(agent.copy.digests))
         self.handle(events.Connected(self.cell.machines["m0"].spec))
         self.publisher.catch_up(agent.send)
 

@@ -21,7 +21,10 @@ class Agents:
     def deliver(self, messages):
         self.told += messages.values()
 
-    def drop_all(self):
+    def begin_term(self):
+        pass
+
+    def end_term(self):
         self.dropped = True
 
 

@@ -15,15 +15,18 @@ from packhorse.cli.sim.chaos import _as_yaml
 from packhorse.cli.sim.commands import sim
 from packhorse.control.election import Election
 from packhorse.control.external.mirror import Mirror
+from packhorse.control.machines.liveness import Liveness
 from packhorse.control.placement.placing import Placer
+from packhorse.control.reconcilers import rolling
 from packhorse.control.reconcilers.trial import TrialReplacer
+from packhorse.control.transaction import slices
 from packhorse.formats.scenario.reading import read_scenario
 from packhorse.plugins import Policies
 from packhorse.sim.chaos import reproduction, try_seed
 from packhorse.sim.invariants.placement import BrokenInvariantError
 from packhorse.sim.scenario_generator import generate_scenario
 from packhorse.sim.world import World
-from packhorse.store import feed, store, writing
+from packhorse.store import committing, feed, writing
 from packhorse.supervisor import shortage
 from packhorse.supervisor.supervisor import Supervisor
 from tests.rigs.real import packhorse
@@ -33,10 +36,10 @@ pytestmark = pytest.mark.chaos
 # Each is an edit to the production code: where, what, to what, and how it must show.
 PLANTED = {
     "no fence at the database": (
-        store,
+        committing,
         "_advance",
-        " WHERE epoch = :epoch AND revision = :old",
-        "",
+        "_ADVANCE",
+        "text(_ADVANCE.text.partition(' WHERE')[0])",
         "a deposed master has committed|UNIQUE constraint failed: recording.revision|is append-only",
     ),
     "no fence at agents": (Supervisor, "apply_order", "< self.fence", "< (0, 0)", "ran twice|stuck|runs the|disagrees"),
@@ -46,6 +49,20 @@ PLANTED = {
         "if each not in wanted",
         "if False",
         "runs the assignments|disagrees|over its|ranges open",
+    ),
+    "a dead shard that is held against its machines": (
+        Liveness,
+        "links_lost",
+        "self._heard_s[name] = back_by_s",
+        "self.disconnected(name)",
+        "is blamed for the silence of its shard",
+    ),
+    "a drained machine whose tasks are not examined": (
+        Cell,
+        "_put_machine",
+        "self.jobs[assignment.job].touch(assignment.task)",
+        "pass",
+        "is out of date|should have been stopped",
     ),
     "no at_most_once": (Cell, "given_up", " and not spec.at_most_once", "", "is at_most_once"),
     "no wait for the lease": (Election, "may_take", ">= LEASE_S", ">= 0.1", "two masters hold the lease"),
@@ -94,6 +111,13 @@ def first_failure(first_seed=1):
 def test_the_quick_seeds_pass():
     done = packhorse("sim", "chaos", "--seeds", "1-16")
     assert (done.returncode, done.stdout[:15]) == (0, "16 seeds passed"), done.stderr + done.stdout
+
+
+@pytest.mark.parametrize("seed", range(201, 205))
+def test_a_seed_passes_when_every_slice_is_tiny(seed, monkeypatch):
+    monkeypatch.setattr(rolling, "TASKS_IN_A_TURN", 2)
+    monkeypatch.setattr(slices, "SLICE_TASKS", 3)
+    assert try_seed(seed).fault == ""
 
 
 @pytest.mark.parametrize("path", sorted(REGRESSIONS.glob("*.yaml")), ids=lambda path: path.stem)

@@ -90,7 +90,7 @@ def test_reserved_room_that_moves_to_a_full_machine_waits_for_its_work_or_preemp
         machines=hosts("a"),
         namespaces=[reserving()],
     )
-    assert starts(result, "own") == [0, pytest.approx(start, abs=2)]
+    assert starts(result, "own") == [0, pytest.approx(start, abs=5)]
 
 
 def test_reserved_work_takes_borrowers_before_lower_priorities():

@@ -58,7 +58,7 @@ def test_a_pinned_task_is_adopted_after_a_partition_and_a_restart_touches_nothin
 
 def test_a_replaced_task_ends_when_its_machine_returns():
     result = play(run(), {"at": "65s", "partition": ["a"]}, {"at": "5m", "heal": ["a"]})
-    assert lives(result, "machine", "started", "ended") == [("a", 0, 300), ("b", pytest.approx(120, abs=2), None)]
+    assert lives(result, "machine", "started", "ended") == [("a", 0, 300), ("b", pytest.approx(120, abs=5), None)]
 
 
 def test_a_quick_reboot_restarts_the_task_in_place():

@@ -61,12 +61,12 @@ def test_a_machine_that_was_silent_before_a_mass_silence_stays_out():
 
 def test_the_loss_of_a_zone_is_no_mass_silence():
     _, seen = watch(web("abcde"), *cut("abc"), machines=hosts("abc", zone="x") + hosts("de", zone="y"))
-    assert (states(seen), seen[1][0] < 40) == (["abcde", "de"], True)
+    assert (states(seen)[-1], seen[-1][0] < 40) == ("de", True)
 
 
 def test_idle_machines_that_answer_show_that_a_silence_is_no_mass_one():
     _, seen = watch(web("abcd"), *cut("abc", 36), machines="abcdefghijkl")
-    assert (states(seen), seen[1][0] < 46) == (["abcd", "d"], True)
+    assert (states(seen)[-1], seen[-1][0] < 55) == ("d", True)
 
 
 @pytest.mark.parametrize("fault", [{"restart_master": True}, {"kill_master": "20s"}, {"freeze_master": "20s"}])

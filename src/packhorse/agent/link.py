@@ -80,7 +80,7 @@ class Link:
         self._state = state
         self._identity = identity
         self._token = token
-        self._context = agents_context(identity.authority_der)
+        self._context = agents_context(identity.authority_der, for_link=True)
         self._incarnation = secrets.token_hex(8)
         self._last_errors = dict[str, str]()
 
@@ -108,7 +108,7 @@ class Link:
 
     async def _enrol(self, url: str) -> None:
         if self._token and not self._identity.enrolled:
-            with contextlib.closing(connection_to(url, self._context)) as connection:
+            with contextlib.closing(connection_to(url, agents_context(self._identity.authority_der))) as connection:
                 await asyncio.to_thread(enrol, connection, self._token, self._identity)
             self._identity = msgspec.structs.replace(self._identity, enrolled=True)
             self._state.save_identity(self._identity)
@@ -161,6 +161,7 @@ class Link:
                             self._last_errors.clear()
                     case wire.Poll():
                         redial.polled(message)
+                        self._described &= not message.hello
                         self._runner.news.set()
                     case wire.ReadLog():
                         await connection.send(wire.encode(self._log_chunk(message)))
@@ -206,7 +207,7 @@ class Link:
         self._reported_listeners = listeners
         if first:
             wants_directory = self._on_directory is not None
-            held = self._firewall.port_map.digests() if self._firewall else None
+            held = self._firewall.port_map.digests if self._firewall else None
             return wire.Hello(
                 self._machine,
                 reports,

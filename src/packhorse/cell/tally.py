@@ -66,6 +66,10 @@ class Tally(Generic[_Value]):
     def __getitem__(self, task: int) -> _Value:
         return self._values[self._codes[task] if 0 <= task < len(self._codes) else 0]
 
+    def known(self, task: int) -> _Value | None:
+        """Return the task's value, unless it may be wrong."""
+        return None if self._due or task in self.touched else self[task]
+
     def counts(self) -> list[tuple[_Value, int]]:
         """Return each value that some task has, apart from the blank, with the number of such tasks."""
         return [each for each in zip(self._values, self._counts, strict=True) if each[1] > 0]

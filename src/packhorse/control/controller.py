@@ -21,6 +21,7 @@ from packhorse.model.settings import Settings
 from packhorse.scheduler.policy import Policy
 
 _Answer = TypeVar("_Answer")
+_MOST_CHANGES = 2000  # a step that has this many gets no further slice
 
 
 class Step(Struct, frozen=True):
@@ -84,9 +85,18 @@ class Controller:
     @property
     def has_work(self) -> bool:
         """Whether `step` has anything to decide or to send, besides changes to commit."""
+        return bool(self._ctx.dispatch) or self._has_to_decide
+
+    @property
+    def may_advance(self) -> bool:
+        """Whether there is more to decide, and the next commit has room for it."""
+        return len(self._ctx.log) < _MOST_CHANGES and self._has_to_decide
+
+    @property
+    def _has_to_decide(self) -> bool:
         rules, ctx = self._rules, self._ctx
         due = ctx.wakeups.any_urgent or rules.queue.awake or rules.mover.due or rules.offers.due
-        return bool(ctx.dispatch or (due and not ctx.guard.stalled))
+        return bool(due and not ctx.guard.stalled)
 
     @property
     def busy(self) -> bool:
@@ -94,6 +104,10 @@ class Controller:
         return self.uncommitted or self.has_work
 
     def step(self, now: Now) -> Step:
+        self.advance(now)
+        return self.take()
+
+    def advance(self, now: Now) -> None:
         """Decide what the events so far call for, and do one slice of reconciling and one of scheduling."""
         rules = self._rules
         self._ctx.clock.set(now)
@@ -113,6 +127,9 @@ class Controller:
         )
         self._last_assignment = self.cell.counters.assignment
         self._ctx.reconciling.renew()  # for the events that settle first
+
+    def take(self) -> Step:
+        """End the step. It may have had several slices."""
         return Step(self._ctx.log.take(), self._ctx.dispatch.take())
 
     def capture(self) -> Capture:

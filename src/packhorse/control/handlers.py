@@ -52,6 +52,13 @@ def _status_reported(rules: Rules, event: events.StatusReported) -> None:
         rules.liveness.expect_next_answer(event.machine)
 
 
+def _heard(rules: Rules, event: events.Heard) -> None:
+    for machine in event.machines:
+        with rules.ctx.guard.around("noting that a machine is up"):
+            rules.liveness.note_contact(machine)
+            rules.liveness.expect_next_answer(machine)
+
+
 def _usage_reported(rules: Rules, event: events.UsageReported) -> None:
     with rules.ctx.guard.around("taking in measurements"):
         if event.loans:
@@ -121,7 +128,9 @@ _AGENTS = (
     Handler(events.InventoryReported, lambda rules, event: rules.inbox.take_inventory(event.inventory)),
     Handler(events.ListenersReported, lambda rules, event: rules.ctx.log.record(event.report)),
     Handler(events.UsageReported, _usage_reported),
+    Handler(events.Heard, _heard),
     Handler(events.Disconnected, _disconnected),
+    Handler(events.LinksLost, lambda rules, event: rules.liveness.links_lost(event.machines)),
 )
 _MAINTENANCE = (
     Handler(events.Drain, lambda rules, event: rules.drains.drain(event), audit.drain),

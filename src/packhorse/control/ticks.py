@@ -24,7 +24,7 @@ def tick(rules: Rules, event: Tick) -> None:
         ("watching the clock", partial(_watch_the_clock, rules)),
         ("trying failed work again", partial(_try_again, rules)),
         ("revisiting jobs that are due", rules.orchestrator.tick),
-        ("watching machines", partial(rules.liveness.tick, crowded=event.crowded)),
+        ("watching machines", partial(rules.liveness.tick, crowded=event.crowded, stalled=event.stalled)),
         ("handling exits", rules.exits.take),
         # Deadlines of jobs and of machines.
         ("keeping schedules", rules.cron.tick),

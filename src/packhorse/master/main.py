@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import ipaddress
 import logging
+import os
 import signal
 import socket
 import sys
@@ -40,7 +41,7 @@ from packhorse.master.http.load_signal import LoadSignal
 from packhorse.master.http.refusals import Refusals
 from packhorse.master.http.sign_in_links import SignInLinks
 from packhorse.master.overview.overview import Overview
-from packhorse.master.server.acceptor import Acceptor
+from packhorse.master.processes.counts import ProcessCounts
 from packhorse.master.server.app import build_app
 from packhorse.master.server.listeners import Address, ApiServer, Certificate, bind
 from packhorse.model.settings import Settings
@@ -67,6 +68,7 @@ class MasterOptions:
     requests_per_second: int
     certificate_life_s: float
     retention: RetentionPolicy | None = None
+    shards: int | None = None
 
 
 def run_master(options: MasterOptions) -> None:
@@ -102,6 +104,10 @@ class _Master:
         self._peers = Peers(url, self._keys, Roster(leader.store.engine))
         self._leadership = Leadership(leader, self._keys, self._peers)
         self._links = Links(leader, self._keys, lambda: self._leadership.leader_url, self._leadership.note_contact)
+        leader.is_stalled = self._links.is_stalled
+        self._counts = ProcessCounts(
+            len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, options.shards
+        )
         self._open_commands = OpenCommands(leader, self._links)
         self._refusals = Refusals(leader)
         self._outbox = Outbox(leader)
@@ -118,6 +124,9 @@ class _Master:
         essential = {"leading or standing by": self._leadership.serve(self._links), "serving the API": self._serve()}
         restartable = {
             "telling agents where services are": self._links.directory.serve,
+            "serving links": self._links.shards.local.server.serve,
+            "sending heartbeats to shards": self._links.serve,
+            "keeping a writer process": self._keep_a_writer,
             "collecting garbage": collect_garbage,
             "looking after webhooks": self._webhook_sender.serve,
             "tending the history": Retention(self._leader, self._options.retention).serve,
@@ -133,6 +142,24 @@ class _Master:
             for task in running:
                 task.cancel()
 
+    def _shards_wanted(self) -> int:
+        cell = self._leadership.known_cell
+        return self._counts.shards(len(cell.machines) if cell else 0)
+
+    async def _keep_a_writer(self) -> None:
+        if self._counts.allows_a_writer:
+            database = chosen(self._home, self._options.database)
+            await self._leader.committer.keep_a_process(database, lambda: self._shards_wanted() > 0)
+
+    async def _keep_shards(self, certificate: Path) -> None:
+        """Add shards as the cell grows. None is taken away, since its agents would have to connect again."""
+        async with asyncio.TaskGroup() as shards:
+            started = 0
+            while True:
+                for _ in range(started, started := max(started, self._shards_wanted())):
+                    shards.create_task(self._links.shards.keep_a_process(certificate))
+                await asyncio.sleep(0.25)
+
     async def _serve(self) -> None:
         await self._leadership.ready.wait()
         remember(self._home, chosen(self._home, self._options.database))
@@ -142,11 +169,13 @@ class _Master:
         certificate = Certificate(authority, self._hosts, options.certificate_life_s, self._home / "server.pem")
         self._leader.metrics.watch_certificate(certificate.path)
         app = DashboardSite(self._app(authority))
-        acceptor = Acceptor(self._secure)
-        self._leader.is_crowded = acceptor.is_crowded
-        tls_server = ApiServer(app, self._links, certificate)
-        plain_server = ApiServer(app, self._links, None)
-        serving = [asyncio.create_task(tls_server.serve_through(acceptor))]
+        tls_server = ApiServer(app, self._links.shards, certificate)
+        plain_server = ApiServer(app, self._links.shards, None)
+        self._leader.is_crowded = tls_server.is_crowded
+        keeping = asyncio.create_task(
+            background.restarting("keeping shards", lambda: self._keep_shards(certificate.path))
+        )
+        serving = [asyncio.create_task(tls_server.serve_tls(self._secure))]
         log.info(
             "serving at %s; client.toml and join-token are in %s",
             self._peers.url,
@@ -163,6 +192,7 @@ class _Master:
                 if ended := (await asyncio.wait(serving, timeout=0.25))[0]:
                     return ended.pop().result()
         finally:
+            keeping.cancel()
             for server in (tls_server, plain_server):
                 # Exit at once. Every acknowledged change is durable, and an idle client could keep a connection open
                 # forever.

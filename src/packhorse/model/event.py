@@ -249,6 +249,18 @@ class StatusReported(Event[None], frozen=True):
     reports: list[Report] = []
 
 
+class Heard(Event[None], frozen=True):
+    """These machines have answered a poll, and had nothing new to say."""
+
+    machines: list[str]
+
+
+class LinksLost(Event[None], frozen=True):
+    """The master has lost the connections of these machines by its own fault, so their agents need time to return."""
+
+    machines: list[str]
+
+
 class ListenersReported(Event[None], frozen=True):
     """An agent has reported the ports that are in use on its machine without having been given out."""
 
@@ -327,6 +339,7 @@ class Tick(Event[None], frozen=True):
     """Time has passed. The controller expects this about once a second."""
 
     crowded: bool = False  # more agents are connecting than the master can accept
+    stalled: bool = False  # what agents say is being held up inside the master
 
 
 class RefusedError(Exception):

@@ -184,6 +184,11 @@ class Desired(Struct, tag="desired", omit_defaults=True):
     discard: list[int] = []  # the ids of volumes to delete
     metering: Metering | None = None
 
+    @property
+    def only_forgets(self) -> bool:
+        """Whether it only lets the agent forget assignments, and so can wait for the next message."""
+        return not (self.whole or self.run or self.stop or self.fetch or self.discard)
+
 
 class Report(Struct, frozen=True, gc=False):
     """An agent's report of one assignment."""

@@ -6,7 +6,7 @@ from packhorse.model.rules import Strategy, scorer_for
 from packhorse.model.usage import Metering
 
 AS_NEEDED = 0.0
-_HELLOS_A_SECOND = 250  # the rate at which agents should reconnect
+_HELLOS_A_SECOND = 500  # the rate at which agents should reconnect
 
 
 class Settings(Struct, frozen=True, kw_only=True):

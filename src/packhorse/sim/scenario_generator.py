@@ -44,6 +44,7 @@ class _Generator:
         ]
         if with_external := self._seed % 3 == 0:
             events += self._external(events)
+        events += self._processes_faults()
         events = sorted(events, key=lambda each: each["at"]) + self._recovery(with_external=with_external)
         machine = {"cpu": 8, "memory": "32Gi", "gpus": 2}
         reserved = {"count": 1, "resources": {"cpu": 4, "memory": "4Gi"}}
@@ -208,6 +209,13 @@ class _Generator:
                 ]
             )
         yield from ({"at": at_s, "rebalance": True} for at_s in self._times(50))
+
+    def _processes_faults(self) -> Iterator[Document]:
+        """Yield faults of the leader's shards and of its writer."""
+        for at_s in self._times(40):
+            for_s = f"{self._pick([1, 3, 30])}s"
+            faults = [{"kill_shard": True}, {"freeze_shard": for_s}, {"kill_writer": True}, {"freeze_writer": for_s}]
+            yield {"at": at_s} | self._pick(faults)
 
     def _masters_faults(self) -> Iterator[Document]:
         """Yield faults of the masters, the database and the wall clock.

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from packhorse import __version__
 from packhorse.cell.cell import Cell
 from packhorse.control.controller import Controller
-from packhorse.formats.scenario.events import EXTERNAL_VERBS, MASTER_VERBS, ScenarioEvent
+from packhorse.formats.scenario.events import EXTERNAL_VERBS, MASTER_VERBS, SHARD_VERBS, ScenarioEvent
 from packhorse.formats.scenario.machines import ScenarioMachine
 from packhorse.formats.scenario.reading import Scenario
 from packhorse.model import event as events
@@ -17,7 +17,7 @@ from packhorse.model.attempt import Assignment
 from packhorse.model.change import Batch, Counters, Snapshot
 from packhorse.model.decision import Decision, Outcome
 from packhorse.model.job import Job, JobKey, JobSpec
-from packhorse.model.machine import Machine
+from packhorse.model.machine import Machine, MachineState
 from packhorse.model.namespace import Namespace
 from packhorse.model.order import Desired
 from packhorse.model.secret import Secret
@@ -31,7 +31,7 @@ from packhorse.sim.fakes.master import FakeMaster
 from packhorse.sim.fakes.network import FakeNetwork
 from packhorse.sim.fakes.schedulers import FakeSchedulers
 from packhorse.sim.fakes.users import FakeUsers
-from packhorse.sim.invariants import convergence, placement
+from packhorse.sim.invariants import convergence, placement, reconciling
 from packhorse.sim.invariants.record import RecordCheck
 from packhorse.sim.invariants.safety import SafetyCheck, check_evictions
 from packhorse.sim.invariants.sharing import SharingCheck
@@ -63,7 +63,7 @@ class World:
     cell: Cell  # the cell of the latest leader
 
     def __init__(self, scenario: Scenario, policies: Mapping[str, Policy], *, replays: bool = False) -> None:
-        """With `replays`, every decision is made a second time from the record, and must come out the same."""
+        """With `replays`, every decision is made a second time from the record, and every task is reconciled afresh."""
         self.scenario = scenario
         self.clock = VirtualClock()
         self._policies = policies
@@ -80,7 +80,7 @@ class World:
         self._users = FakeUsers(self._execute)
         self._masters = [FakeMaster(f"master-{n}", self.clock, self._now, self) for n in range(scenario.masters)]
         self._latest = self._masters[0]  # the master that took over most recently
-        self._network = FakeNetwork(self.clock, scenario.settings, scenario.seed, self._leader)
+        self._network = FakeNetwork(self.clock, scenario.settings, scenario.seed, self._masters, self._leader)
         self._external = FakeSchedulers(self.clock, self._leader, policies)
         self._safety = SafetyCheck(self.machines)
         self._machine_records: dict[str, Machine] = {}  # as of the last change that was inspected
@@ -93,8 +93,8 @@ class World:
         self._add(self.scenario.machines)
         for event in self.scenario.events:
             self.clock.at(event.at_s, partial(self._play, event))
-        self.clock.every(self.scenario.settings.poll_interval_s, lambda: self._network.poll(self.machines.values()))
-        self.clock.every(self.scenario.settings.serving_poll_interval_s, self._network.poll_serving)
+        give_up = partial(self._network.give_up_on_silence, self.machines.values())
+        self.clock.every(self.scenario.settings.poll_interval_s, give_up)
         self.clock.every(1.0, self._tick)
         self.clock.every(60.0, lambda: on_progress(self.clock.now_s))
         self.clock.every(60.0, self._check_plans)
@@ -106,22 +106,24 @@ class World:
         committed, known = self._fake_masters.commit(batch) if self._fake_masters and batch.changes else (True, True)
         if committed and batch.changes:
             self._users.committed(self.cell, batch, known=known)
-            self._inspect(batch)
+            self._inspect(batch, is_cut_short=bool(master.controller and master.controller.may_advance))
             self._external.follow(self.cell, batch)
             if self._record:
                 self._record.check(self.cell, batch)
         return known
 
     def deliver(self, master: FakeMaster, messages: dict[str, Desired]) -> None:
-        self._network.deliver(master, messages)
+        self._network.links[master].deliver(messages)
 
     def at_rest(self, master: FakeMaster) -> None:
         if master is self._latest:
             placement.check_no_waiting_job_fits(self.cell)
+            if self._record:
+                reconciling.check_nothing_is_missed(self.cell)
 
     def hang_up(self, master: FakeMaster) -> None:
-        self._network.hang_up(master)
-        self.clock.after(0, lambda: self._network.dial(self.machines.values()))
+        links = self._network.links[master]
+        links.end_term(hold=len(self._masters) == 1) if master.up else links.exit()
 
     def _now(self) -> events.Now:
         return events.Now(self._wall_at_start_s + self.clock.now_s, self.clock.now_s)
@@ -154,12 +156,14 @@ class World:
             self._record.begin(self.cell)
         master.tell(events.TookOver(__version__, {}))
         self._users.check_nothing_is_lost(self.cell)
+        self._network.links[master].begin_term()
         self._network.dial(self.machines.values())
 
     def _tick(self) -> None:
         for master in self._masters:
             if master.running:
-                master.tell(events.Tick())
+                self._network.links[master].send_heartbeats()
+                master.tell(events.Tick(stalled=self._network.links[master].is_stalled))
 
     def _settle(self) -> None:
         if self._users.open and (leader := self._leader()):
@@ -174,7 +178,7 @@ class World:
         if (leader := self._leader()) and leader.controller and not leader.controller.busy:
             placement.check_no_plan_is_left(self.cell, Engine(self.scenario.settings, self._policies))
 
-    def _inspect(self, batch: Batch) -> None:
+    def _inspect(self, batch: Batch, *, is_cut_short: bool) -> None:
         """Record a committed batch for the summary, and check the invariants that it could have broken."""
         cell, touched = self.cell, dict[str, None]()
         for change in batch.changes:
@@ -187,6 +191,9 @@ class World:
             elif isinstance(change, Machine):
                 self.machine_changes.append((self.clock.now_s, change))
                 self._machine_records[change.name] = change
+                if self.clock.now_s < self._network.blameless_until_s.get(change.name, 0):
+                    is_trusted = change.state is MachineState.READY and not change.unresponsive
+                    placement.require(is_trusted, f"{change.name} is blamed for the silence of its shard")
             elif isinstance(change, Decision):
                 self.decisions.append(structs.replace(change, at=self.clock.now_s))
                 made = cell.jobs[change.job].assignments.get(change.assignment or 0) if change.machine else None
@@ -194,8 +201,8 @@ class World:
                     placement.check_new(cell, made, self._machine_records[made.machine])
                     if change.outcome is Outcome.MIGRATED:
                         placement.check_move(cell, made)
-        self._sharing.check(cell, batch, self.clock.now_s, self._now().wall_s)
-        self._safety.check(cell, batch)
+        self._sharing.check(cell, batch, self.clock.now_s, self._now().wall_s, is_cut_short=is_cut_short)
+        self._safety.check(cell, batch, is_cut_short=is_cut_short)
         for name in touched:
             placement.check_machine(cell, name)
 
@@ -218,8 +225,12 @@ class World:
         self._network.dial(added)
 
     def _play(self, event: ScenarioEvent) -> None:
+        if event.verb in (*MASTER_VERBS, *_MACHINE_VERBS, "network"):
+            self._network.blameless_until_s.clear()
         if event.verb in MASTER_VERBS and self._fake_masters:
             self._fake_masters.play(event, self._leader())
+        elif event.verb in SHARD_VERBS:
+            self._break_a_shard(event)
         elif event.verb in _MACHINE_VERBS:
             for name in event.machines:
                 self._apply_to_machine(event.verb, self.machines[name])
@@ -241,6 +252,14 @@ class World:
             convergence.check_settled(self.cell, self.machines.values())
         else:
             self._users.add(event)
+
+    def _break_a_shard(self, event: ScenarioEvent) -> None:
+        if leader := self._leader():
+            links, machines = self._network.links[leader], self.cell.machines
+            sound = {name for name, each in machines.items() if self._network.is_sound(name) and not each.unresponsive}
+            hit = links.freeze_a_shard(event.duration_s) if event.verb == "freeze_shard" else links.kill_a_shard()
+            until_s = self.clock.now_s + self.scenario.settings.lost_after_s
+            self._network.blameless_until_s |= dict.fromkeys(filter(sound.__contains__, hit), until_s)
 
     def _is_known(self, job: JobKey) -> bool:
         return job in self.cell.jobs and not self._users.is_about(job)

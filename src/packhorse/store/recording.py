@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
+from operator import methodcaller
 from typing import NamedTuple
 
 import msgspec
@@ -17,7 +18,8 @@ _DECODERS: dict[int, Callable[[Raw], Change]] = {
     number: msgspec.msgpack.Decoder(kind).decode for kind, number in _NUMBERS.items()
 }
 _entry = msgspec.msgpack.Decoder(tuple[Counters, list[tuple[int, Raw]]])
-_encode = msgspec.msgpack.encode
+# A NumPy scalar can pass for a number anywhere in the cell, and must be stored as one.
+encode = msgspec.msgpack.Encoder(enc_hook=methodcaller("tolist")).encode
 _AT_ONCE, _ITEMS_IN_A_PIECE = 50, 1000
 _ARRAY_32, _MAP_32 = b"\xdd", b"\xdf"  # MessagePack's markers, each followed by a count
 
@@ -36,7 +38,7 @@ class RecordedCommit(NamedTuple):
 
 def statements(dialect: Dialect, batch: Batch) -> Iterator[Statement]:
     if changes := [(number, each) for each in batch.changes if (number := _NUMBERS.get(type(each))) is not None]:
-        row = *RecordedCommit.of(batch.counters), zlib.compress(_encode((batch.counters, changes)), 1)
+        row = *RecordedCommit.of(batch.counters), zlib.compress(encode((batch.counters, changes)), 1)
         yield from inserts(dialect, recording, [row], replace=False)
 
 
@@ -74,14 +76,14 @@ def _encode_in_pieces(value: object) -> Iterator[bytes]:
         fields = dict(zip(value.__struct_encode_fields__, structs.astuple(value), strict=True))
         yield _MAP_32 + len(fields).to_bytes(4)
         for name, each in fields.items():
-            yield _encode(name)
+            yield encode(name)
             yield from _encode_in_pieces(each)
     elif isinstance(value, list):
         yield _ARRAY_32 + len(value).to_bytes(4)
         for start in range(0, len(value), _ITEMS_IN_A_PIECE):
-            yield b"".join(map(_encode, value[start : start + _ITEMS_IN_A_PIECE]))
+            yield b"".join(map(encode, value[start : start + _ITEMS_IN_A_PIECE]))
     else:
-        yield _encode(value)
+        yield encode(value)
 
 
 def checkpoint_marks(connection: Connection) -> list[RecordedCommit]:

@@ -6,15 +6,15 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import msgspec
-from sqlalchemy import Connection, Engine, select, text, update
+from sqlalchemy import Engine, select, update
 
 from packhorse.model.change import Batch, Checkpoint, Counters, Keyring, Snapshot
 from packhorse.model.decision import Decision
 from packhorse.model.job import Job, JobKey, JobSpec
 from packhorse.model.leader_lease import LeaderLease
-from packhorse.store import feed, history, postgres_queries, recording, schema, upgrades, writing
+from packhorse.store import committing, feed, history, postgres_queries, recording, schema, upgrades, writing
 from packhorse.store.bulk import execute, inserts
-from packhorse.store.database import DeposedError, LostCommitsError, StoreError, transaction
+from packhorse.store.database import DeposedError, StoreError, transaction
 from packhorse.store.loading import read_counters, read_keyring, read_snapshot
 
 RESTORE_GAP = 10**9  # A restore raises revisions and ids by at least this much.
@@ -131,23 +131,7 @@ class Store:
 
     def commit(self, batch: Batch) -> None:
         """Commit a batch. It is safe to repeat after a failure, and changes nothing if the first try succeeded."""
-        counters, dialect = batch.counters, self.engine.dialect
-        statements = [
-            *writing.statements(dialect, batch.changes),
-            *recording.statements(dialect, batch),
-            *(feed.statements(dialect, batch) if self.shared else ()),
-        ]
-        with transaction(self.engine) as connection:
-            if _advance(connection, counters):
-                execute(connection, statements)
-            elif (stored := read_counters(connection)) is None or stored.epoch != counters.epoch:
-                raise DeposedError("another master has taken over the cell")
-            elif stored.revision != counters.revision:
-                raise LostCommitsError(
-                    f"it has lost commits: it is at revision {stored.revision}, not {counters.revision - 1}"
-                )
-            else:  # The first try may not have reached the replicas, and only a write waits for them.
-                connection.execute(update(schema.cell).values(epoch=schema.cell.c.epoch))
+        committing.commit(self.engine, batch, shared=self.shared)
 
     def put_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Store a checkpoint. Its revision must already be committed."""
@@ -184,13 +168,3 @@ class Store:
             return None
         with transaction(self.engine, "read") as connection:
             return history.last_if_refused(connection, key, since_revision)
-
-
-def _advance(connection: Connection, counters: Counters) -> bool:
-    """Advance the stored revision if this master is still the writer, and return whether it is.
-
-    This is the fence. It also locks the row, so no takeover can happen between this check and the commit.
-    """
-    ours = text("UPDATE cell SET revision = :new, counters = :counters WHERE epoch = :epoch AND revision = :old")
-    values = {"epoch": counters.epoch, "old": counters.revision - 1, "new": counters.revision}
-    return connection.execute(ours, values | {"counters": writing.as_json(counters)}).rowcount > 0

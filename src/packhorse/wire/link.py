@@ -1,6 +1,6 @@
 """Defines the messages between an agent and a master. They are MessagePack, on one WebSocket that the agent opens."""
 
-import hashlib
+import zlib
 
 import msgspec
 from msgspec import Struct, field
@@ -19,8 +19,10 @@ from packhorse.model.usage import Loans, Use
 # previous release would fail on or would wrongly ignore: a new kind of message, a new enum value, a new meaning for a
 # field, or a field that the receiver must act on. A new field that the receiver can safely ignore needs no new version.
 #   1  The agent does not report its version.
-#   2  Adds `Incompatible`, `PortMap`, and orders that change the time limits, retries and checks of a running task.
+#   2  Adds `Incompatible`, `PortMap`, `Poll.hello`, and orders that change the time limits, retries and checks of a
+#      running task.
 PROTOCOL = 2
+HELLO_AGAIN_PROTOCOL = 2
 # A master speaks every version from this one to PROTOCOL. Never raise it above the previous release's PROTOCOL, because
 # masters are upgraded before agents.
 OLDEST_PROTOCOL = 1
@@ -51,8 +53,8 @@ class Hello(Struct, tag="hello"):
     loans: Loans | None = None
     agent: AgentVersion = AgentVersion()
     listeners: Listeners = ()
-    # An agent that keeps a firewall asks for the port map. It gives the digests of the entries that it already has.
-    port_map: list[int] | None = None
+    # An agent that keeps a firewall asks for the port map. It gives the digests of the buckets that it already has.
+    port_map: dict[int, int] | None = None
 
 
 class _VersionOnly(Struct):
@@ -97,6 +99,7 @@ class Poll(Struct, tag="poll"):
 
     interval_s: float  # when to expect the next poll
     spread_s: float = 0.0  # if the link breaks, agents spread their reconnections over this time
+    hello: bool = False  # the master has reloaded the cell, and the answer must be a `Hello`
 
 
 class ReadLog(Struct, tag="read_log"):
@@ -161,14 +164,16 @@ class Directory(Struct, tag="directory"):
 class PortMap(Struct, tag="port_map", kw_only=True, omit_defaults=True):
     """Who may connect to each task's ports, for an agent that keeps a firewall.
 
-    The first message on a connection has what the agent's hello lacked. The rest have what has changed since.
+    The first message on a connection has what the agent's hello lacked. The rest have what has changed since. The
+    entries are divided into buckets by `bucket_of`, so that a hello stays small in a cell of any size.
     """
 
     epoch: int  # it lets the agent ignore a deposed master
     policy: NetworkPolicy | None = None
     machines: list[MachinePorts] = []
     removed: list[str] = []
-    outdated: list[int] = []  # the digests in the hello that match no entry
+    whole: list[int] = []  # the buckets whose entries are all in `machines`
+    digests: dict[int, int] = {}  # of the buckets that this message changes
 
 
 class Goodbye(Struct, tag="goodbye"):
@@ -195,8 +200,8 @@ from_agent: msgspec.msgpack.Decoder[FromAgent] = msgspec.msgpack.Decoder(FromAge
 from_master: msgspec.msgpack.Decoder[FromMaster] = msgspec.msgpack.Decoder(FromMaster)
 
 
-def digest_of(entry: MachinePorts) -> int:
-    return int.from_bytes(hashlib.blake2b(encode(entry), digest_size=8).digest())
+def bucket_of(machine: str) -> int:
+    return zlib.crc32(machine.encode()) % 256
 
 
 def version_in(hello: bytes) -> AgentVersion:

@@ -7,6 +7,7 @@ import ssl
 from typing import NamedTuple
 
 AGENT_PROTOCOL = "packhorse-agent"
+LINK_PROTOCOL = "packhorse-link"
 SESSION_KIND = "s"
 
 
@@ -51,10 +52,14 @@ class JoinToken(NamedTuple):
         return token
 
 
-def agents_context(authority_der: bytes) -> ssl.SSLContext:
-    """Return an agent's TLS context. Its ALPN name tells the master that this caller can wait in the agents' queue."""
+def agents_context(authority_der: bytes, *, for_link: bool = False) -> ssl.SSLContext:
+    """Return an agent's TLS context.
+
+    Its ALPN names tell the master, before the handshake, that this caller can wait in the agents' queue, and whether it
+    wants a link, which a shard can take.
+    """
     context = pinned_context(authority_der)
-    context.set_alpn_protocols([AGENT_PROTOCOL, "http/1.1"])
+    context.set_alpn_protocols([AGENT_PROTOCOL, *[LINK_PROTOCOL] * for_link, "http/1.1"])
     return context
 
 

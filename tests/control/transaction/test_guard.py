@@ -52,7 +52,9 @@ HANDLERS = [
     (events.StatusReported("a"), "rules.liveness.note_contact"),
     (events.InventoryReported(Inventory("a")), "reports.take_inventory"),
     (events.UsageReported("a"), "rules.estimates.take"),
+    (events.Heard(["a"]), "rules.liveness.note_contact"),
     (events.Disconnected("a"), "rules.liveness.disconnected"),
+    (events.LinksLost(["a"]), "rules.liveness.links_lost"),
     (events.Drain(["a"]), "rules.drains.drain"),
     (events.Cordon(["a"]), "maintenance.cordon"),
     (events.Retaint("a"), "maintenance.retaint"),
@@ -95,7 +97,7 @@ HANDLERS = [
     (blank(external.MigrateVm), "vms.migrate"),
     (blank(external.ReleaseVm), "vms.release"),
 ]
-FROM_AGENTS = events.StatusReported, events.InventoryReported, events.UsageReported, events.Disconnected
+FROM_AGENTS = events.StatusReported, events.Heard, events.InventoryReported, events.UsageReported, events.Disconnected
 
 
 class Broken:

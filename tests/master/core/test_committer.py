@@ -1,20 +1,21 @@
 import asyncio
 import re
 import sqlite3
-import sys
-from contextlib import closing, suppress
+from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
-from packhorse.master.core import committer, writer_process
+from packhorse.master.core import committer
+from packhorse.master.processes import child, writer
 from packhorse.store.database import DeposedError
 from packhorse.store.recording import batches_after
 from packhorse.store.sqlite import open_sqlite
 from packhorse.store.store import Store
 from tests.control.external.test_leases import lease
 from tests.rigs.harness import Harness, machine
-from tests.rigs.real import alive, until
+from tests.rigs.real import until
 from tests.rigs.standalone_agent import soon
 
 
@@ -49,28 +50,31 @@ def contents(path):
 
 def writers():
     return [
-        each
-        for each in psutil.Process().children()
-        if each.status() != "zombie" and "packhorse.store.writer" in each.cmdline()
+        each for each in psutil.Process().children() if each.status() != "zombie" and writer.__name__ in each.cmdline()
     ]
+
+
+def keeping(pen, store):
+    return asyncio.create_task(pen.keep_a_process(Path(store.engine.url.database), lambda: True))
 
 
 async def with_a_writer(store, first):
     pen = committer.Committer(store)
-    pen.note_request()
     await pen.commit(first)
+    pen.keeping = keeping(pen, store)
     async with asyncio.timeout(60):
-        while not pen._process:
+        while not (pen._process and pen._process.is_ready):
             await asyncio.sleep(0.02)
     return pen
 
 
 @pytest.fixture
 def stores(tmp_path, monkeypatch):
-    monkeypatch.setattr(committer, "_BUSY_REQUESTS", 1)
+    monkeypatch.setattr(committer, "restart_pause_s", lambda *_: 600)
     with closing(opened(tmp_path / "plain.db")) as plain, closing(opened(tmp_path / "busy.db")) as busy:
         busy.take_over()
         yield work(plain), busy
+    until(lambda: not writers())
 
 
 @pytest.mark.real
@@ -89,14 +93,14 @@ def test_the_process_writes_what_the_thread_would_and_may_die_at_any_time(stores
             await pen.commit(batch)
 
     asyncio.run(play())
-    assert by_thread == [first, *rest[-3:]]
+    assert [each.counters for each in by_thread] == [each.counters for each in (first, *rest[-3:])]
     with closing(Store(open_sqlite(tmp_path / "plain.db"))) as plain:
         assert store.read(batches_after, 0) == plain.read(batches_after, 0)
     assert contents(tmp_path / "busy.db") == contents(tmp_path / "plain.db")
 
 
 @pytest.mark.real
-def test_the_process_is_fenced_too_and_ends_with_its_link(stores):
+def test_the_process_is_fenced_too(stores):
     (first, second, *_), store = stores
 
     async def play():
@@ -104,9 +108,7 @@ def test_the_process_is_fenced_too_and_ends_with_its_link(stores):
         store.take_over()
         with pytest.raises(DeposedError):
             await pen.commit(second)
-        async with asyncio.timeout(30):
-            while writers():
-                await asyncio.sleep(0.02)
+        assert writers()
 
     asyncio.run(play())
 
@@ -152,10 +154,11 @@ def test_a_process_that_is_stopped_with_the_write_lock_is_killed_and_its_batch_i
 @pytest.mark.real
 def test_a_process_that_is_stopped_as_it_starts_is_killed(stores, monkeypatch, caplog):
     (first, *_), store = stores
-    monkeypatch.setattr(writer_process, "_START_S", 1.0)
+    monkeypatch.setattr(child, "_START_S", 1.0)
 
     async def play():
-        (pen := committer.Committer(store)).note_request()
+        pen = committer.Committer(store)
+        pen.keeping = keeping(pen, store)
         await soon(writers)
         writers()[0].suspend()
         await pen.commit(first)
@@ -165,35 +168,31 @@ def test_a_process_that_is_stopped_as_it_starts_is_killed(stores, monkeypatch, c
     assert (store.load().counters.revision, writers()) == (first.counters.revision, [])
 
 
-@pytest.fixture
-def busy_cell(own_cell):
-    eager = (
-        "from packhorse.master.core import committer; committer._BUSY_REQUESTS = 1\n"
-        "from packhorse.cli.main import main; main()"
-    )
-    own_cell.start_master(program=[sys.executable, "-c", eager])
-    own_cell.client.set_secret("word", "first")
-    master = psutil.Process(own_cell.processes["master"].pid)
-    [process] = until(lambda: [each for each in master.children() if "cell.db-shm" in str(each.open_files())], 90)
-    yield own_cell, process
-    with suppress(psutil.NoSuchProcess):
-        process.kill()
+@pytest.mark.real
+def test_a_commit_that_is_only_slow_is_left_to_finish(stores, tmp_path, monkeypatch, caplog):
+    (first, second, *_), store = stores
+    monkeypatch.setattr(committer, "WRITER_PATIENCE_S", 1.0)
+
+    async def play():
+        pen = await with_a_writer(store, first)
+        with closing(sqlite3.connect(tmp_path / "busy.db", isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            committing = asyncio.create_task(pen.commit(second))
+            await asyncio.sleep(2)
+        await committing
+
+    asyncio.run(play())
+    assert (store.load().counters.revision, caplog.text) == (second.counters.revision, "")
 
 
-@pytest.mark.xdist_group("processes")
-def test_a_master_whose_writer_is_stopped_goes_on_in_the_same_epoch(busy_cell):
-    cell, process = busy_cell
-    epoch = cell.client.cell().epoch
-    process.suspend()
-    while "writer process has not answered" not in cell.log("master"):
-        cell.client.set_secret("word", "next")
-    assert (alive(process.pid), cell.client.cell().epoch) == (False, epoch)
+@pytest.mark.real
+def test_a_process_of_another_release_commits_nothing(stores, monkeypatch, caplog):
+    _, store = stores
+    monkeypatch.setattr(child, "__version__", "0.0.1")
 
+    async def play():
+        pen = committer.Committer(store)
+        pen.keeping = keeping(pen, store)
+        await soon(lambda: "needs a restart of the master" in caplog.text)
 
-@pytest.mark.xdist_group("processes")
-def test_a_stopped_writer_does_not_outlive_a_master_that_is_killed(busy_cell):
-    cell, process = busy_cell
-    process.suspend()
-    until(lambda: process.status() == psutil.STATUS_STOPPED)
-    cell.kill("master")
-    until(lambda: not alive(process.pid), 10)
+    asyncio.run(play())

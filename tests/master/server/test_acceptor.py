@@ -5,6 +5,7 @@ import ssl
 
 from packhorse.master.crypto.authority import Authority, new_authority
 from packhorse.master.server import acceptor
+from packhorse.master.shards import handshakes
 from packhorse.wire.tokens import agents_context, pinned_context
 
 
@@ -16,7 +17,7 @@ def first_packet(context):
 
 
 def test_a_crowd_of_agents_is_thinned_and_a_user_behind_it_gets_in(tmp_path, monkeypatch):
-    monkeypatch.setattr(acceptor, "_MOST_WAITING", 10)
+    monkeypatch.setattr(handshakes, "_MOST_WAITING", 10)
     authority, served = Authority(new_authority()), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     (tmp_path / "pem").write_bytes(authority.issue(["localhost"], 60))
     served.load_cert_chain(tmp_path / "pem")
@@ -32,10 +33,9 @@ def test_a_crowd_of_agents_is_thinned_and_a_user_behind_it_gets_in(tmp_path, mon
             callers = [socket.create_connection(listener.getsockname()) for _ in range(51)]
             for caller, context in zip(callers, [agents_context] * 50 + [pinned_context], strict=True):
                 caller.sendall(first_packet(context(authority.der)))
-            entrance = acceptor.Acceptor(listener)
-            serving = asyncio.create_task(entrance.serve(served, asyncio.Protocol))
-            *agents, user = await asyncio.gather(*map(is_answered, callers))
-            serving.cancel()
-            return sum(agents), user, entrance.is_crowded()
+            queue = handshakes.Handshakes(served, asyncio.Protocol)
+            with acceptor.Acceptor(listener, queue, hand_over=lambda connection: False):
+                *agents, user = await asyncio.gather(*map(is_answered, callers))
+            return sum(agents), user, queue.is_crowded
 
     assert asyncio.run(story()) == (10, True, True)

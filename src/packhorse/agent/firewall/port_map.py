@@ -23,14 +23,12 @@ class PortMapCopy:
         self._path = path
         self.policy: NetworkPolicy | None = None
         self.machines: dict[str, MachinePorts] = {}
+        self.digests: dict[int, int] = {}  # by bucket, as the master has given them
         self.changed: set[str] = set()  # the machines whose entries have changed, until the reader clears this
         self._room_bytes = 0  # how much may be appended before the file is written anew
         with contextlib.suppress(OSError, msgspec.DecodeError), path.open("rb") as journal:
             for line in journal:
                 self._apply(msgspec.json.decode(line, type=wire.PortMap))
-
-    def digests(self) -> list[int]:
-        return list(map(wire.digest_of, self.machines.values()))
 
     def take(self, news: wire.PortMap) -> None:
         self._apply(news)
@@ -42,8 +40,9 @@ class PortMapCopy:
     def _apply(self, news: wire.PortMap) -> None:
         self.policy = news.policy or self.policy
         removed = list(news.removed)
-        if outdated := set(news.outdated):
-            removed += [name for name, entry in self.machines.items() if wire.digest_of(entry) in outdated]
+        self.digests |= news.digests
+        if whole := set(news.whole):
+            removed += [name for name in self.machines if wire.bucket_of(name) in whole]
         for name in removed:
             self.machines.pop(name, None)
         self.machines |= {entry.name: entry for entry in news.machines}
@@ -55,6 +54,8 @@ class PortMapCopy:
             with self._path.open("ab") as journal:
                 journal.write(line)
         else:
-            whole = wire.PortMap(epoch=news.epoch, policy=self.policy, machines=[*self.machines.values()])
+            whole = wire.PortMap(
+                epoch=news.epoch, policy=self.policy, machines=[*self.machines.values()], digests=self.digests
+            )
             write_private(self._path, line := msgspec.json.encode(whole) + b"\n", durable=False)
             self._room_bytes = max(len(line), _SMALLEST_TO_COMPACT_BYTES)

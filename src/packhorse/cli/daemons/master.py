@@ -191,6 +191,13 @@ _ADDRESS = options.Parsed("host:port", _address)
     show_default=True,
     help="Make the master's TLS certificate valid for this long. The master renews it after half of that time.",
 )
+@click.option(
+    "--shards",
+    type=click.IntRange(0, 64),
+    metavar="N",
+    help="Hold the agents' connections in this many processes, and commit in another. With 0, the master is one "
+    "process. By default the number follows the cores and the size of the cell.",
+)
 @log_options
 def master(
     directory: Path,
@@ -208,6 +215,7 @@ def master(
     keep_history: float | None,
     export_to: Path | None,
     certificate_life: float,
+    shards: int | None,
     log_format: str,
     log_level: str,
     **usage_values: Any,
@@ -247,6 +255,7 @@ def master(
             ),
             requests_per_second=rate_limit,
             certificate_life_s=certificate_life,
+            shards=shards,
             retention=RetentionPolicy(keep_history, (export_to or directory / "history").absolute())
             if keep_history
             else None,

@@ -100,7 +100,7 @@ def dev(
         )
         if temporary:
             stack.callback(cell.erase)
-        stack.enter_context(cell.running(machines, port, usage_arguments(usage_values)))
+        stack.enter_context(cell.running(machines, port, ["--shards=0", *usage_arguments(usage_values)]))
         _submit_and_show(cell, files)
         _watch_children(cell)
     say("\nThe cell has stopped, and so have its tasks.")

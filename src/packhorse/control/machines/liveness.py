@@ -87,6 +87,14 @@ class Liveness:
             self._responsiveness.closed(name, self._awake_s)
             self._put(name, MachineState.UNREACHABLE)
 
+    def links_lost(self, names: list[str]) -> None:
+        """Give these machines the time to call that a new leader would."""
+        back_by_s = self._awake_s + self._settings.redial_within_s(len(self._cell.machines))
+        for name in names:
+            if name in self._heard_s and name not in self._away:
+                self._heard_s[name] = back_by_s
+                self._responsiveness.expect_call(name, self._awake_s)
+
     def abandon(self, names: list[str]) -> None:
         """Declare silent machines lost at an operator's request, so that no job waits for them."""
         for machine in map(self._cell.machine, names):
@@ -95,10 +103,12 @@ class Liveness:
         for name in names:
             self._put(name, MachineState.LOST, _ABANDONED_SILENCE_S)
 
-    def tick(self, *, crowded: bool) -> None:
-        """Judge every silent machine. `crowded` says that the master is turning agents away."""
+    def tick(self, *, crowded: bool, stalled: bool) -> None:
+        """Judge every silent machine. The arguments are as in `Tick`."""
         now_s, settings = self._ctx.clock.now.monotonic_s, self._settings
-        self._awake_s += min(now_s - self._last_tick_s, _LONGEST_TICK_S) * (_CROWDED_PACE if crowded else 1)
+        self._awake_s += min(now_s - self._last_tick_s, _LONGEST_TICK_S) * (
+            0 if stalled else _CROWDED_PACE if crowded else 1
+        )
         self._last_tick_s = now_s
         # Machines that are cut off together were last heard at different times, so the brake counts a machine as silent
         # after one missed poll.

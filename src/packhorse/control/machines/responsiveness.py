@@ -27,11 +27,9 @@ class Responsiveness:
         self._cell = cell = ctx.cell
         self._held_until_s = 0.0
         self._heard_s: dict[str, float] = {}
-        # An agent looks for a new leader once it has missed two polls from the old one.
-        first_call_s = 2 * cell.settings.poll_interval_s + _LATE_S + cell.settings.redial_within_s(len(cell.machines))
         # When the next answer is due from each machine that has endpoints.
         self._due_s = {
-            name: first_call_s
+            name: _first_call_s(cell)
             for name, machine in cell.machines.items()
             if not machine.agentless and _poll_interval_s(cell, name)
         }
@@ -55,6 +53,10 @@ class Responsiveness:
         """Count the silence from the closing of the link, which gives an agent the whole time to restart."""
         if name in self._due_s:
             self._due_s[name] = now_s + self._cell.settings.serving_poll_interval_s
+
+    def expect_call(self, name: str, now_s: float) -> None:
+        if name in self._due_s:
+            self._due_s[name] = now_s + _first_call_s(self._cell)
 
     def tick(self, now_s: float) -> None:
         machines = self._cell.machines
@@ -85,6 +87,11 @@ class Responsiveness:
         return mass_silence_among(list(silent.values()), list(known.values())) is not None
 
 
+def _first_call_s(cell: Cell) -> float:
+    """An agent looks for a new leader once it has missed two polls from the old one."""
+    return 2 * cell.settings.poll_interval_s + _LATE_S + cell.settings.redial_within_s(len(cell.machines))
+
+
 def _poll_interval_s(cell: Cell, name: str) -> float | None:
     """Return how often the machine is polled, or None if it has no endpoint.
 
@@ -92,7 +99,7 @@ def _poll_interval_s(cell: Cell, name: str) -> float | None:
     metrics would have every machine of the cell polled often.
     """
     interval_s = None
-    for each in cell.residents[name].values():
+    for each in cell.residents[name].values() if cell.columns.ports_taken[cell.machines[name].number] else ():
         if each.ports and each.progress.healthy:
             spec = cell.jobs[each.job].spec
             if spec.kind is Kind.SERVICE or spec.routes:

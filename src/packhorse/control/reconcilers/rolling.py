@@ -60,11 +60,12 @@ class RollingReconciler(Reconciler):
         tally.update(partial(self._examine, replacer, []))
         return replacer.allowed_disruptions(tally)
 
-    def findings(self, purpose: str) -> Tally[Finding]:
-        """Return an up-to-date tally. The simulator compares a new one with the one that reconciling has kept."""
-        tally = self._tally(purpose, replacer := self._replacer())
-        tally.update(partial(self._examine, replacer, []))
-        return tally
+    def audit(self) -> Iterator[tuple[int, Finding | None, Finding, Stops]]:
+        """Examine every task afresh, for the simulator. Yield it with its kept finding, if any, and its true one."""
+        kept = self._tally("reconciling", replacer := self._replacer())
+        for task in sorted({*range(self.end), *self._job.by_task}):
+            stops = Stops()
+            yield task, kept.known(task), self._examine(replacer, stops, task), stops
 
     def _updatable(self) -> Iterator[int]:
         """Yield the tasks that an update can reach, in the order in which it does."""

@@ -128,14 +128,17 @@ _OUTAGES = {
     "kill_master": "The leader dies, and starts again after this long.",
     "freeze_master": "The leader is frozen for this long.",
     "database_down": "The database is unavailable for this long.",
+    "freeze_writer": "The leader's writer process is frozen for this long, or until the leader kills it.",
 }
-MASTER_VERBS = ("restart_master", "fail_commit", *_OUTAGES)
+MASTER_VERBS = ("restart_master", "fail_commit", "kill_writer", *_OUTAGES)
+_CRASHES = ("restart_master", "kill_shard", "kill_writer")
+SHARD_VERBS = ("kill_shard", "freeze_shard")
 EXTERNAL_VERBS = ("scheduler", "framework", "lease")
 # These verbs only copy their value into one field of ScenarioEvent.
-_FILLS = dict.fromkeys(_MACHINE_VERBS, "machines") | dict.fromkeys(_OUTAGES, "duration_s")
+_FILLS = dict.fromkeys(_MACHINE_VERBS, "machines") | dict.fromkeys((*_OUTAGES, "freeze_shard"), "duration_s")
 _FILLS |= {"set_namespace": "namespace", "step_clock": "step_s", "network": "faults", "fail_commit": "failure"}
 _FILLS |= {"scheduler": "scheduler_name", "framework": "scheduler_name", "lease": "lease"}
-_VERBS = ("run", *_JOB_VERBS, "add", "restart_master", "rebalance", "error_rate", "expect", *_FILLS)
+_VERBS = ("run", *_JOB_VERBS, "add", *_CRASHES, "rebalance", "error_rate", "expect", *_FILLS)
 
 
 def event_shape(policies: Collection[str], namespace: Record) -> Record:
@@ -152,6 +155,9 @@ def event_shape(policies: Collection[str], namespace: Record) -> Record:
         "add": Field(MACHINES, "New machines."),
         "restart_master": Field(BOOLEAN, "The master forgets its state, and reloads the cell from the database."),
         **{verb: Field(DURATION, meaning) for verb, meaning in _OUTAGES.items()},
+        "kill_writer": Field(BOOLEAN, "The leader's writer process dies in its next commit."),
+        "kill_shard": Field(BOOLEAN, "One of the leader's two link shards dies, and is started again."),
+        "freeze_shard": Field(DURATION, "One of them is frozen for this long, or until the leader kills it."),
         "fail_commit": Field(scalars.one_of(["refused", "ambiguous", "repeated"], str), "How the next commit fails."),
         "network": Field(_FAULTS, "The faults that apply from this time on."),
         "expect": Field(scalars.one_of(["settled"], str), "The run fails unless the machines run what the cell wants."),

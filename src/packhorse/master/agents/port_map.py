@@ -1,8 +1,13 @@
 """Publishes the port map to the agents that keep a firewall."""
 
 import asyncio
-import time
+import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import cast
+
+from msgspec import Raw, structs
 
 from packhorse import background
 from packhorse.cell.cell import Cell
@@ -18,8 +23,10 @@ from packhorse.wire import link as wire
 
 Send = Callable[[bytes], None]
 
-# Changes share a broadcast for four times as long as the last broadcast took, within these bounds.
+# Changes share a broadcast for about four times as long as it takes, within these bounds.
 _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 0.05, 0.6
+_WAIT_FOR_EACH_S = 60e-6
+_MOST_DEFERRED = 32
 
 
 class _Differences:
@@ -76,6 +83,36 @@ class _Differences:
         return []
 
 
+class _Buckets:
+    """The entries of the map, encoded once and divided into buckets. A bucket's digest is the XOR of its entries'."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, MachinePorts] = {}
+        self.digests: dict[int, int] = {}
+        self._encoded = defaultdict[int, dict[str, Raw]](dict)
+
+    def put(self, name: str, entry: MachinePorts | None) -> None:
+        bucket = wire.bucket_of(name)
+        digest = self.digests.get(bucket, 0)
+        if self.entries.pop(name, None):
+            digest ^= _digest_of(self._encoded[bucket].pop(name))
+        if entry:
+            self.entries[name], self._encoded[bucket][name] = entry, (encoded := Raw(to_msgpack(entry)))
+            digest ^= _digest_of(encoded)
+        self.digests[bucket] = digest
+
+    def complete(self, news: wire.PortMap, held: dict[int, int]) -> None:
+        """Put into a message what an agent with these digests lacks."""
+        news.whole = [each for each in self.digests.keys() | held if self.digests.get(each, 0) != held.get(each, 0)]
+        news.digests = {bucket: self.digests.get(bucket, 0) for bucket in news.whole}
+        lacking = chain.from_iterable(self._encoded.get(bucket, {}).values() for bucket in news.whole)
+        news.machines = cast(list[MachinePorts], list(lacking))
+
+
+def _digest_of(encoded: Raw) -> int:
+    return int.from_bytes(hashlib.blake2b(encoded, digest_size=8).digest())
+
+
 class PortMapPublisher:
     """Sends each subscriber the entries of the port map that it lacks, and afterwards those that change.
 
@@ -84,28 +121,27 @@ class PortMapPublisher:
     """
 
     def __init__(self) -> None:
-        self._newcomers: dict[Send, list[int]] = {}  # the subscribers that have been sent nothing, with their digests
+        self._newcomers: dict[Send, dict[int, int]] = {}  # those that have been sent nothing, with their digests
         self._sent: dict[Send, int] = {}  # the others, with the `_version` that each has been sent
         self._timer: asyncio.TimerHandle | None = None
-        self._wait_s = _SHORTEST_WAIT_S
         self._prepared: wire.PortMap | None = None
         self.end_term()
 
     def end_term(self) -> None:
-        """Forget the cell. Every link has been dropped, so there is no subscriber."""
+        """Forget the cell. Every link has unsubscribed."""
         self._differences = _Differences()
         self._prepared = None
         # The durable map. It has no policy until the first step that has a subscriber is committed.
         self._policy: NetworkPolicy | None = None
-        self._digests: dict[str, int] = {}  # by machine
-        self._entries: dict[int, MachinePorts] = {}  # by digest
+        self._buckets = _Buckets()
+        self._newest_address_s = 0.0
         self._epoch = self._version = 0
         # What has changed since the last broadcast, and the message that says so.
         self._changed: dict[str, MachinePorts | None] = {}
         self._changed_policy: NetworkPolicy | None = None
         self._message = b""
 
-    def subscribe(self, send: Send, digests: list[int]) -> None:
+    def subscribe(self, send: Send, digests: dict[int, int]) -> None:
         if send not in self._sent:
             self._newcomers[send] = digests
 
@@ -124,32 +160,40 @@ class PortMapPublisher:
         news, self._prepared = self._prepared, None
         if news is None:
             return
-        changed: dict[str, MachinePorts | None] = {name: None for name in news.removed if name in self._digests}
-        fresh = {digest: each for each in news.machines if (digest := wire.digest_of(each)) not in self._entries}
-        changed |= {each.name: each for each in fresh.values()}
+        entries = self._buckets.entries
+        changed: dict[str, MachinePorts | None] = {name: None for name in news.removed if name in entries}
+        changed |= {each.name: each for each in news.machines if each != entries.get(each.name)}
         if not (changed or news.policy):
             return
+        can_wait = not news.policy and all(self._concerns_nobody(entries.get(name), changed[name]) for name in changed)
         self._epoch, self._version, self._message = news.epoch, self._version + 1, b""
         self._policy = news.policy or self._policy
-        for name in changed.keys() & self._digests.keys():
-            del self._entries[self._digests.pop(name)]
-        self._entries |= fresh
-        self._digests |= {each.name: digest for digest, each in fresh.items()}
+        for name, entry in changed.items():
+            self._buckets.put(name, entry)
+            self._newest_address_s = max(self._newest_address_s, *(entry.addresses.values() if entry else [0.0]))
         if not self._sent:  # there is nobody to tell, and a newcomer must not be sent older news
             self._changed, self._changed_policy = {}, None
             return
         self._changed |= changed
         self._changed_policy = news.policy or self._changed_policy
-        self._timer = self._timer or asyncio.get_running_loop().call_later(self._wait_s, self._broadcast)
+        if not (self._timer or (can_wait and len(self._changed) <= _MOST_DEFERRED)):
+            wait_s = min(max(_WAIT_FOR_EACH_S * len(self._sent), _SHORTEST_WAIT_S), _LONGEST_WAIT_S)
+            self._timer = asyncio.get_running_loop().call_later(wait_s, self._broadcast)
+
+    def _concerns_nobody(self, old: MachinePorts | None, new: MachinePorts | None) -> bool:
+        """An agent's silence matters only to the machines that have got an address since it began."""
+        if not (old and new) or structs.replace(old, silent_since=new.silent_since) != new:
+            return False
+        return all(each is None or each >= self._newest_address_s for each in (old.silent_since, new.silent_since))
 
     def catch_up(self, send: Send) -> None:
         """Send a subscriber whatever it has not been sent yet."""
         if self._policy and send in self._newcomers:
-            held = set(self._newcomers.pop(send))
             self._sent[send] = self._version
-            lacking = [entry for digest, entry in self._entries.items() if digest not in held]
-            outdated = list(held.difference(self._entries))
-            send(to_msgpack(wire.PortMap(epoch=self._epoch, policy=self._policy, machines=lacking, outdated=outdated)))
+            self._buckets.complete(
+                news := wire.PortMap(epoch=self._epoch, policy=self._policy), self._newcomers.pop(send)
+            )
+            send(to_msgpack(news))
         elif self._sent.get(send, self._version) != self._version:
             self._sent[send] = self._version
             self._message = self._message or to_msgpack(self._news())
@@ -161,11 +205,11 @@ class PortMapPublisher:
             policy=self._changed_policy,
             machines=[entry for entry in self._changed.values() if entry],
             removed=[name for name, entry in self._changed.items() if not entry],
+            digests={bucket: self._buckets.digests[bucket] for bucket in map(wire.bucket_of, self._changed)},
         )
 
     def _broadcast(self) -> None:
-        began_s, self._timer = time.monotonic(), None
+        self._timer = None
         for send in list(self._sent):
             self.catch_up(send)
         self._changed, self._changed_policy = {}, None
-        self._wait_s = min(max(4 * (time.monotonic() - began_s), _SHORTEST_WAIT_S), _LONGEST_WAIT_S)

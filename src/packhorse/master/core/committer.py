@@ -1,104 +1,97 @@
-"""Commits batches off the event loop, on a thread or in a separate writer process.
+"""Commits the leader's batches, one at a time, in the writer process.
 
-There are two paths because each was measured to be better under some load:
+Every batch takes one path: it is encoded, and `store/committing.py` decodes and commits it. That runs on a thread of
+the master's own process only while there is no writer process. A small, quiet cell has none, because it would gain
+nothing for the memory of a second interpreter.
 
-- A thread costs no memory, but it must get the GIL back after every SQL statement. While the event loop is busy with
-  requests, that makes a small commit several times slower.
-- A writer process has its own GIL, so its commits stay fast. It costs the memory of a second interpreter.
-
-The thread is the default. A master on SQLite starts a writer process once 200 requests for changes arrive within 2 s,
-and stops the process after 5 minutes without such a burst. While the process runs, it gets every batch of at most
-1,000 changes. Larger batches, and all batches on PostgreSQL, go to a thread.
-
-A commit is safe to repeat. So if the process fails in any way, a thread commits the same batch, and only the thread's
-error reaches the caller. No new process starts for a minute after a failure.
+A commit is safe to repeat. So when the process dies or freezes, the same batch is committed again without it.
 """
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
+from pathlib import Path
 
-from packhorse import background
+import msgspec
+
 from packhorse.logbook import event
-from packhorse.master.core.writer_process import WriterError, WriterProcess
-from packhorse.master.encoding import batch_without_numpy
+from packhorse.master.core.databases import Database
+from packhorse.master.core.redo import RedoingStore
+from packhorse.master.processes import writer
+from packhorse.master.processes.channel import WRITER_PATIENCE_S
+from packhorse.master.processes.child import Child, restart_pause_s
 from packhorse.master.threads import in_thread
 from packhorse.model.change import Batch
+from packhorse.store import committing
+from packhorse.store.database import LostCommitsError
 from packhorse.store.store import Store
+
+_LOOK_EVERY_S = 0.5
+_BUSY_SHARE = 0.25  # of the time, spent in commits
+_OUTCOME = msgspec.msgpack.Decoder(writer.Outcome)
 
 log = logging.getLogger(__name__)
 
-_BUSY_REQUESTS = 200
-_WITHIN_S = 2.0
-_SMALL_CHANGES = 1000
-_IDLE_S = 300.0  # The process is stopped after this long without a burst of requests.
-_RESTART_DELAY_S = 60.0  # the wait before another process is started, after one has failed
-
 
 class Committer:
-    """Commits one batch at a time, and starts and stops the writer process."""
+    """Sends each batch to the writer, and keeps a writer process running."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._file = None if store.shared else store.engine.url.database
-        self._process: WriterProcess | None = None  # set while the process is ready for a batch
-        self._keeping: asyncio.Future[None] | None = None
-        self._process_lock = asyncio.Lock()  # It keeps the process from being stopped in the middle of a commit.
-        self._requests = 0
-        self._counted_since_s = 0.0
-        self._busy_at_s = 0.0
+        self._process: Child | None = None
+        self._answer: asyncio.Future[bytes | None] | None = None  # it is None if the process ends first
+        self._busy_s = 0.0
 
     async def commit(self, batch: Batch) -> None:
-        if not (len(batch.changes) <= _SMALL_CHANGES and await self._commit_by_process(batch)):
-            await in_thread(lambda: self._store.commit(batch_without_numpy(batch)))
-
-    async def _commit_by_process(self, batch: Batch) -> bool:
-        """Return whether the writer process committed the batch."""
-        async with self._process_lock:
-            if (process := self._process) is None:
-                return False
-            try:
-                await process.commit(batch_without_numpy(batch))
-            except WriterError as error:
-                self._process = None
-                _log_gone(error)
-                return False
-            except asyncio.CancelledError:
-                self._process = None
-                raise
-            return True
-
-    def note_request(self) -> None:
-        """Count a request for a change, and start the writer process if such requests come fast."""
-        now_s = time.monotonic()
-        if now_s - self._counted_since_s > _WITHIN_S:
-            self._requests = 0
-            self._counted_since_s = now_s
-        self._requests += 1
-        if self._requests >= _BUSY_REQUESTS:
-            self._busy_at_s = now_s
-            if self._file and (self._keeping is None or self._keeping.done()):
-                self._keeping = background.start("keeping a writer process", self._keep_a_process(self._file))
-
-    async def _keep_a_process(self, file: str) -> None:
+        encoded, began_s = committing.encode(batch), time.monotonic()
         try:
-            self._process = process = await WriterProcess.start(file)
-        except OSError as error:
-            log.warning("cannot start a writer process: %s", error, extra=event("writer.failed"))
-        except WriterError as error:
-            _log_gone(error)
-        else:
+            await self._write(encoded)
+        except LostCommitsError:
+            if not isinstance(self._store, RedoingStore):
+                raise
+            await in_thread(self._store.redo)
+            await self._write(encoded)
+        if isinstance(self._store, RedoingStore):
+            self._store.keep(batch.counters, encoded)
+        self._busy_s += time.monotonic() - began_s
+
+    async def keep_a_process(self, database: Database, is_wanted: Callable[[], bool]) -> None:
+        """Start the writer process once it is wanted or commits keep the thread busy, and again whenever it ends."""
+        while not (is_wanted() or self._busy_s > _BUSY_SHARE * 4 * _LOOK_EVERY_S):
+            self._busy_s *= 3 / 4  # so it stands for about the last four looks
+            await asyncio.sleep(_LOOK_EVERY_S)
+        target = writer.Target(file=str(database)) if isinstance(database, Path) else writer.Target(url=database)
+        pause_s = 0.0
+        while True:
+            began_s, reason = time.monotonic(), await self._run_a_process(target)
+            log.warning("the writer process %s; starting another", reason, extra=event("writer.gone"))
+            await asyncio.sleep(pause_s := restart_pause_s(pause_s, time.monotonic() - began_s))
+
+    async def _run_a_process(self, target: writer.Target) -> str:
+        self._process = process = Child(self._take_answer, WRITER_PATIENCE_S)
+        try:
+            await process.start(writer.__name__)
+            process.send(msgspec.msgpack.encode(target))
+            return await process.wait()
+        finally:
+            process.kill("is no longer needed")
+            self._process = None
+            self._take_answer(None)
+
+    async def _write(self, encoded: bytes) -> None:
+        if (process := self._process) and process.is_ready:
+            self._answer = asyncio.get_running_loop().create_future()
+            process.send(encoded)
             try:
-                while self._process and time.monotonic() - self._busy_at_s < _IDLE_S:
-                    await asyncio.sleep(_WITHIN_S)
-                async with self._process_lock:
-                    if self._process:
-                        return
-            finally:
-                self._process = None
-                process.kill()
-        await asyncio.sleep(_RESTART_DELAY_S)
+                answer = await self._answer
+            except asyncio.CancelledError:  # A late answer would be mistaken for the answer to the next batch.
+                process.kill("was killed in the middle of a commit, as the term has ended")
+                raise
+            if answer is not None:
+                return _OUTCOME.decode(answer).check()
+        return await in_thread(lambda: self._store.commit(committing.decode(encoded)))
 
-
-def _log_gone(error: WriterError) -> None:
-    log.warning("the writer process %s; a thread commits instead", error, extra=event("writer.gone"))
+    def _take_answer(self, answer: bytes | None) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_result(answer)

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 from packhorse import logbook
 from packhorse.cell.cell import Cell
-from packhorse.control.controller import Controller
+from packhorse.control.controller import Controller, Step
 from packhorse.control.transaction.guard import CellDamagedError, ContainedFailure
 from packhorse.master.core.committer import Committer
 from packhorse.master.core.metrics import Metrics
@@ -28,6 +28,10 @@ from packhorse.store.store import Store
 _T = TypeVar("_T")
 _TICK_S = 0.5
 _LINGER_S = 0.25
+_GATHER_S = (
+    0.03  # While work is queued, commits are this far apart, so that an order has several tasks for its machine.
+)
+BETWEEN_SLICES_S = 0.001  # A request takes several turns of the event loop, and must not wait for a slice in each.
 _LOG_AGAIN_S = 60.0
 _RETRY_S = 0.2
 _RETRY_FOR_S = 10.0
@@ -46,12 +50,14 @@ class LeaderUnavailableError(Exception):
 class OrderSender(Protocol):
     """Sends orders to agents. The leader calls `deliver` only after the orders are durable."""
 
+    def begin_term(self) -> None: ...
+
     def prepare(self, cell: Cell, changes: list[Change]) -> None:
         """Read the cell exactly as a step leaves it, before the step is committed."""
 
     def deliver(self, messages: Mapping[str, Desired]) -> None: ...
 
-    def drop_all(self) -> None: ...
+    def end_term(self) -> None: ...
 
 
 def now() -> Now:
@@ -77,7 +83,7 @@ class Leader:
     hold:
 
     - One writer. Only the event loop's thread touches the cell, and it changes the cell only through the controller. At
-      most one commit is in flight, so batches reach the database in order of revision.
+      most one commit is in flight, so batches reach the database in order of revision. Meanwhile the next step begins.
     - Durable before visible. The cell in memory can be ahead of the database. `ask` holds back its answer, and `serve`
       holds back orders, until every change that they could reflect is committed.
     - Fencing. Every commit names this term's epoch, and the store refuses it once another master has taken over. A read
@@ -91,16 +97,18 @@ class Leader:
         self.store = store
         self.settings = settings
         self.policies = policies
-        self._committer = Committer(store)
+        self.committer = Committer(store)
         self.metrics = Metrics()
         self.recent = RecentCommits(0)
         self.unavailability = LeaderUnavailableError("the master is starting")  # why this master does not lead
         self.is_crowded: Callable[[], bool] = lambda: False
+        self.is_stalled: Callable[[], bool] = lambda: False
         self._controller: Controller | None = None
         self._holds_lease: Callable[[], bool] = lambda: False
         self._quiet_until_s: dict[tuple[str, type], float] = {}
         self._work = asyncio.Event()
         self._caller = ""
+        self._stepped_s = 0.0
         self._current = _Commit()
         self._next = _Commit()
 
@@ -161,7 +169,6 @@ class Leader:
     def acting_for(self, caller: str) -> Iterator[None]:
         """Attribute the events inside the block to the caller in the audit log. The block must not await."""
         self._caller = caller
-        self._committer.note_request()
         try:
             yield
         finally:
@@ -224,6 +231,7 @@ class Leader:
 
     async def serve(self, sender: OrderSender) -> None:
         """Run steps until one fails. The caller must then call `step_down`."""
+        sender.begin_term()
         ticking = asyncio.create_task(self._tick())
         try:
             while True:
@@ -251,7 +259,7 @@ class Leader:
         with self.metrics.commit_seconds.time():
             while True:
                 try:
-                    await self._committer.commit(batch)
+                    await self.committer.commit(batch)
                     break
                 except AwayError:
                     if time.monotonic() > give_up_s:
@@ -281,14 +289,35 @@ class Leader:
             self._work.clear()
             await self._work.wait()
         await self._linger()
-        with self.metrics.step_seconds.time():
-            step = self._require_controller().step(now())
+        self._advance()
+        await self._advance_until(lambda: time.monotonic() >= self._stepped_s + _GATHER_S)
+        step, self._stepped_s = self._require_controller().take(), time.monotonic()
         self._current = self._next
         self._next = _Commit()
         for observer in self._current.observers:
             observer(self.cell)
         sender.prepare(self.cell, step.batch.changes)
         # Events that arrive during the commit go into the next step, and so share one commit.
+        if not self._require_controller().may_advance:
+            await self._publish(step, sender)
+            return
+        publishing = asyncio.create_task(self._publish(step, sender))
+        try:
+            await self._advance_until(publishing.done)
+            await publishing
+        finally:
+            publishing.cancel()
+
+    def _advance(self) -> None:
+        with self.metrics.step_seconds.time():
+            self._require_controller().advance(now())
+
+    async def _advance_until(self, is_enough: Callable[[], bool]) -> None:
+        while self._require_controller().may_advance and not is_enough():
+            await asyncio.sleep(BETWEEN_SLICES_S)
+            self._advance()
+
+    async def _publish(self, step: Step, sender: OrderSender) -> None:
         await (self.commit(step.batch, self.recent) if step.batch.changes else asyncio.sleep(0))
         self._current.done.set()
         sender.deliver(step.messages)
@@ -307,7 +336,7 @@ class Leader:
         while True:
             await asyncio.sleep(_TICK_S)
             try:
-                self.tell(Tick(self.is_crowded()))
+                self.tell(Tick(self.is_crowded(), self.is_stalled()))
             except LeaderUnavailableError:
                 pass  # `serve` is about to end.
             except Exception as error:

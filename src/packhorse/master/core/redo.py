@@ -13,11 +13,12 @@ from contextlib import suppress
 from packhorse.logbook import event
 from packhorse.model.change import Batch, Counters
 from packhorse.model.leader_lease import LeaderLease
-from packhorse.model.quantities import count
-from packhorse.store.database import DeposedError, Engine, LostCommitsError, StoreError
+from packhorse.model.quantities import MIB, count
+from packhorse.store import committing
+from packhorse.store.database import DeposedError, Engine, StoreError
 from packhorse.store.store import Store
 
-_MOST_CHANGES = 50_000
+_MOST_BYTES = 32 * MIB
 _KEPT_S = 300.0
 # Agents still run the lost assignments, and would mistake a new assignment with the same id for the old one.
 _IDS_SKIPPED = 10**7
@@ -28,37 +29,30 @@ log = logging.getLogger(__name__)
 class RedoingStore(Store):
     """A store that repeats lost commits.
 
-    It checks whenever its master commits, or renews, reads or gives up the lease.
+    It checks whenever its master renews, reads or gives up the lease. The master tells it to `keep` each batch that has
+    been committed, and to `redo` when a commit finds that earlier ones are missing.
     """
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self._batches = deque[Batch]()
-        self._changes = 0
+        self._batches = deque[tuple[Counters, bytes]]()  # encoded
+        self._size_bytes = 0
         self._holder = ""
         self._latest_revision = 0  # the latest that this master has committed or followed
         self._lock = threading.Lock()
 
-    def commit(self, batch: Batch) -> None:
-        try:
-            super().commit(batch)
-        except LostCommitsError:
-            self._redo()
-            super().commit(batch)
-        self._keep(batch)
-
     def lease(self) -> LeaderLease:
         with suppress(DeposedError):
-            self._redo()
+            self.redo()
         return super().lease()
 
     def renew(self, epoch: int) -> None:
         super().renew(epoch)
-        self._redo()
+        self.redo()
 
     def resign(self, epoch: int) -> None:
         with suppress(StoreError):
-            self._redo()
+            self.redo()
         super().resign(epoch)
 
     def batches_after(self, revision: int) -> list[Batch] | None:
@@ -81,22 +75,24 @@ class RedoingStore(Store):
             self._forget()
         return counters
 
-    def _keep(self, batch: Batch) -> None:
-        with self._lock:
-            batches = self._batches
-            self._latest_revision = batch.counters.revision
-            batches.append(batch)
-            self._changes += len(batch.changes)
-            while batches and (
-                self._changes > _MOST_CHANGES or batch.counters.time_s - batches[0].counters.time_s > _KEPT_S
-            ):
-                self._changes -= len(batches.popleft().changes)
+    def keep(self, counters: Counters, encoded: bytes) -> None:
+        """This runs on the event loop, so it does not wait for the lock, which a repair holds."""
+        batches = self._batches
+        self._latest_revision = counters.revision
+        batches.append((counters, encoded))
+        self._size_bytes += len(encoded)
+        while (
+            not self._lock.locked()
+            and batches
+            and (self._size_bytes > _MOST_BYTES or counters.time_s - batches[0][0].time_s > _KEPT_S)
+        ):
+            self._size_bytes -= len(batches.popleft()[1])
 
     def _forget(self) -> None:
-        self._batches.clear()
-        self._changes = 0
+        self._batches = deque()
+        self._size_bytes = 0
 
-    def _redo(self) -> None:
+    def redo(self) -> None:
         if not self._batches:
             return
         before = self._latest_revision
@@ -104,13 +100,17 @@ class RedoingStore(Store):
             return  # Nothing is lost. This usual case takes no lock, so it delays no commit.
         with self._lock:
             stored = self.position()
-            lost = [each for each in self._batches if each.counters.revision > stored.revision]
+            lost = [
+                committing.decode(each)
+                for counters, each in self._batches.copy()
+                if counters.revision > stored.revision
+            ]
             if stored.holder != self._holder:
                 self._forget()
             elif lost and (lost[0].counters.epoch, lost[0].counters.revision) == (stored.epoch, stored.revision + 1):
                 for batch in lost:
                     super().renew(stored.epoch)  # This keeps a standby from taking over halfway.
-                    super().commit(batch)
+                    self.commit(batch)
                 log.warning(
                     "the database had lost %s, which this master has made again; make its replication synchronous",
                     count(len(lost), "commit"),

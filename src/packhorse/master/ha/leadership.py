@@ -41,7 +41,7 @@ class Leadership:
     """Alternates this master between standing by and serving a term as the leader.
 
     A term ends when a commit fails, the lease is lost, or more machines can reach a standby than this master. The
-    master then drops its agents and its cell, and stands by again. Tasks keep running throughout.
+    master then drops its cell, and stands by again. Tasks keep running throughout.
     """
 
     def __init__(self, leader: Leader, keys: Keys, peers: Peers) -> None:
@@ -65,9 +65,14 @@ class Leadership:
         """Return an event that is set when the leader changes."""
         return self._leader_changed
 
+    @property
+    def known_cell(self) -> Cell | None:
+        """The leader's cell, or a standby's copy of it."""
+        return self._leader.cell if self._leader.leading else self._standby.copy
+
     def note_contact(self, digest: str) -> None:
         """Count a call from an agent. Only a machine's credential counts, or anybody could unseat the leader."""
-        cell = self._leader.cell if self._leader.leading else self._standby.copy
+        cell = self.known_cell if self._store.shared else None
         if cell and (caller := cell.holders.get(digest)) and caller.subject.startswith(machine_subject("")):
             self._contacts.note(digest)
 
@@ -179,7 +184,7 @@ class Leadership:
         finally:
             for task in work:
                 task.cancel()
-            sender.drop_all()
+            sender.end_term()
             self._contacts.clear()
             if (epoch := self._standby.step_down()) and self._store.shared:
                 with contextlib.suppress(TimeoutError):

@@ -10,7 +10,6 @@ from packhorse.cell.cell import Cell, checkpoint_of
 from packhorse.files import SetupError, sync_directory, write_private
 from packhorse.logbook import event
 from packhorse.master.core.leader import Leader, LeaderUnavailableError
-from packhorse.master.encoding import without_numpy
 from packhorse.master.threads import in_thread
 from packhorse.store import recording, retention
 from packhorse.store.database import StoreError
@@ -74,7 +73,7 @@ class Retention:
         latest = (await in_thread(store.read, recording.checkpoint_marks))[-1]
         if self._is_due(leader.cell, latest):
             checkpoint = await leader.ask_at_commit(checkpoint_of)
-            await in_thread(lambda: store.put_checkpoint(without_numpy(checkpoint)))
+            await in_thread(store.put_checkpoint, checkpoint)
         if limit := self._limit:
             files = retention.export_and_delete(store.engine, leader.wall_s - limit.keep_s, self._save, leader.wall_s)
             while await in_thread(next, files, None):

@@ -14,14 +14,14 @@ from typing import NamedTuple, cast
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from packhorse import background
 from packhorse.files import SetupError, write_private
 from packhorse.logbook import event
-from packhorse.master.agents.links import Links
-from packhorse.master.agents.websocket import WebSocket
+from packhorse.master.agents.shards import Shards
 from packhorse.master.crypto.authority import Authority
 from packhorse.master.http.asgi import App, dropping_slow_readers
 from packhorse.master.server.acceptor import Acceptor
+from packhorse.master.shards.handshakes import Handshakes
+from packhorse.master.shards.websocket import WebSocket
 
 log = logging.getLogger(__name__)
 
@@ -76,13 +76,13 @@ class Certificate:
 class ApiServer(uvicorn.Server):
     """A uvicorn server for the API and the agents' WebSockets. Without a certificate, it serves plain HTTP."""
 
-    def __init__(self, app: App, links: Links, certificate: Certificate | None) -> None:
+    def __init__(self, app: App, shards: Shards, certificate: Certificate | None) -> None:
         config = uvicorn.Config(
             dropping_slow_readers(app),
             ssl_certfile=certificate.path if certificate else None,
             interface="asgi3",
             lifespan="off",
-            ws=cast(type[asyncio.Protocol], partial(WebSocket, links.welcome)),
+            ws=cast(type[asyncio.Protocol], partial(WebSocket, shards.local.server)),
             proxy_headers=False,
             server_header=False,
             access_log=False,
@@ -93,18 +93,18 @@ class ApiServer(uvicorn.Server):
         )
         super().__init__(config)
         self._certificate = certificate
+        self._shards = shards
+        self._handshakes: Handshakes | None = None
 
-    async def serve_through(self, acceptor: Acceptor) -> None:
+    def is_crowded(self) -> bool:
+        return self._shards.is_crowded or (self._handshakes is not None and self._handshakes.is_crowded)
+
+    async def serve_tls(self, listener: socket.socket) -> None:
         self.config.load()
         assert self.config.ssl, "it has a certificate"
-        self.config.ssl.num_tickets = 0  # No client resumes a session, and tickets are expensive to make.
-        protocol = partial(HttpToolsProtocol, self.config, self.server_state, {})
-        admit = partial(acceptor.serve, self.config.ssl, protocol)
-        admitting = asyncio.create_task(background.restarting("accepting connections", admit))
-        try:
+        self._handshakes = Handshakes(self.config.ssl, partial(HttpToolsProtocol, self.config, self.server_state, {}))
+        with Acceptor(listener, self._handshakes, self._shards.hand_over):
             await self.serve([])
-        finally:
-            admitting.cancel()
 
     async def on_tick(self, counter: int) -> bool:
         """Renew the certificate when it is due. uvicorn calls this ten times a second.

@@ -67,6 +67,10 @@ class FakeMaster:
             self.standby.step_down()
         self._environment.hang_up(self)
 
+    def delay_commits(self, duration_s: float) -> None:
+        self._next_step_s = max(self._next_step_s, self._clock.now_s + duration_s)
+        self._clock.at(self._next_step_s, self.settle)
+
     def settle(self) -> None:
         """Step the controller and commit its batches until it is idle, or until it must wait for a slow commit."""
         if not (self.running and self.controller and self.controller.busy) or self._clock.now_s < self._next_step_s:
@@ -78,8 +82,7 @@ class FakeMaster:
                 return
             self._environment.deliver(self, step.messages)
             if self.commit_s and step.batch.changes:
-                self._next_step_s = self._clock.now_s + self.commit_s
-                self._clock.at(self._next_step_s, self.settle)
+                self.delay_commits(self.commit_s)
             if not self.controller.busy:
                 self._environment.at_rest(self)
                 return

@@ -10,6 +10,7 @@ from packhorse.control.controller import Controller
 from packhorse.formats.scenario.events import ScenarioEvent
 from packhorse.formats.scenario.reading import Scenario
 from packhorse.master.ha.standby import Standby
+from packhorse.master.processes.channel import WRITER_PATIENCE_S
 from packhorse.model.change import Batch, Change
 from packhorse.model.event import Now
 from packhorse.model.leader_lease import LOOK_EVERY_S
@@ -63,6 +64,12 @@ class FakeMasters:
         self.hold_round()
         if event.verb == "fail_commit":
             self._failure = event.failure
+        elif event.verb in ("kill_writer", "freeze_writer"):
+            # A writer that is killed may have committed without saying so, and its batch is then committed again.
+            if event.verb == "kill_writer" or event.duration_s >= WRITER_PATIENCE_S:
+                self._failure = self._failure or "repeated"
+            if leader and event.duration_s:
+                leader.delay_commits(min(event.duration_s, WRITER_PATIENCE_S))
         elif event.verb == "database_down":
             self._back_at_s = max(self._back_at_s, self._clock.now_s + event.duration_s)
         elif leader and event.verb == "freeze_master":

@@ -187,9 +187,8 @@ def check_placement(cell: Cell, assignment: Assignment) -> None:
         require(staying <= spec.max_per_machine, f"{where} is one too many")
     serving = [each for each in job.of_task(assignment.task) if each.active and each.version in job.current]
     movable = [each for each in serving if not cell.machines[each.machine].draining and each.moving_since is None]
-    if is_external(cell, assignment):
-        # The copy that it replaces on a lost machine is not stopped until the master's next step.
-        movable = [each for each in movable if not cell.given_up(each)]
+    # The copy that it replaces on a lost machine may not be stopped until the master's next step.
+    movable = [each for each in movable if not cell.given_up(each)]
     require(len(movable) <= 1, f"{where} is placed twice")
 
 

@@ -28,8 +28,11 @@ class SafetyCheck:
         self._last: dict[_Task, Assignment] = {}
         self._refused: set[_Task] = set()  # tasks that have found no room since they were last placed
         self._quarantined: set[str] = set()
+        self._is_cut_short = False
 
-    def check(self, cell: Cell, batch: Batch) -> None:
+    def check(self, cell: Cell, batch: Batch, *, is_cut_short: bool) -> None:
+        """`is_cut_short` says that the step has left work for the next one."""
+        self._is_cut_short = is_cut_short
         for change in batch.changes:
             if isinstance(change, Assignment) and change.job in cell.jobs and not change.lease:
                 self._follow(cell, cell.jobs[change.job], change)
@@ -47,7 +50,10 @@ class SafetyCheck:
                 _check_charge(job, assignment)
             self._refused.discard(task)
         elif before and assignment.stop and not before.stop:
-            _check_place_is_kept(cell, job, assignment)
+            if not (
+                self._is_cut_short and (job.spec.after or job.spec.queues_for_quota or job.spec.schedule)
+            ):  # it may have been held
+                _check_place_is_kept(cell, job, assignment)
         elif before and assignment.progress.failures > before.progress.failures:
             _check_retry(cell, job, assignment)
         if assignment.live:

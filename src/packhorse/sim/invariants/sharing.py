@@ -31,7 +31,8 @@ class SharingCheck:
         self._loosest: dict[str, float] = {}
         self._asked: dict[tuple[str, Band], Usage] = {}
 
-    def check(self, cell: Cell, batch: Batch, now_s: float, wall_s: float) -> None:
+    def check(self, cell: Cell, batch: Batch, now_s: float, wall_s: float, *, is_cut_short: bool) -> None:
+        """`is_cut_short` says that the step has left work for the next one."""
         self._window = [each for each in self._window if each.counts_until_s >= now_s]
         placements: dict[str, Decision] = {}
         touched: dict[JobKey, None] = {}
@@ -53,7 +54,7 @@ class SharingCheck:
                 self._check_preemption(cell, change, placements[change.preempted_by or ""], now_s)
         jobs = [cell.jobs[key] for key in touched if key in cell.jobs]
         for job in (job for job in jobs if job.spec.gang or job.job.awaiting):
-            _check_job(job)
+            _check_job(job, is_reconciled=not is_cut_short)
         for namespace in dict.fromkeys(key.namespace for key in touched):
             if cell.tenants[namespace].spec.quota:
                 self._check_quota(cell, namespace, wall_s)
@@ -96,7 +97,8 @@ class SharingCheck:
         """
         tenant, totals = cell.tenants[namespace], dict.fromkeys(Band, Usage())
         for job in (job for job in tenant.jobs.values() if not job.spec.kind.one_per_machine and _is_admitted(job)):
-            running = len({each.task for each in job.live() if each.active and each.version in job.current})
+            wanted = (each for each in job.live() if job.has_index(each.task))
+            running = len({each.task for each in wanted if each.active and each.version in job.current})
             tasks = max(min(job.spec.replicas - len(job.results), job.spec.parallelism or job.spec.replicas), running)
             band = Band.of(job.spec.priority)
             totals[band] = totals[band].plus(Usage.of_task(job.spec.resources, job.job.quota_gpu_milli), tasks)
@@ -115,10 +117,10 @@ def _is_admitted(job: JobState) -> bool:
     return not (job.job.stopped or job.job.awaiting)
 
 
-def _check_job(job: JobState) -> None:
+def _check_job(job: JobState, *, is_reconciled: bool) -> None:
     active = [each for each in job.live() if each.active and each.version in job.current]
     require(not (active and job.job.awaiting), f"{job.key} runs before its {job.job.awaiting} allows")
-    if job.spec.gang and active:
+    if job.spec.gang and active and is_reconciled:
         members = job.members()
         whole = len(members) == job.spec.replicas and all(each.active or each.result == "succeeded" for each in members)
         require(whole, f"only part of the gang {job.key} runs")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from http.client import HTTPSConnection
 
+import msgspec
 from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.server import broadcast
 from websockets.exceptions import InvalidStatus, WebSocketException
@@ -34,6 +35,15 @@ _TIMER_GRAIN_S = 0.001
 _PORT_MAP = wire.encode(wire.PortMap.__struct_config__.tag)
 
 
+class _PortMapDigests(msgspec.Struct):
+    """All that a fake agent reads of the port map. A whole fleet on one core has no time for the entries."""
+
+    digests: dict[int, int] = {}
+
+
+_DIGESTS_ONLY = msgspec.msgpack.Decoder(_PortMapDigests)
+
+
 class FakeAgents:
     """A fleet of fake agents in one process. `on_change` gets the number that are connected, whenever one connects."""
 
@@ -41,7 +51,8 @@ class FakeAgents:
         self._urls = urls
         self._token = token
         self._on_change = on_change
-        self._context = agents_context(token.authority_der)
+        self._context = agents_context(token.authority_der, for_link=True)
+        self._enrolling_context = agents_context(token.authority_der)
         self._enrolling = asyncio.Semaphore(_ENROLLING_AT_ONCE)
         self._dialling = asyncio.Semaphore(_DIALLING_AT_ONCE)
         self._idle_connections: dict[str, list[HTTPSConnection]] = {}
@@ -77,7 +88,7 @@ class FakeAgents:
         """Enrol over a small pool of reused connections, which halves the fleet's TLS handshakes."""
         async with self._enrolling:
             idle = self._idle_connections.setdefault(url, [])
-            connection = idle.pop() if idle else connection_to(url, self._context)
+            connection = idle.pop() if idle else connection_to(url, self._enrolling_context)
             await asyncio.to_thread(enrol, connection, self._token, identity)
             idle.append(connection)
 
@@ -96,34 +107,42 @@ class _FakeAgent:
         self._machine, self._supervisor = machine, Supervisor(machine)
         self._incarnation, self._step_due_s = secrets.token_hex(8), math.inf
         self._read_s, self._cpu_s = time.monotonic(), dict[int, float]()
+        self._port_map: dict[int, int] = {}
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_s = self._give_up_s = math.inf
 
     async def serve_link(self, redial: Redial, connection: ClientConnection) -> None:
         supervisor = self._supervisor
-        reports, (_, loans) = supervisor.take_reports(everything=True), supervisor.monitor.take_news(everything=True)
-        hello = wire.Hello(self._machine, reports, incarnation=self._incarnation, loans=loans, agent=wire.THIS_AGENT)
-        hello.port_map = [] if self._machine.isolates else None
-        await connection.send(wire.encode(hello))
+        await connection.send(wire.encode(self._hello()))
         message = None
         try:
             while True:
                 self._give_up_s = time.monotonic() + _TIMEOUT_FACTOR * redial.silence_timeout_s
                 self._act(connection, must_answer=isinstance(message, wire.Poll))
                 data = await connection.recv(decode=False)
-                # A whole fleet on one core has no time to read the port map.
-                match message := None if _PORT_MAP in data[:16] else wire.from_master.decode(data):
+                match message := (_DIGESTS_ONLY if _PORT_MAP in data[:16] else wire.from_master).decode(data):
+                    case _PortMapDigests():
+                        self._port_map |= message.digests
                     case Desired():
                         supervisor.apply_order(message, time.monotonic())
                         self._step_due_s = 0.0
                     case wire.Poll():
                         redial.polled(message)
+                        if message.hello:
+                            await connection.send(wire.encode(self._hello()))
                     case wire.ReadLog():
                         await connection.send(wire.encode(wire.LogChunk(message.request)))
                     case wire.Goodbye() | wire.Incompatible():
                         raise SetupError(message.reason)
         finally:
             self._set_alarm(connection, math.inf)
+
+    def _hello(self) -> wire.Hello:
+        supervisor = self._supervisor
+        reports, (_, loans) = supervisor.take_reports(everything=True), supervisor.monitor.take_news(everything=True)
+        hello = wire.Hello(self._machine, reports, incarnation=self._incarnation, loans=loans, agent=wire.THIS_AGENT)
+        hello.port_map = self._port_map if self._machine.isolates else None
+        return hello
 
     def _act(self, connection: ClientConnection, *, must_answer: bool = False) -> None:
         supervisor = self._supervisor
