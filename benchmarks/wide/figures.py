@@ -9,7 +9,7 @@ FACTOR = 10
 MOST_GROWTH = 13
 LONGEST_WAIT_S = 0.1
 
-_CALLER_NOISE_S = 0.0002
+_CALLER_NOISE_S = 0.001  # in one measurement, which may hold many runs
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Result:
     def master_growth(self) -> float | None:
         """The growth of the master's CPU time, or None if that time is lost in the noise at the larger size.
 
-        A cost below the noise at the usual size counts as the noise, which makes the growth a lower bound.
+        A cost below the noise at the usual size counts as the noise, so that chance cannot make the growth huge.
         """
         if not (self.usual and self.tenfold) or self.tenfold.master_cpu_s <= self.tenfold.master_noise_s:
             return None
@@ -61,7 +61,7 @@ class Result:
     def caller_growth(self) -> float | None:
         if not (self.usual and self.tenfold):
             return None
-        return self.tenfold.caller_cpu_s / max(self.usual.caller_cpu_s, _CALLER_NOISE_S)
+        return self.tenfold.caller_cpu_s / max(self.usual.caller_cpu_s, _CALLER_NOISE_S / self.usual.runs)
 
     @property
     def grows_too_much(self) -> bool:

@@ -15,7 +15,7 @@ from benchmarks.wide.row import Action, Actions, Row
 
 # A change that costs the master less than this is set up and made again, for as long as that takes little time.
 _ENOUGH_CPU_S = 0.1
-_REPEAT_FOR_S = 1.0
+_REPEAT_FOR_S = 0.5
 
 
 def run(rows: Sequence[Row], interfaces: Collection[str], *, scale: float = 1, seed: int = 1) -> list[Result]:

@@ -89,6 +89,11 @@ class Caller:
         self.client.close()
         self.api.http.close()
 
+    def connect(self) -> None:
+        """Open the connections again if they have been idle for too long, so that no call pays for a handshake."""
+        self.client.whoami()
+        self.api.send("GET", "/v1/caller")
+
     def make(self, call: Call, interface: str) -> object:
         """Make a call, and return the whole reply."""
         if interface == "cli" and call.cli:

@@ -1,10 +1,12 @@
 """Times one action, and checks that it did its work."""
 
+import gc
 import re
 import resource
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 from benchmarks import rig
@@ -14,7 +16,7 @@ from benchmarks.wide.row import Action
 
 _REPEAT_FOR_S = 0.25
 _IDLE_WINDOW_S = 0.5
-_IDLE_VARIES_BY = 0.3
+_IDLE_VARIES_BY = 0.5
 _REST_WINDOW_S = 0.04
 _BUSY_CORES = 0.25  # above the idle rate
 _LONGEST_REST_S = 10.0
@@ -42,11 +44,13 @@ class Meter:
         if action.done and action.done():
             raise rig.RigError("the action's work was done before it began")
         self._wait_for_rest()
+        self._cell.caller.connect()
         self._longest_wait_s()
         began_master_s, began_caller_s, began_s = self._master_cpu_s(), _caller_cpu_s(), time.monotonic()
-        replies, runs = self._call(action, interface), 1
-        while action.is_repeatable and time.monotonic() - began_s < _REPEAT_FOR_S:
-            replies, runs = self._call(action, interface), runs + 1
+        with _heap_frozen():
+            replies, runs = self._call(action, interface), 1
+            while action.is_repeatable and time.monotonic() - began_s < _REPEAT_FOR_S:
+                replies, runs = self._call(action, interface), runs + 1
         caller_s = _caller_cpu_s() - began_caller_s
         if action.done:
             self._wait_until(action.done, began_s)
@@ -90,6 +94,16 @@ class Meter:
 
     def _master_cpu_s(self) -> float:
         return rig.cpu_s(self._cell.master.processes)
+
+
+@contextmanager
+def _heap_frozen() -> Iterator[None]:
+    """Keep the garbage collector off the benchmark's own objects, for which the caller should not pay."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _caller_cpu_s() -> float:

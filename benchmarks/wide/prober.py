@@ -50,14 +50,19 @@ def _probe(pipe: Connection, url: str, ca_file: str, token: str) -> None:
     """Use the standard library's client, which takes far less of the cores than httpx does."""
     gc.freeze()
     connection = http.client.HTTPSConnection(urlsplit(url).netloc, context=ssl.create_default_context(cafile=ca_file))
+
+    def ask() -> int:
+        connection.request("GET", _PATH, headers={"Authorization": f"Bearer {token}"})
+        (reply := connection.getresponse()).read()
+        return reply.status
+
     longest_s = 0.0
     while True:
         began_s = time.monotonic()
-        connection.request("GET", _PATH, headers={"Authorization": f"Bearer {token}"})
-        reply = connection.getresponse()
-        body = reply.read()
-        if reply.status != 200:
-            raise rig.RigError(f"the prober got status {reply.status}: {body[:200]!r}")
+        while (status := ask()) == 429:  # a caller that is turned away is still waiting
+            time.sleep(_PAUSE_S)
+        if status != 200:
+            raise rig.RigError(f"the prober got status {status}")
         longest_s = max(longest_s, time.monotonic() - began_s)
         if pipe.poll(_PAUSE_S):
             pipe.recv()

@@ -107,4 +107,4 @@ def simulate(cell: Cell, machines: int) -> Actions:
         "machines": [{"name": "m", "count": machines, "cpu": 32, "memory": "128Gi"}],
         "events": [*({"at": "0s", "run": job} for job in jobs), {"at": "50s", "expect": "settled"}],
     }
-    yield Action(Call(["sim", "run", cell.write(json.dumps(scenario), ".json")]), shows=["placed"])
+    yield Action(Call(["sim", "run", cell.write(json.dumps(scenario), ".json")]), shows=inputs.names_of(jobs))

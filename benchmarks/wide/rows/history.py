@@ -15,10 +15,13 @@ from packhorse.client import Client, WebhookRequest
 
 
 def _query(name: str, **filters: str) -> Call:
-    """Describe a query, which has the same name and filters in every interface."""
+    """Describe a query, which has the same name and filters in every interface.
+
+    The command prints CSV, because its table is cut short at 10,000 rows.
+    """
     options = [word for key, value in filters.items() for word in (f"--{key}", value)]
     return Call(
-        ["history", name, *options],
+        ["history", name, *options, "--csv"],
         lambda sdk: getattr(sdk.history, name)(**filters),
         get(f"/v1/history/{name}", **filters),
     )

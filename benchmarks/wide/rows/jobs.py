@@ -136,3 +136,17 @@ def remove(cell: Cell, tasks: int) -> Actions:
 def stop(cell: Cell, tasks: int) -> Actions:
     cell.start(inputs.service(cell.rng, "web", tasks))
     yield Action(calls.stop("web"), done=lambda: cell.runs(0))
+
+
+@row("release the volumes of a job", 100, "volumes", layouts.APART)
+def release_volumes(cell: Cell, count: int) -> Actions:
+    name = f"store-{cell.client.cell().revision}"  # the released volumes of earlier measurements stay
+    cell.start(inputs.service(cell.rng, name, count, volumes={"data": "data"}))
+    cell.client.stop(name)
+    cell.wait(lambda: cell.runs(0), "the job to stop")
+    call = Call(
+        ["volume", "release", name, "--yes"],
+        lambda sdk: sdk.release_volumes(name),
+        send("DELETE", job_path(name, "/volumes")),
+    )
+    yield Action(call, check=lambda: {each.state for each in cell.client.volumes() if each.job == name} == {"released"})

@@ -69,6 +69,10 @@ def _crowd(cell: Cell) -> None:
     cell.client.cordon(*spare, undo=True)
 
 
+def _moves_made(cell: Cell) -> float:
+    return cell.master.gauges().get('decisions_total{outcome="migrated"}', 0)
+
+
 @row("preview a rebalance", MACHINES, "machines")
 def preview_rebalance(cell: Cell, machines: int) -> Actions:
     _crowd(cell)
@@ -78,12 +82,12 @@ def preview_rebalance(cell: Cell, machines: int) -> Actions:
 @row("rebalance", MACHINES, "machines")
 def rebalance(cell: Cell, machines: int) -> Actions:
     _crowd(cell)
-    revision = cell.client.cell().revision
+    moved_before = _moves_made(cell)
 
     def has_moved() -> bool:
         moves = cell.client.rebalance_status()
-        is_over = cell.client.cell().revision > revision and not (moves.under_way or moves.waiting)
-        return is_over and cell.runs(len(cell.machines))
+        is_over = not (moves.under_way or moves.waiting)
+        return is_over and _moves_made(cell) > moved_before and cell.runs(len(cell.machines))
 
     call = Call(
         ["rebalance", "--apply", "--only", "spread"],
@@ -98,9 +102,19 @@ def rebalance(cell: Cell, machines: int) -> Actions:
     )
 
 
+@row("retire one machine", MACHINES, "machines", BUSY)
+def retire(cell: Cell, machines: int) -> Actions:
+    cell.client.register_hosts({"name": "old", "cpu": 1, "memory": "1Gi"})
+    cell.client.drain("old")
+    call = Call(
+        ["retire", "old"], lambda sdk: sdk.remove_machine("old"), post("/v1/machines/remove", {"machine": "old"})
+    )
+    yield Action(call, check=lambda: cell.master.gauges()['machines{state="ready"}'] == len(cell.machines))
+
+
 @row("replace the tasks of lost machines", 10, "machines", APART)
 def abandon(cell: Cell, count: int) -> Actions:
-    prefix, tasks = f"doomed-{cell.client.cell().revision}", 20 * count  # a retired machine's name is not reused
+    prefix, tasks = f"doomed-{cell.client.cell().revision}", 20 * count  # new names for each measurement
     names = [f"{prefix}-{number}" for number in range(count)]
     with cell.fleet(count, prefix):
         cell.start(inputs.batch(cell.rng, "work", tasks, preferences=[f"machine matches {prefix}-*"]))

@@ -1,5 +1,7 @@
 """Rows for work that others place or run: outside schedulers, frameworks, leased slots and virtual machines."""
 
+import itertools
+
 from benchmarks import rig
 from benchmarks.wide import calls, inputs
 from benchmarks.wide.cell import Cell
@@ -11,6 +13,7 @@ from packhorse.client import Client
 from packhorse.scheduling import Framework, Offer
 
 _NO_CLI = ("sdk", "api")
+_GUEST: Document = {"resources": {"cpu": 2, "memory": "8Gi"}}
 
 
 @row("jobs for an outside scheduler", 50, "jobs")
@@ -29,10 +32,11 @@ def first_sync(cell: Cell, tasks: int) -> Actions:
     yield Action(Call(api=post("/v1/schedulers/outside/sync", {"replica": "first"})), shows=cell.machines)
 
 
-@row("a framework takes offers", 100, "tasks", FIXED, through=_NO_CLI)
-def offers(cell: Cell, tasks: int) -> Actions:
+@row("a framework takes offers", 12, "jobs", FIXED, through=_NO_CLI)
+def offers(cell: Cell, count: int) -> Actions:
     task = {"kind": "batch", "command": ["render"], "resources": {"cpu": 1, "memory": "1Gi"}}
-    jobs = [{"name": f"frames-{at}", "replicas": min(10, tasks - at)} for at in range(0, tasks, 10)]
+    # Jobs of eight tasks fill a machine exactly, so every offer holds a whole job.
+    jobs = [{"name": f"frames-{at}", "replicas": 8} for at in range(count)]
 
     def through_sdk(sdk: Client) -> None:
         left = list(jobs)
@@ -53,7 +57,7 @@ def offers(cell: Cell, tasks: int) -> Actions:
                 api.send("POST", f"{path}/offers/{offer['id']}/accept", {"jobs": [task | left.pop()]})
         api.send("DELETE", path)
 
-    yield Action(Call(sdk=through_sdk, api=through_api), done=lambda: cell.runs(tasks))
+    yield Action(Call(sdk=through_sdk, api=through_api), done=lambda: cell.runs(8 * count))
 
 
 @row("lease, renew and release slots", 50, "slots", FIXED, through=_NO_CLI)
@@ -97,9 +101,34 @@ def register_hosts(cell: Cell, count: int) -> Actions:
 @row("place VMs, and list them", 300, "VMs", FRESH, through=_NO_CLI)
 def place_vms(cell: Cell, count: int) -> Actions:
     cell.client.register_hosts(*_hosts(cell, cell.sizing.of(MACHINES)))
-    group = {"name": "guests", "replicas": count, "resources": {"cpu": 2, "memory": "8Gi"}}
+    group = _GUEST | {"name": "guests", "replicas": count}
     yield Action(
         Call(sdk=lambda sdk: sdk.place_vms(group), api=post("/v1/vms", group)),
         Call(sdk=Client.vms, api=get("/v1/vms")),
         check=lambda: sum(vm.action == "start" for vm in cell.client.vms()) == count,
     )
+
+
+@row("start, migrate and release one VM", MACHINES, "hosts", FRESH, through=_NO_CLI)
+def migrate_vm(cell: Cell, count: int) -> Actions:
+    cell.client.register_hosts(*_hosts(cell, 1 + count))
+    groups = (_GUEST | {"name": f"guest-{number}"} for number in itertools.count())
+
+    def through_sdk(sdk: Client) -> object:
+        [vm] = sdk.place_vms(next(groups))
+        sdk.report_vm(vm, "started", vm.host or "")
+        moving = sdk.migrate_vm(vm)
+        sdk.report_vm(vm, "migrated", moving.to or "")
+        sdk.release_vm(vm)
+        return moving
+
+    def through_api(api: Api) -> object:
+        [vm] = api.send("POST", "/v1/vms", next(groups))
+        path = f"/v1/vms/default/{vm['name']}/{vm['index']}"
+        api.send("POST", f"{path}/reports", {"news": "started", "host": vm["host"]})
+        moving = api.send("POST", f"{path}/migrate", {})
+        api.send("POST", f"{path}/reports", {"news": "migrated", "host": moving["to"]})
+        api.send("DELETE", path)
+        return moving
+
+    yield Action(Call(sdk=through_sdk, api=through_api), shows=["migrate"])

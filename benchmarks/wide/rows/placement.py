@@ -4,7 +4,7 @@ from collections import Counter
 
 from benchmarks.wide import calls, inputs
 from benchmarks.wide.cell import Cell
-from benchmarks.wide.layouts import MACHINES
+from benchmarks.wide.layouts import MACHINES, PREEMPT_FREELY
 from benchmarks.wide.row import Action, Actions, row
 
 
@@ -60,7 +60,7 @@ def _fill(cell: Cell) -> int:
 
 @row("preempt", 200, "tasks")
 def preempt(cell: Cell, tasks: int) -> Actions:
-    cell.client.change_namespace("default", {"preemption_budget": "100%"})
+    cell.client.change_namespace("default", PREEMPT_FREELY)
     try:
         slots = _fill(cell)
         urgent = inputs.quarters(cell.rng, "urgent", tasks, priority="production")
@@ -69,7 +69,7 @@ def preempt(cell: Cell, tasks: int) -> Actions:
             done=lambda: cell.has(placed=slots, pending=tasks) and cell.client.summary("urgent").healthy == tasks,
         )
     finally:
-        cell.client.change_namespace("default", {"preemption_budget": None})
+        cell.client.change_namespace("default", dict.fromkeys(PREEMPT_FREELY))
 
 
 @row("submit a backlog to a full cell", 100, "jobs")

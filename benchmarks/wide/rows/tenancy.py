@@ -66,7 +66,7 @@ def raise_quota(cell: Cell, count: int) -> Actions:
     cell.client.change_namespace("default", {"quota": {"batch": {"tasks": 1}}})
     try:
         cell.client.submit(*(inputs.batch(cell.rng, f"job-{at}", over_quota="queue") for at in range(1 + count)))
-        cell.wait(lambda: cell.runs(1), "the first job")
+        cell.wait(lambda: cell.has(healthy=1), "the first job")
         quota = {"quota": {"batch": {"tasks": 1 + count}}}
         call = Call(
             ["namespace", "set", "default", f"quota.batch.tasks={1 + count}"],
@@ -148,3 +148,10 @@ def trust(cell: Cell, jobs: int) -> Actions:
     finally:
         if cell.client.network().trusted:
             cell.client.trust(*ranges, undo=True)
+
+
+@row("rotate the join token", _TEAMS, "tokens", TEAMS)
+def rotate(cell: Cell, count: int) -> Actions:
+    before = (path := cell.master.directory / "join-token").read_text()
+    call = Call(["token", "rotate", "join"], lambda sdk: sdk.rotate_token("join"), post("/v1/tokens/join/rotate"))
+    yield Action(call, done=lambda: path.read_text() != before)
