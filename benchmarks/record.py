@@ -18,6 +18,7 @@ from packhorse.master.core.databases import opened
 from packhorse.store import schema
 from packhorse.store.database import transaction
 from packhorse.store.loading import read_counters
+from packhorse.store.occupancy import ASSIGNMENTS_IN_A_SEGMENT
 from packhorse.store.writing import as_json
 from tests.rigs.postgres import Postgres
 from tests.rigs.real import free_port
@@ -36,6 +37,7 @@ def lengthen(engine: Engine, decisions: int) -> int:
         shifted = dict.fromkeys(("seq", "opened_by", "released_by"), copy * made) | {"assignment": copy * stays}
         shifted |= dict.fromkeys(("at", "opened", "released", "closed"), (copy - hours - 1) * _HOUR_S)
         values = {name: f'"{name}" + {by}' for name, by in shifted.items()} | {"job": f"job || '-{copy % _NAMES}'"}
+        values["segment"] = f"({values['assignment']}) / {ASSIGNMENTS_IN_A_SEGMENT}"
         columns = ", ".join(values.get(each.name, f'"{each.name}"') for each in table.columns)
         return f"INSERT INTO {table.name} SELECT {columns} FROM {table.name} WHERE {first_rows}"
 

@@ -107,7 +107,8 @@ class Harness:
         return JobView(self.cell, self.job(name), SEES_ALL)
 
     def states(self, name="web"):
-        return list(self.view(name).states.values())
+        states = self.view(name).states
+        return list(map(states.state, states.tasks()))
 
     def report(self, assignment, **progress):
         self.handle(

@@ -178,7 +178,7 @@ def test_scaling_down_keeps_the_best_spread_and_scaling_up_fills_the_gaps():
     harness.obey()
     assert harness.live() == [before[0], before[3]]
     harness.handle(events.Scale(key("web"), 3))
-    assert list(harness.view().states) == [0, 1, 3]
+    assert list(harness.view().states.tasks()) == [0, 1, 3]
 
 
 def test_a_drain_starts_the_replacement_first():

@@ -36,7 +36,7 @@ def released(empty, tmp_path):
         (tmp_path / "sample.db").write_bytes(archive.extractfile("master/cell.db").read())
     sample = open_sqlite(tmp_path / "sample.db")
     with transaction(sample) as reading, transaction(empty) as writing:
-        _copy(reading, writing, tables_of=reading)
+        _copy(reading, writing, tables_of=writing)
     sample.dispose()
     return empty
 

@@ -1,10 +1,14 @@
 """The state of a cell: how it is loaded from records, how each change moves it, and how it is saved again."""
 
+from collections.abc import Sequence
+from itertools import compress, groupby
+from operator import add, attrgetter
 from typing import assert_never
 
+import numpy as np
 from msgspec import structs
 
-from packhorse.cell.columns import Columns
+from packhorse.cell.columns import Columns, Rows, one_row
 from packhorse.cell.external import ExternalSchedulers
 from packhorse.cell.idempotency import IdempotencyCache
 from packhorse.cell.image_locality import ImageLocality
@@ -16,7 +20,7 @@ from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
 from packhorse.cell.routes import RouteIndex
 from packhorse.cell.slots import IdleCpuMargins, SlotCounts
-from packhorse.cell.tenant import Tenant, hold
+from packhorse.cell.tenant import Tenant, held_on
 from packhorse.model.access import Credential
 from packhorse.model.attempt import Assignment, Orphan, OrphansGone
 from packhorse.model.audit import AuditEntry
@@ -97,7 +101,7 @@ class Cell:
         self.compliance = Compliance()
         self.round = Round()
         self.mix = Mix()
-        self.labelled = LabelIndex()
+        self.labelled = LabelIndex(self.occupants)
         self.routes = RouteIndex()
         self.external = ExternalSchedulers()
         self.healthy_tasks = 0
@@ -109,13 +113,16 @@ class Cell:
 
     def _load(self, snapshot: Snapshot) -> None:
         self._put_namespace(Namespace(spec=initial_default()))
-        for record in snapshot.records():
-            if type(record) is Assignment:
-                self._put_assignment(record, recount=False)  # each job is counted against quota once, below
-            elif type(record) is Job:
-                self._put_job(record, snapshot.earlier_specs.get(record.key))
+        for kind, records in groupby(snapshot.records(), type):
+            if kind is Assignment:
+                for _, alike in groupby(snapshot.assignments, attrgetter("job", "version")):
+                    self.add_assignments(list(alike), recount=False)  # each job is counted against quota once, below
+            elif kind is Job:
+                for job in snapshot.jobs:
+                    self._put_job(job, snapshot.earlier_specs.get(job.key))
             else:
-                self.apply(record)
+                for record in records:
+                    self.apply(record)
         for state in self.jobs.values():
             self.tenants[state.key.namespace].recount(state)
         for key, causes in snapshot.pending_causes.items():
@@ -204,7 +211,10 @@ class Cell:
         """Apply one change to the records, and to everything that is derived from them."""
         match change:
             case Assignment():
-                self._put_assignment(change)
+                job = self.jobs[change.job]
+                self._replace_assignment(job, change) if change.id in job.assignments else self.add_assignments(
+                    [change]
+                )
             case Decision():
                 if change.outcome is Outcome.PENDING:
                     self.jobs[change.job].scheduling.causes[change.task] = change.cause
@@ -320,15 +330,17 @@ class Cell:
             else:
                 self._ledger.take(job, assignment, machine.number)
             if assignment.active:
-                self._count_active(job, assignment, machine, sign)
+                self._count_active(job, assignment.version, [machine], one_row(machine.number), sign)
 
-    def _count_active(self, job: JobState, assignment: Assignment, machine: Machine, sign: int) -> None:
-        self.tenants[job.key.namespace].count_task(job, assignment, machine.spec.gpu_memory_bytes, sign)
-        self.columns.count_load(machine.number, need := job.needs[assignment.version], sign)
-        if assignment.lease:
+    def _count_active(self, job: JobState, version: int, machines: Sequence[Machine], rows: Rows, sign: int) -> None:
+        """Count one task on each of these machines as active, or as no longer active."""
+        spec, need = job.specs[version], job.needs[version]
+        self.tenants[job.key.namespace].count_tasks(spec, held := held_on(machines, need, sign), sign * len(machines))
+        self.columns.count_load(rows, need, sign)
+        for machine in machines if spec.slots else ():
             self.slots.count(job.key, machine.number, sign)
         if (scheduler := job.job.spec.scheduler) != BUILT_IN_SCHEDULER:
-            hold(self.external.held.setdefault(scheduler, [0, 0, 0, 0]), need, machine.spec.gpu_memory_bytes, sign)
+            self.external.held[scheduler] = list(map(add, self.external.held.get(scheduler, (0, 0, 0, 0)), held))
 
     def _put_volume(self, volume: Volume) -> None:
         on_machine = self.volumes.setdefault(volume.machine, {})
@@ -379,29 +391,53 @@ class Cell:
         else:
             self.system_jobs.pop(job.key, None)
 
-    def _put_assignment(self, assignment: Assignment, *, recount: bool = True) -> None:
-        job, machine = self.jobs[assignment.job], self.machines[assignment.machine]
-        tenant, spec, row = self.tenants[job.key.namespace], job.specs[assignment.version], machine.number
-        before, residents = job.put(assignment, row), self.residents[assignment.machine]
-        self.healthy_tasks += assignment.progress.healthy - (before is not None and before.progress.healthy)
+    def add_assignments(self, new: Sequence[Assignment], *, recount: bool = True) -> None:
+        """Apply new assignments of one job and version. It is the same as applying each, and far quicker."""
+        job, version = self.jobs[new[0].job], new[0].version
+        tenant, spec = self.tenants[job.key.namespace], job.specs[version]
+        machines = [self.machines[each.machine] for each in new]
+        job.add(new, numbers := [each.number for each in machines])
+        self.healthy_tasks += sum([each.progress.healthy for each in new])
+        live, rows = new, np.array(numbers, np.intp)
+        live_rows, is_active = rows, [each.active for each in new]
+        if not (all_active := all(is_active)):  # as when a cell is loaded
+            is_live = [each.live for each in new]
+            live, live_rows = list(compress(new, is_live)), rows.compress(is_live)
+            machines, rows = list(compress(machines, is_active)), rows.compress(is_active)
+        if live:
+            for each in live:
+                self.residents[each.machine][each.id] = each
+            self._ledger.take_all(job, live, live_rows)
+            self._count_active(job, version, machines, rows, +1)
+            for each in live if spec.labels or spec.anti_affinity else ():
+                self.labelled.add_task(spec, each)
+        if spec.kind is Kind.SERVICE:
+            tenant.note_new_tasks(new)
+        if recount and (not all_active or _counts_by_task(job, version)):
+            tenant.recount(job)
+
+    def _replace_assignment(self, job: JobState, assignment: Assignment) -> None:
+        before, machine = job.replace(assignment), self.machines[assignment.machine]
+        spec, row, residents = job.specs[assignment.version], machine.number, self.residents[assignment.machine]
+        self.healthy_tasks += assignment.progress.healthy - before.progress.healthy
         if live := assignment.live:
             residents[assignment.id] = assignment
-            if before is None:
-                self._ledger.take(job, assignment, row)
-            elif assignment.lease and before.lease and assignment.lease.idle != before.lease.idle:
+            if assignment.lease and before.lease and assignment.lease.idle != before.lease.idle:
                 self._ledger.release(job, before, row)
                 self._ledger.take(job, assignment, row)
-            elif assignment.stop or spec.max_runtime_s or job.spec.max_runtime_s:
+            elif assignment.stop or spec.max_runtime_s or job.job.spec.max_runtime_s:
                 self.occupants.put(job, assignment, self.held_by(assignment), row)
         elif residents.pop(assignment.id, None):
             self._ledger.release(job, assignment, row)
             self.occupants.remove(assignment.id)
-        if sign := (live and not assignment.stop) - (before is not None and before.active):
-            self._count_active(job, assignment, machine, sign)
+            if spec.labels or spec.anti_affinity:
+                self.labelled.remove_task(spec, assignment)
+        if sign := (live and not assignment.stop) - before.active:
+            self._count_active(job, assignment.version, [machine], one_row(row), sign)
+        tenant = self.tenants[job.key.namespace]
         if spec.kind is Kind.SERVICE:
             tenant.note_health(assignment)
-        counts_by_task = spec.slots or job.spec.parallelism or assignment.version not in job.current
-        if recount and (not live or (sign and counts_by_task)):
+        if not live or (sign and _counts_by_task(job, assignment.version)):
             tenant.recount(job)
 
     def _put_machine(self, machine: Machine) -> None:
@@ -417,6 +453,11 @@ class Cell:
             self.jobs[assignment.job].touch(assignment.task)
         for job in self.system_jobs.values():
             job.touch(machine.number)
+
+
+def _counts_by_task(job: JobState, version: int) -> bool:
+    """Whether the job's use of quota changes when a task of this version is placed or stopped."""
+    return bool(job.specs[version].slots or job.spec.parallelism) or version not in job.current
 
 
 def _occupants_differ(old: JobSpec, new: JobSpec) -> bool:

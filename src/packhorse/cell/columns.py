@@ -1,14 +1,18 @@
 """Holds the machines as NumPy arrays, so that the scheduler can filter and score all of them at once."""
 
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
+from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from packhorse.cell.attributes import Attribute
+from packhorse.cell.attributes import Attribute, Coded
+from packhorse.cell.compiled import compiled
 from packhorse.cell.loads import WIDTH, peaks, profile_of
 from packhorse.cell.memo import Memo
-from packhorse.cell.need import WHOLE_DEVICE, Dimension, Need
+from packhorse.cell.need import FIRM, WHOLE_DEVICE, Dimension, Need
 from packhorse.model.attempt import Assignment
 from packhorse.model.machine import Machine, MachineState
 
@@ -16,6 +20,8 @@ Ints = NDArray[np.int64]
 Rows = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
+_Value = TypeVar("_Value", bound=Hashable)
+_PORTS = int(Dimension.PORTS)
 _MOST_CUSTOM_COLUMNS = 32  # bounds the memory that `custom_column` uses for its cache
 
 
@@ -68,6 +74,7 @@ class Columns:
         self._attributes: list[dict[str, str]] = []
         self.changes = 0  # rises whenever any row changes
         self.derived = Memo()  # caches what depends only on the machines' specs and taints, and on reserved room
+        self._coded = Memo()  # unlike `derived`, it outlasts the arrival of a machine
         self.derived_from_state = Memo()  # caches what also depends on their state, such as which are ready or draining
 
     def __len__(self) -> int:
@@ -109,8 +116,11 @@ class Columns:
         elif self.machines[row].spec == spec:
             if (self.machines[row].all_taints, self.machines[row].bound_to) != (machine.all_taints, machine.bound_to):
                 self.derived.clear()
+                self._coded.clear()
             self._set_state(machine)
             return
+        else:
+            self._coded.clear()
         self._make_room(row + 1, spec.gpus)
         amounts = (spec.cpu_milli, spec.memory_bytes, spec.disk_bytes, spec.network_bps, len(spec.port_range))
         self.capacity[row] = self.free[row] = *amounts, spec.cpu_milli, spec.memory_bytes
@@ -161,22 +171,22 @@ class Columns:
         self.free.data[row, dimension] -= more
         self._touch(row)
 
-    def count_load(self, row: int, need: Need, sign: int) -> None:
-        """Add a task to its machine's expected load with a `sign` of +1, or remove it with -1."""
+    def count_load(self, rows: Rows, need: Need, sign: int) -> None:
+        """Add a task to each of these machines' expected load with a `sign` of +1, or remove it with -1."""
         if need.growth_bytes:
-            self.growth.data[row] += sign * need.growth_bytes
-            self._touch(row)
+            np.add.at(self.growth, rows, sign * need.growth_bytes)
+        firm = need.amounts[FIRM]
         if need.profiles:
-            self.profiles[row] += sign * profile_of(need)
-            self.profiled.data[row] += sign
-            for at, profile in enumerate(need.profiles):
-                self.peaks_apart.data[row, at] += sign * min(profile.peak, need.amounts[Dimension.FIRM_CPU + at])
-            self.profiled_tasks += sign
-            self._touch(row)
+            profile = sign * profile_of(need)
+            for row in rows.tolist():
+                self.profiles[row] += profile
+            np.add.at(self.profiled, rows, sign)
+            _add_to_rows(self.peaks_apart, rows, np.minimum([each.peak for each in need.profiles], firm), sign)
+            self.profiled_tasks += sign * len(rows)
         elif need.production:
-            unprofiled = self.unprofiled.data
-            unprofiled[row, 0] += sign * need.amounts[Dimension.FIRM_CPU]
-            unprofiled[row, 1] += sign * need.amounts[Dimension.FIRM_MEMORY]
+            _add_to_rows(self.unprofiled, rows, _as_array(firm), sign)
+        if need.growth_bytes or need.profiles:
+            self._touch(rows)
 
     def lend(self, row: int, held: Need, kept: Need) -> None:
         """Change the CPU and memory that a task counts for from `held` to `kept`, which may be more or less."""
@@ -186,33 +196,35 @@ class Columns:
             lent[row, at] += more
         self._touch(row)
 
-    def _touch(self, row: int) -> None:
-        self.stamp[row] = self.changes = self.changes + 1
+    def _touch(self, rows: int | Rows) -> None:
+        self.stamp[rows] = self.changes = self.changes + 1
 
-    def take(self, row: int, assignment: Assignment, need: Need) -> None:
-        """Subtract an assignment's resources, ports and devices from its machine's free room."""
-        self._count(row, assignment, need, -1)
-        self.last_assignment[row] = max(assignment.id, self.last_assignment.item(row))
+    def take(self, rows: Rows, assignments: Sequence[Assignment], need: Need) -> None:
+        """Subtract some assignments' resources, ports and devices from their machines' free room."""
+        self._count(rows, assignments, need, -1)
+        last = self.last_assignment.data
+        for row, assignment in zip(rows.tolist(), assignments, strict=True):
+            if assignment.id > last[row]:
+                last[row] = assignment.id
 
-    def release(self, row: int, assignment: Assignment, need: Need) -> None:
+    def release(self, rows: Rows, assignments: Sequence[Assignment], need: Need) -> None:
         """Give back what `take` subtracted."""
-        self._count(row, assignment, need, +1)
+        self._count(rows, assignments, need, +1)
 
-    def _count(self, row: int, assignment: Assignment, need: Need, sign: int) -> None:
-        spec, free = self.machines[row].spec, self.free.data  # a memoryview is quicker for single numbers
-        for dimension, amount in enumerate(need.amounts[: Dimension.PORTS]):
-            if amount:
-                free[row, dimension] += sign * amount
-        self._touch(row)
-        self.tasks_by_band[need.production] -= sign
-        if not need.system:
-            self.tasks.data[row] -= sign
-        if need.amounts[Dimension.FIRM_MEMORY] and not need.production:
-            self.firm_below_production.data[row] -= sign
-        free[row, Dimension.FIRM_CPU] += sign * need.amounts[Dimension.FIRM_CPU]
-        free[row, Dimension.FIRM_MEMORY] += sign * need.amounts[Dimension.FIRM_MEMORY]
+    def _count(self, rows: Rows, assignments: Sequence[Assignment], need: Need, sign: int) -> None:
+        self.changes += 1
+        is_firm = bool(need.amounts[Dimension.FIRM_MEMORY]) and not need.production
+        counted = _as_array(need.amounts), sign, not need.system, is_firm
+        _count_tasks(rows, *counted, self.free, self.tasks, self.firm_below_production, self.stamp, self.changes)
+        self.tasks_by_band[need.production] -= sign * len(rows)
         if need.above_request:
-            self.above_requests[row] -= np.multiply(need.above_request, sign)
+            _add_to_rows(self.above_requests, rows, _as_array(tuple(need.above_request)), -sign)
+        if need.custom or assignments[0].ports or assignments[0].gpus:
+            for row, assignment in zip(rows.tolist(), assignments, strict=True):
+                self._count_extras(row, assignment, need, sign)
+
+    def _count_extras(self, row: int, assignment: Assignment, need: Need, sign: int) -> None:
+        spec = self.machines[row].spec
         for name, amount in need.custom:
             by_row = self.custom_free.setdefault(name, {})
             by_row[row] = left = by_row.get(row, 0) + sign * amount
@@ -220,7 +232,7 @@ class Columns:
                 self._custom_columns[name].data[row] = left
         for port in assignment.ports:
             if spec.first_port <= port <= spec.last_port:  # a fixed port can also use up one of the dynamic range
-                free[row, Dimension.PORTS] += sign
+                self.free.data[row, Dimension.PORTS] += sign
             taken, users = self.ports_taken[row], self.port_users.setdefault(port, {})
             taken[port] = users[row] = taken.get(port, 0) - sign
             if not taken[port]:
@@ -238,23 +250,34 @@ class Columns:
                 self._custom_columns[name] = column
         return column
 
+    def coded(self, key: Hashable, value_of: Callable[[Machine], _Value | None]) -> Coded[_Value]:
+        """Return a value that follows from each machine's spec and taints. A new machine adds only its own row."""
+        coded = self._coded(key, Coded[_Value])
+        if len(coded.codes) < len(self):
+            coded.extend(map(value_of, self.machines[len(coded.codes) :]))
+        return coded
+
+    def numbers(self, key: Hashable, number_of: Callable[[Machine], int]) -> Ints:
+        """Return the same as `coded`, as an array. Callers must not modify it."""
+
+        def compute() -> Ints:
+            coded = self.coded(key, number_of)
+            return np.array([0, *coded.values[1:]], np.int64).take(coded.codes)
+
+        return self.derived(key, compute)
+
     def custom_declared(self, name: str) -> Ints:
         """Return each machine's capacity of a custom resource."""
-        return self.derived(
-            ("declared", name), lambda: np.array([each.spec.custom.get(name, 0) for each in self.machines], np.int64)
-        )
+        return self.numbers(("declared", name), lambda machine: machine.spec.custom.get(name, 0))
 
     def attribute(self, key: str) -> Attribute:
-        return self.derived(("attribute", key), lambda: Attribute.of(row.get(key) for row in self._attributes))
+        return self.coded(("attribute", key), lambda machine: self._attributes[machine.number].get(key))
 
     def domains(self, key: str) -> Attribute:
         """Return `attribute(key)`, except that racks in different zones differ even if they share a name."""
         if key != "rack":
             return self.attribute(key)
-        specs = (machine.spec for machine in self.machines)
-        return self.derived(
-            "racks", lambda: Attribute.of(f"{each.zone}\n{each.rack}" if each.rack else None for each in specs)
-        )
+        return self.coded("racks", lambda each: f"{each.spec.zone}\n{each.spec.rack}" if each.spec.rack else None)
 
     def _make_room(self, rows: int, devices: int) -> None:
         if devices > self.gpu_free.shape[1]:
@@ -267,3 +290,45 @@ class Columns:
                         name,
                         np.concatenate((column, np.zeros((rows, *column.shape[1:]), column.dtype))),
                     )
+
+
+def one_row(row: int) -> Rows:
+    return np.array([row], np.intp)
+
+
+@lru_cache(1024)
+def _as_array(amounts: tuple[int, ...]) -> Ints:
+    return np.array(amounts, np.int64)
+
+
+@compiled
+def _add_to_rows(column: Ints, rows: Rows, amounts: Ints, sign: int) -> None:
+    """Compute `np.add.at(column, rows, sign * amounts)`, which is slow for a few rows."""
+    for row in rows:
+        for at in range(len(amounts)):
+            column[row, at] += sign * amounts[at]
+
+
+@compiled
+def _count_tasks(
+    rows: Rows,
+    amounts: Ints,
+    sign: int,
+    is_work: bool,
+    is_firm: bool,
+    free: Ints,
+    tasks: Ints,
+    firm: Ints,
+    stamps: Ints,
+    stamp: int,
+) -> None:
+    """Add a task's amounts to each row's free room, times `sign`, and count it out of the machine's tasks.
+
+    Ports are left out, since not every port is from its machine's range.
+    """
+    for row in rows:
+        for at in range(len(amounts)):
+            free[row, at] += sign * amounts[at] * (at != _PORTS)
+        tasks[row] -= sign * is_work
+        firm[row] -= sign * is_firm
+        stamps[row] = stamp

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from packhorse.cell.columns import Columns, Ints, Mask, Rows
 from packhorse.cell.compiled import compiled
 from packhorse.cell.need import DIMENSION_NAMES, FIRM, WHOLE_DEVICE, Dimension, Need
+from packhorse.model.machine import Machine
 
 UNBOUNDED = 2**31  # a number of tasks that stands for no limit
 
@@ -115,11 +116,8 @@ def _free(columns: Columns, need: Need) -> Ints:
 def _shares(columns: Columns, rows: Rows, need: Need) -> Ints:
     if not need.device_memory_bytes:
         return filled(len(rows), need.device_share)
-
-    def on_each_machine() -> Ints:
-        return np.array([need.share_of(machine.spec.gpu_memory_bytes) for machine in columns.machines], np.int64)
-
-    return columns.derived(("share", need.device_share, need.device_memory_bytes), on_each_machine).take(rows)
+    key = "share", need.device_share, need.device_memory_bytes
+    return columns.numbers(key, lambda machine: need.share_of(machine.spec.gpu_memory_bytes)).take(rows)
 
 
 class FitLimit(NamedTuple):
@@ -198,9 +196,7 @@ def _devices(columns: Columns, machines: Machines, need: Need) -> FitLimit:
     if need.device_share == WHOLE_DEVICE:
         return FitLimit("gpu", shares // need.devices, needs=need.devices * WHOLE_DEVICE, offered=shares * WHOLE_DEVICE)
     if need.device_memory_bytes:
-        sizes = columns.derived(
-            "device sizes", lambda: np.array([each.spec.gpu_memory_bytes for each in columns.machines])
-        )
+        sizes = columns.numbers("device sizes", lambda machine: machine.spec.gpu_memory_bytes)
         offered = (largest / WHOLE_DEVICE * sizes.take(machines.rows)).astype(np.int64)
         if (offered[shares == 0] < need.device_memory_bytes).all():  # otherwise it is the share that does not fit
             return FitLimit("gpu_memory", shares, needs=need.device_memory_bytes, offered=offered)
@@ -208,11 +204,10 @@ def _devices(columns: Columns, machines: Machines, need: Need) -> FitLimit:
 
 
 def _fixed_ports_in_range(columns: Columns, rows: Rows, need: Need) -> Ints | int:
-    def on_each_machine() -> Ints:
-        ranges = (machine.spec.port_range for machine in columns.machines)
-        return np.array([sum(port in each for port in need.host_ports) for each in ranges], np.int64)
+    def in_range(machine: Machine) -> int:
+        return sum(port in machine.spec.port_range for port in need.host_ports)
 
-    return columns.derived(("fixed ports", need.host_ports), on_each_machine).take(rows) if need.host_ports else 0
+    return columns.numbers(("fixed ports", need.host_ports), in_range).take(rows) if need.host_ports else 0
 
 
 def _extras(columns: Columns, rows: Rows, need: Need, *, empty: bool = False) -> Ints:
@@ -233,16 +228,13 @@ def fits_when_empty(columns: Columns, need: Need) -> Mask:
 
     The answer is worked out once for each kind of hardware.
     """
+    kinds = columns.coded("kinds", _hardware)
+    examples = Machines.of(columns, np.array(kinds.first_rows[1:], np.intp), need)
+    fits: Mask = room_for(columns, examples.emptied(columns, need), need) > 0
+    return fits.take(kinds.codes - 1)
 
-    def kinds() -> tuple[Rows, Rows]:
-        specs = [machine.spec for machine in columns.machines]
-        rest = [(each.gpus, each.gpu_memory_bytes, each.first_port, *each.custom.items()) for each in specs]
-        first_of_kind: dict[object, int] = {}
-        examples = [
-            first_of_kind.setdefault((*amounts, *others), row)
-            for row, (amounts, others) in enumerate(zip(columns.capacity.tolist(), rest, strict=False))
-        ]
-        return np.unique(np.array(examples, np.intp), return_inverse=True)
 
-    examples, kind_of_row = columns.derived("kinds", kinds)
-    return room_for(columns, Machines.of(columns, examples, need).emptied(columns, need), need).take(kind_of_row) > 0
+def _hardware(machine: Machine) -> tuple[object, ...]:
+    spec = machine.spec
+    amounts = spec.cpu_milli, spec.memory_bytes, spec.disk_bytes, spec.network_bps, spec.gpus, spec.gpu_memory_bytes
+    return *amounts, spec.first_port, spec.last_port, *spec.custom.items()

@@ -1,10 +1,10 @@
 """Holds one job with its assignments, indexed for the questions that the controller and the scheduler ask."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import reduce
-from itertools import chain, filterfalse, islice
+from itertools import chain, compress, filterfalse, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -237,39 +237,58 @@ class JobState:
         own = self.live() if self.spec.gang else (each for task in tasks for each in self.of_task(task))
         return [each for each in own if each.is_giving_way(now_s)]
 
-    def put(self, assignment: Assignment, row: int) -> Assignment | None:
-        """Add or replace an assignment, and return the one that it replaces."""
-        before, version = self.assignments.get(assignment.id), assignment.version
-        self.assignments[assignment.id] = assignment
+    def add(self, new: Sequence[Assignment], rows: Sequence[int]) -> None:
+        """Add assignments of one version, which are on the machines in these rows."""
+        version, by_task, scheduling = new[0].version, self.by_task, self.scheduling
+        ids, tasks = [each.id for each in new], [each.task for each in new]
+        self.assignments.update(zip(ids, new, strict=True))
+        for task, assignment_id in zip(tasks, ids, strict=True):
+            by_task.setdefault(task, []).append(assignment_id)
+        scheduling.stop_waiting(tasks)
+        for tally in self._tallies.values():
+            tally.touched.update(tasks)
+        if version not in self._rows:
+            self._rows[version], self._in_use[version], self._healthy[version] = TaskRows({}), 0, 0
+        self._in_use[version] += len(new)
+        is_active = [each.active for each in new]
+        self._rows[version].extend(list(compress(ids, is_active)), compress(rows, is_active))
+        self.live_count += len(new) if all(is_active) else sum(each.live for each in new)
         self.changes += 1
-        if self._tallies:
-            self.touch(assignment.task)
-        live = assignment.live
-        if before is None:
-            self.by_task.setdefault(assignment.task, []).append(assignment.id)
-            self.scheduling.stop_waiting(assignment.task)
-            if version not in self._rows:
-                self._rows[version], self._in_use[version], self._healthy[version] = TaskRows({}), 0, 0
-            self._in_use[version] += 1
-        if assignment.stop or not live:
-            self._rows[version].discard(assignment.id)
-        elif before is None:
-            self._rows[version].add(assignment.id, row)
+        for each, active in zip(new, is_active, strict=True):
+            is_untried = each.healthy_at is None and each.moving_since is None and not each.progress.healthy
+            if self.results or not (active and is_untried):
+                self._note_progress(each, None)
+        self._note_end_of_gang()
+
+    def replace(self, assignment: Assignment) -> Assignment:
+        """Replace an assignment with a later state of it, and return the earlier one."""
+        before, self.assignments[assignment.id] = self.assignments[assignment.id], assignment
+        self.changes += 1
+        for tally in self._tallies.values():
+            tally.touched.add(assignment.task)
+        if not assignment.active:
+            self._rows[assignment.version].discard(assignment.id)
+            self.live_count += assignment.live - before.live
+        self._note_progress(assignment, before)
+        if not self.live_count:
+            self._note_end_of_gang()
+        return before
+
+    def _note_progress(self, assignment: Assignment, before: Assignment | None) -> None:
+        version = assignment.version
         if assignment.moving_since is not None and assignment.active:
             self.moving.add(assignment.id)
         elif self.moving:
             self.moving.discard(assignment.id)
-        self.live_count += live - (before is not None and before.live)
         if assignment.healthy_at is not None and assignment.healthy_at > self.last_healthy_at.get(version, 0):
             self.last_healthy_at[version] = assignment.healthy_at
-        if assignment.progress.healthy or before:
-            self._healthy[version] += _serving(assignment) - (before is not None and _serving(before))
-        if not self.job.spec.gang:
-            if self.results or not live:
-                self._find_result(assignment.task)
-        elif not self.live_count and len(self.by_task) >= self.spec.replicas:
+        self._healthy[version] += _serving(assignment) - (before is not None and _serving(before))
+        if (self.results or not assignment.live) and not self.job.spec.gang:
+            self._find_result(assignment.task)
+
+    def _note_end_of_gang(self) -> None:
+        if self.job.spec.gang and not self.live_count and len(self.by_task) >= self.spec.replicas:
             self._find_results()
-        return before
 
     def drop(self, assignment_id: int) -> None:
         dropped = self.assignments.pop(assignment_id)

@@ -5,6 +5,7 @@ the state in this module empty, and rebuilds it by reconciling every job and hea
 """
 
 from collections import OrderedDict
+from collections.abc import Collection
 
 from msgspec import Struct, field
 
@@ -32,13 +33,13 @@ class SchedulingState(Struct):
     in_transition: bool = False  # some task is being replaced, so any report may let the job go on
     error: str = ""  # what a rule raised when it was last applied to this job
 
-    def stop_waiting(self, task: int) -> None:
-        self.waiting.pop(task, None)
-        self.on_fallback.discard(task)
-        self.after_exit.discard(task)
-        self.still_assigned.discard(task)
-        self.provisional.discard(task)
-        self.causes.pop(task, None)
+    def stop_waiting(self, tasks: Collection[int]) -> None:
+        for task in tasks if self.waiting else ():
+            self.waiting.pop(task, None)
+        for task in tasks if self.causes else ():
+            self.causes.pop(task, None)
+        for part in filter(None, (self.on_fallback, self.after_exit, self.still_assigned, self.provisional)):
+            part.difference_update(tasks)
 
     def forget_causes(self) -> None:
         self.causes, self.explained_as, self.unexplained = {}, "", []

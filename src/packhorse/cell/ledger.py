@@ -1,14 +1,16 @@
 """Counts each live assignment against its machine's free room, at the amount that it really holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from packhorse.cell.columns import Columns
+from packhorse.cell.columns import Columns, Rows, one_row
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Need
 from packhorse.cell.occupants import Occupants
 from packhorse.cell.slots import IdleCpuMargins, IdleSlot, idling
 from packhorse.model.attempt import Assignment
 from packhorse.model.usage import Loans
+
+_FEWEST_TOGETHER = 6  # for fewer, NumPy's overhead is more than it saves
 
 
 class Ledger:
@@ -34,15 +36,29 @@ class Ledger:
     def take(self, job: JobState, assignment: Assignment, row: int) -> None:
         """Count an assignment against its machine, and list it among the occupants."""
         if assignment.lease and (slot := _idling(job, assignment)):
-            self._columns.take(row, assignment, slot.need)
+            self._columns.take(one_row(row), [assignment], slot.need)
             self._margins.count(row, slot, +1)
             self._occupants.put(job, assignment, slot.need, row)
             return
-        self._columns.take(row, assignment, need := job.needs[assignment.version])
+        self._columns.take(one_row(row), [assignment], need := job.needs[assignment.version])
         if self.loans and (kept := self._reserve(job, assignment)) is not need:
             self._columns.lend(row, need, kept)
             need = kept
         self._occupants.put(job, assignment, need, row)
+
+    def take_all(self, job: JobState, assignments: Sequence[Assignment], rows: Rows) -> None:
+        """Do the same as `take` for new assignments of one version. Those that are all alike are counted together."""
+        first = assignments[0]
+        if len(assignments) < _FEWEST_TOGETHER or first.lease or first.gpus or any(map(self._is_special, assignments)):
+            for assignment, row in zip(assignments, rows.tolist(), strict=True):
+                self.take(job, assignment, row)
+        else:
+            self._columns.take(rows, assignments, need := job.needs[first.version])
+            self._occupants.add_alike(job, assignments, need, rows)
+
+    def _is_special(self, assignment: Assignment) -> bool:
+        loans = self.loans.get(assignment.machine)
+        return assignment.gone_by is not None or (loans is not None and assignment.id in loans.reservations)
 
     def release(self, job: JobState, assignment: Assignment, row: int) -> None:
         """Give an assignment's room back.
@@ -50,13 +66,13 @@ class Ledger:
         It stays among the occupants, so that it can be taken again on other terms.
         """
         if assignment.lease and (slot := _idling(job, assignment)):
-            self._columns.release(row, assignment, slot.need)
+            self._columns.release(one_row(row), [assignment], slot.need)
             self._margins.count(row, slot, -1)
             return
         if kept := self._lenders.get(assignment.id):
             self._columns.lend(row, kept, job.needs[assignment.version])
             self._stop_lending(assignment)
-        self._columns.release(row, assignment, job.needs[assignment.version])
+        self._columns.release(one_row(row), [assignment], job.needs[assignment.version])
 
     def put_loans(self, loans: Loans, row: int, residents: Iterable[tuple[JobState, Assignment]]) -> None:
         """Replace a machine's loans, and recount the assignments whose reservation has changed."""

@@ -1,8 +1,8 @@
 """Holds the live assignments as NumPy arrays, to work out what machines would have free if some of them left."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -72,7 +72,7 @@ class Occupants:
         self.table = self._space  # a view of the part of `_space` that has been used
         self.place_of: dict[int, int] = {}  # by assignment id
         self._jobs: list[JobState | None] = []  # by place
-        self._on_row: dict[int, dict[int, None]] = {}  # the places on each machine, as an ordered set
+        self._on_row = defaultdict[int, dict[int, None]](dict)  # the places on each machine, as an ordered set
         self._spare_places: list[int] = []
         self.tiers: dict[Tier, int] = {}  # the number of each tier that has an occupant
         self._numbered: list[Tier | None] = [None]  # the tiers by number; 0 marks a place that is not in use
@@ -97,16 +97,12 @@ class Occupants:
     def put(self, job: JobState, assignment: Assignment, need: Need, row: int) -> None:
         """Add an assignment, or bring it up to date."""
         if (place := self.place_of.get(assignment.id)) is None:
-            place = self.place_of[assignment.id] = self._new_place()
-            self._on_row.setdefault(row, {})[place] = None
-            self._jobs[place] = job
+            (place,) = self._occupy(job, [assignment], [row])
         else:
             self._leave_tier(place)
         machine = self._columns.machines[row].spec
         cpu, memory, disk, network, _, firm_cpu, firm_memory = need.amounts
-        ports = devices = 0
-        for port in assignment.ports:
-            ports += machine.first_port <= port <= machine.last_port
+        devices = 0
         for device in assignment.gpus:
             devices |= (device < machine.gpus) << device
         self.table[:, place] = (
@@ -114,7 +110,7 @@ class Occupants:
             memory,
             disk,
             network,
-            ports,
+            self._dynamic_ports(assignment, row) if assignment.ports else 0,
             firm_cpu,
             firm_memory,
             need.share_of(machine.gpu_memory_bytes) if devices else 0,
@@ -127,6 +123,35 @@ class Occupants:
             need.system,
             0 if assignment.gone_by is None else 1 if _goes_soon(job, assignment) else -1,
         )
+
+    def add_alike(self, job: JobState, assignments: Sequence[Assignment], need: Need, rows: Rows) -> None:
+        """Add new assignments of one version that have no GPUs and are not stopping, by copying the first."""
+        first, *others = assignments
+        self.put(job, first, need, rows.item(0))
+        places = np.array(self._occupy(job, others, other_rows := rows[1:].tolist()), np.intp)
+        table, model = self.table, self.place_of[first.id]
+        table[:, places] = table[:, model, None]
+        table[ROW, places], table[ID, places] = rows[1:], [each.id for each in others]
+        if first.ports:
+            table[Dimension.PORTS, places] = list(map(self._dynamic_ports, others, other_rows))
+        if table[ENDS_S, model] < SOME_DAY:
+            table[ENDS_S, places] = [_ends_s(job, each) for each in others]
+        self._members[table.item(TIER, model)] += len(others)
+
+    def _occupy(self, job: JobState, assignments: Sequence[Assignment], rows: Sequence[int]) -> list[int]:
+        """Give each assignment a place, and return the places."""
+        places, spare, on_row = [], self._spare_places, self._on_row
+        for assignment, row in zip(assignments, rows, strict=True):
+            if not spare:
+                self._add_places()
+            places.append(place := spare.pop())
+            self.place_of[assignment.id], self._jobs[place] = place, job
+            on_row[row][place] = None
+        return places
+
+    def _dynamic_ports(self, assignment: Assignment, row: int) -> int:
+        machine = self._columns.machines[row].spec
+        return sum([machine.first_port <= port <= machine.last_port for port in assignment.ports])
 
     def set_reservation(self, assignment_id: int, need: Need) -> None:
         table, place = self._space.data, self.place_of[assignment_id]
@@ -236,17 +261,15 @@ class Occupants:
         """Return the machines as they would be without the occupants in `gone`."""
         return machines.with_room(machines.room() + self.held_on(machines.rows, gone, need))
 
-    def _new_place(self) -> int:
-        if not self._spare_places:
-            used, more = len(self._jobs), min(len(self._jobs) // 2 + 64, 4096)
-            if used + more > self._space.shape[1]:
-                # Grow in large steps: copying a large table stalls the master, and untouched zeros take no memory.
-                self._space = np.zeros((len(self.table), 2**14 if used < 2**13 else max(2**21, 2 * used)), np.int64)
-                self._space[:, :used] = self.table
-            self.table = self._space[:, : used + more]
-            self._jobs += [None] * more
-            self._spare_places = list(reversed(range(used, used + more)))
-        return self._spare_places.pop()
+    def _add_places(self) -> None:
+        used, more = len(self._jobs), min(len(self._jobs) // 2 + 64, 4096)
+        if used + more > self._space.shape[1]:
+            # Grow in large steps: copying a large table stalls the master, and untouched zeros take no memory.
+            self._space = np.zeros((len(self.table), 2**14 if used < 2**13 else max(2**21, 2 * used)), np.int64)
+            self._space[:, :used] = self.table
+        self.table = self._space[:, : used + more]
+        self._jobs += [None] * more
+        self._spare_places += reversed(range(used, used + more))
 
     def _join_tier(self, job: JobState, version: int) -> int:
         last_job, last_version, number = self._last_joined

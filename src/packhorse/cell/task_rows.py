@@ -1,7 +1,8 @@
-"""Lists the machine's row of each of some assignments, in a form that NumPy can take without a loop."""
+"""Lists a number for each of some assignments, such as its machine's row, so that NumPy can take them at once."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import count
 
 import numpy as np
 
@@ -25,10 +26,10 @@ class TaskRows:
         """Yield the ids in the order in which they were added."""
         return iter(self._position)
 
-    def add(self, assignment_id: int, row: int) -> None:
-        self._position[assignment_id] = len(self._ids)
-        self._ids.append(assignment_id)
-        self._rows.append(row)
+    def extend(self, assignment_ids: Sequence[int], rows: Iterable[int]) -> None:
+        self._position.update(zip(assignment_ids, count(len(self._ids))))
+        self._ids += assignment_ids
+        self._rows.extend(rows)
 
     def discard(self, assignment_id: int) -> None:
         if (position := self._position.pop(assignment_id, None)) is not None:
@@ -40,7 +41,7 @@ class TaskRows:
         """Return the rows in the order in which the assignments were added."""
         return {each: self._rows[position] for each, position in self._position.items()}
 
-    def as_array(self, without: set[int]) -> Rows:
+    def as_array(self, without: Set[int]) -> Rows:
         """Return the rows in no particular order, apart from those of some assignments."""
         rows = np.array(self._rows, np.intp)
         return np.delete(rows, [self._position[each] for each in self._position.keys() & without]) if without else rows

@@ -1,12 +1,15 @@
 """Holds the running totals of one namespace: its use of quota, what it holds, its errors and its preemptions."""
 
 from bisect import bisect_left, insort
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
+from operator import add
 
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.job import Awaiting, JobKey, JobSpec, Kind, Purchase
+from packhorse.model.machine import Machine
 from packhorse.model.namespace import Eviction, Namespace, NamespaceSpec, Usage
 from packhorse.model.priority import Band
 from packhorse.model.secret import Secret
@@ -29,14 +32,11 @@ def pledged(pool: str) -> str:
     return f"{pool}, pledged"
 
 
-def hold(held: list[int], need: Need, device_memory_bytes: int, sign: int) -> None:
-    """Add a task's need to totals that are laid out like `Tenant.held`, or subtract it if `sign` is -1."""
-    cpu, memory, disk = need.amounts[:3]
-    held[0] += sign * cpu
-    held[1] += sign * memory
-    held[2] += sign * disk
-    if need.devices:
-        held[3] += sign * need.devices * need.share_of(device_memory_bytes)
+def held_on(machines: Sequence[Machine], need: Need, sign: int) -> list[int]:
+    """Return what one task on each of these machines holds in all, laid out like `Tenant.held`, times `sign`."""
+    shares = sum(need.share_of(each.spec.gpu_memory_bytes) for each in machines) if need.devices else 0
+    (cpu, memory, disk), tasks = need.amounts[:3], sign * len(machines)
+    return [tasks * cpu, tasks * memory, tasks * disk, sign * need.devices * shares]
 
 
 def unhealthy(assignment: Assignment, spec: JobSpec, now_s: float) -> bool:
@@ -116,11 +116,16 @@ class Tenant:
         for pool in counted_in:
             self.usage[pool] = self.usage[pool].plus(usage, -1)
 
-    def count_task(self, job: JobState, assignment: Assignment, device_memory_bytes: int, sign: int) -> None:
-        """Count an assignment that has become active with a `sign` of +1, or one that has ceased to be with -1."""
-        hold(self.held, job.needs[assignment.version], device_memory_bytes, sign)
-        self.running += sign
-        self._service_tasks += sign * (job.specs[assignment.version].kind is Kind.SERVICE)
+    def count_tasks(self, spec: JobSpec, amounts: Sequence[int], tasks: int) -> None:
+        """Count tasks that have become active, and what they hold. Both are negative for those that cease to be."""
+        self.held[:] = map(add, self.held, amounts)
+        self.running += tasks
+        self._service_tasks += tasks * (spec.kind is Kind.SERVICE)
+
+    def note_new_tasks(self, assignments: Iterable[Assignment]) -> None:
+        for each in assignments:
+            if self._suspects or each.last_error_at is not None or each.progress.phase is Phase.RUNNING:
+                self.note_health(each)
 
     def note_health(self, assignment: Assignment) -> None:
         """Note whether a service's task may count towards the error rate.

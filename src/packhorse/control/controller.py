@@ -133,7 +133,7 @@ class Controller:
         return Step(self._ctx.log.take(), self._ctx.dispatch.take())
 
     def capture(self) -> Capture:
-        """Return a copy of the cell for a what-if. It shares nothing that changes, so another thread may use it."""
+        """Return a copy of the cell for a what-if. It shares nothing that changes."""
         cell = self.cell
         return Capture(
             records=records_of(cell),

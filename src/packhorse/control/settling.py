@@ -71,8 +71,10 @@ def _wake_the_queue(rules: Rules) -> None:
     if openings.freed_rows:
         rules.successors.release()
         queue.wake_for(list(openings.freed_rows))
-    if openings.neighbours_changed:
-        queue.wake_for_neighbours()
+    if openings.neighbours_came:
+        queue.wake_for_arrivals()
+    if openings.neighbours_left:
+        queue.wake_for_departures()
     if openings.ranks_changed:
         queue.wake_for_allowance()
     rules.bookings.settle(room_changed=bool(openings.freed_rows), machines_changed=openings.machines_changed)

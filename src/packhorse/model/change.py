@@ -91,6 +91,7 @@ class JobRemoved(Struct, frozen=True):
     """A change that deletes a job, with its versions and its usage history."""
 
     job: JobKey
+    assignments: tuple[int, ...] = ()  # the ids of those that it still had, which have all ended
 
 
 class AssignmentDropped(Struct, frozen=True, gc=False):

@@ -144,7 +144,7 @@ class Engine:
         # occupants removed. Function slots skip it, because their machines change too often for it to help, and so does
         # measured production, whose scores depend on the room in the rest of the cell.
         cached = self._settings.score_cache and unclaimed is machines and gone is None
-        cached = cached and not (job.spec.slots or job.need.profiles)
+        cached = cached and not (job.spec.slots or job.need.profiles or job.spec.kind.one_per_machine)
         scores = self._cache.scores(policy, machines, task) if cached else policy.score(machines := unclaimed, task)
         picker = Picker(task, policy, machines, room, scores)
         if job.spec.kind.one_per_machine:

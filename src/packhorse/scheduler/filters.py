@@ -98,12 +98,15 @@ def equivalence_class(job: JobState) -> Hashable:
     A job whose result depends on its own state, such as where its tasks or volumes are, gets a class to itself.
     """
     spec = job.spec
-    if spec.kind.one_per_machine or spec.volumes or spec.affinity or _depends_on_own_tasks(spec):
+    if spec.kind.one_per_machine or spec.volumes or spec.affinity or has_hard_spread(spec):
+        return job.key
+    if spec.together.mode is Mode.REQUIRE or (spec.anti_affinity and (job.live_count or spec.gang)):
         return job.key
     if job.job.excluded or job.scheduling.on_fallback or (spec.gang and job.assignments) or job.live_count > job.active:
         return job.key
     rights = spec.priority, spec.purchase, spec.preemption, spec.stateful, spec.longest_stay_s(), spec.scheduler
-    return job.need, rules_key(spec), rights, spec.replicas if spec.gang else 1, *spec.labels.items()
+    labels = tuple(spec.labels.items()), tuple(str(rule) for rule in spec.anti_affinity if rule.weight is None)
+    return job.need, rules_key(spec), rights, spec.replicas if spec.gang else 1, labels
 
 
 def all_bounds(cell: Cell, job: JobState, machines: Machines, gone: Mask | None = None) -> list[FitLimit]:

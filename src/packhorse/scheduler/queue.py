@@ -215,9 +215,13 @@ class JobQueue:
         """Wake the groups of external schedulers, which may be waiting for reasons that the cell does not know."""
         self._wake_where(lambda group: group.external)
 
-    def wake_for_neighbours(self) -> None:
-        """Wake the groups that an affinity rule refused, because a labelled task has been placed or has left."""
-        self._wake_where(lambda group: group.refused_by(affinity.FILTER_NAMES))
+    def wake_for_arrivals(self) -> None:
+        """Wake the groups that an affinity refused, because a labelled task has been placed."""
+        self._wake_where(lambda group: group.refused_by(affinity.ATTRACTING_FILTERS))
+
+    def wake_for_departures(self) -> None:
+        """Wake the groups that an anti-affinity refused, because a task that such a rule may concern has left."""
+        self._wake_where(lambda group: group.refused_by(affinity.REPELLING_FILTERS))
 
     def wake_for_bookings(self) -> None:
         """Wake the groups that a booking refused, because a booking has changed or ended."""

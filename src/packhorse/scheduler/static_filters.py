@@ -23,7 +23,7 @@ REMOVED = "removed"
 
 def where(columns: Columns, key: Hashable, test: Callable[[Machine], bool]) -> Mask:
     """Return a mask of the machines that pass `test`, cached under `key`."""
-    return columns.derived(key, lambda: np.fromiter(map(test, columns.machines), np.bool_, len(columns)))
+    return columns.derived(key, lambda: columns.coded(key, test).where(bool))
 
 
 def hosts(columns: Columns) -> Mask:
@@ -43,11 +43,9 @@ def tainted(columns: Columns, spec: JobSpec) -> Iterator[tuple[Taint, Mask]]:
     """Yield each taint in the cell that the job does not tolerate, with a mask of the machines that have it."""
 
     def compute() -> dict[Taint, Mask]:
-        masks: dict[Taint, Mask] = {}
-        for machine in columns.machines:
-            for taint in machine.all_taints:
-                masks.setdefault(taint, np.zeros(len(columns), np.bool_))[machine.number] = True
-        return masks
+        coded = columns.coded("taints", lambda machine: machine.all_taints or None)
+        taints = dict.fromkeys(taint for each in coded.values for taint in each or ())
+        return {taint: coded.where(lambda each: taint in (each or ())) for taint in taints}  # noqa: B023
 
     return (each for each in columns.derived("taints", compute).items() if not each[0].tolerated_by(spec.tolerations))
 
@@ -68,15 +66,13 @@ def _rules(cell: Cell, spec: JobSpec) -> Iterator[FitLimit]:
         yield FitLimit(
             "runtime", where(columns, ("runtime", runtime), lambda each: runtime in each.spec.runtimes), runtime
         )
-    owners = columns.derived(
-        "owners", lambda: np.array([machine.spec.dedicated_to for machine in columns.machines], str)
-    )
-    yield FitLimit("dedicated", (owners == "") | (owners == spec.namespace))
+    owners = columns.coded("owners", lambda machine: machine.spec.dedicated_to or None)
+    is_open = (None, spec.namespace).__contains__
+    yield FitLimit("dedicated", owners.where(is_open))
     if not spec.placed_only:
-        bound = columns.derived("bound", lambda: np.array([machine.bound_to for machine in columns.machines], str))
-        yield FitLimit("bound", (bound == "") | (bound == spec.namespace))
+        yield FitLimit("bound", columns.coded("bound", lambda machine: machine.bound_to or None).where(is_open))
     if (tenant := cell.tenants.get(spec.namespace)) and tenant.spec.own_machines:
-        yield FitLimit("own_machines", owners == spec.namespace)
+        yield FitLimit("own_machines", owners.where(lambda owner: owner == spec.namespace))
     if spec.purchase is Purchase.RESERVED:
         yield FitLimit("unreserved", has_reserved_room(cell, spec.namespace))
     for constraint in spec.constraints:
@@ -108,7 +104,7 @@ def static_key(cell: Cell, spec: JobSpec) -> Hashable:
     Unlike `rules_key`, it includes the namespace only if dedicated machines or reserved room make that matter.
     """
     columns, tenant = cell.columns, cell.tenants.get(spec.namespace)
-    any_dedicated = columns.derived("any dedicated", lambda: any(each.only_for for each in columns.machines))
+    any_dedicated = len(columns.coded("only for", lambda machine: machine.only_for or None).values) > 1
     matters = any_dedicated or spec.purchase is Purchase.RESERVED or (tenant and tenant.spec.own_machines)
     return spec.namespace if matters else None, _own_rules_key(spec)
 

@@ -46,7 +46,8 @@ def _pending(world: World) -> list[dict[str, Any]]:
     cell, found = world.cell, []
     for key, job in cell.jobs.items():
         view = JobView(cell, job, SEES_ALL)
-        for task, state in view.states.items():
+        for task in view.states.tasks():
+            state = view.states.state(task)
             if state == "pending" or task in job.scheduling.waiting:
                 advice = view.advice(task) if view.funnel(task) else ""
                 reason = f"{view.task(task).reason}. {advice}".rstrip()

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Select, case, exists, func, se
 
 from packhorse.model.decision import Decision, Demand, Grounds, Outcome, Site, UnmetKind
 from packhorse.model.job import Awaiting, Job, JobKey
+from packhorse.store.occupancy import is_on
 from packhorse.store.schema import decisions, occupancy
 from packhorse.store.selection import Selection
 
@@ -111,7 +112,7 @@ def listed(connection: Connection, asked: Selection, outcomes: Sequence[str] = (
     columns = decisions.c
     query = select(decisions).where(*structs.replace(asked, machine=None).whose(decisions))
     query = query.where(columns.outcome.in_(outcomes)) if outcomes else query
-    query = query.where(_is_on_machine(asked)) if asked.machine else query
+    query = query.where(_is_on_machine(asked.machine, asked)) if asked.machine else query
     if asked.job:  # Adding 0 stops the query planner from scanning the whole table to get its order.
         seq = columns.seq + 0 if asked.task is None else columns.seq
         last = asked.after.number if asked.after else 0
@@ -122,20 +123,17 @@ def listed(connection: Connection, asked: Selection, outcomes: Sequence[str] = (
     return [_from_row(row) for row in connection.execute(query.limit(asked.limit))]
 
 
-def _is_on_machine(asked: Selection) -> ColumnElement[bool]:
-    """Match a machine's decisions.
-
-    Only a placement names its machine, so preemptions and releases are found through the occupancy table.
-    """
+def _is_on_machine(machine: str, asked: Selection) -> ColumnElement[bool]:
+    """Match a machine's decisions, which are found through the occupancy table."""
     ranges = occupancy.c
     other = decisions.alias("other").c
-    is_there = ranges.machine == asked.machine
     is_preemption = other.preempted_by.is_not(None), *asked.when(other.at)
+    is_there = exists().where(ranges.machine == machine, ranges.assignment == other.assignment)
     return decisions.c.seq.in_(
         union_all(
-            select(other.seq).where(other.machine == asked.machine, *asked.when(other.at)),
-            select(other.seq).where(*is_preemption, exists().where(is_there, ranges.assignment == other.assignment)),
-            select(ranges.released_by).where(is_there),
+            select(ranges.opened_by).where(is_on(machine)),
+            select(other.seq).where(*is_preemption, is_there),
+            select(ranges.released_by).where(is_on(machine)),
         )
     )
 

@@ -1,9 +1,10 @@
 """Maintains and queries the occupancy table, which says when each task was on each machine.
 
-The database derives the table from each commit's decisions. A row is a range of time. No single sort order finds all
-the ranges that cover a moment, so each range is indexed under its *span*, an upper bound on its length. Within one
-span, a query needs only the ranges that opened at most that long before the moment. An open range has the span 0, which
-means no bound.
+The database derives the table from each commit's decisions. A row is a range of time.
+
+An index by machine alone would have each placement write a page of its own. So the index is by *segment* first, which
+is a run of consecutive assignments. A commit then writes only the few pages of the newest segment, and a query for a
+machine looks into each segment in turn.
 """
 
 from collections.abc import Iterator
@@ -13,14 +14,12 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Double,
-    Select,
     bindparam,
     case,
     exists,
     func,
     literal,
     select,
-    union_all,
 )
 
 from packhorse.model.attempt import Orphan, OrphansGone
@@ -30,7 +29,7 @@ from packhorse.store.schema import decisions, occupancy, state_tables
 from packhorse.store.selection import Selection
 
 _orphans = state_tables[Orphan]
-_SPANS_S = [16**power for power in range(1, 7)]
+ASSIGNMENTS_IN_A_SEGMENT = 4096
 _AT_ONCE = 500
 _NEVER = 1e18
 _range = occupancy.c
@@ -85,10 +84,6 @@ def _later(one: ColumnElement[Any], other: Any) -> ColumnElement[Any]:
     return case((one > other, one), else_=other)
 
 
-def _closing(at: ColumnElement[Any]) -> dict[str, ColumnElement[Any]]:
-    return {"closed": at, "span": case(*((at - _range.opened <= each, each) for each in _SPANS_S), else_=0)}
-
-
 _NEW = _decision.seq.between(bindparam("first"), bindparam("last"))
 _COPIED = [
     "assignment",
@@ -104,17 +99,17 @@ _COPIED = [
     "revision",
 ]
 _OPEN = occupancy.insert().from_select(
-    [*_COPIED, "gpu_milli", "opened_by", "opened", "span"],
-    select(*_decision[*_COPIED, "charged_gpu_milli", "seq", "at"], literal(0)).where(
-        _NEW, _decision.machine.is_not(None)
-    ),
+    [*_COPIED, "gpu_milli", "opened_by", "opened", "segment"],
+    select(
+        *_decision[*_COPIED, "charged_gpu_milli", "seq", "at"], _decision.assignment // ASSIGNMENTS_IN_A_SEGMENT
+    ).where(_NEW, _decision.machine.is_not(None)),
 )
 _ENDED_AT = _later(_decision.at, _range.opened)  # The wall clock may have been set back.
 _IS_ORPHAN = exists().where(_orphans.c.assignment == _decision.assignment).correlate(decisions)
 _RELEASE = (
     occupancy.update()
     .where(_NEW, _decision.outcome == Outcome.RELEASED.value, _decision.assignment == _range.assignment)
-    .values(released_by=_decision.seq, released=_ENDED_AT, **_closing(case((~_IS_ORPHAN, _ENDED_AT))))
+    .values(released_by=_decision.seq, released=_ENDED_AT, closed=case((~_IS_ORPHAN, _ENDED_AT)))
 )
 
 
@@ -135,16 +130,21 @@ def close(gone: OrphansGone) -> Iterator[Call]:
     for start in range(0, len(gone.assignments), _AT_ONCE):
         some = gone.assignments[start : start + _AT_ONCE]
         at = _later(_range.released, gone.at)
-        yield Call(occupancy.update().where(_range.assignment.in_(some)).values(_closing(at)))
+        yield Call(occupancy.update().where(_range.assignment.in_(some)).values(closed=at))
         yield Call(_orphans.delete().where(_orphans.c.assignment.in_(some)))
+
+
+def is_on(machine: str) -> ColumnElement[bool]:
+    """Match a machine's ranges through the index. A restore leaves gaps, so each segment is found from the last."""
+    other = occupancy.alias("segments").c.segment
+    found = select(func.min(other).label("segment")).cte("found", recursive=True, nesting=True)
+    following = select(func.min(other)).where(other > found.c.segment).scalar_subquery()
+    found = found.union_all(select(following).where(found.c.segment.is_not(None)))
+    return _range.segment.in_(select(found.c.segment)) & (_range.machine == machine)
 
 
 def ranges(connection: Connection, asked: Selection) -> list[Range]:
     """Return the ranges that overlap the selected period, in order of opening."""
-
-    def first(query: Select[Any]) -> Select[Any]:
-        return query.order_by(*query.selected_columns["opened", "assignment"]).limit(asked.limit)
-
     query = select(*_range[Range._fields]).where(
         *asked.whose(occupancy),
         *asked.during(_range.opened, _range.closed),
@@ -153,14 +153,9 @@ def ranges(connection: Connection, asked: Selection) -> list[Range]:
     if asked.job:
         query = query.where(_range.assignment.in_(select(_decision.assignment).where(*asked.whose(decisions))))
     elif asked.machine:
-        parts = (first(query.where(*_within(span_s, asked))).subquery().select() for span_s in (0, *_SPANS_S))
-        query = union_all(*parts).subquery().select()
-    return [Range._make(row) for row in connection.execute(first(query))]
-
-
-def _within(span_s: int, asked: Selection) -> list[ColumnElement[bool]]:
-    earliest_s = asked.from_s - span_s if span_s and asked.from_s is not None else 0
-    return [_range.span == span_s, _range.opened >= max(earliest_s, asked.after.at if asked.after else 0)]
+        query = query.where(is_on(asked.machine))
+    query = query.order_by(_range.opened, _range.assignment).limit(asked.limit)
+    return [Range._make(row) for row in connection.execute(query)]
 
 
 def neighbours(connection: Connection, namespace: str, asked: Selection) -> list[NeighbourRow]:
@@ -172,6 +167,7 @@ def neighbours(connection: Connection, namespace: str, asked: Selection) -> list
     ours = _range.namespace == namespace
     ends = func.coalesce(_range.closed, _NEVER)
     in_time = *asked.whose(occupancy), *asked.during(_range.opened, _range.closed)
+    in_time += (is_on(asked.machine),) if asked.machine else ()
     ours_until = func.max(case((ours, ends))).over(partition_by=_range.machine, order_by=_range.opened)
     ours_next = func.min(case((ours, _range.opened))).over(partition_by=_range.machine, order_by=_range.opened.desc())
     line = (

@@ -89,7 +89,7 @@ job_versions = Table(
     Column("version", Integer, primary_key=True),
     Column("spec", Text, nullable=False),
 )
-_PLACED, _PREEMPTED = text("machine IS NOT NULL"), text("preempted_by IS NOT NULL")
+_PREEMPTED = text("preempted_by IS NOT NULL")
 decisions = Table(
     "placement_decisions",
     metadata,
@@ -120,7 +120,6 @@ decisions = Table(
     CheckConstraint("(machine IS NOT NULL) = (outcome IN ('placed', 'migrated'))", name="machine_when_placed"),
     Index("decisions_by_task", "namespace", "job", "task", "seq"),
     Index("decisions_by_time", "at", "seq"),
-    Index("decisions_by_machine", "machine", "at", sqlite_where=_PLACED, postgresql_where=_PLACED),
     Index("preemptions_by_time", "at", "seq", sqlite_where=_PREEMPTED, postgresql_where=_PREEMPTED),
 )
 exports = Table(
@@ -151,8 +150,8 @@ occupancy = Table(
     Column("released_by", BigInteger),
     Column("released", Double),
     Column("closed", Double),
-    Column("span", Integer, nullable=False),
-    Index("occupancy_by_machine", "machine", "span", "opened"),
+    Column("segment", Integer, nullable=False),  # see occupancy.py
+    Index("occupancy_by_machine", "segment", "machine"),
 )
 audit_entries = Table(
     "deeds",

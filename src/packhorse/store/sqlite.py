@@ -6,6 +6,15 @@ from pathlib import Path
 
 from sqlalchemy import URL, Engine, StaticPool, create_engine, event
 
+_PRAGMAS = (
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "fullfsync=ON",
+    "temp_store=MEMORY",
+    "cache_size=-32768",
+    "wal_autocheckpoint=4000",  # A page that several commits have written is copied to the database only once.
+)
+
 
 def open_sqlite(path: Path) -> Engine:
     if not path.exists():  # Closing any descriptor of a file would drop this process's locks on it.
@@ -24,7 +33,7 @@ def _configured(engine: Engine) -> Engine:
     def configure(connection: sqlite3.Connection, _: object) -> None:
         # By default, the driver begins no transaction for a read or for DDL.
         connection.isolation_level = None
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "cache_size=-32768"):
+        for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
 
     event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))

@@ -14,7 +14,7 @@ from sqlalchemy import Dialect, Table, bindparam, delete
 from packhorse.model import change_kind
 from packhorse.model.attempt import Assignment, OrphansGone
 from packhorse.model.audit import AuditEntry
-from packhorse.model.change import KINDS, AssignmentDropped, Change, Pinned
+from packhorse.model.change import KINDS, AssignmentDropped, Change, JobRemoved, Pinned
 from packhorse.model.change_kind import Storage
 from packhorse.model.decision import Decision
 from packhorse.model.job import Job
@@ -87,6 +87,12 @@ def statements(dialect: Dialect, changes: list[Change]) -> Iterator[Statement | 
     """
     dropped: list[Change] = [change for change in changes if type(change) is AssignmentDropped]
     rest = (change for change in changes if type(change) is not AssignmentDropped) if dropped else changes
+    dropped = dropped + [
+        AssignmentDropped(each.job, number)
+        for each in changes
+        if type(each) is JobRemoved
+        for number in each.assignments
+    ]
     for removing, group in groupby(rest, key=lambda change: type(change) in _REMOVALS):
         some = list(group)
         yield from _removals(some) if removing else _puts(dialect, some)

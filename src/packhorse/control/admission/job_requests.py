@@ -24,7 +24,7 @@ from packhorse.control.storage.image_pins import with_pins_in_use
 from packhorse.control.storage.volumes import attach_waiting, check_volumes_are_kept
 from packhorse.control.transaction.context import RuleContext
 from packhorse.model.attempt import End
-from packhorse.model.change import AssignmentDropped, JobRemoved
+from packhorse.model.change import JobRemoved
 from packhorse.model.decision import Outcome
 from packhorse.model.event import RefusedError, Remove, Restart, Scale, Stop, Submit
 from packhorse.model.job import MAX_GANG, MAX_REPLICAS, Awaiting, CronState, JobSpec
@@ -239,9 +239,7 @@ def remove(ctx: RuleContext, request: Remove) -> None:
         raise RefusedError(f"{job.key} is scheduled to run again; stop it first")
     if job.volumes:
         raise RefusedError(f"{job.key} still has volumes; give them up with `packhorse volume release`")
-    for assignment_id in list(job.assignments):
-        ctx.log.record(AssignmentDropped(job.key, assignment_id))
-    ctx.log.record(JobRemoved(job.key))
+    ctx.log.record(JobRemoved(job.key, tuple(job.assignments)))
     ctx.wakeups.revisit(job.key)
 
 

@@ -7,6 +7,7 @@ namespace's quotas: that of a priority band, or its reserved room.
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import structs
 
 from packhorse.cell.cell import Cell
@@ -59,7 +60,7 @@ def counted_gpu_milli(cell: Cell, resources: Resources) -> int | None:
     """
     if not resources.gpu_memory_bytes or resources.gpu_milli >= WHOLE_GPU_MILLI:
         return None
-    sizes = cell.columns.derived("sizes", lambda: sorted({m.spec.gpu_memory_bytes for m in cell.columns.machines}))
+    sizes = np.unique(cell.columns.numbers("device sizes", lambda each: each.spec.gpu_memory_bytes)).tolist()
     device = next((size for size in sizes if size >= resources.gpu_memory_bytes), resources.gpu_memory_bytes)
     return max(resources.gpu_milli, -(-resources.gpu_memory_bytes * WHOLE_GPU_MILLI // device))
 

@@ -11,10 +11,10 @@ def note_waiting(job: JobState, result: ReconcileResult, now_s: float) -> None:
     """Change which of the reconsidered tasks wait, and how. A task that goes on waiting keeps its time and cause."""
     state, place = job.scheduling, set(result.place)
     reconsidered = {*state.waiting, *state.causes} if result.reconsidered is None else result.reconsidered
-    for task in reconsidered:
-        if task not in place and (task in state.waiting or task in state.causes):
-            state.stop_waiting(task)
-            job.touch(task)
+    done = [task for task in reconsidered if task not in place and (task in state.waiting or task in state.causes)]
+    state.stop_waiting(done)
+    for task in done:
+        job.touch(task)
     if state.explained_as:
         state.unexplained += (task for task in result.place if task not in state.waiting)
     _line_up(state.waiting, result, now_s)

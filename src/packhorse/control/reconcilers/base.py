@@ -56,6 +56,12 @@ class Reconciler(ABC):
         """A number above the index of every task that the job should have."""
         return self._job.end
 
+    @property
+    def terms(self) -> tuple[object, ...]:
+        """What the examination of a task depends on, apart from the task itself."""
+        spec = self._job.spec
+        return self._job.job.stopped, spec.tolerations, spec.lost_after_s, spec.at_most_once
+
     def wants(self, task: int) -> bool:
         """Return whether the job should have this task."""
         return not self._job.job.stopped and self._job.has_index(task)

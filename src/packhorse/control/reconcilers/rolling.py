@@ -48,10 +48,7 @@ class RollingReconciler(Reconciler):
 
     @property
     def terms(self) -> tuple[object, ...]:
-        """What the examination of a task depends on, apart from the task and the `Replacer`."""
-        spec = self._job.spec
-        awaits_volumes = bool(spec.volumes and self._cell.observed.unheard)
-        return self._job.job.stopped, spec.tolerations, spec.lost_after_s, spec.at_most_once, awaits_volumes
+        return *super().terms, bool(self._job.spec.volumes and self._cell.observed.unheard)
 
     def allowed_disruptions(self) -> AllowedDisruptions:
         """Return how many more tasks may be disrupted now."""

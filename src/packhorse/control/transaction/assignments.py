@@ -50,13 +50,13 @@ class Assignments:
     def place(self, job: JobState, plan: Plan, placements: list[Placement], start: Progress | None) -> None:
         """Assign the tasks, and stop their victims. `start` is the progress that all tasks of a gang begin with."""
         gang_waits = job.spec.gang and (job.live_count > 0 or any(each.awaits for each in placements))
-        for placement in placements:
-            withheld = gang_waits or plan.replaces is not None or placement.task in job.scheduling.after_exit
-            assignment = self._assign(job, placement, start, withheld=withheld)
-            decision = self._decisions.placed(job, plan, placement, assignment)
-            for victim in placement.victims:
-                self._preempt(victim, job, decision)
-        self._wakeups.note_tasks_changed(job.key)
+        withheld = bool(gang_waits or plan.replaces is not None)
+        # Victims are stopped in turn, so that their decisions follow that of the task that preempts them.
+        for some in ([each] for each in placements) if any(each.victims for each in placements) else [placements]:
+            decisions = self._decisions.placed(job, plan, some, self._assign(job, some, start, withheld=withheld))
+            for victim in some[0].victims:
+                self._preempt(victim, job, decisions[0])
+        self._wakeups.note_tasks_came(job.key)
 
     def lease(self, function: JobState, plan: Plan, lease: Lease) -> Assignment:
         """Assign one slot of a function. No agent runs it, so it counts as running at once."""
@@ -65,14 +65,14 @@ class Assignments:
         where = function.key, function.job.version, placement.task, placement.machine, placement.gpus, ()
         slot = Assignment(counters.assignment, *where, now_s, _LEASED, started_at=now_s, lease=lease)
         self._log.record(slot)
-        self._decisions.placed(function, plan, placement, slot)
-        self._wakeups.note_tasks_changed(function.key)
+        self._decisions.placed(function, plan, [placement], [slot])
+        self._wakeups.note_tasks_came(function.key)
         return slot
 
     def migrate(self, job: JobState, plan: Plan, move: Move, *, overlap: bool) -> None:
         """Move a task. With `overlap` both run for a while. Without it, the new one starts once the old has ended."""
         old = job.assignments[move.assignment]
-        new = self._assign(job, plan.placements[0], None, withheld=not overlap)
+        (new,) = self._assign(job, plan.placements[:1], None, withheld=not overlap)
         decision = self._decisions.migrated(job, plan, move, old, new)
         for victim in plan.placements[0].victims:
             self._preempt(victim, job, decision)
@@ -80,7 +80,7 @@ class Assignments:
             self._log.record(structs.replace(old, moving_since=self._cell.now_s))
         else:
             self.stop(old, StopCause.MIGRATED)
-        self._wakeups.note_tasks_changed(job.key)
+        self._wakeups.note_tasks_came(job.key)
 
     def advance(self, assignment: Assignment, progress: Progress) -> None:
         """Record the assignment's new progress, and release its room if it has ended."""
@@ -134,49 +134,65 @@ class Assignments:
         if gone := sorted(self._cell.orphans.get(machine, set()).intersection(assignment_ids)):
             self._log.record(OrphansGone(machine, gone, self._clock.now.wall_s))
 
-    def _assign(self, job: JobState, placement: Placement, start: Progress | None, *, withheld: bool) -> Assignment:
-        cell, task, waiting = self._cell, placement.task, job.scheduling.waiting
-        earlier = job.of_task(task)
-        cell.counters.assignment += 1
-        is_a_retry = task not in waiting and any(each.stop is StopCause.RETRIED for each in earlier)
-        job = job.fallback() if task in job.scheduling.on_fallback else job
-        if placement.awaits:  # an agent waits only for room, and only for what it runs itself
-            here, row = cell.residents[placement.machine], cell.machines[placement.machine].number
-            withheld |= bool(in_conflict(cell, job, row)) or any(here[each].lease for each in placement.awaits)
-        assignment = Assignment(
-            cell.counters.assignment,
-            job.key,
-            job.job.version,
-            task,
-            placement.machine,
-            placement.gpus,
-            placement.ports,
-            cell.now_s,
-            start or (attempts.continued(job, earlier) if earlier else _NOT_STARTED),
-            last_error_at=earlier[-1].last_error_at if earlier else None,
-            awaits=placement.awaits,
-            withheld=withheld,
-            queued_s=cell.now_s - waiting.get(task, cell.now_s),
-            failed_on=attempts.failed_on(job, earlier[-1]) if earlier else (),
-            served_before=any(each.has_served and each.version in job.current for each in earlier),
-        )
-        if job.spec.volumes:
-            self._give_volumes(job, assignment)
-        if (machine := cell.machines[placement.machine]).spec.one_namespace and not machine.only_for:
-            self._log.record(structs.replace(machine, bound_to=job.key.namespace))
-            self._wakeups.note_machines_changed()
-        if cell.booked and not job.spec.kind.runs_to_completion:  # it may settle which batch work a booking waits for
-            self._wakeups.note_freed_room(cell.row(assignment))
-        self._log.record(assignment)
-        self._dispatch.run(assignment)
-        if placement.awaits or withheld:
-            self._wakeups.note_successor(assignment)
-        for predecessor in earlier:
-            if not predecessor.live:
-                self._log.record(AssignmentDropped(job.key, predecessor.id))
-            elif not is_a_retry:
-                self._wakeups.revisit(job.key)
-        return assignment
+    def _assign(
+        self, job: JobState, placements: list[Placement], start: Progress | None, *, withheld: bool
+    ) -> list[Assignment]:
+        """Make and record the assignments of one plan, which are all of one version."""
+        cell, waiting, after_exit = self._cell, job.scheduling.waiting, job.scheduling.after_exit
+        job = job.fallback() if placements[0].task in job.scheduling.on_fallback else job
+        key, version, now_s, progress = job.key, job.job.version, cell.now_s, start or _NOT_STARTED
+        made, predecessors = [], list[Assignment]()
+        for number, placement in enumerate(placements, cell.counters.assignment + 1):
+            task = placement.task
+            new = Assignment(
+                number,
+                key,
+                version,
+                task,
+                placement.machine,
+                placement.gpus,
+                placement.ports,
+                now_s,
+                progress,
+                awaits=placement.awaits,
+                withheld=withheld
+                or task in after_exit
+                or (bool(placement.awaits) and self._must_withhold(job, placement)),
+                queued_s=now_s - waiting.get(task, now_s),
+            )
+            if task in job.by_task and (earlier := job.of_task(task)):
+                new = attempts.succeeding(job, earlier, new, start)
+                is_a_retry = task not in waiting and any(each.stop is StopCause.RETRIED for each in earlier)
+                predecessors += [each for each in earlier if not (each.live and is_a_retry)]
+            made.append(new)
+        cell.counters.assignment += len(made)
+        self._claim_machines(job, made)
+        self._log.record_assignments(made)
+        self._dispatch.run(*made)
+        for new in made:
+            if new.awaits or new.withheld:
+                self._wakeups.note_successor(new)
+        for predecessor in predecessors:
+            self._wakeups.revisit(key) if predecessor.live else self._log.record(AssignmentDropped(key, predecessor.id))
+        return made
+
+    def _must_withhold(self, job: JobState, placement: Placement) -> bool:
+        """An agent waits only for room, and only for what it runs itself."""
+        here, row = self._cell.residents[placement.machine], self._cell.machines[placement.machine].number
+        return bool(in_conflict(self._cell, job, row)) or any(here[each].lease for each in placement.awaits)
+
+    def _claim_machines(self, job: JobState, made: list[Assignment]) -> None:
+        cell = self._cell
+        # A task that stays for good may settle which batch work a booking waits for.
+        may_end_a_wait = cell.booked and not job.spec.kind.runs_to_completion
+        for assignment in made:
+            if job.job.spec.volumes:
+                self._give_volumes(job, assignment)
+            if (machine := cell.machines[assignment.machine]).spec.one_namespace and not machine.only_for:
+                self._log.record(structs.replace(machine, bound_to=job.key.namespace))
+                self._wakeups.note_machines_changed()
+            if may_end_a_wait:
+                self._wakeups.note_freed_room(machine.number)
 
     def _give_volumes(self, job: JobState, assignment: Assignment) -> None:
         task = assignment.task
@@ -205,7 +221,7 @@ class Assignments:
     def _release(self, job: JobState, ended: Assignment) -> None:
         self._wakeups.note_freed_room(self._cell.row(ended))
         self._wakeups.note_departure(ended.id)
-        self._wakeups.note_tasks_changed(job.key)
+        self._wakeups.note_task_left(job.key)
         self._decisions.released(job, ended)
         if ended.lease or job.by_task[ended.task][-1] != ended.id:
             self._update_successors(job, ended)

@@ -10,6 +10,17 @@ from packhorse.model.attempt import Assignment, End, Phase, Progress, gang_failu
 _MACHINES_REMEMBERED = 8
 
 
+def succeeding(job: JobState, earlier: list[Assignment], new: Assignment, start: Progress | None) -> Assignment:
+    """Return a task's new assignment with what it inherits from the earlier ones."""
+    return structs.replace(
+        new,
+        progress=start or continued(job, earlier),
+        last_error_at=earlier[-1].last_error_at,
+        failed_on=_failed_on(job, earlier[-1]),
+        served_before=any(each.has_served and each.version in job.current for each in earlier),
+    )
+
+
 def continued(job: JobState, earlier: list[Assignment]) -> Progress:
     """Return the progress with which a task's next assignment starts.
 
@@ -32,7 +43,7 @@ def _next_attempt(assignment: Assignment) -> int:
     return assignment.progress.attempt + (not never_started)
 
 
-def failed_on(job: JobState, last: Assignment) -> tuple[str, ...]:
+def _failed_on(job: JobState, last: Assignment) -> tuple[str, ...]:
     """Return, for the task's next assignment, the last few machines that the task has left after a failure."""
     if last.version not in job.current:
         return ()

@@ -6,6 +6,7 @@ from packhorse.cell.cell import Cell
 from packhorse.control.transaction.guard import CellDamagedError
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import Batch, Change, Pinned
+from packhorse.model.decision import Decision
 from packhorse.model.inventory import Volume
 from packhorse.model.job import Job
 from packhorse.model.machine import Machine
@@ -41,6 +42,19 @@ class ChangeLog:
         elif type(change) is Job:
             cell.jobs[change.key].revision = cell.counters.revision + 1
         self._changes.append(change)
+
+    def record_assignments(self, assignments: list[Assignment]) -> None:
+        """Record new assignments of one job and version."""
+        try:
+            self._cell.add_assignments(assignments)
+        except Exception as error:
+            raise CellDamagedError("applying new assignments failed") from error
+        self._cell.jobs[assignments[0].job].revision = self._cell.counters.revision + 1
+        self._changes += assignments
+
+    def record_placements(self, decisions: list[Decision]) -> None:
+        """Record decisions to place tasks, which are only for the history."""
+        self._changes += decisions
 
     def insert(self, position: int, call: SchedulerCall) -> None:
         """Put a call to the scheduler in front of the changes that came of it."""

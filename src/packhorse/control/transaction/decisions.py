@@ -54,29 +54,61 @@ class DecisionRecorder:
         if counters.decision >= first:
             self._log.insert(position, SchedulerCall(*asked, (first, counters.decision), replaces, move, on_fallback))
 
-    def placed(self, job: JobState, plan: Plan, placement: Placement, assignment: Assignment) -> Decision:
-        ranking, victims = placement.ranking, len(placement.victims)
-        grounds = Grounds(plan.funnel, plan.part_names, ranking, plan.ranked_by, placement.narrowed_to, victims=victims)
-        choice = plan.policy, placement.feasible_count, sum(ranking[0].parts) if ranking else None
-        return self._record(job.job, placement.task, Outcome.PLACED, "", grounds, assignment, plan.scheduler, choice)
+    def placed(self, job: JobState, plan: Plan, placements: list[Placement], made: list[Assignment]) -> list[Decision]:
+        """Record the placements of one plan. What they share is worked out once."""
+        counters, machines = self._cell.counters, self._cell.machines
+        shared = self._decision(job.job, 0, Outcome.PLACED, "", Grounds(), made[0], plan.scheduler, plan.policy)
+        spec, need = job.specs[shared.version], job.needs[shared.version]
+        seqs = range(shared.seq, shared.seq + len(made))
+        decisions = []
+        for seq, placement, assignment in zip(seqs, placements, made, strict=True):
+            ranking, machine = placement.ranking, machines[placement.machine].spec
+            grounds = Grounds(
+                plan.funnel,
+                plan.part_names,
+                ranking,
+                plan.ranked_by,
+                placement.narrowed_to,
+                victims=len(placement.victims),
+            )
+            decision = structs.replace(
+                shared,
+                seq=seq,
+                id=decision_id(shared.at, counters.salt, seq),
+                task=placement.task,
+                grounds=grounds,
+                assignment=assignment.id,
+                machine=placement.machine,
+                feasible_count=placement.feasible_count,
+                score=sum(ranking[0].parts) if ranking else None,
+                site=site_of(machine),
+                demand=demand_of(spec, need, machine) if need.device_memory_bytes else shared.demand,
+            )
+            decisions.append(decision)
+        counters.decision = seqs[-1]
+        self._log.record_placements(decisions)
+        return decisions
 
     def migrated(self, job: JobState, plan: Plan, move: Move, old: Assignment, new: Assignment) -> Decision:
         grounds = Grounds(left=old.machine, by=move.for_job, victims=len(plan.placements[0].victims))
-        cause, choice = move.goal or REQUESTED, (plan.policy, None, None)
-        return self._record(job.job, old.task, Outcome.MIGRATED, cause, grounds, new, plan.scheduler, choice)
+        cause = move.goal or REQUESTED
+        decision = self._decision(job.job, old.task, Outcome.MIGRATED, cause, grounds, new, plan.scheduler, plan.policy)
+        self._log.record(decision)
+        return decision
 
     def preempted(self, job: JobState, victim: Assignment, by: JobKey, placed: Decision, *, taken_back: bool) -> None:
         """`placed` is the preemptor's decision. `taken_back` says that the victim was using its reserved room."""
         grounds = Grounds(left=victim.machine, by=by, notice_s=job.specs[victim.version].notice_s)
         cause = RESERVED if taken_back else "priority"
-        self._record(job.job, victim.task, Outcome.PREEMPTED, cause, grounds, victim, placed.scheduler, by=placed.id)
+        decision = self._decision(job.job, victim.task, Outcome.PREEMPTED, cause, grounds, victim, placed.scheduler)
+        self._log.record(structs.replace(decision, preempted_by=placed.id))
 
     def released(self, job: JobState, ended: Assignment) -> None:
         last_exit = ended.progress.last_exit
         notice_s = job.specs[ended.version].notice_s if ended.stop and ended.stop.gets_notice else None
         grounds = Grounds(left=ended.machine, stop=ended.stop, exit=last_exit, notice_s=notice_s)
         cause = ended.stop or (last_exit.end if last_exit else End.STOPPED)
-        self._record(job.job, ended.task, Outcome.RELEASED, cause, grounds, ended)
+        self._log.record(self._decision(job.job, ended.task, Outcome.RELEASED, cause, grounds, ended))
 
     def all_pending(
         self, job: JobState, most: int | None, cause: str, grounds: Grounds, scheduler: str | None = None
@@ -105,16 +137,17 @@ class DecisionRecorder:
         for place, task in enumerate(tasks):
             known = job.scheduling.causes.get(task)
             if known != cause and (place < MAX_REEXPLAINED or known in _UNTRIED or cause in _UNTRIED):
-                self._record(job.job, task, Outcome.PENDING, cause, grounds, None, scheduler, (None, 0, None))
+                decision = self._decision(job.job, task, Outcome.PENDING, cause, grounds, None, scheduler)
+                self._log.record(structs.replace(decision, feasible_count=0))
                 is_surge = not job.spec.kind.runs_to_completion and any(each.active for each in job.of_task(task))
                 if is_surge or task in job.scheduling.on_fallback:  # the rollout must now go on in another way
                     self._wakeups.revisit(job.key)
 
     def rejected(self, job: Job, outcome: Outcome, cause: str, grounds: Grounds) -> None:
         """Record the refusal of a version. It has no tasks, so the decision is filed under task 0."""
-        self._record(job, 0, outcome, cause, structs.replace(grounds, tasks=job.spec.replicas))
+        self._log.record(self._decision(job, 0, outcome, cause, structs.replace(grounds, tasks=job.spec.replicas)))
 
-    def _record(
+    def _decision(
         self,
         job: Job,
         task: int,
@@ -123,10 +156,9 @@ class DecisionRecorder:
         grounds: Grounds,
         assignment: Assignment | None = None,
         scheduler: str | None = None,
-        choice: tuple[str | None, int | None, float | None] = (None, None, None),  # policy, feasible count, score
-        *,
-        by: str | None = None,
+        policy: str | None = None,
     ) -> Decision:
+        """Number a new decision, which the caller must record."""
         counters, wall_s = self._cell.counters, self._clock.now.wall_s
         counters.decision += 1
         if assignment:
@@ -135,8 +167,7 @@ class DecisionRecorder:
         else:
             need = Need.of(job.spec) if outcome.is_refusal else self._cell.jobs[job.key].need
             spec, machine, site = job.spec, None, site_wanted(job.spec.constraints)
-        policy, feasible_count, score = choice
-        decision = Decision(
+        return Decision(
             seq=counters.decision,
             id=decision_id(wall_s, counters.salt, counters.decision),
             at=wall_s,
@@ -151,13 +182,8 @@ class DecisionRecorder:
             machine=assignment.machine if assignment and outcome in _PLACING else None,
             scheduler=scheduler,
             policy=policy,
-            feasible_count=feasible_count,
-            score=score,
             priority=job.spec.priority,
             purchase=spec.purchase.value,
-            preempted_by=by,
             site=site,
             demand=demand_of(spec, need, machine),
         )
-        self._log.record(decision)
-        return decision

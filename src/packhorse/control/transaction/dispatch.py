@@ -46,9 +46,10 @@ class Dispatch:
     def __bool__(self) -> bool:
         return bool(self._pending)
 
-    def run(self, assignment: Assignment) -> None:
-        if not (assignment.withheld or assignment.lease):
-            self._pending[assignment.machine].run.append(assignment.id)
+    def run(self, *assignments: Assignment) -> None:
+        for assignment in assignments:
+            if not (assignment.withheld or assignment.lease):
+                self._pending[assignment.machine].run.append(assignment.id)
 
     def stop(self, assignment: Assignment) -> None:
         if not assignment.lease:

@@ -22,7 +22,8 @@ class Openings(Struct):
     freed_rows: dict[int, None] = {}  # the machines where room has come free, or will do so sooner than expected
     unthrottled: dict[JobKey, None] = {}  # the jobs whose parallelism allows another task
     machines_changed: bool = False
-    neighbours_changed: bool = False  # a task that an affinity may select has come or gone
+    neighbours_came: bool = False  # a task that an affinity may select has been placed
+    neighbours_left: bool = False  # a task that an anti-affinity may concern has gone
     ranks_changed: bool = False  # running tasks have become easier or harder to preempt
 
 
@@ -66,9 +67,12 @@ class Wakeups:
     def note_machines_changed(self) -> None:
         self._openings.machines_changed = True
 
-    def note_tasks_changed(self, key: JobKey) -> None:
-        """A task of this job has come or gone. That matters to other jobs only if they can select it by a label."""
-        self._openings.neighbours_changed |= key in self._cell.labelled
+    def note_tasks_came(self, key: JobKey) -> None:
+        """That matters to other jobs only if they can select the job by a label."""
+        self._openings.neighbours_came |= key in self._cell.labelled
+
+    def note_task_left(self, key: JobKey) -> None:
+        self._openings.neighbours_left |= key in self._cell.labelled
 
     def note_ranks_changed(self) -> None:
         self._openings.ranks_changed = True

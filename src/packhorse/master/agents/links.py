@@ -14,13 +14,14 @@ from packhorse.master.agents.directory import DirectoryPublisher
 from packhorse.master.agents.link import Link, LinkTable
 from packhorse.master.agents.port_map import PortMapPublisher
 from packhorse.master.agents.shards import ShardHandle, Shards
-from packhorse.master.core.leader import BETWEEN_SLICES_S, Leader, LeaderUnavailableError
+from packhorse.master.core.leader import Leader, LeaderUnavailableError
 from packhorse.master.crypto.keys import Keys
 from packhorse.master.http.asgi import HttpError
 from packhorse.master.http.authentication import admit
 from packhorse.master.processes.channel import HEARTBEAT_S
 from packhorse.master.shards.messages import News, Opened, Refuse
 from packhorse.master.shards.shard import STALLED_S
+from packhorse.master.slicing import PAUSE_S
 from packhorse.model.change import Change
 from packhorse.model.event import Heard, LinksLost, RefusedError
 from packhorse.model.machine import MachineState
@@ -102,7 +103,7 @@ class Links:
             with background.contained("taking in a shard's news"):
                 for _ in self._inbox[0][1]:
                     if time.monotonic() >= ends_s:
-                        asyncio.get_running_loop().call_later(BETWEEN_SLICES_S, self._take_a_slice)
+                        asyncio.get_running_loop().call_later(PAUSE_S, self._take_a_slice)
                         return
             self._inbox.popleft()
         while self._held:

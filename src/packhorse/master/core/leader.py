@@ -14,6 +14,7 @@ from packhorse.control.transaction.guard import CellDamagedError, ContainedFailu
 from packhorse.master.core.committer import Committer
 from packhorse.master.core.metrics import Metrics
 from packhorse.master.core.recent_commits import RecentCommits
+from packhorse.master.slicing import let_others_run
 from packhorse.model.capture import Capture
 from packhorse.model.change import Batch, Change
 from packhorse.model.decision import Decision
@@ -31,7 +32,6 @@ _LINGER_S = 0.25
 _GATHER_S = (
     0.03  # While work is queued, commits are this far apart, so that an order has several tasks for its machine.
 )
-BETWEEN_SLICES_S = 0.001  # A request takes several turns of the event loop, and must not wait for a slice in each.
 _LOG_AGAIN_S = 60.0
 _RETRY_S = 0.2
 _RETRY_FOR_S = 10.0
@@ -215,8 +215,9 @@ class Leader:
             if revision > self.recent.revision:
                 await self._wait_for(self._current)
 
-    async def capture(self) -> Capture:
-        return await self.ask(lambda _: self._require_controller().capture())
+    def capture(self) -> Capture:
+        """Like `cell`, it may hold changes that are not yet durable."""
+        return self._require_controller().capture()
 
     def begin(self, controller: Controller, recent: RecentCommits, holds_lease: Callable[[], bool]) -> None:
         """Start a term with a newly loaded cell."""
@@ -314,7 +315,7 @@ class Leader:
 
     async def _advance_until(self, is_enough: Callable[[], bool]) -> None:
         while self._require_controller().may_advance and not is_enough():
-            await asyncio.sleep(BETWEEN_SLICES_S)
+            await let_others_run()
             self._advance()
 
     async def _publish(self, step: Step, sender: OrderSender) -> None:

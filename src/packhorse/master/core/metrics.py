@@ -4,13 +4,15 @@ import asyncio
 import math
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 from msgspec import structs
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.need import WHOLE_DEVICE, Dimension
@@ -58,14 +60,8 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
-        startup = Histogram(
-            "packhorse_startup_seconds",
-            "The time that attempts spent in `queue`, `pull` and `start`, and then until they were `healthy`.",
-            ["phase"],
-            buckets=(0.1, 0.5, 1, 2.5, 5, 15, 60, 300, 1800),
-            registry=registry,
-        )
-        self._phases = [startup.labels(phase) for phase in ("queue", "pull", "start", "healthy")]
+        registry.register(startups := _StartupTimes())
+        self._startups = startups
         self.reloads = Counter(
             "packhorse_reloads", "The times that this master stepped down and loaded the cell again.", registry=registry
         )
@@ -109,16 +105,8 @@ class Metrics:
         """Count the decisions in a committed batch, and the startup times of its newly healthy tasks."""
         for outcome, number in Tally(each.outcome for each in batch.changes if type(each) is Decision).items():
             self._decisions.labels(outcome.value).inc(number)
-        for change in batch.changes:
-            if type(change) is Assignment and change.progress.healthy and not (change.stop or change.progress.relapses):
-                self._observe_start(change)
-
-    def _observe_start(self, assignment: Assignment) -> None:
-        if (startup := assignment.progress.startup) and startup.healthy_s is not None:
-            queued_s = 0.0 if assignment.progress.last_exit else assignment.queued_s
-            times_s = queued_s, startup.pull_s, startup.start_s, startup.healthy_s
-            for phase, seconds in zip(self._phases, times_s, strict=True):
-                phase.observe(seconds)
+        healthy = (each for each in batch.changes if type(each) is Assignment and each.progress.healthy)
+        self._startups.observe(each for each in healthy if not (each.stop or each.progress.relapses))
 
     async def render(self, cell: Cell) -> bytes:
         """Return all the metrics as text. Some gauges scan the whole cell, so this yields to the loop after each."""
@@ -127,6 +115,36 @@ class Metrics:
             families.append(family)
             await asyncio.sleep(0)
         return generate_latest(self._registry) + generate_latest(_Collected(families))
+
+
+class _StartupTimes(Collector):
+    """A histogram that takes a whole commit's tasks at once. The library's own takes one number at a time."""
+
+    _labelnames = ("phase",)  # as the library's own metrics have
+    _PHASES = "queue", "pull", "start", "healthy"
+    _BOUNDS_S = 0.1, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 1800.0, math.inf
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((len(self._PHASES), len(self._BOUNDS_S)), np.int64)  # of the times up to each bound
+        self._sums_s = np.zeros(len(self._PHASES))
+
+    def observe(self, started: Iterable[Assignment]) -> None:
+        found = [
+            (0.0 if each.progress.last_exit else each.queued_s, startup.pull_s, startup.start_s, startup.healthy_s)
+            for each in started
+            if (startup := each.progress.startup) and startup.healthy_s is not None
+        ]
+        if found:
+            times_s = np.array(found)
+            self._counts += (times_s[:, :, None] <= self._BOUNDS_S).sum(axis=0)
+            self._sums_s += times_s.sum(axis=0)
+
+    def collect(self) -> list[Metric]:
+        about = "The time that attempts spent in `queue`, `pull` and `start`, and then until they were `healthy`."
+        family = HistogramMetricFamily("packhorse_startup_seconds", about, labels=self._labelnames)
+        for phase, counts, sum_s in zip(self._PHASES, self._counts.tolist(), self._sums_s.tolist(), strict=True):
+            family.add_metric([phase], list(zip(map(floatToGoString, self._BOUNDS_S), counts, strict=True)), sum_s)
+        return [family]
 
 
 class _Collected(Collector):
@@ -163,7 +181,7 @@ class _CellGauges:
         yield _gauge(
             "tasks",
             "The tasks that are `pending` for room, `placed`, or placed and `healthy`. "
-            "A job that waits for quota or another job has no tasks yet.",
+            "Those of a job that waits for quota or for another job count as `pending`.",
             "state",
             tasks,
         )

@@ -1,9 +1,9 @@
 """Splits long lists into pages, in order of name. A `Link` header with `rel="next"` leads to the next page."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from heapq import nsmallest
+from itertools import islice
 from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -42,11 +42,11 @@ class Page:
             spent += effort(name)
         return PageNames(found, False)
 
-    def cut_numbers(self, ascending: list[int]) -> PageNames:
+    def cut_numbers(self, ascending_from: Callable[[int], Iterable[int]]) -> PageNames:
         if self.after and not (self.after.isascii() and self.after.isdecimal()):
             raise invalid("after must be a number here; follow the last page's Link header")
-        start = bisect_right(ascending, int(self.after or -1))
-        return PageNames(list(map(str, ascending[start : start + self.limit])), len(ascending) > start + self.limit)
+        found = list(islice(ascending_from(int(self.after or -1) + 1), self.limit + 1))
+        return PageNames(list(map(str, found[: self.limit])), len(found) > self.limit)
 
     def reply(self, content: _T, cut: PageNames) -> Response[_T]:
         if not cut.more:

@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import time
+from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from litestar import Request, Response, Router, delete, get, post
@@ -12,17 +15,20 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission.infeasible import why_infeasible
 from packhorse.control.admission.versions import has_a_run_under_way
+from packhorse.control.transaction.slices import SLICE_S
 from packhorse.formats.jobfile.reading import read_job_documents
 from packhorse.master.agents.links import Links, NoAnswerError
 from packhorse.master.core.leader import Leader
 from packhorse.master.crypto.vault import Vault
 from packhorse.master.http import given_secrets, rights
 from packhorse.master.http.idempotency import IdempotentWriter
-from packhorse.master.http.paging import Page
+from packhorse.master.http.paging import Page, PageNames
 from packhorse.master.http.parameters import IfVersion
+from packhorse.master.slicing import let_others_run
 from packhorse.master.views import why
 from packhorse.master.views.job_notes import next_run_text, overdue_text, unapproved_text
 from packhorse.master.views.job_status import JobView, require_part
+from packhorse.master.views.task_states import TaskStates
 from packhorse.model import event as events
 from packhorse.model.access import Credential, Role
 from packhorse.model.attempt import Assignment, Phase
@@ -36,6 +42,7 @@ from packhorse.wire import api
 from packhorse.wire.link import MAX_LOG_CHUNK_BYTES, LogChunk, ReadLog
 
 _MOST_PREVIOUS = 100
+_TASKS_IN_A_TURN, _MOST_TURNS = 1000, 500
 _ChangeKind = Literal["promoted", "stopped", "removed"] | None
 # The routes that are polled most read the viewer from the request, because each dependency costs Litestar a task.
 _Polled = Request[Viewer, Credential, Any]
@@ -82,6 +89,18 @@ def _note(job: JobState, event: events.Event[object], *, changed: bool) -> str:
     if job.complete and job.results and not job.spec.schedule and (changed or isinstance(event, events.Scale)):
         return "it has ended, and keeps its result; `packhorse run --again` runs it afresh"
     return (next_run_text(job) or unapproved_text(job)) if changed else ""
+
+
+async def _catch_up(leader: Leader, keys: Iterable[JobKey]) -> None:
+    """Work out the states of large jobs' tasks in slices, so that a view of them holds up no other caller."""
+    ends_s = time.monotonic() + SLICE_S
+    for key in keys:
+        for _ in range(_MOST_TURNS):  # A job may change faster than this goes.
+            if time.monotonic() >= ends_s:
+                await let_others_run()
+                ends_s = time.monotonic() + SLICE_S
+            if (job := leader.cell.jobs.get(key)) is None or TaskStates(leader.cell, job).catch_up(_TASKS_IN_A_TURN):
+                break
 
 
 async def change_job(
@@ -135,14 +154,21 @@ async def list_jobs(
     if namespace is not None:
         rights.check_sees(request.auth, namespace)
 
-    def summaries(cell: Cell) -> Response[list[api.JobSummary]]:
+    def choose(cell: Cell) -> tuple[PageNames, list[JobKey]]:
         names = filter(viewer.sees, cell.tenants) if namespace is None else [namespace]
         found = (job for name in names for key, job in cell.tenant(name).jobs.items() if containing in key.name)
         jobs = {",".join(job.key): job for job in found}  # A comma sorts before every character that a name can hold.
-        cut = page.cut(jobs, lambda name: 10 + max(jobs[name].spec.replicas, len(jobs[name].assignments)))
-        return page.reply([JobView(cell, jobs[name], viewer).summary() for name in cut.names], cut)
+        cut = page.cut(jobs, lambda name: 25 + max(jobs[name].spec.replicas, len(jobs[name].assignments)) // 4)
+        return cut, [jobs[name].key for name in cut.names]
 
-    return await leader.ask(summaries)
+    cut, keys = choose(leader.cell)
+    await _catch_up(leader, keys)
+    return page.reply(
+        await leader.ask(
+            lambda cell: [JobView(cell, cell.jobs[key], viewer).summary() for key in keys if key in cell.jobs]
+        ),
+        cut,
+    )
 
 
 @get(_JOB, opt=rights.VIEWER)
@@ -158,16 +184,17 @@ async def job_status(
 
     def status(cell: Cell) -> Response[api.JobStatus]:
         view = JobView(cell, cell.job(JobKey(namespace, name)), request.user)
-        cut = page.cut_numbers([task for task, each in view.states.items() if wanted in (None, each)])
+        cut = page.cut_numbers(partial(view.states.tasks, lambda each: each.state and wanted in (None, each.state)))
         return page.reply(view.status(map(int, cut.names)), cut)
 
-    return await leader.ask_about(JobKey(namespace, name), status)
+    await _catch_up(leader, [key := JobKey(namespace, name)])
+    return await leader.ask_about(key, status)
 
 
 @get(_JOB + "/summary", opt=rights.VIEWER)
 async def job_summary(namespace: str, name: str, request: _Polled, leader: Leader) -> api.JobSummary:
     """Get a job, with counts of its tasks instead of a list."""
-    key = JobKey(namespace, name)
+    await _catch_up(leader, [key := JobKey(namespace, name)])
     return await leader.ask_about(key, lambda cell: JobView(cell, cell.job(key), request.user).summary())
 
 
@@ -216,6 +243,7 @@ async def explain(
     since, known = await leader.ask(lambda cell: (cell.tenant(namespace).record.created_revision, key in cell.jobs))
     if not known and (refusal := await asyncio.to_thread(leader.store.refusal, key, since)):
         return why.explain_refusal(refusal, viewer)
+    await _catch_up(leader, [key])
     job, answer = await leader.ask(
         lambda cell: (cell.job(key).job, why.explain_now(JobView(cell, cell.job(key), viewer), task))
     )

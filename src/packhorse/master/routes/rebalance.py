@@ -7,6 +7,8 @@ from packhorse.control.decision_text import goal_text
 from packhorse.master.core.leader import Leader
 from packhorse.master.http import rights
 from packhorse.master.http.idempotency import IdempotentWriter
+from packhorse.master.whatif.runner import WhatIfRunner
+from packhorse.model.access import Credential
 from packhorse.model.attempt import StopCause
 from packhorse.model.event import Rebalance
 from packhorse.model.move import Goal, Move
@@ -66,17 +68,23 @@ def _plan(cell: Cell, proposal: Proposal, *, applied: bool) -> api.RebalancePlan
 
 
 @get("/plan", opt=rights.OPERATOR)
-async def preview(leader: Leader, goal: list[api.GoalName] | None = None) -> api.RebalancePlan:
+async def preview(
+    runner: WhatIfRunner, caller: Credential, goal: list[api.GoalName] | None = None
+) -> api.RebalancePlan:
     """Preview the moves that rebalancing would make now. `goal` limits the plan to those goals."""
-    return await leader.ask(lambda cell: _plan(cell, _propose(cell, goal), applied=False))
+    return await runner.read(caller.digest, SEES_ALL, lambda cell: _plan(cell, _propose(cell, goal), applied=False))
 
 
 @post("/", status_code=200, opt=rights.OPERATOR)
-async def rebalance(data: api.RebalanceRequest, leader: Leader, writer: IdempotentWriter) -> api.RebalancePlan:
+async def rebalance(
+    data: api.RebalanceRequest, leader: Leader, runner: WhatIfRunner, writer: IdempotentWriter
+) -> api.RebalancePlan:
     """Plan a round of rebalancing, and start its moves. They replace any moves that have not yet started."""
+    # The cell may change meanwhile, but each move is verified when its turn comes.
+    proposal = await runner.read(writer.caller.digest, SEES_ALL, lambda cell: _propose(cell, data.goals))
 
     def apply(cell: Cell) -> api.RebalancePlan:
-        plan = _plan(cell, proposal := _propose(cell, data.goals), applied=True)
+        plan = _plan(cell, proposal, applied=True)
         leader.tell(Rebalance(proposal.moves))
         return plan
 

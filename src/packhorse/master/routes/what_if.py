@@ -12,14 +12,13 @@ from packhorse.master.core.leader import Leader
 from packhorse.master.crypto.vault import Vault
 from packhorse.master.http import given_secrets, rights
 from packhorse.master.routes.versions import going_back, versions_of
-from packhorse.master.threads import in_thread
 from packhorse.master.views import forecasts
 from packhorse.master.whatif import questions
 from packhorse.master.whatif.runner import WhatIfRunner
 from packhorse.model.access import Credential, Role
 from packhorse.model.event import Event, Promote, Restart, Scale, Stop, Submit
 from packhorse.model.job import JobKey
-from packhorse.model.viewer import Viewer
+from packhorse.model.viewer import SEES_ALL, SEES_NOTHING, Viewer
 from packhorse.wire import api
 
 
@@ -38,7 +37,7 @@ async def plan(
     submit = Submit(
         specs, data.again, secrets=tuple(given_secrets.sealed(each, vault, leader.wall_s) for each in given)
     )
-    return await runner.ask(caller.digest, partial(questions.plan, submit=submit, viewer=viewer))
+    return await runner.ask(caller.digest, viewer, partial(questions.plan, submit=submit, viewer=viewer))
 
 
 @post("/jobs/{namespace:str}/{name:str}/plan", status_code=200, opt=rights.DEPLOYER)
@@ -53,7 +52,7 @@ async def plan_action(
 ) -> api.Forecast:
     """Predict what scaling, stopping, restarting, promoting or rolling back a job would do."""
     event = await _event_for(data, key := JobKey(namespace, name), leader)
-    return await runner.ask(caller.digest, partial(forecasts.effect, event=event, key=key, viewer=viewer))
+    return await runner.ask(caller.digest, viewer, partial(forecasts.effect, event=event, key=key, viewer=viewer))
 
 
 async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event[object]:
@@ -70,8 +69,8 @@ async def _event_for(asked: api.JobAction, key: JobKey, leader: Leader) -> Event
 async def check(data: api.JobText, leader: Leader, runner: WhatIfRunner, caller: Credential) -> api.CheckedJobs:
     """Parse the text of a job file, and return its jobs or its problems with their line numbers."""
     try:
-        async with runner.turn(caller.digest):
-            return api.CheckedJobs(jobs=await in_thread(read_job_text, data.text, list(leader.policies)), problems=[])
+        jobs = await runner.read(caller.digest, SEES_NOTHING, lambda _: read_job_text(data.text, list(leader.policies)))
+        return api.CheckedJobs(jobs=jobs, problems=[])
     except InvalidInputError as error:
         found = [(f"line {each.line}: " * bool(each.line), each) for each in error.problems[:100]]
         return api.CheckedJobs(jobs=[], problems=[api.FieldProblem(e.field, f"{at}{e.message}") for at, e in found])
@@ -80,13 +79,13 @@ async def check(data: api.JobText, leader: Leader, runner: WhatIfRunner, caller:
 @post("/what-if", status_code=200, opt=rights.OPERATOR)
 async def what_if(data: api.WhatIf, runner: WhatIfRunner, caller: Credential) -> api.Forecast:
     """Predict the effect of other machines, jobs or policies, how many more tasks fit, or what to buy."""
-    return await runner.ask(caller.digest, partial(questions.what_if, question=data))
+    return await runner.ask(caller.digest, SEES_ALL, partial(questions.what_if, question=data))
 
 
 @get("/snapshot", opt=rights.OPERATOR, media_type="application/octet-stream")
 async def snapshot(runner: WhatIfRunner, caller: Credential) -> bytes:
     """Download the cell without its secrets, as a file for `packhorse what-if --snapshot`."""
-    return await runner.ask(caller.digest, lambda capture, _: write_snapshot(hidden(capture)))
+    return await runner.ask(caller.digest, SEES_ALL, lambda capture, _: write_snapshot(hidden(capture)))
 
 
 router = Router("/v1", route_handlers=[plan, plan_action, check, what_if, snapshot])

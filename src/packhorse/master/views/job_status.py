@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import NamedTuple
+from operator import attrgetter
 
 from msgspec import structs
 
@@ -15,14 +15,14 @@ from packhorse.control.admission.dependencies import first_unmet
 from packhorse.control.admission.secrets import outdated_secrets
 from packhorse.control.decision_text import STOP_TEXT, exit_text
 from packhorse.control.jobs.rollouts import canaries_are_healthy, outdated
-from packhorse.control.reconcilers.by_kind import wanted_tasks
 from packhorse.formats.jobfile.reading import write_job
 from packhorse.master.views.charge_text import charge_text
 from packhorse.master.views.job_notes import job_notes
 from packhorse.master.views.rollout_text import rollout_text
 from packhorse.master.views.routes import routes_of
+from packhorse.master.views.task_states import TaskStates, Trouble
 from packhorse.master.views.waiting import handover_text, held_text, schedule_text, silence_text, volume_text
-from packhorse.model.attempt import FAILING_STREAK, Assignment, End, Phase, StopCause
+from packhorse.model.attempt import Assignment, End, StopCause
 from packhorse.model.decision import DECLINED, ERROR, Funnel
 from packhorse.model.event import NotFoundError, RefusedError
 from packhorse.model.job import Awaiting, JobSpec
@@ -36,7 +36,6 @@ from packhorse.scheduler.engine import explain
 from packhorse.scheduler.reasons import funnel_text
 from packhorse.wire import api
 
-_REPLACED = (StopCause.SCALED_DOWN, StopCause.UPDATED, StopCause.DRAINED, StopCause.MACHINE_UNFIT, StopCause.MIGRATED)
 _BY_CHARGE = ("cpu", "memory", headroom.NAME)  # the filters that use a task's charge
 
 
@@ -48,32 +47,6 @@ def require_part(spec: JobSpec, part: str) -> None:
         raise NotFoundError(f"{spec.key} has no part {part[:70]}; it has {', '.join(names)}")
 
 
-class _Triage(NamedTuple):
-    """A job's live assignments, split into the healthy and the rest.
-
-    Nearly every assignment is healthy, and a list of jobs covers thousands, so only the rest are examined closely.
-    """
-
-    well: set[int]  # indexes of tasks that are up to date, running and healthy on a ready machine
-    others: list[Assignment]  # the other live assignments
-
-
-def _triage(cell: Cell, job: JobState) -> _Triage:
-    found = _Triage(set(), [])
-    running = Phase.RUNNING
-    ended = Phase.ENDED
-    ready = MachineState.READY
-    for assignment in job.assignments.values():
-        if (progress := assignment.progress).phase is ended:
-            continue
-        runs = progress.phase is running and progress.healthy and not (assignment.stop or progress.preparation)
-        if runs and assignment.version in job.current and cell.machines[assignment.machine].state is ready:
-            found.well.add(assignment.task)
-        else:
-            found.others.append(assignment)
-    return found
-
-
 class JobView:
     """Describes one job at one moment. It caches what it computes, so do not keep it while the cell changes."""
 
@@ -81,76 +54,22 @@ class JobView:
         self.cell = cell
         self.job = job
         self.viewer = viewer
-        if job.job.stopped:
-            self._wanted = set(job.by_task if job.spec.kind.one_per_machine else job.indexes())
-        else:
-            self._wanted = set(wanted_tasks(cell, job))
+        self.states = TaskStates(cell, job)
         self._memo = Memo()
-
-    @cached_property
-    def _triaged(self) -> _Triage:
-        return _triage(self.cell, self.job)
-
-    @cached_property
-    def states(self) -> dict[int, api.TaskState]:
-        """The state of each task that the job should have or still has, by index."""
-        others = {each.task for each in self._triaged.others}
-        plain = self._triaged.well - others
-        return {
-            task: "running" if task in plain else self._state(task) for task in sorted(self._wanted | plain | others)
-        }
-
-    @cached_property
-    def _gang_is_whole(self) -> bool:
-        """Whether the job is a running batch gang. A task of it that has ended has then succeeded."""
-        job = self.job
-        return job.spec.gang and job.spec.kind.runs_to_completion and 0 < job.active == job.live_count
 
     @cached_property
     def _held_text(self) -> str:
         return held_text(self.cell, self.job, self.viewer)
 
-    @cached_property
-    def moving(self) -> dict[int, Assignment]:
-        """The assignments that rebalancing is replacing, by task."""
-        job = self.job
-        live = job.live() if job.moving or job.live_count > job.active else ()
-        return {each.task: each for each in live if each.id in job.moving or each.stop is StopCause.MIGRATED}
-
     def require(self, task: int) -> None:
         """Raise NotFoundError unless the job has this task."""
-        if task not in self.states and not self.job.by_task.get(task):
-            known = f"its tasks run from {min(self.states)} to {max(self.states)}" if self.states else "it has none"
+        if not (self.job.by_task.get(task) or (task >= 0 and self.states.is_listed(task))):
+            tasks = list(self.states.tasks())
+            known = f"its tasks run from {tasks[0]} to {tasks[-1]}" if tasks else "it has none"
             raise NotFoundError(f"{self.job.key} has no task {task}; {known}")
 
     def assignment(self, task: int) -> Assignment | None:
-        """Return the assignment that represents a task: the newest that is wanted, or else the newest."""
-        # This is the usual case, and lists call this method for every task.
-        if len(ids := self.job.by_task.get(task, [])) == 1:
-            return self.job.assignments[ids[0]]
-        found = self.job.of_task(task)
-        if (
-            found
-            and found[-1].withheld
-            and (leaving := [each for each in found if each.is_giving_way(self.cell.now_s)])
-        ):
-            return leaving[0]  # The newest assignment only holds room until the old one has ended.
-        return max(found, key=lambda each: (each.active, each.live, each.id), default=None)
-
-    def _state(self, task: int) -> api.TaskState:
-        job = self.job
-        shown = self.assignment(task)
-        if shown and shown.live:
-            if shown.stop or shown.progress.phase is Phase.STOPPING:
-                return "stopping"
-            if self.cell.given_up(shown):
-                return "pending"
-            return "running" if shown.progress.phase is Phase.RUNNING else "starting"
-        if task in job.results:
-            return "succeeded" if job.results[task] is End.SUCCEEDED else "failed"
-        if shown and self._gang_is_whole and shown.version in job.current:
-            return "succeeded"
-        return "pending" if task in self._wanted and not job.job.stopped else "stopped"
+        return self.states.assignment(task)
 
     def funnel(self, task: int) -> Funnel | None:
         """Return what blocks a task now, if the scheduler has tried to place it and failed."""
@@ -189,7 +108,7 @@ class JobView:
             notes.append(silence_text(self.cell, shown, self.viewer))
         if state == "pending" and (volume := self.job.volume(task)):
             notes.insert(0, volume_text(volume, self.viewer))
-        if shown and (old := self.moving.get(task)) and old.id < shown.id and shown.active:
+        if shown and (old := self.states.moving(task)) and old.id < shown.id and shown.active:
             until = ", where it runs until this attempt is healthy" * old.active
             notes.append(f"it is being moved here from {self.viewer.name(old.machine, 'another machine')}{until}")
         if state == "pending" and not (shown and shown.live and self._reason_key(task) is not None):
@@ -218,7 +137,7 @@ class JobView:
         return "; ".join(notes)
 
     def task(self, task: int) -> api.TaskStatus:
-        state = self._state(task)
+        state = self.states.state(task)
         shown = self.assignment(task)
         reason = self._reason(task, state, shown)
         if shown is None or state == "pending":
@@ -246,29 +165,13 @@ class JobView:
             startup=api.StartupTimes(round(shown.queued_s, 3), *structs.astuple(progress.startup))
             if progress.startup
             else None,
-            moving_from=viewer.field(self.moving[task].machine) if task in self.moving else None,
+            moving_from=viewer.field(old.machine) if (old := self.states.moving(task)) else None,
             outdated_secrets=outdated_secrets(self.cell, shown),
         )
 
     def summary(self) -> api.JobSummary:
         job = self.job
-        counts = Counter(self.states.values())
-        versions = job.current | job.approved if self._waits_for_approval else job.current
-        fresh = [each for each in self._triaged.others if each.active and each.version in versions]
-        healthy = self._triaged.well | {
-            each.task for each in fresh if each.progress.healthy and not self.cell.out_of_reach(each)
-        }
-        failing = [each.task for each in fresh if each.progress.streak >= FAILING_STREAK and each.task not in healthy]
-        held_up = [
-            task
-            for task, state in self.states.items()
-            if state in ("pending", "failed") or task in job.scheduling.causes
-        ]
-        held_up += [each.task for each in fresh if each.progress.health_fault and not each.progress.healthy]
-        held_up += [each.task for each in fresh if each.progress.preparation or self.cell.out_of_reach(each)]
-        held_up += self.moving
-        if job.spec.gang:
-            held_up.sort(key=self._is_a_bystander)
+        counts, healthy = self.states.counts(), self.states.total(attrgetter("healthy"))
         unmet = first_unmet(self.cell, job) if job.job.awaiting is Awaiting.DEPENDENCY and not job.job.stopped else None
         next_at = job.job.cron.next_at if job.job.cron and not job.job.stopped else None
         return api.JobSummary(
@@ -276,11 +179,11 @@ class JobView:
             namespace=job.key.namespace,
             version=job.job.version,
             kind=job.spec.kind.value,
-            state=self._overall(counts, len(healthy)),
+            state=self._overall(counts, healthy),
             counts={str(state): number for state, number in counts.items()},
-            healthy=len(healthy),
-            failing=len(failing),
-            note=self._note(next(iter(failing + held_up), None)),
+            healthy=healthy,
+            failing=self.states.total(lambda each: each.trouble is Trouble.FAILING),
+            note=self._note(self._most_troubled()),
             submitted_at=datetime.fromtimestamp(job.job.submitted_at, UTC),
             priority=job.spec.priority,
             blocked=bool(unmet and unmet.fate),
@@ -288,18 +191,15 @@ class JobView:
             rollout=self._rollout(),
         )
 
+    def _most_troubled(self) -> int | None:
+        if not (worst := self.states.worst_trouble()):
+            return None
+        tasks = self.states.tasks(lambda each: each.trouble is worst)
+        return min(tasks, key=self._is_a_bystander) if self.job.spec.gang else next(tasks)
+
     def _is_a_bystander(self, task: int) -> bool:
         """Return whether a gang's task was merely stopped, or had succeeded, when the gang failed."""
         return (shown := self.assignment(task)) is not None and bool(shown.stop or shown.result is End.SUCCEEDED)
-
-    @property
-    def _waits_for_approval(self) -> bool:
-        """Whether the update has reached every task and is on trial.
-
-        A task that has been given the last approved version since then keeps that version until the trial ends.
-        """
-        rollout = self.job.job.rollout
-        return bool(self.job.approved and rollout and rollout.rolled_s is not None and not rollout.halted)
 
     def _rollout(self) -> api.RolloutState | None:
         record = self.job.job
@@ -312,7 +212,7 @@ class JobView:
         if error := self.job.scheduling.error:
             return f"the master hit an internal error{self.viewer.aside(f' while {error}')}; it keeps trying"
         if not self.job.spec.kind.runs_to_completion and (text := rollout_text(self.cell, self.job, self.viewer)):
-            ailing = troubled is not None and (self.job.job.reversion or self._waits_for_approval)
+            ailing = troubled is not None and (self.job.job.reversion or self.states.waits_for_approval)
             return f"{text}; task {troubled}: {self.task(troubled or 0).reason}" if ailing else text
         if troubled is None or self.job.job.awaiting is Awaiting.SCHEDULE:
             return self._job_note()
@@ -326,7 +226,7 @@ class JobView:
             absent := [key for key in named if len(self.cell.columns.attribute(key).values) < 2]
         ):
             return f"no machine has the attribute {absent[0]}, so it has no effect"
-        has_no_machine = self.job.spec.kind.one_per_machine and not self.states and not self.job.job.stopped
+        has_no_machine = self.job.spec.kind.one_per_machine and not self.states.counts() and not self.job.job.stopped
         return (
             f"no machine is eligible: {funnel_text(explain(self.cell, self.job, None), self.viewer)}"
             if has_no_machine
@@ -346,13 +246,13 @@ class JobView:
             return "running"
         if job.spec.kind.runs_to_completion and counts["succeeded"] + counts["failed"] == total:
             return "failed" if counts["failed"] else "succeeded"
-        if (outdated(self.cell, job) and not self._waits_for_approval) or any(
-            each.stop in _REPLACED for each in self._triaged.others
+        if (outdated(self.cell, job) and not self.states.waits_for_approval) or self.states.total(
+            attrgetter("is_replaced")
         ):
             return "updating"
         if counts["pending"] == total and (total or job.spec.kind.one_per_machine):
             return "pending"
-        behind = 0 if self._waits_for_approval else job.behind
+        behind = 0 if self.states.waits_for_approval else job.behind
         return "running" if healthy + behind == total or job.spec.kind.runs_to_completion else "starting"
 
     def status(self, tasks: Iterable[int]) -> api.JobStatus:

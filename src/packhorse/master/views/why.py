@@ -1,8 +1,11 @@
 """Explains tasks for the API, with the recorded decisions and with what blocks a waiting task now."""
 
+from itertools import chain, islice
+
 from packhorse.control.decision_text import decision_text, why_refused
 from packhorse.master.views.charge_text import charge_text
 from packhorse.master.views.job_status import JobView
+from packhorse.master.views.task_states import Standing, Trouble
 from packhorse.master.views.waiting import schedule_text, volume_text
 from packhorse.model.decision import Decision, Funnel
 from packhorse.model.instants import as_datetime, format_instant
@@ -20,9 +23,10 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
     # A slot or a VM that is gone still has decisions in the history.
     if task is not None and not view.job.spec.placed_only:
         view.require(task)
-    untroubled = [each for each, state in view.states.items() if state in ("running", "succeeded")]
-    last = set(untroubled) - view.job.scheduling.causes.keys() - set(view.moving)
-    tasks = sorted(view.states, key=last.__contains__) if task is None else [task]
+    tasks, total = [task or 0], 1
+    if task is None:
+        tasks = list(islice(chain(view.states.tasks(_is_troubled), view.states.tasks(_is_untroubled)), TASKS_SHOWN))
+        total = view.states.counts().total()
     summary = view.summary()
     tally = summary.tally
     if note := schedule_text(view.job) if summary.note.startswith("task ") else summary.note:
@@ -32,12 +36,20 @@ def explain_now(view: JobView, task: int | None) -> api.Explanation:
         name=summary.name,
         namespace=summary.namespace,
         summary=f"{summary.name} {_verb(summary.state)}: {tally}.",
-        tasks=[_explain_task(view, each) for each in sorted(tasks[:TASKS_SHOWN])],
-        tasks_left_out=max(0, len(tasks) - TASKS_SHOWN),
+        tasks=[_explain_task(view, each) for each in sorted(tasks)],
+        tasks_left_out=total - len(tasks),
         queue_position=position,
         estimated_start=None if start_s is None else as_datetime(view.cell.wall_time(start_s)),
         charge_note=charge_text(view.cell, view.job),
     )
+
+
+def _is_untroubled(task: Standing) -> bool:
+    return task.state in ("running", "succeeded") and task.trouble not in (Trouble.WAITING, Trouble.MOVING)
+
+
+def _is_troubled(task: Standing) -> bool:
+    return task.state is not None and not _is_untroubled(task)
 
 
 def explain_refusal(refusal: Decision, viewer: Viewer) -> api.Explanation:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import structs
 
 from packhorse.cell.cell import Cell
-from packhorse.cell.columns import Ints, Mask, Rows
+from packhorse.cell.columns import Ints, Mask, Rows, one_row
 from packhorse.cell.job_state import JobState
 from packhorse.cell.need import Need
 from packhorse.model.attempt import Assignment, Progress
@@ -222,8 +222,8 @@ class TentativeCell:
     def _count(self, assignment: Assignment, sign: int) -> None:
         job, row = self._real.jobs[assignment.job], self._real.row(assignment)
         places = self.places(job)
-        (self.columns.take if sign > 0 else self.columns.release)(row, assignment, self.held_by(assignment))
-        self.columns.count_load(row, job.needs[assignment.version], sign)
+        (self.columns.take if sign > 0 else self.columns.release)(one_row(row), [assignment], self.held_by(assignment))
+        self.columns.count_load(one_row(row), job.needs[assignment.version], sign)
         if sign > 0:
             self._on(row)[assignment.id], places[assignment.id] = assignment, row
         else:
@@ -235,9 +235,9 @@ class TentativeCell:
         stopping = (cell.occupants.at(place) for place in cell.occupants.stopping().nonzero()[0].tolist())
         moving = ((job, job.assignments[each]) for job in cell.jobs.values() if job.moving for each in job.moving)
         for job, each in (*stopping, *moving):
-            columns.release(cell.row(each), each, cell.held_by(each))
+            columns.release(one_row(cell.row(each)), [each], cell.held_by(each))
             if each.active:
-                columns.count_load(cell.row(each), job.needs[each.version], -1)
+                columns.count_load(one_row(cell.row(each)), job.needs[each.version], -1)
 
 
 def is_movable(cell: Cell, job: JobState, assignment: Assignment) -> bool:

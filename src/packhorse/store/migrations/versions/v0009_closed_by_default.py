@@ -2,6 +2,7 @@
 
 A namespace that has jobs stays open, and may still reach a cloud's metadata service, until an operator closes it.
 The stored reasons of failed updates lose the names of machines, which not every reader may see.
+The history's indexes by machine give way to one that is cheap to write.
 """
 
 import json
@@ -31,9 +32,18 @@ def upgrade() -> None:
         "sign_in", Column("id", Integer, primary_key=True, autoincrement=False), Column("record", Text, nullable=False)
     )
     op.create_table("listeners", Column("machine", Text, primary_key=True), Column("record", Text, nullable=False))
+    _index_occupancy_in_segments()
     if op.get_bind().scalar(text("SELECT revision FROM cell")):
         _keep_namespaces_as_they_are()
         _take_machines_out_of_reasons()
+
+
+def _index_occupancy_in_segments() -> None:
+    op.drop_index("decisions_by_machine")
+    op.drop_index("occupancy_by_machine")
+    op.alter_column("occupancy", "span", new_column_name="segment")
+    op.execute("UPDATE occupancy SET segment = assignment / 4096")
+    op.create_index("occupancy_by_machine", "occupancy", ["segment", "machine"])
 
 
 def _keep_namespaces_as_they_are() -> None:
