@@ -15,7 +15,7 @@ from benchmarks.wide.rows import ROWS
 
 @pytest.mark.real
 def test_rows_get_their_figures_in_every_interface(capsys):
-    status = main(["--scale", "0.01", "--json", "--only", "submit many small", "--only", "have not changed"])
+    status = main(["--scale", "0.01", "--json", "--only", "submit many small", "--only", "submit jobs that have not"])
     rows = json.loads(capsys.readouterr().out)["rows"]
     assert [(each["interface"], each["error"]) for each in rows] == [("cli", None), ("sdk", None), ("api", None)] * 2
     for cost in (each[size] for each in rows for size in ("usual", "tenfold")):

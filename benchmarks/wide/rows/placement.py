@@ -35,7 +35,7 @@ def affinity(cell: Cell, count: int) -> Actions:
 
 @row("spread with a maximum skew", 300, "tasks")
 def spread(cell: Cell, tasks: int) -> Actions:
-    web = inputs.service(cell.rng, "web", tasks, spread={"max_skew": {"zone": 1}, "rack": "require"})
+    web = inputs.service(cell.rng, "web", tasks, spread={"max_skew": {"zone": 1}, "rack": "require", "host": "prefer"})
 
     def is_even() -> bool:
         zones = Counter[str]()

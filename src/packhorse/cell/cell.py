@@ -109,6 +109,7 @@ class Cell:
         self.credentials: dict[str, Credential] = {}  # by subject
         self.holders: dict[str, Credential] = {}  # the same credentials, by digest
         self.sessions: dict[str, Credential] = {}  # those of them that are sessions, by subject
+        self.credentials_ended = 0  # rises when one is revoked or replaced
         self._load(snapshot)
 
     def _load(self, snapshot: Snapshot) -> None:
@@ -305,6 +306,7 @@ class Cell:
     def _put_credential(self, change: Credential | CredentialRevoked) -> None:
         if earlier := self.credentials.pop(change.subject, None):
             del self.holders[earlier.digest]
+            self.credentials_ended += 1
             self.sessions.pop(change.subject, None)
         if isinstance(change, Credential):
             self.credentials[change.subject] = self.holders[change.digest] = change

@@ -202,6 +202,7 @@ class _Master:
     def _app(self, authority: Authority) -> App:
         leader = self._leader
         limits = RequestLimits(self._options.requests_per_second)
+        leader.has_queued_requests = limits.fair_queue.is_busy
         verifier = ReplayRunner(leader, chosen(self._home, self._options.database))
         history_services = {"outbox": self._outbox, "webhook_sender": self._webhook_sender, "verifier": verifier}
         sign_in_links = SignInLinks(self._plain_url)

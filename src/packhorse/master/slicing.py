@@ -2,7 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
+from typing import TypeVar
 
+from packhorse.control.transaction.slices import SLICE_S
+
+_T = TypeVar("_T")
 PAUSE_S = 0.001
 _LONGEST_PAUSE_S = 0.01
 
@@ -18,3 +23,14 @@ async def let_others_run() -> None:
         await asyncio.sleep(PAUSE_S)
         if time.thread_time() - cpu_s < PAUSE_S / 2 or time.monotonic() >= give_up_s:
             return
+
+
+async def in_slices(items: Iterable[_T]) -> list[_T]:
+    """Return the items of an iterable that takes long, and let others run after each slice of it."""
+    found, ends_s = [], time.monotonic() + SLICE_S
+    for item in items:
+        found.append(item)
+        if time.monotonic() >= ends_s:
+            await let_others_run()
+            ends_s = time.monotonic() + SLICE_S
+    return found

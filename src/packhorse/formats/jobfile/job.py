@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -131,6 +132,11 @@ _HINTS = {
 
 def job_shape(policies: Collection[str]) -> Record:
     """Return the shape of one job. `policies` are the names that its `policy` may have."""
+    return _job_shape(tuple(policies))
+
+
+@lru_cache(8)
+def _job_shape(policies: tuple[str, ...]) -> Record:
     fields = {
         "name": Field(
             scalars.name(JOB_NAME),

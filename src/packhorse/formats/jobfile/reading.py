@@ -1,6 +1,6 @@
 """Reads jobs from requests, and writes them back in the same form."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from packhorse.formats.jobfile.job import job_shape
@@ -19,21 +19,25 @@ _WRITER = job_shape(())
 
 
 def read_job_documents(documents: Sequence[object], policies: Collection[str]) -> list[JobSpec]:
+    return list(filter(None, read_each_job(documents, policies)))
+
+
+def read_each_job(documents: Sequence[object], policies: Collection[str]) -> Iterator[JobSpec | None]:
+    """Yield each job, or None for one that has problems. Those are all raised at the end."""
     nodes = from_data(documents).value
     if not isinstance(nodes, list):
         raise invalid("expected a list of jobs")
     check_count(len(nodes))
-    shape = job_shape(policies)
-    specs, problems = [], []
+    shape, problems = job_shape(policies), []
     seen: dict[JobKey, str] = {}
     for position, node in enumerate(nodes):
         try:
-            specs.append(check_unique(shape.read(node), node, seen, f"jobs[{position}]"))
+            yield check_unique(shape.read(node), node, seen, f"jobs[{position}]")
         except InvalidInputError as error:
             problems += error.under(f"jobs[{position}]")
+            yield None
     if problems:
         raise InvalidInputError(problems)
-    return specs
 
 
 def job_nodes(documents: list[Node]) -> list[Node]:

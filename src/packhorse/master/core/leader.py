@@ -29,6 +29,7 @@ from packhorse.store.store import Store
 _T = TypeVar("_T")
 _TICK_S = 0.5
 _LINGER_S = 0.25
+_JOIN_S = 0.005
 _GATHER_S = (
     0.03  # While work is queued, commits are this far apart, so that an order has several tasks for its machine.
 )
@@ -102,6 +103,7 @@ class Leader:
         self.recent = RecentCommits(0)
         self.unavailability = LeaderUnavailableError("the master is starting")  # why this master does not lead
         self.is_crowded: Callable[[], bool] = lambda: False
+        self.has_queued_requests: Callable[[], bool] = lambda: False
         self.is_stalled: Callable[[], bool] = lambda: False
         self._controller: Controller | None = None
         self._holds_lease: Callable[[], bool] = lambda: False
@@ -290,6 +292,7 @@ class Leader:
             self._work.clear()
             await self._work.wait()
         await self._linger()
+        await self._let_queued_requests_join()
         self._advance()
         await self._advance_until(lambda: time.monotonic() >= self._stepped_s + _GATHER_S)
         step, self._stepped_s = self._require_controller().take(), time.monotonic()
@@ -332,6 +335,12 @@ class Leader:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LINGER_S):
                     await self._next.due.wait()
+
+    async def _let_queued_requests_join(self) -> None:
+        """A step and its commit cost as much as several requests, so those that have already arrived share them."""
+        give_up_s = time.monotonic() + _JOIN_S
+        while self.has_queued_requests() and time.monotonic() < give_up_s:
+            await asyncio.sleep(0)
 
     async def _tick(self) -> None:
         while True:

@@ -15,6 +15,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -38,6 +39,7 @@ class RevokedTokens:
         self._valid: dict[str, Credential] | None = None
         self._keyring: Keyring | None = None
         self._sign_in: SignInSettings | None = None
+        self._ended = 0
         self._compared_s = -math.inf
 
     async def follow(self, leader: Leader) -> None:
@@ -54,7 +56,7 @@ class RevokedTokens:
     def compare(self, cell: Cell) -> None:
         """Append the tokens that have gone since the last comparison, and the sign-in settings if they are new.
 
-        Unless the number of tokens or the keyring has changed, this compares at most once a second.
+        Unless a token has gone or the keyring has changed, this compares at most once a second.
         """
         if cell.sign_in is not self._sign_in:
             if cell.sign_in != self._sign_in:
@@ -63,10 +65,12 @@ class RevokedTokens:
         if self._valid is None:
             append(self._home, [f"cell {cell.counters.salt} from {cell.counters.revision}"])
         elif (
-            len(cell.holders) == len(self._valid)
+            cell.credentials_ended == self._ended
+            and len(cell.holders) >= len(self._valid)
             and cell.keyring is self._keyring
             and time.monotonic() - self._compared_s < _COMPARE_EVERY_S
         ):
+            self._valid.update(islice(reversed(cell.holders.items()), len(cell.holders) - len(self._valid)))  # the new
             return
         elif gone := [
             digest
@@ -76,7 +80,7 @@ class RevokedTokens:
         ]:
             append(self._home, sorted(gone))
         self._valid = dict(cell.holders)
-        self._keyring = cell.keyring
+        self._keyring, self._ended = cell.keyring, cell.credentials_ended
         self._compared_s = time.monotonic()
 
 

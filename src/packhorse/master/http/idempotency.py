@@ -42,7 +42,7 @@ class IdempotentWriter:
     def __init__(
         self, leader: Leader, vault: Vault, caller: Credential, viewer: Viewer, key: str | None, request: str
     ) -> None:
-        self._vault = vault
+        self.vault = vault
         self._key = key
         self._request = request
         self.leader = leader
@@ -67,7 +67,7 @@ class IdempotentWriter:
             if cell.idempotency.size_bytes[self._holder] > _MOST_BYTES:
                 raise BusyError("you have made too many changes in the last 15 minutes", 60)
             answer = audited(cell)
-            sealed = self._vault.seal(self._key, to_json(answer))
+            sealed = self.vault.seal(self._key, to_json(answer))
             self.leader.tell(RequestCompleted(IdempotencyRecord(self._holder, self._key, self._request, sealed)))
             return answer
 
@@ -88,7 +88,7 @@ class IdempotentWriter:
         if record := cell.idempotency.get(self._holder, self._key or ""):
             if record.request != self._request:
                 raise RefusedError(f"this {KEY_HEADER} was used for another request; give each its own")
-            raise RepeatedError(self._vault.open(record.key, record.sealed_answer))
+            raise RepeatedError(self.vault.open(record.key, record.sealed_answer))
 
 
 async def open_writer(leader: Leader, keys: Keys, request: Request[Any, Credential, Any]) -> IdempotentWriter:

@@ -73,6 +73,10 @@ class FairQueue:
         self._limit = ConcurrencyLimit(_MOST_WAITING, "requests waiting")
         self._running = False
 
+    def is_busy(self) -> bool:
+        """Return whether a request waits, or was admitted in this turn of the loop."""
+        return self._running
+
     async def wait(self, holder: str) -> None:
         loop = asyncio.get_running_loop()
         if not self._running:

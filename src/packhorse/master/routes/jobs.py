@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 from litestar import Request, Response, Router, delete, get, post
@@ -15,16 +15,14 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.control.admission.infeasible import why_infeasible
 from packhorse.control.admission.versions import has_a_run_under_way
-from packhorse.control.transaction.slices import SLICE_S
-from packhorse.formats.jobfile.reading import read_job_documents
+from packhorse.formats.jobfile.reading import read_each_job
 from packhorse.master.agents.links import Links, NoAnswerError
 from packhorse.master.core.leader import Leader
-from packhorse.master.crypto.vault import Vault
 from packhorse.master.http import given_secrets, rights
 from packhorse.master.http.idempotency import IdempotentWriter
 from packhorse.master.http.paging import Page, PageNames
 from packhorse.master.http.parameters import IfVersion
-from packhorse.master.slicing import let_others_run
+from packhorse.master.slicing import in_slices
 from packhorse.master.views import why
 from packhorse.master.views.job_notes import next_run_text, overdue_text, unapproved_text
 from packhorse.master.views.job_status import JobView, require_part
@@ -32,7 +30,7 @@ from packhorse.master.views.task_states import TaskStates
 from packhorse.model import event as events
 from packhorse.model.access import Credential, Role
 from packhorse.model.attempt import Assignment, Phase
-from packhorse.model.job import MAX_REPLICAS, Job, JobKey
+from packhorse.model.job import MAX_REPLICAS, Job, JobKey, JobSpec
 from packhorse.model.names import JOB_NAME
 from packhorse.model.parts import MAIN
 from packhorse.model.quantities import count
@@ -93,14 +91,25 @@ def _note(job: JobState, event: events.Event[object], *, changed: bool) -> str:
 
 async def _catch_up(leader: Leader, keys: Iterable[JobKey]) -> None:
     """Work out the states of large jobs' tasks in slices, so that a view of them holds up no other caller."""
-    ends_s = time.monotonic() + SLICE_S
-    for key in keys:
+
+    def turns(key: JobKey) -> Iterator[None]:
         for _ in range(_MOST_TURNS):  # A job may change faster than this goes.
-            if time.monotonic() >= ends_s:
-                await let_others_run()
-                ends_s = time.monotonic() + SLICE_S
-            if (job := leader.cell.jobs.get(key)) is None or TaskStates(leader.cell, job).catch_up(_TASKS_IN_A_TURN):
-                break
+            is_done = (job := leader.cell.jobs.get(key)) is None or TaskStates(leader.cell, job).catch_up(
+                _TASKS_IN_A_TURN
+            )
+            yield
+            if is_done:
+                return
+
+    await in_slices(chain.from_iterable(map(turns, keys)))
+
+
+async def read_jobs(data: api.SubmitRequest, leader: Leader, caller: Credential) -> list[JobSpec]:
+    """Parse the jobs of a request, and check that the caller may deploy them."""
+    specs = list(filter(None, await in_slices(read_each_job(data.jobs, leader.policies))))
+    for namespace in dict.fromkeys(spec.namespace for spec in specs):
+        rights.check_role(caller, Role.DEPLOYER, namespace)
+    return specs
 
 
 async def change_job(
@@ -122,16 +131,13 @@ async def change_job(
 
 
 @post("/", status_code=200, opt=rights.DEPLOYER | rights.CHECKS_BODY)
-async def submit(
-    data: api.SubmitRequest, leader: Leader, writer: IdempotentWriter, vault: Vault, caller: Credential
-) -> list[api.JobChange]:
+async def submit(data: api.SubmitRequest, writer: IdempotentWriter) -> list[api.JobChange]:
     """Create or update jobs, and set secrets.
 
     Either every change is made or none is. A job or secret that already matches the request is left alone.
     """
-    specs = read_job_documents(data.jobs, leader.policies)
-    for spec in specs:
-        rights.check_role(caller, Role.DEPLOYER, spec.namespace)
+    leader, vault, caller = writer.leader, writer.vault, writer.caller  # Each dependency would cost Litestar a task.
+    specs = await read_jobs(data, leader, caller)
     given = given_secrets.checked(data.secrets, caller)
 
     def apply(cell: Cell) -> list[api.JobChange]:

@@ -5,17 +5,18 @@ from functools import partial
 from litestar import Router, get, post
 
 from packhorse.control.whatif.secret_hiding import hidden
-from packhorse.formats.jobfile.reading import read_job_documents, read_job_text
+from packhorse.formats.jobfile.reading import read_job_text
 from packhorse.formats.schema.problems import InvalidInputError, invalid
 from packhorse.formats.snapshot import write_snapshot
 from packhorse.master.core.leader import Leader
 from packhorse.master.crypto.vault import Vault
 from packhorse.master.http import given_secrets, rights
+from packhorse.master.routes.jobs import read_jobs
 from packhorse.master.routes.versions import going_back, versions_of
 from packhorse.master.views import forecasts
 from packhorse.master.whatif import questions
 from packhorse.master.whatif.runner import WhatIfRunner
-from packhorse.model.access import Credential, Role
+from packhorse.model.access import Credential
 from packhorse.model.event import Event, Promote, Restart, Scale, Stop, Submit
 from packhorse.model.job import JobKey
 from packhorse.model.viewer import SEES_ALL, SEES_NOTHING, Viewer
@@ -30,9 +31,7 @@ async def plan(
 
     If the submission would be refused, this request is refused in the same way.
     """
-    specs = read_job_documents(data.jobs, leader.policies)
-    for spec in specs:
-        rights.check_role(caller, Role.DEPLOYER, spec.namespace)
+    specs = await read_jobs(data, leader, caller)
     given = given_secrets.checked(data.secrets, caller)
     submit = Submit(
         specs, data.again, secrets=tuple(given_secrets.sealed(each, vault, leader.wall_s) for each in given)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from packhorse.files import SetupError, write_private
 from packhorse.logbook import event
@@ -20,6 +19,7 @@ from packhorse.master.agents.shards import Shards
 from packhorse.master.crypto.authority import Authority
 from packhorse.master.http.asgi import App, dropping_slow_readers
 from packhorse.master.server.acceptor import Acceptor
+from packhorse.master.server.http_protocol import HttpProtocol
 from packhorse.master.shards.handshakes import Handshakes
 from packhorse.master.shards.websocket import WebSocket
 
@@ -81,6 +81,7 @@ class ApiServer(uvicorn.Server):
             dropping_slow_readers(app),
             ssl_certfile=certificate.path if certificate else None,
             interface="asgi3",
+            http=HttpProtocol,
             lifespan="off",
             ws=cast(type[asyncio.Protocol], partial(WebSocket, shards.local.server)),
             proxy_headers=False,
@@ -102,7 +103,7 @@ class ApiServer(uvicorn.Server):
     async def serve_tls(self, listener: socket.socket) -> None:
         self.config.load()
         assert self.config.ssl, "it has a certificate"
-        self._handshakes = Handshakes(self.config.ssl, partial(HttpToolsProtocol, self.config, self.server_state, {}))
+        self._handshakes = Handshakes(self.config.ssl, partial(HttpProtocol, self.config, self.server_state, {}))
         with Acceptor(listener, self._handshakes, self._shards.hand_over):
             await self.serve([])
 
