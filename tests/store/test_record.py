@@ -82,7 +82,7 @@ def test_occupancy_neighbours_and_metering_agree_with_a_brute_force_count(store,
         if on == other_on and other.namespace == "x" != job.namespace and a < (d or now + 1) and c < (b or now + 1)
     }
     assert shared
-    assert [each[:3] for each in store.read(occupancy.neighbours, "x", Selection())] == sorted(shared)
+    assert [each[:3] for each in store.read(occupancy.neighbours, "x", Selection()).values()] == sorted(shared)
 
 
 def test_pages_join_up_even_when_rows_share_a_time(store):

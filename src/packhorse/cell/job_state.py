@@ -140,8 +140,17 @@ class JobState:
         """
         if (tally := self._tallies.get(purpose)) is None or tally.terms != terms:
             known = max(chain(self.by_task, self.scheduling.waiting, self.scheduling.causes), default=-1) + 1
-            tally = self._tallies[purpose] = Tally(terms, blank, max(known, end))
+            tasks = range(max(known, end))
+            tally = self._tallies[purpose] = Tally(terms, blank, self._by_machine(tasks) if self.job.stopped else tasks)
         return tally
+
+    def _by_machine(self, tasks: range) -> list[int]:
+        """Order tasks by their machines, so that one message stops all that a machine has."""
+        row_of = np.zeros(len(tasks), np.intp)
+        for rows in self._rows.values():
+            row_of[[self.assignments[each].task for each in rows.ids]] = rows.as_array(set())
+        ordered: list[int] = row_of.argsort(kind="stable").tolist()
+        return ordered
 
     def drop_tallies(self) -> None:
         self._tallies.clear()

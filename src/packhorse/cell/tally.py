@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Reversible
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -20,12 +20,15 @@ class Tally(Generic[_Value]):
     to be, since a new tally comes to the same values.
     """
 
-    def __init__(self, terms: object, blank: _Value, tasks: int) -> None:
-        """`blank` is the value of a task that the job does not have. It must count for nothing in any total."""
+    def __init__(self, terms: object, blank: _Value, tasks: Reversible[int]) -> None:
+        """`blank` is the value of a task that the job does not have. It must count for nothing in any total.
+
+        `tasks` are all that may have another value, in the order in which to take them.
+        """
         self.terms = terms
         self.touched: set[int] = set()
         self.expires_s = -math.inf  # for an owner whose values also depend on the time
-        self._due = list(reversed(range(tasks)))  # a stack of tasks whose values may be wrong, besides the touched
+        self._due = list(reversed(tasks))  # a stack of tasks whose values may be wrong, besides the touched
         self._values = [blank]  # the distinct values, by code
         self._code_of = {blank: 0}
         self._counts = [0]  # how many tasks have each code

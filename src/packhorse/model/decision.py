@@ -3,6 +3,7 @@
 A decision holds its reasons as data. They are put into words only when somebody reads it.
 """
 
+from collections.abc import Iterable
 from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -185,7 +186,12 @@ class Decision(Struct, frozen=True, gc=False):
 
 def decision_id(at: float, salt: int, seq: int) -> str:
     """Return a UUIDv7 made of the millisecond, 26 bits of the cell's random salt, and the sequence number."""
-    return _id_head(int(at * 1000), salt) + seq.to_bytes(6).hex()
+    return decision_ids(at, salt, [seq])[0]
+
+
+def decision_ids(at: float, salt: int, seqs: Iterable[int]) -> list[str]:
+    head = _id_head(int(at * 1000), salt)
+    return [head + seq.to_bytes(6).hex() for seq in seqs]
 
 
 @lru_cache(1)

@@ -8,6 +8,8 @@ machine looks into each segment in turn.
 """
 
 from collections.abc import Iterator
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -26,11 +28,12 @@ from packhorse.model.attempt import Orphan, OrphansGone
 from packhorse.model.decision import Decision, Outcome
 from packhorse.store.bulk import Call
 from packhorse.store.schema import decisions, occupancy, state_tables
-from packhorse.store.selection import Selection
+from packhorse.store.selection import PageCursor, Selection
 
 _orphans = state_tables[Orphan]
 ASSIGNMENTS_IN_A_SEGMENT = 4096
 _AT_ONCE = 500
+_MACHINES_AT_ONCE = 32
 _NEVER = 1e18
 _range = occupancy.c
 _decision = decisions.c
@@ -134,13 +137,13 @@ def close(gone: OrphansGone) -> Iterator[Call]:
         yield Call(_orphans.delete().where(_orphans.c.assignment.in_(some)))
 
 
-def is_on(machine: str) -> ColumnElement[bool]:
-    """Match a machine's ranges through the index. A restore leaves gaps, so each segment is found from the last."""
+def is_on(*machines: str) -> ColumnElement[bool]:
+    """Match some machines' ranges through the index. A restore leaves gaps, so each segment is found from the last."""
     other = occupancy.alias("segments").c.segment
     found = select(func.min(other).label("segment")).cte("found", recursive=True, nesting=True)
     following = select(func.min(other)).where(other > found.c.segment).scalar_subquery()
     found = found.union_all(select(following).where(found.c.segment.is_not(None)))
-    return _range.segment.in_(select(found.c.segment)) & (_range.machine == machine)
+    return _range.segment.in_(select(found.c.segment)) & _range.machine.in_(machines)
 
 
 def ranges(connection: Connection, asked: Selection) -> list[Range]:
@@ -158,22 +161,39 @@ def ranges(connection: Connection, asked: Selection) -> list[Range]:
     return [Range._make(row) for row in connection.execute(query)]
 
 
-def neighbours(connection: Connection, namespace: str, asked: Selection) -> list[NeighbourRow]:
+def neighbours(connection: Connection, namespace: str, asked: Selection) -> dict[PageCursor, NeighbourRow]:
     """Return the other namespaces' jobs that were on a machine at the same time as one of this namespace's tasks.
 
-    The query takes each machine's ranges in order of opening. A range overlaps the namespace if an earlier range of the
-    namespace is still open, or if the namespace's next range opens before this one closes.
+    A page looks only at its own machines. A row's cursor is the place of its machine, and its own place there.
+    """
+    in_time = *asked.whose(occupancy), *asked.during(_range.opened, _range.closed)
+    used = select(_range.machine).distinct().where(_range.namespace == namespace, *in_time)
+    machines = sorted(connection.scalars(used.where(is_on(asked.machine)) if asked.machine else used))
+    after, found = asked.after or PageCursor(0, -1), dict[PageCursor, NeighbourRow]()
+    for first in range(max(int(after.at), 0), len(machines), _MACHINES_AT_ONCE):
+        rows = sorted(_neighbours_on(connection, some := machines[first : first + _MACHINES_AT_ONCE], namespace, asked))
+        for machine, there in groupby(rows, attrgetter("machine")):
+            place = first + some.index(machine)
+            found |= {cursor: row for nth, row in enumerate(there) if (cursor := PageCursor(place, nth)) > after}
+        if len(found) >= asked.limit:
+            break
+    return dict(islice(found.items(), asked.limit))
+
+
+def _neighbours_on(connection: Connection, machines: list[str], namespace: str, asked: Selection) -> list[NeighbourRow]:
+    """The query takes each machine's ranges in order of opening.
+
+    A range overlaps the namespace if an earlier range of the namespace is still open, or if the namespace's next range
+    opens before this one closes.
     """
     ours = _range.namespace == namespace
     ends = func.coalesce(_range.closed, _NEVER)
-    in_time = *asked.whose(occupancy), *asked.during(_range.opened, _range.closed)
-    in_time += (is_on(asked.machine),) if asked.machine else ()
     ours_until = func.max(case((ours, ends))).over(partition_by=_range.machine, order_by=_range.opened)
     ours_next = func.min(case((ours, _range.opened))).over(partition_by=_range.machine, order_by=_range.opened.desc())
     line = (
         select(*_range["machine", "namespace", "job", "opened"], ends.label("ends"))
         .add_columns(ours_until.label("ours_until"), ours_next.label("ours_next"))
-        .where(*in_time, _range.machine.in_(select(_range.machine).where(ours, *in_time).correlate(None)))
+        .where(is_on(*machines), *asked.whose(occupancy), *asked.during(_range.opened, _range.closed))
         .subquery()
     ).c
     group = line["machine", "namespace", "job"]
@@ -181,9 +201,8 @@ def neighbours(connection: Connection, namespace: str, asked: Selection) -> list
         select(*group, func.count(), func.min(line.opened), func.nullif(func.max(line.ends), _NEVER))
         .where(line.namespace != namespace, (line.ours_until > line.opened) | (line.ours_next < line.ends))
         .group_by(*group)
-        .order_by(*group)
     )
-    return [NeighbourRow._make(row) for row in connection.execute(query.offset(asked.skipped).limit(asked.limit))]
+    return [NeighbourRow._make(row) for row in connection.execute(query)]
 
 
 def metered(connection: Connection, asked: Selection, now_s: float) -> list[Metered]:

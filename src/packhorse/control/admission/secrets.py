@@ -1,5 +1,6 @@
 """Stores and removes secrets, and checks that every job's secrets exist and suit it."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from msgspec import structs
@@ -56,8 +57,10 @@ def check_may_put(cell: Cell, secrets: Iterable[Secret]) -> dict[str, dict[str, 
         tenant = cell.tenant(namespace)
         if len(tenant.secrets.keys() | named.keys()) > MAX_SECRETS:
             raise RefusedError(f"a namespace has at most {MAX_SECRETS:,} secrets; remove some")
-        for secret in (each for each in named.values() if not each.is_text):
-            for spec in users(tenant, secret.name):
+        binary = [each for each in named.values() if not each.is_text]
+        using = users(tenant) if binary else {}
+        for secret in binary:
+            for spec in using[secret.name]:
                 _check_usable(spec, secret)
     return given
 
@@ -66,7 +69,7 @@ def remove(ctx: RuleContext, namespace: str, name: str) -> None:
     tenant = ctx.cell.tenant(namespace)
     if name not in tenant.secrets:
         raise NotFoundError(f"there is no secret {name[:70]}; see `packhorse secret list`")
-    if using := users(tenant, name):
+    if using := users(tenant)[name]:
         raise RefusedError(f"{using[0].key} uses the secret {name}; change or stop it first")
     ctx.log.record(SecretRemoved(namespace, name))
 
@@ -79,15 +82,18 @@ def check_secrets(known: Mapping[str, Secret], spec: JobSpec) -> None:
         _check_usable(spec, known[name])
 
 
-def users(tenant: Tenant, name: str) -> list[JobSpec]:
-    """Return the spec of every version that uses the secret and might yet be sent to a machine."""
-    edits = (job.job.next_run for job in tenant.jobs.values() if not job.job.stopped)
-    found = [spec for spec in edits if spec and name in spec.secret_names]
-    for job in (job for job in tenant.jobs.values() if any(name in spec.secret_names for spec in job.specs.values())):
+def users(tenant: Tenant) -> defaultdict[str, list[JobSpec]]:
+    """Return, for each secret, the spec of every version that uses it and might yet be sent to a machine."""
+    specs = [job.job.next_run for job in tenant.jobs.values() if job.job.next_run and not job.job.stopped]
+    for job in (job for job in tenant.jobs.values() if any(spec.secret_names for spec in job.specs.values())):
         if not job.job.stopped and (job.spec.schedule or not job.complete):
             fallback = job.job.rollout.fallback if job.job.rollout else job.job.version
             versions = sorted({job.job.version, fallback, *(each.version for each in job.live())})
-            found += [job.specs[version] for version in versions if name in job.specs[version].secret_names]
+            specs += [job.specs[version] for version in versions]
+    found = defaultdict[str, list[JobSpec]](list)
+    for spec in specs:
+        for name in set(spec.secret_names):
+            found[name].append(spec)
     return found
 
 

@@ -1,7 +1,7 @@
 """Takes jobs from the queue, asks the scheduler for plans, verifies them and carries them out."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 
 import numpy as np
@@ -42,7 +42,7 @@ def batches_of(job: JobState, most: int) -> Iterator[list[int]]:
         yield from _batches(job, tasks, most)
 
 
-def _batches(job: JobState, tasks: Iterable[int], most: int) -> Iterator[list[int]]:
+def _batches(job: JobState, tasks: Collection[int], most: int) -> Iterator[list[int]]:
     """Split tasks into batches. A task that has a volume goes first, in a batch of its own."""
     if job.spec.gang:
         yield list(tasks)
@@ -52,9 +52,8 @@ def _batches(job: JobState, tasks: Iterable[int], most: int) -> Iterator[list[in
     elif not job.volumes:
         yield list(islice(tasks, most))
     else:
-        homes = {task: job.as_seen_by(task).home for task in tasks}
-        yield from ([task] for task, home in homes.items() if home)
-        if without_volume := [task for task, home in homes.items() if not home][:most]:
+        yield from ([task] for task in tasks if job.as_seen_by(task).home)
+        if without_volume := list(islice((task for task in tasks if not job.as_seen_by(task).home), most)):
             yield without_volume
 
 
@@ -97,11 +96,12 @@ class Placer:
         """Place up to `most` of the job's tasks, or park the job. Return the cost, counted in tasks."""
         if not self._queue.is_worth_trying(job):
             return 1
-        batches = list(batches_of(job, min(most, job.placeable, _plan_size(job))))
-        for tasks in batches:
+        first = None
+        for tasks in batches_of(job, min(most, job.placeable, _plan_size(job))):
+            first = first or tasks
             if (cost := self._place(job, tasks)) is not None:
                 return _TASKS_PER_PLAN + cost
-        self.park(job, batches[0])
+        self.park(job, first or [])
         return _TASKS_PER_PLAN + _TASKS_PER_REFUSAL
 
     def keep_places(self, job: JobState, tasks: list[int]) -> None:

@@ -15,7 +15,7 @@ from packhorse.control.transaction.clock import Clock
 from packhorse.control.transaction.decision_context import demand_of, site_of, site_wanted
 from packhorse.control.transaction.wakeups import Wakeups
 from packhorse.model.attempt import Assignment, End
-from packhorse.model.decision import DECLINED, ERROR, Decision, Grounds, Outcome, decision_id
+from packhorse.model.decision import DECLINED, ERROR, Decision, Grounds, Outcome, decision_id, decision_ids
 from packhorse.model.job import Awaiting, Job, JobKey
 from packhorse.model.move import REQUESTED, Move
 from packhorse.model.plan import Placement, Plan
@@ -61,7 +61,8 @@ class DecisionRecorder:
         spec, need = job.specs[shared.version], job.needs[shared.version]
         seqs = range(shared.seq, shared.seq + len(made))
         decisions = []
-        for seq, placement, assignment in zip(seqs, placements, made, strict=True):
+        ids = decision_ids(shared.at, counters.salt, seqs)
+        for seq, identity, placement, assignment in zip(seqs, ids, placements, made, strict=True):
             ranking, machine = placement.ranking, machines[placement.machine].spec
             grounds = Grounds(
                 plan.funnel,
@@ -74,7 +75,7 @@ class DecisionRecorder:
             decision = structs.replace(
                 shared,
                 seq=seq,
-                id=decision_id(shared.at, counters.salt, seq),
+                id=identity,
                 task=placement.task,
                 grounds=grounds,
                 assignment=assignment.id,

@@ -31,7 +31,7 @@ _TICK_S = 0.5
 _LINGER_S = 0.25
 _JOIN_S = 0.005
 _GATHER_S = (
-    0.03  # While work is queued, commits are this far apart, so that an order has several tasks for its machine.
+    0.03  # Commits are this far apart while work keeps coming, so that an order has several tasks for its machine.
 )
 _LOG_AGAIN_S = 60.0
 _RETRY_S = 0.2
@@ -69,7 +69,8 @@ class _Commit:
     """A commit that callers can wait for."""
 
     def __init__(self) -> None:
-        self.due = asyncio.Event()  # set once a caller waits for the commit, or there is work to do
+        self.awaited = asyncio.Event()  # set once a caller waits for the commit
+        self.due = asyncio.Event()  # set then too, and once there is work to do
         self.done = asyncio.Event()
         self.failed = False
         # Each is called with the cell exactly as this commit leaves it.
@@ -111,6 +112,7 @@ class Leader:
         self._work = asyncio.Event()
         self._caller = ""
         self._stepped_s = 0.0
+        self._is_behind = False  # the last step has left work
         self._current = _Commit()
         self._next = _Commit()
 
@@ -274,6 +276,7 @@ class Leader:
             _log_decisions(batch)
 
     async def _wait_for(self, commit: _Commit) -> None:
+        commit.awaited.set()
         commit.due.set()
         await commit.done.wait()
         if commit.failed:
@@ -302,7 +305,8 @@ class Leader:
             observer(self.cell)
         sender.prepare(self.cell, step.batch.changes)
         # Events that arrive during the commit go into the next step, and so share one commit.
-        if not self._require_controller().may_advance:
+        self._is_behind = self._require_controller().may_advance
+        if not self._is_behind:
             await self._publish(step, sender)
             return
         publishing = asyncio.create_task(self._publish(step, sender))
@@ -327,14 +331,11 @@ class Leader:
         sender.deliver(step.messages)
 
     async def _linger(self) -> None:
-        """Delay a commit that nobody waits for, so that more changes can join it.
-
-        A commit costs far more than a row.
-        """
+        """Delay a commit that no caller waits for, so that more changes can join it. It costs far more than a row."""
         if not (self._next.due.is_set() or self._require_controller().has_work):
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LINGER_S):
-                    await self._next.due.wait()
+            await _set_within(self._next.due, _LINGER_S)
+        if not self._is_behind:
+            await _set_within(self._next.awaited, self._stepped_s + _GATHER_S - time.monotonic())
 
     async def _let_queued_requests_join(self) -> None:
         """A step and its commit cost as much as several requests, so those that have already arrived share them."""
@@ -371,6 +372,13 @@ class Leader:
                 exc_info=failure.error,
                 extra=logbook.event("rule.failed", **extra),
             )
+
+
+async def _set_within(event: asyncio.Event, timeout_s: float) -> None:
+    if timeout_s > 0 and not event.is_set():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await event.wait()
 
 
 def _log_decisions(batch: Batch) -> None:

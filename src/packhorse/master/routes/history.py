@@ -59,7 +59,7 @@ async def neighbours(history_query: HistoryQuery, machine: MachineName = None) -
     if not (asked := history_query.selection(machine=machine)).namespaces:
         raise invalid("name the namespace whose neighbours are wanted")
     found = await history_query.read(occupancy.neighbours, *asked.namespaces, structs.replace(asked, namespaces=None))
-    return history_query.reply(api.Neighbour, list(map(history_rows.neighbour, found)))
+    return history_query.reply(api.Neighbour, list(map(history_rows.neighbour, found.values())), list(found))
 
 
 @get("/preemptions", opt=rights.VIEWER)

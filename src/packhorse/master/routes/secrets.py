@@ -17,7 +17,7 @@ from packhorse.wire import api
 
 
 def _statuses(cell: Cell, tenant: Tenant, page: Page) -> Response[list[api.SecretStatus]]:
-    cut = page.cut(tenant.secrets)
+    cut, using = page.cut(tenant.secrets), users(tenant)
     outdated = dict[str, dict[str, set[int]]]()
     for job in (job for job in tenant.jobs.values() if any(spec.secrets for spec in job.specs.values())):
         for assignment in job.live():
@@ -27,7 +27,7 @@ def _statuses(cell: Cell, tenant: Tenant, page: Page) -> Response[list[api.Secre
         api.SecretStatus(
             name=name,
             set_at=datetime.fromtimestamp(tenant.secrets[name].set_at, UTC),
-            used_by=sorted({spec.name for spec in users(tenant, name)}),
+            used_by=sorted({spec.name for spec in using[name]}),
             outdated={job: sorted(tasks) for job, tasks in sorted(outdated.get(name, {}).items())},
         )
         for name in cut.names

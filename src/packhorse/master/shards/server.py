@@ -15,7 +15,7 @@ from packhorse.model.quantities import MIB
 from packhorse.wire import link as wire
 
 _BETWEEN_BATCHES_S = 0.005  # Each batch wakes the leader, which costs it more than a message does.
-_BETWEEN_POLLS_S = 0.02
+_BETWEEN_POLLS_S = 0.05
 _MOST_UNSENT_BYTES = 16 * MIB
 
 

@@ -1,7 +1,10 @@
 """Lists where a job can be reached: its healthy tasks. A task leaves the list in the commit that tells it to stop."""
 
 import hashlib
+from collections import Counter
+from operator import attrgetter
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
@@ -22,17 +25,34 @@ class Serving(NamedTuple):
         return f"[{self.address}]:{self.ports[port]}" if ":" in self.address else f"{self.address}:{self.ports[port]}"
 
 
-def healthy(cell: Cell, job: JobState) -> list[Serving]:
+def _healthy(cell: Cell, job: JobState) -> list[Assignment]:
     """Return the assignments that were healthy when last heard of, and have not been given up."""
+    found = [each for each in job.assignments.values() if each.progress.healthy and each.active]
+    all_are_ready = cell.columns.ready.take(job.rows_of(job.specs, set())).all()
+    return found if all_are_ready else [each for each in found if not cell.out_of_reach(each)]
+
+
+def _split(cell: Cell, job: JobState) -> tuple[list[Assignment], list[Assignment]]:
+    responsive, silent = list[Assignment](), list[Assignment]()
+    for each in _healthy(cell, job):
+        (silent if cell.machines[each.machine].unresponsive else responsive).append(each)
+    return (responsive, silent) if responsive else (silent, [])
+
+
+def _located(cell: Cell, job: JobState, assignments: list[Assignment]) -> list[Serving]:
+    names = {version: sorted(spec.ports) for version, spec in job.specs.items()}
     return [
         Serving(
             each,
             cell.machines[each.machine].spec.address or each.machine,
-            dict(zip(sorted(job.specs[each.version].ports), each.ports, strict=True)),
+            dict(zip(names[each.version], each.ports, strict=True)),
         )
-        for each in sorted(job.live(), key=lambda each: (each.task, each.id))
-        if each.active and each.progress.healthy and not cell.out_of_reach(each)
+        for each in sorted(assignments, key=attrgetter("task", "id"))
     ]
+
+
+def healthy(cell: Cell, job: JobState) -> list[Serving]:
+    return _located(cell, job, _healthy(cell, job))
 
 
 def split_by_response(cell: Cell, job: JobState) -> tuple[list[Serving], list[Serving]]:
@@ -40,14 +60,23 @@ def split_by_response(cell: Cell, job: JobState) -> tuple[list[Serving], list[Se
 
     If all the machines are unresponsive, clients get them all, since only their agents may be away.
     """
-    responsive, silent = list[Serving](), list[Serving]()
-    for each in healthy(cell, job):
-        (silent if cell.machines[each.assignment.machine].unresponsive else responsive).append(each)
-    return (responsive, silent) if responsive else (silent, [])
+    responsive, silent = _split(cell, job)
+    return _located(cell, job, responsive), _located(cell, job, silent)
 
 
 def serving(cell: Cell, job: JobState) -> list[Serving]:
-    return split_by_response(cell, job)[0]
+    return _located(cell, job, _split(cell, job)[0])
+
+
+_counted = WeakKeyDictionary[JobState, tuple[object, Counter[int]]]()
+
+
+def serving_by_version(cell: Cell, job: JobState) -> Counter[int]:
+    """Count what `serving` returns. The counts are kept until the job changes, as each page of its status has them."""
+    stamp = job.job.version, job.changes
+    if job not in _counted or _counted[job][0] != stamp:
+        _counted[job] = stamp, Counter(each.version for each in _split(cell, job)[0])
+    return _counted[job][1]
 
 
 def serving_stamp(job: JobState) -> object:
@@ -77,16 +106,13 @@ def for_prometheus(jobs: list[api.Endpoints], port: str | None) -> list[dict[str
         {
             "targets": [endpoint.target(name)],
             "labels": {
-                f"__meta_packhorse_{label}": str(value)
-                for label, value in {
-                    "namespace": job.namespace,
-                    "job": job.name,
-                    "task": endpoint.task,
-                    "version": endpoint.version,
-                    "machine": endpoint.machine,
-                    "zone": endpoint.zone,
-                    "port": name,
-                }.items()
+                "__meta_packhorse_namespace": job.namespace,
+                "__meta_packhorse_job": job.name,
+                "__meta_packhorse_task": str(endpoint.task),
+                "__meta_packhorse_version": str(endpoint.version),
+                "__meta_packhorse_machine": str(endpoint.machine),
+                "__meta_packhorse_zone": endpoint.zone,
+                "__meta_packhorse_port": name,
             },
         }
         for job in jobs

@@ -6,6 +6,7 @@ import numpy as np
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.loads import peaks
+from packhorse.cell.memo import Memo
 from packhorse.cell.need import FIRM, WHOLE_DEVICE, Dimension
 from packhorse.master.views.cell_usage import used_on
 from packhorse.master.views.rollout_text import drain_blockers
@@ -70,7 +71,7 @@ def _has_tasks_from_before_binding(cell: Cell, machine: Machine) -> bool:
 
 
 def _status(
-    cell: Cell, machine: Machine, connected: Container[str], unusable: list[int], viewer: Viewer
+    cell: Cell, machine: Machine, connected: Container[str], unusable: list[int], viewer: Viewer, memo: Memo
 ) -> api.MachineStatus:
     spec = machine.spec
     row = machine.number
@@ -103,7 +104,7 @@ def _status(
         dedicated_to=machine.only_for if not machine.only_for or viewer.sees(machine.only_for) else "another namespace",
         cordoned=machine.cordoned,
         drain_deadline=None if machine.drain_by is None else as_datetime(cell.wall_time(machine.drain_by)),
-        drain_waits_for=drain_blockers(cell, machine, viewer),
+        drain_waits_for=drain_blockers(cell, machine, viewer, memo),
         gpu_model=spec.gpu_model,
         gpu_free_milli=devices,
         tasks=len(cell.residents[spec.name]),
@@ -136,4 +137,5 @@ def machine_statuses(
 ) -> list[api.MachineStatus]:
     machines = list(map(cell.machine, names))
     unusable = stranded(cell, np.array([each.number for each in machines], np.intp)).astype(int).tolist()
-    return [_status(cell, each, connected, lost, viewer) for each, lost in zip(machines, unusable, strict=True)]
+    memo = Memo()
+    return [_status(cell, each, connected, lost, viewer, memo) for each, lost in zip(machines, unusable, strict=True)]

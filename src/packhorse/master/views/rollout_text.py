@@ -4,6 +4,7 @@ from collections import Counter
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
+from packhorse.cell.memo import Memo
 from packhorse.control.jobs.rollouts import canaries_are_healthy, outdated
 from packhorse.control.reconcilers.prefetch import assets_text, awaiting_assets
 from packhorse.model.attempt import Assignment
@@ -69,8 +70,8 @@ def _obstacle(cell: Cell, job: JobState, task: int | None, viewer: Viewer) -> st
     return text
 
 
-def drain_blockers(cell: Cell, machine: Machine, viewer: Viewer) -> list[str]:
-    """Return one line for each job that still has a task on a draining machine."""
+def drain_blockers(cell: Cell, machine: Machine, viewer: Viewer, memo: Memo) -> list[str]:
+    """Return one line for each job that still has a task on a draining machine. One reply's machines share a memo."""
     if not machine.draining or machine.state is MachineState.LOST:
         return []
     residents = [
@@ -79,12 +80,14 @@ def drain_blockers(cell: Cell, machine: Machine, viewer: Viewer) -> list[str]:
     tasks = Counter(each.job for each in residents)
     examples = {each.job: each for each in residents}
     shown = [key for key in tasks if viewer.sees(key.namespace)][:_BLOCKERS_SHOWN]
-    lines = [f"{key}, {count(tasks[key], 'task')}: {_stays_because(cell, examples[key], viewer)}" for key in shown]
+    lines = [
+        f"{key}, {count(tasks[key], 'task')}: {_stays_because(cell, examples[key], viewer, memo)}" for key in shown
+    ]
     rest = tasks.total() - sum(tasks[key] for key in shown)
     return lines + [f"{count(rest, 'task')} of other jobs"] * bool(rest)
 
 
-def _stays_because(cell: Cell, assignment: Assignment, viewer: Viewer) -> str:
+def _stays_because(cell: Cell, assignment: Assignment, viewer: Viewer, memo: Memo) -> str:
     job = cell.jobs[assignment.job]
     if assignment.stop:
         return "it is stopping"
@@ -92,4 +95,8 @@ def _stays_because(cell: Cell, assignment: Assignment, viewer: Viewer) -> str:
         return "its volume is there; a drain with a deadline stops it, and it waits for this machine"
     if job.spec.kind.runs_to_completion:
         return "batch work is left to finish, unless the drain has a deadline"
-    return "its gang has no room elsewhere" if job.spec.gang else replacement_text(cell, job, viewer)
+    return (
+        "its gang has no room elsewhere"
+        if job.spec.gang
+        else memo(job.key, lambda: replacement_text(cell, job, viewer))
+    )

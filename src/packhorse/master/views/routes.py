@@ -4,13 +4,13 @@ from collections import Counter
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.master.views.endpoints import serving
+from packhorse.master.views.endpoints import serving_by_version
 from packhorse.wire import api
 
 
 def routes_of(cell: Cell, job: JobState) -> list[api.RouteStatus]:
     held = cell.routes.held(job.key)
-    tasks = Counter(each.assignment.version for each in (serving(cell, job) if held else ()))
+    tasks = serving_by_version(cell, job) if held else Counter[int]()
     return [
         api.RouteStatus(
             host=route.host,

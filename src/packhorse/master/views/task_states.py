@@ -136,7 +136,7 @@ class TaskStates:
     def _stale(self) -> Tally[Standing]:
         job, end = self._job, self._reconciler.end
         if not self._is_kept:
-            return Tally(None, _ABSENT, max(end, max(job.by_task, default=-1) + 1))
+            return Tally(None, _ABSENT, range(max(end, max(job.by_task, default=-1) + 1)))
         tally = job.tally("status", (self._reconciler.terms, self._fresh_versions - job.current), _ABSENT, end)
         if self._cell.now_s >= tally.expires_s:  # an exit that becomes overdue gives way to its successor
             tally.touched.update(tally.tasks(lambda each: each.is_replaced))
