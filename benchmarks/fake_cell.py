@@ -1,6 +1,9 @@
 """Runs a real master with fake agents on real connections, for other benchmarks to measure."""
 
+import json
 import math
+import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -14,6 +17,12 @@ class FakeCell:
     def cpu_s(self) -> float:
         """Return the master's CPU time, over all its processes."""
         return rig.cpu_s(self._master.processes)
+
+    def run_and_wait(self, jobs: list[workloads.Document]) -> None:
+        """Give the jobs to `packhorse run --wait`."""
+        settings = {"PACKHORSE_CONFIG": str(self._master.directory / "client.toml")}
+        command, text = [str(rig.PACKHORSE), "run", "--wait", "-"], "\n---\n".join(map(json.dumps, jobs))
+        subprocess.run(command, input=text, text=True, env=os.environ | settings, check=True, capture_output=True)
 
     def wait_for_rest(self) -> None:
         """Wait for two seconds with at most one commit. While preemptions count, a resting master commits its time."""

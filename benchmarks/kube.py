@@ -11,13 +11,13 @@ from typing import Any
 from benchmarks import engine, rig, workloads
 from benchmarks.fake_cell import FakeCell, fake_cell
 
-SCENARIOS = ("plain", "spread", "own shapes", "preempt")
+SCENARIOS = ("plain", "services", "spread", "own shapes", "preempt")
 
 
 def peer(script: Path, programs: Path, scenario: str, machines: int, tasks: int) -> dict[str, Any]:
     """Run kube-scheduler's side, in a network namespace that has only loopback."""
     with rig.scratch() as home:
-        work = ["--scenario", scenario, "--pods", str(tasks)]
+        work = ["--scenario", "plain" if scenario == "services" else scenario, "--pods", str(tasks)]
         if scenario == "own shapes":
             rows = (f"p{at},{cpu},{mib},0\n" for at, (cpu, mib) in enumerate(workloads.own_shapes(tasks)))
             (home / "pods.csv").write_text("name,cpu_milli,memory_mib,gpus\n" + "".join(rows))
@@ -33,8 +33,9 @@ def peer(script: Path, programs: Path, scenario: str, machines: int, tasks: int)
 def whole_master(cell: FakeCell, scenario: str, machines: int, tasks: int) -> tuple[float, float]:
     """Return the master's CPU seconds and the wall seconds, from the first request until every task is healthy.
 
-    Each job is submitted in its own request. The submissions, the heartbeats and the polling for the end all count. So
-    does returning victims to the queue, whereas kube-scheduler only deletes them.
+    Each job is submitted in its own request, except that `services` are in one file for `run --wait`. The submissions,
+    the heartbeats and the polling for the end all count. So does returning victims to the queue, whereas kube-scheduler
+    only deletes them.
     """
     running, victims = (4 * machines, tasks) if scenario == "preempt" else (tasks, 0)
     if victims:
@@ -42,9 +43,12 @@ def whole_master(cell: FakeCell, scenario: str, machines: int, tasks: int) -> tu
     jobs = workloads.peer_jobs(scenario, tasks)
     cell.wait_for_rest()
     cpu_s, started_s = cell.cpu_s(), time.monotonic()
-    for job in jobs:
-        cell.client.submit(job)
-    cell.wait_for_tasks(healthy=running, placed=running, pending=victims)
+    if scenario == "services":
+        cell.run_and_wait(jobs)
+    else:
+        for job in jobs:
+            cell.client.submit(job)
+        cell.wait_for_tasks(healthy=running, placed=running, pending=victims)
     spent = cell.cpu_s() - cpu_s, time.monotonic() - started_s
     if any(cell.client.summary(job["name"]).healthy != job["replicas"] for job in jobs):
         raise rig.RigError("some of the tasks that were submitted are not healthy")

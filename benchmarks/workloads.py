@@ -25,7 +25,7 @@ def own_shapes(tasks: int) -> list[tuple[int, int]]:
 
 
 def peer_jobs(scenario: str, tasks: int) -> list[Document]:
-    """Describe the same work as the kube-scheduler scenario of that name."""
+    """Describe the same work as the kube-scheduler scenario of that name, or `services` with every default."""
     if scenario == "own shapes":
         return [
             {"name": f"j{at}", "kind": "batch", "command": "x", "resources": {"cpu": f"{cpu}m", "memory": f"{mib}Mi"}}
@@ -34,7 +34,10 @@ def peer_jobs(scenario: str, tasks: int) -> list[Document]:
     if scenario == "preempt":
         return quarters("j", tasks, "production")
     job: Document = {"command": "x", "replicas": JOB_SIZE, "resources": {"cpu": 1, "memory": "4Gi"}}
-    job |= {"kind": "batch"} if scenario == "plain" else {"spread": {"host": "require", "max_skew": {"zone": 1}}}
+    if scenario == "plain":
+        job["kind"] = "batch"
+    elif scenario == "spread":
+        job["spread"] = {"host": "require", "max_skew": {"zone": 1}}
     return [job | {"name": f"j{at}"} for at in range(tasks // JOB_SIZE)]
 
 

@@ -439,7 +439,8 @@ class Cell:
         tenant = self.tenants[job.key.namespace]
         if spec.kind is Kind.SERVICE:
             tenant.note_health(assignment)
-        if not live or (sign and _counts_by_task(job, assignment.version)):
+        may_have_a_result = not live and job.job.spec.kind.runs_to_completion
+        if (may_have_a_result or (sign and _counts_by_task(job, assignment.version))) and not job.job.stopped:
             tenant.recount(job)
 
     def _put_machine(self, machine: Machine) -> None:

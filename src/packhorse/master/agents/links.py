@@ -30,7 +30,7 @@ from packhorse.wire import link as wire
 from packhorse.wire.tokens import digest
 
 _ANSWER_S = 15.0
-_SLICE_S = 0.008
+_SLICE_S = 0.004
 _Answer = TypeVar("_Answer", wire.LogChunk, wire.ExecReply)
 
 

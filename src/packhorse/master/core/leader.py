@@ -297,7 +297,7 @@ class Leader:
         await self._linger()
         await self._let_queued_requests_join()
         self._advance()
-        await self._advance_until(lambda: time.monotonic() >= self._stepped_s + _GATHER_S)
+        await self._advance_until(self._has_gathered_enough)
         step, self._stepped_s = self._require_controller().take(), time.monotonic()
         self._current = self._next
         self._next = _Commit()
@@ -315,6 +315,11 @@ class Leader:
             await publishing
         finally:
             publishing.cancel()
+
+    def _has_gathered_enough(self) -> bool:
+        """A caller who waits gets a commit sooner, unless whole slices are still queued behind this step."""
+        is_in_a_hurry = self._next.awaited.is_set() and not self._is_behind
+        return time.monotonic() >= self._stepped_s + (0 if is_in_a_hurry else _GATHER_S)
 
     def _advance(self) -> None:
         with self.metrics.step_seconds.time():

@@ -56,9 +56,9 @@ class Page:
         return Response(content, headers={"Link": f'<{link}>; rel="next"'})
 
 
-def open_page(
-    request: Request[Any, Any, Any],
-    after: Annotated[str, Parameter(max_length=300, description="From the last page's `Link`.")] = "",
-    limit: Annotated[int, Parameter(ge=1, le=10 * MOST_ON_A_PAGE)] = MOST_ON_A_PAGE,
-) -> Page:
+After = Annotated[str, Parameter(max_length=300, description="From the last page's `Link`.")]
+Limit = Annotated[int, Parameter(ge=1, le=10 * MOST_ON_A_PAGE)]
+
+
+def open_page(request: Request[Any, Any, Any], after: After = "", limit: Limit = MOST_ON_A_PAGE) -> Page:
     return Page(request, after, limit)

@@ -20,7 +20,7 @@ from packhorse.master.agents.links import Links, NoAnswerError
 from packhorse.master.core.leader import Leader
 from packhorse.master.http import given_secrets, rights
 from packhorse.master.http.idempotency import IdempotentWriter
-from packhorse.master.http.paging import Page, PageNames
+from packhorse.master.http.paging import After, Limit, Page, PageNames
 from packhorse.master.http.parameters import IfVersion
 from packhorse.master.slicing import in_slices
 from packhorse.master.views import why
@@ -42,7 +42,7 @@ from packhorse.wire.link import MAX_LOG_CHUNK_BYTES, LogChunk, ReadLog
 _MOST_PREVIOUS = 100
 _TASKS_IN_A_TURN, _MOST_TURNS = 1000, 500
 _ChangeKind = Literal["promoted", "stopped", "removed"] | None
-# The routes that are polled most read the viewer from the request, because each dependency costs Litestar a task.
+# The routes that are called most have only one dependency, because Litestar starts a task for each of several.
 _Polled = Request[Viewer, Credential, Any]
 _JOB = "/{namespace:str}/{name:str}"
 
@@ -136,7 +136,7 @@ async def submit(data: api.SubmitRequest, writer: IdempotentWriter) -> list[api.
 
     Either every change is made or none is. A job or secret that already matches the request is left alone.
     """
-    leader, vault, caller = writer.leader, writer.vault, writer.caller  # Each dependency would cost Litestar a task.
+    leader, vault, caller = writer.leader, writer.vault, writer.caller
     specs = await read_jobs(data, leader, caller)
     given = given_secrets.checked(data.secrets, caller)
 
@@ -183,10 +183,12 @@ async def job_status(
     name: str,
     request: _Polled,
     leader: Leader,
-    page: Page,
+    after: After = "",
+    limit: Limit = api.MOST_ON_A_PAGE,
     wanted: Annotated[api.TaskState | None, Parameter(query="state")] = None,
 ) -> Response[api.JobStatus]:
     """Get a job and its tasks. `state` keeps only the tasks in that state."""
+    page = Page(request, after, limit)
 
     def status(cell: Cell) -> Response[api.JobStatus]:
         view = JobView(cell, cell.job(JobKey(namespace, name)), request.user)
