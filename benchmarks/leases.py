@@ -75,7 +75,7 @@ async def _load(master: rig.Master, asked: argparse.Namespace, *, releasing: boo
 
 
 def _measure(master: rig.Master, asked: argparse.Namespace) -> Iterator[tuple[str, ...]]:
-    for ending in asked.ending or ("expire", "release"):
+    for ending in (asked.ending or ["expire", "release"]) * asked.runs:
         cpu_s, began_s = rig.cpu_s(master.processes), time.monotonic()
         took_ms = 1000 * np.array(uvloop.run(_load(master, asked, releasing=ending == "release")))
         cores = (rig.cpu_s(master.processes) - cpu_s) / (time.monotonic() - began_s)
@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--hold", type=float, default=10, help="seconds until a slot ends")
     parser.add_argument("--ending", choices=("expire", "release"), action="append", help="how slots end; default both")
+    parser.add_argument("--runs", type=int, default=1, help="how many times to measure, on the same cell")
     parser.add_argument("--hosts", action="store_true", help="registered hosts, in place of fake agents")
     asked = parser.parse_args()
     print(rig.hardware())

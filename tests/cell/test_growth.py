@@ -22,7 +22,7 @@ def anything(harness, rng):
             name = rng.choice([f"m{len(names)}", f"m{len(names)}", rng.choice(names)])
             harness.handle(events.Connected(machine(name, cpu=rng.choice([4, 8]), zone=rng.choice("xyz"))))
         case 1:
-            harness.handle(events.Retaint(rng.choice(names), [Taint(key="slow", effect=rng.choice(list(Effect)))]))
+            harness.handle(events.Retaint(rng.choice(names), [Taint("slow", effect=rng.choice(list(Effect)))]))
         case 2 | 3:
             rule = {"labels": {"tier": rng.choice("ab")}, "within": rng.choice(["machine", "zone"])}
             harness.run(
