@@ -178,10 +178,8 @@ def _restart(
     yield "From kill -9 until status answers", f"{time.monotonic() - began_s:.1f} s"
     rig.wait_for(lambda: new.gauges()["links"] == machines, "the agents", pause_s=1)
     yield "Until every agent is back", f"{time.monotonic() - began_s:.0f} s"
-    yield (
-        "Decisions that the new master made",
-        f"{sum(n for name, n in new.gauges().items() if name.startswith('decisions_total')):.0f}",
-    )
+    made = {name.split('"')[1]: n for name, n in new.gauges().items() if name.startswith("decisions_total")}
+    yield "Decisions that the new master made", ", ".join(f"{n:,.0f} {outcome}" for outcome, n in made.items()) or "0"
 
 
 def _measure(home: Path, stack: contextlib.ExitStack, asked: argparse.Namespace) -> Iterator[Row]:
