@@ -49,9 +49,8 @@ def scratch() -> Iterator[Path]:
 def daemon(command: Sequence[str | Path], log: Path, ready: Callable[[], object]) -> Iterator[psutil.Process]:
     """Run a command for the length of the block, which begins once `ready()` is true."""
     with log.open("ab") as output:
-        child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
+        # In a session of its own, Linux would give all of a master's processes together the CPU of one.
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0)
     try:
         wait_for(lambda: child.poll() is not None or ready(), f"{log.stem} to be ready", timeout_s=300)
         if child.returncode is not None:

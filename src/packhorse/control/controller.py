@@ -21,7 +21,6 @@ from packhorse.model.settings import Settings
 from packhorse.scheduler.policy import Policy
 
 _Answer = TypeVar("_Answer")
-_MOST_CHANGES = 2000  # a step that has this many gets no further slice
 
 
 class Step(Struct, frozen=True):
@@ -79,21 +78,18 @@ class Controller:
         return answer
 
     @property
-    def uncommitted(self) -> bool:
-        return bool(self._ctx.log)
+    def uncommitted(self) -> int:
+        """The number of changes that the next commit will have, so far."""
+        return len(self._ctx.log)
 
     @property
     def has_work(self) -> bool:
         """Whether `step` has anything to decide or to send, besides changes to commit."""
-        return bool(self._ctx.dispatch) or self._has_to_decide
+        return bool(self._ctx.dispatch) or self.may_advance
 
     @property
     def may_advance(self) -> bool:
-        """Whether there is more to decide, and the next commit has room for it."""
-        return len(self._ctx.log) < _MOST_CHANGES and self._has_to_decide
-
-    @property
-    def _has_to_decide(self) -> bool:
+        """Whether there is more to decide."""
         rules, ctx = self._rules, self._ctx
         due = ctx.wakeups.any_urgent or rules.queue.awake or rules.mover.due or rules.offers.due
         return bool(due and not ctx.guard.stalled)
@@ -101,7 +97,7 @@ class Controller:
     @property
     def busy(self) -> bool:
         """Whether `step` has anything to do."""
-        return self.uncommitted or self.has_work
+        return bool(self.uncommitted) or self.has_work
 
     def step(self, now: Now) -> Step:
         self.advance(now)

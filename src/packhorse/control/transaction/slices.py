@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 SLICE_TASKS = 1000
-SLICE_S = 0.008
+SLICE_S = 0.004
 
 
 class Slice:

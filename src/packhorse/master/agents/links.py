@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from packhorse import background
 from packhorse.cell.cell import Cell
+from packhorse.control.transaction.slices import SLICE_S
 from packhorse.master.agents.directory import DirectoryPublisher
 from packhorse.master.agents.link import Link, LinkTable
 from packhorse.master.agents.port_map import PortMapPublisher
@@ -30,7 +31,6 @@ from packhorse.wire import link as wire
 from packhorse.wire.tokens import digest
 
 _ANSWER_S = 15.0
-_SLICE_S = 0.004
 _Answer = TypeVar("_Answer", wire.LogChunk, wire.ExecReply)
 
 
@@ -98,11 +98,14 @@ class Links:
             self._leader.tell(LinksLost(machines))
 
     def _take_a_slice(self) -> None:
-        ends_s = time.monotonic() + _SLICE_S
+        ends_s = time.monotonic() + SLICE_S
         while self._inbox:
+            if self._leader.is_full:
+                asyncio.get_running_loop().call_later(PAUSE_S, self._take_a_slice)
+                return
             with background.contained("taking in a shard's news"):
                 for _ in self._inbox[0][1]:
-                    if time.monotonic() >= ends_s:
+                    if time.monotonic() >= ends_s or self._leader.is_full:
                         asyncio.get_running_loop().call_later(PAUSE_S, self._take_a_slice)
                         return
             self._inbox.popleft()

@@ -30,6 +30,7 @@ _T = TypeVar("_T")
 _TICK_S = 0.5
 _LINGER_S = 0.25
 _JOIN_S = 0.005
+_MOST_CHANGES, _MOST_AWAITED_CHANGES = 2000, 700  # in a commit, so that nobody waits long for one
 _GATHER_S = (
     0.03  # Commits are this far apart while work keeps coming, so that an order has several tasks for its machine.
 )
@@ -69,7 +70,7 @@ class _Commit:
     """A commit that callers can wait for."""
 
     def __init__(self) -> None:
-        self.awaited = asyncio.Event()  # set once a caller waits for the commit
+        self.awaited = asyncio.Event()  # set once a caller waits for the commit, or it is full
         self.due = asyncio.Event()  # set then too, and once there is work to do
         self.done = asyncio.Event()
         self.failed = False
@@ -126,6 +127,12 @@ class Leader:
         return self._require_controller().cell
 
     @property
+    def is_full(self) -> bool:
+        """Whether the next commit is large enough, so that work which can wait should wait for the one after it."""
+        most = _MOST_AWAITED_CHANGES if self._next.awaited.is_set() else _MOST_CHANGES
+        return self._controller is not None and self._controller.uncommitted >= most
+
+    @property
     def wall_s(self) -> float:
         return now().wall_s
 
@@ -164,7 +171,9 @@ class Leader:
             self.step_down(error)
             raise self._refusal() from error
         finally:
-            if not self.leading or controller.has_work:
+            if self.is_full:
+                self._next.awaited.set()
+            if not self.leading or controller.has_work or self._next.awaited.is_set():
                 self._next.due.set()
             if self._next.due.is_set() or controller.uncommitted:
                 self._work.set()
@@ -317,16 +326,14 @@ class Leader:
             publishing.cancel()
 
     def _has_gathered_enough(self) -> bool:
-        """A caller who waits gets a commit sooner, unless whole slices are still queued behind this step."""
-        is_in_a_hurry = self._next.awaited.is_set() and not self._is_behind
-        return time.monotonic() >= self._stepped_s + (0 if is_in_a_hurry else _GATHER_S)
+        return self._next.awaited.is_set() or time.monotonic() >= self._stepped_s + _GATHER_S
 
     def _advance(self) -> None:
         with self.metrics.step_seconds.time():
             self._require_controller().advance(now())
 
     async def _advance_until(self, is_enough: Callable[[], bool]) -> None:
-        while self._require_controller().may_advance and not is_enough():
+        while self._require_controller().may_advance and not (self.is_full or is_enough()):
             await let_others_run()
             self._advance()
 
