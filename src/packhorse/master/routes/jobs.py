@@ -164,7 +164,7 @@ async def list_jobs(
         names = filter(viewer.sees, cell.tenants) if namespace is None else [namespace]
         found = (job for name in names for key, job in cell.tenant(name).jobs.items() if containing in key.name)
         jobs = {",".join(job.key): job for job in found}  # A comma sorts before every character that a name can hold.
-        cut = page.cut(jobs, lambda name: 25 + max(jobs[name].spec.replicas, len(jobs[name].assignments)) // 4)
+        cut = page.cut(jobs, lambda name: 10 + max(jobs[name].spec.replicas, len(jobs[name].assignments)) // 4)
         return cut, [jobs[name].key for name in cut.names]
 
     cut, keys = choose(leader.cell)
