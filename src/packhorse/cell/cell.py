@@ -63,9 +63,9 @@ from packhorse.model.webhook import Webhook, WebhookRemoved
 class Cell:
     """The state of one pool of machines: its records, and the indexes and sums that are derived from them.
 
-    The replicated state moves only through `apply`. So a cell that has followed the leader's changes is the same as
-    one that is loaded from the database. The exceptions are `observed`, `external.heard` and each job's `scheduling`,
-    which only the leader has.
+    The replicated state moves only through `apply` and `add_assignments`. So a cell that has followed the leader's
+    changes is the same as one that is loaded from the database. The exceptions are `observed`, `external.heard` and
+    each job's `scheduling`, which only the leader has.
     """
 
     def __init__(self, snapshot: Snapshot, settings: Settings, wall_s: float) -> None:
@@ -212,10 +212,10 @@ class Cell:
         """Apply one change to the records, and to everything that is derived from them."""
         match change:
             case Assignment():
-                job = self.jobs[change.job]
-                self._replace_assignment(job, change) if change.id in job.assignments else self.add_assignments(
-                    [change]
-                )
+                if change.id in (job := self.jobs[change.job]).assignments:
+                    self._replace_assignment(job, change)
+                else:
+                    self.add_assignments([change])
             case Decision():
                 if change.outcome is Outcome.PENDING:
                     self.jobs[change.job].scheduling.causes[change.task] = change.cause

@@ -28,7 +28,7 @@ _NO_ROWS = np.zeros(0, np.intp)
 class JobState:
     """A job's record, the versions that are still in use, its assignments, and the counts that follow from them.
 
-    Only `Cell.apply` changes it, apart from `scheduling`, `revision` and the tallies. Several versions of a job can
+    Only its `Cell` changes it, apart from `scheduling`, `revision` and the tallies. Several versions of a job can
     have tasks at once. A version is *current* if its tasks serve for the newest version without a restart, and a task
     of any other version is *outdated*.
 
@@ -116,14 +116,14 @@ class JobState:
                 by_version.pop(version, None)
         if job.stopped or not job.spec.runs_like(self.spec):
             self.scheduling.forget_causes()
-            self._tallies.clear()
+            self.drop_tallies()
         self._adopt(job)
         self._follow_version(old, skipped, was_current, self.current & in_use)
 
     def _follow_version(self, old: Job, skipped: frozenset[int], was_current: set[int], current: set[int]) -> None:
         """Bring the results and the tallies in line with a new version. Scaling concerns only the tasks that differ."""
         if current != was_current or old.spec.kind is not self.spec.kind or old.spec.gang or self.spec.gang:
-            self._tallies.clear()
+            self.drop_tallies()
             self._find_results()
             return
         ends = sorted((old.spec.replicas + len(skipped), self.end))
@@ -273,8 +273,7 @@ class JobState:
         """Replace an assignment with a later state of it, and return the earlier one."""
         before, self.assignments[assignment.id] = self.assignments[assignment.id], assignment
         self.changes += 1
-        for tally in self._tallies.values():
-            tally.touched.add(assignment.task)
+        self.touch(assignment.task)
         if not assignment.active:
             self._rows[assignment.version].discard(assignment.id)
             self.live_count += assignment.live - before.live
@@ -482,7 +481,7 @@ class JobState:
         return self.job.spec.replicas + len(self._skipped)
 
     def has_index(self, task: int) -> bool:
-        return task < self.job.spec.replicas + len(self._skipped) and task not in self._skipped
+        return task < self.end and task not in self._skipped
 
     def indexes(self) -> Iterator[int]:
         """Yield the task indexes of a service or batch job."""

@@ -100,6 +100,7 @@ class Controller:
         return bool(self.uncommitted) or self.has_work
 
     def step(self, now: Now) -> Step:
+        """Take a step of one slice."""
         self.advance(now)
         return self.take()
 

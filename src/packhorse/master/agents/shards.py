@@ -111,9 +111,6 @@ class Shards:
         self.local = LocalShard(listener)
         self._processes: list[_ShardProcess] = []  # the next to get a connection is first
 
-    def __len__(self) -> int:
-        return len(self._processes)
-
     @property
     def is_crowded(self) -> bool:
         return any(each.is_crowded for each in self._processes)

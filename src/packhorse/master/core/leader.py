@@ -31,9 +31,8 @@ _TICK_S = 0.5
 _LINGER_S = 0.25
 _JOIN_S = 0.005
 _MOST_CHANGES, _MOST_AWAITED_CHANGES = 2000, 700  # in a commit, so that nobody waits long for one
-_GATHER_S = (
-    0.03  # Commits are this far apart while work keeps coming, so that an order has several tasks for its machine.
-)
+# Commits are this far apart while work keeps coming, so that an order has several tasks for its machine.
+_GATHER_S = 0.03
 _LOG_AGAIN_S = 60.0
 _RETRY_S = 0.2
 _RETRY_FOR_S = 10.0
