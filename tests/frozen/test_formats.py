@@ -72,6 +72,11 @@ def test_a_samples_directories_open_whole_and_its_calls_get_replies_of_the_same_
     assert [each["status"] for each in now] == [each["status"] for each in calls]
     assert [fault for new, old in zip(now, calls, strict=True) for fault in missing_from(new, old, old["path"])] == []
     assert all(new["spec"].items() >= old["spec"].items() for new, old in zip(specs(now), specs(calls), strict=True))
+    # A default may have changed since, which must disturb neither a service nor a batch job's result.
+    before = {name: [each.attempt for each in cell.client.status(name).tasks] for name in ("db", "done")}
+    cell.client.submit(*(each for each in JOBS if each["name"] in before))
+    assert {name: [each.attempt for each in cell.client.status(name).tasks] for name in before} == before
+    assert (cell.client.summary("db").state, cell.client.summary("done").state) == ("running", "succeeded")
 
 
 @every_sample

@@ -150,7 +150,7 @@ occupancy = Table(
     Column("released_by", BigInteger),
     Column("released", Double),
     Column("closed", Double),
-    Column("segment", Integer, nullable=False),  # see occupancy.py
+    Column("segment", Serial, nullable=False),  # see occupancy.py
     Index("occupancy_by_machine", "segment", "machine"),
 )
 audit_entries = Table(

@@ -2,7 +2,6 @@
 
 A namespace that has jobs stays open, and may still reach a cloud's metadata service, until an operator closes it.
 The stored reasons of failed updates lose the names of machines, which not every reader may see.
-A job gets the new default surge where that is the same as the old one.
 The history's indexes by machine give way to one that is cheap to write.
 """
 
@@ -11,7 +10,7 @@ import re
 from typing import Any
 
 from alembic import op
-from sqlalchemy import Column, Integer, Text, text
+from sqlalchemy import BigInteger, Column, Integer, Text, text
 
 revision = "0009"
 down_revision = "0008"
@@ -37,13 +36,14 @@ def upgrade() -> None:
     if op.get_bind().scalar(text("SELECT revision FROM cell")):
         _keep_namespaces_as_they_are()
         _take_machines_out_of_reasons()
-        _let_surges_follow_the_size()
 
 
 def _index_occupancy_in_segments() -> None:
     op.drop_index("decisions_by_machine")
     op.drop_index("occupancy_by_machine")
     op.alter_column("occupancy", "span", new_column_name="segment")
+    if op.get_bind().dialect.name == "postgresql":  # SQLite's integers have 64 bits already
+        op.alter_column("occupancy", "segment", type_=BigInteger)
     op.execute("UPDATE occupancy SET segment = assignment / 4096")
     op.create_index("occupancy_by_machine", "occupancy", ["segment", "machine"])
 
@@ -75,21 +75,4 @@ def _take_machines_out_of_reasons() -> None:
         database.execute(
             text("UPDATE jobs SET record = :record WHERE namespace = :namespace AND name = :name"),
             {"record": json.dumps(job), "namespace": namespace, "name": name},
-        )
-
-
-def _let_surges_follow_the_size() -> None:
-    """A file without `max_surge` then still matches its job. A large service keeps 1, which may have been asked for."""
-    database = op.get_bind()
-    for namespace, name, record in database.execute(text("SELECT namespace, name, record FROM jobs")).all():
-        job = json.loads(record)
-        for spec in filter(None, (job["spec"], job.get("next_run"))):
-            is_large = spec.get("kind", "service") == "service" and spec.get("replicas", 1) >= 20
-            update = spec.setdefault("update", {})
-            if (surge := update.get("max_surge", 1)) == 1:
-                update["max_surge"] = surge if is_large else None
-        key = {"namespace": namespace, "name": name}
-        database.execute(
-            text("UPDATE jobs SET record = :record WHERE namespace = :namespace AND name = :name"),
-            key | {"record": json.dumps(job)},
         )
