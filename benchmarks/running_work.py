@@ -10,6 +10,7 @@ from benchmarks.workloads import Document
 from packhorse.cell.job_state import JobState
 from packhorse.control.controller import Controller
 from packhorse.formats.scenario.reading import scenario_of
+from packhorse.master.core.leader import GATHER_S
 from packhorse.model.attempt import End
 from packhorse.model.job import Kind
 from packhorse.plugins import Policies
@@ -61,9 +62,11 @@ class CoreTime:
         return timed
 
 
-def play(events: list[Document], tasks: int) -> JobState:
+def play(events: list[Document], tasks: int, *, gathering: bool = True) -> JobState:
+    """With `gathering`, steps are as far apart as a busy leader's. Without it, each report gets a step of its own."""
+    events = [{"at": "0s", "network": {"commit": f"{GATHER_S}s"}}, *events] if gathering else events
     machines = [{"name": "m", "count": tasks // _TASKS_PER_MACHINE, "cpu": 16, "memory": "64Gi"}]
-    document = {"until": f"{900 + 2 * tasks}s", "machines": machines, "events": events}
+    document = {"until": "15m", "machines": machines, "events": events}
     world = World(scenario_of(document, Policies()), Policies())
     world.run()
     (job,) = world.cell.jobs.values()
@@ -82,11 +85,14 @@ def main() -> None:
     tasks, core, rows = parser.parse_args().tasks, CoreTime(), []
     play(scenarios(20)["A rolling update"], 20)  # so that nothing is compiled on the clock
     for name, events in scenarios(tasks).items():
-        core.seconds = 0
-        job = play(events, tasks)
-        rows.append((name, f"{good_tasks(job):,} of {tasks:,}", rig.figure(core.seconds / tasks * 1e3)))
+        costs, good = [], tasks
+        for gathering in (True, False):
+            core.seconds = 0
+            good = min(good, good_tasks(play(events, tasks, gathering=gathering)))
+            costs.append(rig.figure(core.seconds / tasks * 1e3))
+        rows.append((name, f"{good:,} of {tasks:,}", *costs))
     print(rig.hardware())
-    rig.print_table(("Scenario", "Tasks that end well", "Core's CPU, ms a task"), rows)
+    rig.print_table(("Scenario", "Tasks that end well", "Core's CPU, ms a task", "With a step for each report"), rows)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ PLANTED = {
     "a drained machine whose tasks are not examined": (
         Cell,
         "_put_machine",
-        "self.jobs[assignment.job].touch(assignment.task)",
+        "self.jobs[assignment.job].tallies.touch(assignment.task)",
         "pass",
         "is out of date|should have been stopped",
     ),

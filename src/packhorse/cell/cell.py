@@ -1,9 +1,9 @@
 """The state of a cell: how it is loaded from records, how each change moves it, and how it is saved again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress, groupby
 from operator import add, attrgetter
-from typing import assert_never
+from typing import assert_never, cast
 
 import numpy as np
 from msgspec import structs
@@ -116,14 +116,11 @@ class Cell:
         self._put_namespace(Namespace(spec=initial_default()))
         for kind, records in groupby(snapshot.records(), type):
             if kind is Assignment:
-                for _, alike in groupby(snapshot.assignments, attrgetter("job", "version")):
+                for _, alike in groupby(cast(Iterator[Assignment], records), attrgetter("job", "version")):
                     self.add_assignments(list(alike), recount=False)  # each job is counted against quota once, below
-            elif kind is Job:
-                for job in snapshot.jobs:
-                    self._put_job(job, snapshot.earlier_specs.get(job.key))
             else:
-                for record in records:
-                    self.apply(record)
+                for each in records:
+                    self._put_job(each, snapshot.earlier_specs.get(each.key)) if type(each) is Job else self.apply(each)
         for state in self.jobs.values():
             self.tenants[state.key.namespace].recount(state)
         for key, causes in snapshot.pending_causes.items():
@@ -219,7 +216,7 @@ class Cell:
             case Decision():
                 if change.outcome is Outcome.PENDING:
                     self.jobs[change.job].scheduling.causes[change.task] = change.cause
-                    self.jobs[change.job].touch(change.task)
+                    self.jobs[change.job].tallies.touch(change.task)
             case AssignmentDropped():
                 self.jobs[change.job].drop(change.id)
             case Job():
@@ -348,12 +345,12 @@ class Cell:
         on_machine = self.volumes.setdefault(volume.machine, {})
         if (before := on_machine.get(volume.id)) and not before.released:
             del self.jobs[before.job].volumes[before.task]
-            self.jobs[before.job].touch(before.task)
+            self.jobs[before.job].tallies.touch(before.task)
         if volume.released:
             self.kept_volumes[volume.id] = volume
         else:
             self.jobs[volume.job].volumes[volume.task] = volume
-            self.jobs[volume.job].touch(volume.task)
+            self.jobs[volume.job].tallies.touch(volume.task)
             self.kept_volumes.pop(volume.id, None)
         on_machine[volume.id] = volume
 
@@ -365,7 +362,7 @@ class Cell:
             self.columns.derived.clear()
             self.columns.derived_from_state.clear()
             for job in tenant.system_jobs.values():  # other machines may suit them now
-                job.drop_tallies()
+                job.tallies.clear()
         tenant.record = namespace
         if namespace.spec.reserved:
             self.reserving[namespace.name] = tenant
@@ -453,9 +450,9 @@ class Cell:
         self._count(changed, +1)
         for assignment in residents.values():
             self.jobs[assignment.job].changes += 1
-            self.jobs[assignment.job].touch(assignment.task)
+            self.jobs[assignment.job].tallies.touch(assignment.task)
         for job in self.system_jobs.values():
-            job.touch(machine.number)
+            job.tallies.touch(machine.number)
 
 
 def _counts_by_task(job: JobState, version: int) -> bool:

@@ -3,9 +3,9 @@
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from copy import copy
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, compress, filterfalse, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from msgspec import structs
@@ -13,7 +13,7 @@ from msgspec import structs
 from packhorse.cell.columns import Rows
 from packhorse.cell.leader_state import SchedulingState
 from packhorse.cell.need import Need
-from packhorse.cell.tally import Tally
+from packhorse.cell.tally import Tallies, Tally
 from packhorse.cell.task_rows import TaskRows
 from packhorse.model.attempt import Assignment, End, Phase, StopCause, gang_failures
 from packhorse.model.inventory import Volume
@@ -28,7 +28,7 @@ _NO_ROWS = np.zeros(0, np.intp)
 class JobState:
     """A job's record, the versions that are still in use, its assignments, and the counts that follow from them.
 
-    Only its `Cell` changes it, apart from `scheduling`, `revision` and the tallies. Several versions of a job can
+    Only its `Cell` changes it, apart from `scheduling`, `revision` and `tallies`. Several versions of a job can
     have tasks at once. A version is *current* if its tasks serve for the newest version without a restart, and a task
     of any other version is *outdated*.
 
@@ -51,7 +51,7 @@ class JobState:
         self.revision = 0  # the revision of the last commit that changes the job, which may not be made yet
         self._healthy: dict[int, int] = {}  # how many active assignments are healthy, by version
         self.last_healthy_at: dict[int, float] = {}  # when an assignment last became healthy, by version
-        self._tallies: dict[str, Tally[Any]] = {}  # by purpose
+        self.tallies = Tallies()
         self.moving: set[int] = set()  # the ids of the active assignments that rebalancing is replacing
         self.volumes: dict[int, Volume] = {}  # by task
         self.scheduling = SchedulingState()  # the only part that is not replicated
@@ -116,19 +116,19 @@ class JobState:
                 by_version.pop(version, None)
         if job.stopped or not job.spec.runs_like(self.spec):
             self.scheduling.forget_causes()
-            self.drop_tallies()
+            self.tallies.clear()
         self._adopt(job)
         self._follow_version(old, skipped, was_current, self.current & in_use)
 
     def _follow_version(self, old: Job, skipped: frozenset[int], was_current: set[int], current: set[int]) -> None:
         """Bring the results and the tallies in line with a new version. Scaling concerns only the tasks that differ."""
         if current != was_current or old.spec.kind is not self.spec.kind or old.spec.gang or self.spec.gang:
-            self.drop_tallies()
+            self.tallies.clear()
             self._find_results()
             return
         ends = sorted((old.spec.replicas + len(skipped), self.end))
-        for task in chain(range(*ends), skipped ^ self._skipped) if self.assignments or self._tallies else ():
-            self.touch(task)
+        for task in chain(range(*ends), skipped ^ self._skipped) if self.assignments or self.tallies else ():
+            self.tallies.touch(task)
             if self.by_task.get(task):
                 self._find_result(task)
 
@@ -138,27 +138,19 @@ class JobState:
         The terms need not include which tasks the job has, or which versions are current. `end` is above the index of
         each task that the job should have.
         """
-        if (tally := self._tallies.get(purpose)) is None or tally.terms != terms:
-            known = max(chain(self.by_task, self.scheduling.waiting, self.scheduling.causes), default=-1) + 1
-            tasks = range(max(known, end))
-            tally = self._tallies[purpose] = Tally(terms, blank, self._by_machine(tasks) if self.job.stopped else tasks)
-        return tally
+        return self.tallies.get_or_begin(purpose, terms, blank, partial(self._tasks_to_tally, end))
 
-    def _by_machine(self, tasks: range) -> list[int]:
-        """Order tasks by their machines, so that one message stops all that a machine has."""
+    def _tasks_to_tally(self, end: int) -> Sequence[int]:
+        """A stopped job's tasks are ordered by machine, so that one message stops all that a machine has."""
+        known = max(chain(self.by_task, self.scheduling.waiting, self.scheduling.causes), default=-1) + 1
+        tasks = range(max(known, end))
+        if not self.job.stopped:
+            return tasks
         row_of = np.zeros(len(tasks), np.intp)
         for rows in self._rows.values():
             row_of[[self.assignments[each].task for each in rows.ids]] = rows.as_array(set())
         ordered: list[int] = row_of.argsort(kind="stable").tolist()
         return ordered
-
-    def drop_tallies(self) -> None:
-        self._tallies.clear()
-
-    def touch(self, task: int) -> None:
-        """Note that something about the task has changed."""
-        for tally in self._tallies.values():
-            tally.touched.add(task)
 
     def pin(self, specs: dict[int, JobSpec]) -> None:
         """Replace the specs of these versions with copies that have image digests."""
@@ -213,12 +205,14 @@ class JobState:
         view.home = volume.machine
         return view
 
-    def fallback(self) -> "JobState":
-        """Return a view of the job in its last good version, if another version is on trial.
+    @property
+    def has_fallback(self) -> bool:
+        """Whether tasks can get the last good version during a trial. A gang's tasks must all run the same version."""
+        return bool(self.approved and self.job.rollout and not self.specs[self.job.rollout.fallback].gang)
 
-        A gang has no such view, because all its tasks must run the same version.
-        """
-        if not (self.approved and self.job.rollout) or self.specs[self.job.rollout.fallback].gang:
+    def fallback(self) -> "JobState":
+        """Return a view of the job in its last good version, or the job itself if it has no fallback."""
+        if not (self.job.rollout and self.has_fallback):
             return self
         version, view = self.job.rollout.fallback, copy(self)
         spec = structs.replace(self.specs[version], **{name: getattr(self.spec, name) for name in WHOLE_JOB_FIELDS})
@@ -254,8 +248,7 @@ class JobState:
         for task, assignment_id in zip(tasks, ids, strict=True):
             by_task.setdefault(task, []).append(assignment_id)
         scheduling.stop_waiting(tasks)
-        for tally in self._tallies.values():
-            tally.touched.update(tasks)
+        self.tallies.touch_all(tasks)
         if version not in self._rows:
             self._rows[version], self._in_use[version], self._healthy[version] = TaskRows({}), 0, 0
         self._in_use[version] += len(new)
@@ -273,7 +266,7 @@ class JobState:
         """Replace an assignment with a later state of it, and return the earlier one."""
         before, self.assignments[assignment.id] = self.assignments[assignment.id], assignment
         self.changes += 1
-        self.touch(assignment.task)
+        self.tallies.touch(assignment.task)
         if not assignment.active:
             self._rows[assignment.version].discard(assignment.id)
             self.live_count += assignment.live - before.live
@@ -302,7 +295,7 @@ class JobState:
         dropped = self.assignments.pop(assignment_id)
         self.by_task[dropped.task].remove(assignment_id)
         self._in_use[dropped.version] -= 1
-        self.touch(dropped.task)
+        self.tallies.touch(dropped.task)
         if dropped.lease:  # no other slot has this task index
             del self.by_task[dropped.task]
 

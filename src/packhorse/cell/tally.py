@@ -2,8 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Callable, Hashable, Iterator, Reversible
-from typing import Generic, TypeVar
+from collections.abc import Callable, Collection, Hashable, Iterator, Reversible
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _SCANNED_AT_ONCE = 8192
 class Tally(Generic[_Value]):
     """A cache of some function of each task, such as its state. A job has few distinct values, however large it is.
 
-    `JobState` *touches* a task when its assignments, their machines, its volume or its reason for waiting change. The
+    The cell *touches* a task when its assignments, their machines, its volume or its reason for waiting change. The
     owner then takes the task, and puts its new value. Whatever else the values depend on is in the tally's `terms`. A
     change of those replaces the tally with a new one, in which every task is due. Nothing here is replicated or needs
     to be, since a new tally comes to the same values.
@@ -33,6 +33,7 @@ class Tally(Generic[_Value]):
         self._code_of = {blank: 0}
         self._counts = [0]  # how many tasks have each code
         self._codes = array("H")  # by task
+        self._present: list[tuple[_Value, int]] | None = None  # the result of `counts`, until a value changes
 
     @property
     def is_up_to_date(self) -> bool:
@@ -62,9 +63,10 @@ class Tally(Generic[_Value]):
             self._counts.append(0)
         if task >= len(codes):
             codes.frombytes(bytes(codes.itemsize * (task + task // 8 + 1 - len(codes))))
-        self._counts[codes[task]] -= 1
-        self._counts[code] += 1
-        codes[task] = code
+        if code != codes[task]:
+            self._counts[codes[task]] -= 1
+            self._counts[code] += 1
+            codes[task], self._present = code, None
 
     def __getitem__(self, task: int) -> _Value:
         return self._values[self._codes[task] if 0 <= task < len(self._codes) else 0]
@@ -75,15 +77,41 @@ class Tally(Generic[_Value]):
 
     def counts(self) -> list[tuple[_Value, int]]:
         """Return each value that some task has, apart from the blank, with the number of such tasks."""
-        return [each for each in zip(self._values, self._counts, strict=True) if each[1] > 0]
+        if self._present is None:
+            self._present = [each for each in zip(self._values, self._counts, strict=True) if each[1] > 0]
+        return self._present
 
     def total(self, amount: Callable[[_Value], int]) -> int:
-        return sum(amount(value) * tasks for value, tasks in self.counts())
+        return sum([amount(value) * tasks for value, tasks in self.counts()])
 
     def tasks(self, test: Callable[[_Value], object], start: int = 0) -> Iterator[int]:
         """Yield the tasks from `start` on whose values pass the test, in order. Put no value until it has ended."""
-        passing = [tasks > 0 and bool(test(value)) for value, tasks in zip(self._values, self._counts, strict=True)]
-        for first in range(start, len(self._codes), _SCANNED_AT_ONCE) if any(passing) else ():
+        if not (wanted := [self._code_of[value] for value, _ in self.counts() if test(value)]):
+            return
+        passing = np.zeros(len(self._values), bool)
+        passing[wanted] = True
+        for first in range(start, len(self._codes), _SCANNED_AT_ONCE):
             codes = np.frombuffer(self._codes[first : first + _SCANNED_AT_ONCE], np.uint16)
-            for offset in np.array(passing).take(codes).nonzero()[0].data:
+            for offset in passing.take(codes).nonzero()[0].data:
                 yield first + offset
+
+
+class Tallies(dict[str, Tally[Any]]):
+    """A job's tallies, by purpose. Clearing them is always safe."""
+
+    def get_or_begin(
+        self, purpose: str, terms: object, blank: _Value, tasks: Callable[[], Reversible[int]]
+    ) -> Tally[_Value]:
+        """Return the tally that is kept for this purpose, or a new one if its terms have changed."""
+        if (tally := self.get(purpose)) is None or tally.terms != terms:
+            tally = self[purpose] = Tally(terms, blank, tasks())
+        return tally
+
+    def touch(self, task: int) -> None:
+        """Note that something about the task has changed."""
+        for tally in self.values():
+            tally.touched.add(task)
+
+    def touch_all(self, tasks: Collection[int]) -> None:
+        for tally in self.values():
+            tally.touched.update(tasks)

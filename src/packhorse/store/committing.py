@@ -1,29 +1,32 @@
 """Commits a batch. Every commit of a leader comes here encoded, whichever process makes it."""
 
-from collections.abc import Callable
+from itertools import chain, groupby
+from types import GenericAlias
 
 import msgspec
 from sqlalchemy import Connection, Engine, text, update
 
-from packhorse.model.change import KINDS, Batch, Change, Counters
+from packhorse.model.change import KINDS, Batch, Counters
 from packhorse.store import feed, recording, schema, writing
 from packhorse.store.bulk import execute
 from packhorse.store.database import DeposedError, LostCommitsError, transaction
 from packhorse.store.loading import read_counters
 
 _NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
-_DECODERS: list[Callable[[msgspec.Raw], Change]] = [msgspec.msgpack.Decoder(kind).decode for kind in _NUMBERS]
-_ENTRY = msgspec.msgpack.Decoder(tuple[Counters, list[tuple[int, msgspec.Raw]]])
+_DECODERS = [msgspec.msgpack.Decoder(GenericAlias(list, kind)).decode for kind in KINDS]
+_RUNS = msgspec.msgpack.Decoder(tuple[Counters, list[tuple[int, msgspec.Raw]]])
 _ADVANCE = text("UPDATE cell SET revision = :new, counters = :counters WHERE epoch = :epoch AND revision = :old")
 
 
 def encode(batch: Batch) -> bytes:
-    return recording.encode((batch.counters, [(_NUMBERS[type(each)], each) for each in batch.changes]))
+    """Each run of changes of one kind is one array, which is decoded in one call. The result is never stored."""
+    runs = [(_NUMBERS[kind], list(run)) for kind, run in groupby(batch.changes, type)]
+    return recording.encode((batch.counters, runs))
 
 
 def decode(encoded: bytes) -> Batch:
-    counters, changes = _ENTRY.decode(encoded)
-    return Batch(counters, [_DECODERS[number](raw) for number, raw in changes])
+    counters, runs = _RUNS.decode(encoded)
+    return Batch(counters, list(chain.from_iterable(_DECODERS[number](run) for number, run in runs)))
 
 
 def commit(engine: Engine, batch: Batch, *, shared: bool) -> None:

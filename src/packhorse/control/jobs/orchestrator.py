@@ -52,7 +52,7 @@ class Orchestrator:
             return None
         if job.scheduling.error:  # the findings of a turn that failed were never acted on
             job.scheduling.error = ""
-            job.drop_tallies()
+            job.tallies.clear()
         for hook in (*self._hooks, self._mover.undo_failed_moves):
             hook(job)
         reconciler, just_stopped = reconciler_for(self._cell, job), set[int]()

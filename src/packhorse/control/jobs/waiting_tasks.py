@@ -14,7 +14,7 @@ def note_waiting(job: JobState, result: ReconcileResult, now_s: float) -> None:
     done = [task for task in reconsidered if task not in place and (task in state.waiting or task in state.causes)]
     state.stop_waiting(done)
     for task in done:
-        job.touch(task)
+        job.tallies.touch(task)
     if state.explained_as:
         state.unexplained += (task for task in result.place if task not in state.waiting)
     _line_up(state.waiting, result, now_s)

@@ -181,8 +181,9 @@ class Replacer:
 
         Return their number, and whether the surge is stuck: none of it has found room.
         """
+        if not (tasks := list(islice(self._findings.tasks(test), max(surge_left, 0)))):
+            return 0, False
         result, running = self._result, self._total("surging") + self._total("updating_surge") + len(self._result.surge)
-        tasks = list(islice(self._findings.tasks(test), max(surge_left, 0)))
         if len(tasks) > (may_preempt := int(not running)) and job.spec.update.max_surge is None:
             room = filter_sample(self._cell, job, (), len(tasks), packs=False).room.sum()
             del tasks[max(int(room) - len(result.place), may_preempt) :]

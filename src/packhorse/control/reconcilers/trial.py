@@ -82,9 +82,10 @@ class TrialReplacer(Replacer):
             return
         surge_left = self._max_surge - self._total("surging") - self._total("updating_surge")
         surge_left -= self._place_exiting(exiting, surge_left)
-        if surge_left <= 0 and not self._total("surging") and any(self._to_replace(attrgetter("outdated"))):
-            self._undo_an_update()
-        surge_left -= self._replace(self._job.fallback(), attrgetter("outdated"), surge_left)
+        if any(each.outdated for each, _ in self._findings.counts()):
+            if surge_left <= 0 and not self._total("surging"):
+                self._undo_an_update()
+            surge_left -= self._replace(self._job.fallback(), attrgetter("outdated"), surge_left)
         self._choose_versions()
         if not self._result.stop:
             self._update_tasks(surge_left)
@@ -150,7 +151,7 @@ class TrialReplacer(Replacer):
     def _choose_versions(self) -> None:
         """Give the last good version to the tasks that need a place for any other reason than their own update."""
         cell, job, findings, result = self._cell, self._job, self._findings, self._result
-        has_fallback = job.fallback() is not job
+        has_fallback = job.has_fallback
         good = [task for task in result.place if has_fallback and not findings[task].stays_new]
         self._newly_unproven = sum(
             tasks for each, tasks in findings.counts() if _is_unplaced(each) and (each.stays_new or not has_fallback)

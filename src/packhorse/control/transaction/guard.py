@@ -49,11 +49,12 @@ class Guard:
         otherwise stay busy and repeat the failure without pause.
         """
         for doing, part in parts:
-            finished = False
-            with self.around(doing):
+            try:
                 part()
-                finished = True
-            self.stalled |= not finished
+            except Exception as error:
+                if not self.contain(ContainedFailure(doing, None, error)):
+                    raise
+                self.stalled = True
 
     def unstall(self) -> None:
         """Something new has happened, so a part that failed deserves another try."""

@@ -32,7 +32,7 @@ _LINGER_S = 0.25
 _JOIN_S = 0.005
 _MOST_CHANGES, _MOST_AWAITED_CHANGES = 2000, 700  # in a commit, so that nobody waits long for one
 # Commits are this far apart while work keeps coming, so that an order has several tasks for its machine.
-_GATHER_S = 0.03
+GATHER_S = 0.03
 _LOG_AGAIN_S = 60.0
 _RETRY_S = 0.2
 _RETRY_FOR_S = 10.0
@@ -325,7 +325,7 @@ class Leader:
             publishing.cancel()
 
     def _has_gathered_enough(self) -> bool:
-        return self._next.awaited.is_set() or time.monotonic() >= self._stepped_s + _GATHER_S
+        return self._next.awaited.is_set() or time.monotonic() >= self._stepped_s + GATHER_S
 
     def _advance(self) -> None:
         with self.metrics.step_seconds.time():
@@ -346,7 +346,7 @@ class Leader:
         if not (self._next.due.is_set() or self._require_controller().has_work):
             await _set_within(self._next.due, _LINGER_S)
         if not self._is_behind:
-            await _set_within(self._next.awaited, self._stepped_s + _GATHER_S - time.monotonic())
+            await _set_within(self._next.awaited, self._stepped_s + GATHER_S - time.monotonic())
 
     async def _let_queued_requests_join(self) -> None:
         """A step and its commit cost as much as several requests, so those that have already arrived share them."""

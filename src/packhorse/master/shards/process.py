@@ -18,6 +18,7 @@ import uvloop
 
 from packhorse import __version__, background
 from packhorse.master.processes.channel import Channel
+from packhorse.master.processes.wakeups import wake_in_batches
 from packhorse.master.shards.handshakes import Handshakes
 from packhorse.master.shards.messages import Instructions, News
 from packhorse.master.shards.server import ShardServer
@@ -68,6 +69,7 @@ class _Process:
 
 
 if __name__ == "__main__":
+    wake_in_batches()
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)  # A full collection of thousands of connections would stall them all.
     uvloop.run(_Process(socket.socket(fileno=int(sys.argv[1]))).run())

@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter
 from operator import attrgetter
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
@@ -68,15 +67,22 @@ def serving(cell: Cell, job: JobState) -> list[Serving]:
     return _located(cell, job, _split(cell, job)[0])
 
 
-_counted = WeakKeyDictionary[JobState, tuple[object, Counter[int]]]()
-
-
 def serving_by_version(cell: Cell, job: JobState) -> Counter[int]:
-    """Count what `serving` returns. The counts are kept until the job changes, as each page of its status has them."""
-    stamp = job.job.version, job.changes
-    if job not in _counted or _counted[job][0] != stamp:
-        _counted[job] = stamp, Counter(each.version for each in _split(cell, job)[0])
-    return _counted[job][1]
+    """Count what `serving` returns. Each page of a job's status has these counts, so they come from a tally."""
+
+    def of_task(task: int) -> tuple[tuple[int, bool], ...]:
+        found = (each for each in job.of_task(task) if each.progress.healthy and each.active)
+        reached = (each for each in found if not cell.out_of_reach(each))
+        return tuple((each.version, cell.machines[each.machine].unresponsive) for each in reached)
+
+    terms = job.job.version  # The old versions would otherwise pile up among the values.
+    tally = job.tally("serving", terms, tuple[tuple[int, bool], ...](), end=0)
+    tally.update(of_task)
+    responsive, silent = Counter[int](), Counter[int]()
+    for value, tasks in tally.counts():
+        for version, is_silent in value:
+            (silent if is_silent else responsive)[version] += tasks
+    return responsive or silent
 
 
 def serving_stamp(job: JobState) -> object:

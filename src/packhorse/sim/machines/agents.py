@@ -20,6 +20,7 @@ from packhorse.agent.link import dial
 from packhorse.agent.redial import Redial
 from packhorse.agent.state import Identity
 from packhorse.files import SetupError
+from packhorse.master.processes.wakeups import wake_in_batches
 from packhorse.model.machine import MachineSpec
 from packhorse.model.order import Desired
 from packhorse.supervisor.local_assignment import Checked, Exited, Started, Verb
@@ -60,6 +61,7 @@ class FakeAgents:
         self._ever_connected = False
 
     async def serve(self, machines: Sequence[MachineSpec]) -> None:
+        wake_in_batches()
         gc.set_threshold(50_000, 20, 100)  # a full collection would stop the whole fleet for seconds
         async with asyncio.TaskGroup() as tasks:
             for machine in machines:
