@@ -83,7 +83,7 @@ async def served(home, *machines, **settings):
         leader.begin(harness.controller, harness.store.recent, lambda: True)
         harness.controller.time_slices(lambda: 0.0)
         with (
-            patch.object(leading, "_GATHER_S", 0),
+            patch.object(leading, "GATHER_S", 0),
             patch.object(leading, "now", lambda: harness.now),
             patch.object(leader, "_tick", asyncio.Event().wait),
             patch.object(overview, "_STALEST_S", 0),  # Summaries are kept for a while by the real clock.

@@ -42,6 +42,6 @@ def test_kept_states_agree_with_fresh_ones(kind, seed):
     for _ in range(80):
         anything(harness, rng, job)
         kept = harness.view().summary(), harness.states()
-        tally = harness.job()._tallies.pop("status", None)
+        tally = harness.job().tallies.pop("status", None)
         assert (harness.view().summary(), harness.states()) == kept
-        harness.job()._tallies.update({"status": tally} if tally else {})
+        harness.job().tallies.update({"status": tally} if tally else {})

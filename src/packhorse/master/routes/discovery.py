@@ -2,30 +2,33 @@
 
 import asyncio
 import contextlib
-from typing import Annotated, Any
+from collections.abc import Iterator
+from itertools import chain
+from typing import Annotated, Any, cast
 
 from litestar import Router, get
 from litestar.params import Parameter
+from msgspec import Raw
 
 from packhorse.cell.cell import Cell
 from packhorse.master.core.leader import Leader
+from packhorse.master.encoding import to_json
 from packhorse.master.http import rights
 from packhorse.master.http.authentication import check_still_valid
+from packhorse.master.slicing import in_slices
 from packhorse.master.views.endpoints import endpoints_of, for_prometheus, serving_stamp
 from packhorse.model.access import Credential
 from packhorse.model.job import JobKey
 from packhorse.wire import api
 
 
-def _all_visible(cell: Cell, caller: Credential) -> list[api.Endpoints]:
-    viewer = cell.viewer(caller.namespaces)
-    tenants = (tenant for name, tenant in sorted(cell.tenants.items()) if caller.sees(name))
-    return [
-        endpoints_of(cell, job, viewer, with_unresponsive=True)
-        for tenant in tenants
-        for job in tenant.jobs.values()
-        if job.live_count and job.has_ports
-    ]
+def _targets(leader: Leader, caller: Credential, port: str | None) -> Iterator[list[Raw]]:
+    """Yield the encoded targets of each job that the caller can see. The cell may change between jobs."""
+    tenants = (tenant for name, tenant in sorted(leader.cell.tenants.items()) if caller.sees(name))
+    for key in [key for tenant in tenants for key in tenant.jobs]:
+        if (job := (cell := leader.cell).jobs.get(key)) and job.live_count and job.has_ports:
+            found = endpoints_of(cell, job, cell.viewer(caller.namespaces), with_unresponsive=True)
+            yield [Raw(to_json(each)) for each in for_prometheus(found, port)]
 
 
 @get("/jobs/{namespace:str}/{name:str}/endpoints", opt=rights.VIEWER)
@@ -70,7 +73,8 @@ async def prometheus(leader: Leader, caller: Credential, port: str | None = None
     The list has every port of every task that the token can see, or only the ports named `port`. A silent machine's
     tasks stay in the list until the machine is lost, so that monitoring can see whether they answer.
     """
-    return for_prometheus(await leader.ask(lambda cell: _all_visible(cell, caller)), port)
+    encoded = list(chain.from_iterable(await in_slices(_targets(leader, caller, port))))
+    return await leader.ask(lambda _: cast(list[dict[str, Any]], encoded))
 
 
 router = Router("/v1", route_handlers=[endpoints, prometheus])

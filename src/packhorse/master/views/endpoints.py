@@ -106,7 +106,7 @@ def endpoints_of(cell: Cell, job: JobState, viewer: Viewer, *, with_unresponsive
     return api.Endpoints(name=job.key.name, namespace=job.key.namespace, tag=tag, endpoints=found)
 
 
-def for_prometheus(jobs: list[api.Endpoints], port: str | None) -> list[dict[str, Any]]:
+def for_prometheus(job: api.Endpoints, port: str | None) -> list[dict[str, Any]]:
     """Convert endpoints to the format of Prometheus's HTTP service discovery."""
     return [
         {
@@ -121,7 +121,6 @@ def for_prometheus(jobs: list[api.Endpoints], port: str | None) -> list[dict[str
                 "__meta_packhorse_port": name,
             },
         }
-        for job in jobs
         for endpoint in job.endpoints
         for name in endpoint.ports
         if port in (None, name)
