@@ -23,6 +23,7 @@ from packhorse.model.route import Route
 
 _Value = TypeVar("_Value", bound=Hashable)
 _NO_ROWS = np.zeros(0, np.intp)
+_STOPPED_TOGETHER = 8192
 
 
 class JobState:
@@ -141,7 +142,10 @@ class JobState:
         return self.tallies.get_or_begin(purpose, terms, blank, partial(self._tasks_to_tally, end))
 
     def _tasks_to_tally(self, end: int) -> Sequence[int]:
-        """A stopped job's tasks are ordered by machine, so that one message stops all that a machine has."""
+        """A stopped job's tasks are taken in blocks, and within a block by machine.
+
+        One message then stops several tasks, and one commit changes rows that are near each other in the database.
+        """
         known = max(chain(self.by_task, self.scheduling.waiting, self.scheduling.causes), default=-1) + 1
         tasks = range(max(known, end))
         if not self.job.stopped:
@@ -149,7 +153,7 @@ class JobState:
         row_of = np.zeros(len(tasks), np.intp)
         for rows in self._rows.values():
             row_of[[self.assignments[each].task for each in rows.ids]] = rows.as_array(set())
-        ordered: list[int] = row_of.argsort(kind="stable").tolist()
+        ordered: list[int] = np.lexsort((row_of, np.arange(len(tasks)) // _STOPPED_TOGETHER)).tolist()
         return ordered
 
     def pin(self, specs: dict[int, JobSpec]) -> None:
