@@ -1,4 +1,4 @@
-"""Makes the sample of the current database format: `python -m tests.frozen.freeze`. Never remake a sample."""
+"""Makes the sample of the current database format: `python -m tests.frozen.freeze`. Never remake a released one."""
 
 import json
 import shutil

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
+from packhorse.client import PackhorseError
 from tests.rigs.real import alive, until
 
 pytestmark = pytest.mark.xdist_group("processes")
@@ -65,6 +66,16 @@ def test_killing_or_freezing_a_shard_or_the_writer_loses_nothing_and_restarts_no
     log = cell.log("master")
     assert "has disconnected" not in log
     assert ("shard has not answered for 5 s" in log, "writer process has not answered for 2 s" in log) == (True, True)
+
+
+def test_a_lost_shard_fails_open_requests_at_once_and_its_agents_go_to_the_next_shard(own_cell):
+    cell = own_cell
+    start(cell)
+    [shard] = children(cell, "shards")
+    shard.suspend()
+    with pytest.raises(PackhorseError, match=r"the connection to m\d was lost"):
+        cell.output("web")
+    until(lambda: [len(connections(each)) for each in children(cell, "shards") if each != shard] == [2])
 
 
 def test_shards_and_their_links_outlive_a_term(own_cell):

@@ -49,9 +49,19 @@ def test_canaries_in_percent_are_rounded_up():
     assert serving(update(10, update={"canary": "15%", "promote": "manual"}), 300).count(2) == 2
 
 
-def test_the_default_surge_preempts_for_only_one_task():
-    full = hosts("ab", cpu=30)
-    filler = run("0s", name="filler", kind="batch", replicas=20, resources={"cpu": 0.5, "memory": "100Mi"})
-    job = {"replicas": 100, "resources": {"cpu": 0.5, "memory": "100Mi"}}
-    result = play(run("0s", command="v1", **job), filler, run("1m", command="v2", **job), machines=full, until="2m")
-    assert sum(ended is not None for (ended,) in lives(result, "ended", job="filler")) <= 1
+@pytest.mark.parametrize(("replicas", "victims"), [(100, 1), (300, 3)])
+def test_in_a_full_cell_the_default_surge_preempts_for_one_task_in_a_hundred(replicas, victims):
+    size = {"resources": {"cpu": 0.5, "memory": "100Mi"}}
+    job, full = size | {"replicas": replicas}, hosts("ab", cpu=replicas // 4 + 5, memory="64Gi")
+    filler = run("0s", name="filler", kind="batch", replicas=20, **size)
+    result = play(run("0s", command="v1", **job), filler, run("1m", command="v2", **job), machines=full, until="5m")
+    spans = lives(result, "started", "ended", job="filler")
+    fewest = min(sum(start <= at < (end or 1e9) for start, end in spans) for at in range(60, 300))
+    assert (fewest, serving(result, 300).count(2)) == (20 - victims, replicas)
+
+
+@pytest.mark.parametrize(("more", "down"), [({}, 3), ({"update": {"max_surge": 1}}, 1), ({"at_most_once": True}, 1)])
+def test_with_no_room_for_a_surge_one_task_in_a_hundred_stops_first(more, down):
+    result = update(300, machines=[{"name": "m", "count": 10, "cpu": 15, "memory": "64Gi"}], until="3m", **more)
+    assert fewest_serving(result, 30) == 300 - down
+    assert serving(result, 180).count(2) >= 10 * down

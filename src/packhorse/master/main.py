@@ -156,8 +156,9 @@ class _Master:
         async with asyncio.TaskGroup() as shards:
             started = 0
             while True:
-                for _ in range(started, started := max(started, self._shards_wanted())):
+                while started < self._shards_wanted():
                     shards.create_task(self._links.shards.keep_a_process(certificate))
+                    started += 1
                 await asyncio.sleep(0.25)
 
     async def _serve(self) -> None:

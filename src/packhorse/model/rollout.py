@@ -6,9 +6,9 @@ from enum import StrEnum
 from msgspec import Struct
 
 _TRIAL_S = 300.0  # the default length of a trial, unless the job's soak is longer
-# By default, one in this many tasks is replaced at a time: with a version that has yet to run for the job's soak, and
-# with any other. A release that is healthy for some seconds and then crashes must not reach a whole job in that time.
-_UNPROVEN_ONE_IN, _PROVEN_ONE_IN = 100, 10
+# By default, one in this many tasks is replaced at a time. The slow pace is for a step that may do harm: a release that
+# is healthy for some seconds and then crashes must not reach a whole job in that time.
+_SLOW_ONE_IN, _FAST_ONE_IN = 100, 10
 
 
 class Promotion(StrEnum):
@@ -34,7 +34,7 @@ class Update(Struct, frozen=True):
     """
 
     max_surge: int | Percent | None = None  # how many new tasks may start beside the old ones; None follows the size
-    # How many may be down at once. None means 0, or 1 if the surge finds no room.
+    # How many may be down at once. None means 0, or `at_a_cost` if the surge finds no room.
     max_unavailable: int | Percent | None = None
     canary: int | Percent = 0  # how many tasks get the new version first
     promote: Promotion = Promotion.AUTO
@@ -44,16 +44,19 @@ class Update(Struct, frozen=True):
     max_error_rate_percent: float = 20.0  # the version fails if more of its tasks than this do
     auto_revert: bool = True
 
-    def surge(self, tasks: int, *, proven: bool = True) -> int:
-        """Return the surge of a job with this many tasks. `proven` says that the version has run for the soak."""
+    def surge(self, tasks: int, *, soaked: bool = True) -> int:
+        """Return the surge of a job with this many tasks. `soaked` says that the version has run for the soak."""
         if self.max_surge is None:
-            return max(tasks // (_PROVEN_ONE_IN if proven else _UNPROVEN_ONE_IN), 1)
+            return max(tasks // (_FAST_ONE_IN if soaked else _SLOW_ONE_IN), 1)
         return math.ceil(self.max_surge.of(tasks)) if isinstance(self.max_surge, Percent) else self.max_surge
 
-    def unavailable(self, tasks: int, *, one_per_machine: bool = False) -> int | None:
-        """Return `max_unavailable` for a job with this many tasks. A system job has no surge, so this grows instead."""
-        if (most := self.max_unavailable) is None:
-            return tasks // _UNPROVEN_ONE_IN or None if one_per_machine else None
+    def at_a_cost(self, tasks: int) -> int:
+        """Return how many tasks may be replaced at once when that means preempting, or stopping the old task first."""
+        return self.surge(tasks, soaked=False) if self.max_surge is None else 1
+
+    def unavailable(self, tasks: int) -> int | None:
+        """Return `max_unavailable` for a job with this many tasks."""
+        most = self.max_unavailable
         return math.floor(most.of(tasks)) if isinstance(most, Percent) else most
 
     def canaries(self, tasks: int) -> int:
@@ -80,7 +83,7 @@ class Rollout(Struct, frozen=True):
     # If the fallback was never healthy, the new version is approved once it is healthy.
     fallback_has_served: bool = True
     paused: bool = False  # updates wait, because too many of the new tasks have just crashed
-    proven: bool = False  # a task has run the version for the job's soak, so the default surge is larger
+    soaked: bool = False  # a task has run the version for the job's soak, so the default surge is larger
     rolled_s: float | None = None  # when the version had reached every task
 
     @property

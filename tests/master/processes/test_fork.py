@@ -1,5 +1,8 @@
 import asyncio
 import os
+import signal
+import subprocess
+import sys
 import time
 
 import psutil
@@ -14,7 +17,8 @@ from tests.rigs.real import until
 
 def ask(question, viewer=SEES_ALL, within_s=20):
     async def story():
-        return await in_a_fork(question, viewer, within_s)
+        with in_a_fork(question, viewer) as answer:
+            return await answer(within_s)
 
     return asyncio.run(story())
 
@@ -29,9 +33,9 @@ def raising(error):
 def test_the_answer_is_about_the_moment_of_the_question_and_the_fork_changes_nothing():
     async def story():
         cell = ["before"]
-        answer = in_a_fork(lambda: (time.sleep(0.1), cell.pop(), os.getpid())[1:], SEES_ALL, 20)
-        cell[0] = "after"
-        return *await answer, cell
+        with in_a_fork(lambda: (time.sleep(0.1), cell.pop(), os.getpid())[1:], SEES_ALL) as answer:
+            cell[0] = "after"
+            return *await answer(20), cell
 
     seen, pid, cell = asyncio.run(story())
     assert (seen, cell) == ("before", ["after"])
@@ -60,6 +64,22 @@ def test_errors_keep_their_kinds_and_details():
     assert refused.value.namespace == "team"
 
 
-def test_a_question_that_never_ends_is_given_up():
+@pytest.mark.parametrize("hang", [lambda: time.sleep(600), lambda: os.kill(os.getpid(), signal.SIGSTOP)])
+def test_a_fork_that_never_answers_is_killed(hang):
+    before = set(psutil.Process().children())
     with pytest.raises(BusyError, match="ran out of time"):
-        ask(lambda: time.sleep(600), within_s=1)
+        ask(hang, within_s=0.5)
+    until(lambda: set(psutil.Process().children()) <= before)
+
+
+def test_a_fork_ends_when_its_master_is_killed():
+    script = """
+import os, time
+from packhorse.master.processes.fork import in_a_fork
+with in_a_fork(lambda: (print(os.getpid(), flush=True), time.sleep(600)), None):
+    time.sleep(600)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as master:
+        assert psutil.Process(int(master.stdout.readline())).ppid() == master.pid
+        master.kill()
+        assert master.communicate(timeout=20)[0] == b""  # the fork has the pipe too

@@ -40,12 +40,14 @@ def test_the_counts_by_version_follow_silent_machines_and_updates():
     harness.silent = {"a"}
     harness.wait(7)
     assert counts() == {1: 1}
-    harness.silent = {"a", "b"}  # perhaps only the agents are away
-    harness.wait(7)
-    assert counts() == {1: 2}
     harness.silent = set()
     harness.wait(7)
     harness.run(replicas=2, ports={"http": {}}, command="new")
     for _ in range(5):
         harness.obey()
     assert counts() == {2: 2}
+    harness.run(replicas=1, ports={"http": {}}, command="new")
+    harness.obey()
+    harness.silent = set(harness.homes())
+    harness.wait(7)
+    assert (any(each.unresponsive for each in harness.cell.machines.values()), counts()) == (True, {2: 1})

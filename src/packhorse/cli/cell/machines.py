@@ -12,6 +12,7 @@ from packhorse.model.names import some
 from packhorse.model.quantities import GIB, format_thousandths
 from packhorse.model.taint import Taint
 
+_LINES_AT_ONCE = 10
 _POLL_S = 0.5
 _names = click.argument("names", metavar="MACHINE...", nargs=-1, required=True)
 
@@ -70,8 +71,12 @@ def _wait_for_drain(cell: Client, found: list[MachineStatus], timeout_s: float |
     for latest in chain([found], poll(lambda: cell.machines(*names), every_s=_POLL_S, timeout_s=timeout_s)):
         if not (lines := _blockers(latest)):
             break
-        for line in (line for line in lines if line not in announced):
+        new = [line for line in lines if line not in announced]
+        for line in new[:_LINES_AT_ONCE]:
             say(line)
+        if len(new) > _LINES_AT_ONCE:
+            waiting = sum(bool(machine.drain_waits_for) for machine in latest)
+            say(f"and more; {waiting:,} of {len(names):,} machines still have tasks")
         announced = set(lines)
     return latest
 

@@ -135,8 +135,8 @@ class Rollouts:
             self._fail(job, rollout, f"{reason} ({why})" if why else reason)
         elif rollout.paused != _is_too_many(job, recent_crashes, updated):
             self._put(job, structs.replace(rollout, paused=not rollout.paused))
-        elif rollout.promoted and rollout.proven != _is_proven(cell, job, recent_crashes):
-            self._put(job, structs.replace(rollout, proven=not rollout.proven))
+        elif rollout.promoted and rollout.soaked != _has_soaked(cell, job, recent_crashes):
+            self._put(job, structs.replace(rollout, soaked=not rollout.soaked))
 
     def _judge_steadiness(self, job: JobState, rollout: Rollout, doubtful: list[Assignment], since_s: float) -> None:
         """Judge a rollout that has reached every task. Each crash starts the wait for approval again."""
@@ -223,10 +223,10 @@ def _doubtful_tasks(job: JobState) -> list[Assignment]:
     return sorted((each for task in tally.tasks(bool) for each in doubtful(task)), key=lambda each: each.id)
 
 
-def _is_proven(cell: Cell, job: JobState, recent_crashes: int) -> bool:
+def _has_soaked(cell: Cell, job: JobState, recent_crashes: int) -> bool:
     """Return whether the surge may grow: a task has been healthy for the soak, and hardly any has crashed lately."""
     update = job.spec.update
-    if update.surge(job.spec.replicas) == update.surge(job.spec.replicas, proven=False):
+    if update.surge(job.spec.replicas) == update.surge(job.spec.replicas, soaked=False):
         return False
     healthy = (each for each in job.oldest_current(_PROVERS) if each.progress.healthy)
     soaked = any(cell.now_s - (each.healthy_at or cell.now_s) >= update.soak_s for each in healthy)

@@ -28,7 +28,7 @@ class Finding(NamedTuple):
     # The remaining fields are set only while a version is on trial.
     candidate: Candidate | None = None
     updated: bool = False  # it has an assignment of the new version that may stay
-    proven: bool = False  # that assignment serves
+    new_serves: bool = False  # that assignment serves
     unproven: bool = False  # that assignment has never been healthy
     updating_surge: bool = False  # that assignment uses the surge
     unready_surge: bool = False  # that assignment runs beside an old one, and does not serve yet

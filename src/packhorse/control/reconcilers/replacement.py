@@ -2,10 +2,10 @@
 
 Updates, drains and moves share one allowance. `max_surge` replacements may run beside their old tasks, and an old task
 stops once its replacement serves. `max_unavailable` tasks may be down at once. If the job does not set that, a task
-that serves is stopped early only when the job has no surge or the surge finds no room, and then only one at a time.
+that serves is stopped early only when the job has no surge or the surge finds no room, and then only a few.
 
 A task that serves is never stopped early unless its replacement will then fit. The default surge grows with the job,
-but beyond one task it takes only free room. `trial.py` extends these rules for the time in which a version is on trial.
+but most of it takes only free room. `trial.py` extends these rules for the time in which a version is on trial.
 """
 
 from collections.abc import Callable, Iterator
@@ -108,8 +108,18 @@ class Replacer:
 
     @property
     def _max_unavailable(self) -> int | None:
-        spec = self._job.spec
-        return spec.update.unavailable(size_of(self._cell, self._job), one_per_machine=spec.kind.one_per_machine)
+        """A system job has no surge, so by default this grows with the job instead."""
+        spec, size = self._job.spec, size_of(self._cell, self._job)
+        most = spec.update.unavailable(size)
+        return spec.update.at_a_cost(size) if most is None and spec.kind.one_per_machine else most
+
+    @property
+    def _may_be_down(self) -> int:
+        """How many tasks may be down when the surge cannot do the work."""
+        allowed, spec = self._max_unavailable, self._job.spec
+        if not self._max_surge:  # the update could never begin unless one task may be down
+            return allowed or 1
+        return spec.update.at_a_cost(spec.replicas) if allowed is None else allowed
 
     def _total(self, field: str) -> int:
         return self._findings.total(attrgetter(field))
@@ -184,7 +194,8 @@ class Replacer:
         if not (tasks := list(islice(self._findings.tasks(test), max(surge_left, 0)))):
             return 0, False
         result, running = self._result, self._total("surging") + self._total("updating_surge") + len(self._result.surge)
-        if len(tasks) > (may_preempt := int(not running)) and job.spec.update.max_surge is None:
+        may_preempt = max(job.spec.update.at_a_cost(job.spec.replicas) - running, 0)
+        if job.spec.update.max_surge is None and len(tasks) > may_preempt:  # the others take only free room
             room = filter_sample(self._cell, job, (), len(tasks), packs=False).room.sum()
             del tasks[max(int(room) - len(result.place), may_preempt) :]
         result.place += tasks
@@ -203,9 +214,7 @@ class Replacer:
         surge, stuck = self._surge(job, test, surge_left)
         if job.job.awaiting or (allowed is None and self._max_surge and not stuck):
             return surge
-        # Without a surge, the update could never begin unless one task may be down.
-        may_be_down = 1 if allowed is None or not (allowed or self._max_surge) else allowed
-        if (may_stop := min(may_be_down - self._total("unavailable"), self._may_stop)) <= 0:
+        if (may_stop := min(self._may_be_down - self._total("unavailable"), self._may_stop)) <= 0:
             return surge
         # A task is stopped only if its replacement will then fit. Otherwise the job would just lose a task.
         evictable = PreemptionAllowance(cell, job.spec).sure_victims()

@@ -25,7 +25,7 @@ from packhorse.model.rollout import Rollout
 from packhorse.scheduler.sampling import filter_rows
 
 _MOVES_WAIT_S = 30.0  # how long a move waits for an update that holds the surge
-_PROVEN = Finding(updated=True, proven=True)
+_UPDATED = Finding(updated=True, new_serves=True)
 _SERVING_CANDIDATE = Finding(candidate=Candidate.SERVING, in_transition=True)
 
 
@@ -59,7 +59,7 @@ class TrialReplacer(Replacer):
         if is_alone and not (only := live[0]).stop and self._serves(only) and not self._must_leave(only):
             # Nearly every task of a large job is like this, so it gets a short cut.
             if only.version in job.current:
-                return _PROVEN
+                return _UPDATED
             return _SERVING_CANDIDATE if self._is_updating and self._may_get_new(task) else SETTLED
         active = [each for each in reversed(live) if each.active]
         if new := next((each for each in active if each.version in job.current and not self._must_leave(each)), None):
@@ -128,7 +128,7 @@ class TrialReplacer(Replacer):
         return finding._replace(
             in_transition=finding.in_transition or bool(others) or not serves,
             updated=True,
-            proven=serves,
+            new_serves=serves,
             unproven=not serves and new.healthy_at is None,
             updating_surge=uses_surge and any(not self._cell.given_up(each) for each in others),
             unready_surge=bool(old) and not serves,
@@ -219,7 +219,7 @@ class TrialReplacer(Replacer):
         if (first := next(stranded, None)) is None:
             return []
         self._result.stuck = True
-        most = max(self._total("proven"), 1) - self._total("unproven") - self._newly_unproven
+        most = max(self._total("new_serves"), 1) - self._total("unproven") - self._newly_unproven
         tasks: Iterable[int] = chain([first], stranded)
         if job.spec.kind.one_per_machine or job.volumes:
             tasks = filter(fits_new_only, tasks)
@@ -238,7 +238,7 @@ class TrialReplacer(Replacer):
         more, more_stuck = self._surge(self._job, starting, surge_left - beside)
         stuck |= more_stuck
         in_place, unproven = stuck or not self._max_surge, self._total("unproven") + self._newly_unproven
-        most = max(self._total("proven"), self._max_unavailable or 0, 1 if in_place else 0) - unproven
+        most = max(self._total("new_serves"), self._max_unavailable or 0, 1 if in_place else 0) - unproven
         if most > 0 and not self._job.job.awaiting:
             result.stop += islice(self._to_replace(unhealthy, 0 if stuck else beside), min(most, self._may_stop))
             if in_place and not (result.stop or unproven):

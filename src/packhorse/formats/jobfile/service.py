@@ -106,7 +106,7 @@ _UPDATE = Record(
         "max_unavailable": Field(
             _TASKS,
             "How many tasks may be down at once. A percentage is rounded down.",
-            default="`0`, or `1` if the surge finds no room; `1%` for a system job",
+            default="`0`; [1% and at least `1`](../guides/services.md#update-a-service) if no extra task can run",
         ),
         "canary": Field(
             _TASKS, "How many tasks get the new version before it is promoted. A percentage is rounded up."

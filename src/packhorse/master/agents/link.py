@@ -59,7 +59,7 @@ class Link:
         self._interval_s = 0.0
         self._challenged_s = self.heard_s = -math.inf
         self._unapplied: dict[int, Report] = {}  # reports that the cell failed to apply, by assignment id
-        self.awaited: dict[int, asyncio.Future[wire.FromAgent]] = {}
+        self.awaited: dict[int, asyncio.Future[wire.FromAgent | None]] = {}  # None if the link closes first
         table.open.setdefault(shard, {})[number] = self
         shard.instruct(Admit(number))
 
@@ -112,6 +112,8 @@ class Link:
         """Close the connection without marking the machine disconnected. Return the machine, if this was its link."""
         if self._table.open.get(self._shard, {}).pop(self._number, None):
             self._shard.instruct(Close(self._number))
+        while self.awaited:
+            self.awaited.popitem()[1].set_result(None)
         return self._forget_greeting()
 
     def hold(self) -> None:

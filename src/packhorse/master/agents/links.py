@@ -190,9 +190,11 @@ class Links:
         if link is None or self._leader.cell.machines[machine].state is not MachineState.READY:
             raise NoAnswerError(lambda viewer: f"it is on {viewer.name(machine)}, which is not connected")
         request = next(self._requests)
-        link.awaited[request] = answer = asyncio.Future[wire.FromAgent]()
+        link.awaited[request] = answer = asyncio.Future[wire.FromAgent | None]()
         link.post(build(request))
         await asyncio.wait([answer], timeout=_ANSWER_S)
+        if answer.done() and answer.result() is None:
+            raise NoAnswerError(lambda viewer: f"the connection to {viewer.name(machine, 'its machine')} was lost")
         if not (answer.done() and isinstance(found := answer.result(), kind)):
             link.awaited.pop(request, None)
             raise NoAnswerError(lambda viewer: f"{viewer.name(machine, 'its machine')} did not answer")

@@ -110,6 +110,7 @@ class Shards:
         self._listener = listener
         self.local = LocalShard(listener)
         self._processes: list[_ShardProcess] = []  # the next to get a connection is first
+        self.are_wanted = False  # some shard should have a process, though it may be starting
 
     @property
     def is_crowded(self) -> bool:
@@ -137,7 +138,7 @@ class Shards:
 
     async def keep_a_process(self, certificate: Path) -> None:
         """Run one more shard, and start it again whenever it ends."""
-        pause_s = 0.0
+        self.are_wanted, pause_s = True, 0.0
         while True:
             began_s, reason = time.monotonic(), await self._run_a_process(certificate)
             log.warning("a link shard %s; its agents will connect again", reason, extra=event("shard.gone"))

@@ -27,7 +27,7 @@ from packhorse.store import committing
 from packhorse.store.database import LostCommitsError
 from packhorse.store.store import Store
 
-_LOOK_EVERY_S = 0.5
+_LOOK_EVERY_S, _LOOKS_REMEMBERED = 0.5, 4
 _BUSY_SHARE = 0.25  # of the time, spent in commits
 _OUTCOME = msgspec.msgpack.Decoder(writer.Outcome)
 
@@ -58,8 +58,8 @@ class Committer:
 
     async def keep_a_process(self, database: Database, is_wanted: Callable[[], bool]) -> None:
         """Start the writer process once it is wanted or commits keep the thread busy, and again whenever it ends."""
-        while not (is_wanted() or self._busy_s > _BUSY_SHARE * 4 * _LOOK_EVERY_S):
-            self._busy_s *= 3 / 4  # so it stands for about the last four looks
+        while not (is_wanted() or self._busy_s > _BUSY_SHARE * _LOOKS_REMEMBERED * _LOOK_EVERY_S):
+            self._busy_s *= 1 - 1 / _LOOKS_REMEMBERED
             await asyncio.sleep(_LOOK_EVERY_S)
         target = writer.Target(file=str(database)) if isinstance(database, Path) else writer.Target(url=database)
         pause_s = 0.0

@@ -60,8 +60,12 @@ class Child:
 
     def hold_frames(self, held: bool) -> None:
         """Stop reading from the child, or go on. It cannot be heard meanwhile, so that does not count as silence."""
-        if not self.ended.done() and held == (transport := self._channel.transport).is_reading():
-            transport.pause_reading() if held else transport.resume_reading()
+        if self.ended.done() or held != (transport := self._channel.transport).is_reading():
+            return
+        if held:
+            transport.pause_reading()
+        else:
+            transport.resume_reading()
 
     def kill(self, reason: str) -> None:
         """No gentler signal would end a process that has been stopped."""

@@ -1,7 +1,7 @@
 """Answers a long question in a fork of the master, which sees the cell as it was and holds up nobody.
 
-The kernel copies only the pages that either process then changes. The fork has no other thread and no open file, so the
-question must be a pure computation.
+The kernel copies only the pages that either process then changes. The fork has none of the master's threads or files,
+so the question must be a pure computation.
 """
 
 import asyncio
@@ -14,7 +14,9 @@ import socket
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from packhorse.formats.schema.problems import InvalidInputError
@@ -26,24 +28,33 @@ _ANSWERS = 3  # the only descriptor that the fork keeps, apart from the standard
 _NICENESS = 10
 
 
-def in_a_fork(question: Callable[[], _T], viewer: Viewer, within_s: int) -> Coroutine[Any, Any, _T]:
-    """Fork at once, and return a coroutine that gives the answer. A refusal is worded for the viewer."""
+@contextmanager
+def in_a_fork(question: Callable[[], _T], viewer: Viewer) -> Iterator[Callable[[float], Awaitable[_T]]]:
+    """Fork at once, and give a function that waits so many seconds for the answer. The fork ends with the block.
+
+    A refusal is worded for the viewer.
+    """
     try:
         ours, theirs = socket.socketpair()
         with theirs, warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about threads
             if not (pid := os.fork()):
-                _answer(question, viewer, theirs, within_s)
+                _answer(question, viewer, theirs)
     except OSError as error:
         raise BusyError(f"the master cannot start a process for this: {error.strerror}; try again", 5) from None
-    threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
-    return _await_answer(ours)
-
-
-async def _await_answer(answers: socket.socket) -> Any:
-    reader, writer = await asyncio.open_connection(sock=answers)
     try:
-        answer, error = pickle.loads(await reader.read())
-    except (EOFError, pickle.UnpicklingError):
+        yield partial(_await_answer, ours)
+    finally:
+        os.kill(pid, signal.SIGKILL)  # It has not been reaped, so the id is still its own.
+        ours.close()
+        threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
+
+
+async def _await_answer(answers: socket.socket, within_s: float) -> Any:
+    reader, writer = await asyncio.open_connection(sock=answers.dup())
+    try:
+        async with asyncio.timeout(within_s):
+            answer, error = pickle.loads(await reader.read())
+    except (TimeoutError, EOFError, pickle.UnpicklingError):
         raise BusyError("the process that was working this out ran out of time or memory; try again", 5) from None
     finally:
         writer.close()
@@ -52,15 +63,24 @@ async def _await_answer(answers: socket.socket) -> Any:
     return answer
 
 
-def _answer(question: Callable[[], object], viewer: Viewer, answers: socket.socket, within_s: int) -> NoReturn:
+def _exit_with_the_master() -> None:
+    """The master sends nothing, so the read ends only when its end is closed."""
+    try:
+        os.read(_ANSWERS, 1)
+    finally:
+        os._exit(0)
+
+
+def _answer(question: Callable[[], object], viewer: Viewer, answers: socket.socket) -> NoReturn:
     try:
         gc.freeze()  # A collection would touch every page.
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(within_s)  # It ends even if the master has been killed.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
         os.dup2(answers.fileno(), _ANSWERS)
         os.closerange(_ANSWERS + 1, 2**31 - 1)
         os.nice(_NICENESS)
+        threading.Thread(target=_exit_with_the_master, daemon=True).start()
         encoded = io.BytesIO()
         try:
             _Pickler(encoded, viewer).dump((question(), None))
@@ -68,7 +88,7 @@ def _answer(question: Callable[[], object], viewer: Viewer, answers: socket.sock
             _Pickler(encoded, viewer).dump((None, error))
         except Exception:
             pickle.dump((None, RuntimeError(traceback.format_exc())), encoded := io.BytesIO())
-        with open(_ANSWERS, "wb") as output:
+        with open(_ANSWERS, "wb", closefd=False) as output:
             output.write(encoded.getbuffer())
     finally:
         os._exit(0)

@@ -7,24 +7,32 @@ waits in a queue, and other callers skip the queue.
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable
+from typing import Protocol
 
 from packhorse.master.shards.handshakes import Handshakes
 from packhorse.wire.tokens import AGENT_PROTOCOL, LINK_PROTOCOL
 
 _FIRST_PACKET_S = 10.0
 _AT_ONCE = 64
+_SHARD_WAIT_S, _TRY_AGAIN_S = 3.0, 0.25  # An agent gives up after 5 s or more.
+
+
+class LinkTakers(Protocol):
+    """The shards that have processes of their own."""
+
+    @property
+    def are_wanted(self) -> bool: ...
+
+    def hand_over(self, connection: socket.socket) -> bool: ...
 
 
 class Acceptor:
-    """Accepts the connections on one listening socket. `hand_over` returns whether a shard has taken a connection."""
+    """Accepts the connections on one listening socket."""
 
-    def __init__(
-        self, listener: socket.socket, handshakes: Handshakes, hand_over: Callable[[socket.socket], bool]
-    ) -> None:
+    def __init__(self, listener: socket.socket, handshakes: Handshakes, shards: LinkTakers) -> None:
         self._listener = listener
         self._handshakes = handshakes
-        self._hand_over = hand_over
+        self._shards = shards
         self._loop = asyncio.get_running_loop()
 
     def __enter__(self) -> None:
@@ -62,5 +70,16 @@ class Acceptor:
             connection.close()
         elif AGENT_PROTOCOL.encode() not in first:
             self._handshakes.start(connection)
-        elif not (LINK_PROTOCOL.encode() in first and self._hand_over(connection)):
+        elif LINK_PROTOCOL.encode() in first and self._shards.are_wanted:
+            self._hand_over(connection, self._loop.time() + _SHARD_WAIT_S)
+        else:
+            self._handshakes.queue(connection)
+
+    def _hand_over(self, connection: socket.socket, give_up_s: float) -> None:
+        """Wait a little for a shard that is starting, since a link stays in the process that has taken it."""
+        if self._shards.hand_over(connection):
+            return
+        if self._loop.time() < give_up_s:
+            self._loop.call_later(_TRY_AGAIN_S, self._hand_over, connection, give_up_s)
+        else:
             self._handshakes.queue(connection)

@@ -104,7 +104,7 @@ class ApiServer(uvicorn.Server):
         self.config.load()
         assert self.config.ssl, "it has a certificate"
         self._handshakes = Handshakes(self.config.ssl, partial(HttpProtocol, self.config, self.server_state, {}))
-        with Acceptor(listener, self._handshakes, self._shards.hand_over):
+        with Acceptor(listener, self._handshakes, self._shards):
             await self.serve([])
 
     async def on_tick(self, counter: int) -> bool:

@@ -116,9 +116,12 @@ class Shard(Generic[Message]):
                 link.interval_s, link.unsent = 0.0, []
                 self._set_timer(step.link, link, now_s + _FIRST_MESSAGE_S)
                 self._sockets.admit(step.link)
+            elif isinstance(step, Refuse):
+                del self._links[step.link]
+                self._sockets.refuse(step)
             else:
                 del self._links[step.link]
-                self._sockets.refuse(step) if isinstance(step, Refuse) else self._sockets.close(step.link)
+                self._sockets.close(step.link)
 
     def run_timers(self, now_s: float) -> None:
         """Poll the agents that are due, and close the links on which nothing has come in time."""

@@ -40,6 +40,8 @@ def rollout_text(cell: Cell, job: JobState, viewer: Viewer) -> str:
     if record.rollout and record.rollout.paused:
         return "the update waits, as the new version has just crashed"
     if to_go := outdated(cell, job):
+        if not job.spec.kind.one_per_machine:  # an old task may still be running beside its healthy replacement
+            to_go = min(to_go, max(job.spec.replicas - job.healthy, 1))
         return f"{job.healthy:,} updated and healthy, {to_go:,} to go; {replacement_text(cell, job, viewer)}"
     return ""
 
@@ -47,7 +49,9 @@ def rollout_text(cell: Cell, job: JobState, viewer: Viewer) -> str:
 def replacement_text(cell: Cell, job: JobState, viewer: Viewer) -> str:
     """Say what the job's next task to be replaced is waiting for."""
     if job.scheduling.waiting:
-        return f"a replacement has no room: {_obstacle(cell, job, next(iter(job.scheduling.waiting)), viewer)}"
+        no_room = f"a replacement has no room: {_obstacle(cell, job, next(iter(job.scheduling.waiting)), viewer)}"
+        must_stay = job.spec.update.unavailable(job.spec.replicas) == 0
+        return no_room + "; `max_unavailable` comes to 0, so no old task may stop first" * must_stay
     for assignment in job.live():
         if assignment.stop:
             return f"task {assignment.task} is stopping" + viewer.aside(f" on {assignment.machine}")

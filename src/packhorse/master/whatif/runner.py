@@ -21,7 +21,7 @@ from packhorse.wire.api import THINKING_S
 _T = TypeVar("_T")
 _MOST_QUESTIONS = 16
 _LONGEST_WAIT_S = 10.0
-_LONGEST_S = 10 * int(THINKING_S)
+_LONGEST_S = 10 * THINKING_S
 
 
 class WhatIfRunner:
@@ -45,12 +45,9 @@ class WhatIfRunner:
         """Like `Leader.ask`, for a question that takes long."""
         async with self._turn(holder):
             self._leader.check_lease()
-            answering = asyncio.create_task(in_a_fork(partial(question, self._leader.cell), viewer, _LONGEST_S))
-            try:
+            with in_a_fork(partial(question, self._leader.cell), viewer) as answer:
                 await self._leader.ask(lambda _: None)  # All that the fork can see is now durable.
-                return await answering
-            finally:
-                answering.cancel()
+                return await answer(_LONGEST_S)
 
     @asynccontextmanager
     async def _turn(self, holder: str) -> AsyncIterator[None]:
