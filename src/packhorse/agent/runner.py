@@ -82,7 +82,7 @@ class Runner:
             return
         self.recovery.kill_unwanted(desired)
         for assignment, killing in self.recovery.adopt_wanted(desired, time.monotonic()):
-            self.supervisor.assignments[assignment.id] = assignment
+            self.supervisor.adopt(assignment)
             if killing:
                 killing.add_done_callback(self._take_exit)
             else:

@@ -1,7 +1,6 @@
 """Keeps one machine's attempts in line with its assignments, whether or not a master can be reached."""
 
-from collections.abc import Iterable, Iterator
-from itertools import filterfalse
+from collections.abc import Iterable
 
 from msgspec import structs
 
@@ -75,6 +74,8 @@ class Supervisor:
         self._checks = Checks()
         self.monitor = ResourceMonitor(machine, self.assignments)
         self._changed: dict[int, LocalAssignment] = {}
+        # With the changed ones, these include all that wait to start or have a timer. The others cost a step nothing.
+        self._watched = set(self.assignments)
         self._new: list[LocalAssignment] = []
         self._unreported: dict[int, Progress] = {}
         self._actions: list[Action] = []
@@ -136,6 +137,11 @@ class Supervisor:
             if assignment_id in self.assignments and self.assignments[assignment_id].progress.phase is Phase.ENDED:
                 self._changed.pop(assignment_id, None)
                 self._actions.append(Action(Verb.FORGET, self.assignments.pop(assignment_id)))
+
+    def adopt(self, assignment: LocalAssignment) -> None:
+        """Take over an assignment whose attempt was found on the machine, though the agent has no record of it."""
+        self.assignments[assignment.id] = assignment
+        self._watched.add(assignment.id)
 
     def _revise(self, assignment: LocalAssignment, template: Template, info: AssignmentInfo, now_s: float) -> None:
         """Update the fields that may change during an assignment."""
@@ -275,11 +281,12 @@ class Supervisor:
 
     def step(self, now_s: float) -> SupervisorStep:
         """Do what is due, and return everything that has been decided since the last step."""
-        launched = [assignment for assignment in self.assignments.values() if assignment.launched]
-        for assignment in launched:
-            if not _has_no_timers(assignment) and assignment.id not in self._unconfirmed:
+        for assignment in (watched := self._to_watch()):
+            if assignment.launched and assignment.id not in self._unconfirmed:
                 self._run_timers(assignment, now_s)
-        for assignment in self._waiting():
+        waiting = self._waiting(watched)
+        launched = [each for each in self.assignments.values() if each.launched] if waiting else []
+        for assignment in waiting:
             if assignment.start_at_s <= now_s and fits_beside(assignment, launched, self._machine, self.monitor.kept):
                 assignment.launched = True
                 assignment.launched_s = now_s
@@ -292,14 +299,16 @@ class Supervisor:
                 self._actions.append(Action(Verb.START, assignment))
         step = SupervisorStep(self._new, list(self._changed.values()), self._actions)
         self._new = []
+        self._watched = {each.id for each in watched}.union(self._changed)
         self._changed = {}
         self._actions = []
         return step
 
     def next_step_s(self, now_s: float) -> float | None:
         """Return when `step` will next have something to do, unless an input comes first."""
-        times = [assignment.start_at_s for assignment in self._waiting()] + self._checks.times_s()
-        for assignment in filterfalse(_has_no_timers, self.assignments.values()):
+        watched = self._to_watch()
+        times = [assignment.start_at_s for assignment in self._waiting(watched)] + self._checks.times_s()
+        for assignment in watched:
             times += [
                 each
                 for each in (
@@ -324,9 +333,15 @@ class Supervisor:
     def has_reports(self) -> bool:
         return bool(self._unreported)
 
-    def _waiting(self) -> Iterator[LocalAssignment]:
-        assignments = () if self.awaits_master else self.assignments.values()
-        return (each for each in assignments if not each.launched and each.progress.phase is Phase.STARTING)
+    def _to_watch(self) -> list[LocalAssignment]:
+        """Return the assignments that may wait to start or have a timer, oldest first."""
+        known = filter(None, map(self.assignments.get, sorted(self._watched.union(self._changed))))
+        return [each for each in known if not _has_no_timers(each)]
+
+    def _waiting(self, watched: list[LocalAssignment]) -> list[LocalAssignment]:
+        if self.awaits_master:
+            return []
+        return [each for each in watched if not each.launched and each.progress.phase is Phase.STARTING]
 
     def _take_start(self, assignment: LocalAssignment, seen: Started, now_s: float) -> None:
         assignment.started_s = now_s

@@ -9,7 +9,7 @@ class Rig:
         self.shard, self.sent, self.closed, self.now_s = Shard(self, heartbeat="same"), [], [], 0.0
         self.links = [self.shard.open("/link", "Bearer x", secure=True) for _ in range(links)]
         self.obey(*map(Admit, self.links))
-        self.shard.take_news()
+        self.shard.take_news(0)
 
     def admit(self, link):
         pass
@@ -27,7 +27,7 @@ class Rig:
         for link in self.links:
             self.shard.receive(link, "hello", self.now_s)
         self.obey(*(PollEvery(link, 10) for link in self.links))
-        self.shard.take_news()
+        self.shard.take_news(0)
         return self
 
     def wait(self, seconds, leader="leads"):
@@ -50,7 +50,7 @@ def test_an_answer_without_news_is_passed_on_as_a_number_and_is_not_urgent():
     rig.shard.receive(1, "same", 1)
     assert not rig.shard.has_urgent_news
     rig.shard.receive(2, "a report", 1)
-    news = rig.shard.take_news()
+    news = rig.shard.take_news(0)
     assert (news.heard, news.messages) == ([1], [(2, "a report")])
 
 
@@ -84,7 +84,7 @@ def test_a_link_is_closed_if_its_agent_says_nothing_but_not_if_the_leader_is_slo
     rig = Rig(2)
     rig.shard.receive(2, "hello", 0)
     rig.wait(60)
-    assert (rig.closed, rig.shard.take_news().closed) == ([1], [1])
+    assert (rig.closed, rig.shard.take_news(0).closed) == ([1], [1])
 
 
 def test_the_end_of_a_link_never_overtakes_its_messages():
@@ -92,9 +92,16 @@ def test_the_end_of_a_link_never_overtakes_its_messages():
     for number in range(1200):
         rig.shard.receive(1, number, 0)
     rig.shard.note_closed(1)
-    batches = [rig.shard.take_news() for _ in range(3)]
+    batches = [rig.shard.take_news(0) for _ in range(3)]
     assert [message for each in batches for _, message in each.messages] == list(range(1200))
     assert [each.closed for each in batches] == [[], [], [1]]
+
+
+def test_a_shard_says_when_its_backlog_is_old_enough_to_make_machines_seem_silent():
+    rig = Rig().greet()
+    for number in range(1700):
+        rig.shard.receive(1, number, 0 if number < 1200 else 2)
+    assert [rig.shard.take_news(now_s).behind for now_s in (0.5, 1.5, 2.5, 9)] == [False, True, False, False]
 
 
 def test_instructions_for_a_link_that_has_gone_are_ignored():

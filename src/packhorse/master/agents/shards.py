@@ -44,6 +44,7 @@ class ShardHandle(ABC):
         self._listener = listener
         self._steps: list[Instruction[bytes]] = []
         self.is_gone = False
+        self.is_behind = False  # as of its last news
 
     def instruct(self, step: Instruction[bytes]) -> None:
         if not self._steps:
@@ -61,6 +62,10 @@ class ShardHandle(ABC):
         steps, self._steps = self._steps, []
         self._deliver(Instructions(self._listener.poll, steps))
 
+    def _take_news(self, news: News[bytes]) -> None:
+        self.is_behind = news.behind
+        self._listener.take_news(self, news)
+
     @abstractmethod
     def hold_news(self, held: bool) -> None:
         """Make the shard keep its news, or let it go on."""
@@ -75,7 +80,7 @@ class LocalShard(ShardHandle):
     def __init__(self, listener: ShardListener) -> None:
         super().__init__(listener)
         self._is_held = False
-        self.server = ShardServer(lambda news: listener.take_news(self, news), lambda: not self._is_held)
+        self.server = ShardServer(self._take_news, lambda: not self._is_held)
 
     def hold_news(self, held: bool) -> None:
         self._is_held = held
@@ -100,7 +105,7 @@ class _ShardProcess(ShardHandle):
     def _take_frame(self, frame: bytes) -> None:
         news = _NEWS.decode(frame)
         self.is_crowded = news.crowded
-        self._listener.take_news(self, news)
+        self._take_news(news)
 
 
 class Shards:
@@ -118,8 +123,9 @@ class Shards:
 
     @property
     def is_stalled(self) -> bool:
-        """Whether a shard is silent. Its machines then are too, through no fault of theirs."""
-        return any(each.child.is_ready and each.child.silent_s >= STALLED_S for each in self._processes)
+        """Whether a shard is silent or behind. Its machines then seem silent, through no fault of theirs."""
+        is_silent = any(each.child.is_ready and each.child.silent_s >= STALLED_S for each in self._processes)
+        return is_silent or any(each.is_behind for each in (self.local, *self._processes))
 
     def send_heartbeats(self) -> None:
         for shard in (self.local, *self._processes):

@@ -27,6 +27,7 @@ class News(Struct, Generic[Message], array_like=True):
     heard: list[int] = []  # these links have answered a poll, and had nothing new to say
     closed: list[int] = []
     crowded: bool = False  # the shard has lately turned agents away
+    behind: bool = False  # the leader takes messages more slowly than they come, so some have waited long
 
 
 class _Instruction(Struct, array_like=True, tag=True):

@@ -88,7 +88,7 @@ class ShardServer:
     def _tell_now(self) -> None:
         self._telling, self._told_s = None, time.monotonic()
         if self._may_tell():
-            self._tell(self._shard.take_news())
+            self._tell(self._shard.take_news(time.monotonic()))
         if self._shard.has_urgent_news:
             self._tell_soon()
             return

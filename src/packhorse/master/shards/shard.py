@@ -1,6 +1,7 @@
 """What a shard does with its links. It has no sockets and no clock, so the simulator runs it too."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from heapq import heappop, heappush
 from typing import Generic, Protocol, TypeVar
@@ -8,7 +9,7 @@ from typing import Generic, Protocol, TypeVar
 from packhorse.master.shards.messages import Admit, Instructions, Message, News, Opened, PollEvery, Refuse, Send
 
 PATIENCE_S = 5.0  # a shard that is silent for this long is killed
-STALLED_S = 1.0  # while a shard has been silent for this long, no machine's silence counts
+STALLED_S = 1.0  # while a shard is silent or behind by this long, no machine's silence counts
 _LEADER_SILENT_S = 2.0
 _FIRST_MESSAGE_S = 15.0
 _MESSAGES_IN_A_BATCH = 500
@@ -59,6 +60,7 @@ class Shard(Generic[Message]):
         self._poll: Message | None = None
         self._instructed_s = -math.inf
         self._news = News[Message]()
+        self._untold_since_s = deque[float]()  # when each message in the news came
 
     @property
     def has_urgent_news(self) -> bool:
@@ -68,11 +70,14 @@ class Shard(Generic[Message]):
     def next_due_s(self) -> float:
         return self._timers[0][0] if self._timers else math.inf
 
-    def take_news(self) -> News[Message]:
+    def take_news(self, now_s: float) -> News[Message]:
         news, self._news = self._news, News()
         if len(news.messages) > _MESSAGES_IN_A_BATCH:  # a link's end must not overtake its messages
             self._news.messages, self._news.closed = news.messages[_MESSAGES_IN_A_BATCH:], news.closed
             news.messages, news.closed = news.messages[:_MESSAGES_IN_A_BATCH], []
+        for _ in news.messages:
+            self._untold_since_s.popleft()
+        news.behind = bool(self._untold_since_s) and now_s - self._untold_since_s[0] >= STALLED_S
         return news
 
     def open(self, path: str, authorization: str, *, secure: bool) -> int:
@@ -91,6 +96,7 @@ class Shard(Generic[Message]):
                 self._news.heard.append(number)
             else:
                 self._news.messages.append((number, message))
+                self._untold_since_s.append(now_s)
 
     def note_closed(self, number: int) -> None:
         if self._links.pop(number, None):

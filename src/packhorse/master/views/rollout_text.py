@@ -48,8 +48,10 @@ def rollout_text(cell: Cell, job: JobState, viewer: Viewer) -> str:
 
 def replacement_text(cell: Cell, job: JobState, viewer: Viewer) -> str:
     """Say what the job's next task to be replaced is waiting for."""
-    if job.scheduling.waiting:
-        no_room = f"a replacement has no room: {_obstacle(cell, job, next(iter(job.scheduling.waiting)), viewer)}"
+    if (task := next(iter(job.scheduling.waiting), None)) is not None:
+        if task not in job.scheduling.causes and not job.job.awaiting:
+            return "a replacement is waiting for its scheduler"
+        no_room = f"a replacement has no room: {_obstacle(cell, job, task, viewer)}"
         must_stay = job.spec.update.unavailable(job.spec.replicas) == 0
         return no_room + "; `max_unavailable` comes to 0, so no old task may stop first" * must_stay
     for assignment in job.live():

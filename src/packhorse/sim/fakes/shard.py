@@ -59,7 +59,7 @@ class FakeShard:
             self._inbox.append(action)
         elif self._is_alive:
             action()
-            if (news := self._shard.take_news()).messages or news.heard or news.closed:
+            if (news := self._shard.take_news(self._clock.now_s)).messages or news.heard or news.closed:
                 self._tell(news)
             if self._shard.next_due_s < self._alarm_s:
                 self._alarm_s = self._shard.next_due_s
