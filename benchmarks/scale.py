@@ -171,6 +171,15 @@ def _restart(
             return bool(old.client.status("d0").tasks)
         return False
 
+    def placements() -> float:
+        return old.gauges()[_STARTS_AND_ENDS[0]]
+
+    def is_at_rest() -> bool:
+        before = placements()
+        time.sleep(5)
+        return placements() == before
+
+    rig.wait_for(is_at_rest, "the last updates to end", timeout_s=600)
     old.process.kill()
     began_s = time.monotonic()
     new = stack.enter_context(rig.master(home, *options))
