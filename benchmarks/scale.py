@@ -23,6 +23,7 @@ Row = tuple[str, str]
 
 _REPLICAS = 100
 _SYSTEM_JOBS = 5
+_AGENTS_IN_A_FLEET = 10_000  # each needs an open file
 _APART_ONE_IN, _UPDATE_ONE_IN = 50, 20  # of the jobs
 _DRAIN_EVERY_S, _DRAINED = 30, 20
 _DOOMED, _TASKS_ON_EACH = 40, 310
@@ -194,8 +195,10 @@ def _restart(
 def _measure(home: Path, stack: contextlib.ExitStack, asked: argparse.Namespace) -> Iterator[Row]:
     options = ["--listen", f"127.0.0.1:{free_port()}"]
     options += ["--database", stack.enter_context(Postgres()).new_database()] if asked.postgres else []
+    options += ["--shards", asked.shards] if asked.shards else []
     master = stack.enter_context(rig.master(home, *options))
-    stack.enter_context(fleet(master, asked.machines))
+    for first in range(0, asked.machines, _AGENTS_IN_A_FLEET):
+        stack.enter_context(fleet(master, min(asked.machines - first, _AGENTS_IN_A_FLEET), prefix=f"fake{first}"))
     system = {"kind": "system", "command": "x", "resources": {"cpu": "10m", "memory": "16Mi"}}
     master.client.submit(*(system | {"name": f"s{number}"} for number in range(_SYSTEM_JOBS)))
     jobs = deque(itertools.islice(_numbers, (asked.tasks - asked.rate) // _REPLICAS))
@@ -218,6 +221,7 @@ def main() -> None:
     parser.add_argument("--churn", type=int, default=100_000, help="tasks that start, and that end, in a minute")
     parser.add_argument("--minutes", type=float, default=10, help="minutes of churn")
     parser.add_argument("--idle", type=float, default=30, help="seconds to measure while idle")
+    parser.add_argument("--shards", help="the master's option of that name")
     parser.add_argument("--postgres", action="store_true", help="start PostgreSQL and use it instead of SQLite")
     asked = parser.parse_args()
     print(rig.hardware())
