@@ -29,6 +29,13 @@ def test_a_machine_that_fails_every_task_costs_none_of_them(slots, retries):
     assert found["bad", "failed"] <= 2 * slots + 4
 
 
+def test_a_large_job_is_kept_off_more_than_a_few_bad_machines():
+    fleet, bad = [{"name": "m", "count": 300, "cpu": 16, "memory": "64Gi"}], [f"m-{at}" for at in range(0, 300, 10)]
+    sweep = batch("sweep", replicas=3000, retries=2, runtime="1m", resources={"cpu": 1}, behave={"fails_on": bad})
+    result = play({"at": "0s", "network": {"commit": "30ms"}}, sweep, machines=fleet, until="3m")
+    assert Counter(lives(result, "end"))["succeeded",] == 3000
+
+
 def test_a_retry_goes_to_a_machine_that_has_not_failed_it_and_attempts_are_numbered_in_order():
     result = play(batch("one", retries=3, runtime="5s", behave={"fails_on": list("abc")}), machines=hosts("abcd"))
     assert lives(result, "attempt", "machine", "end") == [

@@ -20,7 +20,7 @@ from packhorse.scheduler.ranking import avoidance_counts
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.scheduler.static_filters import eligible
 
-_MOST_AVOIDED = 8
+_LEAST_LIMIT, _GREATEST_LIMIT = 8, 512  # on each of the lists
 _EXCLUDED_S = 600.0  # how long an exclusion lasts, unless a task that failed there has succeeded elsewhere
 _CHECK_EXCLUSIONS_EVERY_S = 5.0
 # After a search in vain, a job waits one pause for each this many of its tasks before it searches again.
@@ -59,7 +59,7 @@ class Retries:
                 self._retry(job, current, is_quick=failure.is_quick)
         elif job.spec.gang or failure.end is End.LOST:
             self._avoid(job, machine)
-        elif failure.streak % FAILING_STREAK == 0 and len(job.job.avoided) < _MOST_AVOIDED:
+        elif failure.streak % FAILING_STREAK == 0 and len(job.job.avoided) < self._limit(job):
             self._avoid(job, machine)
             if current and current.active and self._has_room_elsewhere(job):
                 self._stop(current, StopCause.KEEPS_FAILING)
@@ -139,7 +139,7 @@ class Retries:
     def _may_exclude(self, job: JobState, machine: str) -> bool:
         """Return whether the job does well elsewhere, and would not exclude too many of its machines."""
         excluded = (*_without(job.job.excluded, machine), machine)
-        most = min(max(int(eligible(self._cell, job).sum()) // 2, 1), _MOST_AVOIDED)
+        most = min(max(int(eligible(self._cell, job).sum()) // 2, 1), self._limit(job))
         history = self._histories.of(job)
         if len(excluded) > most or self._cell.now_s < history.next_search_s:
             return False
@@ -168,13 +168,18 @@ class Retries:
     def _has_room_elsewhere(self, job: JobState) -> bool:
         return bool(np.any((filter_rows(self._cell, job).room > 0) & (avoidance_counts(self._cell, job) == 0)))
 
+    def _limit(self, job: JobState) -> int:
+        """Return the most machines that a list may have. A large job in a large cell meets more bad machines."""
+        reached = min(job.spec.replicas, len(self._cell.machines))
+        return min(max(reached // 2, _LEAST_LIMIT), _GREATEST_LIMIT)
+
     def _avoid(self, job: JobState, machine: str, *, excluding: bool = False) -> None:
         avoided, excluded = job.job.avoided, job.job.excluded
         if excluding and machine not in excluded:
             excluded = (*excluded, machine)
             self._excluded_since_s.setdefault(job.key, {})[machine] = self._cell.now_s
         if machine not in avoided:
-            avoided = tuple(dict.fromkeys((*excluded, *avoided[1 - _MOST_AVOIDED :], machine)))
+            avoided = tuple(dict.fromkeys((*excluded, *avoided[1 - self._limit(job) :], machine)))
         self._put(job, avoided, excluded)
 
     def _stop(self, assignment: Assignment, cause: StopCause) -> None:

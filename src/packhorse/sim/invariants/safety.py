@@ -10,7 +10,7 @@ from packhorse.cell.job_state import JobState
 from packhorse.model.attempt import Assignment, End, StopCause
 from packhorse.model.change import Batch
 from packhorse.model.decision import Decision, Outcome
-from packhorse.model.job import BUILT_IN_SCHEDULER, JobKey
+from packhorse.model.job import BUILT_IN_SCHEDULER, Job, JobKey
 from packhorse.model.machine import Machine
 from packhorse.scheduler.sampling import filter_rows
 from packhorse.sim.invariants.placement import is_external, require
@@ -28,6 +28,7 @@ class SafetyCheck:
         self._last: dict[_Task, Assignment] = {}
         self._refused: set[_Task] = set()  # tasks that have found no room since they were last placed
         self._quarantined: set[str] = set()
+        self._excluded: dict[JobKey, tuple[str, ...]] = {}  # as of the change that is being checked
         self._is_cut_short = False
 
     def check(self, cell: Cell, batch: Batch, *, is_cut_short: bool) -> None:
@@ -38,6 +39,8 @@ class SafetyCheck:
                 self._follow(cell, cell.jobs[change.job], change)
             elif isinstance(change, Decision) and change.outcome is Outcome.PENDING:
                 self._refused.add((change.job, change.task))
+            elif isinstance(change, Job):
+                self._excluded[change.key] = change.excluded
             elif isinstance(change, Machine):
                 self._check_quarantine(change)
 
@@ -46,7 +49,8 @@ class SafetyCheck:
         if before is None and assignment.live:
             if assignment.id in job.assignments and not is_external(cell, assignment):
                 _check_version(job, assignment, self._last.get(task), was_refused=task in self._refused)
-                require(assignment.machine not in job.job.excluded, f"{job.key} is placed where it keeps failing")
+                excluded = self._excluded.get(job.key, ())
+                require(assignment.machine not in excluded, f"{job.key} is placed where it keeps failing")
                 _check_charge(job, assignment)
             self._refused.discard(task)
         elif before and assignment.stop and not before.stop:
