@@ -186,7 +186,7 @@ def _restart(
     new = stack.enter_context(rig.master(home, *options))
     rig.wait_for(answers, "an answer")
     yield "From kill -9 until status answers", f"{time.monotonic() - began_s:.1f} s"
-    rig.wait_for(lambda: new.gauges()["links"] == machines, "the agents", pause_s=1)
+    rig.wait_for(lambda: new.gauges()["links"] == machines, "the agents", timeout_s=900, pause_s=1)
     yield "Until every agent is back", f"{time.monotonic() - began_s:.0f} s"
     made = {name.split('"')[1]: n for name, n in new.gauges().items() if name.startswith("decisions_total")}
     yield "Decisions that the new master made", ", ".join(f"{n:,.0f} {outcome}" for outcome, n in made.items()) or "0"
