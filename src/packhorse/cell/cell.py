@@ -118,9 +118,12 @@ class Cell:
             if kind is Assignment:
                 for _, alike in groupby(cast(Iterator[Assignment], records), attrgetter("job", "version")):
                     self.add_assignments(list(alike), recount=False)  # each job is counted against quota once, below
+            elif kind is Job:
+                for job in cast(Iterator[Job], records):
+                    self._put_job(job, snapshot.earlier_specs.get(job.key))
             else:
-                for each in records:
-                    self._put_job(each, snapshot.earlier_specs.get(each.key)) if type(each) is Job else self.apply(each)
+                for record in records:
+                    self.apply(record)
         for state in self.jobs.values():
             self.tenants[state.key.namespace].recount(state)
         for key, causes in snapshot.pending_causes.items():

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from copy import copy
-from functools import partial, reduce
+from functools import reduce
 from itertools import chain, compress, filterfalse, islice
 from typing import TypeVar
 
@@ -139,7 +139,9 @@ class JobState:
         The terms need not include which tasks the job has, or which versions are current. `end` is above the index of
         each task that the job should have.
         """
-        return self.tallies.get_or_begin(purpose, terms, blank, partial(self._tasks_to_tally, end))
+        if (tally := self.tallies.get(purpose)) is None or tally.terms != terms:
+            tally = self.tallies[purpose] = Tally(terms, blank, self._tasks_to_tally(end))
+        return tally
 
     def _tasks_to_tally(self, end: int) -> Sequence[int]:
         """A stopped job's tasks are taken in blocks, and within a block by machine.

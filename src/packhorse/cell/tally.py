@@ -99,14 +99,6 @@ class Tally(Generic[_Value]):
 class Tallies(dict[str, Tally[Any]]):
     """A job's tallies, by purpose. Clearing them is always safe."""
 
-    def get_or_begin(
-        self, purpose: str, terms: object, blank: _Value, tasks: Callable[[], Reversible[int]]
-    ) -> Tally[_Value]:
-        """Return the tally that is kept for this purpose, or a new one if its terms have changed."""
-        if (tally := self.get(purpose)) is None or tally.terms != terms:
-            tally = self[purpose] = Tally(terms, blank, tasks())
-        return tally
-
     def touch(self, task: int) -> None:
         """Note that something about the task has changed."""
         for tally in self.values():

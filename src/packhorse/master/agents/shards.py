@@ -44,7 +44,7 @@ class ShardHandle(ABC):
         self._listener = listener
         self._steps: list[Instruction[bytes]] = []
         self.is_gone = False
-        self.is_behind = False  # as of its last news
+        self.is_behind = self.is_crowded = False  # as of its last news
 
     def instruct(self, step: Instruction[bytes]) -> None:
         if not self._steps:
@@ -63,7 +63,7 @@ class ShardHandle(ABC):
         self._deliver(Instructions(self._listener.poll, steps))
 
     def _take_news(self, news: News[bytes]) -> None:
-        self.is_behind = news.behind
+        self.is_behind, self.is_crowded = news.behind, news.crowded
         self._listener.take_news(self, news)
 
     @abstractmethod
@@ -94,7 +94,6 @@ class _ShardProcess(ShardHandle):
         super().__init__(listener)
         self.arrivals = arrivals
         self.child = Child(self._take_frame, PATIENCE_S)
-        self.is_crowded = False
 
     def hold_news(self, held: bool) -> None:
         self.child.hold_frames(held)
@@ -103,9 +102,7 @@ class _ShardProcess(ShardHandle):
         self.child.send(encode(instructions))
 
     def _take_frame(self, frame: bytes) -> None:
-        news = _NEWS.decode(frame)
-        self.is_crowded = news.crowded
-        self._take_news(news)
+        self._take_news(_NEWS.decode(frame))
 
 
 class Shards:
