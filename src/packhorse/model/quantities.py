@@ -181,7 +181,7 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_percent(text: str) -> float:
-    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,20})?) ?(%?)", text.strip())
+    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,6})?) ?(%?)", text.strip())
     if not match or float(match[1]) > 100:
         raise QuantityError(f"{text[:40]!r} is not a percentage; write one from 0% to 100%")
     if not match[2] and (number := float(match[1])):
