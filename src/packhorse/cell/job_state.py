@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from copy import copy
-from functools import reduce
 from itertools import chain, compress, filterfalse, islice
 from typing import TypeVar
 
@@ -17,9 +16,7 @@ from packhorse.cell.tally import Tallies, Tally
 from packhorse.cell.task_rows import TaskRows
 from packhorse.model.attempt import Assignment, End, Phase, StopCause, gang_failures
 from packhorse.model.inventory import Volume
-from packhorse.model.job import WHOLE_JOB_FIELDS, Awaiting, Job, JobKey, JobSpec
-from packhorse.model.namespace import Usage
-from packhorse.model.route import Route
+from packhorse.model.job import WHOLE_JOB_FIELDS, Job, JobKey, JobSpec
 
 _Value = TypeVar("_Value", bound=Hashable)
 _NO_ROWS = np.zeros(0, np.intp)
@@ -173,21 +170,6 @@ class JobState:
             if version in (self.current if new_checks_failed else self.approved):
                 return self.specs[rollout.fallback]
         return self.job.spec if version in self.current else self.specs[version]
-
-    def route_port(self, route: Route, version: int) -> str | None:
-        """Return the name of the port on which a task of this version serves one of the job's routes, if it does.
-
-        An update may rename the port. The old tasks then go on serving the route on the port that it had before.
-        """
-        ports = self.specs[version].ports
-        if route.port in ports:
-            return route.port
-        before = self.specs[max(each for each, spec in self.specs.items() if spec.ports == ports)]
-        return next((each.port for each in before.routes if each.address == route.address), None)
-
-    def routed_ports(self, version: int) -> set[str]:
-        """Return the names of the ports on which a task of this version serves any route."""
-        return {port for route in self.spec.routes if (port := self.route_port(route, version))}
 
     def grace_s(self, version: int, cause: StopCause) -> float:
         """Return the time from SIGTERM to SIGKILL for a task of this version that is stopped for this cause.
@@ -394,6 +376,9 @@ class JobState:
         """How many assignments are active, in any version."""
         return sum(map(len, self._rows.values()))
 
+    def active_by_version(self) -> dict[int, int]:
+        return {version: len(rows) for version, rows in self._rows.items()}
+
     @property
     def behind(self) -> int:
         """How many active assignments are outdated."""
@@ -441,38 +426,6 @@ class JobState:
             given_up = self.job.given_up or (not self.live_count and gang_failures(members) > (self.spec.retries or 0))
             self.results = {each.task: End.FAILED for each in members if given_up}
             self.succeeded = 0
-
-    def usage(self, system_tasks: int = 0) -> Usage:
-        """Return what the job counts against quota. For a system job, the caller gives the number of tasks."""
-        job, spec = self.job, self.spec
-        if job.stopped or (job.awaiting and (spec.queues_for_quota or job.awaiting is not Awaiting.DEPENDENCY)):
-            return Usage()
-        tasks = system_tasks if spec.kind.one_per_machine else spec.replicas - len(self.results)
-        return self.usage_as(job, tasks, self.current)
-
-    def usage_as(self, job: Job, tasks: int, current: Collection[int]) -> Usage:
-        """Return what the job would count against quota with this record, number of tasks and current versions.
-
-        Tasks that go on running keep their quota. So lowering `parallelism`, which stops no task, frees none of theirs.
-        Nor does a smaller version that never starts.
-        """
-        if job.spec.slots:
-            each_version = (Usage.of_task(self.specs[v].resources).times(len(rows)) for v, rows in self._rows.items())
-            return reduce(Usage.plus, each_version, Usage())
-        running, outdated = 0, Usage()
-        for version, rows in self._rows.items():
-            if version in current:
-                running += len(rows)
-            elif not job.spec.kind.runs_to_completion:  # a batch job's outdated tasks stop at once
-                outdated = outdated.plus(
-                    Usage.of_task(self.specs[version].resources), min(len(rows), tasks - outdated.tasks)
-                )
-        if self.scheduling.on_fallback and self.job.rollout:
-            good = Usage.of_task(self.specs[self.job.rollout.fallback].resources)
-            outdated = outdated.plus(good, min(len(self.scheduling.on_fallback), tasks - outdated.tasks))
-        at_once = min(tasks, max(job.spec.parallelism or tasks, running))
-        asked = Usage.of_task(job.spec.resources, job.quota_gpu_milli).times(at_once)
-        return asked.at_least(outdated) if outdated.tasks else asked
 
     @property
     def end(self) -> int:

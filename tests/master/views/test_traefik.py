@@ -3,6 +3,7 @@ import json
 import pytest
 
 from packhorse.master.routes.proxy import _would_lose_sites
+from packhorse.master.views.route_ports import routed_ports
 from packhorse.master.views.routes import routes_of
 from packhorse.master.views.traefik import ProxySettings, TraefikProvider
 from packhorse.model import event as events
@@ -58,7 +59,7 @@ def test_a_canary_with_a_renamed_port_serves_beside_the_old_tasks(harness):
     routes = [{"host": "a.example", "port": "web"}, {"host": "new.example", "port": "web"}]
     harness.run(replicas=2, ports={"web": {}}, routes=routes, update={"canary": 1, "promote": "manual"})
     assert (harness.ports(), harness.ports("web.default.1")) == (old, [])
-    assert [harness.job().routed_ports(version) for version in (1, 2)] == [{"http"}, {"web"}]
+    assert [routed_ports(harness.job(), version) for version in (1, 2)] == [{"http"}, {"web"}]
     harness.obey()
     [canary] = [each.ports[0] for each in harness.live() if each.version == 2]
     assert (harness.ports(), harness.ports("web.default.1")) == (sorted([*old, canary]), [canary])
@@ -70,7 +71,7 @@ def test_a_route_changes_its_port_in_place(harness):
         harness.run(ports={"a": {}, "b": {}}, routes={"host": "a.example", "port": port})
         harness.obey()
         [task] = harness.live()
-        assert (task.version, harness.ports(), harness.job().routed_ports(1)) == (1, [task.ports[at]], {port})
+        assert (task.version, harness.ports(), routed_ports(harness.job(), 1)) == (1, [task.ports[at]], {port})
 
 
 def test_traefik_gets_a_health_check_only_once_it_is_known_to_suit_every_task(harness):

@@ -13,6 +13,7 @@ from packhorse import background
 from packhorse.cell.cell import Cell
 from packhorse.master.encoding import to_msgpack
 from packhorse.master.views.port_map import holds_ports, machine_ports, network_policy
+from packhorse.master.views.route_ports import routed_ports
 from packhorse.model.attempt import Assignment
 from packhorse.model.change import Change, JobRemoved, NamespaceRemoved
 from packhorse.model.job import Job, JobKey
@@ -74,7 +75,7 @@ class _Differences:
             case MachineListeners():
                 return [change.machine]
             case Job() if (job := cell.jobs.get(change.key)) and job.has_ports:
-                access = job.spec.allow, [job.routed_ports(version) for version in job.specs]
+                access = job.spec.allow, [routed_ports(job, version) for version in job.specs]
                 if self._access.get(job.key) != access:
                     self._access[job.key] = access
                     return [each.machine for each in job.live()]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from packhorse.cell.cell import Cell
+from packhorse.master.views.route_ports import routed_ports
 from packhorse.model.attempt import Assignment
 from packhorse.model.machine import Machine
 from packhorse.model.namespace import Grant
@@ -36,7 +37,7 @@ def _served(cell: Cell, machine: Machine) -> tuple[str, ...]:
 
 def _ports(cell: Cell, assignment: Assignment) -> Iterator[TaskPort]:
     job = cell.jobs[assignment.job]
-    spec, routed = job.specs[assignment.version], job.routed_ports(assignment.version)
+    spec, routed = job.specs[assignment.version], routed_ports(job, assignment.version)
     # An engine publishes only TCP, but a task on the machine's own network can use its ports for UDP too.
     has_own_network = spec.image and not uses_host_network(spec.container)
     transports: tuple[Transport, ...] = ("tcp",) if has_own_network else ("tcp", "udp")

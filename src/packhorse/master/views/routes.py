@@ -5,6 +5,7 @@ from collections import Counter
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.master.views.endpoints import serving_by_version
+from packhorse.master.views.route_ports import route_port
 from packhorse.wire import api
 
 
@@ -20,7 +21,7 @@ def routes_of(cell: Cell, job: JobState) -> list[api.RouteStatus]:
             job=job.key.name,
             port=route.port,
             published=(published := cell.routes.publishers.get(route.address) == job.key),
-            endpoints=sum(count for version, count in tasks.items() if published and job.route_port(route, version)),
+            endpoints=sum(count for version, count in tasks.items() if published and route_port(job, route, version)),
         )
         for route in held
     ]

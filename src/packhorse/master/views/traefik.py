@@ -10,6 +10,7 @@ from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
 from packhorse.master.encoding import to_json
 from packhorse.master.views.endpoints import serving, serving_stamp
+from packhorse.master.views.route_ports import route_port
 from packhorse.model.job import JobKey
 from packhorse.model.route import WILDCARD, Route
 from packhorse.model.viewer import Viewer
@@ -81,7 +82,7 @@ def _of_job(cell: Cell, job: JobState, viewer: Viewer, proxy: ProxySettings) -> 
     names: dict[tuple[str | None, ...], str] = {}
     for at, route in enumerate(job.spec.routes):
         name = f"{job.key.name}.{job.key.namespace}" + (f".{at}" if at else "")
-        ports = {version: port for version in versions if (port := job.route_port(route, version))}
+        ports = {version: port for version in versions if (port := route_port(job, route, version))}
         service = names.setdefault(tuple(map(ports.get, versions)), name)
         if service == name:
             urls = [f"http://{each.target(port)}" for each in endpoints if (port := ports.get(each.assignment.version))]
