@@ -77,7 +77,7 @@ def _wait_for_drain(cell: Client, found: list[MachineStatus], timeout_s: float |
         if len(new) > _LINES_AT_ONCE:
             waiting = sum(bool(machine.drain_waits_for) for machine in latest)
             say(f"and more; {waiting:,} of {len(names):,} machines still have tasks")
-        announced = set(lines)
+        announced = set(lines).difference(new[_LINES_AT_ONCE:])
     return latest
 
 
