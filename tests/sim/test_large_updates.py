@@ -22,8 +22,21 @@ def most_at_once(result):
 
 
 def test_the_default_surge_grows_with_the_job_once_the_version_has_lasted_and_nothing_is_ever_down():
-    result = update(300)
-    assert (serving(result, 240), fewest_serving(result, 30), most_at_once(result)) == ([2] * 300, 300, 330)
+    result = update(300, {"startup": "20s"})
+    assert (serving(result, 420), fewest_serving(result, 30), most_at_once(result)) == ([2] * 300, 300, 330)
+
+
+def test_a_release_that_crashes_after_the_soak_has_reached_only_a_part_of_a_large_job():
+    result = update(300, {"startup": "5s", "runtime": "90s", "exit_code": 1}, until="150s")
+    assert 50 <= serving(result, 150).count(2) <= 120
+
+
+def test_a_large_service_that_crashes_everywhere_comes_to_rest():
+    fleet = [{"name": "m", "count": 60, "cpu": 16, "memory": "64Gi"}]
+    crashing = run("0s", {"runtime": "1s", "exit_code": 1}, replicas=40, resources={"cpu": 0.5, "memory": "100Mi"})
+    result = play(crashing, machines=fleet, until="5m")
+    moves = [each["at"] for each in result["decisions"] if each["outcome"] == "placed"][40:]
+    assert (len(moves), max(moves) < 60) == (20, True)
 
 
 def test_a_release_that_crashes_after_some_seconds_reaches_few_tasks_of_a_large_job():
@@ -38,6 +51,7 @@ def test_a_release_that_crashes_after_some_seconds_reaches_few_tasks_of_a_large_
         ({"max_surge": "25%"}, 13, 10),
         ({"max_surge": 0, "max_unavailable": "35%"}, 10, 7),
         ({"max_surge": "100%"}, 20, 10),
+        ({"max_surge": "0.000001%"}, 11, 10),
     ],
 )
 def test_a_surge_in_percent_is_rounded_up_and_an_unavailability_down(settings, most, fewest):

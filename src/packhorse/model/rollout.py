@@ -7,7 +7,7 @@ from msgspec import Struct
 
 _TRIAL_S = 300.0  # the default length of a trial, unless the job's soak is longer
 # By default, one in this many tasks is replaced at a time. The slow pace is for a step that may do harm: a release that
-# is healthy for some seconds and then crashes must not reach a whole job in that time.
+# is healthy for a while and then crashes must not reach a whole job in that time.
 _SLOW_ONE_IN, _FAST_ONE_IN = 100, 10
 
 
@@ -34,7 +34,7 @@ class Update(Struct, frozen=True):
     """
 
     max_surge: int | Percent | None = None  # how many new tasks may start beside the old ones; None follows the size
-    # How many may be down at once. None means 0, or `at_a_cost` if the surge finds no room.
+    # How many may be down at once. None means 0, or `default_unavailable` if no extra task can run.
     max_unavailable: int | Percent | None = None
     canary: int | Percent = 0  # how many tasks get the new version first
     promote: Promotion = Promotion.AUTO
@@ -44,15 +44,16 @@ class Update(Struct, frozen=True):
     max_error_rate_percent: float = 20.0  # the version fails if more of its tasks than this do
     auto_revert: bool = True
 
-    def surge(self, tasks: int, *, soaked: bool = True) -> int:
-        """Return the surge of a job with this many tasks. `soaked` says that the version has run for the soak."""
+    def surge(self, tasks: int, *, fast: bool = True) -> int:
+        """Return the surge of a job with this many tasks. `fast` chooses between the two paces of the default."""
         if self.max_surge is None:
-            return max(tasks // (_FAST_ONE_IN if soaked else _SLOW_ONE_IN), 1)
-        return math.ceil(self.max_surge.of(tasks)) if isinstance(self.max_surge, Percent) else self.max_surge
+            return max(tasks // (_FAST_ONE_IN if fast else _SLOW_ONE_IN), 1)
+        share = self.max_surge
+        return max(math.ceil(share.of(tasks)), 1) if isinstance(share, Percent) else share
 
-    def at_a_cost(self, tasks: int) -> int:
-        """Return how many tasks may be replaced at once when that means preempting, or stopping the old task first."""
-        return self.surge(tasks, soaked=False) if self.max_surge is None else 1
+    def default_unavailable(self, tasks: int) -> int:
+        """Return how many tasks may be down if no extra task can run, and `max_unavailable` is not set."""
+        return self.surge(tasks, fast=False) if self.max_surge is None else 1
 
     def unavailable(self, tasks: int) -> int | None:
         """Return `max_unavailable` for a job with this many tasks."""
@@ -60,7 +61,7 @@ class Update(Struct, frozen=True):
         return math.floor(most.of(tasks)) if isinstance(most, Percent) else most
 
     def canaries(self, tasks: int) -> int:
-        return math.ceil(self.canary.of(tasks)) if isinstance(self.canary, Percent) else self.canary
+        return max(math.ceil(self.canary.of(tasks)), 1) if isinstance(self.canary, Percent) else self.canary
 
     @property
     def steady_s(self) -> float:
@@ -83,7 +84,7 @@ class Rollout(Struct, frozen=True):
     # If the fallback was never healthy, the new version is approved once it is healthy.
     fallback_has_served: bool = True
     paused: bool = False  # updates wait, because too many of the new tasks have just crashed
-    soaked: bool = False  # a task has run the version for the job's soak, so the default surge is larger
+    fast: bool = False  # the version has run for long enough to be given the larger default surge
     rolled_s: float | None = None  # when the version had reached every task
 
     @property

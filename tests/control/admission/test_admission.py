@@ -171,3 +171,10 @@ def test_a_secret_can_go_once_no_version_that_may_run_uses_it(harness):
         harness.handle(events.RemoveSecret("default", "key"))
     harness.wait(302)
     harness.handle(events.RemoveSecret("default", "key"))
+
+
+@pytest.mark.parametrize(("replicas", "version", "surge"), [(19, 1, 1), (20, 2, None)])
+def test_leaving_out_a_surge_of_one_makes_a_version_only_if_the_default_is_larger(harness, replicas, version, surge):
+    harness.run(replicas=replicas, update={"max_surge": 1})
+    harness.run(replicas=replicas)
+    assert (harness.job().job.version, harness.job().spec.update.max_surge) == (version, surge)

@@ -64,7 +64,7 @@ def _asked_for(
     if known:
         _check_may_become(known, spec)
     if known and spec.schedule and not request.again and _would_disturb_a_run(known, spec):
-        if spec == known.job.next_run:
+        if known.job.next_run and _means_the_same(known, spec, known.job.next_run):
             return None
         _check_allowed(cell, spec, given)
         return _from_the_next_run(ctx, known, spec)
@@ -72,7 +72,7 @@ def _asked_for(
     if known and not afresh:
         spec = _with_pins(known, spec)
         ends_a_trial = request.is_rollback and known.job.rollout
-        if spec == known.spec and not (ends_a_trial or known.job.next_run):
+        if _means_the_same(known, spec, known.spec) and not (ends_a_trial or known.job.next_run):
             return None
     _check_allowed(cell, spec, given)
     return next_version(
@@ -84,6 +84,15 @@ def _asked_for(
         canaries=request.with_canaries,
         going_back=request.is_rollback,
     )
+
+
+def _means_the_same(known: JobState, asked: JobSpec, stored: JobSpec) -> bool:
+    """Return whether the specs are equal, apart from a surge of 1 that is now left to a default that comes to 1."""
+    tasks = known.active if asked.kind.one_per_machine else asked.replicas
+    comes_to_one = asked.update.max_surge is None and (asked.kind.runs_to_completion or asked.update.surge(tasks) == 1)
+    if comes_to_one and stored.update.max_surge == 1:
+        return structs.replace(asked, update=structs.replace(asked.update, max_surge=1)) == stored
+    return asked == stored
 
 
 def _with_pins(known: JobState, spec: JobSpec) -> JobSpec:

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
+from packhorse.cell.job_usage import job_usage, usage_as
 from packhorse.cell.tenant import RESERVED, Tenant, pledged, pools
 from packhorse.model.decision import Grounds, Shortfall
 from packhorse.model.instants import format_instant
@@ -159,7 +160,7 @@ def shortfall(
 
 
 def _usage(cell: Cell, job: JobState) -> Usage:
-    return job.usage(int(eligible(cell, job).sum()) if job.spec.kind.one_per_machine else 0)
+    return job_usage(job, int(eligible(cell, job).sum()) if job.spec.kind.one_per_machine else 0)
 
 
 def _asked(cell: Cell, request: QuotaRequest) -> Usage:
@@ -169,4 +170,4 @@ def _asked(cell: Cell, request: QuotaRequest) -> Usage:
         tasks = int(eligible(cell, JobState(job)).sum())
     elif known and not restarts:
         tasks -= sum(task < spec.replicas for task in known.results)
-    return (known or JobState(job)).usage_as(job, tasks, known.current if known and not restarts else ())
+    return usage_as(known or JobState(job), job, tasks, known.current if known and not restarts else ())

@@ -135,8 +135,8 @@ class Rollouts:
             self._fail(job, rollout, f"{reason} ({why})" if why else reason)
         elif rollout.paused != _is_too_many(job, recent_crashes, updated):
             self._put(job, structs.replace(rollout, paused=not rollout.paused))
-        elif rollout.promoted and rollout.soaked != _has_soaked(cell, job, recent_crashes):
-            self._put(job, structs.replace(rollout, soaked=not rollout.soaked))
+        elif rollout.promoted and rollout.fast != _may_go_fast(cell, job, recent_crashes):
+            self._put(job, structs.replace(rollout, fast=not rollout.fast))
 
     def _judge_steadiness(self, job: JobState, rollout: Rollout, doubtful: list[Assignment], since_s: float) -> None:
         """Judge a rollout that has reached every task. Each crash starts the wait for approval again."""
@@ -223,14 +223,19 @@ def _doubtful_tasks(job: JobState) -> list[Assignment]:
     return sorted((each for task in tally.tasks(bool) for each in doubtful(task)), key=lambda each: each.id)
 
 
-def _has_soaked(cell: Cell, job: JobState, recent_crashes: int) -> bool:
-    """Return whether the surge may grow: a task has been healthy for the soak, and hardly any has crashed lately."""
-    update = job.spec.update
-    if update.surge(job.spec.replicas) == update.surge(job.spec.replicas, soaked=False):
+def _may_go_fast(cell: Cell, job: JobState, recent_crashes: int) -> bool:
+    """Return whether the default surge may be the larger one.
+
+    A task must have been healthy for the soak, and hardly any may have crashed lately. The update must also be behind
+    a pace that would take the length of a trial, so that a release that crashes late has not yet reached every task.
+    """
+    update, tasks, updated = job.spec.update, job.spec.replicas, _updated(job)
+    if update.surge(tasks) == update.surge(tasks, fast=False):
         return False
     healthy = (each for each in job.oldest_current(_PROVERS) if each.progress.healthy)
-    soaked = any(cell.now_s - (each.healthy_at or cell.now_s) >= update.soak_s for each in healthy)
-    return soaked and 100 * recent_crashes <= _updated(job)
+    proven_s = max((cell.now_s - (each.healthy_at or cell.now_s) for each in healthy), default=-1.0)
+    is_behind = updated * update.steady_s <= tasks * proven_s
+    return proven_s >= update.soak_s and is_behind and 100 * recent_crashes <= updated
 
 
 def _is_too_many(job: JobState, tasks: int, of: int) -> bool:

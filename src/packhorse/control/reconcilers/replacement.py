@@ -104,14 +104,14 @@ class Replacer:
         if self._max_surge:
             return AllowedDisruptions(self._max_surge - findings.total(attrgetter("surging")), overlap=True)
         down = findings.total(attrgetter("withheld" if self._is_batch else "unavailable"))
-        return AllowedDisruptions(max(self._max_unavailable or 0, 1) - down, overlap=False)
+        return AllowedDisruptions(self._may_be_down - down, overlap=False)
 
     @property
     def _max_unavailable(self) -> int | None:
         """A system job has no surge, so by default this grows with the job instead."""
         spec, size = self._job.spec, size_of(self._cell, self._job)
         most = spec.update.unavailable(size)
-        return spec.update.at_a_cost(size) if most is None and spec.kind.one_per_machine else most
+        return spec.update.default_unavailable(size) if most is None and spec.kind.one_per_machine else most
 
     @property
     def _may_be_down(self) -> int:
@@ -119,7 +119,7 @@ class Replacer:
         allowed, spec = self._max_unavailable, self._job.spec
         if not self._max_surge:  # the update could never begin unless one task may be down
             return allowed or 1
-        return spec.update.at_a_cost(spec.replicas) if allowed is None else allowed
+        return spec.update.default_unavailable(spec.replicas) if allowed is None else allowed
 
     def _total(self, field: str) -> int:
         return self._findings.total(attrgetter(field))
@@ -194,7 +194,7 @@ class Replacer:
         if not (tasks := list(islice(self._findings.tasks(test), max(surge_left, 0)))):
             return 0, False
         result, running = self._result, self._total("surging") + self._total("updating_surge") + len(self._result.surge)
-        may_preempt = max(job.spec.update.at_a_cost(job.spec.replicas) - running, 0)
+        may_preempt = max(job.spec.update.surge(job.spec.replicas, fast=False) - running, 0)
         if job.spec.update.max_surge is None and len(tasks) > may_preempt:  # the others take only free room
             room = filter_sample(self._cell, job, (), len(tasks), packs=False).room.sum()
             del tasks[max(int(room) - len(result.place), may_preempt) :]

@@ -11,5 +11,5 @@ class ServiceReconciler(RollingReconciler):
     @property
     def max_surge(self) -> int:
         spec, rollout = self._job.spec, self._job.job.rollout
-        soaked = rollout is None or rollout.soaked or not self._job.approved
-        return 0 if spec.volumes or spec.at_most_once else spec.update.surge(spec.replicas, soaked=soaked)
+        fast = rollout is None or rollout.fast or not self._job.approved
+        return 0 if spec.volumes or spec.at_most_once else spec.update.surge(spec.replicas, fast=fast)
