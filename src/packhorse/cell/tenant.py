@@ -6,8 +6,8 @@ from heapq import heappop, heappush
 from operator import add
 
 from packhorse.cell.job_state import JobState
-from packhorse.cell.job_usage import job_usage
 from packhorse.cell.need import Need
+from packhorse.cell.quota_usage import quota_usage
 from packhorse.model.attempt import Assignment, Phase, StopCause
 from packhorse.model.job import Awaiting, JobKey, JobSpec, Kind, Purchase
 from packhorse.model.machine import Machine
@@ -106,7 +106,7 @@ class Tenant:
         counted_in = pools(job.spec.priority, job.spec.purchase)
         counted_in += tuple(map(pledged, counted_in)) if job.job.awaiting else ()
         unfinished = 0 if job.job.stopped else job.spec.replicas - len(job.results)
-        self._counted[job.key] = counted_in, (usage := job_usage(job)), unfinished
+        self._counted[job.key] = counted_in, (usage := quota_usage(job)), unfinished
         self.unfinished += unfinished
         for pool in counted_in:
             self.usage[pool] = self.usage.get(pool, Usage()).plus(usage)

@@ -27,6 +27,10 @@ class Percent(Struct, frozen=True):
         return round(self.percent * tasks / 100, 6)
 
 
+def _rounded_up(amount: int | Percent, tasks: int) -> int:
+    return max(math.ceil(amount.of(tasks)), 1) if isinstance(amount, Percent) else amount
+
+
 class Update(Struct, frozen=True):
     """A job's settings for rollouts.
 
@@ -48,8 +52,7 @@ class Update(Struct, frozen=True):
         """Return the surge of a job with this many tasks. `fast` chooses between the two paces of the default."""
         if self.max_surge is None:
             return max(tasks // (_FAST_ONE_IN if fast else _SLOW_ONE_IN), 1)
-        share = self.max_surge
-        return max(math.ceil(share.of(tasks)), 1) if isinstance(share, Percent) else share
+        return _rounded_up(self.max_surge, tasks)
 
     def default_unavailable(self, tasks: int) -> int:
         """Return how many tasks may be down if no extra task can run, and `max_unavailable` is not set."""
@@ -61,7 +64,7 @@ class Update(Struct, frozen=True):
         return math.floor(most.of(tasks)) if isinstance(most, Percent) else most
 
     def canaries(self, tasks: int) -> int:
-        return max(math.ceil(self.canary.of(tasks)), 1) if isinstance(self.canary, Percent) else self.canary
+        return _rounded_up(self.canary, tasks)
 
     @property
     def steady_s(self) -> float:

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from packhorse.cell.cell import Cell
 from packhorse.cell.job_state import JobState
-from packhorse.cell.job_usage import job_usage, usage_as
+from packhorse.cell.quota_usage import quota_usage, usage_as
 from packhorse.cell.tenant import RESERVED, Tenant, pledged, pools
 from packhorse.model.decision import Grounds, Shortfall
 from packhorse.model.instants import format_instant
@@ -160,7 +160,7 @@ def shortfall(
 
 
 def _usage(cell: Cell, job: JobState) -> Usage:
-    return job_usage(job, int(eligible(cell, job).sum()) if job.spec.kind.one_per_machine else 0)
+    return quota_usage(job, int(eligible(cell, job).sum()) if job.spec.kind.one_per_machine else 0)
 
 
 def _asked(cell: Cell, request: QuotaRequest) -> Usage:

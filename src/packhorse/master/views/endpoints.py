@@ -25,12 +25,14 @@ class Serving(NamedTuple):
         return f"[{self.address}]:{self.ports[port]}" if ":" in self.address else f"{self.address}:{self.ports[port]}"
 
 
-def _healthy(cell: Cell, job: JobState, among: Iterable[Assignment] | None = None) -> list[Assignment]:
+def _reported_healthy(assignments: Iterable[Assignment]) -> list[Assignment]:
+    return [each for each in assignments if each.progress.healthy and each.active]
+
+
+def _healthy(cell: Cell, job: JobState) -> list[Assignment]:
     """Return the assignments that were healthy when last heard of, and have not been given up."""
-    found = [
-        each for each in (job.assignments.values() if among is None else among) if each.progress.healthy and each.active
-    ]
-    all_are_ready = among is None and cell.columns.ready.take(job.rows_of(job.specs, set())).all()
+    found = _reported_healthy(job.assignments.values())
+    all_are_ready = cell.columns.ready.take(job.rows_of(job.specs, set())).all()
     return found if all_are_ready else [each for each in found if not cell.out_of_reach(each)]
 
 
@@ -74,7 +76,7 @@ def serving_by_version(cell: Cell, job: JobState) -> Counter[int]:
     """Count what `serving` returns. Each page of a job's status has these counts, so they come from a tally."""
 
     def of_task(task: int) -> tuple[tuple[int, bool], ...]:
-        reached = _healthy(cell, job, job.of_task(task))
+        reached = (each for each in _reported_healthy(job.of_task(task)) if not cell.out_of_reach(each))
         return tuple((each.version, cell.machines[each.machine].unresponsive) for each in reached)
 
     terms = job.job.version  # The old versions would otherwise pile up among the values.

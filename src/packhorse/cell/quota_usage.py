@@ -8,7 +8,7 @@ from packhorse.model.job import Awaiting, Job
 from packhorse.model.namespace import Usage
 
 
-def job_usage(state: JobState, system_tasks: int = 0) -> Usage:
+def quota_usage(state: JobState, system_tasks: int = 0) -> Usage:
     """Return what the job counts against quota. For a system job, the caller gives the number of tasks."""
     job, spec = state.job, state.spec
     if job.stopped or (job.awaiting and (spec.queues_for_quota or job.awaiting is not Awaiting.DEPENDENCY)):
